@@ -1,0 +1,13 @@
+add_executable(bench_limits limits.cpp)
+target_link_libraries(bench_limits PRIVATE weft::weft)
+if(WEFT_HAS_CUDA)
+  target_compile_definitions(bench_limits PRIVATE WEFT_HAS_CUDA)
+  target_link_libraries(bench_limits PRIVATE CUDA::cudart_static)
+endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(WEFT_HAS_CUDA AND MPI_CXX_FOUND)
+  add_executable(bench_allreduce_floor allreduce_floor.cu)
+  target_link_libraries(bench_allreduce_floor PRIVATE MPI::MPI_CXX)
+endif()

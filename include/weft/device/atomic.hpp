@@ -1,0 +1,102 @@
+#pragma once
+
+// The few atomic operations that the protocols need. All are at system scope unless their name says otherwise, so
+// they hold between GPUs and between a GPU and the host.
+
+#include <weft/device/target.hpp>
+
+namespace weft::detail {
+
+WEFT_DEVICE_INLINE uint64_t loadRelaxed(const uint64_t* word) {
+#if WEFT_ON_GPU
+  uint64_t value;
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+#else
+  return __atomic_load_n(word, __ATOMIC_RELAXED);
+#endif
+}
+
+WEFT_DEVICE_INLINE uint64_t loadAcquire(const uint64_t* word) {
+#if WEFT_ON_GPU
+  uint64_t value;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+#else
+  return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+#endif
+}
+
+/// May be served from the block's own cache: it sees the stores that happen before it, and perhaps no others.
+WEFT_DEVICE_INLINE uint64_t loadInBlock(const uint64_t* word) {
+#if WEFT_ON_GPU
+  uint64_t value;
+  asm volatile("ld.relaxed.cta.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+#else
+  return loadRelaxed(word);
+#endif
+}
+
+WEFT_DEVICE_INLINE void storeRelease(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+#else
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+#endif
+}
+
+WEFT_DEVICE_INLINE void addRelaxed(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  asm volatile("red.relaxed.sys.global.add.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+#else
+  __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+#endif
+}
+
+WEFT_DEVICE_INLINE void addRelease(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  asm volatile("red.release.sys.global.add.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+#else
+  __atomic_fetch_add(word, value, __ATOMIC_RELEASE);
+#endif
+}
+
+/// `addRelease`, unless `*veto` is set. A GPU loads that word while its fence is under way, so the check is free.
+WEFT_DEVICE_INLINE void addReleaseUnless(const uint64_t* veto, uint64_t* word, uint64_t value) {
+  const uint64_t vetoed = loadInBlock(veto);
+#if WEFT_ON_GPU
+  asm volatile("fence.acq_rel.sys;" ::: "memory");
+  if (vetoed == 0) addRelaxed(word, value);
+#else
+  if (vetoed == 0) addRelease(word, value);
+#endif
+}
+
+// The next three are relaxed, and atomic among the threads of one device.
+
+WEFT_DEVICE_INLINE uint64_t fetchAddInDevice(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  return atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
+#else
+  return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+#endif
+}
+
+WEFT_DEVICE_INLINE uint64_t exchangeInDevice(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  return atomicExch(reinterpret_cast<unsigned long long*>(word), value);
+#else
+  return __atomic_exchange_n(word, value, __ATOMIC_RELAXED);
+#endif
+}
+
+WEFT_DEVICE_INLINE bool replaceInDevice(uint64_t* word, uint64_t expected, uint64_t value) {
+#if WEFT_ON_GPU
+  return atomicCAS(reinterpret_cast<unsigned long long*>(word), expected, value) == expected;
+#else
+  return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+#endif
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstring>
+#include <weft/device/target.hpp>
+
+namespace weft {
+
+namespace detail {
+
+#if WEFT_ON_GPU
+
+/// Copies in words of type `Word`, between addresses that are equally far from a word's boundary.
+template <class Word>
+__device__ __forceinline__ void copyWords(char* dst, const char* src, uint64_t bytes, uint32_t lane, uint32_t lanes) {
+  constexpr int kInFlight = 4;
+  const uint64_t head = smaller<uint64_t>(bytes, -addressOf(dst) % sizeof(Word));
+  const uint64_t words = (bytes - head) / sizeof(Word);
+  Word* to = reinterpret_cast<Word*>(dst + head);
+  const Word* from = reinterpret_cast<const Word*>(src + head);
+
+  uint64_t i = lane;
+  for (; i + uint64_t{kInFlight - 1} * lanes < words; i += uint64_t{kInFlight} * lanes) {
+    Word held[kInFlight];
+    WEFT_UNROLL
+    for (uint64_t k = 0; k < kInFlight; ++k) held[k] = from[i + k * lanes];
+    WEFT_UNROLL
+    for (uint64_t k = 0; k < kInFlight; ++k) to[i + k * lanes] = held[k];
+  }
+  WEFT_NO_UNROLL
+  for (; i < words; i += lanes) to[i] = from[i];
+
+  const uint64_t body = words * sizeof(Word);
+  WEFT_NO_UNROLL
+  for (uint64_t edge = lane; edge < bytes - body; edge += lanes) {
+    const uint64_t at = edge < head ? edge : edge + body;
+    dst[at] = src[at];
+  }
+}
+
+#endif
+
+WEFT_DEVICE_COLD uint64_t loadByteByByte(const char* from, uint32_t count) {
+  uint64_t bits = 0;
+  WEFT_UNROLL
+  for (uint32_t i = 0; i < sizeof bits; ++i) {
+    if (i < count) bits |= uint64_t{static_cast<unsigned char>(from[i])} << (8 * i);
+  }
+  return bits;
+}
+
+WEFT_DEVICE_COLD void storeByteByByte(char* to, uint32_t count, uint64_t bits) {
+  WEFT_UNROLL
+  for (uint32_t i = 0; i < sizeof bits; ++i) {
+    if (i < count) to[i] = static_cast<char>(bits >> (8 * i));
+  }
+}
+
+/// Up to one `Word` of bytes at any alignment. Those that are missing read as zero.
+template <class Word, class Size>
+WEFT_DEVICE_INLINE Word loadBytes(const char* from, Size available) {
+  static_assert(sizeof(Word) <= sizeof(uint64_t));
+  Word word;
+  if (available >= sizeof word && addressOf(from) % sizeof word == 0) {
+#if WEFT_ON_GPU
+    word = *reinterpret_cast<const Word*>(from);
+#else
+    std::memcpy(&word, from, sizeof word);
+#endif
+  } else {
+    const uint64_t bits = loadByteByByte(from, static_cast<uint32_t>(smaller<Size>(available, sizeof word)));
+    std::memcpy(&word, &bits, sizeof word);
+  }
+  return word;
+}
+
+/// Stores as much of `word` as there is `room` for, at any alignment.
+template <class Word, class Size>
+WEFT_DEVICE_INLINE void storeBytes(char* to, Size room, Word word) {
+  static_assert(sizeof(Word) <= sizeof(uint64_t));
+  if (room >= sizeof word && addressOf(to) % sizeof word == 0) {
+#if WEFT_ON_GPU
+    *reinterpret_cast<Word*>(to) = word;
+#else
+    std::memcpy(to, &word, sizeof word);
+#endif
+  } else {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &word, sizeof word);
+    storeByteByByte(to, static_cast<uint32_t>(smaller<Size>(room, sizeof word)), bits);
+  }
+}
+
+}  // namespace detail
+
+/// Copies this caller's share of `bytes`; `numThreads` callers copy them all. The copy is exact at any size and
+/// alignment, whatever `CopyRemainder` says. `Alignment` is the widest access that a GPU thread makes.
+template <int Alignment = 16, bool CopyRemainder = true>
+WEFT_DEVICE_INLINE void copy(void* dst, const void* src, uint64_t bytes, uint32_t threadId, uint32_t numThreads) {
+  static_assert(Alignment == 4 || Alignment == 8 || Alignment == 16, "Alignment is 4, 8 or 16");
+  char* to = static_cast<char*>(dst);
+  const char* from = static_cast<const char*>(src);
+#if WEFT_ON_GPU
+  const uintptr_t skew = detail::addressOf(to) ^ detail::addressOf(from);
+  if (Alignment == 16 && skew % 16 == 0) {
+    detail::copyWords<uint4>(to, from, bytes, threadId, numThreads);
+  } else if (Alignment >= 8 && skew % 8 == 0) {
+    detail::copyWords<uint64_t>(to, from, bytes, threadId, numThreads);
+  } else if (skew % 4 == 0) {
+    detail::copyWords<uint32_t>(to, from, bytes, threadId, numThreads);
+  } else {
+    detail::copyWords<char>(to, from, bytes, threadId, numThreads);
+  }
+#else
+  constexpr uint64_t kCacheLine = 64;
+  const uint64_t share = detail::divideUp(bytes, kCacheLine * numThreads) * kCacheLine;
+  const uint64_t begin = share * threadId;
+  if (begin < bytes) std::memcpy(to + begin, from + begin, detail::smaller(share, bytes - begin));
+#endif
+}
+
+}  // namespace weft

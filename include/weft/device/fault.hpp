@@ -1,0 +1,64 @@
+#pragma once
+
+// What device code and the host tell each other about failures.
+
+#include <weft/device/atomic.hpp>
+
+namespace weft::detail {
+
+enum class Awaited : uint32_t { Nothing, Signal, Packet, Call };
+
+enum class FaultCause : uint32_t {
+  Stopped,  ///< The host knew of a fault first.
+  TimedOut,
+  PeerLeft,
+  OutOfRange,         ///< `expected` is the offset, and `seen` the size.
+  MisalignedPackets,  ///< `expected` is the offset, and `seen` the size of a packet.
+  NoPacketBuffer,
+  DifferentCalls,   ///< `expected` is this rank's call, and `seen` the peer's.
+  ConcurrentCalls,  ///< Two kernels of one team ran at once.
+};
+
+struct PeerStatus;
+
+/// The first fault that a device met, in host memory.
+struct FaultRecord {
+  uint64_t complete;  ///< Released by the device after the fields below; acquired by the host before it reads them.
+  const PeerStatus* peer;
+  FaultCause cause;
+  Awaited awaited;
+  uint64_t expected;
+  uint64_t seen;
+};
+
+/// What the host knows of one peer, in host memory. A device reads it only once a wait has grown long.
+struct PeerStatus {
+  static constexpr uint64_t kLeft = 1;     ///< The peer left in good order.
+  static constexpr uint64_t kStopped = 2;  ///< There is a fault, here or on another rank.
+
+  uint64_t news;
+  int64_t timeoutNanoseconds;
+  FaultRecord* record;
+};
+
+/// Ties a device handle to its peer's status and to the first fault of its communicator.
+struct Watch {
+  const PeerStatus* peer;
+  uint64_t* faulted;  ///< In the device's own memory, so that it is cheap to read.
+
+  /// Every operation that fails sets the word, so this is true at least in each thread that comes after a failure.
+  WEFT_DEVICE_INLINE bool hasFault() const { return loadInBlock(faulted) != 0; }
+};
+
+WEFT_DEVICE_COLD void recordFault(Watch watch, FaultCause cause, Awaited awaited, uint64_t expected, uint64_t seen) {
+  if (exchangeInDevice(watch.faulted, 1) != 0) return;
+  FaultRecord* record = watch.peer->record;
+  record->peer = watch.peer;
+  record->cause = cause;
+  record->awaited = awaited;
+  record->expected = expected;
+  record->seen = seen;
+  storeRelease(&record->complete, 1);
+}
+
+}  // namespace weft::detail

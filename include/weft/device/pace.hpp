@@ -1,0 +1,50 @@
+#pragma once
+
+// How a waiting thread spends the time between two polls.
+
+#include <sched.h>
+
+#include <ctime>
+#include <weft/device/target.hpp>
+
+namespace weft::detail {
+
+WEFT_DEVICE_INLINE int64_t nowNanoseconds() {
+#if WEFT_ON_GPU
+  int64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+#else
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+#endif
+}
+
+/// Rests after the failed poll number `polls`, and says whether it is time to look for a reason to give up.
+/// A CPU thread spins briefly, then yields, then sleeps, because the rank that it waits for may need its core.
+WEFT_DEVICE_INLINE bool rest(uint64_t polls) {
+#if WEFT_ON_GPU
+  return polls % 64 == 0;
+#else
+  constexpr uint64_t kSpins = 128;
+  constexpr uint64_t kYields = 8192;
+  if (polls < kSpins) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+    return false;
+  }
+  if (polls < kYields) {
+    sched_yield();
+  } else {
+    const timespec nap{0, static_cast<long>(smaller<uint64_t>(polls - kYields + 1, 500) * 1000)};
+    nanosleep(&nap, nullptr);
+  }
+  return true;
+#endif
+}
+
+}  // namespace weft::detail

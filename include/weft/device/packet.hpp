@@ -1,0 +1,153 @@
+#pragma once
+
+// Packets carry their flag beside their data, so they need no signal. They rely on nothing wider than an atomic
+// 8-byte store, and order no other memory. Each use of a place needs a flag that differs from the one it holds.
+
+#include <weft/device/copy.hpp>
+#include <weft/device/wait.hpp>
+
+namespace weft {
+
+namespace detail {
+
+/// A CPU stores and loads packets as such words. It releases and acquires them, which costs little there, so that a
+/// packet that answers another also orders the reuse of their places.
+using PacketWord [[gnu::may_alias]] = uint64_t;
+
+WEFT_DEVICE_INLINE uint64_t packetWord(uint32_t data, uint32_t flag) { return uint64_t{flag} << 32U | data; }
+WEFT_DEVICE_INLINE uint32_t dataOf(uint64_t word) { return static_cast<uint32_t>(word); }
+WEFT_DEVICE_INLINE uint32_t flagOf(uint64_t word) { return static_cast<uint32_t>(word >> 32U); }
+
+/// Waits for a packet. On a fault, returns false and sets `payload` to all ones.
+template <bool kHasHandle, class Packet>
+WEFT_DEVICE_INLINE bool awaitPacket(const Packet& packet, uint32_t flag, typename Packet::Payload& payload, Watch watch,
+                                    int64_t maxSpinCount) {
+  const auto arrived = [&] { return !packet.readOnce(flag, payload); };
+  const auto stall = [&] { return Stall{watch, Awaited::Packet, flag, packet.peekFlag()}; };
+  if (waitUntil<kHasHandle>(arrived, stall, maxSpinCount)) return true;
+  std::memset(&payload, 0xff, sizeof payload);
+  return false;
+}
+
+}  // namespace detail
+
+/// Four bytes of data and their flag.
+struct alignas(8) LL8Packet {
+  using Payload = uint32_t;
+
+  uint32_t data;
+  uint32_t flag;
+
+  LL8Packet() = default;
+  WEFT_DEVICE_INLINE LL8Packet(uint32_t payload, uint32_t flag) : data(payload), flag(flag) {}
+
+  WEFT_DEVICE_INLINE void write(uint32_t payload, uint32_t newFlag) {
+    const uint64_t word = detail::packetWord(payload, newFlag);
+#if WEFT_ON_GPU
+    asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(this), "l"(word) : "memory");
+#else
+    __atomic_store_n(reinterpret_cast<detail::PacketWord*>(this), word, __ATOMIC_RELEASE);
+#endif
+  }
+
+  /// Returns true while the packet has *not yet* arrived.
+  WEFT_DEVICE_INLINE bool readOnce(uint32_t expectedFlag, uint32_t& payload) const {
+    const uint64_t word = load();
+    payload = detail::dataOf(word);
+    return detail::flagOf(word) != expectedFlag;
+  }
+
+  /// Waits for the packet. Without a channel it learns of no fault: after 600 s it prints a line and returns all ones.
+  WEFT_DEVICE_INLINE uint32_t read(uint32_t expectedFlag, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    uint32_t payload = 0;
+    detail::awaitPacket<false>(*this, expectedFlag, payload, {}, maxSpinCount);
+    return payload;
+  }
+
+  /// The flag that the packet holds now.
+  WEFT_DEVICE_INLINE uint32_t peekFlag() const { return detail::flagOf(load()); }
+  WEFT_DEVICE_INLINE void clear() { write(0, 0); }
+
+ private:
+  WEFT_DEVICE_INLINE uint64_t load() const {
+#if WEFT_ON_GPU
+    uint64_t word;
+    asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(word) : "l"(this) : "memory");
+    return word;
+#else
+    return __atomic_load_n(reinterpret_cast<const detail::PacketWord*>(this), __ATOMIC_ACQUIRE);
+#endif
+  }
+};
+
+/// Eight bytes of data, each half with its own flag.
+struct alignas(16) LL16Packet {
+  using Payload = uint2;
+
+  uint32_t data1;
+  uint32_t flag1;
+  uint32_t data2;
+  uint32_t flag2;
+
+  LL16Packet() = default;
+  WEFT_DEVICE_INLINE LL16Packet(uint2 payload, uint32_t flag)
+      : data1(payload.x), flag1(flag), data2(payload.y), flag2(flag) {}
+
+  WEFT_DEVICE_INLINE void write(uint32_t low, uint32_t high, uint32_t flag) {
+    const uint64_t first = detail::packetWord(low, flag);
+    const uint64_t second = detail::packetWord(high, flag);
+#if WEFT_ON_GPU
+    asm volatile("st.relaxed.sys.v2.u64 [%0], {%1, %2};" ::"l"(this), "l"(first), "l"(second) : "memory");
+#else
+    auto* words = reinterpret_cast<detail::PacketWord*>(this);
+    __atomic_store_n(words, first, __ATOMIC_RELEASE);
+    __atomic_store_n(words + 1, second, __ATOMIC_RELEASE);
+#endif
+  }
+  WEFT_DEVICE_INLINE void write(uint2 payload, uint32_t flag) { write(payload.x, payload.y, flag); }
+  WEFT_DEVICE_INLINE void write(uint64_t payload, uint32_t flag) {
+    write(static_cast<uint32_t>(payload), static_cast<uint32_t>(payload >> 32U), flag);
+  }
+
+  /// Returns true while the packet has *not yet* arrived.
+  WEFT_DEVICE_INLINE bool readOnce(uint32_t flag, uint2& payload) const {
+    const Words words = load();
+    payload = {detail::dataOf(words.first), detail::dataOf(words.second)};
+    return ((detail::flagOf(words.first) ^ flag) | (detail::flagOf(words.second) ^ flag)) != 0;
+  }
+
+  /// Waits for the packet. Without a channel it learns of no fault: after 600 s it prints a line and returns all ones.
+  WEFT_DEVICE_INLINE uint2 read(uint32_t flag, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    uint2 payload{};
+    detail::awaitPacket<false>(*this, flag, payload, {}, maxSpinCount);
+    return payload;
+  }
+
+  /// The flag that the packet's second half holds now.
+  WEFT_DEVICE_INLINE uint32_t peekFlag() const { return detail::flagOf(load().second); }
+  WEFT_DEVICE_INLINE void clear() { write(0, 0, 0); }
+
+ private:
+  struct Words {
+    uint64_t first;
+    uint64_t second;
+  };
+
+  WEFT_DEVICE_INLINE Words load() const {
+#if WEFT_ON_GPU
+    Words words;
+    asm volatile("ld.relaxed.sys.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(words.first), "=l"(words.second)
+                 : "l"(this)
+                 : "memory");
+    return words;
+#else
+    const auto* words = reinterpret_cast<const detail::PacketWord*>(this);
+    return {__atomic_load_n(words, __ATOMIC_ACQUIRE), __atomic_load_n(words + 1, __ATOMIC_ACQUIRE)};
+#endif
+  }
+};
+
+using LLPacket = LL16Packet;
+
+}  // namespace weft

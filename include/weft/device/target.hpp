@@ -1,0 +1,52 @@
+#pragma once
+
+// The headers of this folder compile for a CUDA kernel and for a CPU thread, which counts as a block of one lane.
+
+#include <cstdint>
+
+#if defined(__CUDACC__)
+#define WEFT_DEVICE_INLINE __host__ __device__ __forceinline__
+#define WEFT_DEVICE_COLD __host__ __device__ __noinline__ inline
+#else
+#define WEFT_DEVICE_INLINE inline __attribute__((always_inline))
+#define WEFT_DEVICE_COLD inline __attribute__((cold))
+#endif
+
+#if defined(__CUDA_ARCH__)
+#define WEFT_ON_GPU 1
+#define WEFT_UNROLL _Pragma("unroll")
+#define WEFT_NO_UNROLL _Pragma("unroll 1")
+#else
+#define WEFT_ON_GPU 0
+#define WEFT_UNROLL
+#define WEFT_NO_UNROLL
+#endif
+
+#if __has_include(<vector_types.h>)
+#include <vector_types.h>
+#else
+struct alignas(8) uint2 {  // NOLINT(readability-identifier-naming): CUDA's name
+  unsigned int x, y;
+};
+#endif
+
+namespace weft::detail {
+
+template <class T>
+WEFT_DEVICE_INLINE constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+WEFT_DEVICE_INLINE constexpr T divideUp(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+WEFT_DEVICE_INLINE uintptr_t addressOf(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+/// Whether `bytes` from `offset` lie within `capacity`, without wrapping around.
+WEFT_DEVICE_INLINE constexpr bool fits(uint64_t offset, uint64_t bytes, uint64_t capacity) {
+  return offset <= capacity && bytes <= capacity - offset;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,84 @@
+#pragma once
+
+// The one way in which device code waits.
+
+#include <cstdio>
+#include <weft/device/fault.hpp>
+#include <weft/device/pace.hpp>
+
+namespace weft::detail {
+
+/// The default of the `maxSpinCount` arguments. Only their sign matters: waits are bounded by the clock.
+inline constexpr int64_t kDefaultSpinCount = 100'000'000;
+inline constexpr int64_t kDefaultTimeoutNanoseconds = 600'000'000'000;
+/// Stores that a peer made before it left may still be on their way.
+inline constexpr int64_t kPartingNanoseconds = 250'000'000;
+
+/// What a wait still lacks. A wait that has no handle leaves `watch` empty.
+struct Stall {
+  Watch watch;
+  Awaited awaited;
+  uint64_t expected;
+  uint64_t seen;
+};
+
+inline constexpr int64_t kNotStarted = 0;
+inline constexpr int64_t kGiveUp = -1;
+inline constexpr int64_t kNever = INT64_MAX;
+
+/// Returns the wait's deadline, which may have come nearer, or `kGiveUp` after recording why.
+WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t polls, bool limited) {
+  const Watch watch = stall.watch;
+  if (loadRelaxed(watch.faulted) != 0) {
+    exchangeInDevice(watch.faulted, 1);  // Drops this block's cached copy, for `hasFault`.
+    return kGiveUp;
+  }
+  if (WEFT_ON_GPU && polls % 1024 != 0) return deadline;  // The rest reads host memory, which takes microseconds.
+
+  const uint64_t news = loadRelaxed(&watch.peer->news);
+  const int64_t now = nowNanoseconds();
+  const bool left = (news & PeerStatus::kLeft) != 0;
+  if (deadline == kNotStarted) deadline = limited ? now + watch.peer->timeoutNanoseconds : kNever;
+  if (left) deadline = smaller(deadline, now + kPartingNanoseconds);
+
+  FaultCause cause = FaultCause::Stopped;
+  if ((news & PeerStatus::kStopped) == 0) {
+    if (now < deadline) return deadline;
+    cause = left ? FaultCause::PeerLeft : FaultCause::TimedOut;
+  }
+  recordFault(watch, cause, stall.awaited, stall.expected, stall.seen);
+  return kGiveUp;
+}
+
+/// The same for a wait that has no handle, and so can only watch the clock and print.
+WEFT_DEVICE_COLD int64_t reviewBareWait(Stall stall, int64_t deadline, uint64_t /*polls*/, bool limited) {
+  const int64_t now = nowNanoseconds();
+  if (deadline == kNotStarted) return limited ? now + kDefaultTimeoutNanoseconds : kNever;
+  if (now < deadline) return deadline;
+  static uint64_t printed = 0;
+  if (exchangeInDevice(&printed, 1) == 0) {
+    printf("weft: gave up on a packet with flag %u; it still has flag %u\n", static_cast<unsigned>(stall.expected),
+           static_cast<unsigned>(stall.seen));
+  }
+  return kGiveUp;
+}
+
+/// Polls `ready()` until it holds, or returns false on a fault. `stall()` describes the latest poll, and is called
+/// only now and then.
+template <bool kHasHandle = true, class Ready, class Describe>
+WEFT_DEVICE_INLINE bool waitUntil(Ready ready, Describe stall, int64_t maxSpinCount = kDefaultSpinCount) {
+  int64_t deadline = kNotStarted;
+  WEFT_NO_UNROLL
+  for (uint64_t polls = 1;; ++polls) {
+    if (ready()) return true;
+    if (__builtin_expect(!rest(polls), 1)) continue;
+    if constexpr (kHasHandle) {
+      deadline = reviewWait(stall(), deadline, polls, maxSpinCount >= 0);
+    } else {
+      deadline = reviewBareWait(stall(), deadline, polls, maxSpinCount >= 0);
+    }
+    if (deadline == kGiveUp) return false;
+  }
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <weft/export.hpp>
+
+namespace weft {
+
+enum class Transport {
+  Unknown,
+  CudaIpc,
+  IB0,
+  IB1,
+  IB2,
+  IB3,
+  IB4,
+  IB5,
+  IB6,
+  IB7,
+  Ethernet,
+  SharedMemory,
+  Auto,  ///< The best transport that both ends have.
+  NumTransports,
+};
+
+WEFT_API std::ostream& operator<<(std::ostream& out, Transport transport);
+
+/// A set of transports.
+class TransportFlags {
+ public:
+  using Bitset = std::bitset<static_cast<size_t>(Transport::NumTransports)>;
+
+  constexpr TransportFlags() = default;
+  constexpr TransportFlags(Transport transport) : bits_((1U << static_cast<unsigned>(transport)) & kAll) {}
+
+  constexpr bool has(Transport transport) const { return (*this & transport).any(); }
+  constexpr bool none() const { return bits_ == 0; }
+  constexpr bool any() const { return bits_ != 0; }
+  constexpr bool all() const { return bits_ == kAll; }
+  size_t count() const { return toBitset().count(); }
+  constexpr Bitset toBitset() const { return {bits_}; }
+
+  constexpr TransportFlags operator|(TransportFlags other) const { return fromBits(bits_ | other.bits_); }
+  constexpr TransportFlags operator&(TransportFlags other) const { return fromBits(bits_ & other.bits_); }
+  constexpr TransportFlags operator^(TransportFlags other) const { return fromBits(bits_ ^ other.bits_); }
+  constexpr TransportFlags operator~() const { return fromBits(bits_ ^ kAll); }
+  constexpr TransportFlags& operator|=(TransportFlags other) { return *this = *this | other; }
+  constexpr TransportFlags& operator&=(TransportFlags other) { return *this = *this & other; }
+  constexpr TransportFlags& operator^=(TransportFlags other) { return *this = *this ^ other; }
+  constexpr bool operator==(TransportFlags other) const { return bits_ == other.bits_; }
+  constexpr bool operator!=(TransportFlags other) const { return bits_ != other.bits_; }
+
+ private:
+  static constexpr uint32_t kAll = (1U << static_cast<unsigned>(Transport::NumTransports)) - 1;
+
+  static constexpr TransportFlags fromBits(uint32_t bits) {
+    TransportFlags flags;
+    flags.bits_ = bits;
+    return flags;
+  }
+
+  uint32_t bits_ = 0;
+};
+
+constexpr TransportFlags operator|(Transport left, Transport right) { return TransportFlags(left) | right; }
+constexpr TransportFlags operator&(Transport left, Transport right) { return TransportFlags(left) & right; }
+constexpr TransportFlags operator^(Transport left, Transport right) { return TransportFlags(left) ^ right; }
+
+inline constexpr TransportFlags NoTransports{};
+inline constexpr TransportFlags AllIBTransports = Transport::IB0 | Transport::IB1 | Transport::IB2 | Transport::IB3 |
+                                                  Transport::IB4 | Transport::IB5 | Transport::IB6 | Transport::IB7;
+inline constexpr TransportFlags AllTransports =
+    AllIBTransports | Transport::CudaIpc | Transport::Ethernet | Transport::SharedMemory;
+
+}  // namespace weft
+
+template <>
+struct std::hash<weft::TransportFlags> {
+  size_t operator()(const weft::TransportFlags& flags) const { return flags.toBitset().to_ulong(); }
+};

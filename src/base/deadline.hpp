@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <weft/device/pace.hpp>
+
+namespace weft::detail {
+
+using Clock = std::chrono::steady_clock;
+using Duration = std::chrono::nanoseconds;
+
+/// Stands for "no limit", and can still be added to the clock.
+inline constexpr std::chrono::hours kForever{24 * 365 * 50};
+
+/// Converts without overflow, however long a user's limit is.
+template <class Rep, class Period>
+Duration bounded(std::chrono::duration<Rep, Period> limit) {
+  return std::chrono::duration<double>(limit) >= kForever ? kForever : std::chrono::duration_cast<Duration>(limit);
+}
+
+inline double toSeconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+/// The one way in which the host waits.
+class Deadline {
+ public:
+  explicit Deadline(Duration limit) : limit_(limit), end_(Clock::now() + limit) {}
+
+  Duration limit() const { return limit_; }
+  Duration left() const { return std::max(Duration::zero(), end_ - Clock::now()); }
+  bool passed() const { return Clock::now() >= end_; }
+
+  /// For a condition that nobody announces. False if time ran out; `ready` throws to end the wait early.
+  template <class Ready>
+  bool poll(Ready ready) const {
+    for (uint64_t polls = 1; !ready(); ++polls) {
+      if (rest(polls) && passed()) return ready();
+    }
+    return true;
+  }
+
+  /// For a condition that another thread announces through `changed`.
+  template <class Ready>
+  bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed, Ready ready) const {
+    return changed.wait_until(lock, end_, ready);
+  }
+
+ private:
+  Duration limit_;
+  Clock::time_point end_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cerrno>
+#include <weft/errors.hpp>
+
+#include "base/text.hpp"
+
+namespace weft::detail {
+
+/// A failure that is kept, and told to other ranks.
+struct Fault {
+  ErrorCode code;
+  std::string message;
+
+  [[noreturn]] void raise() const { throw Error(message, code); }
+};
+
+template <class... Arguments>
+[[noreturn]] void throwError(ErrorCode code, fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
+  throw Error(formatArguments(pattern, fmt::make_format_args(arguments...)), code);
+}
+
+template <class... Arguments>
+[[noreturn]] void throwInvalid(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
+  throw Error(formatArguments(pattern, fmt::make_format_args(arguments...)), ErrorCode::InvalidUsage);
+}
+
+/// Passes on a system call's result, or throws if it is negative. `action` completes "could not ...".
+template <class Result>
+Result checkSystem(Result result, const char* action) {
+  if (result < 0) {
+    const int code = errno;
+    throw SysError(std::string("could not ") + action, code);
+  }
+  return result;
+}
+
+std::string describeErrno(int code);
+
+}  // namespace weft::detail

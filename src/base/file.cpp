@@ -1,0 +1,57 @@
+#include "base/file.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <unordered_set>
+
+#include "base/errors.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+struct OpenFiles {
+  std::mutex mutex;
+  std::unordered_set<int> descriptors;
+};
+
+OpenFiles& openFiles();
+
+void disownInChild() {
+  OpenFiles& files = openFiles();
+  const int dead = open("/dev/null", O_RDWR | O_CLOEXEC);
+  for (const int descriptor : files.descriptors) dup3(dead, descriptor, O_CLOEXEC);
+  close(dead);
+  files.mutex.unlock();
+}
+
+OpenFiles& openFiles() {
+  static OpenFiles& files = *[] {
+    pthread_atfork([] { openFiles().mutex.lock(); }, [] { openFiles().mutex.unlock(); }, disownInChild);
+    return new OpenFiles;
+  }();
+  return files;
+}
+
+}  // namespace
+
+File::File(int descriptor) : descriptor_(descriptor) {
+  const std::scoped_lock lock(openFiles().mutex);
+  openFiles().descriptors.insert(descriptor);
+}
+
+File::~File() {
+  if (descriptor_ < 0) return;
+  const std::scoped_lock lock(openFiles().mutex);
+  openFiles().descriptors.erase(descriptor_);
+  close(descriptor_);
+}
+
+File File::duplicate() const {
+  return File(checkSystem(fcntl(descriptor_, F_DUPFD_CLOEXEC, 0), "duplicate a file descriptor"));
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace weft::detail {
+
+/// A secret, or a proof of one.
+using Key = std::array<uint8_t, 32>;
+/// A name that nobody can guess.
+using Token = std::array<uint8_t, 16>;
+
+void fillRandom(std::span<uint8_t> bytes);
+
+template <class Array>
+Array makeRandom() {
+  Array bytes;
+  fillRandom(bytes);
+  return bytes;
+}
+
+/// HMAC-SHA-256.
+Key authenticate(const Key& key, std::string_view message);
+/// A key that depends on nothing but `seed`.
+Key deriveKey(std::string_view seed);
+/// Compares in constant time.
+bool sameProof(const Key& left, const Key& right);
+
+std::string toHex(std::span<const uint8_t> bytes);
+
+inline std::string_view asText(std::span<const uint8_t> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace weft::detail

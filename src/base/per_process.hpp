@@ -1,0 +1,52 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+namespace weft::detail {
+
+/// The one `T` of this process. A forked child gets a fresh one, since it has neither its parent's threads nor its
+/// identity. It is never destroyed, so it can be used while the process exits.
+template <class T>
+T& perProcess() {
+  struct Instance {
+    pid_t owner;
+    Instance* inherited;  // Keeps the parent's instance reachable for leak checkers.
+    T value{};
+  };
+  static std::atomic<Instance*> current;  // The exchange publishes a constructed instance to the loads.
+  const pid_t self = getpid();
+  Instance* seen = current.load();
+  while (seen == nullptr || seen->owner != self) {
+    std::unique_ptr<Instance> fresh(new Instance{self, seen});
+    if (current.compare_exchange_strong(seen, fresh.get())) return fresh.release()->value;
+  }
+  return seen->value;
+}
+
+/// Hands out one shared `T` for as long as somebody holds it.
+template <class T>
+class SharedWhileUsed {
+ public:
+  template <class Make>
+  std::shared_ptr<T> get(Make make) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<T> held = instance_.lock();
+    if (!held) instance_ = held = make();
+    return held;
+  }
+
+  std::shared_ptr<T> peek() {
+    const std::scoped_lock lock(mutex_);
+    return instance_.lock();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::weak_ptr<T> instance_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,85 @@
+#include "base/settings.hpp"
+
+#include <charconv>
+#include <cstdlib>
+
+#include "base/errors.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+std::string variableOf(const Setting& setting) {
+  std::string own = text("WEFT_{}", setting.name);
+  if (!setting.sharedWithMscclpp || !environment(own).empty()) return own;
+  return text("MSCCLPP_{}", setting.name);
+}
+
+template <class Number>
+std::optional<Number> parseNumber(std::string_view value) {
+  Number number{};
+  const char* end = value.data() + value.size();
+  const auto [stop, error] = std::from_chars(value.data(), end, number);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return number;
+}
+
+}  // namespace
+
+std::string environment(const std::string& name) {
+  const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): only on callers' threads
+  return value != nullptr ? std::string(trimmed(value)) : "";
+}
+
+std::optional<int> parseInteger(std::string_view value) { return parseNumber<int>(value); }
+
+std::string Setting::string() const {
+  const std::string value = environment(variableOf(*this));
+  return value.empty() ? std::string(fallback) : value;
+}
+
+bool Setting::flag() const {
+  const std::string value = lowerCase(string());
+  if (value == "1" || value == "true" || value == "on" || value == "yes") return true;
+  if (value == "0" || value == "false" || value == "off" || value == "no") return false;
+  reject("on or off (also 1, 0, true, false, yes, no)");
+}
+
+int Setting::choice() const {
+  const std::string value = lowerCase(string());
+  std::istringstream words(lowerCase(choices));
+  std::string word;
+  for (int index = 0; std::getline(words, word, ','); ++index) {
+    if (trimmed(word) == value) return index;
+  }
+  reject(text("one of {}", choices));
+}
+
+Duration Setting::seconds() const {
+  const double value = parseNumber<double>(string()).value_or(0);
+  if (!(value >= 0.001)) reject("a number of seconds, 0.001 or more");
+  return bounded(std::chrono::duration<double>(value));
+}
+
+std::optional<int> Setting::integer() const {
+  const std::string value = string();
+  const std::optional<int> number = parseInteger(value);
+  if (!number && !value.empty()) reject("a whole number");
+  return number;
+}
+
+void Setting::reject(std::string_view expected) const {
+  throwInvalid("{} is \"{}\", but must be {}", variableOf(*this), printable(string()), expected);
+}
+
+std::string settings::markdownTable() {
+  std::string table = "| setting | default | meaning |\n|---|---|---|\n";
+  for (const Setting* setting : kAll) {
+    table +=
+        text("| `WEFT_{}`{} | {} | {}{} |\n", setting->name, setting->sharedWithMscclpp ? " †" : "", setting->fallback,
+             setting->meaning, setting->choices.empty() ? "" : text(" One of {}.", setting->choices));
+  }
+  return table;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+// Every environment variable that Weft reads. Values may have spaces around them, and words may be in any case.
+// They are read when an object is made, on the caller's thread.
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/deadline.hpp"
+
+namespace weft::detail {
+
+struct Setting {
+  std::string_view name;  ///< Without the prefix `WEFT_`.
+  std::string_view fallback;
+  std::string_view choices;  ///< Separated by ", "; empty if the value is not one of a few words.
+  std::string_view meaning;
+  bool sharedWithMscclpp = false;  ///< Also read with the prefix `MSCCLPP_`.
+
+  /// The value, else the fallback, which may be empty.
+  std::string string() const;
+  bool flag() const;
+  /// The value's position among `choices`.
+  int choice() const;
+  Duration seconds() const;
+  std::optional<int> integer() const;
+
+  [[noreturn]] void reject(std::string_view expected) const;
+};
+
+/// A whole number that makes up all of `value`.
+std::optional<int> parseInteger(std::string_view value);
+
+namespace settings {
+
+inline constexpr Setting kTimeout{"TIMEOUT", "600", "", "Seconds that a wait may last before it becomes a fault."};
+inline constexpr Setting kHeartbeatTimeout{"HEARTBEAT_TIMEOUT", "30", "",
+                                           "Seconds of silence after which a peer counts as frozen or cut off."};
+inline constexpr Setting kLogLevel{"LOG_LEVEL", "warn", "debug, info, warn, error, none", "What is logged.", true};
+inline constexpr Setting kLogFile{"LOG_FILE", "", "", "A file to append the log to, instead of standard error.", true};
+inline constexpr Setting kSecret{"SECRET", "", "", "The key of jobs that meet at an address instead of an id."};
+inline constexpr Setting kCommId{
+    "COMM_ID", "", "", "Rank 0's `ip:port` or `interface:ip:port`. Ranks that are given an id then meet there.", true};
+inline constexpr Setting kSocketInterface{
+    "SOCKET_IFNAME", "", "",
+    "The network interface for other hosts: a comma-separated list of prefixes. A leading `=` asks for exact names, "
+    "and a leading `^` excludes the list.",
+    true};
+inline constexpr Setting kSocketFamily{"SOCKET_FAMILY", "any", "any, AF_INET, AF_INET6",
+                                       "The address family on that interface.", true};
+inline constexpr Setting kHostId{"HOSTID", "", "", "Ranks with the same value count as being on one host.", true};
+inline constexpr Setting kCrossMemoryAttach{
+    "CROSS_MEMORY_ATTACH", "on", "",
+    "Whether writes to a peer's unmapped host memory may use `process_vm_writev`. If not, they go through a socket."};
+inline constexpr Setting kAlgorithm{"ALGORITHM", "auto", "auto, one-shot, two-shot, mirror, bulk",
+                                    "The all-reduce algorithm, for the messages that it can carry. All ranks of a "
+                                    "team need the same value."};
+inline constexpr Setting kCpuVectors{"CPU_VECTORS", "avx512", "baseline, avx2, avx512",
+                                     "The widest instructions that a CPU team may use, if the processor has them."};
+inline constexpr Setting kRank{"RANK", "", "", "This process's rank, for `Team::fromEnvironment`. Set by `weft run`."};
+inline constexpr Setting kRankCount{"NRANKS", "", "", "The number of ranks. Set by `weft run`."};
+inline constexpr Setting kJob{"JOB", "", "", "A secret text that names the job on this host. Set by `weft run`."};
+
+inline constexpr std::array kAll{&kTimeout,   &kHeartbeatTimeout, &kLogLevel,     &kLogFile,   &kSecret,
+                                 &kCommId,    &kSocketInterface,  &kSocketFamily, &kHostId,    &kCrossMemoryAttach,
+                                 &kAlgorithm, &kCpuVectors,       &kRank,         &kRankCount, &kJob};
+
+/// The table of docs/settings.md.
+std::string markdownTable();
+
+}  // namespace settings
+
+/// A variable of the environment, trimmed; empty if it is unset.
+std::string environment(const std::string& name);
+
+}  // namespace weft::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "bootstrap/meeting.hpp"
+#include "bootstrap/rendezvous.hpp"
+
+namespace weft::detail {
+
+struct Applicant {
+  int rank;
+  int count;
+  Contact contact;
+  /// Starts to listen at an address with port 0, and returns it with its port.
+  std::function<Address(const Address&)> listenOutward;
+};
+
+/// A rank's side of the rendezvous. Returns the contacts of all ranks.
+std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline);
+
+}  // namespace weft::detail

@@ -1,0 +1,108 @@
+#include <climits>
+#include <weft/bootstrap.hpp>
+
+#include "base/log.hpp"
+#include "bootstrap/checks.hpp"
+#include "bootstrap/group_barrier.hpp"
+#include "bootstrap/tree.hpp"
+
+namespace weft {
+
+using detail::Mesh;
+
+namespace {
+
+constexpr Mesh::Tag kGroupBarrierTag = Mesh::Tag{INT_MIN} - 1;
+
+std::span<char> checkedSpan(void* data, int size) {
+  if (size < 0) detail::throwInvalid("a message cannot have {} bytes", size);
+  if (data == nullptr && size > 0) detail::throwInvalid("the pointer to a message of {} bytes is null", size);
+  return {static_cast<char*>(data), static_cast<size_t>(size)};
+}
+
+void meet(std::unique_ptr<Mesh>& slot, int rank, int count, const detail::Meeting& meeting, int64_t timeoutSec) {
+  if (slot) detail::throwInvalid("this bootstrap is initialized already");
+  const detail::Deadline deadline(timeoutSec < 0 ? detail::kForever
+                                                 : detail::bounded(std::chrono::seconds(timeoutSec)));
+  auto mesh = std::make_unique<Mesh>(rank, count);
+  mesh->meet(meeting, deadline);
+  // Opens the tree's links, through which a death is noticed from now on.
+  treeAllGather(*mesh, nullptr, 0, mesh->deadline());
+  slot = std::move(mesh);
+}
+
+}  // namespace
+
+UniqueId TcpBootstrap::createUniqueId() {
+  detail::configureLog();
+  return detail::createMeetingId();
+}
+
+TcpBootstrap::TcpBootstrap(int rank, int nRanks) : rank_(rank), nRanks_(nRanks) {
+  detail::configureLog();
+  if (nRanks < 1 || nRanks > detail::kMaxBootstrapRanks) {
+    detail::throwInvalid("a job has from 1 to {} ranks, not {}", detail::kMaxBootstrapRanks, nRanks);
+  }
+  detail::checkRank(rank, nRanks);
+}
+
+TcpBootstrap::~TcpBootstrap() = default;
+
+void TcpBootstrap::initialize(UniqueId uniqueId, int64_t timeoutSec) {
+  meet(mesh_, rank_, nRanks_, detail::Meeting::underId(uniqueId), timeoutSec);
+  uniqueId_ = uniqueId;
+}
+
+void TcpBootstrap::initialize(const std::string& address, int64_t timeoutSec) {
+  meet(mesh_, rank_, nRanks_, detail::Meeting::atAddress(address), timeoutSec);
+}
+
+UniqueId TcpBootstrap::getUniqueId() const { return uniqueId_; }
+
+Mesh& TcpBootstrap::mesh() const {
+  if (!mesh_) detail::throwInvalid("this bootstrap is not initialized; call initialize() first");
+  mesh_->check();
+  return *mesh_;
+}
+
+int TcpBootstrap::getRank() const { return rank_; }
+
+int TcpBootstrap::getNranks() const { return nRanks_; }
+
+int TcpBootstrap::getNranksPerNode() const { return mesh().ranksOnThisHost(); }
+
+void TcpBootstrap::send(void* data, int size, int peer, int tag) {
+  detail::checkRank(peer, nRanks_);
+  mesh().send(checkedSpan(data, size), peer, tag, mesh().deadline());
+}
+
+void TcpBootstrap::recv(void* data, int size, int peer, int tag) {
+  detail::checkRank(peer, nRanks_);
+  const std::span<char> room = checkedSpan(data, size);
+  if (const size_t sent = mesh().receive(room, peer, tag, mesh().deadline()); sent > room.size()) {
+    detail::throwInvalid("rank {} sent {} bytes with tag {}, but rank {} has room for {}", peer, sent, tag, rank_,
+                         size);
+  }
+}
+
+void TcpBootstrap::allGather(void* allData, int size) {
+  const std::span<char> firstSlice = checkedSpan(allData, size);
+  treeAllGather(mesh(), firstSlice.data(), firstSlice.size(), mesh().deadline());
+}
+
+void TcpBootstrap::barrier() { allGather(nullptr, 0); }
+
+void TcpBootstrap::groupBarrier(const std::vector<int>& ranks) {
+  Mesh& links = mesh();
+  const detail::Deadline deadline = links.deadline();
+  detail::groupBarrier(
+      ranks, rank_, nRanks_, [&](int peer) { links.send({}, peer, kGroupBarrierTag, deadline); },
+      [&](int peer) { links.receive({}, peer, kGroupBarrierTag, deadline); });
+}
+
+void TcpBootstrap::broadcast(void* data, int size, int root) {
+  detail::checkRank(root, nRanks_);
+  treeBroadcast(mesh(), checkedSpan(data, size), root, mesh().deadline());
+}
+
+}  // namespace weft

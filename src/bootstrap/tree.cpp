@@ -1,0 +1,76 @@
+#include "bootstrap/tree.hpp"
+
+#include <algorithm>
+#include <climits>
+
+namespace weft::detail {
+
+namespace {
+
+constexpr Mesh::Tag kTreeTag = Mesh::Tag{INT_MAX} + 1;
+constexpr size_t kPartBytes = size_t{1} << 30;
+
+int parentOf(int rank) { return rank & (rank - 1); }
+
+/// A rank's subtree is the ranks from itself up to this one.
+int subtreeEnd(int rank, int size) { return rank == 0 ? size : std::min(size, rank + (rank & -rank)); }
+
+/// The largest subtree comes first, since it has the furthest to go.
+std::vector<int> childrenOf(int rank, int size) {
+  std::vector<int> children;
+  for (int step = 1; rank + step < subtreeEnd(rank, size); step *= 2) children.insert(children.begin(), rank + step);
+  return children;
+}
+
+// The last part is always shorter than `kPartBytes`, so ranks that disagree on a size cannot fall out of step.
+
+void sendParts(Mesh& mesh, std::span<char> data, int peer, const Deadline& deadline) {
+  for (size_t at = 0; at <= data.size(); at += kPartBytes) {
+    mesh.send(data.subspan(at, std::min(kPartBytes, data.size() - at)), peer, kTreeTag, deadline);
+  }
+}
+
+void receiveParts(Mesh& mesh, std::span<char> data, int peer, const Deadline& deadline) {
+  for (size_t at = 0; at <= data.size(); at += kPartBytes) {
+    const std::span<char> part = data.subspan(at, std::min(kPartBytes, data.size() - at));
+    if (const size_t size = mesh.receive(part, peer, kTreeTag, deadline); size != part.size()) {
+      mesh.fail({ErrorCode::InvalidUsage,
+                 text("rank {} and rank {} made different collective calls on the bootstrap: one sent {} bytes, and "
+                      "the other expected {}",
+                      peer, mesh.rank(), size, part.size())});
+    }
+  }
+}
+
+}  // namespace
+
+void treeAllGather(Mesh& mesh, char* slices, size_t sliceBytes, const Deadline& deadline) {
+  const int rank = mesh.rank();
+  const auto subtree = [&](int top) {
+    return std::span(slices + top * sliceBytes, (subtreeEnd(top, mesh.size()) - top) * sliceBytes);
+  };
+  const std::vector<int> children = childrenOf(rank, mesh.size());
+  for (const int child : children) receiveParts(mesh, subtree(child), child, deadline);
+  if (rank != 0) {
+    sendParts(mesh, subtree(rank), parentOf(rank), deadline);
+    receiveParts(mesh, subtree(0), parentOf(rank), deadline);
+  }
+  for (const int child : children) sendParts(mesh, subtree(0), child, deadline);
+}
+
+void treeBroadcast(Mesh& mesh, std::span<char> data, int root, const Deadline& deadline) {
+  const int rank = mesh.rank();
+  std::vector<int> neighbours = childrenOf(rank, mesh.size());
+  int source = parentOf(rank);
+  for (const int child : neighbours) {
+    if (root >= child && root < subtreeEnd(child, mesh.size())) source = child;
+  }
+  if (rank != 0) neighbours.insert(neighbours.begin(), parentOf(rank));
+
+  if (rank != root) receiveParts(mesh, data, source, deadline);
+  for (const int neighbour : neighbours) {
+    if (rank == root || neighbour != source) sendParts(mesh, data, neighbour, deadline);
+  }
+}
+
+}  // namespace weft::detail

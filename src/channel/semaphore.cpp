@@ -1,0 +1,69 @@
+#include <weft/semaphore.hpp>
+
+#include "core/state.hpp"
+
+namespace weft {
+
+using detail::inside;
+
+namespace {
+
+Semaphore build(Communicator& communicator, const Connection& connection) {
+  return communicator.buildSemaphore(connection, communicator.remoteRankOf(connection), communicator.tagOf(connection))
+      .get();
+}
+
+Host2DeviceSemaphoreDeviceHandle waitingSide(const Semaphore& semaphore) {
+  auto* cell = static_cast<uint64_t*>(semaphore.localMemory().data());
+  return {cell, cell + detail::StubState::kTakenOffset / sizeof *cell, inside(semaphore.connection()).peer.watch()};
+}
+
+void signalFromHost(const Semaphore& semaphore) {
+  detail::SemaphoreState& state = inside(semaphore);
+  const std::scoped_lock lock(state.hostSignalMutex);  // The counts must be stored in their order.
+  state.connection.updateAndSync(semaphore.remoteMemory(), 0, &state.hostSignals, state.hostSignals + 1);
+}
+
+}  // namespace
+
+Host2HostSemaphore::Host2HostSemaphore(const Semaphore& semaphore)
+    : semaphore_(semaphore), inbound_(waitingSide(semaphore)) {
+  if (detail::isGpu(connection().localDevice())) {
+    detail::throwInvalid("a Host2HostSemaphore needs a connection whose local device is the CPU, not {}",
+                         detail::printed(connection().localDevice()));
+  }
+}
+
+Host2HostSemaphore::Host2HostSemaphore(Communicator& communicator, const Connection& connection)
+    : Host2HostSemaphore(build(communicator, connection)) {}
+
+void Host2HostSemaphore::signal() const { signalFromHost(semaphore_); }
+
+bool Host2HostSemaphore::poll() const {
+  connection().check();
+  return inbound_.poll();
+}
+
+void Host2HostSemaphore::wait(int64_t maxSpinCount) const {
+  connection().check();
+  if (!inbound_.wait(maxSpinCount)) inside(connection()).peer.domain().throwAfterFailedWait();
+}
+
+Host2DeviceSemaphore::Host2DeviceSemaphore(const Semaphore& semaphore)
+    : semaphore_(semaphore), handle_(waitingSide(semaphore)) {}
+
+Host2DeviceSemaphore::Host2DeviceSemaphore(Communicator& communicator, const Connection& connection)
+    : Host2DeviceSemaphore(build(communicator, connection)) {}
+
+void Host2DeviceSemaphore::signal() const { signalFromHost(semaphore_); }
+
+MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(const Semaphore& semaphore) : semaphore_(semaphore) {
+  const std::string role = detail::text("the semaphore of {}", inside(connection()).peer.name());
+  char* remote = inside(semaphore.remoteMemory()).addressFor(connection().localDevice(), role);
+  handle_ = {waitingSide(semaphore), reinterpret_cast<uint64_t*>(remote)};
+}
+
+MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(Communicator& communicator, const Connection& connection)
+    : MemoryDevice2DeviceSemaphore(build(communicator, connection)) {}
+
+}  // namespace weft

@@ -1,0 +1,116 @@
+#include "cli/bench/report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <weft/version.hpp>
+
+namespace weft::cli {
+
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kJsonVersion = 1;
+
+double ratioOf(const Row& row) { return row.peer ? row.peer->call / row.weft.call : 0; }
+
+/// The members of an object, without its braces.
+std::string membersOf(const Json& object) {
+  const std::string text = object.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return text.substr(1, text.size() - 2);
+}
+
+template <class T>
+Json orNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+}  // namespace
+
+Report::Report(const BenchOptions& options, const Rig& rig) : options_(options), peerName_(rig.peerName()) {
+  const char* type = options.onGpu() ? "Float16" : "Float32";
+  const char* buffers = options.registered ? "registered" : "plain";
+  if (options.json) {
+    std::cout << '{'
+              << membersOf({{"format", kJsonVersion},
+                            {"weft", version()},
+                            {"collective", "all-reduce"},
+                            {"type", type},
+                            {"buffers", buffers},
+                            {"ranks", options.ranks},
+                            {"device", options.device},
+                            {"hardware", rig.hardware()},
+                            {"gpu_shared_through", options.share.empty() ? Json() : Json(options.share)},
+                            {"peer", peerName_.empty() ? Json() : Json(peerName_)}})
+              << ",\"rows\":[" << std::flush;
+    return;
+  }
+  fmt::print("All-reduce: {} sum on {} buffers, {} ranks on {}\n", type, buffers, options.ranks, rig.hardware());
+  if (!options.share.empty()) {
+    fmt::print("The ranks share a GPU, {}. These figures show software cost, and say nothing about links.\n",
+               options.share == "mps" ? "through MPS" : "as threads");
+  }
+  fmt::print("Weft {}{}. Microseconds per call{}, for the slowest rank; every result is checked.\n\n", version(),
+             peerName_.empty() ? "" : " against " + peerName_, options.onGpu() ? " in a graph" : "");
+  const std::string peer = peerName_.empty() ? "" : options.onGpu() ? "NCCL" : "MPI";
+  std::string heading = fmt::format("{:>8} {:>11} {:>9}", "size", "Weft", "GB/s");
+  if (!peer.empty()) heading += fmt::format(" {:>11} {:>8}", peer, "ratio");
+  if (options.onGpu()) heading += fmt::format("   no graph: {:>9} {:>11}", "Weft", peer);
+  std::cout << heading << std::endl;
+}
+
+void Report::add(const Row& row) {
+  const double gigabytesPerSecond = static_cast<double>(row.bytes) / row.weft.call / 1e3;
+  if (options_.json) {
+    Json entry{{"bytes", row.bytes}, {"us", row.weft.call}, {"gb_per_s", gigabytesPerSecond}};
+    if (row.weft.withoutGraph) entry["us_without_graph"] = *row.weft.withoutGraph;
+    if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", ratioOf(row)}});
+    if (row.peer && row.peer->withoutGraph) entry["peer_us_without_graph"] = *row.peer->withoutGraph;
+    std::cout << (rows_.empty() ? "\n" : ",\n") << entry.dump() << std::flush;
+  } else {
+    std::string line = fmt::format("{:>8} {:11.2f} {:9.2f}", sizeText(row.bytes), row.weft.call, gigabytesPerSecond);
+    if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, ratioOf(row));
+    if (row.weft.withoutGraph) line += fmt::format("{:22.2f}", *row.weft.withoutGraph);
+    if (row.peer && row.peer->withoutGraph) line += fmt::format(" {:11.2f}", *row.peer->withoutGraph);
+    std::cout << line << std::endl;
+  }
+  rows_.push_back(row);
+}
+
+std::optional<double> Report::meanRatio() const {
+  double product = 1;
+  int sizes = 0;
+  for (uint64_t bytes = 1 << 10; bytes <= 64 << 20; bytes *= 16, ++sizes) {
+    const auto row = std::ranges::find(rows_, bytes, &Row::bytes);
+    if (row == rows_.end() || !row->peer) return std::nullopt;
+    product *= ratioOf(*row);
+  }
+  return std::pow(product, 1.0 / sizes);
+}
+
+void Report::close(const std::optional<HostCost>& hostCost) const {
+  const std::optional<double> mean = meanRatio();
+  if (options_.json) {
+    Json summary{{"mean_ratio", orNull(mean)}};
+    if (hostCost) summary.update({{"host_us", hostCost->call}, {"empty_launch_host_us", hostCost->emptyLaunch}});
+    std::cout << "\n]," << membersOf(summary) << '}' << std::endl;
+    return;
+  }
+  if (!peerName_.empty()) {
+    const Row& worst = *std::ranges::min_element(rows_, {}, ratioOf);
+    fmt::print("\nThe ratio is the peer's time over Weft's. Lowest: {:.2f}x at {}.\n", ratioOf(worst),
+               sizeText(worst.bytes));
+  }
+  if (mean) fmt::print("Geometric mean at 1K, 16K, 256K, 4M and 64M: {:.2f}x.\n", *mean);
+  if (hostCost) {
+    fmt::print("Host time to start a call of 1K: {:.2f} us; to launch an empty kernel: {:.2f} us.\n", hostCost->call,
+               hostCost->emptyLaunch);
+  }
+  std::cout << std::flush;
+}
+
+}  // namespace weft::cli

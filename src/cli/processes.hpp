@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace weft::cli {
+
+using Command = std::vector<std::string>;
+using Variables = std::map<std::string, std::string>;
+
+struct Job {
+  Command command;
+  /// One entry for each process: what it gets on top of this process's environment.
+  std::vector<Variables> processes;
+  /// Runs before processes that are still alive are ended.
+  std::function<void()> beforeEnding;
+};
+
+/// `count` ranks that `Team::fromEnvironment` joins up.
+Job ranksOf(Command command, int count);
+
+/// Keeps requests to end this process waiting until `run`, in this thread and in those that it starts.
+void holdSignals();
+
+/// Runs the job and returns its status: that of the first process to fail, or 128 plus a signal's number. The processes
+/// write to this one's output, and the first reads its input. When it returns, none of their descendants is left.
+int run(const Job& job);
+
+/// Runs a helper on `input`, for at most half a minute. Returns its output, or nothing if it failed.
+std::optional<std::string> ask(const Command& command, const std::string& input = "");
+
+bool isInstalled(const std::string& program);
+/// The path of the running program.
+std::string ownPath();
+
+}  // namespace weft::cli

@@ -1,0 +1,225 @@
+#pragma once
+
+#include "collective/math/rule.hpp"
+#include "collective/protocol/team_view.hpp"
+
+namespace weft::detail {
+
+/// The arithmetic and the copies of the protocols, shared among the threads of a block. `CpuMath` describes the
+/// members. With `kFixedRanks` it only adds, and its loops over the ranks unroll; with 0 it serves every rule and size.
+template <class Format, int kFixedRanks>
+class GpuMath {
+ public:
+  static constexpr int kRanks = kFixedRanks;
+
+  __device__ explicit GpuMath(Rule rule) : rule_(rule) {}
+
+  template <class Word>
+  class Partial {
+   public:
+    __device__ explicit Partial(const GpuMath& math) : rule_(math.rule_) {}
+
+    __device__ __forceinline__ void add(int rank, Word word) {
+      if (rank == 0) {
+        const auto stored = bitCast<Elements>(word);
+        WEFT_UNROLL
+        for (int i = 0; i < kCount; ++i) values_[i] = Format::widen(stored.at[i]);
+      } else if (kRanks != 0 || rule_.combine == Combine::Add) {
+        merge<Combine::Add>(word);
+      } else if (rule_.combine == Combine::Multiply) {
+        merge<Combine::Multiply>(word);
+      } else {
+        merge<Combine::Pick>(word);
+      }
+    }
+
+    __device__ __forceinline__ Word result() {
+      if (rule_.divisor != 1) {
+        WEFT_UNROLL
+        for (auto& value : values_) {
+          // A fixed count is a power of two, so its reciprocal is exact.
+          if constexpr (kRanks != 0) {
+            value *= 1.0F / kRanks;
+          } else {
+            value = divideOutOfLine(value, rule_);
+          }
+        }
+      }
+      Elements stored;
+      WEFT_UNROLL
+      for (int i = 0; i < kCount; ++i) stored.at[i] = Format::narrow(values_[i]);
+      return bitCast<Word>(stored);
+    }
+
+   private:
+    static constexpr int kCount = sizeof(Word) / sizeof(typename Format::Stored);
+
+    struct Elements {
+      typename Format::Stored at[kCount];
+    };
+
+    template <Combine kHow>
+    __device__ __forceinline__ void merge(Word word) {
+      const auto stored = bitCast<Elements>(word);
+      WEFT_UNROLL
+      for (int i = 0; i < kCount; ++i) values_[i] = combine<kHow>(values_[i], Format::widen(stored.at[i]), rule_);
+    }
+
+    Rule rule_;
+    typename Format::Wide values_[kCount];
+  };
+
+  template <class Source, class Target>
+  __device__ __forceinline__ void reduce(int ranks, Source source, int targets, Target target, uint32_t bytes) const {
+    // These stores go to peers, and start sooner with fewer loads before them.
+    reduceSpan<kInFlight / 2>(ranks, source, targets, target, bytes, kNobody);
+  }
+
+  template <class Source>
+  __device__ __forceinline__ void reduceStaged(int ranks, Source source, int self, char* stage, char* out,
+                                               uint32_t bytes) const {
+    reduceSpan<kInFlight>(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes, self);
+  }
+
+  /// The moves must be equally far from a 16-byte boundary.
+  template <class MoveOf>
+  __device__ __forceinline__ void copy(int ranks, MoveOf move, uint32_t longest, Toward toward) const {
+    const uintptr_t addresses = addressOf(move(0).to) | addressOf(move(0).from);
+    const uint32_t stride = blockDim.x * sizeof(uint4);
+    for (int first = 0; first < ranks; first += kBatch<kRanks>) {
+      for (uint32_t at = threadIdx.x * sizeof(uint4); at < vectorBytes(addresses, longest); at += kCopyDepth * stride) {
+        uint4 held[kCopyDepth][kBatch<kRanks>];
+        const auto forEach = [&](auto step) {
+          WEFT_UNROLL
+          for (int k = 0; k < kBatch<kRanks>; ++k) {
+            const Move each = first + k < ranks ? move(first + k) : Move{};
+            WEFT_UNROLL
+            for (int d = 0; d < kCopyDepth; ++d) {
+              if (const uint32_t here = at + d * stride; here + sizeof(uint4) <= each.bytes)
+                step(held[d][k], each, here);
+            }
+          }
+        };
+        forEach([&](uint4& value, const Move& each, uint32_t here) {
+          value = load(each.from + here, toward == Toward::Scratch);
+        });
+        forEach([&](uint4& value, const Move& each, uint32_t here) {
+          store(each.to + here, value, toward == Toward::Output);
+        });
+      }
+    }
+
+    WEFT_NO_UNROLL
+    for (int rank = 0; rank < ranks; ++rank) {
+      const Move each = move(rank);
+      const uint32_t body = vectorBytes(addresses, each.bytes);
+      WEFT_NO_UNROLL
+      for (uint32_t at = body + threadIdx.x * sizeof(uint2); at < each.bytes; at += blockDim.x * sizeof(uint2)) {
+        storeBytes(each.to + at, each.bytes - at, loadBytes<uint2>(each.from + at, each.bytes - at));
+      }
+    }
+  }
+
+ private:
+  /// Each thread starts this many 16-byte loads before it uses one, to hide their latency.
+  static constexpr int kInFlight = 16;
+  static constexpr int kCopyDepth = kInFlight / kBatch<kRanks>;
+  static constexpr int kNobody = -1;
+
+  /// How many of `bytes` can be moved as vectors.
+  static __device__ __forceinline__ uint32_t vectorBytes(uintptr_t addresses, uint32_t bytes) {
+    return addresses % sizeof(uint4) == 0 ? bytes - bytes % sizeof(uint4) : 0;
+  }
+
+  // Each byte is touched once, so none is worth a place in the multiprocessor's cache. One that is `passing` through
+  // on its way to or from scratch is also the first to leave the L2 cache, so that the scratch stays there.
+  static __device__ __forceinline__ uint4 load(const char* from, bool passing) {
+    return passing ? __ldcs(reinterpret_cast<const uint4*>(from)) : __ldcg(reinterpret_cast<const uint4*>(from));
+  }
+  static __device__ __forceinline__ void store(char* to, uint4 value, bool passing) {
+    passing ? __stcs(reinterpret_cast<uint4*>(to), value) : __stcg(reinterpret_cast<uint4*>(to), value);
+  }
+
+  template <class Wide>
+  static __device__ __noinline__ Wide divideOutOfLine(Wide value, Rule rule) {
+    return divide(value, rule);
+  }
+
+  /// Unless it is `kNobody`, the source `passing` and the second target are the caller's buffers.
+  template <int kLoads, class Source, class Target>
+  __device__ __forceinline__ void reduceSpan(int ranks, Source source, int targets, Target target, uint32_t bytes,
+                                             int passing) const {
+    constexpr int kDepth = kRanks != 0 ? kLoads / kBatch<kRanks> : 1;
+    uintptr_t addresses = 0;
+    for (int i = 0; i < ranks; ++i) addresses |= addressOf(source(i));
+    for (int i = 0; i < targets; ++i) addresses |= addressOf(target(i));
+    const uint32_t body = vectorBytes(addresses, bytes);
+
+    const uint32_t stride = blockDim.x * sizeof(uint4);
+    for (uint32_t at = threadIdx.x * sizeof(uint4); at < body; at += kDepth * stride) {
+      if constexpr (kRanks != 0) {
+        reduceDeep<kDepth>(source, targets, target, at, stride, body, passing);
+      } else {
+        const uint4 result = reduceOne(ranks, source, at);
+        for (int i = 0; i < targets; ++i) store(target(i) + at, result, passing != kNobody && i > 0);
+      }
+    }
+
+    WEFT_NO_UNROLL
+    for (uint32_t at = body + threadIdx.x * sizeof(uint2); at < bytes; at += blockDim.x * sizeof(uint2)) {
+      Partial<uint2> partial(*this);
+      WEFT_NO_UNROLL
+      for (int i = 0; i < ranks; ++i) partial.add(i, loadBytes<uint2>(source(i) + at, bytes - at));
+      const uint2 result = partial.result();
+      WEFT_NO_UNROLL
+      for (int i = 0; i < targets; ++i) storeBytes(target(i) + at, bytes - at, result);
+    }
+  }
+
+  template <int kDepth, class Source, class Target>
+  __device__ __forceinline__ void reduceDeep(Source source, int targets, Target target, uint32_t at, uint32_t stride,
+                                             uint32_t end, int passing) const {
+    uint4 held[kDepth][kBatch<kRanks>];
+    WEFT_UNROLL
+    for (int d = 0; d < kDepth; ++d) {
+      WEFT_UNROLL
+      for (int rank = 0; rank < kRanks; ++rank) {
+        if (at + d * stride < end) held[d][rank] = load(source(rank) + at + d * stride, rank == passing);
+      }
+    }
+    WEFT_UNROLL
+    for (int d = 0; d < kDepth; ++d) {
+      if (at + d * stride >= end) break;
+      Partial<uint4> partial(*this);
+      WEFT_UNROLL
+      for (int rank = 0; rank < kRanks; ++rank) partial.add(rank, held[d][rank]);
+      const uint4 result = partial.result();
+      WEFT_UNROLL
+      for (int i = 0; i < targets; ++i) store(target(i) + at + d * stride, result, passing != kNobody && i > 0);
+    }
+  }
+
+  template <class Source>
+  __device__ __forceinline__ uint4 reduceOne(int ranks, Source source, uint32_t at) const {
+    Partial<uint4> partial(*this);
+    for (int first = 0; first < ranks; first += kBatch<kRanks>) {
+      uint4 held[kBatch<kRanks>] = {};
+      WEFT_UNROLL
+      for (int k = 0; k < kBatch<kRanks>; ++k) {
+        if (first + k < ranks) held[k] = load(source(first + k) + at, false);
+      }
+      // Shifting the loads down keeps them in registers with one copy of the arithmetic, and the build short.
+      WEFT_NO_UNROLL
+      for (int rank = first; rank < smaller(ranks, first + kBatch<kRanks>); ++rank) {
+        partial.add(rank, held[0]);
+        WEFT_UNROLL
+        for (int k = 1; k < kBatch<kRanks>; ++k) held[k - 1] = held[k];
+      }
+    }
+    return partial.result();
+  }
+
+  Rule rule_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+// The five operations, folded into three ways to combine two values, so that few kernels serve them all.
+
+#include <type_traits>
+#include <weft/data_type.hpp>
+
+#include "collective/math/formats.hpp"
+
+namespace weft::detail {
+
+enum class Combine : uint8_t { Add, Multiply, Pick };
+
+struct Rule {
+  Combine combine;
+  bool isSigned;    ///< For integers.
+  bool greatest;    ///< For `Pick`.
+  uint8_t divisor;  ///< Applied last.
+
+  static constexpr Rule of(DataType type, ReduceOp op, int ranks) {
+    const bool adds = op == ReduceOp::Sum || op == ReduceOp::Average;
+    const Combine other = op == ReduceOp::Product ? Combine::Multiply : Combine::Pick;
+    return {adds ? Combine::Add : other, type == DataType::Int8 || type == DataType::Int32 || type == DataType::Int64,
+            op == ReduceOp::Max, static_cast<uint8_t>(op == ReduceOp::Average ? ranks : 1)};
+  }
+};
+
+/// Min and Max pass NaN on, and put -0 below +0.
+template <class Wide>
+WEFT_DEVICE_INLINE Wide pick(Wide a, Wide b, Rule rule) {
+  if constexpr (std::is_integral_v<Wide>) {
+    // Flipping the sign bit orders signed values as unsigned ones, and flipping every bit reverses the order.
+    const auto sign = static_cast<Wide>(Wide{rule.isSigned} << (8 * sizeof(Wide) - 1));
+    const auto flip = static_cast<Wide>(rule.greatest ? ~sign : sign);
+    return static_cast<Wide>(smaller<Wide>(a ^ flip, b ^ flip) ^ flip);
+  } else {
+    using Bits = std::conditional_t<sizeof(Wide) == sizeof(uint32_t), uint32_t, uint64_t>;
+    const Bits flip = Bits{rule.greatest} << (8 * sizeof(Wide) - 1);
+    const Bits x = bitCast<Bits>(a) ^ flip;
+    const Bits y = bitCast<Bits>(b) ^ flip;
+    // Where neither is less, they are equal or one is NaN. Either way, joining their bits is right.
+    const Bits unlessFirst = bitCast<Wide>(y) < bitCast<Wide>(x) ? y : x | y;
+    return bitCast<Wide>((bitCast<Wide>(x) < bitCast<Wide>(y) ? x : unlessFirst) ^ flip);
+  }
+}
+
+template <Combine kHow, class Wide>
+WEFT_DEVICE_INLINE Wide combine(Wide a, Wide b, Rule rule) {
+  if constexpr (kHow == Combine::Add) {
+    return static_cast<Wide>(a + b);
+  } else if constexpr (kHow == Combine::Multiply) {
+    return static_cast<Wide>(a * b);
+  } else {
+    return pick(a, b, rule);
+  }
+}
+
+/// Integers round toward zero.
+template <class Wide>
+WEFT_DEVICE_INLINE Wide divide(Wide value, Rule rule) {
+  if constexpr (std::is_integral_v<Wide>) {
+    const bool negative = rule.isSigned && value >> (8 * sizeof(Wide) - 1) != 0;
+    const auto quotient = static_cast<Wide>(static_cast<Wide>(negative ? -value : value) / Wide{rule.divisor});
+    return static_cast<Wide>(negative ? -quotient : quotient);
+  } else {
+    return value / static_cast<Wide>(rule.divisor);
+  }
+}
+
+/// Calls `visit` with a value of the type's format.
+template <class Visit>
+auto withFormat(DataType type, Visit visit) {
+  switch (type) {
+    case DataType::Int8:
+    case DataType::UInt8:
+      return visit(Integer<uint8_t>{});
+    case DataType::Int32:
+    case DataType::UInt32:
+      return visit(Integer<uint32_t>{});
+    case DataType::Int64:
+    case DataType::UInt64:
+      return visit(Integer<uint64_t>{});
+    case DataType::Float16:
+      return visit(Float16{});
+    case DataType::BFloat16:
+      return visit(BFloat16{});
+    case DataType::Float32:
+      return visit(Float32{});
+    case DataType::Float64:
+      return visit(Float64{});
+    case DataType::Float8E4M3:
+      return visit(Float8E4M3{});
+    case DataType::Float8E5M2:
+      break;
+  }
+  return visit(Float8E5M2{});
+}
+
+inline constexpr int kDataTypeCount = static_cast<int>(DataType::Float8E5M2) + 1;
+
+}  // namespace weft::detail

@@ -1,0 +1,103 @@
+#include "collective/plan.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "collective/protocol/block.hpp"
+#include "collective/protocol/scratch.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+constexpr uint64_t kKiB = 1024;
+
+/// The largest message for each algorithm, for teams of up to `ranks`. The rest is bulk.
+///
+/// Each limit keeps a rank's traffic, flags included, within 2 MiB or 1.15 times the least possible, so that what is
+/// fastest for ranks on one GPU does not flood the links between several.
+struct Row {
+  bool onGpu;
+  int ranks;
+  uint64_t oneShot = 0;
+  uint64_t twoShot = 0;
+  uint64_t mirror = 0;
+};
+
+constexpr std::array kTable{
+    Row{.onGpu = true, .ranks = 2, .oneShot = 1000 * kKiB},
+    Row{.onGpu = true, .ranks = 4, .oneShot = 128 * kKiB, .twoShot = 640 * kKiB},
+    Row{.onGpu = true, .ranks = 8, .oneShot = 32 * kKiB, .twoShot = 320 * kKiB},
+    Row{.onGpu = true, .ranks = 16, .oneShot = 8 * kKiB, .twoShot = 128 * kKiB},
+    Row{.onGpu = false, .ranks = 2, .mirror = 64 * kKiB},
+    Row{.onGpu = false, .ranks = 4, .mirror = 32 * kKiB},
+    Row{.onGpu = false, .ranks = 16, .mirror = 8 * kKiB},
+};
+
+uint64_t wordsIn(uint64_t bytes) { return divideUp<uint64_t>(bytes, sizeof(uint2)); }
+
+bool carries(Algorithm algorithm, const TeamShape& shape, uint64_t bytes) {
+  const uint64_t ranks = shape.ranks;
+  switch (algorithm) {
+    case Algorithm::OneShot:
+      return wordsIn(bytes) * ranks <= Scratch::kPackets;
+    case Algorithm::TwoShot:
+      return 2 * divideUp(wordsIn(bytes), ranks) * ranks <= Scratch::kPackets;
+    case Algorithm::Mirror:
+      return !shape.onGpu && bytes <= Scratch::kMirrorBytes;
+    case Algorithm::Bulk:
+      return bytes > 0;
+    case Algorithm::Auto:
+      break;
+  }
+  return false;
+}
+
+Algorithm choose(const TeamShape& shape, uint64_t bytes) {
+  if (carries(shape.preferred, shape, bytes)) return shape.preferred;
+  const Row& row = *std::ranges::find_if(
+      kTable, [&](const Row& each) { return each.onGpu == shape.onGpu && shape.ranks <= each.ranks; });
+  if (bytes <= row.oneShot) return Algorithm::OneShot;
+  if (bytes <= row.twoShot) return Algorithm::TwoShot;
+  return bytes <= row.mirror ? Algorithm::Mirror : Algorithm::Bulk;
+}
+
+/// Spreads the words thinly, since many narrow blocks start and finish sooner than a few wide ones.
+Plan planPackets(Algorithm algorithm, const TeamShape& shape, uint64_t words) {
+  constexpr uint64_t kFewestMovers = 128;
+  constexpr uint64_t kMostMovers = kMaxPacketThreads - kWarpLanes;
+  const uint64_t blocks = std::clamp<uint64_t>(divideUp(words, kFewestMovers), 1, shape.maxBlocks);
+  const uint64_t warps = divideUp<uint64_t>(divideUp(words, blocks), kWarpLanes);
+  const uint64_t movers = std::clamp<uint64_t>(warps * kWarpLanes, kWarpLanes, kMostMovers);
+  return {algorithm, static_cast<uint32_t>(blocks), static_cast<uint32_t>(movers + kWarpLanes), 0};
+}
+
+/// Cuts the message into equal tiles, so that all blocks and ranks have the same work in every round.
+Plan planBulk(const TeamShape& shape, uint64_t bytes) {
+  constexpr uint64_t kSliceUnit = 512;
+  constexpr uint64_t kShortestSlice = kBulkThreads * 16;
+  const uint64_t ranks = shape.ranks;
+  // Larger tiles need fewer barriers, and smaller ones stay in cache.
+  const uint64_t tileBytes = shape.onGpu ? 128 * kKiB : 256 * kKiB;
+
+  const uint64_t blocks = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, shape.maxBlocks);
+  const uint64_t longest = std::min(tileBytes / ranks, Scratch::regionBytes(shape.ranks) / blocks) / kSliceUnit;
+  const uint64_t units = divideUp(bytes, blocks * ranks * kSliceUnit);
+  const uint64_t slice = divideUp(units, divideUp(units, longest)) * kSliceUnit;
+  // A block without a tile would not check the call.
+  const uint64_t busy = std::min(blocks, divideUp(bytes, slice * ranks));
+  return {Algorithm::Bulk, static_cast<uint32_t>(busy), kBulkThreads, static_cast<uint32_t>(slice)};
+}
+
+}  // namespace
+
+Plan planAllReduce(const TeamShape& shape, uint64_t bytes) {
+  const Algorithm algorithm = choose(shape, bytes);
+  if (algorithm == Algorithm::Bulk) return planBulk(shape, bytes);
+  if (!shape.onGpu) return {algorithm, 1, 1, 0};
+  const uint64_t words = wordsIn(bytes);
+  return planPackets(algorithm, shape,
+                     algorithm == Algorithm::OneShot ? words : divideUp<uint64_t>(words, shape.ranks));
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+namespace weft::detail {
+
+/// In the order of `WEFT_ALGORITHM`'s choices.
+enum class Algorithm : uint8_t { Auto, OneShot, TwoShot, Mirror, Bulk };
+
+/// What the choice of algorithm depends on, besides the message's size. It is the same on all ranks.
+struct TeamShape {
+  int ranks;
+  bool onGpu;
+  uint32_t maxBlocks;
+  Algorithm preferred;
+};
+
+struct Plan {
+  Algorithm algorithm;
+  uint32_t blocks;
+  uint32_t threads;
+  uint32_t sliceBytes;
+};
+
+// Two blocks of either kind fit on a multiprocessor.
+inline constexpr uint32_t kMaxPacketThreads = 512 + 32;
+inline constexpr uint32_t kBulkThreads = 256;
+
+Plan planAllReduce(const TeamShape& shape, uint64_t bytes);
+
+}  // namespace weft::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "collective/protocol/agreement.hpp"
+
+namespace weft::detail {
+
+/// The CPU's all-reduce for small messages. Each rank copies its input to its own scratch and reduces everyone's. The
+/// note is the signal, so there is one crossing, and no flag takes room in the data's cache lines.
+///
+/// It relies on a CPU's packets being released and acquired, so it is not for GPUs.
+template <class Math>
+void mirrorAllReduce(const TeamView& team, const Call& call, const Math& math) {
+  const Turn turn = Turn::begin(team, call);
+  const auto bytes = static_cast<uint32_t>(call.bytes);
+  if (turn.healthy) {
+    if (bytes > 0) std::memcpy(team.own->mirrors[turn.half()], call.in, bytes);
+    announce(team, call, nullptr, turn);
+  }
+  const bool ok = turn.healthy && agree(team, call, turn);
+  if (ok) {
+    const auto input = [&](int rank) { return rank == team.rank ? call.in : team.scratch[rank]->mirrors[turn.half()]; };
+    math.reduce(team.size, input, 1, [&](int) { return call.out; }, bytes);
+  }
+  endTurn(team, call, turn, ok);
+}
+
+}  // namespace weft::detail

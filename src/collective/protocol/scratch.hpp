@@ -1,0 +1,57 @@
+#pragma once
+
+#include <weft/device/packet.hpp>
+#include <weft/team.hpp>
+
+namespace weft::detail {
+
+inline constexpr int kMaxRanks = Team::MaxRanks;
+inline constexpr uint32_t kMaxBlocks = 256;
+
+/// Each rank's memory for collectives, which all its peers map. No part is ever used for another kind of content, so
+/// stale data cannot pass for a flag.
+///
+/// A rank finishes a call only after every peer has begun it, so nobody is more than one call ahead. Parts that are
+/// written without asking therefore come in two halves, used in turn.
+struct Scratch {
+  static constexpr uint32_t kPackets = (4 << 20) / sizeof(LL16Packet);
+  static constexpr uint32_t kMirrorBytes = 1 << 20;
+  static constexpr uint32_t kStageBytes = 16 << 20;
+
+  /// Touched by the owner alone. The counters live here, not on the host, so that a replayed graph sees fresh ones.
+  struct alignas(128) Progress {
+    /// The blocks of a call add up to one unit as they finish, so none needs to know that it is the last.
+    static constexpr uint64_t kCallUnit = 1024;
+
+    uint64_t launched;  ///< Units of calls that the host started itself...
+    uint64_t replayed;  ///< ...and of those in graphs.
+    uint64_t running;   ///< The number of the latest call to begin.
+    uint64_t closer;    ///< Elects the block that cleans up after a call.
+  };
+
+  /// A peer's account of the call that it is making.
+  struct alignas(128) Note {
+    enum Word { kSignature, kWindows, kInOffset, kOutOffset, kWords };
+    LL16Packet words[kWords];
+  };
+
+  /// One block's semaphores with the same block of each peer.
+  struct alignas(128) Semaphores {
+    uint64_t inbound[kMaxRanks];
+    uint64_t taken[kMaxRanks];
+  };
+
+  Progress progress;
+  Note notes[2][kMaxRanks];
+  Semaphores semaphores[kMaxBlocks];
+  LL16Packet packets[2][kPackets];
+  alignas(128) char mirrors[2][kMirrorBytes];
+  /// One region for each rank. A peer's holds its part of the input; the owner's holds the result.
+  alignas(128) char stage[kStageBytes];
+
+  static WEFT_DEVICE_INLINE constexpr uint32_t regionBytes(int ranks) { return kStageBytes / ranks / 4096 * 4096; }
+};
+
+static_assert(kMaxBlocks <= Scratch::Progress::kCallUnit);
+
+}  // namespace weft::detail

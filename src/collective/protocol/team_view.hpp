@@ -1,0 +1,67 @@
+#pragma once
+
+// The arguments of a collective, as a kernel gets them.
+
+#include <weft/device/memory_channel.hpp>
+
+#include "collective/math/rule.hpp"
+#include "collective/protocol/scratch.hpp"
+
+namespace weft::detail {
+
+/// The memory channels from one rank to its peers' scratch, without the fields that they have in common.
+struct TeamView {
+  int rank;
+  int size;
+  Scratch* own;
+  uint64_t* faulted;
+  Scratch* scratch[kMaxRanks];
+  const PeerStatus* status[kMaxRanks];
+
+  WEFT_DEVICE_INLINE Watch watch(int peer) const { return {status[peer], faulted}; }
+
+  /// The channel to `peer`, with a semaphore for this block alone.
+  WEFT_DEVICE_INLINE BaseMemoryChannelDeviceHandle channel(int peer, uint32_t block) const {
+    Scratch::Semaphores& local = own->semaphores[block];
+    return {{{&local.inbound[peer], &local.taken[peer], watch(peer)}, &scratch[peer]->semaphores[block].inbound[rank]}};
+  }
+};
+
+struct Call {
+  const char* in;
+  char* out;
+  uint64_t bytes;
+  /// Equal on all ranks that make the same call.
+  uint64_t signature;
+  Rule rule;
+  /// In the bulk algorithm, what one block of one rank reduces in one round.
+  uint32_t sliceBytes;
+  bool captured;
+  /// The host knows of a fault, so all that is left to do is to spoil the output.
+  bool doomed;
+};
+
+/// Where a call's buffers lie in registered memory.
+struct Placement {
+  /// The ids of the two windows; 0 unless both buffers lie in one.
+  uint64_t windows;
+  uint64_t inOffset;
+  uint64_t outOffset;
+  /// Where each rank's part of those windows is mapped.
+  const char* inBase[kMaxRanks];
+  char* outBase[kMaxRanks];
+};
+
+struct Move {
+  char* to;
+  const char* from;
+  uint32_t bytes;
+};
+
+enum class Toward { Scratch, Output };
+
+/// How many ranks a thread deals with at once, where `kRanks` is their number or 0 for any.
+template <int kRanks>
+inline constexpr int kBatch = kRanks != 0 ? kRanks : 4;
+
+}  // namespace weft::detail

@@ -1,0 +1,136 @@
+#include "base/settings.hpp"
+#include "bootstrap/checks.hpp"
+#include "core/inbox.hpp"
+#include "core/state.hpp"
+
+namespace weft {
+
+struct detail::CommunicatorState {
+  CommunicatorState(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<Context> context,
+                    std::shared_ptr<FaultDomain> domain)
+      : bootstrap(std::move(bootstrap)), context(std::move(context)), domain(std::move(domain)) {}
+
+  std::shared_ptr<Bootstrap> bootstrap;
+  std::shared_ptr<Context> context;
+  std::shared_ptr<FaultDomain> domain;
+  Inbox inbox{bootstrap};
+};
+
+namespace {
+
+using detail::Bytes;
+using detail::Descriptor;
+using State = std::shared_ptr<detail::CommunicatorState>;
+
+const State& inside(const Communicator& communicator) { return stateOf(communicator, "Communicator"); }
+
+State makeState(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<Context> context) {
+  if (!bootstrap) detail::throwInvalid("a communicator needs a bootstrap, and this one is null");
+  if (!context) context = Context::create();
+  auto domain = std::make_shared<detail::FaultDomain>(detail::FaultDomain::Options{
+      detail::text("rank {}", bootstrap->getRank()), detail::settings::kTimeout.seconds(), {}});
+  return std::make_shared<detail::CommunicatorState>(std::move(bootstrap), std::move(context), std::move(domain));
+}
+
+void checkCall(const State& state, int remoteRank) {
+  state->domain->check();
+  detail::checkRank(remoteRank, state->bootstrap->getNranks());
+}
+
+const char* callThatSends(std::optional<Descriptor> type) {
+  if (type == Descriptor::Endpoint) return "connect";
+  if (type == Descriptor::SemaphoreStub) return "buildSemaphore";
+  return type == Descriptor::Memory ? "sendMemory" : "the bootstrap's send";
+}
+
+/// A future that turns the call's message into its value, on the thread that first reads it.
+template <class Finish>
+auto receiveLater(const State& state, int remoteRank, int tag, Descriptor expected, Finish finish) {
+  auto receive = [state, remoteRank, tag, expected, ticket = state->inbox.expect(remoteRank, tag),
+                  finish = std::move(finish)] {
+    const Bytes message = state->inbox.take(ticket);
+    if (const std::optional<Descriptor> type = detail::typeOfSealed(message); type != expected) {
+      detail::throwInvalid("rank {} called {} with tag {}, but that met rank {}'s {}", state->bootstrap->getRank(),
+                           expected == Descriptor::Memory ? "recvMemory" : callThatSends(expected), tag, remoteRank,
+                           callThatSends(type));
+    }
+    return finish(message);
+  };
+  // A future keeps its function for life, so the function gives up what it holds when it runs.
+  return std::async(std::launch::deferred,
+                    [once = std::make_unique<decltype(receive)>(std::move(receive))]() mutable {
+                      return (*std::exchange(once, nullptr))();
+                    })
+      .share();
+}
+
+const detail::ConnectionState& ownConnection(const State& state, const Connection& connection) {
+  const detail::ConnectionState& found = detail::inside(connection);
+  if (&found.peer.domain() != state->domain.get()) {
+    detail::throwInvalid("this communicator did not make that connection");
+  }
+  return found;
+}
+
+}  // namespace
+
+Communicator detail::makeCommunicator(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<FaultDomain> domain) {
+  return Communicator(std::make_shared<CommunicatorState>(std::move(bootstrap), Context::create(), std::move(domain)));
+}
+
+Communicator::Communicator(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<Context> context)
+    : Handle(makeState(std::move(bootstrap), std::move(context))) {}
+
+std::shared_ptr<Bootstrap> Communicator::bootstrap() const { return inside(*this)->bootstrap; }
+
+std::shared_ptr<Context> Communicator::context() const { return inside(*this)->context; }
+
+void Communicator::check() const { inside(*this)->domain->check(); }
+
+RegisteredMemory Communicator::registerMemory(void* ptr, size_t size, TransportFlags transports) {
+  return context()->registerMemory(ptr, size, transports);
+}
+
+void Communicator::sendMemory(const RegisteredMemory& memory, int remoteRank, int tag) {
+  checkCall(inside(*this), remoteRank);
+  bootstrap()->send(memory.serialize(), remoteRank, tag);
+}
+
+std::shared_future<RegisteredMemory> Communicator::recvMemory(int remoteRank, int tag) {
+  checkCall(inside(*this), remoteRank);
+  return receiveLater(inside(*this), remoteRank, tag, Descriptor::Memory, RegisteredMemory::deserialize);
+}
+
+std::shared_future<Connection> Communicator::connect(const Endpoint& local, int remoteRank, int tag) {
+  const State& state = inside(*this);
+  checkCall(state, remoteRank);
+  state->bootstrap->send(local.serialize(), remoteRank, tag);
+  const detail::ConnectionRole role{state->domain, detail::text("rank {}", remoteRank), remoteRank, tag};
+  return receiveLater(
+      state, remoteRank, tag, Descriptor::Endpoint, [context = context(), local, role](const Bytes& sent) {
+        return Connection(std::make_shared<detail::ConnectionState>(context, local, Endpoint::deserialize(sent), role));
+      });
+}
+
+std::shared_future<Connection> Communicator::connect(const EndpointConfig& config, int remoteRank, int tag) {
+  return connect(context()->createEndpoint(config), remoteRank, tag);
+}
+
+std::shared_future<Semaphore> Communicator::buildSemaphore(const Connection& connection, int remoteRank, int tag) {
+  const State& state = inside(*this);
+  checkCall(state, remoteRank);
+  const SemaphoreStub local(connection);
+  state->bootstrap->send(local.serialize(), remoteRank, tag);
+  return receiveLater(state, remoteRank, tag, Descriptor::SemaphoreStub,
+                      [local, device = connection.localDevice()](const Bytes& sent) {
+                        return Semaphore(local, detail::readStub(sent, device));
+                      });
+}
+
+int Communicator::remoteRankOf(const Connection& connection) const {
+  return ownConnection(inside(*this), connection).remoteRank;
+}
+
+int Communicator::tagOf(const Connection& connection) const { return ownConnection(inside(*this), connection).tag; }
+
+}  // namespace weft

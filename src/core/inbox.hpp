@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <weft/bootstrap.hpp>
+
+#include "base/wire.hpp"
+
+namespace weft::detail {
+
+/// Pairs the i-th message of a peer and tag with the i-th call that expected one, whichever call asks for its message
+/// first. It calls the bootstrap only from the thread that asks.
+class Inbox {
+ public:
+  struct Line;
+
+  /// A call's place in its line.
+  struct Ticket {
+    std::shared_ptr<Line> line;
+    std::shared_ptr<std::optional<Bytes>> message;
+  };
+
+  explicit Inbox(std::shared_ptr<Bootstrap> bootstrap) : bootstrap_(std::move(bootstrap)) {}
+
+  Ticket expect(int peer, int tag);
+  /// Waits for the ticket's message, and keeps those before it for their own tickets.
+  Bytes take(const Ticket& ticket);
+
+ private:
+  using Key = std::pair<int, int>;
+
+  std::shared_ptr<Bootstrap> bootstrap_;
+  std::mutex mutex_;  ///< Guards the lines and their queues; never held while receiving.
+  std::map<Key, std::shared_ptr<Line>> lines_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,60 @@
+#include "core/state.hpp"
+#include "platform/cells.hpp"
+
+namespace weft {
+
+using detail::inside;
+
+namespace {
+
+std::shared_ptr<const detail::StubState> makeStub(const Connection& connection) {
+  connection.check();
+  auto stub = std::make_shared<detail::StubState>();
+  stub->connection = connection;
+  stub->cell = detail::allocateDeviceCell(connection.localDevice());
+  stub->memory = connection.context()->registerMemory(stub->cell.get(), detail::kCellBytes, connection.transport());
+  return stub;
+}
+
+}  // namespace
+
+SemaphoreStub detail::readStub(ByteView sealed, Device device) {
+  Reader body = unseal(Descriptor::SemaphoreStub, sealed);
+  auto stub = std::make_shared<StubState>();
+  stub->memory = readMemory(body.rest(), device);
+  body.require(stub->memory.size() == kCellBytes);
+  return SemaphoreStub(std::move(stub));
+}
+
+SemaphoreStub::SemaphoreStub(const Connection& connection) : Handle(makeStub(connection)) {}
+
+const RegisteredMemory& SemaphoreStub::memory() const { return inside(*this).memory; }
+
+std::vector<char> SemaphoreStub::serialize() const {
+  return detail::seal(detail::Descriptor::SemaphoreStub, memory().serialize());
+}
+
+SemaphoreStub SemaphoreStub::deserialize(const std::vector<char>& data) {
+  return detail::readStub(data, DeviceType::GPU);
+}
+
+Semaphore::Semaphore(const SemaphoreStub& local, const SemaphoreStub& remote)
+    : Handle(std::make_shared<detail::SemaphoreState>()) {
+  const std::optional<Connection>& connection = inside(local).connection;
+  if (!connection) detail::throwInvalid("the local stub must be made from a connection, not by deserialize");
+  if (inside(remote.memory()).ownerProcess() != inside(*connection).remote.pidHash()) {
+    detail::throwInvalid("the remote stub does not belong to {}", inside(*connection).peer.name());
+  }
+  detail::SemaphoreState& state = inside(*this);
+  state.connection = *connection;
+  state.local = local;
+  state.remote = remote;
+}
+
+Connection& Semaphore::connection() const { return inside(*this).connection; }
+
+const RegisteredMemory& Semaphore::localMemory() const { return inside(*this).local.memory(); }
+
+const RegisteredMemory& Semaphore::remoteMemory() const { return inside(*this).remote.memory(); }
+
+}  // namespace weft

@@ -1,0 +1,79 @@
+#pragma once
+
+// What the public handles of the core point to.
+
+#include <weft/core.hpp>
+
+#include "transport/carrier.hpp"
+
+namespace weft::detail {
+
+struct EndpointState {
+  EndpointState() = default;
+  ~EndpointState() {
+    if (service) service->closeEndpoint(address.id);
+  }
+  EndpointState(const EndpointState&) = delete;
+  EndpointState& operator=(const EndpointState&) = delete;
+
+  EndpointConfig config;
+  uint64_t host = 0;
+  uint64_t process = 0;
+  EndpointAddress address{};
+  std::shared_ptr<Service> service;  ///< Only the owner has one.
+};
+
+/// The place of a connection in a job. One made on a bare `Context` has no ranks, and a fault domain of its own.
+struct ConnectionRole {
+  std::shared_ptr<FaultDomain> domain;
+  std::string peerName;
+  int remoteRank = -1;
+  int tag = -1;
+};
+
+struct ConnectionState {
+  ConnectionState(std::shared_ptr<Context> context, const Endpoint& local, const Endpoint& remote,
+                  const ConnectionRole& role);
+
+  std::shared_ptr<Context> context;
+  Endpoint local;
+  Endpoint remote;
+  Transport transport;
+  int remoteRank;
+  int tag;
+  Peer peer;
+  std::unique_ptr<Carrier> carrier;
+};
+
+struct StubState {
+  /// The signals that have come are counted in the first word, and those that were taken at this offset.
+  static constexpr size_t kTakenOffset = 128;
+
+  RegisteredMemory memory;
+  std::optional<Connection> connection;  ///< Only the owner has these two.
+  std::shared_ptr<void> cell;
+};
+
+struct SemaphoreState {
+  Connection connection;
+  SemaphoreStub local;
+  SemaphoreStub remote;
+
+  std::mutex hostSignalMutex;
+  uint64_t hostSignals = 0;
+};
+
+inline const EndpointState& inside(const Endpoint& handle) { return *stateOf(handle, "Endpoint"); }
+inline const Memory& inside(const RegisteredMemory& handle) { return *stateOf(handle, "RegisteredMemory"); }
+inline ConnectionState& inside(const Connection& handle) { return *stateOf(handle, "Connection"); }
+inline const StubState& inside(const SemaphoreStub& handle) { return *stateOf(handle, "SemaphoreStub"); }
+inline SemaphoreState& inside(const Semaphore& handle) { return *stateOf(handle, "Semaphore"); }
+
+// The forms of `deserialize` that map GPU memory for a given device, instead of the current one.
+RegisteredMemory readMemory(ByteView sealed, Device device);
+SemaphoreStub readStub(ByteView sealed, Device device);
+
+/// A communicator whose connections belong to `domain`.
+Communicator makeCommunicator(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<FaultDomain> domain);
+
+}  // namespace weft::detail

@@ -1,0 +1,158 @@
+#include "net/address.hpp"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "base/settings.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+socklen_t sizeOfFamily(int family) { return family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6); }
+
+/// Follows the syntax of `NCCL_SOCKET_IFNAME`.
+bool allows(std::string_view filter, std::string_view name) {
+  const bool excluding = filter.starts_with('^');
+  filter.remove_prefix(excluding ? 1 : 0);
+  const bool exact = filter.starts_with('=');
+  filter.remove_prefix(exact ? 1 : 0);
+  std::istringstream items{std::string(filter)};
+  for (std::string item; std::getline(items, item, ',');) {
+    const std::string_view wanted = trimmed(item);
+    if (!wanted.empty() && (exact ? name == wanted : name.starts_with(wanted))) return !excluding;
+  }
+  return excluding;
+}
+
+/// Lower is better: real interfaces before a container bridge before loopback, and IPv4 before IPv6.
+int rankOf(const ifaddrs& candidate) {
+  const bool bridge = allows("docker,virbr,br-,veth", candidate.ifa_name);
+  const bool loopback = (candidate.ifa_flags & IFF_LOOPBACK) != 0;
+  return (loopback ? 4 : 0) + (bridge ? 2 : 0) + (candidate.ifa_addr->sa_family == AF_INET ? 0 : 1);
+}
+
+bool usable(const ifaddrs& candidate, int family) {
+  const sockaddr* address = candidate.ifa_addr;
+  if (address == nullptr || (candidate.ifa_flags & IFF_UP) == 0) return false;
+  if (family != AF_UNSPEC && address->sa_family != family) return false;
+  if (address->sa_family != AF_INET6) return address->sa_family == AF_INET;
+  return !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
+}
+
+}  // namespace
+
+Address::Address(const sockaddr* address, socklen_t size) : size_(size) { std::memcpy(&storage_, address, size); }
+
+Address Address::local(const Token& name) {
+  const std::string path = "weft-" + toHex(name);
+  sockaddr_un address{};
+  address.sun_family = AF_UNIX;
+  path.copy(address.sun_path + 1, path.size());
+  return {reinterpret_cast<const sockaddr*>(&address),
+          static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + path.size())};
+}
+
+bool Address::isLoopback() const {
+  if (family() == AF_INET) return ntohl(reinterpret_cast<const sockaddr_in*>(get())->sin_addr.s_addr) >> 24U == 127;
+  return family() != AF_INET6 || IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(get())->sin6_addr);
+}
+
+Address Address::withoutPort() const {
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  Address result = *this;
+  std::memset(reinterpret_cast<char*>(&result.storage_) + offsetof(sockaddr_in, sin_port), 0, sizeof(in_port_t));
+  return result;
+}
+
+std::string Address::toString() const {
+  if (family() == AF_UNIX) return "a socket of this host";
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  getnameinfo(get(), size_, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
+  return family() == AF_INET6 ? text("[{}]:{}", host.data(), port.data()) : text("{}:{}", host.data(), port.data());
+}
+
+void Address::write(Writer& writer) const { writer.putBytes({reinterpret_cast<const char*>(&storage_), size_}); }
+
+Address Address::read(Reader& reader) {
+  const ByteView bytes = reader.getBytes();
+  if (bytes.empty()) return {};
+  reader.require(bytes.size() <= sizeof(sockaddr_in6));
+  const Address address(reinterpret_cast<const sockaddr*>(bytes.data()), bytes.size());
+  const int family = address.family();
+  reader.require((family == AF_INET || family == AF_INET6) && bytes.size() == sizeOfFamily(family));
+  return address;
+}
+
+AddressText AddressText::parse(std::string_view given) {
+  const auto reject = [&](const char* reason) {
+    throwInvalid(R"(the address "{}" {}; write ip:port or interface:ip:port, with an IPv6 address in brackets)",
+                 printable(given), reason);
+  };
+  std::string_view rest = trimmed(given);
+  const size_t lastColon = rest.rfind(':');
+  if (lastColon == std::string_view::npos) reject("has no port");
+  const int port = parseInteger(rest.substr(lastColon + 1)).value_or(0);
+  if (port < 1 || port > 65535) reject("needs a port from 1 to 65535");
+  rest = rest.substr(0, lastColon);
+
+  std::string_view interface;
+  if (const size_t colon = rest.find(':'); colon < rest.find('[')) {
+    interface = rest.substr(0, colon);
+    rest.remove_prefix(colon + 1);
+  }
+  if (rest.starts_with('[') && rest.ends_with(']')) {
+    rest = rest.substr(1, rest.size() - 2);
+  } else if (rest.find_first_of(":[]") != std::string_view::npos) {
+    reject("cannot be read");
+  }
+  if (rest.empty()) reject("has no host");
+  return {std::string(interface), std::string(rest), port};
+}
+
+std::vector<Address> AddressText::resolve() const {
+  if (!interface.empty() && if_nametoindex(interface.c_str()) == 0) {
+    throwInvalid("this host has no network interface \"{}\"", printable(interface));
+  }
+  addrinfo wanted{};
+  wanted.ai_socktype = SOCK_STREAM;
+  wanted.ai_flags = AI_NUMERICSERV;
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &wanted, &first); error != 0) {
+    throwInvalid("could not find the host \"{}\": {}", printable(host), gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<Address> found;
+  for (const addrinfo* at = first; at != nullptr; at = at->ai_next) found.emplace_back(at->ai_addr, at->ai_addrlen);
+  std::ranges::stable_sort(found, {}, &Address::family);
+  return found;
+}
+
+Address outwardAddress(const std::string& exactly) {
+  constexpr std::array kFamilies{AF_UNSPEC, AF_INET, AF_INET6};
+  const int family = kFamilies[settings::kSocketFamily.choice()];
+  const std::string filter = exactly.empty() ? settings::kSocketInterface.string() : "=" + exactly;
+
+  ifaddrs* first = nullptr;
+  checkSystem(getifaddrs(&first), "list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  const ifaddrs* best = nullptr;
+  for (const ifaddrs* at = first; at != nullptr; at = at->ifa_next) {
+    if (!usable(*at, family) || (!filter.empty() && !allows(filter, at->ifa_name))) continue;
+    if (best == nullptr || rankOf(*at) < rankOf(*best)) best = at;
+  }
+  if (best != nullptr) return {best->ifa_addr, sizeOfFamily(best->ifa_addr->sa_family)};
+  if (!exactly.empty()) throwInvalid("the network interface \"{}\" has no usable address", printable(exactly));
+  if (filter.empty() && family == AF_UNSPEC) return {};
+  (filter.empty() ? settings::kSocketFamily : settings::kSocketInterface)
+      .reject("a match for a network interface that is up and has an address");
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/key.hpp"
+#include "base/wire.hpp"
+
+namespace weft::detail {
+
+/// Where a socket listens: an IP address with a port, or an abstract Unix name, which leaves no file behind.
+class Address {
+ public:
+  Address() = default;
+  Address(const sockaddr* address, socklen_t size);
+  static Address local(const Token& name);
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  socklen_t size() const { return size_; }
+  int family() const { return storage_.ss_family; }
+  bool empty() const { return size_ == 0; }
+  bool isLoopback() const;
+  Address withoutPort() const;
+  std::string toString() const;
+
+  void write(Writer& writer) const;
+  static Address read(Reader& reader);
+
+ private:
+  sockaddr_storage storage_{};
+  socklen_t size_ = 0;
+};
+
+/// A user's "host:port" or "interface:host:port".
+struct AddressText {
+  std::string interface;
+  std::string host;
+  int port;
+
+  static AddressText parse(std::string_view given);
+  /// Every address of the host, IPv4 first.
+  std::vector<Address> resolve() const;
+};
+
+/// This host's address for other hosts, with port 0. It lies on the interface named `exactly`, else on one that the
+/// settings allow. Loopback is the last resort; on a host without even that, the address is empty.
+Address outwardAddress(const std::string& exactly = "");
+
+}  // namespace weft::detail

@@ -1,0 +1,170 @@
+#include "net/event_loop.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+#include <array>
+#include <csignal>
+#include <future>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/per_process.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+thread_local const EventLoop* runningLoop = nullptr;
+
+template <class Work>
+void guarded(const Work& work) noexcept {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    log(LogLevel::Error, std::string("the service thread failed: ") + error.what());
+  }
+}
+
+/// Links and shared memories each take a descriptor, and the usual soft limit of 1,024 is soon reached.
+void raiseFileLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void control(const File& poller, int operation, const File& file, uint32_t events) {
+  epoll_event event{};
+  event.events = events;
+  event.data.fd = file.get();
+  checkSystem(epoll_ctl(poller.get(), operation, file.get(), &event), "watch a socket");
+}
+
+/// A program may exit without destroying its objects. Its peers should not take that for a crash.
+[[gnu::destructor]] void sayGoodbyeAtExit() {
+  if (const auto loop = perProcess<SharedWhileUsed<EventLoop>>().peek()) {
+    loop->tearDown([&] { loop->announceExit(); });
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<EventLoop> EventLoop::shared() {
+  return perProcess<SharedWhileUsed<EventLoop>>().get([] {
+    raiseFileLimit();
+    return std::shared_ptr<EventLoop>(new EventLoop, release);
+  });
+}
+
+EventLoop::EventLoop()
+    : process_(getpid()),
+      poller_(checkSystem(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
+      wakeUp_(checkSystem(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {
+  control(poller_, EPOLL_CTL_ADD, wakeUp_, EPOLLIN);
+  thread_ = std::thread([this] { run(); });
+}
+
+void EventLoop::release(EventLoop* loop) {
+  if (loop->process_ != getpid()) return;
+  if (runningLoop == loop) {
+    loop->stopping_ = loop->ownsItself_ = true;
+    loop->thread_.detach();
+    return;
+  }
+  loop->post([loop] { loop->stopping_ = true; });
+  loop->thread_.join();
+  delete loop;
+}
+
+void EventLoop::post(Task task) {
+  const std::scoped_lock lock(mutex_);
+  posted_.push_back(std::move(task));
+  if (posted_.size() == 1) eventfd_write(wakeUp_.get(), 1);
+}
+
+void EventLoop::call(const Task& task) {
+  if (runningLoop == this) return task();
+  if (process_ != getpid()) throwInvalid("Weft's objects cannot be used in a forked child; make new ones there");
+  const auto packaged = std::make_shared<std::packaged_task<void()>>(std::cref(task));
+  std::future<void> done = packaged->get_future();
+  post([packaged] { (*packaged)(); });
+  done.get();
+}
+
+void EventLoop::tearDown(const Task& task) noexcept {
+  if (process_ == getpid()) guarded([&] { call(task); });
+}
+
+void EventLoop::watch(const File& file, uint32_t events, std::shared_ptr<Watcher> watcher) {
+  control(poller_, EPOLL_CTL_ADD, file, events);
+  watchers_[file.get()] = std::move(watcher);
+}
+
+void EventLoop::rewatch(const File& file, uint32_t events) { control(poller_, EPOLL_CTL_MOD, file, events); }
+
+void EventLoop::forget(const File& file) {
+  if (const auto node = watchers_.extract(file.get())) epoll_ctl(poller_.get(), EPOLL_CTL_DEL, node.key(), nullptr);
+}
+
+EventLoop::TimerId EventLoop::after(Duration delay, Task task) {
+  const TimerId timer{Clock::now() + delay, ++timersMade_};
+  timers_.emplace(timer, std::move(task));
+  return timer;
+}
+
+void EventLoop::cancel(const TimerId& timer) { timers_.erase(timer); }
+
+void EventLoop::announceExit() {
+  const auto all = watchers_;
+  for (const auto& [descriptor, watcher] : all) watcher->onExit();
+}
+
+void EventLoop::run() {
+  // Signals are the program's business.
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  pthread_setname_np(pthread_self(), "weft-service");
+  runningLoop = this;
+
+  std::array<epoll_event, 64> events{};
+  while (!stopping_) {
+    const int count = epoll_wait(poller_.get(), events.data(), events.size(), millisecondsToNextTimer());
+    for (int i = 0; i < count; ++i) {
+      // An earlier handler may have closed this descriptor, or even reused it; watchers bear a spurious event.
+      if (const auto found = watchers_.find(events[i].data.fd); found != watchers_.end()) {
+        const std::shared_ptr<Watcher> watcher = found->second;
+        guarded([&] { watcher->onReady(events[i].events); });
+      }
+    }
+    runPosted();
+    runTimers();
+  }
+  if (ownsItself_) delete this;
+}
+
+int EventLoop::millisecondsToNextTimer() const {
+  if (timers_.empty()) return -1;
+  const auto wait = std::chrono::ceil<std::chrono::milliseconds>(timers_.begin()->first.first - Clock::now());
+  return static_cast<int>(std::clamp<int64_t>(wait.count(), 0, 60'000));
+}
+
+void EventLoop::runTimers() {
+  const Clock::time_point now = Clock::now();
+  while (!timers_.empty() && timers_.begin()->first.first <= now) guarded(timers_.extract(timers_.begin()).mapped());
+}
+
+void EventLoop::runPosted() {
+  std::vector<Task> tasks;
+  {
+    const std::scoped_lock lock(mutex_);
+    eventfd_t ignored = 0;
+    if (!posted_.empty()) eventfd_read(wakeUp_.get(), &ignored);
+    tasks.swap(posted_);
+  }
+  for (const Task& task : tasks) guarded(task);
+}
+
+}  // namespace weft::detail

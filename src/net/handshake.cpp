@@ -1,0 +1,47 @@
+#include "net/handshake.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+/// The last character is the version of everything that travels on links.
+constexpr std::array<char, 8> kMark{'w', 'e', 'f', 't', 'l', 'n', 'k', '1'};
+constexpr size_t kGreetingBytes = sizeof kMark + sizeof(Token);
+
+}  // namespace
+
+Bytes Handshake::opening() const { return role_ == Role::Server ? Writer().put(kMark).put(ownNonce_).take() : Bytes(); }
+
+size_t Handshake::expectedBytes() const {
+  if (role_ == Role::Server) return received_ == 0 ? kGreetingBytes + sizeof(Key) : 0;
+  if (received_ == 0) return kGreetingBytes;
+  return received_ == 1 ? sizeof(Key) : 0;
+}
+
+std::optional<Bytes> Handshake::advance(ByteView message) {
+  Reader reader(message, "handshake");
+  if (received_ == 0) {
+    if (reader.get<std::array<char, 8>>() != kMark) return std::nullopt;
+    peerNonce_ = reader.get<Token>();
+  }
+  Writer answer;
+  if (role_ == Role::Server) {
+    if (!sameProof(reader.get<Key>(), proofOf(Role::Client))) return std::nullopt;
+    answer.put(proofOf(Role::Server));
+  } else if (received_ == 0) {
+    answer.put(kMark).put(ownNonce_).put(proofOf(Role::Client));
+  } else if (!sameProof(reader.get<Key>(), proofOf(Role::Server))) {
+    return std::nullopt;
+  }
+  ++received_;
+  return answer.take();
+}
+
+Key Handshake::proofOf(Role role) const {
+  const bool serving = role_ == Role::Server;
+  const Bytes message =
+      Writer().put(role).put(serving ? ownNonce_ : peerNonce_).put(serving ? peerNonce_ : ownNonce_).take();
+  return authenticate(key_, {message.data(), message.size()});
+}
+
+}  // namespace weft::detail

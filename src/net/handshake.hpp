@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "base/key.hpp"
+#include "base/wire.hpp"
+
+namespace weft::detail {
+
+/// Both ends of a link prove that they hold its key, in three messages of fixed sizes:
+///
+///     server: mark, nonce      client: mark, nonce, proof      server: proof
+///
+/// Each proof is an HMAC of its sender's role and both nonces. The client goes first, so a stranger who dials gets
+/// nothing to guess the key from.
+class Handshake {
+ public:
+  enum class Role { Client, Server };
+
+  Handshake(Role role, const Key& key) : role_(role), key_(key) {}
+
+  /// What to send as soon as the socket is connected.
+  Bytes opening() const;
+  /// The size of the next message; 0 once the peer has proved itself.
+  size_t expectedBytes() const;
+  /// Takes that message. Returns the answer, which may be empty, or nothing if the peer failed.
+  std::optional<Bytes> advance(ByteView message);
+
+ private:
+  Key proofOf(Role role) const;
+
+  Role role_;
+  Key key_;
+  Token ownNonce_ = makeRandom<Token>();
+  Token peerNonce_{};
+  int received_ = 0;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "net/link.hpp"
+
+namespace weft::detail {
+
+/// Accepts links, on the service thread. One passes to the owner with its first frame; strangers never get that far,
+/// and hold up nobody.
+class Listener final : public EventLoop::Watcher, private Link::Owner {
+ public:
+  /// Lives until `close`.
+  static std::shared_ptr<Listener> open(EventLoop& loop, const Address& address, const LinkOptions& options,
+                                        Link::Owner& owner);
+
+  Listener(EventLoop& loop, const Address& address, const LinkOptions& options, Link::Owner& owner);
+
+  /// With the port that the kernel chose.
+  const Address& address() const { return address_; }
+  void close();
+
+  void onReady(uint32_t events) override;
+  void onExit() override { close(); }
+
+ private:
+  void onFrame(Link& link, Frame frame) override;
+  void onEnd(Link& link, const LinkEnd& end) override;
+
+  EventLoop& loop_;
+  LinkOptions options_;
+  Link::Owner& owner_;
+  File socket_;
+  Address address_;
+  EventLoop::TimerId resume_;
+  std::unordered_map<Link*, std::shared_ptr<Link>> newcomers_;
+};
+
+}  // namespace weft::detail

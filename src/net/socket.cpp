@@ -1,0 +1,102 @@
+#include "net/socket.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+namespace weft::detail {
+
+namespace {
+
+void enable(const File& socket, int level, int option) {
+  const int on = 1;
+  setsockopt(socket.get(), level, option, &on, sizeof on);
+}
+
+/// A message of one stretch of bytes, with room for one file.
+struct Message {
+  Message(const char* data, size_t size) : part{const_cast<char*>(data), size} {
+    header.msg_iov = &part;
+    header.msg_iovlen = 1;
+  }
+
+  void useControl() {
+    header.msg_control = control.data();
+    header.msg_controllen = CMSG_LEN(sizeof(int));
+  }
+
+  iovec part;
+  msghdr header{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+};
+
+}  // namespace
+
+File openSocket(int family) {
+  File opened(checkSystem(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket"));
+  if (family != AF_UNIX) enable(opened, IPPROTO_TCP, TCP_NODELAY);  // Accepted sockets inherit it.
+  return opened;
+}
+
+File listenAt(const Address& address) {
+  File listener = openSocket(address.family());
+  enable(listener, SOL_SOCKET, SO_REUSEADDR);
+  if (bind(listener.get(), address.get(), address.size()) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
+    const int code = errno;
+    throw SysError("could not listen at " + address.toString(), code);
+  }
+  return listener;
+}
+
+Address boundAddress(const File& socket) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  checkSystem(getsockname(socket.get(), address, &size), "read a socket's address");
+  return {address, size};
+}
+
+Address addressToward(const Address& target) {
+  const File probe(checkSystem(socket(target.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a socket"));
+  checkSystem(connect(probe.get(), target.get(), target.size()), "find a route to the other ranks");
+  return boundAddress(probe).withoutPort();
+}
+
+File acceptClient(const File& listener) {
+  const int client = accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  return client < 0 ? File() : File(client);
+}
+
+ssize_t sendSome(const File& socket, ByteView bytes, const File& attached) {
+  Message message(bytes.data(), bytes.size());
+  if (attached) {
+    message.useControl();
+    cmsghdr* control = CMSG_FIRSTHDR(&message.header);
+    control->cmsg_level = SOL_SOCKET;
+    control->cmsg_type = SCM_RIGHTS;
+    control->cmsg_len = CMSG_LEN(sizeof(int));
+    const int descriptor = attached.get();
+    std::memcpy(CMSG_DATA(control), &descriptor, sizeof descriptor);
+  }
+  return sendmsg(socket.get(), &message.header, MSG_NOSIGNAL);
+}
+
+ssize_t receiveSome(const File& socket, std::span<char> room, std::deque<File>& files) {
+  Message message(room.data(), room.size());
+  message.useControl();
+  const ssize_t received = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+  const cmsghdr* control = received > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
+  if (control != nullptr && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int))) {
+    int descriptor = -1;
+    std::memcpy(&descriptor, CMSG_DATA(control), sizeof descriptor);
+    files.emplace_back(descriptor);
+  }
+  return received;
+}
+
+pid_t peerProcess(const File& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "platform/gpu.hpp"
+
+namespace weft::detail::cuda {
+
+class CudaGpu final : public Gpu {
+ public:
+  // devices.cpp
+  int deviceCount() override;
+  std::optional<int> chosenDevice() override;
+  void makeCurrent(int device) override;
+  GpuProperties properties(int device) override;
+
+  // memory.cpp
+  PointerInfo describe(const void* pointer) override;
+  Piece allocate(int device, size_t bytes) override;
+  void* allocatePinned(int device, size_t bytes) override;
+  Pieces exportPieces(const void* pointer, size_t bytes, int device) override;
+  std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) override;
+  std::optional<IpcHandle> exportAllocation(void* base, int device) override;
+  std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) override;
+  void grantAccess(const void* pointer, size_t bytes, int device) override;
+
+  // streams.cpp
+  std::unique_ptr<CopyQueue> createQueue(int device) override;
+  Kernel loadKernel(const void* kernel, int device) override;
+  void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
+              void** arguments) override;
+  StreamInfo inspect(GpuStream stream, int device) override;
+  void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) override;
+};
+
+}  // namespace weft::detail::cuda

@@ -1,0 +1,61 @@
+#include <atomic>
+#include <bit>
+
+#include "base/errors.hpp"
+#include "platform/cuda/cuda_gpu.hpp"
+#include "platform/cuda/driver.hpp"
+
+namespace weft::detail {
+
+namespace cuda {
+
+int CudaGpu::deviceCount() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+std::optional<int> CudaGpu::chosenDevice() {
+  CUdevice device = 0;
+  return driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? std::optional(device) : std::nullopt;
+}
+
+void CudaGpu::makeCurrent(int device) { check(driver().cuCtxSetCurrent(primaryContext(device)), "switch to a GPU"); }
+
+GpuProperties CudaGpu::properties(int device) {
+  const SideScope scope(device);
+  std::array<char, 256> name{};
+  CUuuid uuid{};
+  int multiprocessors = 0;
+  int mps = 0;
+  check(driver().cuDeviceGetName(name.data(), static_cast<int>(name.size()), device), "read a GPU's name");
+  check(driver().cuDeviceGetUuid(&uuid, device), "read a GPU's id");
+  check(driver().cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
+        "count a GPU's multiprocessors");
+  check(driver().cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device), "ask a GPU about MPS");
+  return {name.data(), std::bit_cast<std::array<uint8_t, 16>>(uuid), multiprocessors, mps != 0};
+}
+
+}  // namespace cuda
+
+Gpu* findGpu() {
+  static Gpu* const gpu = cuda::driver().problem.empty() ? new cuda::CudaGpu : nullptr;
+  return gpu;
+}
+
+Gpu* findStartedGpu() {
+  static std::atomic<bool> started;  // Only saves asking again; it orders nothing.
+  if (!started.load(std::memory_order_relaxed)) {
+    if (!cuda::driverStarted()) return nullptr;
+    started.store(true, std::memory_order_relaxed);
+  }
+  return findGpu();
+}
+
+Gpu& requireGpu() {
+  Gpu* gpu = findGpu();
+  if (gpu == nullptr) throwInvalid("there is no GPU to use: {}", cuda::driver().problem);
+  return *gpu;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,101 @@
+#include "platform/cuda/driver.hpp"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <vector>
+
+#include "base/errors.hpp"
+
+namespace weft::detail::cuda {
+
+namespace {
+
+constexpr const char* kLibrary = "libcuda.so.1";
+
+#define WEFT_QUOTE(name) #name
+
+std::string explain(const Driver& functions, CUresult result) {
+  const char* reason = nullptr;
+  functions.cuGetErrorString(result, &reason);
+  return reason != nullptr ? reason : "unknown error";
+}
+
+Driver load() {
+  Driver loaded;
+  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    loaded.problem = text("this host has no NVIDIA driver ({} was not found)", kLibrary);
+    return loaded;
+  }
+  const auto find = [&]<class Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    if (function == nullptr) loaded.problem = text("the NVIDIA driver is too old: it lacks {}", name);
+  };
+#define WEFT_FIND(name) find(loaded.name, WEFT_QUOTE(name));
+  WEFT_DRIVER_FUNCTIONS(WEFT_FIND)
+#undef WEFT_FIND
+  if (!loaded.problem.empty()) return loaded;
+  if (const CUresult result = loaded.cuInit(0); result != CUDA_SUCCESS) {
+    loaded.problem = "the NVIDIA driver did not start: " + explain(loaded, result);
+  }
+  return loaded;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver& loaded = *new Driver(load());
+  return loaded;
+}
+
+bool driverStarted() {
+  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_NOLOAD);
+  if (library == nullptr) return false;
+  const auto countDevices = reinterpret_cast<decltype(&cuDeviceGetCount)>(dlsym(library, "cuDeviceGetCount"));
+  int count = 0;
+  const bool started = countDevices != nullptr && countDevices(&count) == CUDA_SUCCESS;
+  dlclose(library);
+  return started;
+}
+
+void check(CUresult result, const char* action) {
+  if (result != CUDA_SUCCESS) throw CuError(text("could not {}: {}", action, explain(driver(), result)), result);
+}
+
+CUcontext primaryContext(int device) {
+  static auto& contexts = *[] {
+    int count = 0;
+    check(driver().cuDeviceGetCount(&count), "count the GPUs");
+    return new std::vector<std::atomic<CUcontext>>(count);
+  }();
+  // Retained for good, as the CUDA runtime does. Two threads that race here get the same context.
+  std::atomic<CUcontext>& kept = contexts.at(device);
+  CUcontext context = kept.load();
+  if (context == nullptr) {
+    check(driver().cuDevicePrimaryCtxRetain(&context, device), "open a GPU");
+    kept.store(context);
+  }
+  return context;
+}
+
+DeviceScope::DeviceScope(int device) {
+  CUcontext wanted = primaryContext(device);
+  CUcontext current = nullptr;
+  check(driver().cuCtxGetCurrent(&current), "find the current GPU");
+  switched_ = current != wanted;
+  if (switched_) check(driver().cuCtxPushCurrent(wanted), "switch to a GPU");
+}
+
+DeviceScope::~DeviceScope() {
+  CUcontext dropped = nullptr;
+  if (switched_) driver().cuCtxPopCurrent(&dropped);
+}
+
+SideScope::SideScope(int device) : device_(device) {
+  check(driver().cuThreadExchangeStreamCaptureMode(&mode_), "step outside graph captures");
+}
+
+SideScope::~SideScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+}  // namespace weft::detail::cuda

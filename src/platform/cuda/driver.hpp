@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+
+namespace weft::detail::cuda {
+
+// cuda.h turns many of these names into versioned ones, here and where they are called.
+#define WEFT_DRIVER_FUNCTIONS(X)                                                                                       \
+  X(cuCtxGetCurrent)                                                                                                   \
+  X(cuCtxGetDevice) X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSetCurrent) X(cuCtxEnablePeerAccess)                 \
+      X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid)       \
+          X(cuDevicePrimaryCtxRetain) X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle)        \
+              X(cuIpcOpenMemHandle) X(cuLaunchKernelEx) X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate)      \
+                  X(cuMemExportToShareableHandle) X(cuMemGetAccess) X(cuMemGetAddressRange)                            \
+                      X(cuMemGetAllocationGranularity) X(cuMemHostAlloc) X(cuMemImportFromShareableHandle) X(cuMemMap) \
+                          X(cuMemRelease) X(cuMemRetainAllocationHandle) X(cuMemSetAccess) X(cuMemUnmap)               \
+                              X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttributes) X(cuStreamCreate)          \
+                                  X(cuStreamDestroy) X(cuStreamGetId) X(cuStreamQuery) X(cuStreamWaitValue64)          \
+                                      X(cuStreamWriteValue64) X(cuThreadExchangeStreamCaptureMode)                     \
+                                          X(cuStreamIsCapturing)
+
+/// The CUDA driver, loaded at run time so that the library also loads on hosts without one.
+struct Driver {
+#define WEFT_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  WEFT_DRIVER_FUNCTIONS(WEFT_DECLARE)
+#undef WEFT_DECLARE
+
+  /// Why the driver cannot be used; empty if it can.
+  std::string problem;
+};
+
+/// The first call loads and starts the driver.
+const Driver& driver();
+/// Whether anyone in this process has started it.
+bool driverStarted();
+
+/// Throws unless `result` is a success. `action` completes "could not ...".
+void check(CUresult result, const char* action);
+
+inline CUdeviceptr devicePointer(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+inline char* hostPointer(CUdeviceptr pointer) {
+  return reinterpret_cast<char*>(pointer);  // NOLINT(performance-no-int-to-ptr): addresses are unified
+}
+
+CUcontext primaryContext(int device);
+
+/// Makes `device` current for a while. Unlike `cudaSetDevice`, it leaves a thread that had no device without one.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  ~DeviceScope();
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  bool switched_ = false;
+};
+
+/// The same, and lets this thread make calls that would otherwise break a graph capture in any thread.
+class SideScope {
+ public:
+  explicit SideScope(int device);
+  ~SideScope();
+  SideScope(const SideScope&) = delete;
+  SideScope& operator=(const SideScope&) = delete;
+
+ private:
+  DeviceScope device_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Runs a destructor's calls on `device`. Failures are dropped, since the driver may be shutting down.
+template <class Release>
+void releaseOn(int device, Release release) noexcept {
+  try {
+    const SideScope scope(device);
+    release();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+}  // namespace weft::detail::cuda

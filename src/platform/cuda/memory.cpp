@@ -1,0 +1,206 @@
+#include <fcntl.h>
+
+#include <bit>
+#include <weft/device/target.hpp>
+
+#include "base/errors.hpp"
+#include "platform/cuda/cuda_gpu.hpp"
+#include "platform/cuda/driver.hpp"
+
+namespace weft::detail::cuda {
+
+namespace {
+
+constexpr auto kFileHandle = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+/// A reference to physical memory. Mappings and exported files hold their own.
+class PhysicalMemory {
+ public:
+  explicit PhysicalMemory(CUmemGenericAllocationHandle handle) : handle_(handle) {}
+  ~PhysicalMemory() { driver().cuMemRelease(handle_); }
+  PhysicalMemory(const PhysicalMemory&) = delete;
+  PhysicalMemory& operator=(const PhysicalMemory&) = delete;
+
+  CUmemGenericAllocationHandle get() const { return handle_; }
+
+  CUresult exportTo(File& file) const {
+    int descriptor = -1;
+    const CUresult result = driver().cuMemExportToShareableHandle(&descriptor, handle_, kFileHandle, 0);
+    if (result == CUDA_SUCCESS) {
+      fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+      file = File(descriptor);
+    }
+    return result;
+  }
+
+ private:
+  CUmemGenericAllocationHandle handle_;
+};
+
+/// A range of addresses, and the pieces mapped into it.
+class Reservation {
+ public:
+  Reservation(size_t bytes, int device) : bytes_(bytes), device_(device) {
+    check(driver().cuMemAddressReserve(&base_, bytes, 0, 0, 0), "reserve GPU addresses");
+  }
+  ~Reservation() {
+    releaseOn(device_, [this] {
+      for (const auto& [start, bytes] : mapped_) driver().cuMemUnmap(start, bytes);
+      driver().cuMemAddressFree(base_, bytes_);
+    });
+  }
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+
+  CUdeviceptr base() const { return base_; }
+
+  void append(const Piece& piece) {
+    CUmemGenericAllocationHandle handle = 0;
+    check(driver().cuMemImportFromShareableHandle(&handle, hostPointer(piece.file.get()), kFileHandle),
+          "open GPU memory");
+    const PhysicalMemory memory(handle);
+    const CUdeviceptr start = mapped_.empty() ? base_ : mapped_.back().first + mapped_.back().second;
+    check(driver().cuMemMap(start, piece.bytes, 0, memory.get(), 0), "map GPU memory");
+    mapped_.emplace_back(start, piece.bytes);
+  }
+
+ private:
+  CUdeviceptr base_ = 0;
+  size_t bytes_;
+  int device_;
+  std::vector<std::pair<CUdeviceptr, size_t>> mapped_;
+};
+
+CUmemLocation locationOf(int device) {
+  CUmemLocation location{};
+  location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  location.id = device;
+  return location;
+}
+
+void allowReadWrite(CUdeviceptr start, size_t bytes, int device) {
+  const CUmemAccessDesc access{locationOf(device), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  check(driver().cuMemSetAccess(start, bytes, &access, 1), "let a GPU reach memory, which needs peer access to it");
+}
+
+/// Calls `visit(start, bytes, memory)` on each virtual-memory mapping under a range, for as long as it returns true.
+/// False if that, or a part of the range that is no such mapping, ended the walk.
+template <class Visit>
+bool forEachMapping(const void* pointer, size_t bytes, Visit visit) {
+  const CUdeviceptr end = devicePointer(pointer) + bytes;
+  for (CUdeviceptr at = devicePointer(pointer); at < end;) {
+    CUmemGenericAllocationHandle handle = 0;
+    if (driver().cuMemRetainAllocationHandle(&handle, hostPointer(at)) != CUDA_SUCCESS) return false;
+    const PhysicalMemory memory(handle);
+    CUdeviceptr start = 0;
+    size_t size = 0;
+    check(driver().cuMemGetAddressRange(&start, &size, at), "find the extent of a GPU mapping");
+    if (!visit(start, size, memory)) return false;
+    at = start + size;
+  }
+  return true;
+}
+
+}  // namespace
+
+PointerInfo CudaGpu::describe(const void* pointer) {
+  unsigned type = 0;
+  unsigned managed = 0;
+  int device = -1;
+  CUdeviceptr base = 0;
+  size_t bytes = 0;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, attributes.size()> values{&type, &managed, &device, &base, &bytes};
+  const CUresult result =
+      driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(), devicePointer(pointer));
+  // The driver refuses in a forked child, where no memory is a GPU's.
+  if (result != CUDA_SUCCESS || type == 0) return {};
+  const MemoryKind unmanaged = type == CU_MEMORYTYPE_HOST ? MemoryKind::Pinned : MemoryKind::Gpu;
+  return {managed != 0 ? MemoryKind::Managed : unmanaged, device, hostPointer(base), bytes};
+}
+
+Piece CudaGpu::allocate(int device, size_t bytes) {
+  const SideScope scope(device);
+  CUmemAllocationProp wanted{};
+  wanted.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  wanted.requestedHandleTypes = kFileHandle;
+  wanted.location = locationOf(device);
+  size_t granule = 0;
+  check(driver().cuMemGetAllocationGranularity(&granule, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+        "find a GPU's page size");
+
+  Piece piece{File(), divideUp(bytes, granule) * granule};
+  CUmemGenericAllocationHandle handle = 0;
+  check(driver().cuMemCreate(&handle, piece.bytes, &wanted, 0),
+        text("allocate {} bytes on GPU {}", bytes, device).c_str());
+  check(PhysicalMemory(handle).exportTo(piece.file), "make GPU memory shareable");
+  return piece;
+}
+
+void* CudaGpu::allocatePinned(int device, size_t bytes) {
+  const SideScope scope(device);
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+        "allocate pinned memory");
+  return memory;
+}
+
+Pieces CudaGpu::exportPieces(const void* pointer, size_t bytes, int device) {
+  const SideScope scope(device);
+  Pieces found;
+  const bool whole = forEachMapping(pointer, bytes, [&](CUdeviceptr start, size_t size, const PhysicalMemory& memory) {
+    if (found.pieces.empty()) found.base = hostPointer(start);
+    found.pieces.push_back({File(), size});
+    return memory.exportTo(found.pieces.back().file) == CUDA_SUCCESS;
+  });
+  return whole ? std::move(found) : Pieces{};
+}
+
+std::shared_ptr<char> CudaGpu::mapPieces(std::span<const Piece> pieces, int device) {
+  const SideScope scope(device);
+  size_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.bytes;
+  const auto reservation = std::make_shared<Reservation>(bytes, device);
+  for (const Piece& piece : pieces) reservation->append(piece);
+  allowReadWrite(reservation->base(), bytes, device);
+  return {reservation, hostPointer(reservation->base())};
+}
+
+std::optional<IpcHandle> CudaGpu::exportAllocation(void* base, int device) {
+  const SideScope scope(device);
+  CUipcMemHandle handle{};
+  if (driver().cuIpcGetMemHandle(&handle, devicePointer(base)) != CUDA_SUCCESS) return std::nullopt;
+  return std::bit_cast<IpcHandle>(handle);
+}
+
+std::shared_ptr<char> CudaGpu::mapAllocation(const IpcHandle& handle, int device) {
+  const SideScope scope(device);
+  CUdeviceptr base = 0;
+  check(driver().cuIpcOpenMemHandle(&base, std::bit_cast<CUipcMemHandle>(handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+        "map another process's GPU memory");
+  return {hostPointer(base),
+          [device, base](char*) { releaseOn(device, [base] { driver().cuIpcCloseMemHandle(base); }); }};
+}
+
+void CudaGpu::grantAccess(const void* pointer, size_t bytes, int device) {
+  const SideScope scope(device);
+  const CUmemLocation location = locationOf(device);
+  const bool mapped = forEachMapping(pointer, bytes, [&](CUdeviceptr start, size_t size, const PhysicalMemory&) {
+    unsigned long long access = 0;
+    check(driver().cuMemGetAccess(&access, &location, start), "ask who may reach GPU memory");
+    if (access != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) allowReadWrite(start, size, device);
+    return true;
+  });
+  const int owner = describe(pointer).device;
+  if (mapped || owner == device || owner < 0) return;
+
+  int possible = 0;
+  check(driver().cuDeviceCanAccessPeer(&possible, device, owner), "ask about peer access");
+  if (possible == 0) throwInvalid("GPU {} has no peer access to the memory of GPU {}", device, owner);
+  const CUresult result = driver().cuCtxEnablePeerAccess(primaryContext(owner), 0);
+  if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "enable peer access");
+}
+
+}  // namespace weft::detail::cuda

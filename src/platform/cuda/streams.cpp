@@ -1,0 +1,97 @@
+#include <cuda_runtime_api.h>
+
+#include "base/errors.hpp"
+#include "platform/cuda/cuda_gpu.hpp"
+#include "platform/cuda/driver.hpp"
+
+namespace weft::detail::cuda {
+
+namespace {
+
+class CudaQueue final : public CopyQueue {
+ public:
+  explicit CudaQueue(int device) : device_(device) {
+    const SideScope scope(device_);
+    check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
+  }
+  ~CudaQueue() override {
+    releaseOn(device_, [this] { driver().cuStreamDestroy(stream_); });
+  }
+  CudaQueue(const CudaQueue&) = delete;
+  CudaQueue& operator=(const CudaQueue&) = delete;
+
+  void copy(void* dst, const void* src, size_t bytes) override {
+    const SideScope scope(device_);
+    check(driver().cuMemcpyAsync(devicePointer(dst), devicePointer(src), bytes, stream_), "start a GPU copy");
+  }
+
+  void store(uint64_t* word, uint64_t value) override {
+    const SideScope scope(device_);
+    // The default form puts a system-wide fence before the store.
+    check(driver().cuStreamWriteValue64(stream_, devicePointer(word), value, CU_STREAM_WRITE_VALUE_DEFAULT),
+          "queue a store to GPU memory");
+  }
+
+  void zero(void* dst, size_t bytes) override {
+    const SideScope scope(device_);
+    check(driver().cuMemsetD8Async(devicePointer(dst), 0, bytes, stream_), "clear GPU memory");
+  }
+
+  bool idle() override {
+    const SideScope scope(device_);
+    const CUresult result = driver().cuStreamQuery(stream_);
+    if (result == CUDA_ERROR_NOT_READY) return false;
+    check(result, "finish a GPU copy");
+    return true;
+  }
+
+ private:
+  int device_;
+  CUstream stream_ = nullptr;
+};
+
+void checkRuntime(cudaError_t result, const char* action) {
+  if (result != cudaSuccess) throw CudaError(text("could not {}: {}", action, cudaGetErrorString(result)), result);
+}
+
+}  // namespace
+
+std::unique_ptr<CopyQueue> CudaGpu::createQueue(int device) { return std::make_unique<CudaQueue>(device); }
+
+Gpu::Kernel CudaGpu::loadKernel(const void* kernel, int device) {
+  const SideScope scope(device);
+  cudaFuncAttributes attributes{};
+  checkRuntime(cudaFuncGetAttributes(&attributes, kernel),
+               "load Weft's kernels (was it built for this GPU? See CMAKE_CUDA_ARCHITECTURES)");
+  cudaFunction_t function = nullptr;
+  checkRuntime(cudaGetFuncBySymbol(&function, kernel), "find one of Weft's kernels");
+  return {function, attributes.ptxVersion >= 90};
+}
+
+void CudaGpu::launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream, void** arguments) {
+  const DeviceScope scope(device);
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, 0, stream, &early, kernel.mayStartEarly ? 1U : 0U};
+  check(driver().cuLaunchKernelEx(&config, static_cast<CUfunction>(kernel.function), arguments, nullptr),
+        "launch a kernel in the stream, which must belong to the team's GPU");
+}
+
+Gpu::StreamInfo CudaGpu::inspect(GpuStream stream, int device) {
+  const DeviceScope scope(device);
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().cuStreamIsCapturing(stream, &capture), "use the stream");
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return {true, false, 0};
+  unsigned long long id = 0;
+  check(driver().cuStreamGetId(stream, &id), "use the stream");
+  return {false, stream == nullptr || stream == CU_STREAM_LEGACY, id};
+}
+
+void CudaGpu::waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) {
+  const DeviceScope scope(device);
+  check(driver().cuStreamWaitValue64(stream, devicePointer(word), value, CU_STREAM_WAIT_VALUE_GEQ),
+        "order a stream after another");
+}
+
+}  // namespace weft::detail::cuda

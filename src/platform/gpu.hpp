@@ -1,0 +1,121 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+#include <weft/device_type.hpp>
+
+#include "base/file.hpp"
+
+struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name
+
+namespace weft::detail {
+
+using GpuStream = CUstream_st*;
+
+enum class MemoryKind : uint8_t { Pageable, Pinned, Managed, Gpu };
+
+struct PointerInfo {
+  MemoryKind kind = MemoryKind::Pageable;
+  int device = -1;
+  /// The allocation or address reservation around the pointer; empty for pageable memory.
+  char* base = nullptr;
+  size_t bytes = 0;
+};
+
+struct GpuProperties {
+  std::string name;
+  std::array<uint8_t, 16> uuid;
+  int multiprocessors;
+  /// Whether kernels of several processes run side by side on it.
+  bool sharedThroughMps;
+};
+
+/// Physical memory that another process can map from its file.
+struct Piece {
+  File file;
+  uint64_t bytes;
+};
+
+/// Pieces that lie one after the other from `base`.
+struct Pieces {
+  char* base = nullptr;
+  std::vector<Piece> pieces;
+};
+
+using IpcHandle = std::array<char, 64>;
+
+/// Copies on a stream of the library's own, which never waits for the user's streams.
+class CopyQueue {
+ public:
+  virtual ~CopyQueue() = default;
+  virtual void copy(void* dst, const void* src, size_t bytes) = 0;
+  /// Stores a word of GPU memory after everything queued before.
+  virtual void store(uint64_t* word, uint64_t value) = 0;
+  virtual void zero(void* dst, size_t bytes) = 0;
+  virtual bool idle() = 0;
+};
+
+/// The GPU runtime. No method waits for the user's kernels, breaks a graph capture or changes the current device.
+/// A returned `shared_ptr<char>` unmaps its memory when the last copy goes.
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+
+  virtual int deviceCount() = 0;
+  /// The calling thread's device, if it has used or set one.
+  virtual std::optional<int> chosenDevice() = 0;
+  int currentDevice() { return chosenDevice().value_or(0); }
+  /// The exception to the rule above.
+  virtual void makeCurrent(int device) = 0;
+  virtual GpuProperties properties(int device) = 0;
+  virtual PointerInfo describe(const void* pointer) = 0;
+
+  /// Memory that is not yet zeroed, and not yet mapped anywhere.
+  virtual Piece allocate(int device, size_t bytes) = 0;
+  /// Host memory that every GPU reaches at the same address. It is never freed, because that waits for all kernels.
+  virtual void* allocatePinned(int device, size_t bytes) = 0;
+  /// The virtual-memory mappings under a range; none if it has none, or if their owner did not allow sharing.
+  virtual Pieces exportPieces(const void* pointer, size_t bytes, int device) = 0;
+  virtual std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) = 0;
+  /// The same for an allocation of `cudaMalloc`, from its base.
+  virtual std::optional<IpcHandle> exportAllocation(void* base, int device) = 0;
+  virtual std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) = 0;
+  /// Lets `device` load and store in GPU memory of this process, or throws.
+  virtual void grantAccess(const void* pointer, size_t bytes, int device) = 0;
+
+  virtual std::unique_ptr<CopyQueue> createQueue(int device) = 0;
+
+  struct Kernel {
+    void* function;
+    /// It was compiled to wait for the kernel before it, so the GPU may set it up while that one winds down.
+    bool mayStartEarly;
+  };
+  /// Makes sure that launching `kernel` will not have to load it, which waits for running kernels.
+  virtual Kernel loadKernel(const void* kernel, int device) = 0;
+  virtual void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
+                      void** arguments) = 0;
+
+  struct StreamInfo {
+    bool capturing;
+    bool sharedByThreads;  ///< The legacy default stream.
+    uint64_t id;           ///< Never used twice; not set during a capture.
+  };
+  virtual StreamInfo inspect(GpuStream stream, int device) = 0;
+  /// Holds back later work in `stream` until a word of GPU memory has reached `value`.
+  virtual void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) = 0;
+};
+
+/// Null if this build or this host has no GPU. The first call starts the driver.
+Gpu* findGpu();
+/// Null unless the process has started the driver already, so that CPU programs never pay for it and can still fork.
+Gpu* findStartedGpu();
+/// Throws, with the reason, where `findGpu` returns null.
+Gpu& requireGpu();
+
+}  // namespace weft::detail

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+namespace weft::detail {
+
+/// Equal for processes that can reach each other's Unix sockets: the same kernel and network namespace.
+uint64_t hostHash();
+/// Unique to this process, on any host and in any container.
+uint64_t processHash();
+
+}  // namespace weft::detail

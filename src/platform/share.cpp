@@ -1,0 +1,148 @@
+#include "platform/share.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <map>
+#include <weft/buffer.hpp>
+#include <weft/device/target.hpp>
+
+#include "base/errors.hpp"
+#include "base/per_process.hpp"
+#include "platform/device.hpp"
+
+namespace weft {
+
+namespace detail {
+
+namespace {
+
+constexpr size_t kMaxBytes = size_t{1} << 46;
+
+struct Shares {
+  struct Allocation {
+    size_t bytes;
+    std::weak_ptr<const Share> share;
+  };
+
+  struct Entry {
+    std::weak_ptr<const Share> share;
+    const std::vector<Piece>* pieces;  ///< Valid under the mutex, which the share's destructor takes.
+  };
+
+  std::mutex mutex;
+  std::map<Token, Entry> byId;
+  std::map<uintptr_t, Allocation> byAddress;
+};
+
+/// Anonymous, so that a killed job leaves nothing behind; sealed, so that no peer can shrink it under the others.
+Piece allocateHost(size_t bytes) {
+  File file(checkSystem(memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
+  checkSystem(ftruncate(file.get(), static_cast<off_t>(bytes)), "size shared memory");
+  checkSystem(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL), "seal shared memory");
+  return {std::move(file), bytes};
+}
+
+std::shared_ptr<char> mapHost(const Piece& piece) {
+  const size_t bytes = piece.bytes;
+  struct stat status{};
+  checkSystem(fstat(piece.file.get(), &status), "measure shared memory");
+  if (static_cast<size_t>(status.st_size) < bytes) throwInvalid("shared memory is smaller than its owner said");
+  void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, piece.file.get(), 0);
+  if (base == MAP_FAILED) {
+    const int code = errno;
+    throw SysError(text("could not map {} bytes of shared memory", bytes), code);
+  }
+  madvise(base, bytes, MADV_HUGEPAGE);  // Only a wish: most hosts allow none for shared memory.
+  return {static_cast<char*>(base), [bytes](char* start) { munmap(start, bytes); }};
+}
+
+std::shared_ptr<const Share> publish(Pieces pieces, const std::shared_ptr<char>& ownMapping) {
+  auto share = std::make_shared<const Share>(std::move(pieces), ownMapping);
+  auto& shares = perProcess<Shares>();
+  const std::scoped_lock lock(shares.mutex);
+  shares.byId[share->id()] = {share, &share->pieces()};
+  if (ownMapping) shares.byAddress[addressOf(share->base())] = {share->pieces().front().bytes, share};
+  return share;
+}
+
+std::shared_ptr<const Share> findAllocation(uintptr_t address, size_t bytes) {
+  auto& shares = perProcess<Shares>();
+  const std::scoped_lock lock(shares.mutex);
+  auto found = shares.byAddress.upper_bound(address);
+  if (found == shares.byAddress.begin()) return nullptr;
+  const auto& [base, allocation] = *--found;
+  if (address - base >= allocation.bytes) return nullptr;
+  if (!fits(address - base, bytes, allocation.bytes)) {
+    throwInvalid("the range of {} bytes goes outside its Buffer, which ends after {}", bytes,
+                 allocation.bytes - (address - base));
+  }
+  return allocation.share.lock();
+}
+
+}  // namespace
+
+std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, Device device) {
+  if (isGpu(device)) return requireGpu().mapPieces(pieces, device.id);
+  if (pieces.size() != 1) throwInvalid("shared host memory comes in one piece, not {}", pieces.size());
+  return mapHost(pieces.front());
+}
+
+std::shared_ptr<const Share> Share::allocate(Device device, size_t bytes) {
+  if (bytes > kMaxBytes) throwInvalid("cannot allocate {} bytes: the limit is 64 TiB", bytes);
+  bytes = std::max<size_t>(bytes, 1);
+  Pieces made;
+  made.pieces.push_back(isGpu(device) ? requireGpu().allocate(device.id, bytes) : allocateHost(bytes));
+  const std::shared_ptr<char> mapping = mapPieces(made.pieces, device);
+  made.base = mapping.get();
+  if (isGpu(device)) {
+    const std::unique_ptr<CopyQueue> queue = requireGpu().createQueue(device.id);
+    queue->zero(made.base, made.pieces.front().bytes);
+    drain(*queue);
+  }
+  return publish(std::move(made), mapping);
+}
+
+std::shared_ptr<const Share> Share::around(const void* pointer, size_t bytes, const PointerInfo& info) {
+  if (auto allocation = findAllocation(addressOf(pointer), bytes)) return allocation;
+  if (info.kind != MemoryKind::Gpu) return nullptr;
+  Pieces found = requireGpu().exportPieces(pointer, bytes, info.device);
+  return found.pieces.empty() ? nullptr : publish(std::move(found), nullptr);
+}
+
+std::shared_ptr<const Share> Share::find(const Token& id) {
+  auto& shares = perProcess<Shares>();
+  const std::scoped_lock lock(shares.mutex);
+  const auto found = shares.byId.find(id);
+  return found != shares.byId.end() ? found->second.share.lock() : nullptr;
+}
+
+std::vector<Piece> Share::copyPieces(const Token& id) {
+  auto& shares = perProcess<Shares>();
+  const std::scoped_lock lock(shares.mutex);
+  std::vector<Piece> copies;
+  if (const auto found = shares.byId.find(id); found != shares.byId.end()) {
+    for (const Piece& piece : *found->second.pieces) copies.push_back({piece.file.duplicate(), piece.bytes});
+  }
+  return copies;
+}
+
+Share::Share(Pieces pieces, std::shared_ptr<char> ownMapping)
+    : pieces_(std::move(pieces)), ownMapping_(std::move(ownMapping)) {}
+
+Share::~Share() {
+  auto& shares = perProcess<Shares>();
+  const std::scoped_lock lock(shares.mutex);
+  shares.byId.erase(id_);
+  if (ownMapping_) shares.byAddress.erase(addressOf(base()));
+}
+
+}  // namespace detail
+
+Buffer::Buffer(Device device, size_t bytes) : size_(bytes), device_(detail::resolve(device)) {
+  const auto share = detail::Share::allocate(device_, bytes);
+  memory_ = std::shared_ptr<void>(share, share->base());
+}
+
+}  // namespace weft

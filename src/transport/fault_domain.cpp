@@ -1,0 +1,161 @@
+#include "transport/fault_domain.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "platform/cells.hpp"
+#include "platform/device.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A device cannot call the host, so the service thread looks at its record this often.
+constexpr Duration kMonitorPeriod = 20ms;
+
+void announce(PeerStatus& status, uint64_t news) { __atomic_fetch_or(&status.news, news, __ATOMIC_RELAXED); }
+
+}  // namespace
+
+FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
+                            std::function<void(const Fault&)> tell)
+    : domain_(std::move(domain)),
+      name_(std::move(name)),
+      tell_(std::move(tell)),
+      status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
+      board_(&domain_->boardOf(device)) {
+  *status_ = {0, domain_->options_.timeout.count(), board_->record.get()};
+
+  const std::scoped_lock lock(domain_->mutex_);
+  domain_->members_.push_back(this);
+  if (domain_->fault_) {
+    announce(*status_, PeerStatus::kStopped);
+    tell_(*domain_->fault_);
+  }
+}
+
+FaultDomain::Member::~Member() {
+  domain_->hasFault();  // A record may name this member.
+  const std::scoped_lock lock(domain_->mutex_);
+  domain_->members_.remove(this);
+}
+
+void FaultDomain::Member::markLeft() { announce(*status_, PeerStatus::kLeft); }
+
+FaultDomain::FaultDomain(Options options) : options_(std::move(options)) {
+  loop_->call([this] { monitor(); });
+}
+
+FaultDomain::~FaultDomain() {
+  loop_->tearDown([this] { loop_->cancel(monitoring_); });
+}
+
+const FaultDomain::Board& FaultDomain::boardOf(Device device) {
+  const std::scoped_lock lock(boardsMutex_);
+  for (const Board& board : boards_) {
+    if (board.device.type == device.type && (!isGpu(device) || board.device.id == device.id)) return board;
+  }
+  const auto faulted = isGpu(device) ? allocateDeviceCell(device) : allocateHostCell(device);
+  boards_.push_back({device, std::static_pointer_cast<FaultRecord>(allocateHostCell(device)),
+                     std::static_pointer_cast<uint64_t>(faulted), newestBoard_.load()});
+  newestBoard_.store(&boards_.back());
+  return boards_.back();
+}
+
+void FaultDomain::monitor() {
+  if (!hasFault()) monitoring_ = loop_->after(kMonitorPeriod, [this] { monitor(); });
+}
+
+bool FaultDomain::hasFault() {
+  if (raised_.load()) return true;
+  for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
+    if (loadAcquire(&board->record->complete) != 0) {  // Pairs with the release in `recordFault`.
+      raise(explain(*board->record));
+      return true;
+    }
+  }
+  return false;
+}
+
+void FaultDomain::check() {
+  if (!hasFault()) return;
+  const std::scoped_lock lock(mutex_);
+  if (fault_) fault_->raise();
+}
+
+void FaultDomain::raise(const Fault& fault) {
+  const std::scoped_lock lock(mutex_);
+  if (fault_) return;
+  fault_ = fault;
+  raised_.store(true);
+  log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));
+  // A GPU's word is set by the first of its waits that reads the news.
+  for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
+    if (!isGpu(board->device)) exchangeInDevice(board->faulted.get(), 1);
+  }
+  for (Member* member : members_) {
+    announce(*member->status_, PeerStatus::kStopped);
+    member->tell_(fault);
+  }
+}
+
+void FaultDomain::fail(const Fault& fault) {
+  if (!hasFault()) raise(fault);
+  check();
+  fault.raise();
+}
+
+void FaultDomain::throwAfterFailedWait() {
+  // The wait may have ended on the word of another thread, which is still writing its record.
+  Deadline(10s).poll([this] { return hasFault(); });
+  fail({ErrorCode::InternalError, "a wait failed and left no record"});
+}
+
+Fault FaultDomain::explain(const FaultRecord& record) {
+  const std::scoped_lock lock(mutex_);
+  const auto member = std::ranges::find(members_, record.peer, [](Member* each) { return each->status_.get(); });
+  const std::string peer = member != members_.end() ? (*member)->name_ : "a peer";
+  const std::string& self = options_.ownName;
+  const auto call = [this](uint64_t word) { return options_.describeCall ? options_.describeCall(word) : "a call"; };
+
+  std::string awaited = text("signal {} (it has sent {})", record.expected, record.seen);
+  if (record.awaited == Awaited::Packet) {
+    awaited = text("a packet with flag {} (the flag is {})", record.expected, record.seen);
+  } else if (record.awaited == Awaited::Call) {
+    awaited = text("its part in collective call {}, {}", record.seen, call(record.expected));
+  }
+
+  switch (record.cause) {
+    case FaultCause::TimedOut:
+      return {ErrorCode::Timeout, text("{} is late: {} timed out after {} s waiting for {}. If it is only slow, raise "
+                                       "WEFT_TIMEOUT",
+                                       peer, self, toSeconds(options_.timeout), awaited)};
+    case FaultCause::PeerLeft:
+      return {ErrorCode::RemoteError, text("{} has left or died, while {} waits for {}", peer, self, awaited)};
+    case FaultCause::OutOfRange:
+      return {ErrorCode::InvalidUsage,
+              text("on {}'s channel to {}, the range of {} bytes at offset {} goes outside its "
+                   "memory",
+                   self, peer, record.seen, record.expected)};
+    case FaultCause::MisalignedPackets:
+      return {ErrorCode::InvalidUsage,
+              text("on {}'s channel to {}, the packets at offset {} are not aligned to {} bytes", self, peer,
+                   record.expected, record.seen)};
+    case FaultCause::NoPacketBuffer:
+      return {ErrorCode::InvalidUsage, text("{}'s channel to {} has no packet buffer to unpack", self, peer)};
+    case FaultCause::DifferentCalls:
+      return {ErrorCode::InvalidUsage, text("the ranks made different calls: {} called {}, and {} called {}", self,
+                                            call(record.expected), peer, call(record.seen))};
+    case FaultCause::ConcurrentCalls:
+      return {ErrorCode::InvalidUsage, text("two calls of one team ran at once on {}; order a graph's replays with the "
+                                            "team's other calls, or give each stream a team",
+                                            self)};
+    case FaultCause::Stopped:
+      break;
+  }
+  return {ErrorCode::Aborted, "a wait was stopped"};
+}
+
+}  // namespace weft::detail

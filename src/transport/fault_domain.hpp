@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <optional>
+#include <weft/device/fault.hpp>
+#include <weft/device_type.hpp>
+
+#include "base/errors.hpp"
+#include "net/event_loop.hpp"
+
+namespace weft::detail {
+
+/// Connections that share their first fault, whether the host, a device or a peer found it. The fault is logged, ends
+/// the devices' waits, and is passed on to every peer.
+class FaultDomain {
+  struct Board;
+
+ public:
+  struct Options {
+    std::string ownName;
+    Duration timeout;
+    /// Puts the word that stands for a collective call into text.
+    std::function<std::string(uint64_t)> describeCall;
+  };
+
+  /// One peer, as seen from one device.
+  class Member {
+   public:
+    /// `tell` passes a fault on to the peer, and must not wait.
+    Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
+           std::function<void(const Fault&)> tell);
+    ~Member();
+    Member(const Member&) = delete;
+    Member& operator=(const Member&) = delete;
+
+    FaultDomain& domain() const { return *domain_; }
+    const std::string& name() const { return name_; }
+    Watch watch() const { return {status_.get(), board_->faulted.get()}; }
+    /// No fault yet, but a wait that needs the peer will become one.
+    void markLeft();
+
+   private:
+    friend FaultDomain;
+
+    std::shared_ptr<FaultDomain> domain_;
+    std::string name_;
+    std::function<void(const Fault&)> tell_;
+    std::shared_ptr<PeerStatus> status_;
+    const Board* board_;
+  };
+
+  explicit FaultDomain(Options options);
+  ~FaultDomain();
+  FaultDomain(const FaultDomain&) = delete;
+  FaultDomain& operator=(const FaultDomain&) = delete;
+
+  const Options& options() const { return options_; }
+
+  /// Does nothing if there is a fault already.
+  void raise(const Fault& fault);
+  /// Raises `fault`, and throws the first one.
+  [[noreturn]] void fail(const Fault& fault);
+  /// Takes no lock unless there is a fault.
+  bool hasFault();
+  void check();
+  /// Throws the fault that has just made a CPU thread's wait return false.
+  [[noreturn]] void throwAfterFailedWait();
+
+ private:
+  /// Where one device keeps its side of things.
+  struct Board {
+    Device device;
+    std::shared_ptr<FaultRecord> record;
+    std::shared_ptr<uint64_t> faulted;
+    const Board* next;
+  };
+
+  const Board& boardOf(Device device);
+  void monitor();
+  Fault explain(const FaultRecord& record);
+
+  const Options options_;
+  std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
+  EventLoop::TimerId monitoring_;
+
+  std::mutex boardsMutex_;  ///< Held while allocating, so the service thread never takes it.
+  std::list<Board> boards_;
+  std::atomic<const Board*> newestBoard_ = nullptr;  ///< Publishes a board to threads that hold no lock.
+
+  std::mutex mutex_;
+  std::list<Member*> members_;
+  std::optional<Fault> fault_;
+  std::atomic<bool> raised_ = false;  ///< Publishes `fault_`, which never changes afterwards.
+};
+
+}  // namespace weft::detail

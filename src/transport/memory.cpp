@@ -1,0 +1,146 @@
+#include "transport/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <weft/device/target.hpp>
+
+#include "platform/identity.hpp"
+#include "platform/share.hpp"
+#include "transport/import.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+void checkHostRange(const void* pointer, size_t bytes) {
+  const uintptr_t skipped = addressOf(pointer) % sysconf(_SC_PAGESIZE);
+  char* page = const_cast<char*>(static_cast<const char*>(pointer)) - skipped;
+  if (msync(page, bytes + skipped, MS_ASYNC) != 0 && errno == ENOMEM) {
+    throwInvalid("the range of {} bytes at {} goes outside this process's memory", bytes, pointer);
+  }
+}
+
+}  // namespace
+
+Memory::Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, TransportFlags transports)
+    : data_(static_cast<char*>(pointer)) {
+  if (pointer == nullptr && bytes > 0) throwInvalid("cannot register {} bytes at a null pointer", bytes);
+  if (!fits(addressOf(pointer), bytes, INT64_MAX)) {
+    throwInvalid("the range of {} bytes at {} wraps around, or goes outside any memory", bytes, pointer);
+  }
+  const PointerInfo info = describePointer(pointer);
+  facts_.host = hostHash();
+  facts_.process = processHash();
+  facts_.service = service->address();
+  facts_.address = addressOf(pointer);
+  facts_.bytes = bytes;
+  facts_.transports = transports.toBitset().to_ulong();
+  facts_.kind = static_cast<uint32_t>(info.kind);
+
+  if (bytes > 0) findRoute(info);
+  if (!onGpu()) facts_.region = service->openRegion({data_, bytes});
+  service_ = std::move(service);
+}
+
+void Memory::findRoute(const PointerInfo& info) {
+  const bool wanted = (transports() & (Transport::CudaIpc | Transport::SharedMemory | Transport::Auto)).any();
+  if (const auto share = Share::around(data_, size(), info)) {
+    if (!wanted) return;
+    facts_.route = Route::Share;
+    facts_.share = share->id();
+    facts_.offset = data_ - share->base();
+    mapping_ = share;
+    return;
+  }
+  if (info.kind == MemoryKind::Pageable || info.kind == MemoryKind::Pinned) return checkHostRange(data_, size());
+
+  facts_.offset = data_ - info.base;
+  if (!fits(facts_.offset, size(), info.bytes)) {
+    throwInvalid("the range of {} bytes goes outside its GPU allocation, which ends after {}", size(),
+                 info.bytes - facts_.offset);
+  }
+  if (!wanted || !onGpu()) return;
+  if (const std::optional<IpcHandle> handle = requireGpu().exportAllocation(info.base, info.device)) {
+    facts_.route = Route::GpuAllocation;
+    facts_.allocation = *handle;
+  }
+}
+
+Memory::Memory(ByteView sealed, Device device) {
+  Reader reader = unseal(Descriptor::Memory, sealed);
+  facts_ = reader.get<Facts>();
+  reader.require(facts_.kind <= static_cast<uint32_t>(MemoryKind::Gpu) && facts_.route <= Route::GpuAllocation &&
+                 fits(facts_.offset, size(), INT64_MAX));
+  try {
+    map(device);
+  } catch (const BaseError& error) {
+    whyUnmapped_ = error.what();
+  }
+}
+
+void Memory::map(Device device) {
+  if (facts_.process == processHash()) {
+    if (facts_.route == Route::Share) {
+      mapping_ = Share::find(facts_.share);
+      if (!mapping_) throwInvalid("its owner has dropped it");
+    }
+    data_ = ownersAddress();
+    return;
+  }
+  if (facts_.host != hostHash()) throwInvalid("it lives on another host");
+  if (facts_.route == Route::None) {
+    throwInvalid(
+        "other processes cannot map it; allocate it as a weft::Buffer, and register it for CudaIpc or "
+        "SharedMemory");
+  }
+
+  if (!onGpu()) {
+    device = DeviceType::CPU;
+  } else if (!isGpu(device) || device.id < 0) {
+    device = {DeviceType::GPU, requireGpu().currentDevice()};
+  }
+  const std::shared_ptr<char> base = facts_.route == Route::Share
+                                         ? importShare(facts_.service, facts_.share, facts_.offset + size(), device)
+                                         : requireGpu().mapAllocation(facts_.allocation, device.id);
+  data_ = base.get() + facts_.offset;
+  mapping_ = base;
+  if (onGpu()) gpusWithAccess_ = uint64_t{1} << (device.id % 64U);
+}
+
+Memory::~Memory() {
+  if (service_) service_->closeRegion(facts_.region);
+}
+
+Bytes Memory::serialize() const { return seal(Descriptor::Memory, Writer().put(facts_).take()); }
+
+char* Memory::ownersAddress() const {
+  return reinterpret_cast<char*>(facts_.address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+TransportFlags Memory::transports() const {
+  TransportFlags flags;
+  for (unsigned bit = 0; bit < static_cast<unsigned>(Transport::NumTransports); ++bit) {
+    if ((facts_.transports >> bit & 1U) != 0) flags |= static_cast<Transport>(bit);
+  }
+  return flags;
+}
+
+char* Memory::addressFor(Device device, std::string_view role) const {
+  if (size() == 0) return data_;
+  if (data_ == nullptr) throwInvalid("{} cannot be mapped: {}", role, whyUnmapped_);
+  if (!isGpu(device)) {
+    if (onGpu()) throwInvalid("{} is GPU memory, which the CPU cannot reach; use a Buffer on the CPU", role);
+    return data_;
+  }
+  if (kind() == MemoryKind::Pageable) {
+    throwInvalid("{} is host memory, which a GPU cannot reach; use a Buffer on the GPU", role);
+  }
+  const uint64_t bit = uint64_t{1} << (device.id % 64U);
+  if (onGpu() && (gpusWithAccess_.load() & bit) == 0) {
+    requireGpu().grantAccess(data_, size(), device.id);
+    gpusWithAccess_ |= bit;
+  }
+  return data_;
+}
+
+}  // namespace weft::detail

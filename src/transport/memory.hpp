@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <weft/transport.hpp>
+
+#include "platform/device.hpp"
+#include "transport/service.hpp"
+
+namespace weft::detail {
+
+/// Registered memory, of this process or of a peer.
+class Memory {
+ public:
+  /// Registers memory of this process.
+  Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, TransportFlags transports);
+  /// Reads a descriptor and maps its memory if that is possible; GPU memory for `device`, if that is a GPU.
+  Memory(ByteView sealed, Device device);
+  ~Memory();
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+
+  Bytes serialize() const;
+
+  /// Null if the memory cannot be mapped here; `whyUnmapped` then says why.
+  char* data() const { return data_; }
+  const std::string& whyUnmapped() const { return whyUnmapped_; }
+  /// What keeps `data` mapped, if that is up to Weft.
+  const std::shared_ptr<const void>& mapping() const { return mapping_; }
+  char* ownersAddress() const;
+  uint64_t size() const { return facts_.bytes; }
+  TransportFlags transports() const;
+  bool onGpu() const { return kind() == MemoryKind::Gpu; }
+  MemoryKind kind() const { return static_cast<MemoryKind>(facts_.kind); }
+  /// Whether it was never meant to be mapped. Memory that was, and is not, may have been freed.
+  bool isPrivate() const { return facts_.route == Route::None; }
+  uint64_t ownerProcess() const { return facts_.process; }
+  /// Its name in its owner's `Service`.
+  const Token& region() const { return facts_.region; }
+
+  /// The address at which `device` can load and store. Throws if there is none; `role` names the memory in the error.
+  char* addressFor(Device device, std::string_view role) const;
+
+ private:
+  enum class Route : uint32_t { None, Share, GpuAllocation };
+
+  struct Facts {
+    uint64_t host;
+    uint64_t process;
+    ServiceAddress service;
+    uint64_t address;
+    uint64_t bytes;
+    uint64_t transports;
+    uint32_t kind;
+    Route route;
+    Token region;
+    uint64_t offset;  ///< Within the share or the allocation.
+    Token share;
+    IpcHandle allocation;
+  };
+
+  void findRoute(const PointerInfo& info);
+  void map(Device device);
+
+  Facts facts_{};
+  char* data_ = nullptr;
+  std::string whyUnmapped_;
+  std::shared_ptr<const void> mapping_;
+  std::shared_ptr<Service> service_;                  ///< Only the owner has one.
+  mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Only saves asking the driver again.
+};
+
+}  // namespace weft::detail

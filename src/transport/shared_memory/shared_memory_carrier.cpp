@@ -1,0 +1,58 @@
+#include "transport/shared_memory/shared_memory_carrier.hpp"
+
+#include <sys/uio.h>
+
+#include "base/settings.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+void requireHostMemory(const Memory& memory) {
+  if (memory.onGpu()) throwInvalid("the SharedMemory transport cannot reach GPU memory; connect with CudaIpc or Auto");
+}
+
+}  // namespace
+
+SharedMemoryCarrier::SharedMemoryCarrier(Peer& peer) : peer_(peer), mayAttach_(settings::kCrossMemoryAttach.flag()) {}
+
+void SharedMemoryCarrier::write(const Memory& dst, uint64_t dstOffset, const Memory& src, uint64_t srcOffset,
+                                uint64_t bytes) {
+  requireHostMemory(src);
+  writeBytes(dst, dstOffset, {src.data() + srcOffset, bytes});
+}
+
+void SharedMemoryCarrier::writeBytes(const Memory& dst, uint64_t offset, ByteView bytes) {
+  requireHostMemory(dst);
+  if (dst.data() != nullptr) {
+    std::memmove(dst.data() + offset, bytes.data(), bytes.size());
+    return;
+  }
+  const size_t written = dst.isPrivate() ? writeAttached(dst.ownersAddress() + offset, bytes) : 0;
+  if (written < bytes.size()) peer_.write(dst.region(), offset + written, bytes.subspan(written));
+}
+
+size_t SharedMemoryCarrier::writeAttached(char* target, ByteView bytes) {
+  const pid_t process = mayAttach_.load() ? peer_.process() : 0;
+  size_t written = 0;
+  while (process != 0 && written < bytes.size()) {
+    const iovec from{const_cast<char*>(bytes.data()) + written, bytes.size() - written};
+    const iovec to{target + written, from.iov_len};
+    const ssize_t count = process_vm_writev(process, &from, 1, &to, 1, 0);
+    if (count <= 0) {
+      if (errno == EPERM || errno == ENOSYS) mayAttach_.store(false);
+      break;
+    }
+    written += count;
+  }
+  return written;
+}
+
+void SharedMemoryCarrier::store(const Memory& dst, uint64_t offset, uint64_t value) {
+  requireHostMemory(dst);
+  // Cross-memory attach is of no use here, as it may store the word in parts.
+  if (dst.data() == nullptr) return peer_.store(dst.region(), offset, value);
+  storeRelease(reinterpret_cast<uint64_t*>(dst.data() + offset), value);  // Pairs with the waiter's acquire.
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,33 @@
+find_package(GTest REQUIRED)
+find_path(RAPIDCHECK_INCLUDE_DIR rapidcheck.h REQUIRED)
+find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu)
+if(WEFT_HAS_CUDA)
+  list(REMOVE_ITEM sources support/no_gpu.cpp)
+else()
+  list(REMOVE_ITEM sources support/gpu.cpp)
+  set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX)
+endif()
+
+add_executable(weft_tests ${sources} ${device_sources})
+target_include_directories(weft_tests PRIVATE .)
+target_include_directories(weft_tests SYSTEM PRIVATE ${RAPIDCHECK_INCLUDE_DIR})
+target_compile_definitions(weft_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1;-Wno-missing-field-initializers>")
+target_link_libraries(weft_tests PRIVATE weft_objects GTest::gtest ${RAPIDCHECK_LIBRARY})
+target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>"
+                          $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/src/precompiled.hpp>)
+
+include(GoogleTest)
+gtest_discover_tests(weft_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+if(NOT WEFT_SANITIZER)
+  foreach(suite cli/test_run cli/test_bench test_examples test_install)
+    add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest -v ${suite}.py
+             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+    set_tests_properties(${suite} PROPERTIES ENVIRONMENT WEFT_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
+  endforeach()
+endif()

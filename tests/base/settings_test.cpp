@@ -1,0 +1,71 @@
+#include "base/settings.hpp"
+
+#include <fstream>
+
+#include "base/log.hpp"
+#include "support/ranks.hpp"
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+namespace settings = detail::settings;
+
+TEST(Settings, AcceptSpacesCaseAndSynonyms) {
+  runAlone([] {
+    for (const char* value : {"info", "INFO", "  Info\t"}) {
+      setenv("WEFT_LOG_LEVEL", value, 1);
+      EXPECT_EQ(settings::kLogLevel.choice(), static_cast<int>(detail::LogLevel::Info)) << value;
+    }
+    const auto flagOf = [](const char* value) {
+      setenv("WEFT_CROSS_MEMORY_ATTACH", value, 1);
+      return settings::kCrossMemoryAttach.flag();
+    };
+    for (const char* value : {"1", "true", "on", " ON ", "Yes"}) EXPECT_TRUE(flagOf(value)) << value;
+    for (const char* value : {"0", "False", "off", "no "}) EXPECT_FALSE(flagOf(value)) << value;
+    setenv("WEFT_TIMEOUT", " 2.5 ", 1);
+    EXPECT_EQ(settings::kTimeout.seconds(), 2500ms);
+    setenv("WEFT_TIMEOUT", "1e30", 1);
+    EXPECT_EQ(settings::kTimeout.seconds(), detail::kForever);
+    setenv("WEFT_TIMEOUT", " ", 1);
+    EXPECT_EQ(settings::kTimeout.seconds(), 600s);
+  });
+}
+
+TEST(Settings, NonsenseGetsAnErrorThatNamesTheSetting) {
+  runAlone([] {
+    for (const char* value : {"soon", "-1", "0", "5 minutes", "nan"}) {
+      setenv("WEFT_TIMEOUT", value, 1);
+      EXPECT_FAILS(Communicator(std::make_shared<TcpBootstrap>(0, 1)), "WEFT_TIMEOUT", value);
+    }
+    setenv("WEFT_CROSS_MEMORY_ATTACH", "maybe", 1);
+    EXPECT_FAILS(settings::kCrossMemoryAttach.flag(), "WEFT_CROSS_MEMORY_ATTACH", "maybe");
+    setenv("WEFT_SOCKET_IFNAME", "nosuchinterface", 1);
+    EXPECT_FAILS(TcpBootstrap::createUniqueId(), "WEFT_SOCKET_IFNAME", "nosuchinterface");
+    setenv("WEFT_LOG_FILE", "/proc/no/such/file", 1);
+    EXPECT_FAILS(Context::create(), "WEFT_LOG_FILE");
+    setenv("WEFT_LOG_LEVEL", "loud\x1b", 1);
+    EXPECT_FAILS(Context::create(), "WEFT_LOG_LEVEL", "\"loud?\"", "info");
+  });
+}
+
+TEST(Settings, SomeAreAlsoReadUnderMscclppsNames) {
+  runAlone([] {
+    setenv("MSCCLPP_HOSTID", "theirs", 1);
+    EXPECT_EQ(settings::kHostId.string(), "theirs");
+    setenv("WEFT_HOSTID", "ours", 1);
+    EXPECT_EQ(settings::kHostId.string(), "ours");
+    setenv("MSCCLPP_SOCKET_FAMILY", "ipx", 1);
+    EXPECT_FAILS(settings::kSocketFamily.choice(), "MSCCLPP_SOCKET_FAMILY");
+  });
+}
+
+TEST(Settings, TheManualHasTheTable) {
+  std::string manual;
+  std::getline(std::ifstream(WEFT_SOURCE_DIR "/docs/settings.md"), manual, '\0');
+  EXPECT_NE(manual.find(settings::markdownTable()), std::string::npos) << "put this in docs/settings.md:\n"
+                                                                       << settings::markdownTable();
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,74 @@
+#pragma once
+
+// Runs the same device code as a kernel on a GPU rank, and as a plain call on a CPU rank.
+
+#include <weft/memory_channel.hpp>
+
+#include "support/memory.hpp"
+
+namespace weft::test {
+
+struct Lane {
+  uint32_t id;
+  uint32_t count;
+
+  WEFT_DEVICE_INLINE static void join() {
+#if WEFT_ON_GPU
+    __syncthreads();
+#endif
+  }
+};
+
+#if defined(__CUDACC__)
+template <class Body>
+__global__ void runBody(Body body, int* failures) {
+  if (!body(Lane{threadIdx.x, blockDim.x})) atomicAdd(failures, 1);
+}
+#endif
+
+/// A `Body` is called by each lane, and returns whether all went as it expected.
+template <class Body>
+class Kernel {
+ public:
+  /// Collective: loading a kernel waits for those of other ranks in the process, so all load before any runs.
+  explicit Kernel(const Rank& rank) : rank_(rank), failures_(Block::plain(rank, sizeof(int))) {
+#if defined(__CUDACC__)
+    cudaFuncAttributes attributes{};
+    if (rank.stream != nullptr) cudaFuncGetAttributes(&attributes, runBody<Body>);
+#endif
+    rank.settle();
+  }
+
+  bool operator()(const Body& body, [[maybe_unused]] uint32_t lanes = 1) const {
+    if (rank_.stream == nullptr) return body(Lane{0, 1});
+    failures_.write(Bytes(sizeof(int)));
+#if defined(__CUDACC__)
+    runBody<<<1, lanes, 0, rank_.stream>>>(body, reinterpret_cast<int*>(failures_.data()));
+#endif
+    return failures_.read() == Bytes(sizeof(int));
+  }
+
+ private:
+  const Rank& rank_;
+  Block failures_;
+};
+
+/// A channel from this rank's `source` to the peer's `inbox`, which is also the packet buffer.
+struct ChannelPair : Pair {
+  static constexpr size_t kBytes = 256 << 10;
+
+  explicit ChannelPair(const Rank& rank)
+      : Pair(rank), source(Block::plain(rank, kBytes)), inbox(Block::buffer(rank, kBytes)) {
+    const RegisteredMemory remote = exchange(inbox).second;
+    channel = MemoryChannel(communicator.buildSemaphore(connection, peer).get(), remote,
+                            communicator.registerMemory(source.data(), kBytes, transport), inbox.data());
+    handle = deviceHandle(channel);
+  }
+
+  Block source;
+  Block inbox;
+  MemoryChannel channel;
+  DeviceHandle<MemoryChannel> handle{};
+};
+
+}  // namespace weft::test

@@ -1,0 +1,199 @@
+#include <thread>
+
+#include "channel/kernel.hpp"
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Semaphores : public LayoutTest {};
+WEFT_ON_EVERY_LAYOUT(Semaphores);
+
+class LostPeers : public LayoutTest {};
+WEFT_ON_PROCESSES(LostPeers);
+
+struct Step {
+  enum class Kind { Signal, RelaxedSignal, Poll, Wait, RelaxedWait, WaitWithoutLimit };
+
+  BaseMemoryChannelDeviceHandle channel;
+  Kind kind;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane /*lane*/) const {
+    if (kind == Kind::Poll) return channel.poll();
+    if (kind == Kind::Wait) return channel.wait(1);
+    if (kind == Kind::RelaxedWait) return channel.relaxedWait();
+    if (kind == Kind::WaitWithoutLimit) return channel.wait(-1);
+    kind == Kind::Signal ? channel.signal() : channel.relaxedSignal();
+    return true;
+  }
+};
+
+using Kind = Step::Kind;
+
+TEST_P(Semaphores, CountSignalsFromManyThreads) {
+  run(2, [](Rank& self) {
+    Pair pair(self);
+    const BaseMemoryChannel channel(std::make_shared<MemoryDevice2DeviceSemaphore>(pair.communicator, pair.connection));
+    const Kernel<Step> kernel(self);
+    const auto step = [&](Kind kind, uint32_t lanes) { return kernel({channel.deviceHandle(), kind}, lanes); };
+    EXPECT_FALSE(step(Kind::Poll, 1));
+    self.settle();
+    for (const Kind kind : {Kind::Signal, Kind::RelaxedSignal, Kind::Signal}) step(kind, 128);
+    self.settle();
+    for (const Kind kind : {Kind::Poll, Kind::RelaxedWait, Kind::Wait}) EXPECT_TRUE(step(kind, 128));
+    EXPECT_FALSE(step(Kind::Poll, 1));
+    self.settle();
+  });
+}
+
+struct AwaitHost {
+  Host2DeviceSemaphoreDeviceHandle semaphore;
+  const char* inbox;
+  char expected;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane /*lane*/) const {
+    return semaphore.wait() && inbox[ChannelPair::kBytes - 1] == expected && !semaphore.poll();
+  }
+};
+
+TEST_P(Semaphores, TheHostSignalsADeviceAfterItsWrites) {
+  run(2, [](Rank& self) {
+    ChannelPair pair(self);
+    const auto remote = pair.exchange(pair.inbox).second;
+    const auto local = pair.communicator.registerMemory(pair.source.data(), ChannelPair::kBytes, pair.transport);
+    const Host2DeviceSemaphore semaphore(pair.communicator, pair.connection);
+    const Kernel<AwaitHost> kernel(self);
+    for (char round = 1; round <= 10; ++round) {
+      if (round % 2 == self.rank) {
+        pair.source.write(Bytes(ChannelPair::kBytes, round));
+        pair.connection.write(remote, 0, local, 0, ChannelPair::kBytes);
+        semaphore.signal();
+        pair.connection.flush();
+      } else {
+        EXPECT_TRUE(kernel({semaphore.deviceHandle(), pair.inbox.data(), round}));
+      }
+      self.settle();
+    }
+    if (self.stream != nullptr) {
+      EXPECT_FAILS(Host2HostSemaphore(pair.communicator, pair.connection), "local device is the CPU");
+    }
+    self.settle();
+  });
+}
+
+TEST(HostSemaphores, CountAndOrderAmongThreads) {
+  runRanks(kCpuThreads, 2, [](Rank& self) {
+    Pair pair(self);
+    const Host2HostSemaphore semaphore(pair.communicator, pair.connection);
+    runThreads(3, [&](int) {
+      for (int i = 0; i < 1000; ++i) {
+        semaphore.signal();
+        semaphore.wait();
+      }
+    });
+    EXPECT_FALSE(semaphore.poll());
+    self.settle();
+  });
+}
+
+TEST_P(Semaphores, AfterATimeOutNothingIsSignalledAndOthersGoOn) {
+  setenv("WEFT_TIMEOUT", "1", 1);
+  run(2, [](Rank& self) {
+    const ChannelPair pair(self);
+    const Kernel<Step> kernel(self);
+    // Rank 1 sets no limit, so only the news of rank 0's fault can end its wait.
+    EXPECT_FALSE(kernel({pair.handle, self.rank == 0 ? Kind::Wait : Kind::WaitWithoutLimit}));
+    EXPECT_FAILS(pair.connection.check(), "rank 1 is late", "rank 0 timed out", "signal 1 (it has sent 0)");
+    EXPECT_FAILS(pair.connection.flush(), "rank 1 is late");
+    EXPECT_FAILS(pair.communicator.check(), "rank 1 is late");
+    kernel({pair.handle, Kind::Signal});
+    kernel({pair.handle, Kind::RelaxedSignal});
+    self.settle();
+    const Block counter(self, {std::shared_ptr<char>(), reinterpret_cast<char*>(pair.handle.semaphore_.inbound_)}, 8);
+    EXPECT_TRUE(sameBytes(counter.read(), Bytes(8)));
+    EXPECT_FALSE(kernel({pair.handle, Kind::WaitWithoutLimit}));
+    self.settle();
+
+    const ChannelPair other(self);
+    EXPECT_TRUE(kernel({other.handle, Kind::Signal}) && kernel({other.handle, Kind::WaitWithoutLimit}));
+    self.settle();
+  });
+  setenv("WEFT_TIMEOUT", "120", 1);
+}
+
+TEST_P(Semaphores, APeerThatLeftIsNoFaultUntilItIsNeeded) {
+  run(2, [](Rank& self) {
+    const Kernel<Step> kernel(self);
+    auto pair = std::make_unique<Pair>(self);
+    auto channel =
+        std::make_unique<BaseMemoryChannel>(pair->communicator.buildSemaphore(pair->connection, pair->peer).get());
+    self.settle();
+    if (self.rank == 1) {
+      kernel({channel->deviceHandle(), Kind::Signal});
+      channel.reset();
+      pair.reset();
+    }
+    self.settle();
+    if (self.rank == 0) {
+      EXPECT_TRUE(kernel({channel->deviceHandle(), Kind::Signal}) && kernel({channel->deviceHandle(), Kind::Wait}));
+      EXPECT_NO_THROW(pair->connection.check());
+      EXPECT_FALSE(kernel({channel->deviceHandle(), Kind::WaitWithoutLimit}));
+      EXPECT_FAILS(pair->connection.check(), "rank 1 has left");
+    }
+    self.settle();
+  });
+}
+
+struct AwaitPackets {
+  MemoryChannelDeviceHandle channel;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane lane) const {
+    return !channel.unpackPackets(0, 0, 4096, lane.id, lane.count, 1, -1) &&
+           channel.unpackPacket<LL8Packet>(0, 1) == ~0U;
+  }
+};
+
+TEST_P(LostPeers, EndAWaitForPackets) {
+  const auto body = [](Rank& self) {
+    const ChannelPair pair(self);
+    const Kernel<AwaitPackets> kernel(self);
+    if (self.rank == 1) std::this_thread::sleep_for(300ms), die();
+    EXPECT_TRUE(kernel({pair.handle}, 128));
+    EXPECT_FAILS(pair.connection.check(), "rank 1 died");
+  };
+  run(2, body, 1);
+}
+
+TEST_P(LostPeers, AreNamedEvenByRanksThatWaitForSomeoneElse) {
+  // A chain: rank 3 waits for 2, 2 for 0, and 0 for 1, with which the others have no connection.
+  const auto body = [](Rank& self) {
+    const std::vector<std::vector<int>> neighbours{{1, 2}, {0}, {0, 3}, {2}};
+    Communicator communicator(self.bootstrap);
+    std::vector<BaseMemoryChannel> channels;
+    for (const int peer : neighbours[self.rank]) {
+      const Connection connection = communicator.connect({Transport::Auto, self.device}, peer).get();
+      channels.emplace_back(communicator.buildSemaphore(connection, peer).get());
+    }
+    const Kernel<Step> kernel(self);
+    if (self.rank == 1) std::this_thread::sleep_for(300ms), die();
+    EXPECT_FALSE(kernel({channels.front().deviceHandle(), Kind::WaitWithoutLimit}));
+    EXPECT_FAILS(communicator.check(), "rank 1 died");
+  };
+  run(4, body, 1);
+}
+
+TEST(HostSemaphores, ThrowWhenThePeerIsKilled) {
+  const auto body = [](Rank& self) {
+    Pair pair(self);
+    const Host2HostSemaphore semaphore(pair.communicator, pair.connection);
+    if (self.rank == 1) std::this_thread::sleep_for(300ms), die();
+    EXPECT_FAILS(semaphore.wait(-1), "rank 1 died");
+    EXPECT_FAILS(semaphore.signal(), "rank 1 died");
+    EXPECT_FAILS(semaphore.poll(), "rank 1 died");
+  };
+  runRanks(kCpuProcesses, 2, body, 1);
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,82 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <vector>
+
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Include {
+  fs::path file;  ///< Relative to the folder that was searched.
+  std::string target;
+};
+
+/// The includes below `folder` that start with `prefix`, without it.
+std::vector<Include> includesIn(const fs::path& folder, const std::string& prefix) {
+  const std::string start = "#include " + prefix;
+  std::vector<Include> found;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (!entry.is_regular_file()) continue;
+    std::ifstream file(entry.path());
+    for (std::string line; std::getline(file, line);) {
+      if (!line.starts_with(start)) continue;
+      const std::string rest = line.substr(start.size());
+      found.push_back({fs::relative(entry.path(), folder), rest.substr(0, rest.find_first_of("\">"))});
+    }
+  }
+  return found;
+}
+
+size_t placeIn(const std::vector<std::string>& order, const std::string& name) {
+  const auto found = std::ranges::find(order, name);
+  EXPECT_NE(found, order.end()) << name << " has no place in the order";
+  return found - order.begin();
+}
+
+const std::vector<std::string> kLayers{"base", "platform", "net",        "bootstrap", "transport",
+                                       "core", "channel",  "collective", "cli"};
+
+/// The layer that implements each public header.
+std::string layerOfHeader(const std::string& header) {
+  const std::string name = fs::path(header).stem();
+  const auto is = [&](const std::vector<std::string>& names) { return std::ranges::count(names, name) > 0; };
+  if (header.starts_with("device/") || name.ends_with("_device")) return "base";  // Header-only.
+  if (is({"export", "version", "errors", "handle"})) return "base";
+  if (is({"device_type", "buffer"})) return "platform";
+  if (is({"bootstrap", "transport"})) return name;
+  if (is({"endpoint", "registered_memory", "connection", "context", "semaphore_stub", "communicator", "core"}))
+    return "core";
+  if (is({"semaphore", "memory_channel"})) return "channel";
+  return is({"data_type", "team"}) ? "collective" : header;
+}
+
+TEST(Layers, AFolderIncludesOnlyFromThoseBeforeIt) {
+  const fs::path root = fs::path(WEFT_SOURCE_DIR) / "src";
+  const std::vector<Include> includes = includesIn(root, "\"");
+  EXPECT_GT(includes.size(), 100U);
+  for (const auto& [file, target] : includes) {
+    const std::string from = *file.begin();
+    const std::string to = *fs::path(target).begin();
+    EXPECT_LE(placeIn(kLayers, to), placeIn(kLayers, from)) << file << " includes " << target;
+    EXPECT_TRUE(from != "cli" || to == "cli") << "the command must use the public headers, not " << target;
+  }
+  for (const auto& [file, target] : includesIn(root, "<weft/")) {
+    EXPECT_LE(placeIn(kLayers, layerOfHeader(target)), placeIn(kLayers, *file.begin()))
+        << file << " includes " << target;
+  }
+}
+
+TEST(Layers, PublicHeadersFollowTheSameOrder) {
+  const fs::path root = fs::path(WEFT_SOURCE_DIR) / "include/weft";
+  EXPECT_TRUE(includesIn(root, "\"").empty());
+  for (const auto& [file, target] : includesIn(root, "<weft/")) {
+    EXPECT_LE(placeIn(kLayers, layerOfHeader(target)), placeIn(kLayers, layerOfHeader(file)))
+        << file << " includes " << target;
+  }
+}
+
+}  // namespace

@@ -1,0 +1,27 @@
+#pragma once
+
+// The CUDA calls that tests make as a user's program would. Without CUDA, `count` is 0 and the rest throw.
+
+#include <functional>
+#include <memory>
+#include <weft/team.hpp>
+
+namespace weft::test::gpu {
+
+enum class Allocator { Malloc, Pinned, Managed, Pool, Mappings };
+
+int count();
+int current();
+/// Also makes the device current.
+std::shared_ptr<CUstream_st> openStream(int device);
+void synchronize(Stream stream);
+void copy(void* dst, const void* src, size_t bytes, Stream stream);
+size_t freeBytes();
+
+/// `Mappings` gives several virtual-memory mappings side by side, as PyTorch's expandable segments do.
+std::shared_ptr<char> allocate(Allocator allocator, size_t bytes);
+
+/// Captures what `work` puts in `stream`, and returns a function that replays it there.
+std::function<void()> capture(Stream stream, const std::function<void()>& work, bool global = false);
+
+}  // namespace weft::test::gpu

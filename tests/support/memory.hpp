@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstring>
+
+#include "support/gpu.hpp"
+#include "support/ranks.hpp"
+
+namespace weft::test {
+
+using Bytes = std::vector<char>;
+
+/// Memory of a rank's device, with the same calls on the CPU and the GPU.
+class Block {
+ public:
+  Block(const Rank& rank, std::shared_ptr<char> memory, size_t bytes)
+      : stream_(rank.stream), memory_(std::move(memory)), bytes_(bytes) {}
+
+  /// From `new` or `cudaMalloc`.
+  static Block plain(const Rank& rank, size_t bytes);
+  static Block buffer(const Rank& rank, size_t bytes);
+  static Block of(const Rank& rank, const TeamBuffer& buffer);
+
+  char* data() const { return memory_.get(); }
+  size_t size() const { return bytes_; }
+  void write(const Bytes& bytes, size_t offset = 0) const { copy(data() + offset, bytes.data(), bytes.size()); }
+  Bytes read(size_t offset, size_t bytes) const;
+  Bytes read() const { return read(0, bytes_); }
+
+ private:
+  void copy(void* dst, const void* src, size_t bytes) const;
+
+  Stream stream_;
+  std::shared_ptr<char> memory_;
+  size_t bytes_;
+};
+
+/// The same seed gives the same bytes.
+Bytes noise(size_t bytes, uint64_t seed);
+/// `base`, with `part` written over it at `offset`.
+Bytes patched(Bytes base, size_t offset, const Bytes& part);
+Bytes slice(const Bytes& bytes, size_t offset, size_t size);
+/// Like `EXPECT_EQ`, but reports only the first difference.
+testing::AssertionResult sameBytes(const Bytes& actual, const Bytes& expected);
+
+template <class T>
+Bytes bytesOf(const std::vector<T>& values) {
+  const char* first = reinterpret_cast<const char*>(values.data());
+  return {first, first + values.size() * sizeof(T)};
+}
+
+/// A connection between two ranks, and each one's view of the other's memory.
+struct Pair {
+  explicit Pair(const Rank& rank);
+  /// Sends `block` to the peer. Returns its registration and the peer's.
+  std::pair<RegisteredMemory, RegisteredMemory> exchange(const Block& block);
+
+  int peer;
+  Transport transport;
+  Communicator communicator;
+  Connection connection;
+};
+
+}  // namespace weft::test

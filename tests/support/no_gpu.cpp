@@ -1,0 +1,24 @@
+#include <stdexcept>
+
+#include "support/gpu.hpp"
+
+namespace weft::test::gpu {
+
+namespace {
+
+[[noreturn]] void unavailable() { throw std::logic_error("this build has no CUDA"); }
+
+}  // namespace
+
+int count() { return 0; }
+int current() { unavailable(); }
+std::shared_ptr<CUstream_st> openStream(int /*device*/) { unavailable(); }
+void synchronize(Stream /*stream*/) { unavailable(); }
+void copy(void* /*dst*/, const void* /*src*/, size_t /*bytes*/, Stream /*stream*/) { unavailable(); }
+size_t freeBytes() { unavailable(); }
+std::shared_ptr<char> allocate(Allocator /*allocator*/, size_t /*bytes*/) { unavailable(); }
+std::function<void()> capture(Stream /*stream*/, const std::function<void()>& /*work*/, bool /*global*/) {
+  unavailable();
+}
+
+}  // namespace weft::test::gpu

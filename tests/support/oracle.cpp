@@ -1,0 +1,143 @@
+#include "support/oracle.hpp"
+
+#include <cmath>
+#include <optional>
+#include <random>
+
+namespace weft::test {
+
+namespace {
+
+struct FloatLayout {
+  int mantissaBits;
+  int exponentBits;
+  double largest;
+  bool hasInfinity;
+  bool saturates;
+
+  int bias() const { return (1 << (exponentBits - 1)) - 1; }
+  uint64_t signBit() const { return uint64_t{1} << (mantissaBits + exponentBits); }
+  uint64_t infinity() const { return ((uint64_t{1} << exponentBits) - 1) << mantissaBits; }
+};
+
+std::optional<FloatLayout> layoutOf(DataType type) {
+  if (type == DataType::Float16) return FloatLayout{10, 5, 65504, true, false};
+  if (type == DataType::BFloat16) return FloatLayout{7, 8, 0x1.fep127, true, false};
+  if (type == DataType::Float32) return FloatLayout{23, 8, 0x1.fffffep127, true, false};
+  if (type == DataType::Float64) return FloatLayout{52, 11, 0x1.fffffffffffffp1023, true, false};
+  if (type == DataType::Float8E4M3) return FloatLayout{3, 4, 448, false, true};
+  if (type == DataType::Float8E5M2) return FloatLayout{2, 5, 57344, true, true};
+  return std::nullopt;
+}
+
+double decode(uint64_t bits, const FloatLayout& layout) {
+  const uint64_t magnitude = bits & (layout.signBit() - 1);
+  const double sign = magnitude == bits ? 1 : -1;
+  if (magnitude == layout.signBit() - 1 || (layout.hasInfinity && magnitude > layout.infinity())) return NAN;
+  if (layout.hasInfinity && magnitude == layout.infinity()) return sign * INFINITY;
+  const uint64_t one = uint64_t{1} << layout.mantissaBits;
+  const auto exponent = static_cast<int>(magnitude / one);
+  const auto significand = static_cast<double>(exponent == 0 ? magnitude : one + magnitude % one);
+  return sign * std::ldexp(significand, std::max(exponent, 1) - layout.bias() - layout.mantissaBits);
+}
+
+uint64_t encode(double value, const FloatLayout& layout) {
+  if (std::isnan(value)) return layout.signBit() - 1;
+  const uint64_t sign = std::signbit(value) ? layout.signBit() : 0;
+  const double magnitude = layout.saturates ? std::min(std::abs(value), layout.largest) : std::abs(value);
+  if (magnitude == 0) return sign;
+  if (std::isinf(magnitude)) return sign | layout.infinity();
+  const int exponent = std::max(std::ilogb(magnitude), 1 - layout.bias());
+  const double steps = std::nearbyint(std::ldexp(magnitude, layout.mantissaBits - exponent));
+  if (std::ldexp(steps, exponent - layout.mantissaBits) > layout.largest) return sign | layout.infinity();
+  return sign | ((static_cast<uint64_t>(exponent + layout.bias() - 1) << layout.mantissaBits) + std::llround(steps));
+}
+
+template <class Float>
+Float combineFloats(Float a, Float b, ReduceOp op) {
+  if (op == ReduceOp::Product) return a * b;
+  if (op != ReduceOp::Min && op != ReduceOp::Max) return a + b;
+  if (std::isnan(a) || std::isnan(b)) return NAN;
+  const bool aIsLess = a == b ? std::signbit(a) : a < b;
+  return aIsLess == (op == ReduceOp::Min) ? a : b;
+}
+
+template <class Float>
+uint64_t reduceFloats(const std::vector<uint64_t>& column, const FloatLayout& layout, ReduceOp op) {
+  auto result = static_cast<Float>(decode(column[0], layout));
+  for (size_t rank = 1; rank < column.size(); ++rank) {
+    result = combineFloats(result, static_cast<Float>(decode(column[rank], layout)), op);
+  }
+  return encode(op == ReduceOp::Average ? result / static_cast<Float>(column.size()) : result, layout);
+}
+
+template <class Integer>
+uint64_t reduceIntegers(const std::vector<uint64_t>& column, ReduceOp op) {
+  auto result = static_cast<Integer>(column[0]);
+  for (size_t rank = 1; rank < column.size(); ++rank) {
+    const auto next = static_cast<Integer>(column[rank]);
+    if (op == ReduceOp::Min || op == ReduceOp::Max) {
+      result = op == ReduceOp::Min ? std::min(result, next) : std::max(result, next);
+    } else if (op == ReduceOp::Product) {
+      __builtin_mul_overflow(result, next, &result);
+    } else {
+      __builtin_add_overflow(result, next, &result);
+    }
+  }
+  return static_cast<uint64_t>(op == ReduceOp::Average ? result / static_cast<Integer>(column.size()) : result);
+}
+
+uint64_t reduceColumn(const std::vector<uint64_t>& column, DataType type, ReduceOp op) {
+  if (const std::optional<FloatLayout> layout = layoutOf(type)) {
+    return (type == DataType::Float64 ? reduceFloats<double> : reduceFloats<float>)(column, *layout, op);
+  }
+  if (type == DataType::Int8) return reduceIntegers<int8_t>(column, op);
+  if (type == DataType::UInt8) return reduceIntegers<uint8_t>(column, op);
+  if (type == DataType::Int32) return reduceIntegers<int32_t>(column, op);
+  if (type == DataType::UInt32) return reduceIntegers<uint32_t>(column, op);
+  return (type == DataType::Int64 ? reduceIntegers<int64_t> : reduceIntegers<uint64_t>)(column, op);
+}
+
+}  // namespace
+
+const std::vector<DataType>& allTypes() {
+  using enum DataType;
+  static const std::vector kTypes{Int8,    UInt8,    Int32,   UInt32,  Int64,      UInt64,
+                                  Float16, BFloat16, Float32, Float64, Float8E4M3, Float8E5M2};
+  return kTypes;
+}
+
+const std::vector<ReduceOp>& allOps() {
+  using enum ReduceOp;
+  static const std::vector kOps{Sum, Product, Min, Max, Average};
+  return kOps;
+}
+
+Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op) {
+  const size_t width = sizeOf(type);
+  Bytes result(inputs[0].size());
+  std::vector<uint64_t> column(inputs.size());
+  for (size_t at = 0; at < result.size(); at += width) {
+    for (size_t rank = 0; rank < inputs.size(); ++rank) std::memcpy(&column[rank], &inputs[rank][at], width);
+    const uint64_t bits = reduceColumn(column, type, op);
+    std::memcpy(&result[at], &bits, width);
+  }
+  return result;
+}
+
+Bytes sampleInput(size_t count, DataType type, uint64_t seed) {
+  const size_t width = sizeOf(type);
+  Bytes bytes = noise(count * width, seed);
+  const std::optional<FloatLayout> layout = layoutOf(type);
+  std::mt19937_64 random(~seed);
+  std::uniform_real_distribution<double> near(-4, 4);
+  for (size_t i = 0; layout && i < count; ++i) {
+    if (i % 8 == 7) continue;
+    const uint64_t special = (random() % 2 == 0 ? layout->signBit() : 0) | (i % 64 == 3 ? layout->infinity() : i % 3);
+    const uint64_t bits = i % 16 == 3 ? special : encode(near(random), *layout);
+    std::memcpy(&bytes[i * width], &bits, width);
+  }
+  return bytes;
+}
+
+}  // namespace weft::test

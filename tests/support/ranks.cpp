@@ -1,0 +1,133 @@
+#include "support/ranks.hpp"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <filesystem>
+#include <thread>
+
+#include "base/deadline.hpp"
+#include "base/key.hpp"
+#include "support/gpu.hpp"
+
+namespace weft::test {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+void runReporting(const std::function<void(int)>& body, int index) {
+  SCOPED_TRACE("rank " + std::to_string(index));
+  try {
+    body(index);
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << "exception: " << error.what();
+  }
+}
+
+pid_t startChild(const std::function<int()>& work) {
+  static_cast<void>(std::fflush(nullptr));
+  const pid_t child = fork();
+  if (child != 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::exit(work());  // Not _exit: the sanitizers report at exit.
+}
+
+}  // namespace
+
+std::string Layout::name() const {
+  return std::string(onGpu() ? "Gpu" : "Cpu") + (mode == Mode::Threads ? "Threads" : "Processes");
+}
+
+std::ostream& operator<<(std::ostream& out, const Layout& layout) { return out << layout.name(); }
+
+void Rank::finish() const {
+  if (stream != nullptr) gpu::synchronize(stream);
+}
+
+void Rank::settle() const {
+  finish();
+  bootstrap->barrier();
+}
+
+void runProcesses(int count, const std::function<void(int)>& body, int victim) {
+  std::vector<pid_t> children(count);
+  for (int index = 0; index < count; ++index) {
+    children[index] = startChild([&] { return runReporting(body, index), testing::Test::HasFailure() ? 1 : 0; });
+  }
+  const detail::Deadline deadline(240s);
+  for (int index = 0; index < count; ++index) {
+    int state = 0;
+    while (waitpid(children[index], &state, WNOHANG) == 0) {
+      if (deadline.passed()) kill(children[index], SIGKILL);
+      std::this_thread::sleep_for(2ms);
+    }
+    EXPECT_EQ(state, index == victim ? SIGKILL : 0) << "the wait status of process " << index;
+  }
+  EXPECT_FALSE(deadline.passed()) << "the test hung";
+}
+
+void runThreads(int count, const std::function<void(int)>& body) {
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int index = 0; index < count; ++index) threads.emplace_back(runReporting, std::cref(body), index);
+}
+
+void runAlone(const std::function<void()>& body) {
+  runProcesses(1, [&](int) { body(); });
+}
+
+void runRanks(Layout layout, int count, const std::function<void(Rank&)>& body, int victim) {
+  const UniqueId id = randomId();
+  const auto each = [&](int index) {
+    std::shared_ptr<CUstream_st> stream;
+    const Device device = layout.onGpu() ? Device(DeviceType::GPU, index % gpu::count()) : Device(DeviceType::CPU);
+    if (layout.onGpu()) stream = gpu::openStream(device.id);
+    Rank rank{index, count, device, meet(id, index, count), stream.get()};
+    body(rank);
+  };
+  layout.mode == Mode::Processes ? runProcesses(count, each, victim) : runAlone([&] { runThreads(count, each); });
+}
+
+UniqueId randomId() { return detail::makeRandom<UniqueId>(); }
+
+std::shared_ptr<TcpBootstrap> meet(const UniqueId& id, int rank, int count) {
+  auto bootstrap = std::make_shared<TcpBootstrap>(rank, count);
+  bootstrap->initialize(id, 120);
+  return bootstrap;
+}
+
+void die() {
+  kill(getpid(), SIGKILL);
+  std::abort();
+}
+
+const std::string& whyNoGpu() {
+  static const std::string kReason = [] {
+    int state = 0;
+    waitpid(startChild([] { return gpu::count() > 0 ? 0 : 1; }), &state, 0);
+    return state == 0 ? "" : "it needs a GPU and a build with CUDA";
+  }();
+  return kReason;
+}
+
+testing::AssertionResult failsWith(const std::function<void()>& action, const std::vector<std::string>& words) {
+  try {
+    action();
+  } catch (const BaseError& error) {
+    for (const std::string& word : words) {
+      if (std::string_view(error.what()).find(word) == std::string_view::npos) {
+        return testing::AssertionFailure() << "\"" << word << "\" is not in: " << error.what();
+      }
+    }
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << "nothing was thrown";
+}
+
+size_t countInProc(const char* folder) {
+  return std::distance(std::filesystem::directory_iterator(std::filesystem::path("/proc/self") / folder), {});
+}
+
+}  // namespace weft::test
