@@ -1,6 +1,6 @@
 # Sets WEFT_HAS_CUDA, and enables the language if it is true.
 
-set(WEFT_HAS_CUDA OFF)
+set(WEFT_HAS_CUDA OFF CACHE INTERNAL "")
 if(NOT WEFT_CUDA)
   return()
 endif()
@@ -36,4 +36,4 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.3)
   return()
 endif()
 find_package(CUDAToolkit REQUIRED)
-set(WEFT_HAS_CUDA ON)
+set(WEFT_HAS_CUDA ON CACHE INTERNAL "")

@@ -5,8 +5,6 @@ int main(int argc, char** argv) {
   setenv("WEFT_TIMEOUT", "120", 1);
   setenv("WEFT_LOG_LEVEL", "none", 0);  // Many tests cause faults on purpose.
   setenv("RC_PARAMS", "seed=1 max_success=200", 0);
-  // Ranks that are threads need a hardware queue each.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
   testing::InitGoogleTest(&argc, argv);
   if (argc > 1 && std::string(argv[1]) == "--require-gpu" && !weft::test::whyNoGpu().empty()) {
     std::cerr << "The GPU tests cannot run: " << weft::test::whyNoGpu() << "\n";

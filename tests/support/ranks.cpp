@@ -56,16 +56,21 @@ void runProcesses(int count, const std::function<void(int)>& body, int victim) {
   for (int index = 0; index < count; ++index) {
     children[index] = startChild([&] { return runReporting(body, index), testing::Test::HasFailure() ? 1 : 0; });
   }
-  const detail::Deadline deadline(240s);
-  for (int index = 0; index < count; ++index) {
-    int state = 0;
-    while (waitpid(children[index], &state, WNOHANG) == 0) {
+  detail::Deadline deadline(240s);
+  for (int left = count; left > 0; std::this_thread::sleep_for(2ms)) {
+    for (int index = 0; index < count; ++index) {
+      int state = 0;
+      if (children[index] == 0) continue;
       if (deadline.passed()) kill(children[index], SIGKILL);
-      std::this_thread::sleep_for(2ms);
+      if (waitpid(children[index], &state, WNOHANG) == 0) continue;
+      children[index] = 0;
+      --left;
+      if (state == (index == victim ? SIGKILL : 0)) continue;
+      ADD_FAILURE() << "process " << index << " ended with wait status " << state;
+      if (deadline.left() > 5s) deadline = detail::Deadline(5s);  // The others may be waiting for it.
     }
-    EXPECT_EQ(state, index == victim ? SIGKILL : 0) << "the wait status of process " << index;
   }
-  EXPECT_FALSE(deadline.passed()) << "the test hung";
+  EXPECT_FALSE(deadline.passed()) << "some processes had to be killed";
 }
 
 void runThreads(int count, const std::function<void(int)>& body) {
@@ -82,12 +87,17 @@ void runRanks(Layout layout, int count, const std::function<void(Rank&)>& body, 
   const UniqueId id = randomId();
   const auto each = [&](int index) {
     std::shared_ptr<CUstream_st> stream;
-    const Device device = layout.onGpu() ? Device(DeviceType::GPU, index % gpu::count()) : Device(DeviceType::CPU);
+    const Device device =
+        layout.onGpu() ? Device(DeviceType::GPU, index % std::max(gpu::count(), 1)) : Device(DeviceType::CPU);
     if (layout.onGpu()) stream = gpu::openStream(device.id);
     Rank rank{index, count, device, meet(id, index, count), stream.get()};
     body(rank);
   };
-  layout.mode == Mode::Processes ? runProcesses(count, each, victim) : runAlone([&] { runThreads(count, each); });
+  if (layout.mode == Mode::Processes) return runProcesses(count, each, victim);
+  runAlone([&] {
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);  // Streams that share a hardware queue wait for each other.
+    runThreads(count, each);
+  });
 }
 
 UniqueId randomId() { return detail::makeRandom<UniqueId>(); }

@@ -9,10 +9,11 @@ namespace weft::detail::cuda {
 // cuda.h turns many of these names into versioned ones, here and where they are called.
 #define WEFT_DRIVER_FUNCTIONS(X)                                                                                       \
   X(cuCtxGetCurrent)                                                                                                   \
-  X(cuCtxGetDevice) X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSetCurrent) X(cuCtxEnablePeerAccess)                 \
-      X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid)       \
-          X(cuDevicePrimaryCtxRetain) X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle)        \
-              X(cuIpcOpenMemHandle) X(cuLaunchKernelEx) X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate)      \
+  X(cuCtxGetDevice)                                                                                                    \
+  X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSetCurrent) X(cuCtxEnablePeerAccess) X(cuDeviceCanAccessPeer)          \
+      X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain)    \
+          X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle)              \
+              X(cuLaunchKernelEx) X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate)                            \
                   X(cuMemExportToShareableHandle) X(cuMemGetAccess) X(cuMemGetAddressRange)                            \
                       X(cuMemGetAllocationGranularity) X(cuMemHostAlloc) X(cuMemImportFromShareableHandle) X(cuMemMap) \
                           X(cuMemRelease) X(cuMemRetainAllocationHandle) X(cuMemSetAccess) X(cuMemUnmap)               \

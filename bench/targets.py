@@ -1,0 +1,119 @@
+#!/usr/bin/env python3
+"""Measure every figure of docs/performance.md, and print each beside its target.
+
+Without --nccl only the CPU is measured. The status is 1 if a target is missed.
+"""
+
+import argparse
+import json
+import math
+import re
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+WITH_MPS = [str(Path(__file__).resolve().parents[1] / "tools/with-mps"), "120"]
+MEAN_SIZES = [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
+FLOOR_RUNS = 3
+
+Result = dict[str, Any]
+
+
+def output_of(command: list[str]) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def size_text(size: int) -> str:
+    power = min(int(math.log2(size)) // 10, 3)
+    return f"{size >> 10 * power} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+class Scorecard:
+    def __init__(self, build: Path) -> None:
+        self.programs = build / "bin"
+        self.verdicts: list[str] = []
+        self.missed = False
+
+    def judge(self, what: str, value: float, low: float = -math.inf, high: float = math.inf) -> None:
+        met = low <= value <= high
+        self.missed |= not met
+        target = f"at least {low:g}" if high == math.inf else f"at most {high:g}"
+        self.verdicts.append(f"| {what} | {target} | {value:.2f}{'' if met else ' MISSED'} |")
+
+    def bench(self, *options: str) -> Result:
+        result: Result = json.loads(output_of([str(self.programs / "weft"), "bench", "all-reduce", "--json", *options]))
+        print(f"\n{result['ranks']} ranks, {result['buffers']} buffers, {result['hardware']}, against {result['peer']}")
+        for row in result["rows"]:
+            figures = [f"{value:10.2f}" for name, value in row.items() if "us" in name or name == "ratio"]
+            print(f"{size_text(row['bytes']):>8}", *figures, flush=True)
+        return result
+
+    def judge_ratios(self, what: str, result: Result, mean: float) -> None:
+        worst = min(result["rows"], key=lambda row: row["ratio"])
+        self.judge(f"{what}: mean ratio", result["mean_ratio"], low=mean)
+        self.judge(f"{what}: lowest ratio (at {size_text(worst['bytes'])})", worst["ratio"], low=1)
+
+    def limits(self, device: str) -> dict[str, float]:
+        command = [str(self.programs / "bench_limits"), device]
+        figures: dict[str, float] = {}
+        for line in output_of(WITH_MPS + command if device == "gpu" else command).splitlines():
+            name, value = line.split()
+            figures[name] = max(figures.get(name, 0), float(value))
+        self.judge(f"{device.upper()}: from a kill to the last error, ms", figures["kill_to_error_ms"], high=2000)
+        return figures
+
+    def floor(self, ranks: int) -> dict[int, float]:
+        """The faster bare kernel that keeps the cap on link traffic, in the median of several runs."""
+        mpirun = f"mpirun -n {ranks} --oversubscribe --allow-run-as-root --mca btl ^tcp --mca oob_tcp_if_include lo"
+        repeat = ["sh", "-c", f'for _ in $(seq {FLOOR_RUNS}); do "$@" || exit; done', "sh"]
+        printed = output_of(WITH_MPS + repeat + mpirun.split() + [str(self.programs / "bench_allreduce_floor")])
+        runs: dict[tuple[int, str], list[float]] = {}
+        for name, size, time in re.findall(r"ranks (\S+) +(\d+) B +([\d.]+) us", printed):
+            if name != "one-shot" or 2 * int(size) * (ranks - 1) <= 2 << 20:
+                runs.setdefault((int(size), name), []).append(float(time))
+        best = {size: min(statistics.median(runs[key]) for key in runs if key[0] == size) for size in MEAN_SIZES}
+        print("bare kernels:", *(f"{time:.2f}" for time in best.values()))
+        return best
+
+    def cpu(self) -> None:
+        self.judge_ratios("CPU, 2 ranks", self.bench("--device", "cpu", "--against", "mpi", "--sizes", "4:256M"), 2)
+        sockets = self.limits("cpu")["bootstrap_1024_sockets_per_rank"]
+        self.judge("1,024 ranks: sockets for each", sockets, high=math.log2(1024))
+
+    def gpu(self, nccl: str) -> None:
+        for ranks in (2, 4, 8):
+            common = ["-n", str(ranks), "--device", "gpu", "--against", "nccl", "--nccl", nccl]
+            plain = self.bench(*common, "--sizes", "8:1G")
+            self.judge_ratios(f"GPU, {ranks} ranks, plain", plain, 2.5)
+            extra = plain["host_us"] - plain["empty_launch_host_us"]
+            self.judge(f"GPU, {ranks} ranks: host µs over an empty launch", extra, high=1.5)
+
+            registered = self.bench(*common, "--registered", "--sizes", "1K:64M", "--factor", "16")
+            self.judge(f"GPU, {ranks} ranks, registered: mean ratio", registered["mean_ratio"], low=2)
+            floor = self.floor(ranks)
+            over, size = max((row["us"] / floor[row["bytes"]], row["bytes"]) for row in registered["rows"])
+            self.judge(f"GPU, {ranks} ranks, registered: worst over bare (at {size_text(size)})", over, high=1.25)
+        self.judge("GPU memory for each rank, MiB", self.limits("gpu")["gpu_mib_per_rank"], high=64)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a build with WEFT_TESTS")
+    parser.add_argument("--nccl", help="the file of NCCL 2.32 or later")
+    parser.add_argument("--no-cpu", action="store_true", help="measure the GPU alone")
+    arguments = parser.parse_args()
+
+    card = Scorecard(arguments.build.resolve())
+    print("Columns: Weft's µs, [without a graph,] the peer's µs, the ratio[, the peer without a graph].")
+    if not arguments.no_cpu:
+        card.cpu()
+    if arguments.nccl:
+        card.gpu(arguments.nccl)
+    print("\n| what | target | measured |\n|---|---|---|", *card.verdicts, sep="\n")
+    return int(card.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

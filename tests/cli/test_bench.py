@@ -1,0 +1,84 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import unittest
+
+from built import WEFT, needs_gpu, output, run
+
+BENCH = [WEFT, "bench", "all-reduce"]
+
+
+def measure(arguments):
+    return json.loads(output(*BENCH, "--json", *arguments.split()))
+
+
+class Bench(unittest.TestCase):
+    def test_prints_a_table_that_names_the_hardware(self):
+        lines = output(*BENCH, "-n", 3, "--device", "CPU", "--sizes", "1k:4KiB").splitlines()
+        self.assertRegex(lines[0], r"3 ranks on .+, \d+ logical cores")
+        self.assertEqual([line.split()[0] for line in lines[-4:]], ["size", "1K", "2K", "4K"])
+
+    def test_runs_beside_mpi(self):
+        result = measure("-n 2 --against mpi --sizes 4:256K --factor 256 --registered")
+        self.assertEqual([row["bytes"] for row in result["rows"]], [4, 1024, 262144])
+        self.assertEqual((result["device"], result["buffers"], result["mean_ratio"]), ("cpu", "registered", None))
+        self.assertIn("MPI", result["peer"])
+        for row in result["rows"]:
+            self.assertAlmostEqual(row["ratio"], row["peer_us"] / row["us"])
+
+    def test_prints_each_row_at_once_and_stops_on_an_interrupt(self):
+        command = [*BENCH, "--device", "cpu", "--sizes", "4:64M", "--json"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+            job.stdout.readline()
+            self.assertIn('"bytes":4,', job.stdout.readline())
+            job.send_signal(signal.SIGINT)
+            self.assertEqual(job.wait(60), 130)
+
+    def test_mistakes_are_named(self):
+        for arguments, words in [
+            ("--size 1K", "--size"),
+            ("--device tpu", "tpu"),
+            ("--against gloo", "gloo"),
+            ("-n 17", "17"),
+            ("--sizes 1Q:2K", '"1Q" is not a size'),
+            ("--sizes 4K:1K", "larger than the last"),
+            ("--sizes 0:1K", "between"),
+            ("--sizes 1K:99999999999G", "between"),
+            ("--device cpu --sizes 6", "multiples"),
+            ("--device cpu --against nccl", "does not go with"),
+            ("--device gpu", "no GPU"),
+        ]:
+            result = run(*BENCH, *arguments.split(), env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+            self.assertNotEqual(result.returncode, 0, arguments)
+            self.assertIn(words, result.stderr)
+            self.assertEqual(result.stdout, "")
+
+
+@needs_gpu
+class GpuBench(unittest.TestCase):
+    def setUp(self):
+        # One GPU, and not through the MPS service of whoever runs the tests.
+        self.folder = self.enterContext(tempfile.TemporaryDirectory())
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_MPS")}
+        self.environment |= {"CUDA_VISIBLE_DEVICES": "0", "TMPDIR": self.folder}
+
+    def test_says_how_ranks_share_a_gpu(self):
+        printed = output(
+            *BENCH, "-n", 4, "--share", "threads", "--sizes", "1K:4M", "--factor", 64, env=self.environment
+        )
+        self.assertIn("share a GPU, as threads", printed)
+        self.assertEqual(len([line for line in printed.splitlines() if line.split()[:1] == ["4M"]]), 1)
+
+    @unittest.skipUnless(shutil.which("nvidia-cuda-mps-control"), "it needs a GPU with MPS")
+    def test_an_interrupt_leaves_no_mps_service_behind(self):
+        command = [*BENCH, "--sizes", "1M:1G", "--json"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=self.environment) as job:
+            self.assertIn('"gpu_shared_through":"mps"', job.stdout.readline())
+            self.assertIn("us_without_graph", job.stdout.readline())
+            self.assertEqual(len(os.listdir(self.folder)), 1)
+            job.send_signal(signal.SIGINT)
+            self.assertEqual(job.wait(120), 130)
+        self.assertEqual(os.listdir(self.folder), [])

@@ -1,0 +1,74 @@
+import os
+import signal
+import subprocess
+import time
+import unittest
+from pathlib import Path
+
+from built import WEFT, output, run
+
+
+def shell(ranks, script):
+    return [WEFT, "run", "-n", str(ranks), "--", "sh", "-c", script]
+
+
+def alive(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Run(unittest.TestCase):
+    def test_passes_on_output_and_gives_input_to_rank_0(self):
+        result = run(*shell(3, 'echo "$WEFT_RANK/$WEFT_NRANKS $(cat)"; echo oops >&2'), input="hello")
+        self.assertEqual(sorted(result.stdout.splitlines()), ["0/3 hello", "1/3 ", "2/3 "])
+        self.assertEqual((result.stderr, result.returncode), ("oops\n" * 3, 0))
+
+    def test_arguments_stay_text(self):
+        words = ["-n", "--help", "a b", "", "$HOME;", "[x,y]", "--"]
+        self.assertEqual(output(WEFT, "run", "-n", 1, "--", "printf", "%s\n", *words).splitlines(), words)
+
+    def test_the_status_is_that_of_the_first_failure(self):
+        result = run(*shell(3, "case $WEFT_RANK in 1) exit 7;; 2) sleep 1; echo noticed; exit 9;; esac"))
+        self.assertEqual((result.returncode, result.stdout), (7, "noticed\n"))
+        self.assertIn("rank 1 exited with status 7", result.stderr)
+
+    def test_ranks_that_outlast_a_failure_are_ended(self):
+        result = run(*shell(2, '[ $WEFT_RANK = 1 ] && kill -KILL $$; trap "" TERM; sleep 1000'))
+        self.assertEqual(result.returncode, 128 + signal.SIGKILL)
+        self.assertIn("rank 1 was ended by signal 9", result.stderr)
+
+    def expect_nothing_left(self, script, processes_each, stop, status):
+        with subprocess.Popen(shell(2, script), stdout=subprocess.PIPE, text=True, start_new_session=True) as job:
+            started = [int(job.stdout.readline()) for _ in range(2 * processes_each)]
+            self.assertTrue(all(map(alive, started)))
+            stop(job)
+            self.assertEqual(job.wait(60), status)
+        limit = time.monotonic() + 10
+        while status < 0 and any(map(alive, started)) and time.monotonic() < limit:
+            time.sleep(0.01)
+        self.assertEqual(list(filter(alive, started)), [])
+
+    def test_an_interrupt_leaves_nothing_behind(self):
+        stubborn = 'trap "" INT TERM; setsid sleep 100 & echo $!; echo $$; sleep 100'
+        self.expect_nothing_left(stubborn, 2, lambda job: job.send_signal(signal.SIGINT), 130)
+        polite = "sleep 100 & echo $!; echo $$; wait"
+        self.expect_nothing_left(polite, 2, lambda job: os.killpg(job.pid, signal.SIGINT), 130)
+        self.expect_nothing_left(polite, 2, lambda job: job.terminate(), 143)
+
+    def test_ranks_end_with_a_launcher_that_is_killed(self):
+        self.expect_nothing_left("echo $$; exec sleep 100", 1, lambda job: job.kill(), -signal.SIGKILL)
+
+    def test_mistakes_are_named(self):
+        for arguments, words in [
+            ("run -n 2 -- no-such-program", "no-such-program"),
+            ("run -n 0 -- true", "--ranks"),
+            ("run -n two -- true", "two"),
+            ("run -n 2", "command after --"),
+            ("run -n 2 --verbos -- true", "--verbos"),
+            ("rnu", "rnu"),
+        ]:
+            result = run(WEFT, *arguments.split())
+            self.assertNotEqual(result.returncode, 0, arguments)
+            self.assertIn(words, result.stderr)

@@ -1,0 +1,45 @@
+import os
+import re
+import unittest
+
+from built import BUILD, ROOT, WEFT, needs_gpu, output, run
+
+ALL_REDUCE = BUILD / "bin/example_all_reduce"
+
+
+def sums(ranks):
+    return [f"rank {rank} of {ranks}: the sum is {ranks * (ranks + 1) // 2}" for rank in range(ranks)]
+
+
+class Examples(unittest.TestCase):
+    def test_all_reduce_runs_alone_and_under_each_launcher(self):
+        mpirun = "mpirun -n 3 --oversubscribe --allow-run-as-root --mca oob_tcp_if_include lo".split()
+        self.assertEqual(output(ALL_REDUCE).splitlines(), sums(1))
+        self.assertEqual(sorted(output(WEFT, "run", "-n", 4, "--", ALL_REDUCE).splitlines()), sums(4))
+        self.assertEqual(sorted(output(*mpirun, ALL_REDUCE).splitlines()), sums(3))
+
+    def test_are_short(self):
+        for example in (ROOT / "examples").glob("*.c*"):
+            self.assertLess(len(example.read_text().splitlines()), 60, example)
+
+    def test_the_code_in_the_docs_is_theirs(self):
+        programs = [example.read_text() for example in (ROOT / "examples").glob("*.c*")]
+        pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+        excerpts = [code for page in pages for code in re.findall(r"```cpp\n(.*?)```", page.read_text(), re.DOTALL)]
+        self.assertTrue(excerpts)
+        for code in excerpts:
+            self.assertTrue(any(code in program for program in programs), code)
+
+
+@needs_gpu
+class GpuExamples(unittest.TestCase):
+    def test_memory_channel(self):
+        printed = output(BUILD / "bin/example_memory_channel")
+        self.assertEqual(sorted(printed.splitlines()), ["rank 0 received 2000", "rank 1 received 1000"])
+
+    def test_processes_without_mps_are_right_and_warn_once(self):
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_MPS")}
+        rank = [WEFT, "bench", "all-reduce", "--as-rank", "--device", "gpu", "--sizes", "8M"]
+        result = run(WEFT, "run", "-n", 2, "--", *rank, env=environment | {"CUDA_VISIBLE_DEVICES": "0"})
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertEqual(result.stderr.count("without MPS"), 1, result.stderr)

@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# What ./dev installs. The names are those of Debian and Ubuntu.
+
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "Without apt-get, install the equivalents of these yourself: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=3)
+  "${apt[@]}" update >&2
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+build_packages=(g++ cmake ninja-build libfmt-dev libspdlog-dev libssl-dev libcli11-dev nlohmann-json3-dev libopenmpi-dev
+  openmpi-bin)
+test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev pkgconf python3)
+
+need_build_packages() { need_packages "${build_packages[@]}"; }
+need_test_packages() { need_packages "${test_packages[@]}"; }
+
+need_lint_packages() {
+  need_packages "${test_packages[@]}" clang-format-19 clang-tidy-19 git shellcheck python3-venv
+  [[ -x .tools/python/bin/mypy ]] && return
+  python3 -m venv .tools/python
+  .tools/python/bin/pip install -q ruff==0.14.0 mypy==1.18.2
+}
+
+# Prints the NCCL to measure against. Only 2.32 and later can put several ranks on one GPU.
+need_nccl() {
+  local library=$PWD/.tools/nccl/lib/libnccl.so.2
+  if [[ ! -f $library ]] && command -v micromamba >/dev/null; then
+    micromamba create -y -q -p "$PWD/.tools/nccl" -c conda-forge --no-deps nccl=2.32.3.1 >&2 || true
+  fi
+  if [[ -f $library ]]; then echo "$library"; else echo libnccl.so.2; fi
+}
