@@ -6,8 +6,8 @@
 
 namespace weft {
 
-/// Zeroed memory that every process on this host can map. Copies share it, and the last one frees it without waiting
-/// for kernels, so keep one until those that use it have finished.
+/// Zeroed memory that every process on this host can map. Copies share it, and the last one frees it. Unlike `cudaFree`
+/// that may not wait for kernels, so keep one until those that use it have finished.
 class WEFT_API Buffer {
  public:
   Buffer() = default;

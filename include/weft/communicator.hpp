@@ -25,7 +25,7 @@ using NonblockingFuture [[deprecated("use std::shared_future")]] = std::shared_f
 class WEFT_API Communicator : public detail::Handle<detail::CommunicatorState> {
  public:
   Communicator(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<Context> context = nullptr);
-  explicit Communicator(std::shared_ptr<detail::CommunicatorState> state) : Handle(std::move(state)) {}
+  explicit Communicator(Handle handle) : Handle(std::move(handle)) {}
 
   std::shared_ptr<Bootstrap> bootstrap() const;
   std::shared_ptr<Context> context() const;

@@ -14,7 +14,7 @@ struct SemaphoreState;
 class WEFT_API SemaphoreStub : public detail::Handle<const detail::StubState> {
  public:
   using Handle::Handle;
-  explicit SemaphoreStub(const Connection& connection);
+  SemaphoreStub(const Connection& connection);
 
   const RegisteredMemory& memory() const;
 

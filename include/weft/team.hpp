@@ -64,7 +64,8 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
 
   /// Reduces `count` elements across the ranks, in rank order, and gives every rank the same bits. `in` and `out` are
   /// equal or disjoint, and have any alignment. On a GPU the call is ordered in `stream`, returns at once and can be
-  /// captured in a graph. On the CPU it returns when it is done.
+  /// captured in a graph, whose replays the caller must order with the team's other calls. On the CPU it returns when
+  /// it is done.
   void allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op = ReduceOp::Sum,
                  Stream stream = {});
 

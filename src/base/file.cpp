@@ -25,6 +25,7 @@ void disownInChild() {
   const int dead = open("/dev/null", O_RDWR | O_CLOEXEC);
   for (const int descriptor : files.descriptors) dup3(dead, descriptor, O_CLOEXEC);
   close(dead);
+  files.descriptors.clear();  // The child may close them, and reuse their numbers.
   files.mutex.unlock();
 }
 

@@ -18,7 +18,7 @@ struct Envelope {
   uint64_t checksum;
 };
 
-constexpr std::array kNames{"Endpoint", "RegisteredMemory", "SemaphoreStub"};
+constexpr std::array kNames{"Endpoint", "RegisteredMemory", "SemaphoreStub", "refusal"};
 
 const char* nameOf(Descriptor type) { return kNames[static_cast<size_t>(type)]; }
 

@@ -74,8 +74,8 @@ class Reader {
   std::string_view what_;
 };
 
-/// The things that users carry between processes themselves.
-enum class Descriptor : uint16_t { Endpoint, Memory, SemaphoreStub };
+/// The things that travel through users' hands, or through their bootstraps.
+enum class Descriptor : uint16_t { Endpoint, Memory, SemaphoreStub, Refusal };
 
 /// Wraps a descriptor's body in a mark, its type, a version, its length and a checksum.
 Bytes seal(Descriptor type, ByteView body);

@@ -32,6 +32,7 @@ PrivateMps::PrivateMps() : folder_(std::filesystem::temp_directory_path() / "wef
     std::filesystem::remove_all(folder_);
     throw Error("could not start MPS; try --share threads", ErrorCode::SystemError);
   }
+  unsetenv("CUDA_VISIBLE_DEVICES");  // The service has taken those GPUs, and numbers them anew for its clients.
 }
 
 PrivateMps::~PrivateMps() {

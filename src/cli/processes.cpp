@@ -33,6 +33,9 @@ constexpr auto kTimeToEnd = 2s;
 constexpr int kCannotRun = 127;
 constexpr int kSignalled = 128;
 
+/// Never throws: nobody may be reading any more.
+void say(const std::string& line) { static_cast<void>(std::fputs(("weft: " + line + "\n").c_str(), stderr)); }
+
 struct StartFailure : SysError {
   using SysError::SysError;
 };
@@ -92,7 +95,10 @@ std::vector<pid_t> children() {
 sigset_t heldSignals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT}) sigaddset(&signals, signal);
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGPIPE}) sigaddset(&signals, signal);
+  struct sigaction hangUp{};
+  sigaction(SIGHUP, nullptr, &hangUp);
+  if (hangUp.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // It is ignored under nohup.
   return signals;
 }
 
@@ -144,7 +150,10 @@ class Supervisor {
     while (!ranks_.empty() && !(untilFailure && status_ != 0) && Clock::now() < limit) {
       const timespec pause{0, 50'000'000};
       siginfo_t received{};
-      if (sigtimedwait(&signals_, &received, &pause) > 0 && received.si_signo != SIGCHLD) return received;
+      if (sigtimedwait(&signals_, &received, &pause) > 0 && received.si_signo != SIGCHLD &&
+          received.si_signo != SIGPIPE) {
+        return received;
+      }
       int state = 0;
       for (pid_t ended = 0; (ended = waitpid(-1, &state, WNOHANG)) > 0;) note(ended, state);
     }
@@ -157,10 +166,10 @@ class Supervisor {
     const bool signalled = WIFSIGNALED(state);
     status_ = signalled ? kSignalled + WTERMSIG(state) : WEXITSTATUS(state);
     if (signalled) {
-      fmt::print(stderr, "weft: rank {} was ended by signal {} ({})\n", rank.mapped(), WTERMSIG(state),
-                 sigdescr_np(WTERMSIG(state)) != nullptr ? sigdescr_np(WTERMSIG(state)) : "real-time");
+      say(fmt::format("rank {} was ended by signal {} ({})", rank.mapped(), WTERMSIG(state),
+                      sigdescr_np(WTERMSIG(state)) != nullptr ? sigdescr_np(WTERMSIG(state)) : "real-time"));
     } else if (named_) {
-      fmt::print(stderr, "weft: rank {} exited with status {}\n", rank.mapped(), status_);
+      say(fmt::format("rank {} exited with status {}", rank.mapped(), status_));
     }
   }
 
@@ -192,7 +201,7 @@ int run(const Job& job) {
   try {
     return Supervisor().run(job);
   } catch (const StartFailure& error) {
-    fmt::print(stderr, "weft: {}\n", error.what());
+    say(error.what());
     return kCannotRun;
   }
 }

@@ -21,26 +21,21 @@ class CpuExecutor final : public Executor {
   }
 
   void run(Request& request) override {
-    const Call& call = request.call;
     const StrictFloatingPoint strict;
-    const CpuMath math(findCpuReduce(request.type, call.rule.combine, vectors_), call.rule);
-    if (request.plan.algorithm == Algorithm::OneShot) {
-      PacketAllReduce(view_, call, math).oneShot();
-    } else if (request.plan.algorithm == Algorithm::TwoShot) {
-      PacketAllReduce(view_, call, math).twoShot();
-    } else if (request.plan.algorithm == Algorithm::Mirror) {
-      mirrorAllReduce(view_, call, math);
-    } else {
-      PeerBuffers buffers;
-      BulkAllReduce(view_, call, math).run(request.placement, buffers);
-    }
-    if (loadRelaxed(view_.faulted) == 0) return;
-    // The fault may have come after the last wait. A call that throws never leaves a sum behind.
-    spoil(call.out, call.bytes);
-    domain_.throwAfterFailedWait();
+    if (!runProtocol(request)) domain_.throwAfterFailedWait();
   }
 
  private:
+  bool runProtocol(const Request& request) const {
+    const Call& call = request.call;
+    const CpuMath math(findCpuReduce(request.type, call.rule.combine, vectors_), call.rule);
+    if (request.plan.algorithm == Algorithm::OneShot) return PacketAllReduce(view_, call, math).oneShot();
+    if (request.plan.algorithm == Algorithm::TwoShot) return PacketAllReduce(view_, call, math).twoShot();
+    if (request.plan.algorithm == Algorithm::Mirror) return mirrorAllReduce(view_, call, math);
+    PeerBuffers buffers;
+    return BulkAllReduce(view_, call, math).run(request.placement, buffers);
+  }
+
   const TeamView view_;
   FaultDomain& domain_;
   const VectorSet vectors_;

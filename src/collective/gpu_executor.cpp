@@ -50,7 +50,8 @@ class GpuExecutor final : public Executor {
     call.captured = stream.capturing;
     if (stream.capturing) {
       if (call.doomed) return;
-      everCaptured_ = true;
+      if (!captures_) captures_ = gpu_.createChain(device_);
+      captures_->follow(request.stream);
     } else if (launches_ > 0 && stream.id != lastStream_) {
       // Calls share the scratch, so they must not overlap. An event would need the old stream, which may be gone.
       gpu_.waitInStream(request.stream, device_, &view_.own->progress.launched, launchedUnits());
@@ -62,7 +63,9 @@ class GpuExecutor final : public Executor {
     std::array<void*, 3> arguments{&call, &view_, &request.placement};
     gpu_.launch(kernel(request.plan.algorithm, request.type, usual), device_, request.plan.blocks, request.plan.threads,
                 request.stream, arguments.data());
-    if (!stream.capturing) {
+    if (stream.capturing) {
+      captures_->mark(request.stream);
+    } else {
       ++launches_;
       lastStream_ = stream.id;
     }
@@ -77,7 +80,7 @@ class GpuExecutor final : public Executor {
     constexpr std::chrono::milliseconds kStill{2};
     uint64_t replayed = 0;
     Deadline still(kStill);
-    return !everCaptured_ || watchProgress([&](const Progress& now) {
+    return !captures_ || watchProgress([&](const Progress& now) {
       const bool between = now.running <= (now.launched + now.replayed) / Progress::kCallUnit;
       if (std::exchange(replayed, now.replayed) != now.replayed || !between) still = Deadline(kStill);
       return still.passed();
@@ -118,7 +121,7 @@ class GpuExecutor final : public Executor {
 
   std::atomic<uint64_t> launches_ = 0;  ///< Another thread may read it, when it drops a `TeamBuffer`.
   uint64_t lastStream_ = 0;
-  bool everCaptured_ = false;
+  std::unique_ptr<CaptureChain> captures_;  ///< Null until a call is captured.
 };
 
 }  // namespace

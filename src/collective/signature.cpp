@@ -26,11 +26,14 @@ std::ostream& operator<<(std::ostream& out, ReduceOp op) {
   return printName(out, op, std::array{"Sum", "Product", "Min", "Max", "Average"});
 }
 
-std::string detail::describeSignature(uint64_t signature) {
-  if (static_cast<Collective>(signature >> 56U) == Collective::RegisterBuffer) return "allocate or registerBuffer";
-  return text("allReduce(count {}, {}, {})", signature & kMaxCount,
-              printed(static_cast<DataType>(signature >> 48U & 15U)),
-              printed(static_cast<ReduceOp>(signature >> 52U & 15U)));
+std::string detail::describeSignature(uint64_t word) {
+  const auto signature = std::bit_cast<Signature>(word);
+  const std::string call =
+      static_cast<Collective>(signature.collective) == Collective::RegisterBuffer
+          ? "allocate or registerBuffer"
+          : text("allReduce(count {}, {}, {})", uint64_t{signature.count},
+                 printed(static_cast<DataType>(signature.type)), printed(static_cast<ReduceOp>(signature.op)));
+  return signature.rejected == 0 ? call : text("{} after {} that it rejected", call, uint64_t{signature.rejected});
 }
 
 }  // namespace weft

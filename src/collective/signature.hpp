@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <weft/data_type.hpp>
@@ -8,14 +10,24 @@ namespace weft::detail {
 
 enum class Collective : uint8_t { AllReduce, RegisterBuffer };
 
-inline constexpr uint64_t kMaxCount = (uint64_t{1} << 48) - 1;
+inline constexpr uint64_t kMaxCount = (uint64_t{1} << 44) - 1;
 
-/// One word that tells calls apart.
-constexpr uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op) {
-  return count | static_cast<uint64_t>(type) << 48U | static_cast<uint64_t>(op) << 52U |
-         static_cast<uint64_t>(collective) << 56U;
+/// What tells calls apart, in one word.
+struct Signature {
+  uint64_t count : 44;
+  uint64_t type : 4;
+  uint64_t op : 4;
+  uint64_t collective : 4;
+  /// Calls that threw for their arguments since the one before. A rank that goes on after one, while its peers made
+  /// theirs, is a call behind, and would add the wrong buffers.
+  uint64_t rejected : 8;
+};
+
+inline uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected) {
+  return std::bit_cast<uint64_t>(Signature{count, static_cast<uint64_t>(type), static_cast<uint64_t>(op),
+                                           static_cast<uint64_t>(collective), std::min<uint64_t>(rejected, 255)});
 }
 
-std::string describeSignature(uint64_t signature);
+std::string describeSignature(uint64_t word);
 
 }  // namespace weft::detail

@@ -58,7 +58,7 @@ void TeamState::connect() {
 void TeamState::checkArguments(const void* in, void* out, size_t count, DataType type, ReduceOp op) const {
   if (sizeOf(type) == 0) throwInvalid("{} is not a DataType", static_cast<int>(type));
   if (op < ReduceOp::Sum || op > ReduceOp::Average) throwInvalid("{} is not a ReduceOp", static_cast<int>(op));
-  if (count > kMaxCount) throwInvalid("a count of {} is out of range: the limit is 2^48 - 1", count);
+  if (count > kMaxCount) throwInvalid("a count of {} is out of range: the limit is 2^44 - 1", count);
   if (count == 0) return;
 
   const uint64_t bytes = count * sizeOf(type);
@@ -75,8 +75,10 @@ void TeamState::checkArguments(const void* in, void* out, size_t count, DataType
 }
 
 void TeamState::allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
+  const uint64_t rejected = rejectedCalls_++;  // Stays counted if this call throws.
   checkArguments(in, out, count, type, op);
-  run(in, out, count * sizeOf(type), signatureOf(Collective::AllReduce, count, type, op), type, op, stream);
+  run(in, out, count * sizeOf(type), signatureOf(Collective::AllReduce, count, type, op, rejected), type, op, stream);
+  rejectedCalls_ = 0;
 }
 
 void TeamState::run(const void* in, void* out, uint64_t bytes, uint64_t signature, DataType type, ReduceOp op,
@@ -132,7 +134,7 @@ TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::functi
   check();
   if (!isGpu(census_.device)) {
     // An empty call, so that a rank that is in another collective hears of the difference. A GPU has no stream for it.
-    run(nullptr, nullptr, 0, signatureOf(Collective::RegisterBuffer, 0, {}, {}), {}, {}, {});
+    run(nullptr, nullptr, 0, signatureOf(Collective::RegisterBuffer, 0, {}, {}, 0), {}, {}, {});
   }
   const auto window = std::make_shared<const Window>(windows_.nextId(), census_.rank, census_.device, bytes,
                                                      Window::exchange(*bootstrap_, census_.device, prepare), executor_);

@@ -40,6 +40,7 @@ class TeamState {
   TeamView view_{};
   std::shared_ptr<Executor> executor_;
   WindowIndex windows_;
+  uint64_t rejectedCalls_ = 0;
 };
 
 }  // namespace weft::detail

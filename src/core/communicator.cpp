@@ -40,6 +40,7 @@ void checkCall(const State& state, int remoteRank) {
 const char* callThatSends(std::optional<Descriptor> type) {
   if (type == Descriptor::Endpoint) return "connect";
   if (type == Descriptor::SemaphoreStub) return "buildSemaphore";
+  if (type == Descriptor::Refusal) return "recvMemory";
   return type == Descriptor::Memory ? "sendMemory" : "the bootstrap's send";
 }
 
@@ -50,6 +51,10 @@ auto receiveLater(const State& state, int remoteRank, int tag, Descriptor expect
                   finish = std::move(finish)] {
     const Bytes message = state->inbox.take(ticket);
     if (const std::optional<Descriptor> type = detail::typeOfSealed(message); type != expected) {
+      // The peer's call waits for an answer that recvMemory would never send.
+      if (expected == Descriptor::Memory && (type == Descriptor::Endpoint || type == Descriptor::SemaphoreStub)) {
+        state->bootstrap->send(seal(Descriptor::Refusal, {}), remoteRank, tag);
+      }
       detail::throwInvalid("rank {} called {} with tag {}, but that met rank {}'s {}", state->bootstrap->getRank(),
                            expected == Descriptor::Memory ? "recvMemory" : callThatSends(expected), tag, remoteRank,
                            callThatSends(type));
@@ -75,7 +80,8 @@ const detail::ConnectionState& ownConnection(const State& state, const Connectio
 }  // namespace
 
 Communicator detail::makeCommunicator(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<FaultDomain> domain) {
-  return Communicator(std::make_shared<CommunicatorState>(std::move(bootstrap), Context::create(), std::move(domain)));
+  return Communicator(
+      Handle(std::make_shared<CommunicatorState>(std::move(bootstrap), Context::create(), std::move(domain))));
 }
 
 Communicator::Communicator(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<Context> context)

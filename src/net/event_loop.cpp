@@ -44,9 +44,15 @@ void control(const File& poller, int operation, const File& file, uint32_t event
 
 /// A program may exit without destroying its objects. Its peers should not take that for a crash.
 [[gnu::destructor]] void sayGoodbyeAtExit() {
-  if (const auto loop = perProcess<SharedWhileUsed<EventLoop>>().peek()) {
-    loop->tearDown([&] { loop->announceExit(); });
-  }
+  const auto loop = perProcess<SharedWhileUsed<EventLoop>>().peek();
+  if (!loop) return;
+  loop->tearDown([&] { loop->announceExit(); });
+  // A goodbye may be queued behind a message that the peer has not yet read.
+  Deadline(std::chrono::seconds(2)).poll([&] {
+    bool done = true;
+    loop->tearDown([&] { done = loop->watchesNothing(); });
+    return done;
+  });
 }
 
 }  // namespace

@@ -47,6 +47,7 @@ class EventLoop {
   /// Does nothing for a timer that has fired or was never set.
   void cancel(const TimerId& timer);
   void announceExit();
+  bool watchesNothing() const { return watchers_.empty(); }
 
  private:
   EventLoop();

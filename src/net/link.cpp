@@ -129,8 +129,9 @@ void Link::end(Kind kind, const std::string& reason) {
 }
 
 void Link::onExit() {
-  if (isOpen()) enqueue(kGoodbye, {});
-  end(Kind::Left, "is out of reach, because this process is exiting");
+  Owner* owner = owner_;
+  leave();
+  if (owner != nullptr) owner->onEnd(*this, {Kind::Left, "is out of reach, because this process is exiting", false});
 }
 
 pid_t Link::peerProcess() const { return detail::peerProcess(socket_); }
@@ -163,6 +164,7 @@ bool Link::transmit(std::deque<Outgoing>& queue) {
         shutdown(socket_.get(), SHUT_RDWR);
         return false;
       }
+      if (blocked_ && isOpen()) silentTicks_ = 0;  // A peer that makes room is alive, though our ping is stuck in line.
       next.sent += sent;
       next.file = File();
     }

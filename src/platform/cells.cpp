@@ -1,8 +1,11 @@
 #include "platform/cells.hpp"
 
+#include <sys/mman.h>
+
 #include <cstring>
 #include <map>
 
+#include "base/errors.hpp"
 #include "base/per_process.hpp"
 #include "platform/device.hpp"
 #include "platform/share.hpp"
@@ -52,8 +55,13 @@ std::shared_ptr<void> allocateHostCell(Device device) {
 
   auto& pool = perProcess<PinnedCells>();
   std::unique_lock lock(pool.mutex);
+  // cudaDeviceReset unpins a slab. It would also free one that CUDA had allocated, under the service thread's eyes.
+  while (!pool.free.empty() && describePointer(pool.free.back()).kind != MemoryKind::Pinned) pool.free.pop_back();
   if (pool.free.empty()) {
-    auto* slab = static_cast<char*>(requireGpu().allocatePinned(device.id, kPinnedSlabBytes));
+    auto* slab =
+        static_cast<char*>(mmap(nullptr, kPinnedSlabBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    if (slab == MAP_FAILED) throw SysError("could not allocate host memory", ENOMEM);
+    requireGpu().pin(slab, kPinnedSlabBytes, device.id);
     for (size_t at = 0; at < kPinnedSlabBytes; at += kCellBytes) pool.free.push_back(slab + at);
   }
   char* cell = pool.free.back();

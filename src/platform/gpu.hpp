@@ -61,7 +61,16 @@ class CopyQueue {
   virtual bool idle() = 0;
 };
 
-/// The GPU runtime. No method waits for the user's kernels, breaks a graph capture or changes the current device.
+/// Chains work within a graph capture, across the streams that take part in it.
+class CaptureChain {
+ public:
+  virtual ~CaptureChain() = default;
+  /// Puts what `stream` captures next after the latest mark, if that was in the same capture.
+  virtual void follow(GpuStream stream) = 0;
+  virtual void mark(GpuStream stream) = 0;
+};
+
+/// The GPU runtime. No method breaks a graph capture or changes the current device.
 /// A returned `shared_ptr<char>` unmaps its memory when the last copy goes.
 class Gpu {
  public:
@@ -78,8 +87,8 @@ class Gpu {
 
   /// Memory that is not yet zeroed, and not yet mapped anywhere.
   virtual Piece allocate(int device, size_t bytes) = 0;
-  /// Host memory that every GPU reaches at the same address. It is never freed, because that waits for all kernels.
-  virtual void* allocatePinned(int device, size_t bytes) = 0;
+  /// Lets every GPU reach host memory at its own address, for good: undoing it would wait for all kernels.
+  virtual void pin(void* memory, size_t bytes, int device) = 0;
   /// The virtual-memory mappings under a range; none if it has none, or if their owner did not allow sharing.
   virtual Pieces exportPieces(const void* pointer, size_t bytes, int device) = 0;
   virtual std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) = 0;
@@ -90,6 +99,7 @@ class Gpu {
   virtual void grantAccess(const void* pointer, size_t bytes, int device) = 0;
 
   virtual std::unique_ptr<CopyQueue> createQueue(int device) = 0;
+  virtual std::unique_ptr<CaptureChain> createChain(int device) = 0;
 
   struct Kernel {
     void* function;

@@ -58,12 +58,13 @@ std::shared_ptr<char> mapHost(const Piece& piece) {
   return {static_cast<char*>(base), [bytes](char* start) { munmap(start, bytes); }};
 }
 
-std::shared_ptr<const Share> publish(Pieces pieces, const std::shared_ptr<char>& ownMapping) {
+std::shared_ptr<const Share> publish(Pieces pieces, const std::shared_ptr<char>& ownMapping = nullptr,
+                                     size_t ownBytes = 0) {
   auto share = std::make_shared<const Share>(std::move(pieces), ownMapping);
   auto& shares = perProcess<Shares>();
   const std::scoped_lock lock(shares.mutex);
   shares.byId[share->id()] = {share, &share->pieces()};
-  if (ownMapping) shares.byAddress[addressOf(share->base())] = {share->pieces().front().bytes, share};
+  if (ownMapping) shares.byAddress[addressOf(share->base())] = {ownBytes, share};
   return share;
 }
 
@@ -101,14 +102,14 @@ std::shared_ptr<const Share> Share::allocate(Device device, size_t bytes) {
     queue->zero(made.base, made.pieces.front().bytes);
     drain(*queue);
   }
-  return publish(std::move(made), mapping);
+  return publish(std::move(made), mapping, bytes);
 }
 
 std::shared_ptr<const Share> Share::around(const void* pointer, size_t bytes, const PointerInfo& info) {
   if (auto allocation = findAllocation(addressOf(pointer), bytes)) return allocation;
   if (info.kind != MemoryKind::Gpu) return nullptr;
   Pieces found = requireGpu().exportPieces(pointer, bytes, info.device);
-  return found.pieces.empty() ? nullptr : publish(std::move(found), nullptr);
+  return found.pieces.empty() ? nullptr : publish(std::move(found));
 }
 
 std::shared_ptr<const Share> Share::find(const Token& id) {

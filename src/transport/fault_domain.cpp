@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 
 /// A device cannot call the host, so the service thread looks at its record this often.
 constexpr Duration kMonitorPeriod = 20ms;
+constexpr Duration kTimeToFinish = 50ms;
 
 void announce(PeerStatus& status, uint64_t news) { __atomic_fetch_or(&status.news, news, __ATOMIC_RELAXED); }
 
@@ -49,7 +50,10 @@ FaultDomain::FaultDomain(Options options) : options_(std::move(options)) {
 }
 
 FaultDomain::~FaultDomain() {
-  loop_->tearDown([this] { loop_->cancel(monitoring_); });
+  loop_->tearDown([this] {
+    loop_->cancel(monitoring_);
+    loop_->cancel(raising_);
+  });
 }
 
 const FaultDomain::Board& FaultDomain::boardOf(Device device) {
@@ -99,6 +103,13 @@ void FaultDomain::raise(const Fault& fault) {
     announce(*member->status_, PeerStatus::kStopped);
     member->tell_(fault);
   }
+}
+
+void FaultDomain::raiseSoon(const Fault& fault) {
+  if (raising_ != EventLoop::TimerId()) return;
+  raising_ = loop_->after(kTimeToFinish, [this, fault] {
+    if (!hasFault()) raise(fault);
+  });
 }
 
 void FaultDomain::fail(const Fault& fault) {

@@ -59,6 +59,9 @@ class FaultDomain {
 
   /// Does nothing if there is a fault already.
   void raise(const Fault& fault);
+  /// For a lost peer, on the service thread. It may have done its part and ended without a goodbye, as Python's
+  /// workers do, so the others get a moment to finish theirs.
+  void raiseSoon(const Fault& fault);
   /// Raises `fault`, and throws the first one.
   [[noreturn]] void fail(const Fault& fault);
   /// Takes no lock unless there is a fault.
@@ -83,6 +86,7 @@ class FaultDomain {
   const Options options_;
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
   EventLoop::TimerId monitoring_;
+  EventLoop::TimerId raising_;
 
   std::mutex boardsMutex_;  ///< Held while allocating, so the service thread never takes it.
   std::list<Board> boards_;

@@ -29,8 +29,7 @@ std::vector<Piece> fetchPieces(const ServiceAddress& owner, const Token& share) 
     if (frame->as<ServiceFrame>() != ServiceFrame::Piece) throwInvalid("its owner has dropped it");
     pieces.push_back({std::move(frame->file), Reader(frame->payload, "piece of memory").get<uint64_t>()});
   }
-  const std::optional<LinkEnd> end = link.end();
-  throwError(ErrorCode::RemoteError, "its owner {}", end ? end->reason : "did not answer");
+  throwError(ErrorCode::RemoteError, "its owner {}", link.end() ? "has left or died" : "did not answer");
 }
 
 }  // namespace

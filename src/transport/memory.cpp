@@ -1,6 +1,7 @@
 #include "transport/memory.hpp"
 
 #include <sys/mman.h>
+#include <sys/uio.h>
 
 #include <weft/device/target.hpp>
 
@@ -38,7 +39,8 @@ Memory::Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, Tr
   facts_.kind = static_cast<uint32_t>(info.kind);
 
   if (bytes > 0) findRoute(info);
-  if (!onGpu()) facts_.region = service->openRegion({data_, bytes});
+  if (!onGpu()) facts_.region = service->openRegion({data_, bytes}, info.kind == MemoryKind::Pageable);
+  facts_.regionAddress = addressOf(&facts_.region);
   service_ = std::move(service);
 }
 
@@ -109,6 +111,15 @@ void Memory::map(Device device) {
 
 Memory::~Memory() {
   if (service_) service_->closeRegion(facts_.region);
+  explicit_bzero(&facts_.region, sizeof facts_.region);
+}
+
+bool Memory::stillRegistered(pid_t owner) const {
+  if (facts_.process == processHash()) return service_ || Service::shared()->hasRegion(facts_.region);
+  Token seen{};
+  const iovec here{&seen, sizeof seen};
+  const iovec there{reinterpret_cast<void*>(facts_.regionAddress), sizeof seen};  // NOLINT(performance-no-int-to-ptr)
+  return process_vm_readv(owner, &here, 1, &there, 1, 0) == sizeof seen && seen == facts_.region;
 }
 
 Bytes Memory::serialize() const { return seal(Descriptor::Memory, Writer().put(facts_).take()); }

@@ -37,6 +37,9 @@ class Memory {
   /// Its name in its owner's `Service`.
   const Token& region() const { return facts_.region; }
 
+  /// Whether its owner, the process `owner`, still has private memory registered. If not, it may be someone else's.
+  bool stillRegistered(pid_t owner) const;
+
   /// The address at which `device` can load and store. Throws if there is none; `role` names the memory in the error.
   char* addressFor(Device device, std::string_view role) const;
 
@@ -53,7 +56,8 @@ class Memory {
     uint32_t kind;
     Route route;
     Token region;
-    uint64_t offset;  ///< Within the share or the allocation.
+    uint64_t regionAddress;  ///< Where the owner keeps that name, for as long as the memory is registered.
+    uint64_t offset;         ///< Within the share or the allocation.
     Token share;
     IpcHandle allocation;
   };

@@ -20,7 +20,7 @@ bool Peer::takeNotice(const Frame& frame) {
 
 void Peer::noteEnd(const LinkEnd& end) {
   if (end.kind != LinkEnd::Kind::Lost) return member_.markLeft();
-  if (!domain().hasFault()) domain().raise({ErrorCode::RemoteError, text("{} {}", name(), end.reason)});
+  domain().raiseSoon({ErrorCode::RemoteError, text("{} {}", name(), end.reason)});
 }
 
 void Peer::write(const Token& region, uint64_t offset, ByteView bytes) {
@@ -51,9 +51,10 @@ void Peer::awaitDone() {
   if (answer && answer->as<ServiceFrame>() == ServiceFrame::Done) return;
   const std::string& self = domain().options().ownName;
   if (answer) {
-    domain().fail({ErrorCode::InvalidUsage, text("{} wrote to memory that {} no longer has registered; the owner must "
-                                                 "keep its RegisteredMemory while peers use it",
-                                                 self, name())});
+    domain().fail(
+        {ErrorCode::InvalidUsage, text("{} wrote to memory that {} no longer has registered, or that is read-only; the "
+                                       "owner must keep its RegisteredMemory while peers use it",
+                                       self, name())});
   }
   const std::optional<LinkEnd> end = link_.end();
   domain().fail({end ? ErrorCode::RemoteError : ErrorCode::Timeout,

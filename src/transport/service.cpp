@@ -1,5 +1,7 @@
 #include "transport/service.hpp"
 
+#include <sys/mman.h>
+
 #include <weft/device/atomic.hpp>
 
 #include "base/per_process.hpp"
@@ -9,6 +11,13 @@
 namespace weft::detail {
 
 namespace {
+
+/// A peer's mistake must not crash this process. Kernels before 5.14 cannot tell, and say no.
+bool isUnwritable(char* start, size_t bytes) {
+  const uintptr_t skipped = addressOf(start) % sysconf(_SC_PAGESIZE);
+  return madvise(start - skipped, bytes + skipped, MADV_POPULATE_WRITE) != 0 &&
+         madvise(nullptr, 0, MADV_POPULATE_WRITE) == 0;
+}
 
 bool sendPieces(Link& link, Reader& request) {
   std::vector<Piece> pieces = Share::copyPieces(request.get<Token>());
@@ -38,16 +47,21 @@ Service::~Service() {
   });
 }
 
-Token Service::openRegion(std::span<char> memory) {
+Token Service::openRegion(std::span<char> memory, bool pageable) {
   const auto region = makeRandom<Token>();
   const std::scoped_lock lock(regionsMutex_);
-  regions_[region] = memory;
+  regions_[region] = {memory, pageable};
   return region;
 }
 
 void Service::closeRegion(const Token& region) {
   const std::scoped_lock lock(regionsMutex_);
   regions_.erase(region);
+}
+
+bool Service::hasRegion(const Token& region) {
+  const std::scoped_lock lock(regionsMutex_);
+  return regions_.contains(region);
 }
 
 Token Service::openEndpoint() {
@@ -113,8 +127,9 @@ bool Service::write(ServiceFrame type, Reader& request) {
 
   const std::scoped_lock lock(regionsMutex_);
   const auto region = regions_.find(id);
-  if (region == regions_.end() || !fits(offset, bytes.size(), region->second.size())) return false;
-  char* target = region->second.data() + offset;
+  if (region == regions_.end() || !fits(offset, bytes.size(), region->second.memory.size())) return false;
+  char* target = region->second.memory.data() + offset;
+  if (region->second.pageable && isUnwritable(target, bytes.size())) return false;
   if (type == ServiceFrame::Write) {
     std::ranges::copy(bytes, target);
   } else {

@@ -40,8 +40,9 @@ class Service final : private Link::Owner {
   const ServiceAddress& address() const { return address_; }
 
   /// Host memory that peers may write to. After `closeRegion` no write is under way.
-  Token openRegion(std::span<char> memory);
+  Token openRegion(std::span<char> memory, bool pageable);
   void closeRegion(const Token& region);
+  bool hasRegion(const Token& region);
 
   Token openEndpoint();
   void closeEndpoint(const Token& endpoint);
@@ -49,6 +50,11 @@ class Service final : private Link::Owner {
   void notify(const Token& endpoint, const Token& watcher, const Fault& fault);
 
  private:
+  struct Region {
+    std::span<char> memory;
+    bool pageable;
+  };
+
   struct Client {
     std::shared_ptr<Link> link;
     Token endpoint{};
@@ -70,7 +76,7 @@ class Service final : private Link::Owner {
   std::map<Token, std::map<Token, Fault>> endpoints_;
 
   std::mutex regionsMutex_;
-  std::map<Token, std::span<char>> regions_;
+  std::map<Token, Region> regions_;
 };
 
 }  // namespace weft::detail

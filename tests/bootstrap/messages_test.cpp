@@ -177,5 +177,18 @@ TEST(Liveness, ExitingWithLiveObjectsIsNoCrash) {
   });
 }
 
+TEST(Liveness, TheLastMessageBeforeAnExitArrives) {
+  // Around the size of a socket's buffer, the goodbye does not fit behind the message.
+  for (size_t size = 200'000; size < 450'000; size += 5000) {
+    runRanks(kCpuProcesses, 2, [size](Rank& self) {
+      if (self.rank == 0) self.bootstrap->send(Bytes(size), 1, 0), std::exit(0);
+      std::this_thread::sleep_for(10ms);
+      Bytes received;
+      self.bootstrap->recv(received, 0, 0);
+      EXPECT_EQ(received.size(), size);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -122,7 +122,7 @@ TEST_P(MemoryChannels, AWaitSeesWhatWasWrittenBeforeTheSignal) {
 struct SinglePackets {
   Handle channel;
 
-  WEFT_DEVICE_INLINE bool operator()(Lane /*lane*/) const {
+  WEFT_DEVICE_INLINE bool operator()(Lane lane) const {
     auto* wide = static_cast<LL16Packet*>(channel.dst_);
     auto* narrow = static_cast<LL8Packet*>(channel.dst_);
     wide[0].write(1, 2, 7);
@@ -134,6 +134,8 @@ struct SinglePackets {
     const bool right = arrived[0].read(7).y == 2 && channel.unpackPacket(1, 7).x == 3 &&
                        arrived[1].read(7, -1).y == 4 && channel.unpackPacket(2, 7).y == 6 &&
                        channel.unpackPacket<LL8Packet>(6, 7) == 9;
+    if (!channel.unpackPackets(0, 16, lane.id, lane.count, 7, -1) || static_cast<uint32_t*>(channel.src_)[3] != 4)
+      return false;
     uint2 payload{};
     const bool before = arrived[0].readOnce(7, payload);
     arrived[0].clear();

@@ -110,7 +110,7 @@ TEST_P(Semaphores, AfterATimeOutNothingIsSignalledAndOthersGoOn) {
     kernel({pair.handle, Kind::Signal});
     kernel({pair.handle, Kind::RelaxedSignal});
     self.settle();
-    const Block counter(self, {std::shared_ptr<char>(), reinterpret_cast<char*>(pair.handle.semaphore_.inbound_)}, 8);
+    const Block counter = viewOf(self, pair.handle.semaphore_.inbound_, 8);
     EXPECT_TRUE(sameBytes(counter.read(), Bytes(8)));
     EXPECT_FALSE(kernel({pair.handle, Kind::WaitWithoutLimit}));
     self.settle();

@@ -60,6 +60,23 @@ class Run(unittest.TestCase):
     def test_ranks_end_with_a_launcher_that_is_killed(self):
         self.expect_nothing_left("echo $$; exec sleep 100", 1, lambda job: job.kill(), -signal.SIGKILL)
 
+    def test_goes_on_after_a_hang_up_under_nohup(self):
+        command = ["nohup", *shell(2, "echo started; sleep 3")]
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as job:
+            job.stdout.readline()
+            job.send_signal(signal.SIGHUP)
+            self.assertEqual(job.wait(60), 0)
+
+    def test_cleans_up_when_nobody_reads_its_output(self):
+        script = "sleep 100 & echo $!; sleep 0.5; exit 3"
+        with subprocess.Popen(shell(2, script), stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
+            started = [int(job.stdout.readline()) for _ in range(2)]
+            job.stdout.close()
+            self.assertEqual(job.wait(60), 3)
+        self.assertEqual(list(filter(alive, started)), [])
+
     def test_mistakes_are_named(self):
         for arguments, words in [
             ("run -n 2 -- no-such-program", "no-such-program"),

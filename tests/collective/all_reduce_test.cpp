@@ -128,7 +128,7 @@ TEST_P(AllReduce, CopiesNothingOnRegisteredBuffers) {
     Workbench other(self, team, kSizes.back(), Memory::Allocated);
     EXPECT_TRUE(bench.solve({kSizes.back() / 2}));
     EXPECT_TRUE(other.solve({kSizes.back() / 2}));
-    const Block stage(self, {std::shared_ptr<char>(), stateOf(team, "Team")->view().own->stage}, 4096);
+    const Block stage = viewOf(self, stateOf(team, "Team")->view().own->stage, 4096);
     EXPECT_TRUE(sameBytes(stage.read(), Bytes(4096)));
   });
 }
@@ -161,11 +161,10 @@ TEST_P(AllReduce, TakesNoStalePacketWhenFlagsWrapAround) {
     // Calls 1 and 2 leave large packets behind. Then the count leaps to just before their flags come round again.
     for (const uint64_t seed : {1, 2}) EXPECT_TRUE(bench.solve({.count = 4000, .seed = seed}));
     const uint64_t skipped = (uint64_t{1} << 31) - 6;
-    Block(self, {std::shared_ptr<char>(), counter}, 8)
-        .write(bytesOf<uint64_t>({skipped * detail::Scratch::Progress::kCallUnit}));
+    viewOf(self, counter, 8).write(bytesOf<uint64_t>({skipped * detail::Scratch::Progress::kCallUnit}));
     for (int call = 0; call < 4; ++call) EXPECT_TRUE(bench.solve({1}));
     for (auto& half : scratch->packets) {
-      const Block stale(self, {std::shared_ptr<char>(), reinterpret_cast<char*>(half)}, 32'000);
+      const Block stale = viewOf(self, half, 32'000);
       EXPECT_TRUE(sameBytes(stale.read(64, 31'000), Bytes(31'000)));
     }
     self.settle();

@@ -2,6 +2,9 @@
 #include <fstream>
 #include <thread>
 
+#include "collective/protocol/turn.hpp"
+#include "collective/signature.hpp"
+#include "collective/team_state.hpp"
 #include "collective/workbench.hpp"
 
 namespace weft::test {
@@ -55,6 +58,66 @@ TEST_P(TeamFaults, DifferentCallsAreAnErrorOnEveryRank) {
       EXPECT_TRUE(callFailsWith(self, team, bench, {1001}, words)) << "a later call";
     }
   });
+}
+
+TEST_P(TeamFaults, ARankThatSkipsARejectedCallGetsNoWrongSum) {
+  run(2, [](Rank& self) {
+    Team team(self.bootstrap, {self.device});
+    Workbench bench(self, team, 200);
+    if (self.rank == 1) {
+      EXPECT_FAILS(team.allReduce(nullptr, nullptr, 100, DataType::Float16), "null");
+    }
+    EXPECT_TRUE(callFailsWith(self, team, bench, {100}, {"different calls", "after 1 that it rejected"}));
+  });
+}
+
+TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
+  // Rank 1 sends its note and then stalls. Rank 0 does its part, signals, times out and spoils its buffer.
+  run(2, [](Rank& self) {
+    const Team team(self.bootstrap, {self.device, self.rank == 0 ? 100ms : 100s});
+    Workbench bench(self, team, 4 * kLarge, Memory::Allocated);
+    const Problem problem{.count = kLarge, .type = DataType::Int32, .inPlace = true};
+    detail::Scratch* scratch = stateOf(team, "Team")->view().own;
+    const auto at = [&](auto& field) { return viewOf(self, &field, sizeof field); };
+    if (self.rank == 0) {
+      // A CPU team has counted its two allocations as calls.
+      const detail::Turn turn{self.stream != nullptr ? 1U : 3U, true};
+      std::vector<LL16Packet> note;
+      for (const uint64_t word :
+           {detail::signatureOf(detail::Collective::AllReduce, kLarge, problem.type, problem.op, 0),
+            uint64_t{2} << 32U | 2, uint64_t{64}, uint64_t{64}}) {
+        note.emplace_back(std::bit_cast<uint2>(word), turn.flag());
+      }
+      at(scratch->notes[turn.half()][1]).write(bytesOf(note));
+      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"rank 1 is late", "signal"}));
+    }
+    self.settle();
+    // That is what makes a peer that is in mid-call stop, and fail after its last barrier.
+    EXPECT_EQ(at(scratch->retreat).read(), bytesOf<uint64_t>({self.rank == 1 ? 1U : 0U}));
+  });
+}
+
+TEST_P(TeamFaults, ARetreatFailsACallEvenThoughEverySignalComes) {
+  run(2, [](Rank& self) {
+    const Team team(self.bootstrap, {self.device, self.rank == 0 ? 300ms : 100s});
+    Workbench bench(self, team, 1'200'000, Memory::Allocated);
+    auto* retreat = reinterpret_cast<char*>(&stateOf(team, "Team")->view().own->retreat);
+    viewOf(self, retreat, 8).write(bytesOf<uint64_t>({2U - self.rank}));
+    self.settle();
+    EXPECT_TRUE(callFailsWith(self, team, bench, {600'000}, {"rank 1 is late"}));
+  });
+}
+
+TEST(CpuTeams, FinishTheLastCallOfRanksThatExitWithoutAGoodbye) {
+  for (int round = 0; round < 5; ++round) {
+    runRanks(kCpuProcesses, 4, [](Rank& self) {
+      Team team(self.bootstrap, {DeviceType::CPU});
+      // Once a rank is done, the others have all they need of everyone, however late they are to look.
+      std::vector<int> values(8192, 1);
+      team.allReduce(values.data(), values.data(), values.size(), DataType::Int32);
+      _exit(values.back() == 4 ? 0 : 1);
+    });
+  }
 }
 
 TEST(CpuTeams, TellADifferentCollectiveApart) {

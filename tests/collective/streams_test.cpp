@@ -68,7 +68,7 @@ TEST_P(Streams, EachCallSeesTheOutputOfTheOneBefore) {
   });
 }
 
-TEST_P(Streams, CallsOnDifferentStreamsKeepTheirOrder) {
+TEST_P(Streams, CallsOnDifferentStreamsKeepTheirOrderInAGraphToo) {
   run(2, [](Rank& self) {
     const Team team(self.bootstrap, {self.device});
     Workbench first(self, team, 8 << 20);
@@ -79,8 +79,15 @@ TEST_P(Streams, CallsOnDifferentStreamsKeepTheirOrder) {
       const Problem small{.count = 1000, .seed = round};
       first.prepare(large);
       second.prepare(small);
+      const auto calls = [&] {
+        gpu::order(other.get(), self.stream);
+        for (int call = 0; call < 5; ++call) first.start(large), second.start(small, other.get());
+        gpu::order(self.stream, other.get());
+      };
+      const std::function<void()> work = round % 2 == 0 ? calls : gpu::capture(self.stream, calls);
+      self.settle();
       if (self.rank == 1) std::this_thread::sleep_for(2ms);
-      for (int call = 0; call < 5; ++call) first.start(large), second.start(small, other.get());
+      work();
       gpu::synchronize(other.get());
       EXPECT_TRUE(first.verify(large));
       EXPECT_TRUE(second.verify(small));
@@ -145,6 +152,21 @@ TEST(GpuTeams, WaitForTheirKernelsBeforeTheyFreeMemory) {
         work();
       }
       EXPECT_TRUE(sameBytes(block.read(), bytesOf(std::vector<int>(1 << 20, 3))));
+    }
+  });
+}
+
+TEST(GpuTeams, SurviveAResetOfTheirDevice) {
+  WEFT_NEEDS_GPU();
+  runAlone([] {
+    for (int round = 0; round < 2; ++round) {
+      auto stream = gpu::openStream(0);
+      const Rank self{0, 1, {DeviceType::GPU, 0}, meet(randomId(), 0, 1), stream.get()};
+      const Team team(self.bootstrap);
+      EXPECT_TRUE(Workbench(self, team, 200).solve({100}));
+      stream.reset();
+      gpu::reset();
+      std::this_thread::sleep_for(100ms);  // The service thread goes on looking for faults.
     }
   });
 }

@@ -53,10 +53,14 @@ TEST(Communicator, NamesBothCallsWhenKindsMeet) {
     EXPECT_FAILS(communicator.connect(Transport::SharedMemory, 5), "rank 5 is out of range");
     if (self.rank == 0) {
       EXPECT_FAILS(communicator.connect(Transport::SharedMemory, 1).get(), "connect", "rank 1's sendMemory");
+      EXPECT_FAILS(communicator.connect(Transport::SharedMemory, 1, 9).get(), "connect", "rank 1's recvMemory");
     } else {
       communicator.sendMemory(memory, 0);
       EXPECT_FAILS(communicator.recvMemory(0).get(), "recvMemory", "rank 0's connect");
+      EXPECT_FAILS(communicator.recvMemory(0, 9).get(), "recvMemory", "rank 0's connect");
     }
+    self.settle();
+    EXPECT_FAILS(Communicator(nullptr), "null");
   });
 }
 

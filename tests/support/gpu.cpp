@@ -65,12 +65,22 @@ void synchronize(Stream stream) {
   check(cudaStreamSynchronize(stream));
 }
 
+void order(Stream stream, Stream earlier) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  check(cudaEventRecord(event, earlier));
+  check(cudaStreamWaitEvent(stream, event));
+  check(cudaEventDestroy(event));
+}
+
 void copy(void* dst, const void* src, size_t bytes, Stream stream) {
   // A pageable copy behind a waiting kernel would hold the driver's lock against the other ranks of this process.
   synchronize(stream);
   check(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream));
   synchronize(stream);
 }
+
+void reset() { check(cudaDeviceReset()); }
 
 size_t freeBytes() {
   size_t available = 0;

@@ -15,8 +15,11 @@ int current();
 /// Also makes the device current.
 std::shared_ptr<CUstream_st> openStream(int device);
 void synchronize(Stream stream);
+/// Puts later work in `stream` after what is in `earlier` now; in a capture, this forks or joins.
+void order(Stream stream, Stream earlier);
 void copy(void* dst, const void* src, size_t bytes, Stream stream);
 size_t freeBytes();
+void reset();
 
 /// `Mappings` gives several virtual-memory mappings side by side, as PyTorch's expandable segments do.
 std::shared_ptr<char> allocate(Allocator allocator, size_t bytes);

@@ -34,6 +34,11 @@ class Block {
   size_t bytes_;
 };
 
+/// Memory of the rank's device that somebody else owns.
+inline Block viewOf(const Rank& rank, void* memory, size_t bytes) {
+  return {rank, {std::shared_ptr<char>(), static_cast<char*>(memory)}, bytes};
+}
+
 /// The same seed gives the same bytes.
 Bytes noise(size_t bytes, uint64_t seed);
 /// `base`, with `part` written over it at `offset`.

@@ -14,7 +14,9 @@ int count() { return 0; }
 int current() { unavailable(); }
 std::shared_ptr<CUstream_st> openStream(int /*device*/) { unavailable(); }
 void synchronize(Stream /*stream*/) { unavailable(); }
+void order(Stream /*stream*/, Stream /*earlier*/) { unavailable(); }
 void copy(void* /*dst*/, const void* /*src*/, size_t /*bytes*/, Stream /*stream*/) { unavailable(); }
+void reset() { unavailable(); }
 size_t freeBytes() { unavailable(); }
 std::shared_ptr<char> allocate(Allocator /*allocator*/, size_t /*bytes*/) { unavailable(); }
 std::function<void()> capture(Stream /*stream*/, const std::function<void()>& /*work*/, bool /*global*/) {

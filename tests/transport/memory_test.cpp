@@ -59,7 +59,7 @@ TEST_P(Registration, ABufferIsZeroedAndOutlivesItsOwnerWhereItIsMapped) {
     const RegisteredMemory remote = pair.exchange(*block).second;
     block.reset();
     self.settle();
-    const Block view(self, {std::shared_ptr<char>(), static_cast<char*>(remote.data())}, 1000);
+    const Block view = viewOf(self, remote.data(), 1000);
     EXPECT_TRUE(sameBytes(view.read(), noise(1000, pair.peer)));
   });
 }
@@ -82,8 +82,8 @@ TEST_P(Registration, MemoryThatItsOwnerDroppedIsNotMapped) {
 TEST_P(Registration, ARangeMustLieInItsMemory) {
   run(1, [](Rank& self) {
     const auto context = Context::create();
-    const Block buffer = Block::buffer(self, 2 << 20);
-    EXPECT_FAILS(context->registerMemory(buffer.data() + 8, 2 << 20, AllTransports), "outside its Buffer");
+    const Block buffer = Block::buffer(self, 100);
+    EXPECT_FAILS(context->registerMemory(buffer.data() + 8, 100, AllTransports), "outside its Buffer");
     EXPECT_FAILS(context->registerMemory(buffer.data(), SIZE_MAX - 8, AllTransports), "wraps around");
     EXPECT_FAILS(context->registerMemory(nullptr, 8, AllTransports), "null");
     EXPECT_EQ(context->registerMemory(nullptr, 0, AllTransports).size(), 0U);
@@ -113,12 +113,36 @@ TEST_P(Registration, AChannelToMemoryThatCannotBeMappedNamesBuffer) {
   });
 }
 
+TEST(HostMemory, ThatIsNoLongerRegisteredIsNotWritten) {
+  for (const Layout layout : {kCpuThreads, kCpuProcesses}) {
+    runRanks(layout, 2, [](Rank& self) {
+      Pair pair(self);
+      const Block block = Block::plain(self, 16);
+      const RegisteredMemory source = pair.communicator.registerMemory(&self.size, 4, pair.transport);
+      const RegisteredMemory stale = pair.exchange(block).second;
+      const auto current = pair.exchange(block);
+      EXPECT_FAILS(pair.connection.write(stale, 0, source, 0, 4), "no longer has registered");
+      self.settle();
+      EXPECT_TRUE(sameBytes(block.read(), Bytes(16)));
+    });
+  }
+}
+
+TEST(HostMemory, ThatIsReadOnlyIsAnErrorForTheWriter) {
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    Pair pair(self);
+    auto* page = static_cast<char*>(mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    const auto memories = pair.exchange(viewOf(self, page, 4096));
+    EXPECT_FAILS(pair.connection.write(memories.second, 0, memories.first, 0, 8), "read-only");
+    self.settle();
+  });
+}
+
 TEST(StackMemory, WorksAndBelongsToItsProcess) {
   runRanks(kCpuProcesses, 2, [](Rank& self) {
     Pair pair(self);
     std::array<int, 2> words{self.rank + 10, 0};
-    const auto memories =
-        pair.exchange(Block(self, {std::shared_ptr<char>(), reinterpret_cast<char*>(words.data())}, 8));
+    const auto memories = pair.exchange(viewOf(self, words.data(), 8));
     const RegisteredMemory& local = memories.first;
     const RegisteredMemory& remote = memories.second;
     EXPECT_FAILS(pair.connection.write(local, 0, local, 4, 4), "does not belong to rank");

@@ -94,11 +94,11 @@ struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
     }
     return true;
   }
-  /// Takes no `maxSpinCount`, because six arguments mean the form above.
+  /// With six arguments, their types decide between the two forms.
   template <class Packet = LL16Packet>
   WEFT_DEVICE_INLINE bool unpackPackets(uint64_t offset, uint64_t size, uint32_t threadId, uint32_t numThreads,
-                                        uint32_t flag) const {
-    return unpackPackets<Packet>(offset, offset, size, threadId, numThreads, flag);
+                                        uint32_t flag, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return unpackPackets<Packet>(offset, offset, size, threadId, numThreads, flag, maxSpinCount);
   }
 
   /// Waits for one packet of the packet buffer. All ones on a fault.

@@ -50,7 +50,16 @@ void runThreads(const BenchOptions& options) {
       runRank(options, ranks, [&](Device device) { return Team(bootstrap, {device}); });
     }));
   }
-  for (std::future<void>& thread : threads) thread.get();
+  // A rank's failure makes the others fail too, so the cause may be in any of the errors.
+  std::string errors;
+  for (std::future<void>& thread : threads) {
+    try {
+      thread.get();
+    } catch (const std::exception& error) {
+      if (errors.find(error.what()) == std::string::npos) errors += fmt::format("\n  {}", error.what());
+    }
+  }
+  if (!errors.empty()) throw Error("ranks failed:" + errors, ErrorCode::RemoteError);
 }
 
 /// Fills in what the user left open, and rejects what cannot work.

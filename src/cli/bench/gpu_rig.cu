@@ -196,6 +196,7 @@ int countGpus() {
 }
 
 std::unique_ptr<Rig> makeGpuRig(const BenchOptions& options, Ranks& ranks, const TeamMaker& makeTeam) {
+  if (countGpus() == 0) throw Error("a rank sees no GPU", ErrorCode::SystemError);
   return std::make_unique<GpuRig>(options, ranks, makeTeam);
 }
 

@@ -13,14 +13,30 @@ struct PeerBuffers {
   char* out[kMaxRanks];
 };
 
+/// Tells the peers to keep off this rank's buffers, and gives those that are running the time to do so.
+WEFT_DEVICE_COLD void soundRetreat(const TeamView& team) {
+  constexpr int64_t kGraceNanoseconds = 20'000'000;
+  forEachPeer(team, [&](int peer) { return storeRelease(&team.scratch[peer]->retreat, team.rank + 1), true; });
+  const int64_t end = nowNanoseconds() + kGraceNanoseconds;
+  for (uint64_t polls = 1; nowNanoseconds() < end; ++polls) rest(polls);
+}
+
+/// Returns false once the retreating peer's fault has come through the host, so that all ranks name one cause.
+WEFT_DEVICE_COLD bool followRetreat(const TeamView& team, const Call& call, Turn turn) {
+  const auto peer = static_cast<int>(loadRelaxed(&team.own->retreat) - 1);
+  return waitUntil([] { return false; },
+                   [&] { return Stall{team.watch(peer), Awaited::Call, call.signature, turn.number}; });
+}
+
 template <class Math>
 class BulkAllReduce {
  public:
   WEFT_DEVICE_INLINE BulkAllReduce(const TeamView& team, const Call& call, const Math& math)
       : team_(team), call_(call), math_(math), turn_(Turn::begin(team, call)) {}
 
-  WEFT_DEVICE_INLINE void run(const Placement& placement, PeerBuffers& buffers) const {
-    bool ok = Block::all(turn_.healthy);
+  WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
+    const bool healthy = Block::all(turn_.healthy);
+    bool ok = healthy;
     if (ok) announce(team_, call_, &placement, turn_);
     // Only if all ranks name the same windows is each sure to have the others' buffers mapped.
     const bool registered = placement.windows != 0 || ranks() == 1;
@@ -30,7 +46,8 @@ class BulkAllReduce {
       direct = Block::all(direct);
     }
     if (ok) ok = direct ? reduceInPlace(buffers) : reduceThroughScratch(registered);
-    endTurn(team_, call_, turn_, ok);
+    if (!ok && healthy && registered) soundRetreat(team_);
+    return endTurn(team_, call_, turn_, ok);
   }
 
  private:
@@ -70,13 +87,18 @@ class BulkAllReduce {
 
   /// Reads this rank's slices from every input, and writes the results to every output.
   WEFT_DEVICE_INLINE bool reduceInPlace(const PeerBuffers& buffers) const {
-    for (uint64_t tile = firstTile(); tile < call_.bytes; tile += tileStep()) {
+    uint64_t retreat = 0;
+    for (uint64_t tile = firstTile(); tile < call_.bytes && retreat == 0; tile += tileStep()) {
+      retreat = loadRelaxed(&team_.own->retreat);  // Not needed before the next tile, so nobody waits for it.
       const uint64_t at = tile + uint64_t{call_.sliceBytes} * team_.rank;
       math_.reduce(
           ranks(), [&](int rank) { return buffers.in[rank] + at; }, ranks(),
           [&](int rank) { return buffers.out[rank] + at; }, sliceBytes(tile, team_.rank));
     }
-    return meet(true);
+    // A rank may signal and fail later. If anyone has read its spoiled buffer, the last barrier shows the retreat.
+    return meet(retreat == 0 || followRetreat(team_, call_, turn_)) &&
+           Block::all(!Block::isLeader() || loadRelaxed(&team_.own->retreat) == 0 ||
+                      followRetreat(team_, call_, turn_));
   }
 
   /// Pushes each slice to its owner, who reduces it and leaves the result for the others to pull. The same few

@@ -9,7 +9,7 @@ namespace weft::detail {
 ///
 /// It relies on a CPU's packets being released and acquired, so it is not for GPUs.
 template <class Math>
-void mirrorAllReduce(const TeamView& team, const Call& call, const Math& math) {
+bool mirrorAllReduce(const TeamView& team, const Call& call, const Math& math) {
   const Turn turn = Turn::begin(team, call);
   const auto bytes = static_cast<uint32_t>(call.bytes);
   if (turn.healthy) {
@@ -21,7 +21,7 @@ void mirrorAllReduce(const TeamView& team, const Call& call, const Math& math) {
     const auto input = [&](int rank) { return rank == team.rank ? call.in : team.scratch[rank]->mirrors[turn.half()]; };
     math.reduce(team.size, input, 1, [&](int) { return call.out; }, bytes);
   }
-  endTurn(team, call, turn, ok);
+  return endTurn(team, call, turn, ok);
 }
 
 }  // namespace weft::detail

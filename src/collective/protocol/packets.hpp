@@ -20,8 +20,8 @@ class PacketAllReduce {
         turn_(Turn::begin(team, call)) {}
 
   /// Every rank sends its whole input to every peer, and reduces all of them: one crossing.
-  WEFT_DEVICE_INLINE void oneShot() const {
-    run([this](Portion mine) {
+  WEFT_DEVICE_INLINE bool oneShot() const {
+    return run([this](Portion mine) {
       const uint32_t words = wordCount();
       if (mine.first >= words) return true;
       broadcast(team_.rank * words + mine.first, firstWord_);
@@ -39,8 +39,8 @@ class PacketAllReduce {
   }
 
   /// Each rank reduces one slice and sends the result to all: two crossings, and less traffic.
-  WEFT_DEVICE_INLINE void twoShot() const {
-    run([this](Portion mine) {
+  WEFT_DEVICE_INLINE bool twoShot() const {
+    return run([this](Portion mine) {
       const uint32_t slice = divideUp<uint32_t>(wordCount(), ranks());
       const uint32_t results = ranks() * slice;
       const uint32_t ownSlice = team_.rank * slice;
@@ -69,14 +69,14 @@ class PacketAllReduce {
   static constexpr bool kWholeWords = Math::kRanks != 0;
 
   template <class MoveData>
-  WEFT_DEVICE_INLINE void run(MoveData moveData) const {
+  WEFT_DEVICE_INLINE bool run(MoveData moveData) const {
     bool ok = turn_.healthy;
     if (ok && Block::checks()) {
       announce(team_, call_, nullptr, turn_);
       ok = agree(team_, call_, turn_);
     }
     if (ok && Block::moves()) ok = moveData(Block::movers());
-    endTurn(team_, call_, turn_, ok);
+    return endTurn(team_, call_, turn_, ok);
   }
 
   WEFT_DEVICE_INLINE int ranks() const { return Math::kRanks != 0 ? Math::kRanks : team_.size; }

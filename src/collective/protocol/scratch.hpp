@@ -42,6 +42,8 @@ struct Scratch {
   };
 
   Progress progress;
+  /// Set by a peer, to its rank plus 1, before it spoils a registered buffer that this rank may be using.
+  alignas(128) uint64_t retreat;
   Note notes[2][kMaxRanks];
   Semaphores semaphores[kMaxBlocks];
   LL16Packet packets[2][kPackets];

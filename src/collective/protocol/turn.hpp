@@ -59,9 +59,10 @@ WEFT_DEVICE_INLINE void scrub(Scratch& own, uint32_t half) {
   }
 }
 
-/// The end of a call that failed or must scrub. The first block to come here waits for the others, and then does both
-/// for the whole call.
-WEFT_DEVICE_COLD void closeTurn(const TeamView& team, const Call& call, Turn turn) {
+/// The end of a call that failed or must scrub. The first block to come here waits for the others, and then spoils
+/// or scrubs
+/// for the whole call. False if it spoiled the output.
+WEFT_DEVICE_COLD bool closeTurn(const TeamView& team, const Call& call, Turn turn) {
   // The others wait for nothing once there is a fault. The limit is for two kernels that share a turn by mistake.
   constexpr int64_t kLimitNanoseconds = 2'000'000'000;
   constexpr uint64_t kUnit = Scratch::Progress::kCallUnit;
@@ -77,24 +78,23 @@ WEFT_DEVICE_COLD void closeTurn(const TeamView& team, const Call& call, Turn tur
       if (loadRelaxed(team.faulted) == 0) deadline = nowNanoseconds() + kLimitNanoseconds;
     }
   }
+  bool sound = true;
   if (!Block::all(!closes)) {
-    if (!Block::all(!call.doomed && loadRelaxed(team.faulted) == 0)) {
-      spoil(call.out, call.bytes);
-    } else {
-      scrub(*team.own, turn.half());
-    }
+    sound = Block::all(!call.doomed && loadRelaxed(team.faulted) == 0);
+    sound ? scrub(*team.own, turn.half()) : spoil(call.out, call.bytes);
     Block::all(true);
   }
   if (Block::isLeader()) addRelease(counter, blockWeight());
+  return sound;
 }
 
-/// Every thread of the call ends here, with whether its part went well.
-WEFT_DEVICE_INLINE void endTurn(const TeamView& team, const Call& call, Turn turn, bool succeeded) {
-  if (__builtin_expect(!Block::all(succeeded) || turn.scrubs(), 0)) {
-    closeTurn(team, call, turn);
-  } else if (Block::isLeader()) {
-    addRelaxed(counterOf(team, call), blockWeight());
-  }
+/// Every thread of the call ends here, with whether its part went well. False if the block's did not, or the output is
+/// spoiled for another reason.
+WEFT_DEVICE_INLINE bool endTurn(const TeamView& team, const Call& call, Turn turn, bool succeeded) {
+  succeeded = Block::all(succeeded);
+  if (__builtin_expect(!succeeded || turn.scrubs(), 0)) return closeTurn(team, call, turn) && succeeded;
+  if (Block::isLeader()) addRelaxed(counterOf(team, call), blockWeight());
+  return true;
 }
 
 }  // namespace weft::detail

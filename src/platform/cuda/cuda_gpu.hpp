@@ -15,7 +15,7 @@ class CudaGpu final : public Gpu {
   // memory.cpp
   PointerInfo describe(const void* pointer) override;
   Piece allocate(int device, size_t bytes) override;
-  void* allocatePinned(int device, size_t bytes) override;
+  void pin(void* memory, size_t bytes, int device) override;
   Pieces exportPieces(const void* pointer, size_t bytes, int device) override;
   std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) override;
   std::optional<IpcHandle> exportAllocation(void* base, int device) override;
@@ -24,6 +24,7 @@ class CudaGpu final : public Gpu {
 
   // streams.cpp
   std::unique_ptr<CopyQueue> createQueue(int device) override;
+  std::unique_ptr<CaptureChain> createChain(int device) override;
   Kernel loadKernel(const void* kernel, int device) override;
   void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
               void** arguments) override;

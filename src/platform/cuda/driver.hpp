@@ -10,17 +10,18 @@ namespace weft::detail::cuda {
 #define WEFT_DRIVER_FUNCTIONS(X)                                                                                       \
   X(cuCtxGetCurrent)                                                                                                   \
   X(cuCtxGetDevice)                                                                                                    \
-  X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSetCurrent) X(cuCtxEnablePeerAccess) X(cuDeviceCanAccessPeer)          \
-      X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain)    \
-          X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle)              \
-              X(cuLaunchKernelEx) X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate)                            \
-                  X(cuMemExportToShareableHandle) X(cuMemGetAccess) X(cuMemGetAddressRange)                            \
-                      X(cuMemGetAllocationGranularity) X(cuMemHostAlloc) X(cuMemImportFromShareableHandle) X(cuMemMap) \
-                          X(cuMemRelease) X(cuMemRetainAllocationHandle) X(cuMemSetAccess) X(cuMemUnmap)               \
-                              X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttributes) X(cuStreamCreate)          \
-                                  X(cuStreamDestroy) X(cuStreamGetId) X(cuStreamQuery) X(cuStreamWaitValue64)          \
-                                      X(cuStreamWriteValue64) X(cuThreadExchangeStreamCaptureMode)                     \
-                                          X(cuStreamIsCapturing)
+  X(cuCtxPopCurrent)                                                                                                   \
+  X(cuCtxPushCurrent) X(cuCtxSetCurrent) X(cuCtxEnablePeerAccess) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute)     \
+      X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuGetErrorString)        \
+          X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchKernelEx)              \
+              X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle)                \
+                  X(cuMemGetAccess) X(cuMemGetAddressRange) X(cuMemGetAllocationGranularity) X(cuMemHostRegister)      \
+                      X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle)     \
+                          X(cuMemSetAccess) X(cuMemUnmap) X(cuMemcpyAsync) X(cuMemsetD8Async)                          \
+                              X(cuPointerGetAttributes) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetId)          \
+                                  X(cuStreamQuery) X(cuStreamWaitValue64) X(cuStreamWriteValue64)                      \
+                                      X(cuThreadExchangeStreamCaptureMode) X(cuStreamIsCapturing) X(cuStreamWaitEvent) \
+                                          X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)
 
 /// The CUDA driver, loaded at run time so that the library also loads on hosts without one.
 struct Driver {

@@ -139,12 +139,10 @@ Piece CudaGpu::allocate(int device, size_t bytes) {
   return piece;
 }
 
-void* CudaGpu::allocatePinned(int device, size_t bytes) {
+void CudaGpu::pin(void* memory, size_t bytes, int device) {
   const SideScope scope(device);
-  void* memory = nullptr;
-  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
-        "allocate pinned memory");
-  return memory;
+  check(driver().cuMemHostRegister(memory, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
+        "pin host memory");
 }
 
 Pieces CudaGpu::exportPieces(const void* pointer, size_t bytes, int device) {

@@ -54,7 +54,49 @@ void checkRuntime(cudaError_t result, const char* action) {
   if (result != cudaSuccess) throw CudaError(text("could not {}: {}", action, cudaGetErrorString(result)), result);
 }
 
+/// In a capture, an event adds an edge and no node.
+class CudaChain final : public CaptureChain {
+ public:
+  explicit CudaChain(int device) : device_(device) {
+    const SideScope scope(device_);
+    check(driver().cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create an event");
+  }
+  ~CudaChain() override {
+    releaseOn(device_, [this] { driver().cuEventDestroy(event_); });
+  }
+  CudaChain(const CudaChain&) = delete;
+  CudaChain& operator=(const CudaChain&) = delete;
+
+  void follow(GpuStream stream) override {
+    const DeviceScope scope(device_);
+    if (stream == stream_ || captureOf(stream) != capture_) return;
+    check(driver().cuStreamWaitEvent(stream, event_, 0), "order a captured call after the one before");
+  }
+
+  void mark(GpuStream stream) override {
+    const DeviceScope scope(device_);
+    check(driver().cuEventRecord(event_, stream), "mark a captured call");
+    stream_ = stream;
+    capture_ = captureOf(stream);
+  }
+
+ private:
+  static unsigned long long captureOf(GpuStream stream) {
+    cudaStreamCaptureStatus status{};
+    unsigned long long id = 0;
+    checkRuntime(cudaStreamGetCaptureInfo(stream, &status, &id), "use the stream");
+    return id;
+  }
+
+  int device_;
+  CUevent event_ = nullptr;
+  GpuStream stream_ = nullptr;
+  std::optional<unsigned long long> capture_;
+};
+
 }  // namespace
+
+std::unique_ptr<CaptureChain> CudaGpu::createChain(int device) { return std::make_unique<CudaChain>(device); }
 
 std::unique_ptr<CopyQueue> CudaGpu::createQueue(int device) { return std::make_unique<CudaQueue>(device); }
 

@@ -1,6 +1,7 @@
 #include "transport/shared_memory/shared_memory_carrier.hpp"
 
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "base/settings.hpp"
 
@@ -10,6 +11,11 @@ namespace {
 
 void requireHostMemory(const Memory& memory) {
   if (memory.onGpu()) throwInvalid("the SharedMemory transport cannot reach GPU memory; connect with CudaIpc or Auto");
+}
+
+/// Private memory has an address only in its owner's process.
+bool isMapped(const Memory& memory) {
+  return memory.data() != nullptr && (!memory.isPrivate() || memory.stillRegistered(getpid()));
 }
 
 }  // namespace
@@ -24,25 +30,23 @@ void SharedMemoryCarrier::write(const Memory& dst, uint64_t dstOffset, const Mem
 
 void SharedMemoryCarrier::writeBytes(const Memory& dst, uint64_t offset, ByteView bytes) {
   requireHostMemory(dst);
-  if (dst.data() != nullptr) {
+  if (isMapped(dst)) {
     std::memmove(dst.data() + offset, bytes.data(), bytes.size());
-    return;
+  } else if (const size_t written = writeAttached(dst, offset, bytes); written < bytes.size()) {
+    peer_.write(dst.region(), offset + written, bytes.subspan(written));  // It also refuses what is gone.
   }
-  const size_t written = dst.isPrivate() ? writeAttached(dst.ownersAddress() + offset, bytes) : 0;
-  if (written < bytes.size()) peer_.write(dst.region(), offset + written, bytes.subspan(written));
 }
 
-size_t SharedMemoryCarrier::writeAttached(char* target, ByteView bytes) {
-  const pid_t process = mayAttach_.load() ? peer_.process() : 0;
+size_t SharedMemoryCarrier::writeAttached(const Memory& dst, uint64_t offset, ByteView bytes) {
+  const pid_t process = mayAttach_ && dst.isPrivate() ? peer_.process() : 0;
+  // The check also fails where attaching is not allowed.
+  if (process == 0 || !dst.stillRegistered(process)) return 0;
   size_t written = 0;
-  while (process != 0 && written < bytes.size()) {
+  while (written < bytes.size()) {
     const iovec from{const_cast<char*>(bytes.data()) + written, bytes.size() - written};
-    const iovec to{target + written, from.iov_len};
+    const iovec to{dst.ownersAddress() + offset + written, from.iov_len};
     const ssize_t count = process_vm_writev(process, &from, 1, &to, 1, 0);
-    if (count <= 0) {
-      if (errno == EPERM || errno == ENOSYS) mayAttach_.store(false);
-      break;
-    }
+    if (count <= 0) break;
     written += count;
   }
   return written;
@@ -51,7 +55,7 @@ size_t SharedMemoryCarrier::writeAttached(char* target, ByteView bytes) {
 void SharedMemoryCarrier::store(const Memory& dst, uint64_t offset, uint64_t value) {
   requireHostMemory(dst);
   // Cross-memory attach is of no use here, as it may store the word in parts.
-  if (dst.data() == nullptr) return peer_.store(dst.region(), offset, value);
+  if (!isMapped(dst)) return peer_.store(dst.region(), offset, value);
   storeRelease(reinterpret_cast<uint64_t*>(dst.data() + offset), value);  // Pairs with the waiter's acquire.
 }
 

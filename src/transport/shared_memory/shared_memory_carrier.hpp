@@ -18,10 +18,10 @@ class SharedMemoryCarrier final : public Carrier {
 
  private:
   /// Returns how many bytes it wrote.
-  size_t writeAttached(char* target, ByteView bytes);
+  size_t writeAttached(const Memory& dst, uint64_t offset, ByteView bytes);
 
   Peer& peer_;
-  std::atomic<bool> mayAttach_;
+  const bool mayAttach_;
 };
 
 }  // namespace weft::detail
