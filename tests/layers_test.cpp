@@ -42,7 +42,7 @@ const std::vector<std::string> kLayers{"base", "platform", "net",        "bootst
 
 /// The layer that implements each public header.
 std::string layerOfHeader(const std::string& header) {
-  const std::string name = fs::path(header).stem();
+  std::string name = fs::path(header).stem();
   const auto is = [&](const std::vector<std::string>& names) { return std::ranges::count(names, name) > 0; };
   if (header.starts_with("device/") || name.ends_with("_device")) return "base";  // Header-only.
   if (is({"export", "version", "errors", "handle"})) return "base";

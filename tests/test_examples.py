@@ -13,7 +13,7 @@ def sums(ranks):
 
 class Examples(unittest.TestCase):
     def test_all_reduce_runs_alone_and_under_each_launcher(self):
-        mpirun = "mpirun -n 3 --oversubscribe --allow-run-as-root --mca oob_tcp_if_include lo".split()
+        mpirun = ["mpirun", "-n", 3, "--oversubscribe", "--allow-run-as-root", "--mca", "oob_tcp_if_include", "lo"]
         self.assertEqual(output(ALL_REDUCE).splitlines(), sums(1))
         self.assertEqual(sorted(output(WEFT, "run", "-n", 4, "--", ALL_REDUCE).splitlines()), sums(4))
         self.assertEqual(sorted(output(*mpirun, ALL_REDUCE).splitlines()), sums(3))

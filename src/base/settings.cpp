@@ -18,8 +18,8 @@ std::string variableOf(const Setting& setting) {
 template <class Number>
 std::optional<Number> parseNumber(std::string_view value) {
   Number number{};
-  const char* end = value.data() + value.size();
-  const auto [stop, error] = std::from_chars(value.data(), end, number);
+  const char* end = std::to_address(value.end());
+  const auto [stop, error] = std::from_chars(std::to_address(value.begin()), end, number);
   if (error != std::errc() || stop != end) return std::nullopt;
   return number;
 }

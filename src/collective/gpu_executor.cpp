@@ -57,9 +57,7 @@ class GpuExecutor final : public Executor {
       gpu_.waitInStream(request.stream, device_, &view_.own->progress.launched, launchedUnits());
     }
 
-    const bool wholeWords =
-        call.bytes > 0 && (addressOf(call.in) | addressOf(call.out) | call.bytes) % sizeof(uint2) == 0;
-    const bool usual = call.rule.combine == Combine::Add && (wholeWords || request.plan.algorithm == Algorithm::Bulk);
+    const bool usual = isUsualCall(call, request.plan.algorithm);
     std::array<void*, 3> arguments{&call, &view_, &request.placement};
     gpu_.launch(kernel(request.plan.algorithm, request.type, usual), device_, request.plan.blocks, request.plan.threads,
                 request.stream, arguments.data());

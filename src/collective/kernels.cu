@@ -53,6 +53,7 @@ template <class Format>
 const void* kernelFor(Algorithm algorithm, bool usual, int ranks) {
   if constexpr (std::is_same_v<Format, Float16> || std::is_same_v<Format, BFloat16> ||
                 std::is_same_v<Format, Float32>) {
+    if (algorithm == Algorithm::Bulk && ranks > 2 && ranks < 8) ranks = ranks <= 4 ? 4 : 8;
     if (usual && ranks == 2) return kernelOf<GpuMath<Format, 2>>(algorithm);
     if (usual && ranks == 4) return kernelOf<GpuMath<Format, 4>>(algorithm);
     if (usual && ranks == 8) return kernelOf<GpuMath<Format, 8>>(algorithm);

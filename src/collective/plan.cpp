@@ -81,7 +81,10 @@ Plan planBulk(const TeamShape& shape, uint64_t bytes) {
   const uint64_t tileBytes = shape.onGpu ? 128 * kKiB : 256 * kKiB;
 
   const uint64_t blocks = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, shape.maxBlocks);
-  const uint64_t longest = std::min(tileBytes / ranks, Scratch::regionBytes(shape.ranks) / blocks) / kSliceUnit;
+  // A block moves this much of a slice at a time, and a part of it takes as long as the whole.
+  constexpr uint64_t kPass = 4 * kShortestSlice;
+  const uint64_t wanted = std::max(tileBytes / ranks / kPass * kPass, kPass);
+  const uint64_t longest = std::min(wanted, Scratch::regionBytes(shape.ranks) / blocks) / kSliceUnit;
   const uint64_t units = divideUp(bytes, blocks * ranks * kSliceUnit);
   const uint64_t slice = divideUp(units, divideUp(units, longest)) * kSliceUnit;
   // A block without a tile would not check the call.

@@ -12,7 +12,7 @@ namespace detail {
 /// Copies in words of type `Word`, between addresses that are equally far from a word's boundary.
 template <class Word>
 __device__ __forceinline__ void copyWords(char* dst, const char* src, uint64_t bytes, uint32_t lane, uint32_t lanes) {
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = smaller<int>(64 / sizeof(Word), 16);
   const uint64_t head = smaller<uint64_t>(bytes, -addressOf(dst) % sizeof(Word));
   const uint64_t words = (bytes - head) / sizeof(Word);
   Word* to = reinterpret_cast<Word*>(dst + head);
@@ -107,6 +107,8 @@ WEFT_DEVICE_INLINE void copy(void* dst, const void* src, uint64_t bytes, uint32_
     detail::copyWords<uint64_t>(to, from, bytes, threadId, numThreads);
   } else if (skew % 4 == 0) {
     detail::copyWords<uint32_t>(to, from, bytes, threadId, numThreads);
+  } else if (skew % 2 == 0) {
+    detail::copyWords<uint16_t>(to, from, bytes, threadId, numThreads);
   } else {
     detail::copyWords<char>(to, from, bytes, threadId, numThreads);
   }

@@ -60,7 +60,7 @@ Report::Report(const BenchOptions& options, const Rig& rig) : options_(options),
   std::string heading = fmt::format("{:>8} {:>11} {:>9}", "size", "Weft", "GB/s");
   if (!peer.empty()) heading += fmt::format(" {:>11} {:>8}", peer, "ratio");
   if (options.onGpu()) heading += fmt::format("   no graph: {:>9} {:>11}", "Weft", peer);
-  std::cout << heading << std::endl;
+  std::cout << heading << '\n' << std::flush;
 }
 
 void Report::add(const Row& row) {
@@ -76,7 +76,7 @@ void Report::add(const Row& row) {
     if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, ratioOf(row));
     if (row.weft.withoutGraph) line += fmt::format("{:22.2f}", *row.weft.withoutGraph);
     if (row.peer && row.peer->withoutGraph) line += fmt::format(" {:11.2f}", *row.peer->withoutGraph);
-    std::cout << line << std::endl;
+    std::cout << line << '\n' << std::flush;
   }
   rows_.push_back(row);
 }
@@ -97,7 +97,7 @@ void Report::close(const std::optional<HostCost>& hostCost) const {
   if (options_.json) {
     Json summary{{"mean_ratio", orNull(mean)}};
     if (hostCost) summary.update({{"host_us", hostCost->call}, {"empty_launch_host_us", hostCost->emptyLaunch}});
-    std::cout << "\n]," << membersOf(summary) << '}' << std::endl;
+    std::cout << "\n]," << membersOf(summary) << '}' << '\n' << std::flush;
     return;
   }
   if (!peerName_.empty()) {

@@ -23,6 +23,11 @@ WEFT_DEVICE_INLINE To bitCast(const From& from) {
   return to;
 }
 
+template <class Float>
+WEFT_DEVICE_INLINE bool isNan(Float value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
 /// Signed and unsigned integers are one format: they differ only in the `Rule`.
 template <class Unsigned>
 struct Integer {
@@ -38,7 +43,7 @@ struct NativeFloat {
   using Wide = Float;
   static WEFT_DEVICE_INLINE Wide widen(Stored bits) { return bitCast<Wide>(bits); }
   static WEFT_DEVICE_INLINE Stored narrow(Wide value) {
-    return value != value ? ~Stored{0} >> 1U : bitCast<Stored>(value);
+    return isNan(value) ? ~Stored{0} >> 1U : bitCast<Stored>(value);
   }
 };
 
@@ -103,7 +108,7 @@ struct BFloat16 {
   static WEFT_DEVICE_INLINE Wide widen(Stored bits) { return bitCast<float>(uint32_t{bits} << 16U); }
   static WEFT_DEVICE_INLINE Stored narrow(Wide value) {
     const auto bits = bitCast<uint32_t>(value);
-    return static_cast<Stored>(value != value ? 0x7fffU : (bits + 0x7fffU + (bits >> 16U & 1U)) >> 16U);
+    return static_cast<Stored>(isNan(value) ? 0x7fffU : (bits + 0x7fffU + (bits >> 16U & 1U)) >> 16U);
   }
 };
 

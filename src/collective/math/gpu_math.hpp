@@ -5,8 +5,13 @@
 
 namespace weft::detail {
 
+__device__ __noinline__ inline void copyRagged(char* to, const char* from, uint32_t bytes) {
+  weft::copy<8>(to, from, bytes, threadIdx.x, blockDim.x);
+}
+
 /// The arithmetic and the copies of the protocols, shared among the threads of a block. `CpuMath` describes the
-/// members. With `kFixedRanks` it only adds, and its loops over the ranks unroll; with 0 it serves every rule and size.
+/// members. With `kFixedRanks`, a power of two, it only adds, and its loops over the ranks unroll; the team must round
+/// up to that size, and have exactly it for an average. With 0 it serves every rule and size.
 template <class Format, int kFixedRanks>
 class GpuMath {
  public:
@@ -37,7 +42,7 @@ class GpuMath {
       if (rule_.divisor != 1) {
         WEFT_UNROLL
         for (auto& value : values_) {
-          // A fixed count is a power of two, so its reciprocal is exact.
+          // The reciprocal of a power of two is exact.
           if constexpr (kRanks != 0) {
             value *= 1.0F / kRanks;
           } else {
@@ -86,17 +91,17 @@ class GpuMath {
   __device__ __forceinline__ void copy(int ranks, MoveOf move, uint32_t longest, Toward toward) const {
     const uintptr_t addresses = addressOf(move(0).to) | addressOf(move(0).from);
     const uint32_t stride = blockDim.x * sizeof(uint4);
-    for (int first = 0; first < ranks; first += kBatch<kRanks>) {
+    for (int first = 0; first < (kRanks != 0 ? 1 : ranks); first += kBatch<kRanks>) {
       for (uint32_t at = threadIdx.x * sizeof(uint4); at < vectorBytes(addresses, longest); at += kCopyDepth * stride) {
         uint4 held[kCopyDepth][kBatch<kRanks>];
         const auto forEach = [&](auto step) {
           WEFT_UNROLL
           for (int k = 0; k < kBatch<kRanks>; ++k) {
-            const Move each = first + k < ranks ? move(first + k) : Move{};
+            const Move each = (kRanks != 0 ? isRank(k, ranks) : first + k < ranks) ? move(first + k) : Move{};
             WEFT_UNROLL
             for (int d = 0; d < kCopyDepth; ++d) {
-              if (const uint32_t here = at + d * stride; here + sizeof(uint4) <= each.bytes)
-                step(held[d][k], each, here);
+              const uint32_t here = at + d * stride;
+              if (here + sizeof(uint4) <= each.bytes) step(held[d][k], each, here);
             }
           }
         };
@@ -113,10 +118,7 @@ class GpuMath {
     for (int rank = 0; rank < ranks; ++rank) {
       const Move each = move(rank);
       const uint32_t body = vectorBytes(addresses, each.bytes);
-      WEFT_NO_UNROLL
-      for (uint32_t at = body + threadIdx.x * sizeof(uint2); at < each.bytes; at += blockDim.x * sizeof(uint2)) {
-        storeBytes(each.to + at, each.bytes - at, loadBytes<uint2>(each.from + at, each.bytes - at));
-      }
+      if (body < each.bytes) copyRagged(each.to + body, each.from + body, each.bytes - body);
     }
   }
 
@@ -126,6 +128,9 @@ class GpuMath {
   static constexpr int kCopyDepth = kInFlight / kBatch<kRanks>;
   static constexpr int kNobody = -1;
 
+  /// A fixed team has more than half of `kRanks`, which spares most of the checks.
+  static __device__ __forceinline__ bool isRank(int rank, int ranks) { return rank <= kRanks / 2 || rank < ranks; }
+
   /// How many of `bytes` can be moved as vectors.
   static __device__ __forceinline__ uint32_t vectorBytes(uintptr_t addresses, uint32_t bytes) {
     return addresses % sizeof(uint4) == 0 ? bytes - bytes % sizeof(uint4) : 0;
@@ -134,10 +139,28 @@ class GpuMath {
   // Each byte is touched once, so none is worth a place in the multiprocessor's cache. One that is `passing` through
   // on its way to or from scratch is also the first to leave the L2 cache, so that the scratch stays there.
   static __device__ __forceinline__ uint4 load(const char* from, bool passing) {
-    return passing ? __ldcs(reinterpret_cast<const uint4*>(from)) : __ldcg(reinterpret_cast<const uint4*>(from));
+    uint4 v;
+    if (passing) {
+      asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                   : "l"(from)
+                   : "memory");
+    } else {
+      asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                   : "l"(from)
+                   : "memory");
+    }
+    return v;
   }
-  static __device__ __forceinline__ void store(char* to, uint4 value, bool passing) {
-    passing ? __stcs(reinterpret_cast<uint4*>(to), value) : __stcg(reinterpret_cast<uint4*>(to), value);
+  static __device__ __forceinline__ void store(char* to, uint4 v, bool passing) {
+    if (passing) {
+      asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+                   : "memory");
+    } else {
+      asm volatile("st.global.cg.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+                   : "memory");
+    }
   }
 
   template <class Wide>
@@ -151,14 +174,17 @@ class GpuMath {
                                              int passing) const {
     constexpr int kDepth = kRanks != 0 ? kLoads / kBatch<kRanks> : 1;
     uintptr_t addresses = 0;
-    for (int i = 0; i < ranks; ++i) addresses |= addressOf(source(i));
-    for (int i = 0; i < targets; ++i) addresses |= addressOf(target(i));
+    WEFT_UNROLL
+    for (int i = 0; i < (kRanks != 0 ? kRanks : ranks); ++i) {
+      if (i < ranks) addresses |= addressOf(source(i));
+      if (i < targets) addresses |= addressOf(target(i));
+    }
     const uint32_t body = vectorBytes(addresses, bytes);
 
     const uint32_t stride = blockDim.x * sizeof(uint4);
     for (uint32_t at = threadIdx.x * sizeof(uint4); at < body; at += kDepth * stride) {
       if constexpr (kRanks != 0) {
-        reduceDeep<kDepth>(source, targets, target, at, stride, body, passing);
+        reduceFixed<kDepth>(ranks, source, targets, target, at, stride, body, passing);
       } else {
         const uint4 result = reduceOne(ranks, source, at);
         for (int i = 0; i < targets; ++i) store(target(i) + at, result, passing != kNobody && i > 0);
@@ -177,14 +203,15 @@ class GpuMath {
   }
 
   template <int kDepth, class Source, class Target>
-  __device__ __forceinline__ void reduceDeep(Source source, int targets, Target target, uint32_t at, uint32_t stride,
-                                             uint32_t end, int passing) const {
+  __device__ __forceinline__ void reduceFixed(int ranks, Source source, int targets, Target target, uint32_t at,
+                                              uint32_t stride, uint32_t end, int passing) const {
     uint4 held[kDepth][kBatch<kRanks>];
     WEFT_UNROLL
     for (int d = 0; d < kDepth; ++d) {
       WEFT_UNROLL
       for (int rank = 0; rank < kRanks; ++rank) {
-        if (at + d * stride < end) held[d][rank] = load(source(rank) + at + d * stride, rank == passing);
+        if (isRank(rank, ranks) && at + d * stride < end)
+          held[d][rank] = load(source(rank) + at + d * stride, rank == passing);
       }
     }
     WEFT_UNROLL
@@ -192,10 +219,14 @@ class GpuMath {
       if (at + d * stride >= end) break;
       Partial<uint4> partial(*this);
       WEFT_UNROLL
-      for (int rank = 0; rank < kRanks; ++rank) partial.add(rank, held[d][rank]);
+      for (int rank = 0; rank < kRanks; ++rank) {
+        if (isRank(rank, ranks)) partial.add(rank, held[d][rank]);
+      }
       const uint4 result = partial.result();
       WEFT_UNROLL
-      for (int i = 0; i < targets; ++i) store(target(i) + at + d * stride, result, passing != kNobody && i > 0);
+      for (int i = 0; i < kRanks; ++i) {
+        if (i < 2 || i < targets) store(target(i) + at + d * stride, result, passing != kNobody && i > 0);
+      }
     }
   }
 

@@ -51,7 +51,7 @@ class BulkAllReduce {
   }
 
  private:
-  WEFT_DEVICE_INLINE int ranks() const { return Math::kRanks != 0 ? Math::kRanks : team_.size; }
+  WEFT_DEVICE_INLINE int ranks() const { return Math::kRanks == 2 ? 2 : team_.size; }
   WEFT_DEVICE_INLINE uint64_t tileBytes() const { return uint64_t{call_.sliceBytes} * ranks(); }
   WEFT_DEVICE_INLINE uint64_t firstTile() const { return Block::index() * tileBytes(); }
   WEFT_DEVICE_INLINE uint64_t tileStep() const { return Block::count() * tileBytes(); }

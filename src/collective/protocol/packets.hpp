@@ -33,7 +33,8 @@ class PacketAllReduce {
       for (uint32_t i = mine.first;; word = load(i)) {
         if (!reduceColumn(i, words, word)) return false;
         store(i, word);
-        if ((i += mine.step) >= words) return true;
+        i += mine.step;
+        if (i >= words) return true;
       }
     });
   }

@@ -7,21 +7,19 @@
 namespace weft::detail::cuda {
 
 // cuda.h turns many of these names into versioned ones, here and where they are called.
-#define WEFT_DRIVER_FUNCTIONS(X)                                                                                       \
-  X(cuCtxGetCurrent)                                                                                                   \
-  X(cuCtxGetDevice)                                                                                                    \
-  X(cuCtxPopCurrent)                                                                                                   \
-  X(cuCtxPushCurrent) X(cuCtxSetCurrent) X(cuCtxEnablePeerAccess) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute)     \
-      X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuGetErrorString)        \
-          X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchKernelEx)              \
-              X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle)                \
-                  X(cuMemGetAccess) X(cuMemGetAddressRange) X(cuMemGetAllocationGranularity) X(cuMemHostRegister)      \
-                      X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle)     \
-                          X(cuMemSetAccess) X(cuMemUnmap) X(cuMemcpyAsync) X(cuMemsetD8Async)                          \
-                              X(cuPointerGetAttributes) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetId)          \
-                                  X(cuStreamQuery) X(cuStreamWaitValue64) X(cuStreamWriteValue64)                      \
-                                      X(cuThreadExchangeStreamCaptureMode) X(cuStreamIsCapturing) X(cuStreamWaitEvent) \
-                                          X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)
+// clang-format off
+#define WEFT_DRIVER_FUNCTIONS(X) \
+  X(cuCtxEnablePeerAccess) X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPopCurrent) X(cuCtxPushCurrent) \
+  X(cuCtxSetCurrent) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) \
+  X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
+  X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) \
+  X(cuLaunchKernelEx) X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle) \
+  X(cuMemGetAccess) X(cuMemGetAddressRange) X(cuMemGetAllocationGranularity) X(cuMemHostRegister) \
+  X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle) X(cuMemSetAccess) \
+  X(cuMemUnmap) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttributes) X(cuStreamCreate) X(cuStreamDestroy) \
+  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamWaitValue64) \
+  X(cuStreamWriteValue64) X(cuThreadExchangeStreamCaptureMode)
+// clang-format on
 
 /// The CUDA driver, loaded at run time so that the library also loads on hosts without one.
 struct Driver {
