@@ -34,9 +34,12 @@ need_lint_packages() {
 
 # Prints the NCCL to measure against. Only 2.32 and later can put several ranks on one GPU.
 need_nccl() {
-  local library=$PWD/.tools/nccl/lib/libnccl.so.2
-  if [[ ! -f $library ]] && command -v micromamba >/dev/null; then
-    micromamba create -y -q -p "$PWD/.tools/nccl" -c conda-forge --no-deps nccl=2.32.3.1 >&2 || true
+  local folder=$PWD/.tools/nccl
+  if [[ ! -d $folder ]] && command -v micromamba >/dev/null; then
+    micromamba create -y -q -p "$folder" -c conda-forge --no-deps nccl=2.32.3.1 >&2 || rm -rf "$folder"
+  elif [[ ! -d $folder ]]; then
+    need_packages python3-pip
+    python3 -m pip install -q --no-deps --target "$folder" nvidia-nccl-cu13==2.32.3 >&2 || rm -rf "$folder"
   fi
-  if [[ -f $library ]]; then echo "$library"; else echo libnccl.so.2; fi
+  find "$folder" -name libnccl.so.2 2>/dev/null | grep -m 1 . || echo libnccl.so.2
 }

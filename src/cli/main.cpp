@@ -8,8 +8,8 @@
 namespace {
 
 using weft::cli::BenchOptions;
+using weft::cli::kUsageStatus;
 
-constexpr int kUsageStatus = 2;
 constexpr int kMaxProcesses = 4096;
 
 void describeBench(CLI::App& command, BenchOptions& options) {

@@ -29,8 +29,7 @@ constexpr std::array kTable{
     Row{.onGpu = true, .ranks = 4, .oneShot = 128 * kKiB, .twoShot = 640 * kKiB},
     Row{.onGpu = true, .ranks = 8, .oneShot = 32 * kKiB, .twoShot = 320 * kKiB},
     Row{.onGpu = true, .ranks = 16, .oneShot = 8 * kKiB, .twoShot = 128 * kKiB},
-    Row{.onGpu = false, .ranks = 2, .mirror = 64 * kKiB},
-    Row{.onGpu = false, .ranks = 4, .mirror = 32 * kKiB},
+    Row{.onGpu = false, .ranks = 2, .mirror = 4 * kKiB},
     Row{.onGpu = false, .ranks = 16, .mirror = 8 * kKiB},
 };
 

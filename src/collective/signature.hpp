@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <string>
@@ -18,14 +17,14 @@ struct Signature {
   uint64_t type : 4;
   uint64_t op : 4;
   uint64_t collective : 4;
-  /// Calls that threw for their arguments since the one before. A rank that goes on after one, while its peers made
+  /// Calls that have thrown for their arguments. A rank that goes on after one, while its peers made
   /// theirs, is a call behind, and would add the wrong buffers.
   uint64_t rejected : 8;
 };
 
 inline uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected) {
   return std::bit_cast<uint64_t>(Signature{count, static_cast<uint64_t>(type), static_cast<uint64_t>(op),
-                                           static_cast<uint64_t>(collective), std::min<uint64_t>(rejected, 255)});
+                                           static_cast<uint64_t>(collective), rejected % 256});
 }
 
 std::string describeSignature(uint64_t word);

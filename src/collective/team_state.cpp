@@ -78,7 +78,7 @@ void TeamState::allReduce(const void* in, void* out, size_t count, DataType type
   const uint64_t rejected = rejectedCalls_++;  // Stays counted if this call throws.
   checkArguments(in, out, count, type, op);
   run(in, out, count * sizeOf(type), signatureOf(Collective::AllReduce, count, type, op, rejected), type, op, stream);
-  rejectedCalls_ = 0;
+  rejectedCalls_ = rejected;
 }
 
 void TeamState::run(const void* in, void* out, uint64_t bytes, uint64_t signature, DataType type, ReduceOp op,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <weft/transport.hpp>
 
@@ -39,6 +41,8 @@ class Memory {
 
   /// Whether its owner, the process `owner`, still has private memory registered. If not, it may be someone else's.
   bool stillRegistered(pid_t owner) const;
+  /// For host memory: whether it has an address here that still is its own.
+  bool isWritableHere() const { return data_ != nullptr && (!isPrivate() || stillRegistered(getpid())); }
 
   /// The address at which `device` can load and store. Throws if there is none; `role` names the memory in the error.
   char* addressFor(Device device, std::string_view role) const;

@@ -136,6 +136,8 @@ struct SinglePackets {
                        channel.unpackPacket<LL8Packet>(6, 7) == 9;
     if (!channel.unpackPackets(0, 16, lane.id, lane.count, 7, -1) || static_cast<uint32_t*>(channel.src_)[3] != 4)
       return false;
+    if (!channel.unpackPackets(0, 16, 16U, lane.id, lane.count, 7) || static_cast<uint32_t*>(channel.src_)[7] != 4)
+      return false;
     uint2 payload{};
     const bool before = arrived[0].readOnce(7, payload);
     arrived[0].clear();

@@ -51,7 +51,7 @@ TEST_P(AllReduce, IsExactAtOddCountsAndAddresses) {
 }
 
 TEST_P(AllReduce, IsExactAtEachTeamSizeOnEachKindOfMemory) {
-  for (const int ranks : {1, 2, 4, 6, 8, 16}) {
+  for (const int ranks : {1, 2, 3, 4, 5, 7, 8, 11, 16}) {
     run(ranks, [](Rank& self) {
       const Team team(self.bootstrap, {self.device});
       EXPECT_EQ(std::pair(team.rank(), team.size()), std::pair(self.rank, self.size));

@@ -92,12 +92,17 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
       EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"rank 1 is late", "signal"}));
     }
     self.settle();
+    if (self.rank == 1) {
+      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"rank 1 is late"}));
+    }
+    self.settle();
+    EXPECT_TRUE(bench.verifySpoiled(problem));
     // That is what makes a peer that is in mid-call stop, and fail after its last barrier.
     EXPECT_EQ(at(scratch->retreat).read(), bytesOf<uint64_t>({self.rank == 1 ? 1U : 0U}));
   });
 }
 
-TEST_P(TeamFaults, ARetreatFailsACallEvenThoughEverySignalComes) {
+TEST_P(TeamFaults, ACallThatStartsAfterARetreatKeepsOffThePeersBuffers) {
   run(2, [](Rank& self) {
     const Team team(self.bootstrap, {self.device, self.rank == 0 ? 300ms : 100s});
     Workbench bench(self, team, 1'200'000, Memory::Allocated);
@@ -105,6 +110,8 @@ TEST_P(TeamFaults, ARetreatFailsACallEvenThoughEverySignalComes) {
     viewOf(self, retreat, 8).write(bytesOf<uint64_t>({2U - self.rank}));
     self.settle();
     EXPECT_TRUE(callFailsWith(self, team, bench, {600'000}, {"rank 1 is late"}));
+    self.settle();
+    EXPECT_TRUE(bench.verifySpoiled({600'000}));
   });
 }
 

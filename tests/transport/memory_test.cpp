@@ -113,19 +113,21 @@ TEST_P(Registration, AChannelToMemoryThatCannotBeMappedNamesBuffer) {
   });
 }
 
-TEST(HostMemory, ThatIsNoLongerRegisteredIsNotWritten) {
-  for (const Layout layout : {kCpuThreads, kCpuProcesses}) {
-    runRanks(layout, 2, [](Rank& self) {
-      Pair pair(self);
-      const Block block = Block::plain(self, 16);
-      const RegisteredMemory source = pair.communicator.registerMemory(&self.size, 4, pair.transport);
-      const RegisteredMemory stale = pair.exchange(block).second;
-      const auto current = pair.exchange(block);
-      EXPECT_FAILS(pair.connection.write(stale, 0, source, 0, 4), "no longer has registered");
-      self.settle();
-      EXPECT_TRUE(sameBytes(block.read(), Bytes(16)));
-    });
-  }
+class StaleHandles : public LayoutTest {};
+WEFT_ON_EVERY_LAYOUT(StaleHandles);
+
+TEST_P(StaleHandles, ToHostMemoryWriteNothing) {
+  run(2, [](Rank& self) {
+    Pair pair(self);
+    Bytes heap(16);
+    const Block block = viewOf(self, heap.data(), heap.size());
+    const RegisteredMemory source = pair.communicator.registerMemory(&self.size, 4, pair.transport);
+    const RegisteredMemory stale = pair.exchange(block).second;
+    const auto current = pair.exchange(block);
+    EXPECT_FAILS(pair.connection.write(stale, 0, source, 0, 4), "no longer has registered");
+    self.settle();
+    EXPECT_TRUE(sameBytes(heap, Bytes(16)));
+  });
 }
 
 TEST(HostMemory, ThatIsReadOnlyIsAnErrorForTheWriter) {

@@ -124,7 +124,12 @@ int launch(const BenchOptions& options, const std::vector<std::string>& argument
 int benchAllReduce(BenchOptions options, const std::vector<std::string>& arguments) {
   if (!options.isRank) {
     holdSignals();  // Before the GPU driver starts threads, to which they could be delivered.
-    settle(options);
+    try {
+      settle(options);
+    } catch (const Error& error) {
+      fmt::print(stderr, "weft: {}\n", error.what());
+      return kUsageStatus;
+    }
     return launch(options, arguments);
   }
   if (!options.onGpu() || countGpus() >= options.ranks) options.share.clear();

@@ -6,6 +6,9 @@
 
 namespace weft::cli {
 
+/// The command's status when it cannot do what it was asked, and has started nothing.
+inline constexpr int kUsageStatus = 2;
+
 struct BenchOptions {
   int ranks = 2;
   std::string device;  ///< "cpu" or "gpu"; empty takes the GPU if there is one.

@@ -7,10 +7,13 @@
 
 namespace weft::detail {
 
-/// The arithmetic and the copies of the protocols, for one CPU thread. `GpuMath` has the same members.
+/// The arithmetic and the copies of the protocols, for one CPU thread. `GpuMath` is its counterpart.
 class CpuMath {
  public:
   static constexpr int kRanks = 0;
+  /// Whether a staged result replaces each peer's part, instead of having one place. A cache line then changes hands
+  /// twice in a round, not four times, which is what counts between cores that share no cache.
+  static constexpr bool kAnswersInPlace = true;
 
   CpuMath(CpuReduce reduce, Rule rule) : reduce_(reduce), rule_(rule) {}
 
@@ -41,12 +44,6 @@ class CpuMath {
     for (int i = 0; i < ranks; ++i) from[i] = source(i);
     for (int i = 0; i < targets; ++i) to[i] = target(i);
     reduce_({from.data(), static_cast<size_t>(ranks)}, {to.data(), static_cast<size_t>(targets)}, bytes, rule_);
-  }
-
-  /// The same into `stage` and `out`, where all sources but `self` are scratch.
-  template <class Source>
-  void reduceStaged(int ranks, Source source, int /*self*/, char* stage, char* out, uint32_t bytes) const {
-    reduce(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes);
   }
 
   /// Makes the `Move` that `move(rank)` returns, for each rank. None is longer than `longest`.

@@ -16,6 +16,7 @@ template <class Format, int kFixedRanks>
 class GpuMath {
  public:
   static constexpr int kRanks = kFixedRanks;
+  static constexpr bool kAnswersInPlace = false;
 
   __device__ explicit GpuMath(Rule rule) : rule_(rule) {}
 
@@ -80,6 +81,7 @@ class GpuMath {
     reduceSpan<kInFlight / 2>(ranks, source, targets, target, bytes, kNobody);
   }
 
+  /// The same into `stage` and `out`, where all sources but `self` are scratch.
   template <class Source>
   __device__ __forceinline__ void reduceStaged(int ranks, Source source, int self, char* stage, char* out,
                                                uint32_t bytes) const {

@@ -35,6 +35,7 @@ class BulkAllReduce {
       : team_(team), call_(call), math_(math), turn_(Turn::begin(team, call)) {}
 
   WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
+    const uint64_t retreat = loadRelaxed(&team_.own->retreat);  // Set if this rank is so late that a peer has given up.
     const bool healthy = Block::all(turn_.healthy);
     bool ok = healthy;
     if (ok) announce(team_, call_, &placement, turn_);
@@ -45,7 +46,7 @@ class BulkAllReduce {
       ok = Block::all(locate(placement, buffers, direct));
       direct = Block::all(direct);
     }
-    if (ok) ok = direct ? reduceInPlace(buffers) : reduceThroughScratch(registered);
+    if (ok) ok = direct ? reduceInPlace(buffers, retreat) : reduceThroughScratch(registered);
     if (!ok && healthy && registered) soundRetreat(team_);
     return endTurn(team_, call_, turn_, ok);
   }
@@ -86,8 +87,7 @@ class BulkAllReduce {
   }
 
   /// Reads this rank's slices from every input, and writes the results to every output.
-  WEFT_DEVICE_INLINE bool reduceInPlace(const PeerBuffers& buffers) const {
-    uint64_t retreat = 0;
+  WEFT_DEVICE_INLINE bool reduceInPlace(const PeerBuffers& buffers, uint64_t retreat) const {
     for (uint64_t tile = firstTile(); tile < call_.bytes && retreat == 0; tile += tileStep()) {
       retreat = loadRelaxed(&team_.own->retreat);  // Not needed before the next tile, so nobody waits for it.
       const uint64_t at = tile + uint64_t{call_.sliceBytes} * team_.rank;
@@ -122,11 +122,19 @@ class BulkAllReduce {
       if (!meet(agreed || agree(team_, call_, turn_))) return false;
       agreed = true;
       const auto part = [&](int rank) { return rank == self ? in(self) : place(team_.own, rank); };
-      math_.reduceStaged(ranks(), part, self, place(team_.own, self), out(self), sliceBytes(tile, self));
+      if constexpr (Math::kAnswersInPlace) {
+        const auto answer = [&](int rank) { return rank == self ? out(self) : place(team_.own, rank); };
+        math_.reduce(ranks(), part, ranks(), answer, sliceBytes(tile, self));
+      } else {
+        math_.reduceStaged(ranks(), part, self, place(team_.own, self), out(self), sliceBytes(tile, self));
+      }
       if (!meet(true)) return false;
       math_.copy(
-          ranks(), [&](int peer) { return Move{out(peer), place(team_.scratch[peer], peer), peerBytes(peer)}; }, slice,
-          Toward::Output);
+          ranks(),
+          [&](int peer) {
+            return Move{out(peer), place(team_.scratch[peer], Math::kAnswersInPlace ? self : peer), peerBytes(peer)};
+          },
+          slice, Toward::Output);
     }
     return true;
   }

@@ -48,7 +48,7 @@ struct Scratch {
   Semaphores semaphores[kMaxBlocks];
   LL16Packet packets[2][kPackets];
   alignas(128) char mirrors[2][kMirrorBytes];
-  /// One region for each rank. A peer's holds its part of the input; the owner's holds the result.
+  /// One region for each rank. A peer's holds its part of the input; on a GPU the owner's holds the result.
   alignas(128) char stage[kStageBytes];
 
   static WEFT_DEVICE_INLINE constexpr uint32_t regionBytes(int ranks) { return kStageBytes / ranks / 4096 * 4096; }

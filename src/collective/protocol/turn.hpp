@@ -59,9 +59,8 @@ WEFT_DEVICE_INLINE void scrub(Scratch& own, uint32_t half) {
   }
 }
 
-/// The end of a call that failed or must scrub. The first block to come here waits for the others, and then spoils
-/// or scrubs
-/// for the whole call. False if it spoiled the output.
+/// The end of a call that failed or must scrub. The first block to come here waits for the others, and then spoils or
+/// scrubs for the whole call. False if it spoiled the output.
 WEFT_DEVICE_COLD bool closeTurn(const TeamView& team, const Call& call, Turn turn) {
   // The others wait for nothing once there is a fault. The limit is for two kernels that share a turn by mistake.
   constexpr int64_t kLimitNanoseconds = 2'000'000'000;

@@ -36,7 +36,7 @@ void CudaIpcCarrier::hold(std::initializer_list<const Memory*> memories) {
 void CudaIpcCarrier::write(const Memory& dst, uint64_t dstOffset, const Memory& src, uint64_t srcOffset,
                            uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  if (!dst.onGpu() && dst.data() == nullptr) return writeStaged(dst, dstOffset, src.data() + srcOffset, bytes);
+  if (!dst.onGpu() && !dst.isWritableHere()) return writeStaged(dst, dstOffset, src.data() + srcOffset, bytes);
   char* target = dst.onGpu() ? dst.addressFor(device_, "the destination") : dst.data();
   if (maxWritesInFlight_ > 0 && writesInFlight_ >= maxWritesInFlight_) drain();
   hold({&dst, &src});

@@ -1,7 +1,6 @@
 #include "transport/shared_memory/shared_memory_carrier.hpp"
 
 #include <sys/uio.h>
-#include <unistd.h>
 
 #include "base/settings.hpp"
 
@@ -11,11 +10,6 @@ namespace {
 
 void requireHostMemory(const Memory& memory) {
   if (memory.onGpu()) throwInvalid("the SharedMemory transport cannot reach GPU memory; connect with CudaIpc or Auto");
-}
-
-/// Private memory has an address only in its owner's process.
-bool isMapped(const Memory& memory) {
-  return memory.data() != nullptr && (!memory.isPrivate() || memory.stillRegistered(getpid()));
 }
 
 }  // namespace
@@ -30,7 +24,7 @@ void SharedMemoryCarrier::write(const Memory& dst, uint64_t dstOffset, const Mem
 
 void SharedMemoryCarrier::writeBytes(const Memory& dst, uint64_t offset, ByteView bytes) {
   requireHostMemory(dst);
-  if (isMapped(dst)) {
+  if (dst.isWritableHere()) {
     std::memmove(dst.data() + offset, bytes.data(), bytes.size());
   } else if (const size_t written = writeAttached(dst, offset, bytes); written < bytes.size()) {
     peer_.write(dst.region(), offset + written, bytes.subspan(written));  // It also refuses what is gone.
@@ -55,7 +49,7 @@ size_t SharedMemoryCarrier::writeAttached(const Memory& dst, uint64_t offset, By
 void SharedMemoryCarrier::store(const Memory& dst, uint64_t offset, uint64_t value) {
   requireHostMemory(dst);
   // Cross-memory attach is of no use here, as it may store the word in parts.
-  if (!isMapped(dst)) return peer_.store(dst.region(), offset, value);
+  if (!dst.isWritableHere()) return peer_.store(dst.region(), offset, value);
   storeRelease(reinterpret_cast<uint64_t*>(dst.data() + offset), value);  // Pairs with the waiter's acquire.
 }
 
