@@ -139,7 +139,8 @@ TEST_P(Conformance, ASignalComesAfterTheWritesBeforeIt) {
       return *reinterpret_cast<const uint64_t*>(ends.target.read(0, 8).data());
     };
     uint64_t sent = 0;
-    for (uint64_t round = 1; round <= 20; ++round) {
+    const uint64_t rounds = GetParam().kind == Kind::Managed ? 300 : 20;  // Its pages move under the writes.
+    for (uint64_t round = 1; round <= rounds; ++round) {
       const uint64_t value = round << 40U | round;
       ends.connection.write(ends.remote, 8, ends.local, round * 1001, kSize);
       ends.connection.updateAndSync(ends.remote, 0, &sent, value);

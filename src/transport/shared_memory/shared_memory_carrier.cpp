@@ -32,7 +32,9 @@ void SharedMemoryCarrier::writeBytes(const Memory& dst, uint64_t offset, ByteVie
 }
 
 size_t SharedMemoryCarrier::writeAttached(const Memory& dst, uint64_t offset, ByteView bytes) {
-  const pid_t process = mayAttach_ && dst.isPrivate() ? peer_.process() : 0;
+  // The driver may move a managed page while the kernel writes to it, and that write is lost.
+  const bool suitable = dst.isPrivate() && dst.kind() != MemoryKind::Managed;
+  const pid_t process = mayAttach_ && suitable ? peer_.process() : 0;
   // The check also fails where attaching is not allowed.
   if (process == 0 || !dst.stillRegistered(process)) return 0;
   size_t written = 0;
