@@ -1,6 +1,7 @@
 #include "base/log.hpp"
 #include "collective/executor.hpp"
 #include "collective/kernels.hpp"
+#include "collective/protocol/agreement.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 
@@ -8,10 +9,34 @@ namespace weft::detail {
 
 namespace {
 
+/// The host's way to small things in a GPU's memory, while kernels run.
+class Probe {
+ public:
+  explicit Probe(int device)
+      : cell_(allocateHostCell({DeviceType::GPU, device})), queue_(requireGpu().createQueue(device)) {}
+
+  template <class T>
+  T read(const T* from) {
+    static_assert(sizeof(T) <= kCellBytes);
+    queue_->copy(cell_.get(), from, sizeof(T));
+    drain(*queue_);
+    return *static_cast<const T*>(cell_.get());
+  }
+  void write(uint64_t* word, uint64_t value) { queue_->store(word, value); }
+
+ private:
+  std::shared_ptr<void> cell_;
+  std::unique_ptr<CopyQueue> queue_;
+};
+
 class GpuExecutor final : public Executor {
  public:
-  GpuExecutor(const TeamView& view, const Census& census)
-      : view_(view), device_(census.device.id), sharesProcess_(census.sharesProcess), timeout_(census.timeout) {
+  GpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain)
+      : view_(view),
+        domain_(domain),
+        device_(census.device.id),
+        sharesProcess_(census.sharesProcess),
+        timeout_(census.timeout) {
     // Loading a kernel waits for those that are running, and they may be waiting for it. So all are loaded now.
     for (const Algorithm algorithm : {Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Bulk}) {
       for (int index = 0; index < kDataTypeCount; ++index) {
@@ -69,6 +94,25 @@ class GpuExecutor final : public Executor {
     }
   }
 
+  void meet(Request& request) override {
+    // A kernel would take a turn, and its place among replays that the host cannot see might differ between ranks.
+    const uint64_t signature = request.call.signature;
+    const Deadline deadline(timeout_);
+    Probe probe(device_);
+    probe.write(&view_.own->meetings, ++meetings_);
+    for (int peer = 0; peer < view_.size; ++peer) {
+      const bool came = deadline.poll([&] {
+        domain_.check();
+        if (probe.read(&view_.scratch[peer]->meetings) >= meetings_) return true;
+        refuseCallsAhead(probe, signature);
+        return false;
+      });
+      if (!came)
+        domain_.fail(
+            domain_.explain({0, view_.status[peer], FaultCause::TimedOut, Awaited::Call, signature, launches_ + 1}));
+    }
+  }
+
   bool finishLaunches() noexcept override {
     return launches_ == 0 || watchProgress([this](const Progress& now) { return now.launched >= launchedUnits(); });
   }
@@ -88,16 +132,24 @@ class GpuExecutor final : public Executor {
  private:
   using Progress = Scratch::Progress;
 
+  /// No peer can be past the meeting, so a call that this rank has not made was made instead of it.
+  void refuseCallsAhead(Probe& probe, uint64_t signature) {
+    if (captures_) return;  // This rank's call may be a replay that is still queued.
+    const Turn next{launches_ + 1, true};
+    for (int peer = 0; peer < view_.size; ++peer) {
+      const LL16Packet note = probe.read(&view_.own->notes[next.half()][peer].words[Note::kSignature]);
+      uint2 call{};
+      if (note.readOnce(next.flag(), call)) continue;
+      domain_.fail(domain_.explain(
+          {0, view_.status[peer], FaultCause::DifferentCalls, Awaited::Call, signature, joinHalves(call)}));
+    }
+  }
+
   template <class Done>
   bool watchProgress(Done done) noexcept {
     try {
-      const auto copy = std::static_pointer_cast<Progress>(allocateHostCell({DeviceType::GPU, device_}));
-      const std::unique_ptr<CopyQueue> queue = gpu_.createQueue(device_);
-      return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] {
-        queue->copy(copy.get(), &view_.own->progress, sizeof(Progress));
-        drain(*queue);
-        return done(*copy);
-      });
+      Probe probe(device_);
+      return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] { return done(probe.read(&view_.own->progress)); });
     } catch (const std::exception& error) {
       log(LogLevel::Debug, error.what());  // The GPU is lost or shutting down, and runs no kernel any more.
       return true;
@@ -111,6 +163,7 @@ class GpuExecutor final : public Executor {
 
   Gpu& gpu_ = requireGpu();
   TeamView view_;
+  FaultDomain& domain_;
   const int device_;
   const bool sharesProcess_;
   const Duration timeout_;
@@ -119,13 +172,14 @@ class GpuExecutor final : public Executor {
 
   std::atomic<uint64_t> launches_ = 0;  ///< Another thread may read it, when it drops a `TeamBuffer`.
   uint64_t lastStream_ = 0;
+  uint64_t meetings_ = 0;
   std::unique_ptr<CaptureChain> captures_;  ///< Null until a call is captured.
 };
 
 }  // namespace
 
-std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census) {
-  return std::make_unique<GpuExecutor>(view, census);
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain) {
+  return std::make_unique<GpuExecutor>(view, census, domain);
 }
 
 }  // namespace weft::detail

@@ -22,7 +22,8 @@ TeamState::TeamState(const Census& census)
       bootstrap_(meetAgain(census)),
       communicator_(makeCommunicator(bootstrap_, domain_)) {
   connect();
-  executor_ = isGpu(census.device) ? makeGpuExecutor(view_, census) : makeCpuExecutor(view_, census, *domain_);
+  executor_ =
+      isGpu(census.device) ? makeGpuExecutor(view_, census, *domain_) : makeCpuExecutor(view_, census, *domain_);
   bootstrap_->barrier();  // No kernel may start while a rank on its GPU is still loading them.
 }
 
@@ -77,16 +78,20 @@ void TeamState::checkArguments(const void* in, void* out, size_t count, DataType
 void TeamState::allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
   const uint64_t rejected = rejectedCalls_++;  // Stays counted if this call throws.
   checkArguments(in, out, count, type, op);
-  run(in, out, count * sizeOf(type), signatureOf(Collective::AllReduce, count, type, op, rejected), type, op, stream);
+  Executor::Request request =
+      describe(in, out, count * sizeOf(type), signatureOf(Collective::AllReduce, count, type, op, rejected), type, op);
+  request.stream = stream;
+  executor_->run(request);
+  if (request.call.doomed) check();
   rejectedCalls_ = rejected;
 }
 
-void TeamState::run(const void* in, void* out, uint64_t bytes, uint64_t signature, DataType type, ReduceOp op,
-                    Stream stream) {
+Executor::Request TeamState::describe(const void* in, void* out, uint64_t bytes, uint64_t signature, DataType type,
+                                      ReduceOp op) const {
   Executor::Request request;
   request.plan = planAllReduce(census_.shape, bytes);
   request.type = type;
-  request.stream = stream;
+  request.stream = nullptr;
   request.call = {static_cast<const char*>(in),
                   static_cast<char*>(out),
                   bytes,
@@ -96,8 +101,7 @@ void TeamState::run(const void* in, void* out, uint64_t bytes, uint64_t signatur
                   false,
                   domain_->hasFault()};
   if (request.plan.algorithm == Algorithm::Bulk) place(request.call, request.placement);
-  executor_->run(request);
-  if (request.call.doomed) check();
+  return request;
 }
 
 void TeamState::place(const Call& call, Placement& placement) const {
@@ -132,10 +136,9 @@ TeamBuffer TeamState::registerBuffer(void* pointer, size_t bytes) {
 
 TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare) {
   check();
-  if (!isGpu(census_.device)) {
-    // An empty call, so that a rank that is in another collective hears of the difference. A GPU has no stream for it.
-    run(nullptr, nullptr, 0, signatureOf(Collective::RegisterBuffer, 0, {}, {}, 0), {}, {}, {});
-  }
+  Executor::Request meeting =
+      describe(nullptr, nullptr, 0, signatureOf(Collective::RegisterBuffer, 0, {}, {}, 0), {}, {});
+  executor_->meet(meeting);
   const auto window = std::make_shared<const Window>(windows_.nextId(), census_.rank, census_.device, bytes,
                                                      Window::exchange(*bootstrap_, census_.device, prepare), executor_);
   windows_.add(window, allocated);

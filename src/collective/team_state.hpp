@@ -26,7 +26,8 @@ class TeamState {
  private:
   void connect();
   void checkArguments(const void* in, void* out, size_t count, DataType type, ReduceOp op) const;
-  void run(const void* in, void* out, uint64_t bytes, uint64_t signature, DataType type, ReduceOp op, Stream stream);
+  Executor::Request describe(const void* in, void* out, uint64_t bytes, uint64_t signature, DataType type,
+                             ReduceOp op) const;
   void place(const Call& call, Placement& placement) const;
   RegisteredMemory allocateRegistered(size_t bytes);
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);

@@ -76,7 +76,7 @@ bool FaultDomain::hasFault() {
   if (raised_.load()) return true;
   for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
     if (loadAcquire(&board->record->complete) != 0) {  // Pairs with the release in `recordFault`.
-      raise(explain(*board->record));
+      keep(explain(*board->record));
       return true;
     }
   }
@@ -90,6 +90,10 @@ void FaultDomain::check() {
 }
 
 void FaultDomain::raise(const Fault& fault) {
+  if (!hasFault()) keep(fault);
+}
+
+void FaultDomain::keep(const Fault& fault) {
   const std::scoped_lock lock(mutex_);
   if (fault_) return;
   fault_ = fault;
@@ -107,13 +111,11 @@ void FaultDomain::raise(const Fault& fault) {
 
 void FaultDomain::raiseSoon(const Fault& fault) {
   if (raising_ != EventLoop::TimerId()) return;
-  raising_ = loop_->after(kTimeToFinish, [this, fault] {
-    if (!hasFault()) raise(fault);
-  });
+  raising_ = loop_->after(kTimeToFinish, [this, fault] { raise(fault); });
 }
 
 void FaultDomain::fail(const Fault& fault) {
-  if (!hasFault()) raise(fault);
+  raise(fault);
   check();
   fault.raise();
 }

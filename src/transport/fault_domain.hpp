@@ -57,7 +57,7 @@ class FaultDomain {
 
   const Options& options() const { return options_; }
 
-  /// Does nothing if there is a fault already.
+  /// Does nothing if there is a fault already, also one that a device has only just recorded.
   void raise(const Fault& fault);
   /// For a lost peer, on the service thread. It may have done its part and ended without a goodbye, as Python's
   /// workers do, so the others get a moment to finish theirs.
@@ -69,6 +69,7 @@ class FaultDomain {
   void check();
   /// Throws the fault that has just made a CPU thread's wait return false.
   [[noreturn]] void throwAfterFailedWait();
+  Fault explain(const FaultRecord& record);
 
  private:
   /// Where one device keeps its side of things.
@@ -81,7 +82,7 @@ class FaultDomain {
 
   const Board& boardOf(Device device);
   void monitor();
-  Fault explain(const FaultRecord& record);
+  void keep(const Fault& fault);
 
   const Options options_;
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();

@@ -13,8 +13,7 @@ Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
 
 bool Peer::takeNotice(const Frame& frame) {
   if (frame.as<ServiceFrame>() != ServiceFrame::Notice) return false;
-  // What a device here has recorded is first-hand, so it goes first.
-  if (!domain().hasFault()) domain().raise(Reader(frame.payload, "notice of a fault").getFault());
+  domain().raise(Reader(frame.payload, "notice of a fault").getFault());
   return true;
 }
 

@@ -134,9 +134,9 @@ struct SinglePackets {
     const bool right = arrived[0].read(7).y == 2 && channel.unpackPacket(1, 7).x == 3 &&
                        arrived[1].read(7, -1).y == 4 && channel.unpackPacket(2, 7).y == 6 &&
                        channel.unpackPacket<LL8Packet>(6, 7) == 9;
-    if (!channel.unpackPackets(0, 16, lane.id, lane.count, 7, -1) || static_cast<uint32_t*>(channel.src_)[3] != 4)
+    if (!channel.unpackPackets(0, 16, lane.id, lane.count, 7, 1000) || static_cast<uint32_t*>(channel.src_)[3] != 4)
       return false;
-    if (!channel.unpackPackets(0, 16, 16U, lane.id, lane.count, 7) || static_cast<uint32_t*>(channel.src_)[7] != 4)
+    if (!channel.unpackPackets(0, 16, 16, lane.id, lane.count, 7U) || static_cast<uint32_t*>(channel.src_)[7] != 4)
       return false;
     uint2 payload{};
     const bool before = arrived[0].readOnce(7, payload);

@@ -127,12 +127,30 @@ TEST(CpuTeams, FinishTheLastCallOfRanksThatExitWithoutAGoodbye) {
   }
 }
 
-TEST(CpuTeams, TellADifferentCollectiveApart) {
-  runRanks(kCpuProcesses, 2, [](Rank& self) {
-    Team team(self.bootstrap, {DeviceType::CPU});
-    int value = 0;
-    EXPECT_FAILS(self.rank == 0 ? team.allReduce(&value, &value, 1, DataType::Int32) : void(team.allocate(8)),
-                 "allReduce(count 1,", "allocate");
+TEST_P(TeamFaults, ADifferentCollectiveIsAnErrorOnEveryRank) {
+  run(3, [](Rank& self) {
+    for (const int allocating : {1, 2}) {
+      Team team(self.bootstrap, {self.device});
+      Workbench bench(self, team, 200);
+      EXPECT_TRUE(bench.solve({100}));
+      self.settle();
+      if (self.rank < allocating) {
+        EXPECT_FAILS(team.allocate(8), "allReduce(count 7,", "allocate");
+      } else {
+        EXPECT_TRUE(callFailsWith(self, team, bench, {7}, {"allReduce(count 7,", "allocate"}));
+      }
+      self.settle();
+    }
+  });
+}
+
+TEST_P(TeamFaults, ARankThatNeverAllocatesIsNamed) {
+  run(2, [](Rank& self) {
+    Team team(self.bootstrap, {self.device, 200ms});
+    if (self.rank == 0) {
+      EXPECT_FAILS(team.allocate(8), "rank 1 is late", "allocate");
+    }
+    self.settle();
   });
 }
 

@@ -2,7 +2,7 @@
 
 int main(int argc, char** argv) {
   setenv("WEFT_SOCKET_IFNAME", "=lo", 1);
-  setenv("WEFT_TIMEOUT", "120", 1);
+  setenv("WEFT_TIMEOUT", "120", 0);
   setenv("WEFT_LOG_LEVEL", "none", 0);  // Many tests cause faults on purpose.
   setenv("RC_PARAMS", "seed=1 max_success=200", 0);
   testing::InitGoogleTest(&argc, argv);

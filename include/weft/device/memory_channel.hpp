@@ -97,15 +97,16 @@ struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
   }
   template <class Packet = LL16Packet>
   WEFT_DEVICE_INLINE bool unpackPackets(uint64_t offset, uint64_t size, uint32_t threadId, uint32_t numThreads,
-                                        uint32_t flag) const {
-    return unpackPackets<Packet>(offset, offset, size, threadId, numThreads, flag);
+                                        uint32_t flag, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return unpackPackets<Packet>(offset, offset, size, threadId, numThreads, flag, maxSpinCount);
   }
-  /// Six arguments fit both forms above. The last is the second form's `maxSpinCount` if it is negative or an
-  /// `int64_t`, and otherwise the first form's flag.
-  template <class Packet = LL16Packet, class Last, std::enable_if_t<std::is_signed_v<Last>, bool> = true>
-  WEFT_DEVICE_INLINE bool unpackPackets(uint64_t a, uint64_t b, uint64_t c, uint32_t d, uint32_t e, Last last) const {
-    if (last < 0 || sizeof last == sizeof(int64_t)) return unpackPackets<Packet>(a, a, b, c, d, e, last);
-    return unpackPackets<Packet>(a, b, c, d, e, static_cast<uint32_t>(last));
+  /// Six arguments fit both forms above, and the types of the third and the last choose. Where both are `int`, the
+  /// last is taken for the first form's flag, unless it is negative.
+  template <class Packet = LL16Packet, class Int, std::enable_if_t<std::is_same_v<Int, int>, bool> = true>
+  [[deprecated("pass the flag as uint32_t, or maxSpinCount as int64_t")]] WEFT_DEVICE_INLINE bool unpackPackets(
+      uint64_t a, uint64_t b, Int c, uint32_t d, uint32_t e, Int last) const {
+    if (last < 0) return unpackPackets<Packet>(a, a, b, c, d, e, last);
+    return unpackPackets<Packet>(a, b, c, d, e, last, detail::kDefaultSpinCount);
   }
 
   /// Waits for one packet of the packet buffer. All ones on a fault.

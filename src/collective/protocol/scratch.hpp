@@ -44,6 +44,8 @@ struct Scratch {
   Progress progress;
   /// Set by a peer, to its rank plus 1, before it spoils a registered buffer that this rank may be using.
   alignas(128) uint64_t retreat;
+  /// How often a GPU's host has come to `Executor::meet`.
+  alignas(128) uint64_t meetings;
   Note notes[2][kMaxRanks];
   Semaphores semaphores[kMaxBlocks];
   LL16Packet packets[2][kPackets];
