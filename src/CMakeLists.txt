@@ -3,7 +3,7 @@ find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 
-set(layers base platform net bootstrap transport transport/cuda_ipc transport/shared_memory core channel collective
+set(layers base platform net bootstrap transport transport/local transport/stream core channel collective
            collective/math)
 if(WEFT_HAS_CUDA)
   list(APPEND layers platform/cuda)
@@ -12,7 +12,7 @@ list(TRANSFORM layers APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${layers})
 if(WEFT_HAS_CUDA)
   list(REMOVE_ITEM sources platform/no_gpu.cpp collective/no_kernels.cpp)
-  list(PREPEND sources collective/kernels.cu)
+  list(PREPEND sources collective/kernels.cu platform/cuda/queue_kernels.cu)
 endif()
 
 # The tests link these objects directly, to reach what the library hides.

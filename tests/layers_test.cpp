@@ -48,9 +48,11 @@ std::string layerOfHeader(const std::string& header) {
   if (is({"export", "version", "errors", "handle"})) return "base";
   if (is({"device_type", "buffer"})) return "platform";
   if (is({"bootstrap", "transport"})) return name;
-  if (is({"endpoint", "registered_memory", "connection", "context", "semaphore_stub", "communicator", "core"}))
+  if (name == "segment") return "transport";
+  if (is({"endpoint", "registered_memory", "request", "connection", "context", "semaphore_stub", "communicator",
+          "core"}))
     return "core";
-  if (is({"semaphore", "memory_channel"})) return "channel";
+  if (is({"semaphore", "memory_channel", "fifo", "proxy", "port_channel"})) return "channel";
   return is({"data_type", "team"}) ? "collective" : header;
 }
 

@@ -10,6 +10,8 @@
 #include <weft/endpoint.hpp>
 #include <weft/errors.hpp>
 #include <weft/registered_memory.hpp>
+#include <weft/request.hpp>
+#include <weft/segment.hpp>
 #include <weft/semaphore_stub.hpp>
 #include <weft/transport.hpp>
 #include <weft/version.hpp>

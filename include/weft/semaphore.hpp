@@ -36,6 +36,7 @@ class WEFT_API Host2DeviceSemaphore {
   Host2DeviceSemaphore(Communicator& communicator, const Connection& connection);
 
   Connection& connection() const { return semaphore_.connection(); }
+  const Semaphore& semaphore() const { return semaphore_; }
   /// The peer sees it after the connection's earlier writes.
   void signal() const;
   /// Valid while this object lives.

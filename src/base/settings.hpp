@@ -54,7 +54,15 @@ inline constexpr Setting kSocketFamily{"SOCKET_FAMILY", "any", "any, AF_INET, AF
 inline constexpr Setting kHostId{"HOSTID", "", "", "Ranks with the same value count as being on one host.", true};
 inline constexpr Setting kCrossMemoryAttach{
     "CROSS_MEMORY_ATTACH", "on", "",
-    "Whether writes to a peer's unmapped host memory may use `process_vm_writev`. If not, they go through a socket."};
+    "Whether transfers with a peer's unmapped host memory may use `process_vm_writev` and `process_vm_readv`. If not, "
+    "they go through a socket."};
+inline constexpr Setting kTcpStreams{"TCP_STREAMS", "", "",
+                                     "The most sockets, from 1 to 8, over which a TCP connection spreads a large "
+                                     "transfer. Unset, it is one for every four cores, up to 4."};
+inline constexpr Setting kProxyBypass{
+    "PROXY_BYPASS", "on", "",
+    "Whether a port channel does small transfers and signals itself, where it can "
+    "reach the peer's memory and the proxy has nothing of its connection left to do."};
 inline constexpr Setting kAlgorithm{"ALGORITHM", "auto", "auto, one-shot, two-shot, mirror, bulk",
                                     "The all-reduce algorithm, for the messages that it can carry. All ranks of a "
                                     "team need the same value."};
@@ -64,9 +72,10 @@ inline constexpr Setting kRank{"RANK", "", "", "This process's rank, for `Team::
 inline constexpr Setting kRankCount{"NRANKS", "", "", "The number of ranks. Set by `weft run`."};
 inline constexpr Setting kJob{"JOB", "", "", "A secret text that names the job on this host. Set by `weft run`."};
 
-inline constexpr std::array kAll{&kTimeout,   &kHeartbeatTimeout, &kLogLevel,     &kLogFile,   &kSecret,
-                                 &kCommId,    &kSocketInterface,  &kSocketFamily, &kHostId,    &kCrossMemoryAttach,
-                                 &kAlgorithm, &kCpuVectors,       &kRank,         &kRankCount, &kJob};
+inline constexpr std::array kAll{
+    &kTimeout,         &kHeartbeatTimeout, &kLogLevel, &kLogFile,           &kSecret,     &kCommId,
+    &kSocketInterface, &kSocketFamily,     &kHostId,   &kCrossMemoryAttach, &kTcpStreams, &kProxyBypass,
+    &kAlgorithm,       &kCpuVectors,       &kRank,     &kRankCount,         &kJob};
 
 /// The table of docs/settings.md.
 std::string markdownTable();

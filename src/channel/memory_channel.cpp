@@ -1,6 +1,6 @@
 #include <weft/memory_channel.hpp>
 
-#include "core/state.hpp"
+#include "core/connection_state.hpp"
 
 namespace weft {
 

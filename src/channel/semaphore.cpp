@@ -1,6 +1,6 @@
 #include <weft/semaphore.hpp>
 
-#include "core/state.hpp"
+#include "core/connection_state.hpp"
 
 namespace weft {
 
@@ -13,7 +13,8 @@ Semaphore build(Communicator& communicator, const Connection& connection) {
       .get();
 }
 
-Host2DeviceSemaphoreDeviceHandle waitingSide(const Semaphore& semaphore) {
+template <bool kTwoCounts>
+detail::SignalCounter<kTwoCounts> waitingSide(const Semaphore& semaphore) {
   auto* cell = static_cast<uint64_t*>(semaphore.localMemory().data());
   return {cell, cell + detail::StubState::kTakenOffset / sizeof *cell, inside(semaphore.connection()).peer.watch()};
 }
@@ -27,7 +28,7 @@ void signalFromHost(const Semaphore& semaphore) {
 }  // namespace
 
 Host2HostSemaphore::Host2HostSemaphore(const Semaphore& semaphore)
-    : semaphore_(semaphore), inbound_(waitingSide(semaphore)) {
+    : semaphore_(semaphore), inbound_{waitingSide<true>(semaphore)} {
   if (detail::isGpu(connection().localDevice())) {
     detail::throwInvalid("a Host2HostSemaphore needs a connection whose local device is the CPU, not {}",
                          detail::printed(connection().localDevice()));
@@ -46,11 +47,13 @@ bool Host2HostSemaphore::poll() const {
 
 void Host2HostSemaphore::wait(int64_t maxSpinCount) const {
   connection().check();
-  if (!inbound_.wait(maxSpinCount)) inside(connection()).peer.domain().throwAfterFailedWait();
+  if (inbound_.wait(maxSpinCount)) return;
+  inside(connection()).peer.domain().awaitRecord();
+  connection().check();
 }
 
 Host2DeviceSemaphore::Host2DeviceSemaphore(const Semaphore& semaphore)
-    : semaphore_(semaphore), handle_(waitingSide(semaphore)) {}
+    : semaphore_(semaphore), handle_{waitingSide<true>(semaphore)} {}
 
 Host2DeviceSemaphore::Host2DeviceSemaphore(Communicator& communicator, const Connection& connection)
     : Host2DeviceSemaphore(build(communicator, connection)) {}
@@ -60,7 +63,7 @@ void Host2DeviceSemaphore::signal() const { signalFromHost(semaphore_); }
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(const Semaphore& semaphore) : semaphore_(semaphore) {
   const std::string role = detail::text("the semaphore of {}", inside(connection()).peer.name());
   char* remote = inside(semaphore.remoteMemory()).addressFor(connection().localDevice(), role);
-  handle_ = {waitingSide(semaphore), reinterpret_cast<uint64_t*>(remote)};
+  handle_ = {waitingSide<false>(semaphore), reinterpret_cast<uint64_t*>(remote)};
 }
 
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(Communicator& communicator, const Connection& connection)

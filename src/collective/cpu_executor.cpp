@@ -22,7 +22,9 @@ class CpuExecutor final : public Executor {
 
   void run(Request& request) override {
     const StrictFloatingPoint strict;
-    if (!runProtocol(request)) domain_.throwAfterFailedWait();
+    if (runProtocol(request)) return;
+    domain_.awaitRecord();
+    domain_.check();
   }
 
  private:

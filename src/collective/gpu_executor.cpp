@@ -18,7 +18,7 @@ class Probe {
   template <class T>
   T read(const T* from) {
     static_assert(sizeof(T) <= kCellBytes);
-    queue_->copy(cell_.get(), from, sizeof(T));
+    queue_->copy(std::array{Copy{static_cast<char*>(cell_.get()), reinterpret_cast<const char*>(from), sizeof(T)}});
     drain(*queue_);
     return *static_cast<const T*>(cell_.get());
   }

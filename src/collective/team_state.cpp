@@ -40,7 +40,9 @@ void TeamState::connect() {
   std::vector<std::shared_future<Connection>> connections(size);
   std::vector<std::shared_future<Semaphore>> semaphores(size);
   const EndpointConfig config(Transport::Auto, census_.device);
-  for (int peer = 0; peer < size; ++peer) connections[peer] = communicator_.connect(config, peer);
+  for (int peer = 0; peer < size; ++peer) {
+    connections[peer] = communicator_.connect(makeEndpoint(config, Reach::ThisHost), peer);
+  }
   for (int peer = 0; peer < size; ++peer)
     semaphores[peer] = communicator_.buildSemaphore(connections[peer].get(), peer);
 

@@ -1,7 +1,7 @@
 #include "base/settings.hpp"
 #include "bootstrap/checks.hpp"
+#include "core/connection_state.hpp"
 #include "core/inbox.hpp"
-#include "core/state.hpp"
 
 namespace weft {
 
@@ -119,7 +119,8 @@ std::shared_future<Connection> Communicator::connect(const Endpoint& local, int 
 }
 
 std::shared_future<Connection> Communicator::connect(const EndpointConfig& config, int remoteRank, int tag) {
-  return connect(context()->createEndpoint(config), remoteRank, tag);
+  const bool oneHost = bootstrap()->getNranksPerNode() == bootstrap()->getNranks();
+  return connect(makeEndpoint(config, oneHost ? detail::Reach::ThisHost : detail::Reach::AnyHost), remoteRank, tag);
 }
 
 std::shared_future<Semaphore> Communicator::buildSemaphore(const Connection& connection, int remoteRank, int tag) {

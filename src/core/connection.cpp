@@ -1,84 +1,97 @@
-#include "core/state.hpp"
-#include "core/transport_choice.hpp"
+#include "core/connection_state.hpp"
 
 namespace weft {
 
 using detail::inside;
-using detail::throwInvalid;
+using detail::Operation;
+using detail::Ticket;
+using detail::Verb;
 
 namespace {
 
-detail::Service& serviceOf(const Endpoint& local) {
-  if (!inside(local).service) throwInvalid("the local endpoint must come from createEndpoint, not from deserialize");
-  return *inside(local).service;
+Ticket transfer(detail::ConnectionState& connection, Verb verb, const RegisteredMemory& dst,
+                const RegisteredMemory& src, std::span<const Segment> segments) {
+  connection.check();
+  const bool writes = verb == Verb::Write;
+  Operation operation{verb, &inside(writes ? dst : src), &inside(writes ? src : dst), segments};
+  connection.validate(operation);
+
+  const auto isEmpty = [](const Segment& segment) { return segment.size == 0; };
+  std::vector<Segment> filled;
+  if (std::ranges::any_of(segments, isEmpty)) {
+    std::ranges::remove_copy_if(segments, std::back_inserter(filled), isEmpty);
+    operation.segments = filled;
+  }
+  return operation.segments.empty() ? connection.carrier().latest() : connection.start(operation);
 }
 
-void checkAccess(const char* role, const detail::Memory& memory, uint64_t offset, uint64_t size, Transport transport) {
-  if (!detail::fits(offset, size, memory.size())) {
-    throwInvalid("the {} range of {} bytes at offset {} goes outside its memory of {} bytes", role, size, offset,
-                 memory.size());
-  }
-  if ((memory.transports() & (transport | Transport::Auto)).none()) {
-    throwInvalid("the {} memory is not registered for {}", role, detail::printed(transport));
-  }
+Operation onWord(detail::ConnectionState& connection, Verb verb, const RegisteredMemory& dst, uint64_t offset,
+                 uint64_t value) {
+  connection.check();
+  Operation operation{.verb = verb, .remote = &inside(dst), .offset = offset, .value = value};
+  connection.validate(operation);
+  return operation;
 }
 
-const detail::Memory& checkDestination(const detail::ConnectionState& connection, const RegisteredMemory& dst,
-                                       uint64_t offset, uint64_t size) {
-  connection.peer.domain().check();
-  const detail::Memory& memory = inside(dst);
-  if (memory.ownerProcess() != connection.remote.pidHash()) {
-    throwInvalid("the destination memory does not belong to {}", connection.peer.name());
-  }
-  checkAccess("destination", memory, offset, size, connection.transport);
-  return memory;
+std::shared_ptr<detail::RequestState> track(const Connection& connection, Ticket ticket,
+                                            std::shared_ptr<uint64_t> result = nullptr) {
+  return std::make_shared<detail::RequestState>(stateOf(connection, "Connection"), ticket, std::move(result));
+}
+
+AtomicRequest startAtomic(const Connection& connection, Operation operation) {
+  operation.result = std::make_shared<uint64_t>();
+  return AtomicRequest(track(connection, inside(connection).start(operation), operation.result));
 }
 
 }  // namespace
 
-detail::ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoint& local,
-                                         const Endpoint& remote, const ConnectionRole& role)
-    : context(std::move(context)),
-      local(local),
-      remote(remote),
-      transport(chooseTransport(local, remote, role.peerName)),
-      remoteRank(role.remoteRank),
-      tag(role.tag),
-      peer(role.domain, local.device(), role.peerName, serviceOf(local), inside(local).address.id,
-           inside(remote).address),
-      carrier(makeCarrier(transport, local.config(), peer)) {}
-
 void Connection::write(const RegisteredMemory& dst, uint64_t dstOffset, const RegisteredMemory& src, uint64_t srcOffset,
                        uint64_t size) const {
-  const detail::ConnectionState& state = inside(*this);
-  const detail::Memory& target = checkDestination(state, dst, dstOffset, size);
-  const detail::Memory& source = inside(src);
-  if (source.ownerProcess() != state.local.pidHash()) throwInvalid("the source memory belongs to another process");
-  checkAccess("source", source, srcOffset, size, state.transport);
-  if (size == 0) return;
-  if (source.data() == nullptr) throwInvalid("the source memory cannot be mapped: {}", source.whyUnmapped());
-  state.carrier->write(target, dstOffset, source, srcOffset, size);
+  transfer(inside(*this), Verb::Write, dst, src, std::array{Segment{dstOffset, srcOffset, size}});
+}
+
+Request Connection::write(const RegisteredMemory& dst, const RegisteredMemory& src,
+                          const std::vector<Segment>& segments) const {
+  return Request(track(*this, transfer(inside(*this), Verb::Write, dst, src, segments)));
+}
+
+Request Connection::read(const RegisteredMemory& dst, uint64_t dstOffset, const RegisteredMemory& src,
+                         uint64_t srcOffset, uint64_t size) const {
+  return read(dst, src, {{dstOffset, srcOffset, size}});
+}
+
+Request Connection::read(const RegisteredMemory& dst, const RegisteredMemory& src,
+                         const std::vector<Segment>& segments) const {
+  return Request(track(*this, transfer(inside(*this), Verb::Read, dst, src, segments)));
+}
+
+AtomicRequest Connection::fetchAdd(const RegisteredMemory& dst, uint64_t dstOffset, uint64_t value) const {
+  return startAtomic(*this, onWord(inside(*this), Verb::FetchAdd, dst, dstOffset, value));
+}
+
+AtomicRequest Connection::compareAndSwap(const RegisteredMemory& dst, uint64_t dstOffset, uint64_t expected,
+                                         uint64_t desired) const {
+  Operation operation = onWord(inside(*this), Verb::CompareSwap, dst, dstOffset, desired);
+  operation.expected = expected;
+  return startAtomic(*this, std::move(operation));
 }
 
 void Connection::updateAndSync(const RegisteredMemory& dst, uint64_t dstOffset, uint64_t* src,
                                uint64_t newValue) const {
-  const detail::ConnectionState& state = inside(*this);
-  const detail::Memory& target = checkDestination(state, dst, dstOffset, sizeof newValue);
-  if (detail::addressOf(target.ownersAddress() + dstOffset) % sizeof newValue != 0) {
-    throwInvalid("the word at offset {} is not aligned to 8 bytes", dstOffset);
-  }
-  if (src == nullptr) throwInvalid("the pointer to the value last sent is null");
+  const Operation operation = onWord(inside(*this), Verb::Store, dst, dstOffset, newValue);
+  if (src == nullptr) detail::throwInvalid("the pointer to the value last sent is null");
   *src = newValue;
-  state.carrier->store(target, dstOffset, newValue);
+  inside(*this).start(operation);
 }
 
 void Connection::flush(int64_t timeoutUsec) const {
-  check();
+  detail::ConnectionState& state = inside(*this);
+  state.check();
   const std::chrono::microseconds limit(timeoutUsec);
-  inside(*this).carrier->flush(detail::Deadline(timeoutUsec < 0 ? detail::kForever : detail::bounded(limit)));
+  state.await(state.carrier().latest(), timeoutUsec < 0 ? detail::kForever : detail::bounded(limit));
 }
 
-void Connection::check() const { inside(*this).peer.domain().check(); }
+void Connection::check() const { inside(*this).check(); }
 
 Transport Connection::transport() const { return inside(*this).transport; }
 

@@ -1,8 +1,6 @@
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "core/state.hpp"
-#include "core/transport_choice.hpp"
-#include "platform/identity.hpp"
+#include "core/connection_state.hpp"
 
 namespace weft {
 
@@ -17,26 +15,7 @@ RegisteredMemory Context::registerMemory(void* ptr, size_t size, TransportFlags 
   return RegisteredMemory(std::make_shared<detail::Memory>(service_, ptr, size, transports));
 }
 
-Endpoint Context::createEndpoint(EndpointConfig config) {
-  detail::requireTransport(config.transport);
-  if (config.maxWriteQueueSize == 0 || config.maxWriteQueueSize < -1) {
-    detail::throwInvalid("maxWriteQueueSize must be positive or -1, not {}", config.maxWriteQueueSize);
-  }
-  // SharedMemory moves only host memory, so there the default device means the CPU on any host.
-  if (config.transport == Transport::SharedMemory && detail::isGpu(config.device)) {
-    if (config.device.id != -1) detail::throwInvalid("a GPU cannot use SharedMemory; connect with CudaIpc or Auto");
-    config.device = DeviceType::CPU;
-  }
-  config.device = detail::resolve(config.device);
-
-  auto state = std::make_shared<detail::EndpointState>();
-  state->config = config;
-  state->host = detail::hostHash();
-  state->process = detail::processHash();
-  state->address = {service_->address(), service_->openEndpoint()};
-  state->service = service_;
-  return Endpoint(std::move(state));
-}
+Endpoint Context::createEndpoint(EndpointConfig config) { return detail::makeEndpoint(config, detail::Reach::AnyHost); }
 
 Connection Context::connect(const Endpoint& local, const Endpoint& remote) {
   // A fault's text travels to the other end, so the names must make sense there too.

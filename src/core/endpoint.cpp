@@ -1,8 +1,54 @@
+#include "base/settings.hpp"
 #include "core/state.hpp"
+#include "core/transport_choice.hpp"
+#include "platform/identity.hpp"
 
 namespace weft {
 
 using detail::inside;
+
+namespace detail {
+
+namespace {
+
+/// Where an endpoint takes TCP links, with port 0; empty if it needs none.
+Address chooseInterface(Transport transport, Reach reach) {
+  if (transport == Transport::Auto && reach == Reach::AnyHost) return outwardAddress();
+  if (transport != Transport::Ethernet) return {};
+  if (reach == Reach::ThisHost && settings::kSocketInterface.string().empty()) return Address::loopback();
+  const Address address = outwardAddress();
+  if (address.empty()) throwInvalid("the transport Ethernet is not available: no network interface is up");
+  return address;
+}
+
+}  // namespace
+
+Endpoint makeEndpoint(EndpointConfig config, Reach reach) {
+  requireTransport(config.transport);
+  if (config.maxWriteQueueSize == 0 || config.maxWriteQueueSize < -1) {
+    throwInvalid("maxWriteQueueSize must be positive or -1, not {}", config.maxWriteQueueSize);
+  }
+  // SharedMemory moves only host memory, so there the default device means the CPU on any host.
+  if (config.transport == Transport::SharedMemory && isGpu(config.device)) {
+    if (config.device.id != -1) throwInvalid("a GPU cannot use SharedMemory; connect with CudaIpc or Auto");
+    config.device = DeviceType::CPU;
+  }
+  config.device = resolve(config.device);
+
+  const std::shared_ptr<Service> service = Service::shared();
+  auto state = std::make_shared<EndpointState>();
+  state->config = config;
+  state->host = hostHash();
+  state->process = processHash();
+  const Address interface = chooseInterface(config.transport, reach);
+  state->address.service = service->address();
+  if (!interface.empty()) state->address.tcp = service->listenOn(interface);
+  state->address.id = service->openEndpoint();
+  state->service = service;
+  return Endpoint(std::move(state));
+}
+
+}  // namespace detail
 
 const EndpointConfig& Endpoint::config() const { return inside(*this).config; }
 
@@ -19,7 +65,8 @@ int Endpoint::maxWriteQueueSize() const { return config().maxWriteQueueSize; }
 std::vector<char> Endpoint::serialize() const {
   const detail::EndpointState& state = inside(*this);
   detail::Writer body;
-  body.put(state.config).put(state.host).put(state.process).put(state.address);
+  body.put(state.config).put(state.host).put(state.process).put(state.address.service).put(state.address.id);
+  state.address.tcp.write(body);
   return seal(detail::Descriptor::Endpoint, body.take());
 }
 
@@ -29,7 +76,7 @@ Endpoint Endpoint::deserialize(const std::vector<char>& data) {
   state->config = body.get<EndpointConfig>();
   state->host = body.get<uint64_t>();
   state->process = body.get<uint64_t>();
-  state->address = body.get<detail::EndpointAddress>();
+  state->address = {body.get<detail::ServiceAddress>(), body.get<detail::Token>(), detail::Address::read(body)};
   const EndpointConfig& config = state->config;
   body.require(config.transport > Transport::Unknown && config.transport < Transport::NumTransports &&
                (config.device.type == DeviceType::CPU || config.device.type == DeviceType::GPU));

@@ -1,4 +1,4 @@
-#include "core/state.hpp"
+#include "core/connection_state.hpp"
 #include "platform/cells.hpp"
 
 namespace weft {
@@ -13,6 +13,7 @@ std::shared_ptr<const detail::StubState> makeStub(const Connection& connection) 
   stub->connection = connection;
   stub->cell = detail::allocateDeviceCell(connection.localDevice());
   stub->memory = connection.context()->registerMemory(stub->cell.get(), detail::kCellBytes, connection.transport());
+  inside(stub->memory).forgiveLateSignals();
   return stub;
 }
 

@@ -4,7 +4,8 @@
 
 #include <weft/core.hpp>
 
-#include "transport/carrier.hpp"
+#include "transport/memory.hpp"
+#include "transport/peer.hpp"
 
 namespace weft::detail {
 
@@ -23,30 +24,9 @@ struct EndpointState {
   std::shared_ptr<Service> service;  ///< Only the owner has one.
 };
 
-/// The place of a connection in a job. One made on a bare `Context` has no ranks, and a fault domain of its own.
-struct ConnectionRole {
-  std::shared_ptr<FaultDomain> domain;
-  std::string peerName;
-  int remoteRank = -1;
-  int tag = -1;
-};
-
-struct ConnectionState {
-  ConnectionState(std::shared_ptr<Context> context, const Endpoint& local, const Endpoint& remote,
-                  const ConnectionRole& role);
-
-  std::shared_ptr<Context> context;
-  Endpoint local;
-  Endpoint remote;
-  Transport transport;
-  int remoteRank;
-  int tag;
-  Peer peer;
-  std::unique_ptr<Carrier> carrier;
-};
-
 struct StubState {
-  /// The signals that have come are counted in the first word, and those that were taken at this offset.
+  /// The signals that have come are counted in the first word, and in the second those of port channels that bypassed
+  /// the proxy, since the host stores its count where a device adds to one. Those that were taken are at this offset.
   static constexpr size_t kTakenOffset = 128;
 
   RegisteredMemory memory;
@@ -65,9 +45,12 @@ struct SemaphoreState {
 
 inline const EndpointState& inside(const Endpoint& handle) { return *stateOf(handle, "Endpoint"); }
 inline const Memory& inside(const RegisteredMemory& handle) { return *stateOf(handle, "RegisteredMemory"); }
-inline ConnectionState& inside(const Connection& handle) { return *stateOf(handle, "Connection"); }
 inline const StubState& inside(const SemaphoreStub& handle) { return *stateOf(handle, "SemaphoreStub"); }
 inline SemaphoreState& inside(const Semaphore& handle) { return *stateOf(handle, "Semaphore"); }
+
+/// Where an endpoint's peers may be. It listens on no interface that they cannot need.
+enum class Reach { ThisHost, AnyHost };
+Endpoint makeEndpoint(EndpointConfig config, Reach reach);
 
 // The forms of `deserialize` that map GPU memory for a given device, instead of the current one.
 RegisteredMemory readMemory(ByteView sealed, Device device);

@@ -1,14 +1,14 @@
 #include "core/transport_choice.hpp"
 
-#include "transport/cuda_ipc/cuda_ipc_carrier.hpp"
-#include "transport/shared_memory/shared_memory_carrier.hpp"
+#include "core/state.hpp"
+#include "transport/local/local_carrier.hpp"
 
 namespace weft::detail {
 
 void requireTransport(Transport transport) {
-  if (transport == Transport::SharedMemory || transport == Transport::Auto) return;
+  if (transport == Transport::SharedMemory || transport == Transport::Ethernet || transport == Transport::Auto) return;
   if (transport != Transport::CudaIpc) {
-    throwInvalid("the transport {} is not available; use CudaIpc, SharedMemory or Auto", printed(transport));
+    throwInvalid("the transport {} is not available; use CudaIpc, SharedMemory, Ethernet or Auto", printed(transport));
   }
   try {
     requireGpu();
@@ -18,26 +18,36 @@ void requireTransport(Transport transport) {
 }
 
 Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const std::string& peerName) {
-  if (local.hostHash() != remote.hostHash()) {
-    throwInvalid("{} is on another host, and the transports CudaIpc and SharedMemory work only within one", peerName);
-  }
   const Transport ours = local.transport();
   const Transport theirs = remote.transport();
   if (ours != Transport::Auto && theirs != Transport::Auto && ours != theirs) {
     throwInvalid("this endpoint uses {}, but that of {} uses {}", printed(ours), peerName, printed(theirs));
   }
+  const bool sameHost = local.hostHash() == remote.hostHash();
   Transport chosen = ours != Transport::Auto ? ours : theirs;
+  if (chosen == Transport::Auto && !sameHost) chosen = Transport::Ethernet;
   if (chosen == Transport::Auto) {
-    chosen = isGpu(local.device()) || isGpu(remote.device()) ? Transport::CudaIpc : Transport::SharedMemory;
+    // A process without a GPU can use CudaIpc too, since its peer then moves the GPU's data.
+    return isGpu(local.device()) || isGpu(remote.device()) ? Transport::CudaIpc : Transport::SharedMemory;
   }
-  requireTransport(chosen);
+  if (chosen != Transport::CudaIpc) requireTransport(chosen);
+
+  if (!sameHost && chosen != Transport::Ethernet) {
+    throwInvalid("{} is on another host, and {} works only within one; use Ethernet or Auto", peerName,
+                 printed(chosen));
+  }
+  if (!sameHost && (inside(local).address.tcp.empty() || inside(remote).address.tcp.empty())) {
+    throwInvalid("{} is on another host, and one of the two has no network interface that is up", peerName);
+  }
   return chosen;
 }
 
-std::unique_ptr<Carrier> makeCarrier(Transport transport, const EndpointConfig& config, Peer& peer) {
-  if (transport == Transport::SharedMemory) return std::make_unique<SharedMemoryCarrier>(peer);
-  const int gpu = isGpu(config.device) ? config.device.id : requireGpu().currentDevice();
-  return std::make_unique<CudaIpcCarrier>(peer, gpu, config.maxWriteQueueSize);
+std::unique_ptr<Carrier> makeCarrier(Transport transport, Device device, Peer& peer) {
+  if (transport != Transport::Ethernet) return std::make_unique<LocalCarrier>(peer, transport, device);
+  if (isGpu(device)) StagingSlot::preparePool(device);
+  // An Auto endpoint that expects no other host has opened no port.
+  const Address& address = peer.tcpAddress().empty() ? peer.serviceAddress() : peer.tcpAddress();
+  return std::make_unique<StreamCarrier>(peer, address, StreamCarrier::tcpStreams());
 }
 
 }  // namespace weft::detail

@@ -12,6 +12,6 @@ namespace weft::detail {
 void requireTransport(Transport transport);
 /// Both ends come to the same answer. Throws if no transport joins them.
 Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const std::string& peerName);
-std::unique_ptr<Carrier> makeCarrier(Transport transport, const EndpointConfig& config, Peer& peer);
+std::unique_ptr<Carrier> makeCarrier(Transport transport, Device device, Peer& peer);
 
 }  // namespace weft::detail

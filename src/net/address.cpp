@@ -17,6 +17,11 @@ namespace {
 
 socklen_t sizeOfFamily(int family) { return family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6); }
 
+int wantedFamily() {
+  constexpr std::array kFamilies{AF_UNSPEC, AF_INET, AF_INET6};
+  return kFamilies[settings::kSocketFamily.choice()];
+}
+
 /// Follows the syntax of `NCCL_SOCKET_IFNAME`.
 bool allows(std::string_view filter, std::string_view name) {
   const bool excluding = filter.starts_with('^');
@@ -57,6 +62,11 @@ Address Address::local(const Token& name) {
   path.copy(address.sun_path + 1, path.size());
   return {reinterpret_cast<const sockaddr*>(&address),
           static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + path.size())};
+}
+
+Address Address::loopback() {
+  const bool six = wantedFamily() == AF_INET6;
+  return AddressText{"", six ? "::1" : "127.0.0.1", 0}.resolve().front();
 }
 
 bool Address::isLoopback() const {
@@ -136,8 +146,7 @@ std::vector<Address> AddressText::resolve() const {
 }
 
 Address outwardAddress(const std::string& exactly) {
-  constexpr std::array kFamilies{AF_UNSPEC, AF_INET, AF_INET6};
-  const int family = kFamilies[settings::kSocketFamily.choice()];
+  const int family = wantedFamily();
   const std::string filter = exactly.empty() ? settings::kSocketInterface.string() : "=" + exactly;
 
   ifaddrs* first = nullptr;

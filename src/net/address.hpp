@@ -17,6 +17,8 @@ class Address {
   Address() = default;
   Address(const sockaddr* address, socklen_t size);
   static Address local(const Token& name);
+  /// With port 0, in the family that the settings ask for.
+  static Address loopback();
 
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   socklen_t size() const { return size_; }

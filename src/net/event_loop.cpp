@@ -5,12 +5,12 @@
 #include <sys/resource.h>
 
 #include <array>
-#include <csignal>
 #include <future>
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/per_process.hpp"
+#include "base/thread.hpp"
 
 namespace weft::detail {
 
@@ -23,7 +23,7 @@ void guarded(const Work& work) noexcept {
   try {
     work();
   } catch (const std::exception& error) {
-    log(LogLevel::Error, std::string("the service thread failed: ") + error.what());
+    log(LogLevel::Error, std::string("one of Weft's threads failed: ") + error.what());
   }
 }
 
@@ -42,17 +42,30 @@ void control(const File& poller, int operation, const File& file, uint32_t event
   checkSystem(epoll_ctl(poller.get(), operation, file.get(), &event), "watch a socket");
 }
 
+struct Loops {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<EventLoop>> newestFirst;
+};
+
 /// A program may exit without destroying its objects. Its peers should not take that for a crash.
 [[gnu::destructor]] void sayGoodbyeAtExit() {
-  const auto loop = perProcess<SharedWhileUsed<EventLoop>>().peek();
-  if (!loop) return;
-  loop->tearDown([&] { loop->announceExit(); });
-  // A goodbye may be queued behind a message that the peer has not yet read.
-  Deadline(std::chrono::seconds(2)).poll([&] {
-    bool done = true;
-    loop->tearDown([&] { done = loop->watchesNothing(); });
-    return done;
-  });
+  auto& loops = perProcess<Loops>();
+  std::unique_lock lock(loops.mutex);
+  const auto all = loops.newestFirst;
+  lock.unlock();
+  // The service thread is the oldest, so its goodbyes follow the others' data. Both may be queued behind a message
+  // that the peer has not yet read.
+  const Deadline deadline(std::chrono::seconds(2));
+  for (const std::weak_ptr<EventLoop>& each : all) {
+    const std::shared_ptr<EventLoop> loop = each.lock();
+    if (!loop) continue;
+    loop->tearDown([&] { loop->announceExit(); });
+    deadline.poll([&] {
+      bool done = true;
+      loop->tearDown([&] { done = loop->watchesNothing(); });
+      return done;
+    });
+  }
 }
 
 }  // namespace
@@ -60,16 +73,26 @@ void control(const File& poller, int operation, const File& file, uint32_t event
 std::shared_ptr<EventLoop> EventLoop::shared() {
   return perProcess<SharedWhileUsed<EventLoop>>().get([] {
     raiseFileLimit();
-    return std::shared_ptr<EventLoop>(new EventLoop, release);
+    return start("weft-service", Duration::zero());
   });
 }
 
-EventLoop::EventLoop()
+std::shared_ptr<EventLoop> EventLoop::start(std::string name, Duration spin) {
+  std::shared_ptr<EventLoop> loop(new EventLoop(std::move(name), spin), release);
+  auto& loops = perProcess<Loops>();
+  const std::scoped_lock lock(loops.mutex);
+  std::erase_if(loops.newestFirst, [](const auto& each) { return each.expired(); });
+  loops.newestFirst.insert(loops.newestFirst.begin(), loop);
+  return loop;
+}
+
+EventLoop::EventLoop(std::string name, Duration spin)
     : process_(getpid()),
+      spin_(spin),
       poller_(checkSystem(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
       wakeUp_(checkSystem(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {
   control(poller_, EPOLL_CTL_ADD, wakeUp_, EPOLLIN);
-  thread_ = std::thread([this] { run(); });
+  thread_ = startThread(std::move(name), [this] { run(); });
 }
 
 void EventLoop::release(EventLoop* loop) {
@@ -87,7 +110,7 @@ void EventLoop::release(EventLoop* loop) {
 void EventLoop::post(Task task) {
   const std::scoped_lock lock(mutex_);
   posted_.push_back(std::move(task));
-  if (posted_.size() == 1) eventfd_write(wakeUp_.get(), 1);
+  if (std::exchange(sleeping_, false)) eventfd_write(wakeUp_.get(), 1);
 }
 
 void EventLoop::call(const Task& task) {
@@ -114,6 +137,11 @@ void EventLoop::forget(const File& file) {
   if (const auto node = watchers_.extract(file.get())) epoll_ctl(poller_.get(), EPOLL_CTL_DEL, node.key(), nullptr);
 }
 
+void EventLoop::revisit(std::shared_ptr<Watcher> watcher, bool progressed) {
+  revisits_.insert(std::move(watcher));
+  worked_ = worked_ || progressed;
+}
+
 EventLoop::TimerId EventLoop::after(Duration delay, Task task) {
   const TimerId timer{Clock::now() + delay, ++timersMade_};
   timers_.emplace(timer, std::move(task));
@@ -128,27 +156,40 @@ void EventLoop::announceExit() {
 }
 
 void EventLoop::run() {
-  // Signals are the program's business.
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  pthread_setname_np(pthread_self(), "weft-service");
   runningLoop = this;
-
   std::array<epoll_event, 64> events{};
   while (!stopping_) {
-    const int count = epoll_wait(poller_.get(), events.data(), events.size(), millisecondsToNextTimer());
+    const int count = epoll_wait(poller_.get(), events.data(), events.size(), chooseWait());
+    worked_ = count > 0;
     for (int i = 0; i < count; ++i) {
       // An earlier handler may have closed this descriptor, or even reused it; watchers bear a spurious event.
       if (const auto found = watchers_.find(events[i].data.fd); found != watchers_.end()) {
         const std::shared_ptr<Watcher> watcher = found->second;
         guarded([&] { watcher->onReady(events[i].events); });
+      } else if (eventfd_t ignored = 0; events[i].data.fd == wakeUp_.get()) {
+        eventfd_read(wakeUp_.get(), &ignored);
       }
     }
     runPosted();
+    runRevisits();
     runTimers();
   }
   if (ownsItself_) delete this;
+}
+
+int EventLoop::chooseWait() {
+  if (worked_) backoff_.noteWork();
+  if (!revisits_.empty() || backoff_.idleFor() < spin_) {
+    if (!worked_) backoff_.rest();
+    return 0;
+  }
+  const std::scoped_lock lock(mutex_);
+  sleeping_ = posted_.empty();
+  return sleeping_ ? millisecondsToNextTimer() : 0;
+}
+
+void EventLoop::runRevisits() {
+  for (const std::shared_ptr<Watcher>& watcher : std::exchange(revisits_, {})) guarded([&] { watcher->onReady(0); });
 }
 
 int EventLoop::millisecondsToNextTimer() const {
@@ -166,10 +207,10 @@ void EventLoop::runPosted() {
   std::vector<Task> tasks;
   {
     const std::scoped_lock lock(mutex_);
-    eventfd_t ignored = 0;
-    if (!posted_.empty()) eventfd_read(wakeUp_.get(), &ignored);
+    sleeping_ = false;
     tasks.swap(posted_);
   }
+  worked_ = worked_ || !tasks.empty();
   for (const Task& task : tasks) guarded(task);
 }
 

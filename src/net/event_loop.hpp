@@ -4,17 +4,17 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <unordered_map>
 #include <vector>
 
-#include "base/deadline.hpp"
+#include "base/backoff.hpp"
 #include "base/file.hpp"
 
 namespace weft::detail {
 
-/// The service thread: one in each process, for as long as anything holds it. Sockets and what belongs to them are
-/// touched on this thread alone. It never blocks and never calls the GPU runtime.
+/// A thread that waits for sockets, timers and tasks, for as long as anything holds it.
 class EventLoop {
  public:
   using Task = std::function<void()>;
@@ -28,21 +28,27 @@ class EventLoop {
     virtual void onExit() {}
   };
 
+  /// The service thread: one in each process. Links and what belongs to them are touched on it alone. It never blocks
+  /// and never calls the GPU runtime.
   static std::shared_ptr<EventLoop> shared();
+  /// Another thread. After each piece of work it polls for `spin`, so that the next needs no wake-up.
+  static std::shared_ptr<EventLoop> start(std::string name, Duration spin);
 
-  /// Runs `task` on the service thread, in the order of posting.
+  /// Runs `task` on the loop's thread, in the order of posting.
   void post(Task task);
   /// The same, but waits for it and passes on its exception.
   void call(const Task& task);
-  /// For destructors: also never throws, and does nothing in a forked child, which has no service thread.
+  /// For destructors: also never throws, and does nothing in a forked child, which has no such thread.
   void tearDown(const Task& task) noexcept;
 
-  // Only on the service thread.
+  // Only on the loop's thread.
 
   /// Holds `watcher` until `forget`.
   void watch(const File& file, uint32_t events, std::shared_ptr<Watcher> watcher);
   void rewatch(const File& file, uint32_t events);
   void forget(const File& file);
+  /// Calls `watcher` again without an event: at once if it `progressed`, else at a pace that slows down.
+  void revisit(std::shared_ptr<Watcher> watcher, bool progressed);
   TimerId after(Duration delay, Task task);
   /// Does nothing for a timer that has fired or was never set.
   void cancel(const TimerId& timer);
@@ -50,23 +56,30 @@ class EventLoop {
   bool watchesNothing() const { return watchers_.empty(); }
 
  private:
-  EventLoop();
+  EventLoop(std::string name, Duration spin);
   static void release(EventLoop* loop);
 
   void run();
+  int chooseWait();
   int millisecondsToNextTimer() const;
+  void runRevisits();
   void runTimers();
   void runPosted();
 
   const pid_t process_;
+  const Duration spin_;
   File poller_;
   File wakeUp_;
   std::thread thread_;
 
   std::mutex mutex_;
   std::vector<Task> posted_;
+  bool sleeping_ = false;
 
   std::unordered_map<int, std::shared_ptr<Watcher>> watchers_;
+  std::set<std::shared_ptr<Watcher>> revisits_;
+  Backoff backoff_{std::chrono::microseconds(100)};
+  bool worked_ = false;  ///< In the latest turn.
   std::map<TimerId, Task> timers_;
   uint64_t timersMade_ = 0;
   bool stopping_ = false;

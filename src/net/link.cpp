@@ -72,7 +72,7 @@ void Link::tick() {
 }
 
 void Link::enqueue(uint16_t type, Bytes payload, File file) {
-  if (state_ == State::Closed || leaving_) return;
+  if (state_ == State::Closed || mute_) return;
   const Header header{static_cast<uint32_t>(payload.size()), type, static_cast<uint16_t>(file ? 1 : 0)};
   constexpr size_t kWorthJoining = 4096;
   Writer front;
@@ -103,7 +103,7 @@ void Link::leave() {
   owner_ = nullptr;
   if (!isOpen()) return drop();
   enqueue(kGoodbye, {});
-  leaving_ = true;
+  mute_ = leaving_ = true;
   if (frames_.empty()) drop();
 }
 
@@ -118,6 +118,17 @@ void Link::drop() {
   files_.clear();
   for (Outgoing& unsent : std::exchange(frames_, {})) report(std::move(unsent.done), false);
   for (Done& done : std::exchange(awaitingPong_, {})) report(std::move(done), false);
+}
+
+File Link::takeSocket() {
+  const auto self = shared_from_this();
+  File taken;
+  if (isOpen() && proofs_.empty() && frames_.empty()) {
+    loop_.forget(socket_);
+    taken = std::move(socket_);
+  }
+  drop();
+  return taken;
 }
 
 void Link::end(Kind kind, const std::string& reason) {

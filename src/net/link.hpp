@@ -68,6 +68,14 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   void send(Type type, Bytes payload = {}, File file = {}) {
     enqueue(static_cast<uint16_t>(type), std::move(payload), std::move(file));
   }
+  /// The same, but nothing follows it, not even a heartbeat, so that the socket can be put to another use.
+  template <class Type>
+  void sendLast(Type type, Bytes payload = {}) {
+    send(type, std::move(payload));
+    mute_ = true;
+  }
+  /// Ends the link, as `drop` does, but leaves the socket open. Empty if the kernel does not have all frames yet.
+  File takeSocket();
   /// Calls `done` once the kernel has all earlier frames.
   void afterSent(Done done);
   /// Calls `done` once the peer's owner has been given all earlier frames.
@@ -127,6 +135,7 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   std::deque<Outgoing> frames_;
   std::deque<Done> awaitingPong_;
   bool blocked_ = true;
+  bool mute_ = false;
   bool leaving_ = false;
 
   Bytes incoming_;  ///< Sized for the handshake message, header or payload that comes next.

@@ -27,9 +27,9 @@ struct DeviceSlabs {
   std::map<int, Slab> byGpu;  ///< -1 is the CPU.
 };
 
-struct PinnedCells {
+struct PinnedBlocks {
   std::mutex mutex;
-  std::vector<char*> free;
+  std::map<size_t, std::vector<char*>> freeBySize;
 };
 
 struct alignas(kCellBytes) PlainCell {
@@ -50,28 +50,35 @@ std::shared_ptr<void> allocateDeviceCell(Device device) {
   return {share, share->base() + std::exchange(slab.used, slab.used + kCellBytes)};
 }
 
-std::shared_ptr<void> allocateHostCell(Device device) {
-  if (!isGpu(device)) return std::make_shared<PlainCell>();
-
-  auto& pool = perProcess<PinnedCells>();
-  std::unique_lock lock(pool.mutex);
-  // cudaDeviceReset unpins a slab. It would also free one that CUDA had allocated, under the service thread's eyes.
-  while (!pool.free.empty() && describePointer(pool.free.back()).kind != MemoryKind::Pinned) pool.free.pop_back();
-  if (pool.free.empty()) {
-    auto* slab =
-        static_cast<char*>(mmap(nullptr, kPinnedSlabBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-    if (slab == MAP_FAILED) throw SysError("could not allocate host memory", ENOMEM);
-    requireGpu().pin(slab, kPinnedSlabBytes, device.id);
-    for (size_t at = 0; at < kPinnedSlabBytes; at += kCellBytes) pool.free.push_back(slab + at);
+std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes) {
+  const size_t cells = divideUp(bytes, kCellBytes);
+  if (!isGpu(device)) {
+    const auto block = std::make_shared<std::vector<PlainCell>>(cells);
+    return {block, block->data()};
   }
-  char* cell = pool.free.back();
-  pool.free.pop_back();
+  bytes = cells * kCellBytes;
+
+  auto& pool = perProcess<PinnedBlocks>();
+  std::unique_lock lock(pool.mutex);
+  std::vector<char*>& free = pool.freeBySize[bytes];
+  // cudaDeviceReset unpins a slab. It would also free one that CUDA had allocated, under the service thread's eyes.
+  while (!free.empty() && describePointer(free.back()).kind != MemoryKind::Pinned) free.pop_back();
+  if (free.empty()) {
+    const size_t slabBytes = divideUp(bytes, kPinnedSlabBytes) * kPinnedSlabBytes;
+    auto* slab =
+        static_cast<char*>(mmap(nullptr, slabBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    if (slab == MAP_FAILED) throw SysError("could not allocate host memory", ENOMEM);
+    requireGpu().pin(slab, slabBytes, device.id);
+    for (size_t at = 0; at + bytes <= slabBytes; at += bytes) free.push_back(slab + at);
+  }
+  char* block = free.back();
+  free.pop_back();
   lock.unlock();
 
-  std::memset(cell, 0, kCellBytes);
-  return {cell, [&pool](char* used) {
+  std::memset(block, 0, bytes);
+  return {block, [&pool, &free](char* used) {
             const std::scoped_lock returning(pool.mutex);
-            pool.free.push_back(used);
+            free.push_back(used);
           }};
 }
 

@@ -11,6 +11,7 @@
 #include <weft/device_type.hpp>
 
 #include "base/file.hpp"
+#include "platform/work.hpp"
 
 struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name
 
@@ -54,9 +55,19 @@ using IpcHandle = std::array<char, 64>;
 class CopyQueue {
  public:
   virtual ~CopyQueue() = default;
-  virtual void copy(void* dst, const void* src, size_t bytes) = 0;
+  /// For `gather` and `update`. It waits for running kernels.
+  virtual void loadKernels() = 0;
+
+  /// One after the other.
+  virtual void copy(std::span<const Copy> copies) = 0;
+  /// In any order; one side of each is pinned host memory.
+  virtual void copyStaged(std::span<const Copy> copies) = 0;
+  /// In any order, by a kernel.
+  virtual void gather(std::span<const Copy> copies) = 0;
   /// Stores a word of GPU memory after everything queued before.
   virtual void store(uint64_t* word, uint64_t value) = 0;
+  /// By a kernel.
+  virtual void update(WordUpdate asked, uint64_t* result) = 0;
   virtual void zero(void* dst, size_t bytes) = 0;
   virtual bool idle() = 0;
 };

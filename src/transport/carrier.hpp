@@ -1,21 +1,58 @@
 #pragma once
 
+#include <weft/segment.hpp>
+
 #include "transport/memory.hpp"
 #include "transport/peer.hpp"
 
 namespace weft::detail {
 
-/// What a transport does for one connection. Any thread may call it. Ranges have been checked, `dst` belongs to the
-/// peer, and `src` to this process.
+enum class Verb : uint32_t { Write, Read, Store, FetchAdd, CompareSwap };
+
+inline bool isTransfer(Verb verb) { return verb == Verb::Write || verb == Verb::Read; }
+inline bool isAtomic(Verb verb) { return verb == Verb::FetchAdd || verb == Verb::CompareSwap; }
+
+/// Something to do with a peer's memory. Its ranges have been checked. What it points to need only last for the call
+/// that starts it, except for the bytes of the two memories.
+struct Operation {
+  Verb verb;
+  const Memory* remote;
+
+  // A transfer.
+  const Memory* local = nullptr;
+  std::span<const Segment> segments{};  ///< None is empty, and there is at least one.
+  ByteView payload{};                   ///< A copy of all that a write sends, if that is at hand.
+  bool kernelWaits = false;             ///< That kernel may leave no room for one of ours.
+
+  // An aligned word.
+  uint64_t offset = 0;
+  uint64_t value = 0;
+  uint64_t expected = 0;
+  std::shared_ptr<uint64_t> result{};  ///< What the word held before an atomic.
+
+  uint64_t remoteOffset(const Segment& segment) const {
+    return verb == Verb::Write ? segment.dstOffset : segment.srcOffset;
+  }
+  uint64_t localOffset(const Segment& segment) const {
+    return verb == Verb::Write ? segment.srcOffset : segment.dstOffset;
+  }
+};
+
+/// What a transport does for one connection. Any thread may call it, and no call waits for the peer. Operations take
+/// effect in the peer's memory in the order in which they start. What goes wrong later is a fault of the peer's domain.
 class Carrier {
  public:
   virtual ~Carrier() = default;
 
-  virtual void write(const Memory& dst, uint64_t dstOffset, const Memory& src, uint64_t srcOffset, uint64_t bytes) = 0;
-  /// Stores an aligned word, which the peer sees after everything earlier.
-  virtual void store(const Memory& dst, uint64_t offset, uint64_t value) = 0;
-  /// Returns once everything earlier is in the peer's memory. Running out of time is a fault.
-  virtual void flush(const Deadline& deadline) = 0;
+  /// Nothing if there is no room for now. The operation may lie still until `dispatch`.
+  virtual std::optional<Ticket> tryStart(const Operation& operation) = 0;
+  virtual void dispatch() = 0;
+  /// The ticket of the last operation to have started.
+  virtual Ticket latest() = 0;
+  /// Whether all operations up to `ticket` are complete, at both ends.
+  virtual bool reached(Ticket ticket) = 0;
+  /// After a fault: lets go of the memory of unfinished operations, so that their owner can free it.
+  virtual void stop() = 0;
 };
 
 }  // namespace weft::detail

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
+#include "platform/gpu_queue.hpp"
 
 namespace weft::detail {
 
@@ -45,6 +46,8 @@ FaultDomain::Member::~Member() {
 
 void FaultDomain::Member::markLeft() { announce(*status_, PeerStatus::kLeft); }
 
+bool FaultDomain::Member::hasLeft() const { return (loadRelaxed(&status_->news) & PeerStatus::kLeft) != 0; }
+
 FaultDomain::FaultDomain(Options options) : options_(std::move(options)) {
   loop_->call([this] { monitor(); });
 }
@@ -61,9 +64,8 @@ const FaultDomain::Board& FaultDomain::boardOf(Device device) {
   for (const Board& board : boards_) {
     if (board.device.type == device.type && (!isGpu(device) || board.device.id == device.id)) return board;
   }
-  const auto faulted = isGpu(device) ? allocateDeviceCell(device) : allocateHostCell(device);
   boards_.push_back({device, std::static_pointer_cast<FaultRecord>(allocateHostCell(device)),
-                     std::static_pointer_cast<uint64_t>(faulted), newestBoard_.load()});
+                     std::static_pointer_cast<uint64_t>(allocatePrivateCell(device)), newestBoard_.load()});
   newestBoard_.store(&boards_.back());
   return boards_.back();
 }
@@ -97,15 +99,18 @@ void FaultDomain::keep(const Fault& fault) {
   const std::scoped_lock lock(mutex_);
   if (fault_) return;
   fault_ = fault;
+  // Whichever rank ran out of time, the cause may lie here.
+  const std::string holdUp = fault.code == ErrorCode::Timeout ? GpuQueue::describeHoldUp(options_.timeout / 2) : "";
+  if (!holdUp.empty() && fault.message.find(holdUp) == std::string::npos) fault_->message += ". " + holdUp;
   raised_.store(true);
-  log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));
+  log(LogLevel::Error, text("{}: {}", options_.ownName, fault_->message));
   // A GPU's word is set by the first of its waits that reads the news.
   for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
     if (!isGpu(board->device)) exchangeInDevice(board->faulted.get(), 1);
   }
   for (Member* member : members_) {
     announce(*member->status_, PeerStatus::kStopped);
-    member->tell_(fault);
+    member->tell_(*fault_);
   }
 }
 
@@ -120,10 +125,10 @@ void FaultDomain::fail(const Fault& fault) {
   fault.raise();
 }
 
-void FaultDomain::throwAfterFailedWait() {
+void FaultDomain::awaitRecord() {
   // The wait may have ended on the word of another thread, which is still writing its record.
   Deadline(10s).poll([this] { return hasFault(); });
-  fail({ErrorCode::InternalError, "a wait failed and left no record"});
+  raise({ErrorCode::InternalError, "a wait failed and left no record"});
 }
 
 Fault FaultDomain::explain(const FaultRecord& record) {
@@ -138,10 +143,17 @@ Fault FaultDomain::explain(const FaultRecord& record) {
     awaited = text("a packet with flag {} (the flag is {})", record.expected, record.seen);
   } else if (record.awaited == Awaited::Call) {
     awaited = text("its part in collective call {}, {}", record.seen, call(record.expected));
+  } else if (record.awaited == Awaited::Proxy) {
+    awaited = text("the proxy to finish request {} (it has finished {})", record.expected, record.seen);
   }
 
   switch (record.cause) {
     case FaultCause::TimedOut:
+      if (record.awaited == Awaited::Proxy) {
+        return {ErrorCode::Timeout, text("{} timed out after {} s waiting for {}. Was the proxy started, and does {} "
+                                         "keep up?",
+                                         self, toSeconds(options_.timeout), awaited, peer)};
+      }
       return {ErrorCode::Timeout, text("{} is late: {} timed out after {} s waiting for {}. If it is only slow, raise "
                                        "WEFT_TIMEOUT",
                                        peer, self, toSeconds(options_.timeout), awaited)};
@@ -158,6 +170,10 @@ Fault FaultDomain::explain(const FaultRecord& record) {
                    record.expected, record.seen)};
     case FaultCause::NoPacketBuffer:
       return {ErrorCode::InvalidUsage, text("{}'s channel to {} has no packet buffer to unpack", self, peer)};
+    case FaultCause::ReservedBit:
+      return {ErrorCode::InvalidUsage, text("the trigger {:#x}, {:#x} has its reserved top bit set, or was made from a "
+                                            "value that is too wide for its field",
+                                            record.expected, record.seen)};
     case FaultCause::DifferentCalls:
       return {ErrorCode::InvalidUsage, text("the ranks made different calls: {} called {}, and {} called {}", self,
                                             call(record.expected), peer, call(record.seen))};

@@ -39,6 +39,7 @@ class FaultDomain {
     Watch watch() const { return {status_.get(), board_->faulted.get()}; }
     /// No fault yet, but a wait that needs the peer will become one.
     void markLeft();
+    bool hasLeft() const;
 
    private:
     friend FaultDomain;
@@ -67,8 +68,8 @@ class FaultDomain {
   /// Takes no lock unless there is a fault.
   bool hasFault();
   void check();
-  /// Throws the fault that has just made a CPU thread's wait return false.
-  [[noreturn]] void throwAfterFailedWait();
+  /// Makes sure that `check` throws the fault that has just made a CPU thread's wait return false.
+  void awaitRecord();
   Fault explain(const FaultRecord& record);
 
  private:

@@ -1,7 +1,6 @@
 #include "transport/memory.hpp"
 
 #include <sys/mman.h>
-#include <sys/uio.h>
 
 #include <weft/device/target.hpp>
 
@@ -14,9 +13,8 @@ namespace weft::detail {
 namespace {
 
 void checkHostRange(const void* pointer, size_t bytes) {
-  const uintptr_t skipped = addressOf(pointer) % sysconf(_SC_PAGESIZE);
-  char* page = const_cast<char*>(static_cast<const char*>(pointer)) - skipped;
-  if (msync(page, bytes + skipped, MS_ASYNC) != 0 && errno == ENOMEM) {
+  const std::span<char> pages = pagesAround(pointer, bytes);
+  if (msync(pages.data(), pages.size(), MS_ASYNC) != 0 && errno == ENOMEM) {
     throwInvalid("the range of {} bytes at {} goes outside this process's memory", bytes, pointer);
   }
 }
@@ -39,7 +37,9 @@ Memory::Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, Tr
   facts_.kind = static_cast<uint32_t>(info.kind);
 
   if (bytes > 0) findRoute(info);
-  if (!onGpu()) facts_.region = service->openRegion({data_, bytes}, info.kind == MemoryKind::Pageable);
+  if (onGpu()) gpuQueue_ = GpuQueue::of(info.device);
+  region_ = Region::open({data_, bytes}, gpuQueue_, info.kind == MemoryKind::Pageable && !mapping_);
+  facts_.region = region_->name();
   facts_.regionAddress = addressOf(&facts_.region);
   service_ = std::move(service);
 }
@@ -47,11 +47,11 @@ Memory::Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, Tr
 void Memory::findRoute(const PointerInfo& info) {
   const bool wanted = (transports() & (Transport::CudaIpc | Transport::SharedMemory | Transport::Auto)).any();
   if (const auto share = Share::around(data_, size(), info)) {
+    mapping_ = share;
     if (!wanted) return;
     facts_.route = Route::Share;
     facts_.share = share->id();
     facts_.offset = data_ - share->base();
-    mapping_ = share;
     return;
   }
   if (info.kind == MemoryKind::Pageable || info.kind == MemoryKind::Pinned) return checkHostRange(data_, size());
@@ -86,6 +86,13 @@ void Memory::map(Device device) {
       mapping_ = Share::find(facts_.share);
       if (!mapping_) throwInvalid("its owner has dropped it");
     }
+    if (const std::shared_ptr<Region> owned = Region::find(region())) {
+      gpuQueue_ = owned->gpu();
+    } else if (onGpu()) {
+      const PointerInfo info = describePointer(ownersAddress());
+      if (info.kind != MemoryKind::Gpu) throwInvalid("its owner has dropped it");
+      gpuQueue_ = GpuQueue::of(info.device);
+    }
     data_ = ownersAddress();
     return;
   }
@@ -104,28 +111,25 @@ void Memory::map(Device device) {
   const std::shared_ptr<char> base = facts_.route == Route::Share
                                          ? importShare(facts_.service, facts_.share, facts_.offset + size(), device)
                                          : requireGpu().mapAllocation(facts_.allocation, device.id);
+  if (onGpu()) gpuQueue_ = GpuQueue::of(device.id);
   data_ = base.get() + facts_.offset;
   mapping_ = base;
   if (onGpu()) gpusWithAccess_ = uint64_t{1} << (device.id % 64U);
 }
 
 Memory::~Memory() {
-  if (service_) service_->closeRegion(facts_.region);
+  if (region_) region_->close();
   explicit_bzero(&facts_.region, sizeof facts_.region);
-}
-
-bool Memory::stillRegistered(pid_t owner) const {
-  if (facts_.process == processHash()) return service_ || Service::shared()->hasRegion(facts_.region);
-  Token seen{};
-  const iovec here{&seen, sizeof seen};
-  const iovec there{reinterpret_cast<void*>(facts_.regionAddress), sizeof seen};  // NOLINT(performance-no-int-to-ptr)
-  return process_vm_readv(owner, &here, 1, &there, 1, 0) == sizeof seen && seen == facts_.region;
 }
 
 Bytes Memory::serialize() const { return seal(Descriptor::Memory, Writer().put(facts_).take()); }
 
 char* Memory::ownersAddress() const {
   return reinterpret_cast<char*>(facts_.address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void* Memory::ownersCopyOfRegion() const {
+  return reinterpret_cast<void*>(facts_.regionAddress);  // NOLINT(performance-no-int-to-ptr)
 }
 
 TransportFlags Memory::transports() const {

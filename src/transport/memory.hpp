@@ -1,11 +1,10 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
 #include <weft/transport.hpp>
 
 #include "platform/device.hpp"
+#include "transport/region.hpp"
 #include "transport/service.hpp"
 
 namespace weft::detail {
@@ -36,14 +35,22 @@ class Memory {
   /// Whether it was never meant to be mapped. Memory that was, and is not, may have been freed.
   bool isPrivate() const { return facts_.route == Route::None; }
   uint64_t ownerProcess() const { return facts_.process; }
-  /// Its name in its owner's `Service`.
+  /// The name of its `Region`.
   const Token& region() const { return facts_.region; }
+  /// Where its owner keeps that name, for as long as the memory is registered.
+  void* ownersCopyOfRegion() const;
+  /// Only for the owner. See `Region`.
+  void forgiveLateSignals() const { region_->forgiveLateSignals(); }
+  /// The queue of the GPU for which it is mapped; null for host memory, and if it is not mapped.
+  const std::shared_ptr<GpuQueue>& gpuQueue() const { return gpuQueue_; }
 
-  /// Whether its owner, the process `owner`, still has private memory registered. If not, it may be someone else's.
-  bool stillRegistered(pid_t owner) const;
-  /// For host memory: whether it has an address here that still is its own.
-  bool isWritableHere() const { return data_ != nullptr && (!isPrivate() || stillRegistered(getpid())); }
+  /// Whether it has an address here that still is its own.
+  bool isReachableHere() const { return data_ != nullptr && (!isPrivate() || region_ || Region::find(region())); }
 
+  /// Whether `addressFor` has a chance.
+  bool isAddressableBy(Device device) const {
+    return data_ != nullptr && (isGpu(device) ? kind() != MemoryKind::Pageable : !onGpu());
+  }
   /// The address at which `device` can load and store. Throws if there is none; `role` names the memory in the error.
   char* addressFor(Device device, std::string_view role) const;
 
@@ -60,8 +67,8 @@ class Memory {
     uint32_t kind;
     Route route;
     Token region;
-    uint64_t regionAddress;  ///< Where the owner keeps that name, for as long as the memory is registered.
-    uint64_t offset;         ///< Within the share or the allocation.
+    uint64_t regionAddress;
+    uint64_t offset;  ///< Within the share or the allocation.
     Token share;
     IpcHandle allocation;
   };
@@ -73,7 +80,9 @@ class Memory {
   char* data_ = nullptr;
   std::string whyUnmapped_;
   std::shared_ptr<const void> mapping_;
-  std::shared_ptr<Service> service_;                  ///< Only the owner has one.
+  std::shared_ptr<GpuQueue> gpuQueue_;
+  std::shared_ptr<Service> service_;  ///< Only the owner has these two.
+  std::shared_ptr<Region> region_;
   mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Only saves asking the driver again.
 };
 

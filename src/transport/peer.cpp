@@ -3,61 +3,38 @@
 namespace weft::detail {
 
 Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, Service& service, const Token& own,
-           const EndpointAddress& remote)
-    : member_(std::move(domain), device, std::move(name),
-              [&service, own, watcher = remote.id](const Fault& fault) { service.notify(own, watcher, fault); }),
-      link_(Address::local(remote.service.name), Service::linkOptions(remote.service.key),
+           const EndpointAddress& remote, bool sameHost)
+    : service_(service),
+      endpoints_{remote.id, own},
+      serviceAddress_(sameHost ? Address::local(remote.service.name) : remote.tcp),
+      tcpAddress_(remote.tcp),
+      linkOptions_(Service::linkOptions(remote.service.key)),
+      member_(std::move(domain), device, std::move(name),
+              [&service, pair = EndpointPair{own, remote.id}](const Fault& fault) { service.notify(pair, fault); }),
+      complaints_(service.subscribe({own, remote.id}, [this](const std::string& reason) { blame(reason); })),
+      link_(serviceAddress_, linkOptions_,
             {[this](const Frame& frame) { return takeNotice(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}) {
-  link_.send(ServiceFrame::Watch, Writer().put(remote.id).put(own).take());
+  link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
 }
 
 bool Peer::takeNotice(const Frame& frame) {
-  if (frame.as<ServiceFrame>() != ServiceFrame::Notice) return false;
-  domain().raise(Reader(frame.payload, "notice of a fault").getFault());
+  Reader notice(frame.payload, "notice of a fault");
+  notice.require(frame.as<ServiceFrame>() == ServiceFrame::Notice);
+  domain().raise(notice.getFault());
   return true;
 }
 
 void Peer::noteEnd(const LinkEnd& end) {
-  if (end.kind != LinkEnd::Kind::Lost) return member_.markLeft();
-  domain().raiseSoon({ErrorCode::RemoteError, text("{} {}", name(), end.reason)});
+  // On this host, a service that cannot be reached has gone. On another, the network may be to blame.
+  const bool local = serviceAddress_.family() == AF_UNIX;
+  if (end.kind == LinkEnd::Kind::Left || (local && end.kind != LinkEnd::Kind::Lost)) return member_.markLeft();
+  const std::string hint = local || end.wasOpen ? "" : text(" at {}; see WEFT_SOCKET_IFNAME", tcpAddress_.toString());
+  domain().raiseSoon({ErrorCode::RemoteError, text("{} {}{}", name(), end.reason, hint)});
 }
 
-void Peer::write(const Token& region, uint64_t offset, ByteView bytes) {
-  constexpr size_t kInFlight = 4;
-  const std::scoped_lock lock(requestMutex_);
-  domain().check();  // After a failed request, answers may be left over.
-  size_t unanswered = 0;
-  for (size_t at = 0; at < bytes.size(); at += Service::kMaxWriteBytes) {
-    const ByteView part = bytes.subspan(at, std::min(Service::kMaxWriteBytes, bytes.size() - at));
-    link_.send(ServiceFrame::Write, Writer().put(region).put<uint64_t>(offset + at).putRaw(part).take());
-    if (++unanswered == kInFlight) {
-      awaitDone();
-      --unanswered;
-    }
-  }
-  for (; unanswered > 0; --unanswered) awaitDone();
-}
-
-void Peer::store(const Token& region, uint64_t offset, uint64_t value) {
-  const std::scoped_lock lock(requestMutex_);
-  domain().check();
-  link_.send(ServiceFrame::Store, Writer().put(region).put(offset).put(value).take());
-  awaitDone();
-}
-
-void Peer::awaitDone() {
-  const std::optional<Frame> answer = link_.receive(Deadline(domain().options().timeout));
-  if (answer && answer->as<ServiceFrame>() == ServiceFrame::Done) return;
-  const std::string& self = domain().options().ownName;
-  if (answer) {
-    domain().fail(
-        {ErrorCode::InvalidUsage, text("{} wrote to memory that {} no longer has registered, or that is read-only; the "
-                                       "owner must keep its RegisteredMemory while peers use it",
-                                       self, name())});
-  }
-  const std::optional<LinkEnd> end = link_.end();
-  domain().fail({end ? ErrorCode::RemoteError : ErrorCode::Timeout,
-                 text("{} {}, while {} writes to its memory", name(), end ? end->reason : "does not answer", self)});
+void Peer::blame(const std::string& reason) const {
+  domain().raise(
+      {ErrorCode::RemoteError, text("{} refused a request of {}: {}", domain().options().ownName, name(), reason)});
 }
 
 pid_t Peer::process() {

@@ -10,32 +10,44 @@ namespace weft::detail {
 struct EndpointAddress {
   ServiceAddress service;
   Token id;
+  Address tcp;  ///< Empty if it cannot be reached from other hosts.
 };
 
-/// The other end of a connection. Watches its fate, tells it of faults here, and carries requests to its service.
+/// The other end of a connection. Watches its fate, and tells it of faults here.
 class Peer {
  public:
   /// Returns at once. `service` holds the endpoint `own`, and must outlive this object.
   Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, Service& service, const Token& own,
-       const EndpointAddress& remote);
+       const EndpointAddress& remote, bool sameHost);
 
   const std::string& name() const { return member_.name(); }
   FaultDomain& domain() const { return member_.domain(); }
   Watch watch() const { return member_.watch(); }
-
-  /// Both return once the peer's service has done them. A failure is a fault.
-  void write(const Token& region, uint64_t offset, ByteView bytes);
-  void store(const Token& region, uint64_t offset, uint64_t value);
+  bool hasLeft() const { return member_.hasLeft(); }
   /// The peer's process id, or 0 if it is gone or cannot be seen from here.
   pid_t process();
+
+  /// This process's.
+  Service& service() const { return service_; }
+  /// The shortest way to the peer's service.
+  const Address& serviceAddress() const { return serviceAddress_; }
+  const Address& tcpAddress() const { return tcpAddress_; }
+  const LinkOptions& linkOptions() const { return linkOptions_; }
+  /// As the peer's service sees them.
+  const EndpointPair& endpoints() const { return endpoints_; }
 
  private:
   bool takeNotice(const Frame& frame);
   void noteEnd(const LinkEnd& end);
-  void awaitDone();
+  void blame(const std::string& reason) const;
 
+  Service& service_;
+  const EndpointPair endpoints_;
+  const Address serviceAddress_;
+  const Address tcpAddress_;
+  const LinkOptions linkOptions_;
   FaultDomain::Member member_;
-  std::mutex requestMutex_;  ///< Answers come in the order of their requests, and carry no name.
+  Service::Subscription complaints_;
   std::atomic<pid_t> process_ = 0;
   BlockingLink link_;
 };

@@ -1,28 +1,24 @@
 #include "transport/service.hpp"
 
-#include <sys/mman.h>
-
-#include <weft/device/atomic.hpp>
-
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
 #include "platform/share.hpp"
+#include "transport/stream/responder.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-/// A peer's mistake must not crash this process. Kernels before 5.14 cannot tell, and say no.
-bool isUnwritable(char* start, size_t bytes) {
-  const uintptr_t skipped = addressOf(start) % sysconf(_SC_PAGESIZE);
-  return madvise(start - skipped, bytes + skipped, MADV_POPULATE_WRITE) != 0 &&
-         madvise(nullptr, 0, MADV_POPULATE_WRITE) == 0;
-}
+using namespace std::chrono_literals;
 
-bool sendPieces(Link& link, Reader& request) {
+constexpr uint32_t kMaxPayloadBytes = 8 << 10;
+/// Longer than a round trip between two kernels.
+constexpr Duration kLaneSpin = 200us;
+
+void sendPieces(Link& link, Reader& request) {
   std::vector<Piece> pieces = Share::copyPieces(request.get<Token>());
   for (Piece& piece : pieces) link.send(ServiceFrame::Piece, Writer().put(piece.bytes).take(), std::move(piece.file));
-  return !pieces.empty();
+  link.send(pieces.empty() ? ServiceFrame::Refused : ServiceFrame::Done);
 }
 
 }  // namespace
@@ -32,36 +28,33 @@ std::shared_ptr<Service> Service::shared() {
 }
 
 LinkOptions Service::linkOptions(const Key& key) {
-  return {key, settings::kHeartbeatTimeout.seconds(), kMaxWriteBytes + sizeof(Token) + sizeof(uint64_t)};
+  return {key, settings::kHeartbeatTimeout.seconds(), kMaxPayloadBytes};
 }
 
-Service::Service() {
-  const LinkOptions options = linkOptions(address_.key);
-  loop_->call([&] { listener_ = Listener::open(*loop_, Address::local(address_.name), options, *this); });
-}
+Service::Service() { listenOn(Address::local(address_.name)); }
 
 Service::~Service() {
   loop_->tearDown([this] {
-    std::exchange(listener_, nullptr)->close();
+    for (const auto& [name, listener] : std::exchange(listeners_, {})) listener->close();
     for (const auto& [link, client] : std::exchange(clients_, {})) link->leave();
   });
 }
 
-Token Service::openRegion(std::span<char> memory, bool pageable) {
-  const auto region = makeRandom<Token>();
-  const std::scoped_lock lock(regionsMutex_);
-  regions_[region] = {memory, pageable};
-  return region;
+Address Service::listenOn(const Address& interface) {
+  const LinkOptions options = linkOptions(address_.key);
+  const std::string name = interface.toString();
+  Address bound;
+  loop_->call([&] {
+    if (!listeners_.contains(name)) listeners_.emplace(name, Listener::open(*loop_, interface, options, *this));
+    bound = listeners_.at(name)->address();
+  });
+  return bound;
 }
 
-void Service::closeRegion(const Token& region) {
-  const std::scoped_lock lock(regionsMutex_);
-  regions_.erase(region);
-}
-
-bool Service::hasRegion(const Token& region) {
-  const std::scoped_lock lock(regionsMutex_);
-  return regions_.contains(region);
+EventLoop& Service::lane(size_t index) {
+  const std::scoped_lock lock(lanesMutex_);
+  if (!lanes_[index]) lanes_[index] = EventLoop::start(text("weft-lane-{}", index), kLaneSpin);
+  return *lanes_[index];
 }
 
 Token Service::openEndpoint() {
@@ -71,72 +64,89 @@ Token Service::openEndpoint() {
 }
 
 void Service::closeEndpoint(const Token& endpoint) {
+  std::vector<std::weak_ptr<Responder>> streams;
+  loop_->tearDown([&] { streams = std::move(endpoints_.extract(endpoint).mapped().streams); });
+  // The last replies go before the goodbyes.
+  for (const std::weak_ptr<Responder>& stream : streams) {
+    if (const auto responder = stream.lock()) responder->loop().tearDown([&] { responder->close(); });
+  }
   loop_->tearDown([&] {
-    endpoints_.erase(endpoint);
     std::erase_if(clients_, [&](const auto& entry) {
-      const bool watching = entry.second.endpoint == endpoint;
+      const bool watching = entry.second.watching.own == endpoint;
       if (watching) entry.first->leave();
       return watching;
     });
   });
 }
 
-void Service::notify(const Token& endpoint, const Token& watcher, const Fault& fault) {
-  loop_->post([this, endpoint, watcher, fault] {
-    const auto notices = endpoints_.find(endpoint);
-    if (notices == endpoints_.end()) return;
-    notices->second.emplace(watcher, fault);
-    for (const auto& [link, client] : clients_) {
-      if (client.endpoint == endpoint && client.watcher == watcher) {
-        link->send(ServiceFrame::Notice, Writer().putFault(fault).take());
-      }
-    }
-  });
+void Service::notify(const EndpointPair& pair, const Fault& fault) {
+  loop_->post([this, pair, fault] { tell(pair, fault); });
+}
+
+void Service::tell(const EndpointPair& pair, const Fault& fault) {
+  const auto endpoint = endpoints_.find(pair.own);
+  if (endpoint == endpoints_.end()) return;
+  endpoint->second.notices.emplace(pair.remote, fault);
+  for (const auto& [link, client] : clients_) {
+    if (client.watching == pair) link->send(ServiceFrame::Notice, Writer().putFault(fault).take());
+  }
+}
+
+Service::Subscription Service::subscribe(const EndpointPair& pair, Complaints complaints) {
+  decltype(subscribers_)::iterator entry;
+  loop_->call([&] { entry = subscribers_.emplace(subscribers_.end(), pair, std::move(complaints)); });
+  return {nullptr, [this, entry](void*) { loop_->tearDown([&] { subscribers_.erase(entry); }); }};
+}
+
+void Service::complain(const EndpointPair& pair, const std::string& reason) {
+  bool heard = false;
+  for (const auto& [subscribed, complaints] : subscribers_) {
+    if (subscribed != pair) continue;
+    complaints(reason);
+    heard = true;
+  }
+  // This end has not connected yet. Once it does, it gets the fault back from the other.
+  if (!heard) tell(pair, {ErrorCode::RemoteError, "a request was refused: " + reason});
 }
 
 void Service::onFrame(Link& link, Frame frame) {
-  Client& client = clients_[&link];
-  client.link = link.shared_from_this();
+  const std::shared_ptr<Link> held = clients_[&link].link = link.shared_from_this();
   Reader request(frame.payload, "request");
   const auto type = frame.as<ServiceFrame>();
-  if (type == ServiceFrame::Watch) return watch(client, request);
-  request.require(type == ServiceFrame::Fetch || type == ServiceFrame::Write || type == ServiceFrame::Store);
-  const bool done = type == ServiceFrame::Fetch ? sendPieces(link, request) : write(type, request);
-  link.send(done ? ServiceFrame::Done : ServiceFrame::Refused);
+  if (type == ServiceFrame::Fetch) return sendPieces(link, request);
+  request.require(type == ServiceFrame::Watch || type == ServiceFrame::Stream);
+
+  const auto pair = request.get<EndpointPair>();
+  const auto endpoint = endpoints_.find(pair.own);
+  if (endpoint == endpoints_.end()) {
+    clients_.erase(&link);
+    link.leave();
+  } else if (type == ServiceFrame::Stream) {
+    const auto index = request.get<uint32_t>();
+    request.require(index < kMaxLanes);
+    openStream(link, pair, index);
+  } else {
+    clients_[&link].watching = pair;
+    const std::map<Token, Fault>& notices = endpoint->second.notices;
+    if (const auto notice = notices.find(pair.remote); notice != notices.end()) {
+      link.send(ServiceFrame::Notice, Writer().putFault(notice->second).take());
+    }
+  }
 }
 
 void Service::onEnd(Link& link, const LinkEnd& /*end*/) { clients_.erase(&link); }
 
-void Service::watch(Client& client, Reader& request) {
-  client.endpoint = request.get<Token>();
-  client.watcher = request.get<Token>();
-  const std::shared_ptr<Link> link = client.link;
-  const auto notices = endpoints_.find(client.endpoint);
-  if (notices == endpoints_.end()) {
-    clients_.erase(link.get());
-    link->leave();
-  } else if (const auto notice = notices->second.find(client.watcher); notice != notices->second.end()) {
-    link->send(ServiceFrame::Notice, Writer().putFault(notice->second).take());
-  }
-}
-
-bool Service::write(ServiceFrame type, Reader& request) {
-  const auto id = request.get<Token>();
-  const auto offset = request.get<uint64_t>();
-  const ByteView bytes = request.rest();
-
-  const std::scoped_lock lock(regionsMutex_);
-  const auto region = regions_.find(id);
-  if (region == regions_.end() || !fits(offset, bytes.size(), region->second.memory.size())) return false;
-  char* target = region->second.memory.data() + offset;
-  if (region->second.pageable && isUnwritable(target, bytes.size())) return false;
-  if (type == ServiceFrame::Write) {
-    std::ranges::copy(bytes, target);
-  } else {
-    request.require(bytes.size() == sizeof(uint64_t) && addressOf(target) % sizeof(uint64_t) == 0);
-    storeRelease(reinterpret_cast<uint64_t*>(target), request.get<uint64_t>());  // Pairs with the owner's acquire.
-  }
-  return true;
+void Service::openStream(Link& link, const EndpointPair& pair, uint32_t index) {
+  EventLoop& thread = lane(index);
+  clients_.erase(&link);
+  link.sendLast(ServiceFrame::Done);
+  const auto responder = std::make_shared<Responder>(
+      thread, link.takeSocket(),
+      [this, pair](const std::string& reason) { loop_->post([this, pair, reason] { complain(pair, reason); }); });
+  std::vector<std::weak_ptr<Responder>>& streams = endpoints_.at(pair.own).streams;
+  std::erase_if(streams, [](const auto& stream) { return stream.expired(); });
+  streams.push_back(responder);
+  thread.post([responder] { responder->start(); });
 }
 
 }  // namespace weft::detail

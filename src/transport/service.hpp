@@ -1,8 +1,12 @@
 #pragma once
 
+#include <list>
+
 #include "net/listener.hpp"
 
 namespace weft::detail {
+
+class Responder;
 
 /// How to reach a process's `Service` from its host.
 struct ServiceAddress {
@@ -10,12 +14,19 @@ struct ServiceAddress {
   Key key;
 };
 
+/// The ends of a connection, as a service sees them.
+struct EndpointPair {
+  Token own;
+  Token remote;
+
+  bool operator==(const EndpointPair&) const = default;
+};
+
 enum class ServiceFrame : uint16_t {
-  // Requests. Each but the first is answered by `Done` or `Refused`.
-  Watch,  ///< The ids of an endpoint here and of the asker's. The link then lasts as long as the former.
-  Fetch,  ///< A share's id. A `Piece` comes first for each of its files.
-  Write,  ///< A region's id, an offset, then the bytes.
-  Store,  ///< A region's id, an offset, and a word to release there.
+  // Requests. The two that name endpoints get a goodbye if this one has closed.
+  Watch,   ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
+  Fetch,   ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
+  Stream,  ///< An `EndpointPair` and a lane. After `Done` the socket carries what stream/frames.hpp describes.
 
   Piece,  ///< Its size, with the file attached.
   Done,
@@ -23,11 +34,16 @@ enum class ServiceFrame : uint16_t {
   Notice,  ///< To a watcher: a `Fault` of the endpoint's owner.
 };
 
-/// Answers the other processes of this host, on the service thread: hands them the files of shared memory, writes to
-/// memory that they cannot map, and lets them watch an endpoint's fate. All but the key is guarded by unguessable ids.
+/// Answers peers' set-up requests, on the service thread: hands them the files of shared memory, lets them watch an
+/// endpoint's fate, and opens streams for their operations. All but the key is guarded by unguessable ids.
 class Service final : private Link::Owner {
  public:
-  static constexpr size_t kMaxWriteBytes = 256 << 10;
+  static constexpr size_t kMaxLanes = 8;
+
+  /// Told, on the service thread, why a request was refused.
+  using Complaints = std::function<void(const std::string&)>;
+  /// Ends when it is dropped, which must be before the service.
+  using Subscription = std::shared_ptr<void>;
 
   static std::shared_ptr<Service> shared();
   static LinkOptions linkOptions(const Key& key);
@@ -38,45 +54,47 @@ class Service final : private Link::Owner {
   Service& operator=(const Service&) = delete;
 
   const ServiceAddress& address() const { return address_; }
-
-  /// Host memory that peers may write to. After `closeRegion` no write is under way.
-  Token openRegion(std::span<char> memory, bool pageable);
-  void closeRegion(const Token& region);
-  bool hasRegion(const Token& region);
+  /// Takes TCP links at an address of this host from now on, and returns that with its port.
+  Address listenOn(const Address& interface);
+  /// The thread that serves the stream with this number, of every connection. Unlike the service thread, it calls the
+  /// GPU runtime.
+  EventLoop& lane(size_t index);
 
   Token openEndpoint();
+  /// Afterwards no request that came for it is under way.
   void closeEndpoint(const Token& endpoint);
-  /// Tells the owner of `watcher` of a fault, now or when it comes to watch. Does not wait.
-  void notify(const Token& endpoint, const Token& watcher, const Fault& fault);
+  /// Tells the remote endpoint's owner of a fault, now or when it comes to watch. Does not wait.
+  void notify(const EndpointPair& pair, const Fault& fault);
+  Subscription subscribe(const EndpointPair& pair, Complaints complaints);
 
  private:
-  struct Region {
-    std::span<char> memory;
-    bool pageable;
-  };
-
   struct Client {
     std::shared_ptr<Link> link;
-    Token endpoint{};
-    Token watcher{};
+    EndpointPair watching{};
+  };
+
+  struct OpenEndpoint {
+    std::map<Token, Fault> notices;  ///< By the remote endpoint.
+    std::vector<std::weak_ptr<Responder>> streams;
   };
 
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
-  void watch(Client& client, Reader& request);
-  bool write(ServiceFrame type, Reader& request);
+  void openStream(Link& link, const EndpointPair& pair, uint32_t index);
+  void complain(const EndpointPair& pair, const std::string& reason);
+  void tell(const EndpointPair& pair, const Fault& fault);
 
   const ServiceAddress address_{makeRandom<Token>(), makeRandom<Key>()};
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
 
-  // Only on the service thread.
-  std::shared_ptr<Listener> listener_;
-  std::unordered_map<Link*, Client> clients_;
-  /// For each open endpoint, the notices for its watchers.
-  std::map<Token, std::map<Token, Fault>> endpoints_;
+  std::mutex lanesMutex_;
+  std::array<std::shared_ptr<EventLoop>, kMaxLanes> lanes_;
 
-  std::mutex regionsMutex_;
-  std::map<Token, Region> regions_;
+  // Only on the service thread.
+  std::map<std::string, std::shared_ptr<Listener>> listeners_;
+  std::unordered_map<Link*, Client> clients_;
+  std::map<Token, OpenEndpoint> endpoints_;
+  std::list<std::pair<EndpointPair, Complaints>> subscribers_;
 };
 
 }  // namespace weft::detail

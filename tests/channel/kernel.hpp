@@ -39,12 +39,15 @@ class Kernel {
     rank.settle();
   }
 
-  bool operator()(const Body& body, [[maybe_unused]] uint32_t lanes = 1) const {
+  /// `meanwhile` runs on this thread while a GPU's kernel does.
+  bool operator()(const Body& body, [[maybe_unused]] uint32_t lanes = 1,
+                  const std::function<void()>& meanwhile = nullptr) const {
     if (rank_.stream == nullptr) return body(Lane{0, 1});
     failures_.write(Bytes(sizeof(int)));
 #if defined(__CUDACC__)
     runBody<<<1, lanes, 0, rank_.stream>>>(body, reinterpret_cast<int*>(failures_.data()));
 #endif
+    if (meanwhile) meanwhile();
     return failures_.read() == Bytes(sizeof(int));
   }
 

@@ -115,6 +115,7 @@ TEST_P(MemoryChannels, AWaitSeesWhatWasWrittenBeforeTheSignal) {
     const ChannelPair pair(self);
     const Kernel<PingPong> kernel(self);
     EXPECT_TRUE(kernel({pair.handle, reinterpret_cast<uint32_t*>(pair.inbox.data())}, 256));
+    pair.connection.check();
     self.settle();
   });
 }

@@ -1,5 +1,7 @@
 #include "support/memory.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <random>
 
@@ -14,6 +16,19 @@ Block Block::plain(const Rank& rank, size_t bytes) {
 Block Block::buffer(const Rank& rank, size_t bytes) {
   const auto owner = std::make_shared<Buffer>(rank.device, bytes);
   return {rank, {owner, static_cast<char*>(owner->data())}, bytes};
+}
+
+Block Block::repeating(const Rank& rank, size_t bytes, size_t period) {
+  const size_t total = bytes + period;
+  auto* start = static_cast<char*>(mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  const int file = memfd_create("repeating", MFD_CLOEXEC);
+  EXPECT_EQ(ftruncate(file, static_cast<off_t>(2 * period)), 0);
+  for (size_t at = 0; at < total; at += period) {
+    const auto offset = static_cast<off_t>(at < bytes ? 0 : period);
+    EXPECT_EQ(mmap(start + at, period, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, offset), start + at);
+  }
+  close(file);
+  return {rank, {start, [total](char* mapped) { munmap(mapped, total); }}, total};
 }
 
 Block Block::of(const Rank& rank, const TeamBuffer& buffer) {
@@ -57,9 +72,9 @@ testing::AssertionResult sameBytes(const Bytes& actual, const Bytes& expected) {
                                      << +static_cast<uint8_t>(*got) << ", not " << +static_cast<uint8_t>(*wanted);
 }
 
-Pair::Pair(const Rank& rank)
+Pair::Pair(const Rank& rank, Transport wanted)
     : peer(1 - rank.rank),
-      transport(rank.stream != nullptr ? Transport::CudaIpc : Transport::SharedMemory),
+      transport(wanted != Transport::Unknown ? wanted : Layout{rank.device.type, {}}.transport()),
       communicator(rank.bootstrap),
       connection(communicator.connect({transport, rank.device}, peer).get()) {}
 

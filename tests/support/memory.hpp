@@ -18,6 +18,8 @@ class Block {
   /// From `new` or `cudaMalloc`.
   static Block plain(const Rank& rank, size_t bytes);
   static Block buffer(const Rank& rank, size_t bytes);
+  /// Host memory: one `period` of pages, mapped again and again for `bytes`, and then a period of its own.
+  static Block repeating(const Rank& rank, size_t bytes, size_t period);
   static Block of(const Rank& rank, const TeamBuffer& buffer);
 
   char* data() const { return memory_.get(); }
@@ -55,7 +57,8 @@ Bytes bytesOf(const std::vector<T>& values) {
 
 /// A connection between two ranks, and each one's view of the other's memory.
 struct Pair {
-  explicit Pair(const Rank& rank);
+  /// `Unknown` takes the transport within a host for the rank's device.
+  explicit Pair(const Rank& rank, Transport wanted = Transport::Unknown);
   /// Sends `block` to the peer. Returns its registration and the peer's.
   std::pair<RegisteredMemory, RegisteredMemory> exchange(const Block& block);
 

@@ -11,16 +11,17 @@ namespace {
 
 using namespace std::chrono_literals;
 
-enum class Kind { Buffer, Plain, PlainWithoutAttach, Piece, Mappings, Pinned, Managed, Heap };
+enum class Kind { Buffer, Plain, PlainWithoutAttach, Piece, Mappings, Pinned, Managed, Pool, Heap };
 
 struct Case {
   Layout layout;
   Kind kind;
+  Transport transport = Transport::Unknown;
 
   std::string name() const {
-    constexpr std::array kNames{"Buffer",  "Plain", "PlainWithoutAttach", "Piece", "Mappings", "Pinned",
-                                "Managed", "Heap"};
-    return layout.name() + kNames[static_cast<size_t>(kind)];
+    constexpr std::array kNames{"Buffer", "Plain", "PlainWithoutAttach", "Piece", "Mappings", "Pinned", "Managed",
+                                "Pool",   "Heap"};
+    return layout.name() + kNames[static_cast<size_t>(kind)] + (transport == Transport::Ethernet ? "OverTcp" : "");
   }
 };
 
@@ -35,8 +36,13 @@ std::vector<Case> allCases() {
     for (const Kind kind : {Kind::Buffer, Kind::Plain, Kind::Piece, Kind::Mappings}) {
       cases.push_back({{DeviceType::GPU, mode}, kind});
     }
+    for (const DeviceType device : {DeviceType::CPU, DeviceType::GPU}) {
+      cases.push_back({{device, mode}, Kind::Plain, Transport::Ethernet});
+    }
   }
-  for (const Kind kind : {Kind::Pinned, Kind::Managed, Kind::Heap}) cases.push_back({kGpuProcesses, kind});
+  for (const Kind kind : {Kind::Pinned, Kind::Managed, Kind::Pool, Kind::Heap}) cases.push_back({kGpuProcesses, kind});
+  cases.push_back({kCpuProcesses, Kind::Piece, Transport::Ethernet});
+  cases.push_back({kGpuProcesses, Kind::Managed, Transport::Ethernet});
   return cases;
 }
 
@@ -49,8 +55,12 @@ class Conformance : public testing::TestWithParam<Case> {
       WEFT_NEEDS_GPU();
     }
     if (GetParam().kind == Kind::PlainWithoutAttach) setenv("WEFT_CROSS_MEMORY_ATTACH", "off", 1);
+    setenv("WEFT_TCP_STREAMS", "2", 1);
   }
-  void TearDown() override { unsetenv("WEFT_CROSS_MEMORY_ATTACH"); }
+  void TearDown() override {
+    unsetenv("WEFT_CROSS_MEMORY_ATTACH");
+    unsetenv("WEFT_TCP_STREAMS");
+  }
 
   static Block allocate(const Rank& rank) {
     constexpr size_t kMargin = (1 << 20) + 8;
@@ -71,6 +81,8 @@ class Conformance : public testing::TestWithParam<Case> {
         return from(gpu::Allocator::Pinned, kBytes);
       case Kind::Managed:
         return from(gpu::Allocator::Managed, kBytes);
+      case Kind::Pool:
+        return from(gpu::Allocator::Pool, kBytes);
       case Kind::Heap:
         return Block::plain({rank.rank, rank.size, DeviceType::CPU, nullptr, nullptr}, kBytes);
       default:
@@ -80,7 +92,7 @@ class Conformance : public testing::TestWithParam<Case> {
 
   /// Each rank has a source and a target, filled with different noise.
   struct Ends : Pair {
-    explicit Ends(const Rank& rank) : Pair(rank), source(allocate(rank)), target(allocate(rank)) {
+    explicit Ends(const Rank& rank) : Pair(rank, GetParam().transport), source(allocate(rank)), target(allocate(rank)) {
       source.write(noise(kBytes, rank.rank));
       target.write(untouched());
       local = communicator.registerMemory(source.data(), kBytes, transport);
@@ -150,6 +162,92 @@ TEST_P(Conformance, ASignalComesAfterTheWritesBeforeIt) {
       EXPECT_TRUE(sameBytes(ends.target.read(8, kSize), slice(theirs, round * 1001, kSize)));
       self.bootstrap->barrier();
     }
+    // Large enough to be spread over streams.
+    ends.connection.write(ends.remote, 8, ends.local, 0, kBytes - 8);
+    ends.connection.updateAndSync(ends.remote, 0, &sent, 1);
+    ASSERT_TRUE(detail::Deadline(60s).poll([&] { return word() == 1; }));
+    EXPECT_TRUE(sameBytes(ends.target.read(8, kBytes - 8), slice(theirs, 0, kBytes - 8)));
+  });
+}
+
+/// Scattered, of mixed sizes, and with `overlapping` also onto each other.
+std::vector<Segment> scatteredSegments(size_t count, bool overlapping) {
+  std::mt19937_64 random(count);
+  const size_t room = kBytes / count;
+  std::vector<Segment> segments;
+  for (size_t index = 0; index < count; ++index) {
+    const size_t size = index % 50 == 7 ? 0 : room - random() % (room / 8);
+    segments.push_back({overlapping ? random() % (kBytes - size) : index * room, random() % (kBytes - size), size});
+  }
+  std::ranges::shuffle(segments, random);
+  return segments;
+}
+
+Bytes afterSegments(Bytes target, const Bytes& source, const std::vector<Segment>& segments) {
+  for (const Segment& each : segments) std::memcpy(&target[each.dstOffset], &source[each.srcOffset], each.size);
+  return target;
+}
+
+TEST_P(Conformance, AListOfSegmentsIsOneRequestInWhichTheLaterWins) {
+  run([](Rank& self, Ends& ends) {
+    const Bytes own = noise(kBytes, self.rank);
+    const Bytes theirs = noise(kBytes, ends.peer);
+    for (const auto& [count, overlapping] : {std::pair(15'000, false), {300, true}, {3, false}}) {
+      const std::vector<Segment> segments = scatteredSegments(count, overlapping);
+      const Request writing = ends.connection.write(ends.remote, ends.local, segments);
+      ASSERT_TRUE(detail::Deadline(60s).poll([&] { return writing.poll(); }));
+      self.bootstrap->barrier();
+      const Bytes theirTarget = afterSegments(Ends::untouched(), own, segments);
+      EXPECT_TRUE(sameBytes(ends.target.read(), afterSegments(Ends::untouched(), theirs, segments))) << count;
+
+      ends.connection.read(ends.local, ends.remote, segments).wait();
+      EXPECT_TRUE(sameBytes(ends.source.read(), afterSegments(own, theirTarget, segments))) << count;
+      self.bootstrap->barrier();
+      ends.source.write(own);
+      ends.target.write(Ends::untouched());
+      self.bootstrap->barrier();
+    }
+    EXPECT_TRUE(ends.connection.write(ends.remote, ends.local, {}).poll());
+  });
+}
+
+TEST_P(Conformance, AReadSeesTheWritesBeforeItAndNoneAfter) {
+  run([](Rank& self, Ends& ends) {
+    constexpr size_t kSize = kBytes / 3;
+    const Bytes own = noise(kBytes, self.rank);
+    ends.connection.write(ends.remote, 5, ends.local, 0, kSize);
+    const Request reading = ends.connection.read(ends.local, 2 * kSize, ends.remote, 5, kSize);
+    ends.connection.write(ends.remote, 5, ends.local, kSize, kSize);
+    reading.wait();
+    EXPECT_TRUE(reading.poll());
+    EXPECT_TRUE(sameBytes(ends.source.read(), patched(own, 2 * kSize, slice(own, 0, kSize))));
+    ends.connection.flush();
+  });
+}
+
+TEST_P(Conformance, AtomicsFromSeveralConnectionsTakeTurns) {
+  run([](Rank& self, Ends& ends) {
+    constexpr uint64_t kEach = 200;
+    constexpr uint64_t kStep = (uint64_t{1} << 33U) + 1;
+    const std::array connections{ends.connection,
+                                 ends.communicator.connect({ends.transport, self.device}, ends.peer).get()};
+    const auto wordOf = [](const Bytes& bytes) { return *reinterpret_cast<const uint64_t*>(bytes.data()); };
+    const uint64_t first = wordOf(noise(8, self.rank));
+    ends.connection.write(ends.remote, 16, ends.local, 0, 8);
+    EXPECT_EQ(ends.connection.compareAndSwap(ends.remote, 16, first + 1, 5).get(), first);
+    EXPECT_EQ(ends.connection.compareAndSwap(ends.remote, 16, first, 0).get(), first);
+
+    std::array<std::vector<uint64_t>, 2> seen;
+    runThreads(2, [&](int index) {
+      std::vector<AtomicRequest> requests(kEach);
+      for (AtomicRequest& request : requests) request = connections[index].fetchAdd(ends.remote, 16, kStep);
+      for (const AtomicRequest& request : requests) seen[index].push_back(request.get());
+    });
+    std::vector<uint64_t> all;
+    std::ranges::merge(seen[0], seen[1], std::back_inserter(all));
+    for (uint64_t index = 0; index < all.size(); ++index) ASSERT_EQ(all[index], index * kStep);
+    self.bootstrap->barrier();
+    EXPECT_TRUE(sameBytes(ends.target.read(), patched(Ends::untouched(), 16, bytesOf<uint64_t>({2 * kEach * kStep}))));
   });
 }
 
@@ -163,6 +261,11 @@ TEST_P(Conformance, BadRangesChangeNothing) {
     EXPECT_FAILS(link.write(ends.remote, 8, ends.local, 8, UINT64_MAX - 3), "outside");
     EXPECT_FAILS(link.updateAndSync(ends.remote, kBytes, &sent, 1), "outside");
     EXPECT_FAILS(link.updateAndSync(ends.remote, 4, &sent, 1), "aligned");
+    EXPECT_FAILS(link.fetchAdd(ends.remote, 12, 1), "aligned");
+    EXPECT_FAILS(link.compareAndSwap(ends.remote, kBytes, 0, 1), "outside");
+    EXPECT_FAILS(link.read(ends.local, 0, ends.remote, kBytes, 1), "source range", "outside");
+    EXPECT_FAILS(link.write(ends.remote, ends.local, {{0, 0, 8}, {kBytes, 0, 1}}), "destination range", "outside");
+    EXPECT_FAILS(Request().wait(), "Request is empty");
     EXPECT_FAILS(link.write({}, 0, ends.local, 0, 8), "RegisteredMemory is empty");
     const RegisteredMemory other = ends.communicator.registerMemory(ends.source.data(), 8, Transport::IB0);
     EXPECT_FAILS(link.write(ends.remote, 0, other, 0, 8), "not registered for");

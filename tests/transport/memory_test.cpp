@@ -75,7 +75,8 @@ TEST_P(Registration, MemoryThatItsOwnerDroppedIsNotMapped) {
     const RegisteredMemory remote = pair.communicator.recvMemory(pair.peer).get();
     EXPECT_EQ(remote.data(), nullptr);
     self.settle();
-    EXPECT_FAILS(pair.connection.write(remote, 0, local, 0, 8), self.stream != nullptr ? "dropped" : "no longer");
+    EXPECT_FAILS(pair.connection.write(remote, local, {{0, 0, 8}}).wait(), "no longer registered");
+    self.settle();
   });
 }
 
@@ -124,7 +125,7 @@ TEST_P(StaleHandles, ToHostMemoryWriteNothing) {
     const RegisteredMemory source = pair.communicator.registerMemory(&self.size, 4, pair.transport);
     const RegisteredMemory stale = pair.exchange(block).second;
     const auto current = pair.exchange(block);
-    EXPECT_FAILS(pair.connection.write(stale, 0, source, 0, 4), "no longer has registered");
+    EXPECT_FAILS(pair.connection.write(stale, source, {{0, 0, 4}}).wait(), "no longer registered");
     self.settle();
     EXPECT_TRUE(sameBytes(heap, Bytes(16)));
   });
@@ -135,7 +136,7 @@ TEST(HostMemory, ThatIsReadOnlyIsAnErrorForTheWriter) {
     Pair pair(self);
     auto* page = static_cast<char*>(mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     const auto memories = pair.exchange(viewOf(self, page, 4096));
-    EXPECT_FAILS(pair.connection.write(memories.second, 0, memories.first, 0, 8), "read-only");
+    EXPECT_FAILS(pair.connection.write(memories.second, memories.first, {{0, 0, 8}}).wait(), "read-only");
     self.settle();
   });
 }

@@ -38,6 +38,27 @@ WEFT_DEVICE_INLINE uint64_t loadInBlock(const uint64_t* word) {
 #endif
 }
 
+/// The sum of two counters that share 16 aligned bytes, in one load on a GPU.
+WEFT_DEVICE_INLINE uint64_t loadSumAcquire(const uint64_t* pair) {
+#if WEFT_ON_GPU
+  uint64_t first;
+  uint64_t second;
+  asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(first), "=l"(second) : "l"(pair) : "memory");
+  return first + second;
+#else
+  return loadAcquire(pair) + loadAcquire(pair + 1);
+#endif
+}
+
+/// Orders this thread's loads and stores before it against those after it.
+WEFT_DEVICE_INLINE void fence() {
+#if WEFT_ON_GPU
+  asm volatile("fence.acq_rel.sys;" ::: "memory");
+#elif !defined(__SANITIZE_THREAD__)  // It knows no fences, and GCC says so.
+  __atomic_thread_fence(__ATOMIC_ACQ_REL);
+#endif
+}
+
 WEFT_DEVICE_INLINE void storeRelease(uint64_t* word, uint64_t value) {
 #if WEFT_ON_GPU
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
@@ -66,7 +87,7 @@ WEFT_DEVICE_INLINE void addRelease(uint64_t* word, uint64_t value) {
 WEFT_DEVICE_INLINE void addReleaseUnless(const uint64_t* veto, uint64_t* word, uint64_t value) {
   const uint64_t vetoed = loadInBlock(veto);
 #if WEFT_ON_GPU
-  asm volatile("fence.acq_rel.sys;" ::: "memory");
+  fence();
   if (vetoed == 0) addRelaxed(word, value);
 #else
   if (vetoed == 0) addRelease(word, value);

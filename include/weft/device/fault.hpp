@@ -6,7 +6,7 @@
 
 namespace weft::detail {
 
-enum class Awaited : uint32_t { Nothing, Signal, Packet, Call };
+enum class Awaited : uint32_t { Nothing, Signal, Packet, Call, Proxy };
 
 enum class FaultCause : uint32_t {
   Stopped,  ///< The host knew of a fault first.
@@ -15,6 +15,7 @@ enum class FaultCause : uint32_t {
   OutOfRange,         ///< `expected` is the offset, and `seen` the size.
   MisalignedPackets,  ///< `expected` is the offset, and `seen` the size of a packet.
   NoPacketBuffer,
+  ReservedBit,      ///< `expected` and `seen` are a trigger's words.
   DifferentCalls,   ///< `expected` is this rank's call, and `seen` the peer's.
   ConcurrentCalls,  ///< Two kernels of one team ran at once.
 };

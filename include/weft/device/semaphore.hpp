@@ -7,39 +7,51 @@
 
 namespace weft {
 
-struct Host2DeviceSemaphoreDeviceHandle {
+namespace detail {
+
+/// The side of a semaphore that waits. With `kTwoCounts`, the signals that have come are the sum of two words.
+template <bool kTwoCounts>
+struct SignalCounter {
   /// Takes a signal if one has come. Like `wait`, it sees what the peer wrote before that signal.
   WEFT_DEVICE_INLINE bool poll() const {
     for (;;) {
-      const uint64_t taken = detail::loadRelaxed(taken_);
-      if (detail::loadAcquire(inbound_) <= taken) return false;  // Pairs with the release in the peer's signal.
-      if (detail::replaceInDevice(taken_, taken, taken + 1)) return true;
+      const uint64_t taken = loadRelaxed(taken_);
+      if (acquireCount() <= taken) return false;
+      if (replaceInDevice(taken_, taken, taken + 1)) return true;
     }
   }
 
-  WEFT_DEVICE_INLINE bool wait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
-    return take<true>(maxSpinCount);
-  }
+  WEFT_DEVICE_INLINE bool wait(int64_t maxSpinCount = kDefaultSpinCount) const { return take<true>(maxSpinCount); }
 
   uint64_t* inbound_;  ///< Signals that have come.
   uint64_t* taken_;    ///< Signals that waits have claimed.
-  detail::Watch watch_;
+  Watch watch_;
 
  protected:
+  /// Pairs with the release in the peer's signal.
+  WEFT_DEVICE_INLINE uint64_t acquireCount() const {
+    return kTwoCounts ? loadSumAcquire(inbound_) : loadAcquire(inbound_);
+  }
+
   template <bool kAcquire>
   WEFT_DEVICE_INLINE bool take(int64_t maxSpinCount) const {
-    const uint64_t wanted = detail::fetchAddInDevice(taken_, 1) + 1;
+    const uint64_t wanted = fetchAddInDevice(taken_, 1) + 1;
     uint64_t seen = 0;
     const auto arrived = [&] {
-      seen = kAcquire ? detail::loadAcquire(inbound_) : detail::loadRelaxed(inbound_);
+      seen = kAcquire ? acquireCount() : loadRelaxed(inbound_);
       return seen >= wanted;
     };
-    const auto stall = [&] { return detail::Stall{watch_, detail::Awaited::Signal, wanted, seen}; };
-    return detail::waitUntil(arrived, stall, maxSpinCount);
+    const auto stall = [&] { return Stall{watch_, Awaited::Signal, wanted, seen}; };
+    return waitUntil(arrived, stall, maxSpinCount);
   }
 };
 
-struct MemoryDevice2DeviceSemaphoreDeviceHandle : Host2DeviceSemaphoreDeviceHandle {
+}  // namespace detail
+
+/// The host stores its count of signals in one word, and port channels that bypass the proxy add to the other.
+struct Host2DeviceSemaphoreDeviceHandle : detail::SignalCounter<true> {};
+
+struct MemoryDevice2DeviceSemaphoreDeviceHandle : detail::SignalCounter<false> {
   /// Publishes this thread's earlier writes, and those of threads that it has joined. Does nothing after a fault, so
   /// that no peer takes garbage for a result.
   WEFT_DEVICE_INLINE void signal() const {

@@ -22,8 +22,10 @@ class CudaGpu final : public Gpu {
   std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) override;
   void grantAccess(const void* pointer, size_t bytes, int device) override;
 
-  // streams.cpp
+  // queue.cpp
   std::unique_ptr<CopyQueue> createQueue(int device) override;
+
+  // streams.cpp
   std::unique_ptr<CaptureChain> createChain(int device) override;
   Kernel loadKernel(const void* kernel, int device) override;
   void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,

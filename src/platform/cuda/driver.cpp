@@ -35,6 +35,9 @@ Driver load() {
 #define WEFT_FIND(name) find(loaded.name, WEFT_QUOTE(name));
   WEFT_DRIVER_FUNCTIONS(WEFT_FIND)
 #undef WEFT_FIND
+#if CUDA_VERSION >= 13000
+  loaded.copyBatch = reinterpret_cast<decltype(loaded.copyBatch)>(dlsym(library, "cuMemcpyBatchAsync_v2"));
+#endif
   if (!loaded.problem.empty()) return loaded;
   if (const CUresult result = loaded.cuInit(0); result != CUDA_SUCCESS) {
     loaded.problem = "the NVIDIA driver did not start: " + explain(loaded, result);

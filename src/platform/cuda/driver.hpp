@@ -26,6 +26,9 @@ struct Driver {
 #define WEFT_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   WEFT_DRIVER_FUNCTIONS(WEFT_DECLARE)
 #undef WEFT_DECLARE
+#if CUDA_VERSION >= 13000
+  decltype(&::cuMemcpyBatchAsync) copyBatch = nullptr;  ///< Null with a driver that is older than the toolkit.
+#endif
 
   /// Why the driver cannot be used; empty if it can.
   std::string problem;

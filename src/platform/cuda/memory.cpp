@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
+#include "platform/gpu_queue.hpp"
 
 namespace weft::detail::cuda {
 
@@ -44,6 +45,7 @@ class Reservation {
     check(driver().cuMemAddressReserve(&base_, bytes, 0, 0, 0), "reserve GPU addresses");
   }
   ~Reservation() {
+    GpuQueue::finishAll();
     releaseOn(device_, [this] {
       for (const auto& [start, bytes] : mapped_) driver().cuMemUnmap(start, bytes);
       driver().cuMemAddressFree(base_, bytes_);
@@ -178,8 +180,10 @@ std::shared_ptr<char> CudaGpu::mapAllocation(const IpcHandle& handle, int device
   CUdeviceptr base = 0;
   check(driver().cuIpcOpenMemHandle(&base, std::bit_cast<CUipcMemHandle>(handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
         "map another process's GPU memory");
-  return {hostPointer(base),
-          [device, base](char*) { releaseOn(device, [base] { driver().cuIpcCloseMemHandle(base); }); }};
+  return {hostPointer(base), [device, base](char*) {
+            GpuQueue::finishAll();
+            releaseOn(device, [base] { driver().cuIpcCloseMemHandle(base); });
+          }};
 }
 
 void CudaGpu::grantAccess(const void* pointer, size_t bytes, int device) {

@@ -8,48 +8,6 @@ namespace weft::detail::cuda {
 
 namespace {
 
-class CudaQueue final : public CopyQueue {
- public:
-  explicit CudaQueue(int device) : device_(device) {
-    const SideScope scope(device_);
-    check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
-  }
-  ~CudaQueue() override {
-    releaseOn(device_, [this] { driver().cuStreamDestroy(stream_); });
-  }
-  CudaQueue(const CudaQueue&) = delete;
-  CudaQueue& operator=(const CudaQueue&) = delete;
-
-  void copy(void* dst, const void* src, size_t bytes) override {
-    const SideScope scope(device_);
-    check(driver().cuMemcpyAsync(devicePointer(dst), devicePointer(src), bytes, stream_), "start a GPU copy");
-  }
-
-  void store(uint64_t* word, uint64_t value) override {
-    const SideScope scope(device_);
-    // The default form puts a system-wide fence before the store.
-    check(driver().cuStreamWriteValue64(stream_, devicePointer(word), value, CU_STREAM_WRITE_VALUE_DEFAULT),
-          "queue a store to GPU memory");
-  }
-
-  void zero(void* dst, size_t bytes) override {
-    const SideScope scope(device_);
-    check(driver().cuMemsetD8Async(devicePointer(dst), 0, bytes, stream_), "clear GPU memory");
-  }
-
-  bool idle() override {
-    const SideScope scope(device_);
-    const CUresult result = driver().cuStreamQuery(stream_);
-    if (result == CUDA_ERROR_NOT_READY) return false;
-    check(result, "finish a GPU copy");
-    return true;
-  }
-
- private:
-  int device_;
-  CUstream stream_ = nullptr;
-};
-
 void checkRuntime(cudaError_t result, const char* action) {
   if (result != cudaSuccess) throw CudaError(text("could not {}: {}", action, cudaGetErrorString(result)), result);
 }
@@ -97,8 +55,6 @@ class CudaChain final : public CaptureChain {
 }  // namespace
 
 std::unique_ptr<CaptureChain> CudaGpu::createChain(int device) { return std::make_unique<CudaChain>(device); }
-
-std::unique_ptr<CopyQueue> CudaGpu::createQueue(int device) { return std::make_unique<CudaQueue>(device); }
 
 Gpu::Kernel CudaGpu::loadKernel(const void* kernel, int device) {
   const SideScope scope(device);

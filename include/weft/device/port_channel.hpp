@@ -1,0 +1,193 @@
+#pragma once
+
+// One thread asks, and the proxy moves the data over any connection. Requests take effect in the order in which they
+// were made, and see what the thread, and threads that it has joined, wrote before. A source must stay unchanged, and
+// a `get` has not arrived, until a flush. A bad id or range is a fault, which the host names.
+
+#include <type_traits>
+#include <weft/device/copy.hpp>
+#include <weft/device/ring.hpp>
+#include <weft/device/semaphore.hpp>
+
+namespace weft {
+
+using SemaphoreId = uint32_t;
+using MemoryId = uint32_t;
+
+namespace detail {
+
+struct PortOrder {
+  static constexpr uint32_t kPut = 1;
+  static constexpr uint32_t kGet = 2;
+  static constexpr uint32_t kSignal = 4;
+  static constexpr uint32_t kInline = 8;  ///< The slot has a copy of the put's bytes.
+
+  uint32_t actions;
+  SemaphoreId semaphore;
+  MemoryId remote;
+  MemoryId local;
+  uint64_t remoteOffset;
+  uint64_t localOffset;
+  uint64_t bytes;
+};
+
+struct alignas(128) PortSlot {
+  static constexpr uint64_t kInlineBytes = 64;
+
+  PortOrder order;
+  uint64_t filledFor;  ///< The position plus one. Released by the device, and acquired by the proxy.
+  alignas(16) char payload[kInlineBytes];
+};
+
+/// More than this, one thread copies no faster than the proxy has it copied.
+inline constexpr uint64_t kBypassBytes = 256;
+
+}  // namespace detail
+
+struct BasePortChannelDeviceHandle {
+  WEFT_DEVICE_INLINE void put(MemoryId dstId, uint64_t dstOffset, MemoryId srcId, uint64_t srcOffset,
+                              uint64_t size) const {
+    ask({Order::kPut, semaphoreId_, dstId, srcId, dstOffset, srcOffset, size});
+  }
+  WEFT_DEVICE_INLINE void put(MemoryId dstId, MemoryId srcId, uint64_t offset, uint64_t size) const {
+    put(dstId, offset, srcId, offset, size);
+  }
+
+  WEFT_DEVICE_INLINE void putWithSignal(MemoryId dstId, uint64_t dstOffset, MemoryId srcId, uint64_t srcOffset,
+                                        uint64_t size) const {
+    ask({Order::kPut | Order::kSignal, semaphoreId_, dstId, srcId, dstOffset, srcOffset, size});
+  }
+  WEFT_DEVICE_INLINE void putWithSignal(MemoryId dstId, MemoryId srcId, uint64_t offset, uint64_t size) const {
+    putWithSignal(dstId, offset, srcId, offset, size);
+  }
+
+  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, uint64_t dstOffset, MemoryId srcId, uint64_t srcOffset,
+                                                uint64_t size, int64_t maxSpinCount) const {
+    putWithSignal(dstId, dstOffset, srcId, srcOffset, size);
+    return flush(maxSpinCount);
+  }
+  /// Five arguments are two offsets and a size, unless the last is negative.
+  template <class Last>
+  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, uint64_t second, uint64_t third, uint64_t fourth,
+                                                Last last) const {
+    if (!isSpinCount(last)) return putWithSignalAndFlush(dstId, second, third, fourth, last, detail::kDefaultSpinCount);
+    return putWithSignalAndFlush(dstId, third, second, third, fourth, last);
+  }
+  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, MemoryId srcId, uint64_t offset, uint64_t size) const {
+    return putWithSignalAndFlush(dstId, offset, srcId, offset, size, detail::kDefaultSpinCount);
+  }
+
+  /// Copies from the peer's memory to a local one.
+  WEFT_DEVICE_INLINE void get(MemoryId localId, uint64_t localOffset, MemoryId remoteId, uint64_t remoteOffset,
+                              uint64_t size) const {
+    ask({Order::kGet, semaphoreId_, remoteId, localId, remoteOffset, localOffset, size});
+  }
+
+  WEFT_DEVICE_INLINE void signal() const {
+    if (mayBypass()) return signalDirectly();
+    ask({Order::kSignal, semaphoreId_, 0, 0, 0, 0, 0});
+  }
+
+  /// Waits until the earlier requests on this channel's connection are complete. False on a fault.
+  WEFT_DEVICE_INLINE bool flush(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    if (outbound_ != nullptr) detail::fence();  // For the copies that bypassed the proxy.
+    return ring_.await(ring_.pushed(), maxSpinCount) && !ring_.watch.hasFault();
+  }
+
+  WEFT_DEVICE_INLINE bool poll() const { return semaphore_.poll(); }
+  WEFT_DEVICE_INLINE bool wait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return semaphore_.wait(maxSpinCount);
+  }
+
+  SemaphoreId semaphoreId_;
+  Host2DeviceSemaphoreDeviceHandle semaphore_;
+  detail::RingHandle<detail::PortSlot> ring_;
+  uint64_t* outbound_;  ///< The peer's count of the signals that bypass the proxy; null if none may.
+
+ protected:
+  using Order = detail::PortOrder;
+
+  template <class T>
+  WEFT_DEVICE_INLINE static constexpr bool isSpinCount([[maybe_unused]] T value) {
+    if constexpr (std::is_signed_v<T>) {
+      return value < 0;
+    } else {
+      return false;
+    }
+  }
+
+  /// Nothing can be overtaken once the proxy has completed all that it was asked for.
+  WEFT_DEVICE_INLINE bool mayBypass() const { return outbound_ != nullptr && ring_.hasPassed(ring_.pushed()); }
+  WEFT_DEVICE_INLINE void signalDirectly() const {
+    detail::addReleaseUnless(ring_.watch.faulted, outbound_, 1);  // Pairs with the acquire in the peer's wait or poll.
+  }
+
+  WEFT_DEVICE_INLINE void ask(const Order& order, const char* payload = nullptr) const {
+    const auto fill = [&](detail::PortSlot& slot, uint64_t position) {
+      slot.order = order;
+      if ((order.actions & Order::kInline) != 0) weft::copy(slot.payload, payload, order.bytes, 0, 1);
+      detail::storeRelease(&slot.filledFor, position + 1);
+    };
+    ring_.push(fill, detail::kDefaultSpinCount);
+  }
+};
+
+/// A channel from the local memory `src_` to the peer's `dst_`.
+struct PortChannelDeviceHandle : BasePortChannelDeviceHandle {
+  WEFT_DEVICE_INLINE void put(uint64_t dstOffset, uint64_t srcOffset, uint64_t size) const {
+    transfer(Order::kPut, dstOffset, srcOffset, size);
+  }
+  WEFT_DEVICE_INLINE void put(uint64_t offset, uint64_t size) const { put(offset, offset, size); }
+
+  WEFT_DEVICE_INLINE void putWithSignal(uint64_t dstOffset, uint64_t srcOffset, uint64_t size) const {
+    transfer(Order::kPut | Order::kSignal, dstOffset, srcOffset, size);
+  }
+  WEFT_DEVICE_INLINE void putWithSignal(uint64_t offset, uint64_t size) const { putWithSignal(offset, offset, size); }
+
+  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(uint64_t dstOffset, uint64_t srcOffset, uint64_t size,
+                                                int64_t maxSpinCount) const {
+    putWithSignal(dstOffset, srcOffset, size);
+    return flush(maxSpinCount);
+  }
+  /// Three arguments are two offsets and a size, unless the last is negative.
+  template <class Last>
+  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(uint64_t first, uint64_t second, Last last) const {
+    if (!isSpinCount(last)) return putWithSignalAndFlush(first, second, last, detail::kDefaultSpinCount);
+    return putWithSignalAndFlush(first, first, second, last);
+  }
+  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(uint64_t offset, uint64_t size) const {
+    return putWithSignalAndFlush(offset, offset, size, detail::kDefaultSpinCount);
+  }
+
+  /// Copies the other way, from `dst_` to `src_`.
+  WEFT_DEVICE_INLINE void get(uint64_t localOffset, uint64_t remoteOffset, uint64_t size) const {
+    transfer(Order::kGet, remoteOffset, localOffset, size);
+  }
+  WEFT_DEVICE_INLINE void get(uint64_t offset, uint64_t size) const { get(offset, offset, size); }
+
+  MemoryId dst_;
+  MemoryId src_;
+  char* remote_;  ///< Null unless small transfers may bypass the proxy.
+  char* local_;   ///< The same, unless small puts travel in their slot, which spares the proxy fetching them.
+  uint64_t remoteBytes_;
+  uint64_t localBytes_;
+
+ private:
+  WEFT_DEVICE_INLINE void transfer(uint32_t actions, uint64_t remoteOffset, uint64_t localOffset, uint64_t size) const {
+    const bool gets = (actions & Order::kGet) != 0;
+    const bool atHand = local_ != nullptr && size <= detail::kBypassBytes &&
+                        detail::fits(localOffset, size, localBytes_) && detail::fits(remoteOffset, size, remoteBytes_);
+    if (atHand && remote_ != nullptr && mayBypass()) {
+      char* here = local_ + localOffset;
+      char* there = remote_ + remoteOffset;
+      if (!ring_.watch.hasFault()) weft::copy(gets ? here : there, gets ? there : here, size, 0, 1);
+      if ((actions & Order::kSignal) != 0) signalDirectly();
+      return;
+    }
+    const bool inlined = atHand && remote_ == nullptr && !gets && size <= detail::PortSlot::kInlineBytes;
+    ask({actions | (inlined ? Order::kInline : 0), semaphoreId_, dst_, src_, remoteOffset, localOffset, size},
+        inlined ? local_ + localOffset : nullptr);
+  }
+};
+
+}  // namespace weft

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <weft/device/fifo.hpp>
+#include <weft/handle.hpp>
+
+namespace weft {
+
+namespace detail {
+struct FifoState;
+}
+
+/// Carries triggers from any number of threads, of the current GPU or the CPU, to one host thread. Copies share it.
+class WEFT_API Fifo : public detail::Handle<detail::FifoState> {
+ public:
+  using DeviceHandle = FifoDeviceHandle;
+
+  /// `size` is from 1 to 2^20.
+  Fifo(int size = DEFAULT_FIFO_SIZE);
+
+  /// Reads the oldest trigger, if there is one, and leaves it there. Throws after a fault.
+  bool poll(ProxyTrigger& trigger) const;
+  /// Frees its place, and ends a `sync` on it.
+  void pop() const;
+  /// How many triggers have been popped.
+  uint64_t tail() const;
+  int size() const;
+  /// Throws the reason why a `push` or `sync` gave up, or a `Proxy` stopped, if one did.
+  void check() const;
+
+  /// Valid while a copy of this object lives.
+  DeviceHandle deviceHandle() const;
+};
+
+}  // namespace weft

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <weft/device/port_channel.hpp>
+#include <weft/proxy.hpp>
+#include <weft/semaphore.hpp>
+
+namespace weft {
+
+namespace detail {
+
+struct ProxyServiceState;
+
+/// A device handle, and what it points to.
+template <class HandleType>
+class ChannelOf {
+ public:
+  using DeviceHandle = HandleType;
+
+  ChannelOf() = default;
+  ChannelOf(const DeviceHandle& handle, std::shared_ptr<const void> owner)
+      : handle_(handle), owner_(std::move(owner)) {}
+
+  /// Valid while its service, or a copy of this channel, lives. Requests need the service.
+  DeviceHandle deviceHandle() const {
+    if (!owner_) throw Error("this channel is empty", ErrorCode::InvalidUsage);
+    return handle_;
+  }
+
+ private:
+  DeviceHandle handle_{};
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace detail
+
+/// A channel whose requests name their memories by id.
+class BasePortChannel : public detail::ChannelOf<BasePortChannelDeviceHandle> {
+ public:
+  using ChannelOf::ChannelOf;
+};
+
+/// A channel between two memories.
+class PortChannel : public detail::ChannelOf<PortChannelDeviceHandle> {
+ public:
+  using ChannelOf::ChannelOf;
+};
+
+class WEFT_API BaseProxyService {
+ public:
+  virtual ~BaseProxyService() = default;
+  virtual void startProxy(bool blocking = false) = 0;
+  virtual void stopProxy() = 0;
+};
+
+/// A thread that carries out the requests of port channels. Their handles work on the local device of their
+/// connection. Ids count from 0, and things may be added at any time, from any thread.
+class WEFT_API ProxyService : public BaseProxyService {
+ public:
+  /// Each connection gets a queue of `fifoSize` requests, from 1 to 2^20, so that a slow one holds up no other.
+  ProxyService(int fifoSize = DEFAULT_FIFO_SIZE);
+  /// Stops the proxy.
+  ~ProxyService() override;
+  ProxyService(const ProxyService&) = delete;
+  ProxyService& operator=(const ProxyService&) = delete;
+
+  SemaphoreId buildAndAddSemaphore(Communicator& communicator, const Connection& connection);
+  SemaphoreId addSemaphore(const Semaphore& semaphore);
+  SemaphoreId addSemaphore(std::shared_ptr<Host2DeviceSemaphore> semaphore);
+  MemoryId addMemory(RegisteredMemory memory);
+  /// The id that the next memory will get. Throws unless there is room for `count` more.
+  MemoryId nextMemoryId(uint32_t count = 1) const;
+  std::shared_ptr<Host2DeviceSemaphore> semaphore(SemaphoreId id) const;
+
+  BasePortChannel basePortChannel(SemaphoreId id);
+  /// `dst` is the peer's memory, and `src` is local.
+  PortChannel portChannel(SemaphoreId id, MemoryId dst, MemoryId src);
+
+  /// Does nothing while it runs. With `blocking`, returns once the thread does.
+  void startProxy(bool blocking = false) override;
+  /// Completes the requests that have been made, and waits for the thread. It can be started again. Requests that
+  /// cannot complete within `WEFT_TIMEOUT` become a fault.
+  void stopProxy() override;
+  /// From any thread: drops the requests in flight, and makes that a fault of each connection, which ends all waits on
+  /// them, here and on the peers.
+  void abort();
+  /// Throws the first fault of one of its connections, if there is one.
+  void check() const;
+
+ private:
+  std::shared_ptr<detail::ProxyServiceState> state_;
+  std::unique_ptr<detail::ProxyThread> thread_;
+};
+
+}  // namespace weft

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <thread>
+
+#include "base/deadline.hpp"
+
+namespace weft::detail {
+
+/// Paces a thread that polls for work that nobody can announce, such as a GPU's.
+class Backoff {
+ public:
+  explicit Backoff(Duration nap) : nap_(nap) {}
+
+  void noteWork() { lastWork_ = Clock::now(); }
+  Duration idleFor() const { return Clock::now() - lastWork_; }
+  /// Yields while more work is likely to follow, and naps after that.
+  void rest() const {
+    constexpr std::chrono::milliseconds kAlert{2};
+    idleFor() < kAlert ? std::this_thread::yield() : std::this_thread::sleep_for(nap_);
+  }
+
+ private:
+  Duration nap_;
+  Clock::time_point lastWork_ = Clock::now();
+};
+
+}  // namespace weft::detail

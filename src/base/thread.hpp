@@ -1,0 +1,12 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <thread>
+
+namespace weft::detail {
+
+/// Starts one of the library's threads. It takes no signals, which are the program's business.
+std::thread startThread(std::string name, std::function<void()> run);
+
+}  // namespace weft::detail

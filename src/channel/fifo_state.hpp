@@ -1,0 +1,33 @@
+#pragma once
+
+#include <weft/fifo.hpp>
+
+#include "channel/ring.hpp"
+#include "transport/fault_domain.hpp"
+
+namespace weft::detail {
+
+struct FifoState {
+  /// What one kind of device pushes to.
+  struct Side {
+    Side(const std::shared_ptr<FaultDomain>& domain, Device device, uint64_t size);
+    bool isFilled(uint64_t position) const;
+
+    FaultDomain::Member member;
+    Ring<ProxyTrigger> ring;
+  };
+
+  explicit FifoState(int size);
+  /// The triggers that `poll` would give now, one after the other.
+  uint64_t countWaiting() const;
+
+  const Device device = resolve(DeviceType::GPU);
+  std::shared_ptr<FaultDomain> domain;
+  std::list<Side> sides;  ///< The CPU's, and the GPU's if there is one, in the order in which `poll` looks at them.
+  FifoDeviceHandle handle{};
+  std::atomic<uint64_t> popped = 0;  ///< Only a count; it orders nothing.
+};
+
+inline FifoState& inside(const Fifo& fifo) { return *stateOf(fifo, "Fifo"); }
+
+}  // namespace weft::detail

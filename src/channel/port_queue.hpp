@@ -1,0 +1,56 @@
+#pragma once
+
+#include "channel/port_tables.hpp"
+#include "channel/ring.hpp"
+
+namespace weft::detail {
+
+/// The requests of one connection's port channels, on their way from the device to the carrier. A slot is handed back
+/// when its request is complete, so the ring's tail also serves flushes, and tells the device when it may bypass.
+class PortQueue {
+ public:
+  PortQueue(Connection connection, const PortTables& tables, uint64_t size);
+
+  ConnectionState& connection() const { return connection_; }
+  RingHandle<PortSlot> handle() const { return ring_.handle(connection_.peer.watch()); }
+
+  // The rest is for the proxy's thread.
+
+  /// Does what can be done without waiting, and says whether that was anything. What goes wrong is a fault.
+  bool advance();
+  /// The position after the requests that have been made so far.
+  uint64_t end() const;
+  bool isDoneWith(uint64_t end) const { return failed_ || ring_.tail() >= end; }
+
+ private:
+  /// Where the work that has not started begins.
+  struct Cursor {
+    uint64_t position = 0;
+    uint64_t bytes = 0;
+    bool awaitsSignal = false;
+  };
+
+  const PortOrder* orderAt(uint64_t position) const;
+  bool retire();
+  bool startSome();
+  bool startTransfer(const PortOrder& first);
+  Cursor collect(const PortOrder& first, Operation operation, uint64_t& allowance);
+  bool startSignal(const PortOrder& first);
+  void noteStarted(Cursor after, Ticket ticket);
+
+  const Connection held_;
+  ConnectionState& connection_;
+  const PortTables& tables_;
+  Ring<PortSlot> ring_;
+
+  Cursor next_;
+  uint64_t hostBytesLeft_ = 0;  ///< In this turn.
+  /// Requests before each position are complete when the carrier reaches its ticket.
+  std::deque<std::pair<uint64_t, Ticket>> inFlight_;
+  bool failed_ = false;
+
+  std::vector<Segment> segments_;
+  Bytes payload_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,190 @@
+#include "base/log.hpp"
+#include "base/settings.hpp"
+#include "channel/port_queue.hpp"
+#include "channel/proxy_thread.hpp"
+
+namespace weft {
+
+using detail::inside;
+
+namespace detail {
+
+struct ProxyServiceState {
+  explicit ProxyServiceState(int fifoSize) : fifoSize(checkRingSize(fifoSize)) {}
+
+  PortQueue& queueOf(const Connection& connection) {
+    const std::scoped_lock adding(addingMutex);
+    for (PortQueue* queue : listQueues()) {
+      if (&queue->connection() == &inside(connection)) return *queue;
+    }
+    auto made = std::make_unique<PortQueue>(connection, tables, fifoSize);
+    const std::scoped_lock lock(listMutex);
+    queueCount = queues.size() + 1;
+    return *queues.emplace_back(std::move(made));
+  }
+
+  std::vector<PortQueue*> listQueues() {
+    const std::scoped_lock lock(listMutex);
+    std::vector<PortQueue*> listed;
+    listed.reserve(queues.size());
+    for (const auto& queue : queues) listed.push_back(queue.get());
+    return listed;
+  }
+
+  const uint64_t fifoSize;
+  const bool mayBypass = settings::kProxyBypass.flag();
+  PortTables tables;
+
+  std::mutex addingMutex;  ///< Held while allocating, so the proxy never takes it.
+  std::mutex listMutex;
+  std::vector<std::unique_ptr<PortQueue>> queues;
+  std::atomic<size_t> queueCount = 0;  ///< Only saves taking the mutex.
+};
+
+namespace {
+
+/// Gives each connection's queue its turn.
+class PortWork final : public ProxyThread::Work {
+ public:
+  explicit PortWork(ProxyServiceState& state) : state_(state) {}
+
+  void begin() override { goals_.reset(); }
+
+  Turn takeTurn() override {
+    if (queues_.size() != state_.queueCount) queues_ = state_.listQueues();
+    bool busy = false;
+    for (PortQueue* queue : queues_) busy = queue->advance() || busy;
+    if (goals_) std::erase_if(*goals_, isOver);
+    if (goals_ && goals_->empty()) return Turn::Finished;
+    return busy ? Turn::Busy : Turn::Idle;
+  }
+
+  void windDown() override {
+    goals_.emplace();
+    for (PortQueue* queue : state_.listQueues()) {
+      goals_->push_back({queue, queue->end(), Deadline(queue->connection().timeout())});
+    }
+  }
+
+ private:
+  struct Goal {
+    PortQueue* queue;
+    uint64_t end;
+    Deadline deadline;
+  };
+
+  static bool isOver(const Goal& goal) {
+    if (goal.queue->isDoneWith(goal.end)) return true;
+    if (!goal.deadline.passed()) return false;
+    const Peer& peer = goal.queue->connection().peer;
+    // The queue's next turn sees the fault, and lets go of its memories.
+    peer.domain().raise(
+        {ErrorCode::Timeout, text("{}'s proxy was stopped, and its requests to {} did not finish "
+                                  "within {} s",
+                                  peer.domain().options().ownName, peer.name(), toSeconds(goal.deadline.limit()))});
+    return false;
+  }
+
+  ProxyServiceState& state_;
+  std::vector<PortQueue*> queues_;
+  std::optional<std::vector<Goal>> goals_;  ///< While stopping.
+};
+
+/// Null if `device` cannot load and store there. The proxy then does its transfers.
+char* tryAddress(const RegisteredMemory& memory, Device device) {
+  if (!inside(memory).isAddressableBy(device)) return nullptr;
+  try {
+    return inside(memory).addressFor(device, "a port channel's memory");
+  } catch (const BaseError& error) {
+    log(LogLevel::Info, error.what());
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+}  // namespace detail
+
+ProxyService::ProxyService(int fifoSize)
+    : state_(std::make_shared<detail::ProxyServiceState>(fifoSize)),
+      thread_(std::make_unique<detail::ProxyThread>(std::make_unique<detail::PortWork>(*state_))) {}
+
+ProxyService::~ProxyService() = default;
+
+SemaphoreId ProxyService::buildAndAddSemaphore(Communicator& communicator, const Connection& connection) {
+  return addSemaphore(std::make_shared<Host2DeviceSemaphore>(communicator, connection));
+}
+
+SemaphoreId ProxyService::addSemaphore(const Semaphore& semaphore) {
+  return addSemaphore(std::make_shared<Host2DeviceSemaphore>(semaphore));
+}
+
+SemaphoreId ProxyService::addSemaphore(std::shared_ptr<Host2DeviceSemaphore> semaphore) {
+  if (!semaphore) detail::throwInvalid("the semaphore for the proxy is null");
+  state_->queueOf(semaphore->connection());
+  return state_->tables.semaphores.add(std::move(semaphore));
+}
+
+MemoryId ProxyService::addMemory(RegisteredMemory memory) {
+  inside(memory);  // An empty one is an error now, not when a kernel names it.
+  return state_->tables.memories.add(std::move(memory));
+}
+
+MemoryId ProxyService::nextMemoryId(uint32_t count) const { return state_->tables.memories.next(count); }
+
+std::shared_ptr<Host2DeviceSemaphore> ProxyService::semaphore(SemaphoreId id) const {
+  return state_->tables.semaphores.at(id);
+}
+
+BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
+  const Host2DeviceSemaphore& chosen = *state_->tables.semaphores.at(id);
+  const Connection& connection = chosen.connection();
+  connection.check();
+  char* counts = nullptr;
+  if (state_->mayBypass && connection.transport() != Transport::Ethernet) {
+    counts = detail::tryAddress(chosen.semaphore().remoteMemory(), connection.localDevice());
+  }
+  if (counts != nullptr) inside(connection).allowBypass();
+  uint64_t* outbound = counts != nullptr ? reinterpret_cast<uint64_t*>(counts) + 1 : nullptr;
+  return {{id, chosen.deviceHandle(), state_->queueOf(connection).handle(), outbound}, state_};
+}
+
+PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src) {
+  PortChannelDeviceHandle handle{basePortChannel(id).deviceHandle(), dst, src, nullptr, nullptr, 0, 0};
+  // Ids from `nextMemoryId` may get their memories later. The proxy then does all the work.
+  if (std::max(dst, src) >= nextMemoryId(0)) return {handle, state_};
+
+  const Connection& connection = semaphore(id)->connection();
+  const RegisteredMemory& remote = state_->tables.memories.at(dst);
+  const RegisteredMemory& local = state_->tables.memories.at(src);
+  inside(connection).validate({detail::Verb::Write, &inside(remote), &inside(local)});
+  handle.remoteBytes_ = remote.size();
+  handle.localBytes_ = local.size();
+  // Private memory of another thread may be freed once its owner drops it, which only the proxy checks.
+  if (handle.outbound_ != nullptr && !inside(remote).isPrivate()) {
+    handle.remote_ = detail::tryAddress(remote, connection.localDevice());
+  }
+  if (handle.remote_ != nullptr || connection.transport() == Transport::Ethernet) {
+    handle.local_ = detail::tryAddress(local, connection.localDevice());
+  }
+  return {handle, state_};
+}
+
+void ProxyService::startProxy(bool blocking) { thread_->start(blocking); }
+
+void ProxyService::stopProxy() { thread_->stop(); }
+
+void ProxyService::abort() {
+  for (const detail::PortQueue* queue : state_->listQueues()) {
+    detail::FaultDomain& domain = queue->connection().peer.domain();
+    domain.raise({ErrorCode::Aborted, detail::text("{} aborted its proxy", domain.options().ownName)});
+    queue->connection().carrier().stop();
+  }
+  thread_->stop();
+}
+
+void ProxyService::check() const {
+  for (const detail::PortQueue* queue : state_->listQueues()) queue->connection().check();
+}
+
+}  // namespace weft

@@ -1,0 +1,64 @@
+#include "channel/proxy_thread.hpp"
+
+#include <utility>
+
+#include "base/errors.hpp"
+#include "base/settings.hpp"
+#include "base/thread.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+/// The first request after a pause waits for this at most, and waking this often takes a few percent of a core.
+constexpr std::chrono::microseconds kNap{300};
+
+thread_local const ProxyThread* runningProxy = nullptr;
+
+}  // namespace
+
+void ProxyThread::start(bool blocking) {
+  if (runningProxy == this) return;
+  const std::scoped_lock lock(mutex_);
+  if (phase_ == Phase::Ended || stopping_) {
+    if (thread_.joinable()) thread_.join();
+    stopping_ = false;
+    phase_ = Phase::Beginning;
+    try {
+      thread_ = startThread("weft-proxy", [this] { run(); });
+    } catch (const std::system_error& error) {
+      phase_ = Phase::Ended;
+      throw SysError("could not start the proxy's thread", error.code().value());
+    }
+  }
+  if (blocking && !Deadline(settings::kTimeout.seconds()).poll([this] { return phase_ != Phase::Beginning; })) {
+    throwError(ErrorCode::Timeout, "the proxy's thread did not finish its threadInit within WEFT_TIMEOUT");
+  }
+}
+
+void ProxyThread::stop() noexcept {
+  if (process_ != getpid()) {
+    new (&thread_) std::thread;  // A forked child has no such thread, to join or to detach.
+    return;
+  }
+  if (runningProxy == this) return stopping_.store(true);
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  if (thread_.joinable()) thread_.join();
+}
+
+void ProxyThread::run() {
+  runningProxy = this;
+  work_->begin();
+  phase_ = Phase::Running;
+  Backoff backoff(kNap);
+  for (bool windingDown = false;;) {
+    if (stopping_ && !std::exchange(windingDown, true)) work_->windDown();
+    const Work::Turn turn = work_->takeTurn();
+    if (turn == Work::Turn::Finished) break;
+    turn == Work::Turn::Busy ? backoff.noteWork() : backoff.rest();
+  }
+  phase_ = Phase::Ended;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,148 @@
+#include "core/connection_state.hpp"
+
+#include "base/log.hpp"
+#include "core/transport_choice.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+Service& serviceOf(const Endpoint& local) {
+  if (!inside(local).service) throwInvalid("the local endpoint must come from createEndpoint, not from deserialize");
+  return *inside(local).service;
+}
+
+void checkRange(const char* role, const Memory& memory, uint64_t offset, uint64_t size) {
+  if (fits(offset, size, memory.size())) return;
+  throwInvalid("the {} range of {} bytes at offset {} goes outside its memory of {} bytes", role, size, offset,
+               memory.size());
+}
+
+void checkRegistered(const char* role, const Memory& memory, Transport transport) {
+  if ((memory.transports() & (transport | Transport::Auto)).any()) return;
+  throwInvalid("the {} memory is not registered for {}", role, printed(transport));
+}
+
+}  // namespace
+
+ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoint& local, const Endpoint& remote,
+                                 const ConnectionRole& role)
+    : context(std::move(context)),
+      local(local),
+      remote(remote),
+      transport(chooseTransport(local, remote, role.peerName)),
+      remoteRank(role.remoteRank),
+      tag(role.tag),
+      peer(role.domain, local.device(), role.peerName, serviceOf(local), inside(local).address.id,
+           inside(remote).address, local.hostHash() == remote.hostHash()),
+      carrier_(makeCarrier(transport, local.device(), peer)) {}
+
+ConnectionState::~ConnectionState() {
+  if (process_ != getpid()) {
+    [[maybe_unused]] const Carrier* left = carrier_.release();  // A forked child has none of its threads.
+    return;
+  }
+  try {
+    await(carrier_->latest(), timeout());
+  } catch (const std::exception& error) {
+    log(LogLevel::Debug, error.what());
+  }
+}
+
+void ConnectionState::check() {
+  if (!peer.domain().hasFault()) return;
+  carrier_->stop();
+  peer.domain().check();
+}
+
+void ConnectionState::validate(const Operation& operation) const {
+  const bool reads = operation.verb == Verb::Read;
+  const char* remoteRole = reads ? "source" : "destination";
+  const char* localRole = reads ? "destination" : "source";
+  const Memory& theirs = *operation.remote;
+  if (theirs.ownerProcess() != remote.pidHash()) {
+    throwInvalid("the {} memory does not belong to {}", remoteRole, peer.name());
+  }
+  checkRegistered(remoteRole, theirs, transport);
+  if (!isTransfer(operation.verb)) {
+    checkRange(remoteRole, theirs, operation.offset, sizeof(uint64_t));
+    if ((addressOf(theirs.ownersAddress()) + operation.offset) % sizeof(uint64_t) == 0) return;
+    throwInvalid("the word at offset {} is not aligned to 8 bytes", operation.offset);
+  }
+
+  const Memory& ours = *operation.local;
+  if (ours.ownerProcess() != local.pidHash()) throwInvalid("the {} memory belongs to another process", localRole);
+  checkRegistered(localRole, ours, transport);
+  for (const Segment& segment : operation.segments) {
+    checkRange(remoteRole, theirs, operation.remoteOffset(segment), segment.size);
+    checkRange(localRole, ours, operation.localOffset(segment), segment.size);
+  }
+  if (ours.data() == nullptr && ours.size() > 0) {
+    throwInvalid("the {} memory cannot be mapped: {}", localRole, ours.whyUnmapped());
+  }
+}
+
+std::optional<Ticket> ConnectionState::tryStart(const Operation& operation) {
+  const int limit = local.maxWriteQueueSize();
+  if (limit < 0 || operation.verb != Verb::Write) return carrier_->tryStart(operation);
+  const std::scoped_lock lock(writesMutex_);
+  if (writesInFlight_.size() == static_cast<size_t>(limit)) {
+    if (!carrier_->reached(writesInFlight_.front())) return std::nullopt;
+    writesInFlight_.pop_front();
+  }
+  const std::optional<Ticket> ticket = carrier_->tryStart(operation);
+  if (ticket) writesInFlight_.push_back(*ticket);
+  return ticket;
+}
+
+template <class Ready>
+void ConnectionState::waitFor(Ready ready, Duration limit) {
+  if (Deadline(limit).poll([&] { return ready() || (check(), false); })) return;
+  FaultDomain& domain = peer.domain();
+  domain.raise({ErrorCode::Timeout, text("{}'s operations on the memory of {} did not finish within {} s",
+                                         domain.options().ownName, peer.name(), toSeconds(limit))});
+  check();
+}
+
+Ticket ConnectionState::start(const Operation& operation) {
+  std::optional<Ticket> ticket = tryStart(operation);
+  if (!ticket) waitFor([&] { return (ticket = tryStart(operation)).has_value(); }, timeout());
+  carrier_->dispatch();
+  holdMappings(operation, *ticket);
+  if (bypassed_) await(*ticket, timeout());
+  return *ticket;
+}
+
+bool ConnectionState::isComplete(Ticket ticket) {
+  if (carrier_->reached(ticket)) return true;
+  check();
+  return false;
+}
+
+void ConnectionState::await(Ticket ticket, Duration limit) {
+  waitFor([&] { return carrier_->reached(ticket); }, limit);
+  const std::scoped_lock lock(mappingsMutex_);
+  releaseMappings();
+}
+
+void ConnectionState::allowBypass() {
+  if (!bypassed_.exchange(true)) await(carrier_->latest(), timeout());
+}
+
+void ConnectionState::holdMappings(const Operation& operation, Ticket ticket) {
+  const std::scoped_lock lock(mappingsMutex_);
+  bool added = false;
+  for (const Memory* memory : {operation.remote, operation.local}) {
+    if (memory == nullptr || !memory->mapping()) continue;
+    const auto [entry, isNew] = mappings_.try_emplace(memory->mapping(), ticket);
+    entry->second = std::max(entry->second, ticket);
+    added = added || isNew;
+  }
+  if (added) releaseMappings();
+}
+
+void ConnectionState::releaseMappings() {
+  std::erase_if(mappings_, [this](const auto& entry) { return carrier_->reached(entry.second); });
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <deque>
+
+#include "core/state.hpp"
+#include "transport/carrier.hpp"
+
+namespace weft::detail {
+
+/// The place of a connection in a job. One made on a bare `Context` has no ranks, and a fault domain of its own.
+struct ConnectionRole {
+  std::shared_ptr<FaultDomain> domain;
+  std::string peerName;
+  int remoteRank = -1;
+  int tag = -1;
+};
+
+/// What lies between a carrier and its users, who are callers' threads and the proxy: checks, limits and waits.
+class ConnectionState {
+ public:
+  ConnectionState(std::shared_ptr<Context> context, const Endpoint& local, const Endpoint& remote,
+                  const ConnectionRole& role);
+  /// Lets what has been started finish, within the time limit.
+  ~ConnectionState();
+  ConnectionState(const ConnectionState&) = delete;
+  ConnectionState& operator=(const ConnectionState&) = delete;
+
+  Duration timeout() const { return peer.domain().options().timeout; }
+  /// Throws the first fault, after which no operation uses the caller's memory.
+  void check();
+  /// Throws if `operation` names the wrong memories or goes outside them.
+  void validate(const Operation& operation) const;
+
+  /// For a thread that must not wait, and that holds the operation's memories until it is complete.
+  std::optional<Ticket> tryStart(const Operation& operation);
+  Carrier& carrier() const { return *carrier_; }
+
+  /// For a caller's thread. Waits for room.
+  Ticket start(const Operation& operation);
+  bool isComplete(Ticket ticket);
+  /// Running out of time is a fault.
+  void await(Ticket ticket, Duration limit);
+
+  /// Devices are about to reach the peer's memory by themselves, and must not overtake the host's operations. So from
+  /// now on `start` waits for each.
+  void allowBypass();
+
+  const std::shared_ptr<Context> context;
+  const Endpoint local;
+  const Endpoint remote;
+  const Transport transport;
+  const int remoteRank;
+  const int tag;
+  Peer peer;
+
+ private:
+  template <class Ready>
+  void waitFor(Ready ready, Duration limit);
+  void holdMappings(const Operation& operation, Ticket ticket);
+  void releaseMappings();
+
+  const pid_t process_ = getpid();
+  std::atomic<bool> bypassed_ = false;
+
+  std::mutex writesMutex_;
+  std::deque<Ticket> writesInFlight_;  ///< Only counted where there is a limit.
+
+  std::mutex mappingsMutex_;
+  /// The mappings that operations use, in case the user drops their handles first, each with its last use.
+  std::map<std::shared_ptr<const void>, Ticket> mappings_;
+
+  std::unique_ptr<Carrier> carrier_;
+};
+
+struct RequestState {
+  RequestState(std::shared_ptr<ConnectionState> connection, Ticket ticket, std::shared_ptr<uint64_t> result)
+      : connection(std::move(connection)), ticket(ticket), result(std::move(result)) {}
+
+  std::shared_ptr<ConnectionState> connection;
+  Ticket ticket;
+  std::shared_ptr<uint64_t> result;
+  std::atomic<bool> complete = false;  ///< Passes on what the thread that saw it complete has acquired.
+};
+
+inline ConnectionState& inside(const Connection& handle) { return *stateOf(handle, "Connection"); }
+
+}  // namespace weft::detail

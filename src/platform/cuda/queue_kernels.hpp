@@ -1,0 +1,20 @@
+#pragma once
+
+#include "platform/work.hpp"
+
+namespace weft::detail::cuda {
+
+/// As many copies as fit a kernel's arguments.
+struct CopyTable {
+  static constexpr uint32_t kCapacity = 160;
+
+  Copy copies[kCapacity];
+  uint32_t blocksPerCopy;
+};
+
+/// Takes a `CopyTable`.
+const void* gatherKernel();
+/// Takes a `WordUpdate` and where to put its result, and runs as one thread.
+const void* updateKernel();
+
+}  // namespace weft::detail::cuda

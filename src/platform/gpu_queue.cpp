@@ -1,0 +1,144 @@
+#include "platform/gpu_queue.hpp"
+
+#include <list>
+#include <map>
+#include <weft/device/atomic.hpp>
+
+#include "base/extents.hpp"
+#include "base/log.hpp"
+#include "base/per_process.hpp"
+#include "base/settings.hpp"
+#include "base/text.hpp"
+#include "platform/cells.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Queues {
+  std::mutex mutex;
+  std::map<int, SharedWhileUsed<GpuQueue>> byDevice;
+  std::list<const GpuQueue*> alive;  ///< Plain pointers, so that looking never leaves a thread to destroy one.
+};
+
+}  // namespace
+
+std::shared_ptr<GpuQueue> GpuQueue::of(int device) {
+  auto& queues = perProcess<Queues>();
+  std::unique_lock lock(queues.mutex);
+  SharedWhileUsed<GpuQueue>& shared = queues.byDevice[device];
+  lock.unlock();
+  return shared.get([device] { return std::make_shared<GpuQueue>(device); });
+}
+
+void GpuQueue::finishAll() noexcept {
+  auto& queues = perProcess<Queues>();
+  std::unique_lock lock(queues.mutex);
+  for (auto& [device, shared] : queues.byDevice) {
+    lock.unlock();  // The map only grows.
+    if (const std::shared_ptr<GpuQueue> queue = shared.peek()) queue->finish();
+    lock.lock();
+  }
+}
+
+std::string GpuQueue::describeHoldUp(Duration duration) {
+  auto& queues = perProcess<Queues>();
+  const std::scoped_lock lock(queues.mutex);
+  for (const GpuQueue* queue : queues.alive) {
+    if (!queue->hasStoodStill(duration)) continue;
+    return text(
+        "The driver holds up Weft's copies on GPU {} until a waiting kernel ends. The usual causes are a cudaFree or "
+        "another call that synchronises the device, the first launch of a kernel without CUDA_MODULE_LOADING=EAGER, "
+        "and too low a CUDA_DEVICE_MAX_CONNECTIONS",
+        queue->device_);
+  }
+  return "";
+}
+
+GpuQueue::GpuQueue(int device)
+    : device_(device),
+      timeout_(settings::kTimeout.seconds()),
+      stream_(requireGpu().createQueue(device)),
+      done_(std::static_pointer_cast<uint64_t>(allocateHostCell(this->device()))) {
+  stream_->loadKernels();
+  auto& queues = perProcess<Queues>();
+  const std::scoped_lock lock(queues.mutex);
+  queues.alive.push_back(this);
+}
+
+GpuQueue::~GpuQueue() {
+  finish();
+  auto& queues = perProcess<Queues>();
+  const std::scoped_lock lock(queues.mutex);
+  queues.alive.remove(this);
+}
+
+template <class Call>
+void GpuQueue::callDriver(Call call) {
+  struct Watch {
+    std::atomic<Clock::time_point>& since;
+    ~Watch() { since.store(Clock::time_point::max(), std::memory_order_relaxed); }
+  };
+  const Watch watch{inCallSince_};
+  inCallSince_.store(Clock::now(), std::memory_order_relaxed);
+  call();
+}
+
+template <class Call>
+Ticket GpuQueue::issue(Call call) {
+  const std::scoped_lock lock(mutex_);
+  const Ticket ticket = ++issued_;  // Before the call, a part of which may be queued even if it throws.
+  callDriver(call);
+  return ticket;
+}
+
+Ticket GpuQueue::copy(std::span<const Copy> copies, Means means) {
+  constexpr size_t kWorthBatching = 4;
+  const auto target = [](const Copy& each) { return Extent{addressOf(each.to), each.bytes}; };
+  if (means == Means::Plain || copies.size() < kWorthBatching || !areDisjoint(copies, target)) {
+    return issue([&] { stream_->copy(copies); });
+  }
+  return issue([&] { means == Means::Staged ? stream_->copyStaged(copies) : stream_->gather(copies); });
+}
+
+Ticket GpuQueue::store(uint64_t* word, uint64_t value) {
+  return issue([&] { stream_->store(word, value); });
+}
+
+Ticket GpuQueue::update(const WordUpdate& update, uint64_t* result) {
+  return issue([&] { stream_->update(update, result); });
+}
+
+bool GpuQueue::reached(Ticket ticket) {
+  constexpr Duration kQueryPeriod = 10ms;
+  if (loadAcquire(done_.get()) >= ticket) return true;  // Pairs with the fence before the GPU's store.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return false;
+  const Clock::time_point now = Clock::now();
+  if (marked_ < ticket) {
+    callDriver([&] { stream_->store(done_.get(), issued_); });
+    marked_ = issued_.load();
+    markedAt_ = lastQuery_ = now;
+  } else if (now - lastQuery_ > kQueryPeriod) {
+    lastQuery_ = now;
+    callDriver([&] { stream_->idle(); });  // A GPU that has failed stores nothing, and makes this throw.
+  }
+  return false;
+}
+
+void GpuQueue::finish(Duration limit) noexcept {
+  try {
+    Deadline(limit).poll([this, ticket = issued_.load()] { return reached(ticket); });
+  } catch (const std::exception& error) {
+    log(LogLevel::Debug, error.what());
+  }
+}
+
+bool GpuQueue::hasStoodStill(Duration duration) const {
+  const Clock::time_point then = Clock::now() - duration;
+  return inCallSince_.load() < then || (loadRelaxed(done_.get()) < marked_ && markedAt_.load() < then);
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "base/deadline.hpp"
+#include "platform/gpu.hpp"
+
+namespace weft::detail {
+
+/// Names a piece of work in its queue. Tickets rise, and 0 stands for no work.
+using Ticket = uint64_t;
+
+/// The stream on which this process's connections use one GPU. They share it, because a process has few hardware
+/// queues, under MPS two, and a stream that lands in that of a waiting kernel stands still. Any thread may call it.
+class GpuQueue {
+ public:
+  /// What may speed up a long list of copies.
+  enum class Means {
+    Plain,
+    Staged,  ///< One side of each is pinned host memory.
+    Kernel,  ///< The GPU can reach both sides, and no kernel that fills the GPU waits for them.
+  };
+
+  /// Call it first on a user's thread: making a queue loads kernels, which waits for those that run.
+  static std::shared_ptr<GpuQueue> of(int device);
+  /// Before GPU memory is unmapped: queued work cannot be taken back, and would crash the GPU without it.
+  static void finishAll() noexcept;
+  /// A sentence about a queue that has stood still for `duration`; empty if none has. Does not call the GPU runtime.
+  static std::string describeHoldUp(Duration duration);
+
+  explicit GpuQueue(int device);
+  ~GpuQueue();
+  GpuQueue(const GpuQueue&) = delete;
+  GpuQueue& operator=(const GpuQueue&) = delete;
+
+  Device device() const { return {DeviceType::GPU, device_}; }
+
+  /// Where targets overlap, the later copy wins.
+  Ticket copy(std::span<const Copy> copies, Means means);
+  Ticket store(uint64_t* word, uint64_t value);
+  /// `result` is in pinned memory.
+  Ticket update(const WordUpdate& update, uint64_t* result);
+
+  /// Whether all work up to `ticket` is done. Throws if the GPU has failed.
+  bool reached(Ticket ticket);
+  /// Waits for the work so far, for at most `limit`.
+  void finish(Duration limit) noexcept;
+  void finish() noexcept { finish(timeout_); }
+
+ private:
+  template <class Call>
+  void callDriver(Call call);
+  template <class Call>
+  Ticket issue(Call call);
+  bool hasStoodStill(Duration duration) const;
+
+  const int device_;
+  const Duration timeout_;
+  const std::unique_ptr<CopyQueue> stream_;
+  /// The GPU stores a ticket here behind its work, which is far cheaper to poll than the stream.
+  const std::shared_ptr<uint64_t> done_;
+
+  std::mutex mutex_;
+  Clock::time_point lastQuery_;
+  // Written under the mutex. Other readers need no order among them.
+  std::atomic<Ticket> issued_ = 0;
+  std::atomic<Ticket> marked_ = 0;
+  std::atomic<Clock::time_point> markedAt_{};
+  std::atomic<Clock::time_point> inCallSince_{Clock::time_point::max()};
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <shared_mutex>
+
+#include "base/key.hpp"
+#include "platform/gpu_queue.hpp"
+
+namespace weft::detail {
+
+/// Registered memory of this process, under the unguessable name by which peers' requests ask for it.
+class Region {
+ public:
+  /// `gpu` is null for host memory.
+  static std::shared_ptr<Region> open(std::span<char> memory, std::shared_ptr<GpuQueue> gpu, bool mayBeReadOnly);
+  /// Null if there is no such region, or no longer.
+  static std::shared_ptr<Region> find(const Token& name);
+  /// Whether `name` was one of the latest regions to close after `forgiveLateSignals`.
+  static bool wasSemaphore(const Token& name);
+
+  Region(std::span<char> memory, std::shared_ptr<GpuQueue> gpu, bool mayBeReadOnly)
+      : memory_(memory), gpu_(std::move(gpu)), mayBeReadOnly_(mayBeReadOnly) {}
+
+  const Token& name() const { return name_; }
+  std::span<char> memory() const { return memory_; }
+  const std::shared_ptr<GpuQueue>& gpu() const { return gpu_; }
+
+  /// Keeps the region open while its memory is touched, or work on it is queued. Holds nothing if it has closed.
+  std::shared_lock<std::shared_mutex> tryHold();
+  /// The same, but throws then.
+  std::shared_lock<std::shared_mutex> hold();
+  /// Throws where a store would crash this process.
+  void requireWritable(char* start, size_t bytes) const;
+
+  /// A semaphore may be dropped while a signal that nobody needs is on its way.
+  void forgiveLateSignals() { isSemaphore_ = true; }
+  /// Afterwards nothing touches the memory on a peer's behalf.
+  void close();
+
+ private:
+  const Token name_ = makeRandom<Token>();
+  const std::span<char> memory_;
+  const std::shared_ptr<GpuQueue> gpu_;
+  const bool mayBeReadOnly_;
+  bool isSemaphore_ = false;
+
+  std::shared_mutex inUse_;
+  std::atomic<bool> closed_ = false;  ///< Also read before the lock, so that new users cannot starve `close`.
+  std::atomic<bool> everUsed_ = false;
+};
+
+/// The pages that hold a range of host memory.
+std::span<char> pagesAround(const void* start, size_t bytes);
+
+}  // namespace weft::detail

@@ -1,0 +1,23 @@
+#include "transport/stream/dial.hpp"
+
+namespace weft::detail {
+
+Dial::Dial(const Peer& peer, const Address& address, uint32_t lane, Done done) : done_(std::move(done)) {
+  loop_->call([&] {
+    link_ = Link::dial(*loop_, address, peer.linkOptions(), *this);
+    link_->sendLast(ServiceFrame::Stream, Writer().put(peer.endpoints()).put(lane).take());
+  });
+}
+
+Dial::~Dial() {
+  loop_->tearDown([this] { std::exchange(link_, nullptr)->drop(); });
+}
+
+void Dial::onFrame(Link& link, Frame frame) {
+  Reader(frame.payload, "answer").require(frame.as<ServiceFrame>() == ServiceFrame::Done);
+  done_(link.takeSocket(), "hung up");
+}
+
+void Dial::onEnd(Link& /*link*/, const LinkEnd& end) { done_({}, end.reason); }
+
+}  // namespace weft::detail

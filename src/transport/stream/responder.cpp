@@ -1,0 +1,217 @@
+#include "transport/stream/responder.hpp"
+
+#include <sys/epoll.h>
+
+#include <weft/device/atomic.hpp>
+
+#include "base/log.hpp"
+#include "platform/cells.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A peer that does not read its replies is not read either.
+constexpr size_t kMaxQueuedReplies = 64;
+// Together these let the other streams of the thread have their turn.
+constexpr int kStepsPerTurn = 64;
+constexpr size_t kBytesPerTurn = 1 << 20;
+
+void checkHeader(const RequestHeader& header) {
+  if (header.verb > Verb::CompareSwap) throwInvalid("its type, {}, is unknown", static_cast<uint32_t>(header.verb));
+  const uint32_t limit = isTransfer(header.verb) ? kMaxFrameRanges : 1;
+  if (header.ranges == 0 || header.ranges > limit) {
+    throwInvalid("it has {} ranges, and may have from 1 to {}", header.ranges, limit);
+  }
+}
+
+Body checkRanges(const RequestHeader& header, Reader& ranges, const std::shared_ptr<Region>& region) {
+  Body body(region);
+  const std::span<char> memory = region->memory();
+  for (uint32_t index = 0; index < header.ranges; ++index) {
+    const auto range = ranges.get<FrameRange>();
+    if (range.bytes == 0 || range.bytes > kMaxFrameBytes - body.bytesLeft()) {
+      throwInvalid("it has a range of {} bytes, and a frame carries from 1 to {}", range.bytes, kMaxFrameBytes);
+    }
+    if (!fits(range.offset, range.bytes, memory.size())) {
+      throwInvalid("its range of {} bytes at offset {} goes outside its memory of {} bytes", range.bytes, range.offset,
+                   memory.size());
+    }
+    char* start = memory.data() + range.offset;
+    if (!isTransfer(header.verb) && (range.bytes != sizeof(uint64_t) || addressOf(start) % sizeof(uint64_t) != 0)) {
+      throwInvalid("its {} bytes at offset {} are no aligned word", range.bytes, range.offset);
+    }
+    body.append(start, range.bytes);
+  }
+  return body;
+}
+
+}  // namespace
+
+void Responder::start() {
+  if (socket_) loop_.watch(socket_, EPOLLIN | EPOLLOUT | EPOLLET, shared_from_this());
+}
+
+void Responder::onReady(uint32_t /*events*/) {
+  if (!socket_) return;
+  try {
+    Flow flow = cutAt_ ? Flow::Closed : serve();
+    if (flow == Flow::Closed) flow = afterHangUp();
+    if (flow == Flow::Closed) return drop();
+    flow = std::max(flow, acknowledge());
+    flow = std::max(flow, sendReplies());
+    if (flow != Flow::Asleep) loop_.revisit(shared_from_this(), flow == Flow::Moved);
+  } catch (const std::exception& error) {
+    complain_(error.what());
+    drop();
+  }
+}
+
+Flow Responder::serve() {
+  size_t bytes = 0;
+  for (int step = 0; step < kStepsPerTurn && bytes < kBytesPerTurn; ++step) {
+    const bool isNew = !request_;
+    const Flow flow = isNew ? readRequest() : carryOut(*request_);
+    if (flow != Flow::Moved) return step > 0 ? std::max(flow, Flow::Moved) : flow;
+    if (isNew) bytes += request_->body.bytesLeft();
+  }
+  return Flow::Moved;
+}
+
+Flow Responder::readRequest() {
+  if (writer_.framesQueued() >= kMaxQueuedReplies) return Flow::Asleep;  // Sending them brings us back here.
+  if (const Flow flow = reader_.await(socket_, sizeof(RequestHeader)); flow != Flow::Moved) return flow;
+  const auto header = Reader(reader_.buffered(), "request").get<RequestHeader>();
+  checkHeader(header);
+  const size_t headBytes = sizeof header + header.ranges * sizeof(FrameRange);
+  if (const Flow flow = reader_.await(socket_, headBytes); flow != Flow::Moved) return flow;
+
+  Request request{header, Region::find(header.region), {}};
+  if (request.region) {
+    Reader ranges(reader_.buffered().subspan(sizeof header), "request");
+    request.body = checkRanges(header, ranges, request.region);
+  } else if (header.verb != Verb::Store || !Region::wasSemaphore(header.region)) {
+    throwInvalid(
+        "its key is unknown, or its memory is no longer registered; the owner must keep its RegisteredMemory "
+        "while peers use it");
+  }
+  reader_.skip(headBytes);
+  request_ = std::move(request);
+  return Flow::Moved;
+}
+
+Flow Responder::carryOut(Request& request) {
+  const Verb verb = request.header.verb;
+  // Earlier requests come first: reads that have yet to take their bytes, and work in another device's queue.
+  if (verb != Verb::Read && writer_.bodyBytesQueued() > 0) return Flow::Asleep;
+  if (request.body.gpu() != gpu_ && !isGpuSettled()) return Flow::Waiting;
+
+  if (verb == Verb::Read) {
+    const size_t bytes = request.body.bytesLeft();
+    reply(Reply::Type::Data, carriedOut_ + 1, bytes, std::move(request.body));
+  } else if (verb == Verb::Write) {
+    const Flow flow = reader_.receive(socket_, request.body, lastTicket_);
+    if (flow != Flow::Moved) return flow;
+    gpu_ = request.body.gpu();
+    if (request.body.bytesLeft() > 0) return Flow::Moved;
+  } else if (const Flow flow = changeWord(request); flow != Flow::Moved) {
+    return flow;
+  }
+  ++carriedOut_;
+  request_.reset();
+  return Flow::Moved;
+}
+
+Flow Responder::changeWord(Request& request) {
+  if (!request.region) return Flow::Moved;
+  const RequestHeader& header = request.header;
+  auto* word = static_cast<uint64_t*>(request.body.rest().front().iov_base);
+  const std::shared_ptr<GpuQueue>& gpu = request.body.gpu();
+
+  if (!std::exchange(request.started, true)) {
+    auto held = request.region->tryHold();
+    if (!held && header.verb == Verb::Store && Region::wasSemaphore(header.region)) return Flow::Moved;
+    if (!held) held = request.region->hold();
+    const WordUpdate update{word, header.value, header.expected, header.verb == Verb::CompareSwap};
+    gpu_ = gpu;
+    if (!gpu) request.region->requireWritable(reinterpret_cast<char*>(word), sizeof *word);
+
+    if (header.verb == Verb::Store && gpu) {
+      lastTicket_ = gpu->store(word, header.value);
+    } else if (header.verb == Verb::Store) {
+      storeRelease(word, header.value);  // Pairs with the acquire of whoever waits for the word.
+    } else if (gpu) {
+      if (!atomicResult_) atomicResult_ = std::static_pointer_cast<uint64_t>(allocateHostCell(gpu->device()));
+      lastTicket_ = gpu->update(update, atomicResult_.get());
+    } else {
+      reply(Reply::Type::Value, carriedOut_ + 1, update.apply());
+    }
+  }
+  if (!gpu || header.verb == Verb::Store) return Flow::Moved;
+  if (!isGpuSettled()) return Flow::Waiting;
+  reply(Reply::Type::Value, carriedOut_ + 1, *atomicResult_);
+  return Flow::Moved;
+}
+
+bool Responder::isGpuSettled() {
+  if (gpu_ && !gpu_->reached(lastTicket_)) return false;
+  gpu_.reset();
+  milestone_.reset();
+  complete_ = carriedOut_;
+  return true;
+}
+
+void Responder::reply(Reply::Type type, uint64_t requests, uint64_t value, Body body) {
+  writer_.add(Writer().put(Reply{type, requests, value}).take(), std::move(body));
+  acknowledged_ = requests;
+}
+
+Flow Responder::acknowledge() {
+  // A GPU that is kept busy never settles, so its progress is followed from one milestone to the next.
+  if (milestone_ && gpu_->reached(milestone_->second)) complete_ = std::exchange(milestone_, std::nullopt)->first;
+  if (!milestone_ && !isGpuSettled()) milestone_ = {carriedOut_, lastTicket_};
+  // Replies count all requests so far, so one that has to wait can stand for many.
+  if (complete_ > acknowledged_ && writer_.framesQueued() == 0) reply(Reply::Type::Done, complete_);
+  return gpu_ ? Flow::Waiting : Flow::Asleep;
+}
+
+Flow Responder::sendReplies() {
+  const Flow flow = writer_.send(socket_);
+  if (flow != Flow::Closed) return flow;
+  writer_.clear();  // The peer has gone, but what it sent before still counts.
+  return Flow::Moved;
+}
+
+Flow Responder::afterHangUp() {
+  if (!request_ && reader_.buffered().empty()) return Flow::Closed;
+  if (!cutAt_) cutAt_ = Clock::now();
+  if (Clock::now() - *cutAt_ < kTimeForNews) return Flow::Waiting;
+  throwInvalid("it was cut short");
+}
+
+void Responder::close() {
+  if (!socket_) return;
+  try {
+    Deadline(1s).poll([this] {
+      const Flow flow = acknowledge();
+      return std::max(flow, sendReplies()) == Flow::Asleep;
+    });
+  } catch (const std::exception& error) {
+    log(LogLevel::Debug, error.what());
+  }
+  drop();
+}
+
+void Responder::drop() {
+  const auto self = shared_from_this();
+  if (gpu_ && atomicResult_) gpu_->finish();  // The cell must outlive the kernel that fills it.
+  loop_.forget(socket_);
+  socket_ = File();
+  writer_.clear();
+  request_.reset();
+  gpu_.reset();
+}
+
+}  // namespace weft::detail

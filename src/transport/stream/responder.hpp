@@ -1,0 +1,66 @@
+#pragma once
+
+#include "net/event_loop.hpp"
+#include "transport/stream/frame_reader.hpp"
+#include "transport/stream/frame_writer.hpp"
+
+namespace weft::detail {
+
+/// The end of a stream that owns the memory. It checks each request against this process's regions, carries it out and
+/// replies. It lives on its loop's thread.
+class Responder final : public EventLoop::Watcher, public std::enable_shared_from_this<Responder> {
+ public:
+  /// Told why a request was refused, which also closes the stream.
+  using Complain = std::function<void(const std::string&)>;
+
+  Responder(EventLoop& loop, File socket, Complain complain)
+      : loop_(loop), socket_(std::move(socket)), complain_(std::move(complain)) {}
+
+  EventLoop& loop() const { return loop_; }
+  void start();
+  /// First tells the peer what has been done, since this process may have acted on it already.
+  void close();
+
+  void onReady(uint32_t events) override;
+  void onExit() override { close(); }
+
+ private:
+  /// A request that has passed its checks.
+  struct Request {
+    RequestHeader header;
+    std::shared_ptr<Region> region;  ///< Null for a late signal.
+    Body body;
+    bool started = false;
+  };
+
+  Flow serve();
+  Flow readRequest();
+  Flow carryOut(Request& request);
+  Flow changeWord(Request& request);
+  bool isGpuSettled();
+  void reply(Reply::Type type, uint64_t requests, uint64_t value = 0, Body body = {});
+  Flow acknowledge();
+  Flow sendReplies();
+  Flow afterHangUp();
+  void drop();
+
+  EventLoop& loop_;
+  File socket_;
+  Complain complain_;
+  FrameReader reader_;
+  FrameWriter writer_;
+  std::optional<Clock::time_point> cutAt_;
+
+  std::optional<Request> request_;
+  uint64_t carriedOut_ = 0;  ///< Requests, of which the last ones may still be in `gpu_`.
+  uint64_t complete_ = 0;
+  uint64_t acknowledged_ = 0;
+
+  std::shared_ptr<GpuQueue> gpu_;  ///< Set while it has work of this stream.
+  Ticket lastTicket_ = 0;
+  /// The requests that will be complete once `gpu_` reaches a ticket.
+  std::optional<std::pair<uint64_t, Ticket>> milestone_;
+  std::shared_ptr<uint64_t> atomicResult_;
+};
+
+}  // namespace weft::detail
