@@ -20,10 +20,17 @@ WEFT_DEVICE_INLINE uint32_t flagOf(uint64_t word) { return static_cast<uint32_t>
 
 /// Waits for a packet. On a fault, returns false and sets `payload` to all ones.
 template <bool kHasHandle, class Packet>
-WEFT_DEVICE_INLINE bool awaitPacket(const Packet& packet, uint32_t flag, typename Packet::Payload& payload, Watch watch,
-                                    int64_t maxSpinCount) {
+WEFT_DEVICE_INLINE bool awaitPacket(const Packet& packet, uint32_t flag, typename Packet::Payload& payload,
+                                    [[maybe_unused]] Watch watch, int64_t maxSpinCount) {
   const auto arrived = [&] { return !packet.readOnce(flag, payload); };
-  const auto stall = [&] { return Stall{watch, Awaited::Packet, flag, packet.peekFlag()}; };
+  const auto stall = [&] {
+    const uint32_t seen = packet.peekFlag();
+    if constexpr (kHasHandle) {
+      return Stall{watch, Awaited::Packet, flag, seen};
+    } else {
+      return BareStall{BareWait::Packet, flag, seen};
+    }
+  };
   if (waitUntil<kHasHandle>(arrived, stall, maxSpinCount)) return true;
   std::memset(&payload, 0xff, sizeof payload);
   return false;

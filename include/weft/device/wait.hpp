@@ -14,7 +14,7 @@ inline constexpr int64_t kDefaultTimeoutNanoseconds = 600'000'000'000;
 /// Stores that a peer made before it left may still be on their way.
 inline constexpr int64_t kPartingNanoseconds = 250'000'000;
 
-/// What a wait still lacks. A wait that has no handle leaves `watch` empty.
+/// What a wait still lacks.
 struct Stall {
   Watch watch;
   Awaited awaited;
@@ -50,21 +50,40 @@ WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t poll
   return kGiveUp;
 }
 
-/// The same for a wait that has no handle, and so can only watch the clock and print.
-WEFT_DEVICE_COLD int64_t reviewBareWait(Stall stall, int64_t deadline, uint64_t /*polls*/, bool limited) {
+/// What a wait that has no handle waits for. It reaches no host, so only `printStall` tells of it.
+enum class BareWait : uint32_t { Packet, Blocks, Permit, Condition };
+
+struct BareStall {
+  BareWait awaited;
+  uint32_t expected;
+  uint32_t seen;
+};
+
+WEFT_DEVICE_INLINE void printStall(BareStall stall) {
+  if (stall.awaited == BareWait::Packet) {
+    printf("weft: gave up on a packet with flag %u; it still has flag %u\n", stall.expected, stall.seen);
+  } else if (stall.awaited == BareWait::Blocks) {
+    printf("weft: gave up on a DeviceSyncer, which %u of %u blocks reached; are they all resident?\n", stall.seen,
+           stall.expected);
+  } else if (stall.awaited == BareWait::Permit) {
+    printf("weft: gave up on a DeviceSemaphore that nobody released\n");
+  } else {
+    printf("weft: gave up on the polling loop in line %u\n", stall.expected);
+  }
+}
+
+/// `reviewWait` for a wait that has no handle, and so can only watch the clock and print.
+WEFT_DEVICE_COLD int64_t reviewBareWait(BareStall stall, int64_t deadline, uint64_t /*polls*/, bool limited) {
   const int64_t now = nowNanoseconds();
   if (deadline == kNotStarted) return limited ? now + kDefaultTimeoutNanoseconds : kNever;
   if (now < deadline) return deadline;
   static uint64_t printed = 0;
-  if (exchangeInDevice(&printed, 1) == 0) {
-    printf("weft: gave up on a packet with flag %u; it still has flag %u\n", static_cast<unsigned>(stall.expected),
-           static_cast<unsigned>(stall.seen));
-  }
+  if (exchangeInDevice(&printed, 1) == 0) printStall(stall);
   return kGiveUp;
 }
 
 /// Polls `ready()` until it holds, or returns false on a fault. `stall()` describes the latest poll, and is called
-/// only now and then.
+/// only now and then: it gives a `Stall`, or a `BareStall` where there is no handle.
 template <bool kHasHandle = true, class Ready, class Describe>
 WEFT_DEVICE_INLINE bool waitUntil(Ready ready, Describe stall, int64_t maxSpinCount = kDefaultSpinCount) {
   int64_t deadline = kNotStarted;
