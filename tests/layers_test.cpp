@@ -38,7 +38,7 @@ size_t placeIn(const std::vector<std::string>& order, const std::string& name) {
 }
 
 const std::vector<std::string> kLayers{"base", "platform", "net",        "bootstrap", "transport",
-                                       "core", "channel",  "collective", "cli"};
+                                       "core", "channel",  "collective", "compat",    "cli"};
 
 /// The layer that implements each public header.
 std::string layerOfHeader(const std::string& header) {
@@ -47,6 +47,8 @@ std::string layerOfHeader(const std::string& header) {
   if (header.starts_with("device/") || name.ends_with("_device")) return "base";  // Header-only.
   if (is({"export", "version", "errors", "handle"})) return "base";
   if (is({"device_type", "buffer"})) return "platform";
+  if (header.starts_with("cuda/") || is({"gpu_utils", "numa"})) return "platform";
+  if (name == "utils") return "transport";
   if (is({"bootstrap", "transport"})) return name;
   if (name == "segment") return "transport";
   if (is({"endpoint", "registered_memory", "request", "connection", "context", "semaphore_stub", "communicator",

@@ -63,6 +63,9 @@ inline constexpr Setting kProxyBypass{
     "PROXY_BYPASS", "on", "",
     "Whether a port channel does small transfers and signals itself, where it can "
     "reach the peer's memory and the proxy has nothing of its connection left to do."};
+inline constexpr Setting kHcaDevices{
+    "HCA_DEVICES", "", "",
+    "The InfiniBand NICs that `IB0`, `IB1` and so on stand for: a comma-separated list of names.", true};
 inline constexpr Setting kAlgorithm{"ALGORITHM", "auto", "auto, one-shot, two-shot, mirror, bulk",
                                     "The all-reduce algorithm, for the messages that it can carry. All ranks of a "
                                     "team need the same value."};
@@ -72,10 +75,10 @@ inline constexpr Setting kRank{"RANK", "", "", "This process's rank, for `Team::
 inline constexpr Setting kRankCount{"NRANKS", "", "", "The number of ranks. Set by `weft run`."};
 inline constexpr Setting kJob{"JOB", "", "", "A secret text that names the job on this host. Set by `weft run`."};
 
-inline constexpr std::array kAll{
-    &kTimeout,         &kHeartbeatTimeout, &kLogLevel, &kLogFile,           &kSecret,     &kCommId,
-    &kSocketInterface, &kSocketFamily,     &kHostId,   &kCrossMemoryAttach, &kTcpStreams, &kProxyBypass,
-    &kAlgorithm,       &kCpuVectors,       &kRank,     &kRankCount,         &kJob};
+inline constexpr std::array kAll{&kTimeout,    &kHeartbeatTimeout, &kLogLevel,     &kLogFile,   &kSecret,
+                                 &kCommId,     &kSocketInterface,  &kSocketFamily, &kHostId,    &kCrossMemoryAttach,
+                                 &kTcpStreams, &kProxyBypass,      &kHcaDevices,   &kAlgorithm, &kCpuVectors,
+                                 &kRank,       &kRankCount,        &kJob};
 
 /// The table of docs/settings.md.
 std::string markdownTable();

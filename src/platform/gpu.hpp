@@ -35,6 +35,7 @@ struct GpuProperties {
   int multiprocessors;
   /// Whether kernels of several processes run side by side on it.
   bool sharedThroughMps;
+  std::string pciAddress;  ///< As sysfs spells it.
 };
 
 /// Physical memory that another process can map from its file.

@@ -25,6 +25,7 @@ void CudaGpu::makeCurrent(int device) { check(driver().cuCtxSetCurrent(primaryCo
 GpuProperties CudaGpu::properties(int device) {
   const SideScope scope(device);
   std::array<char, 256> name{};
+  std::array<char, 32> bus{};
   CUuuid uuid{};
   int multiprocessors = 0;
   int mps = 0;
@@ -33,7 +34,8 @@ GpuProperties CudaGpu::properties(int device) {
   check(driver().cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
         "count a GPU's multiprocessors");
   check(driver().cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device), "ask a GPU about MPS");
-  return {name.data(), std::bit_cast<std::array<uint8_t, 16>>(uuid), multiprocessors, mps != 0};
+  check(driver().cuDeviceGetPCIBusId(bus.data(), static_cast<int>(bus.size()), device), "read a GPU's PCI address");
+  return {name.data(), std::bit_cast<std::array<uint8_t, 16>>(uuid), multiprocessors, mps != 0, lowerCase(bus.data())};
 }
 
 }  // namespace cuda

@@ -9,6 +9,7 @@ namespace weft::detail::cuda {
 // cuda.h turns many of these names into versioned ones, here and where they are called.
 // clang-format off
 #define WEFT_DRIVER_FUNCTIONS(X) \
+  X(cuDeviceGetPCIBusId) \
   X(cuCtxEnablePeerAccess) X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPopCurrent) X(cuCtxPushCurrent) \
   X(cuCtxSetCurrent) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) \
   X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
