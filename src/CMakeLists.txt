@@ -4,7 +4,7 @@ find_package(Threads REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 
 set(layers base platform net bootstrap transport transport/local transport/stream core channel collective
-           collective/math)
+           collective/math compat/mscclpp)
 if(WEFT_HAS_CUDA)
   list(APPEND layers platform/cuda)
 endif()

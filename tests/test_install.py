@@ -3,11 +3,20 @@ import re
 import shlex
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from built import BUILD, ROOT, output
+from built import BUILD, ROOT, output, run
 
 EXAMPLE = ROOT / "examples/all_reduce.cpp"
+PROGRAMS = ROOT / "tests/compat/programs"
+STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+NVCC = re.search(r"^CMAKE_CUDA_COMPILER:\w+=(/.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
+
+
+def in_parallel(function, items):
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(function, items))
 
 
 class MovedInstall(unittest.TestCase):
@@ -41,16 +50,61 @@ class MovedInstall(unittest.TestCase):
         output("g++", EXAMPLE, *flags, f"-Wl,-rpath,{self.prefix}/lib", "-o", self.folder / "user")
         self.expect_to_sum(self.folder / "user")
 
-    def test_each_header_compiles_alone_as_cpp17_without_cuda(self):
-        headers = sorted((self.prefix / "include").rglob("*.hpp"))
-        self.assertGreater(len(headers), 20)
-        flags = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only"]
-        for header in headers:
-            source = f"#include <{header.relative_to(self.prefix / 'include')}>\n"
-            output("g++", *flags, "-I", self.prefix / "include", "-x", "c++", "-", input=source)
+    def check_syntax(self, headers, *flags):
+        source = "".join(f"#include <{header}>\n" for header in headers)
+        return run(
+            "g++", *STRICT, "-fsyntax-only", *flags, "-I", self.prefix / "include", "-x", "c++", "-", input=source
+        )
+
+    def test_each_header_compiles_alone_as_cpp17(self):
+        include = self.prefix / "include"
+        texts = {str(header.relative_to(include)): header.read_text() for header in include.rglob("*.hpp")}
+        self.assertGreater(len(texts), 60)
+        needs_toolkit = re.compile(r"weft/cuda/|weft/gpu_utils|mscclpp/gpu")
+        toolkit = ["-isystem", Path(NVCC[1]).parents[1] / "include"] if NVCC else None
+
+        def check(header):
+            if not needs_toolkit.match(header):
+                return self.check_syntax([header]).stderr
+            return self.check_syntax([header], *toolkit).stderr if toolkit else ""
+
+        # A header that is nothing but includes compiles alone if those do, so it is enough that they exist.
+        umbrellas = [
+            name for name, text in texts.items() if re.fullmatch(r"((#pragma |#include <weft/|//).*\n|\n)*", text)
+        ]
+        for name in umbrellas:
+            self.assertLessEqual(set(re.findall(r"#include <(.*)>", texts.pop(name))), {*texts, *umbrellas}, name)
+        self.assertEqual("".join(in_parallel(check, texts)), "")
+
+    def test_both_generations_of_mscclpp_link_into_one_program(self):
+        def compile_one(name):
+            made = self.folder / f"{name}.o"
+            output("g++", *STRICT, "-I", self.prefix / "include", "-c", PROGRAMS / f"{name}.cc", "-o", made)
+            return made
+
+        objects = in_parallel(compile_one, ["current", "first"])
+        program = self.folder / "both"
+        self.assertEqual(os.readlink(self.prefix / "lib/libmscclpp.so"), "libweft.so")
+        self.assertTrue((BUILD / "lib/libmscclpp.so").exists())
+        output("g++", *objects, "-L", self.prefix / "lib", "-lmscclpp", "-o", program)
+        printed = output(program, env=os.environ | {"LD_LIBRARY_PATH": str(self.prefix / "lib")})
+        self.assertEqual(printed.splitlines(), ["0.9.0 (900) received 42", "0.1 (100) received 43"])
+
+    def test_both_generations_in_one_file_get_a_clear_error(self):
+        for headers in (["mscclpp.hpp", "mscclpp/numa.hpp"], ["mscclpp/core.hpp", "mscclpp.hpp"]):
+            self.assertIn("use them in separate files", self.check_syntax(headers, "-Wfatal-errors").stderr)
+
+    def test_waits_without_a_handle_give_up_and_print_one_line(self):
+        program = self.folder / "late"
+        output("g++", *STRICT, "-DDEBUG_BUILD", "-I", self.prefix / "include", PROGRAMS / "late.cc", "-o", program)
+        reasons = {"syncer": "1 of 3 blocks", "semaphore": "DeviceSemaphore", "packets": "flag 7", "poll": r"line \d+"}
+        for wait, reason in reasons.items():
+            self.assertRegex(output(program, wait), rf"\Aweft: gave up on .*{reason}.*\n\Z")
+        self.assertIn("there is no such wait", run(program, "other").stderr)
 
     def test_the_library_needs_no_driver_and_exports_only_its_own_names(self):
         self.assertNotRegex(output("readelf", "-d", self.library), "cuda|verbs|mpi|fmt|spdlog")
         names = [line.split(maxsplit=2)[2] for line in output("nm", "-DC", "--defined-only", self.library).splitlines()]
         self.assertGreater(len(names), 50)
-        self.assertEqual([name for name in names if not re.match(r"(.* for )?weft::(?!detail)", name)], [])
+        own = re.compile(r"(.* for )?(weft::(?!detail)|mscclpp::v0_1::)")
+        self.assertEqual([name for name in names if not own.match(name)], [])

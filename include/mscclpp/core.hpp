@@ -1,0 +1,38 @@
+#pragma once
+
+#include <mscclpp/errors.hpp>
+#include <weft/core.hpp>
+
+// Programs count on this header for the runtime's declarations, but it also serves those that have no toolkit.
+#if __has_include(<cuda_runtime.h>)
+#include <mscclpp/gpu.hpp>
+#endif
+
+namespace mscclpp {
+
+using weft::AllIBTransports;
+using weft::AllTransports;
+using weft::Bootstrap;
+using weft::Buffer;
+using weft::Communicator;
+using weft::Connection;
+using weft::Context;
+using weft::Device;
+using weft::DeviceHandle;
+using weft::deviceHandle;
+using weft::DeviceType;
+using weft::Endpoint;
+using weft::EndpointConfig;
+using weft::NonblockingFuture;
+using weft::NoTransports;
+using weft::PacketPayload;
+using weft::RegisteredMemory;
+using weft::Semaphore;
+using weft::SemaphoreStub;
+using weft::TcpBootstrap;
+using weft::Transport;
+using weft::TransportFlags;
+using weft::UniqueId;
+using weft::UniqueIdBytes;
+
+}  // namespace mscclpp

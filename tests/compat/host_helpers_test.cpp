@@ -1,0 +1,97 @@
+#include <sched.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <mscclpp/numa.hpp>
+#include <mscclpp/utils.hpp>
+
+#include "support/ranks.hpp"
+#include "transport/host_names.hpp"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+TEST(HostHelpers, TheHostsNameIsCutAtItsDelimiterAndLength) {
+  std::array<char, 256> buffer{};
+  ASSERT_EQ(gethostname(buffer.data(), buffer.size()), 0);
+  const std::string name = buffer.data();
+  EXPECT_EQ(mscclpp::getHostName(1024, '\0'), name);
+  EXPECT_EQ(mscclpp::getHostName(1024, name.back()), name.substr(0, name.find(name.back())));
+  EXPECT_EQ(mscclpp::getHostName(2, '\0'), name.substr(0, 1));
+  EXPECT_FAILS(mscclpp::getHostName(0, '.'), "not 0");
+}
+
+TEST(HostHelpers, NicsAreSortedByTheirNumbers) {
+  runAlone([] {
+    unsetenv("WEFT_HCA_DEVICES");
+    unsetenv("MSCCLPP_HCA_DEVICES");
+    const fs::path folder = fs::temp_directory_path() / ("weft-nics-" + std::to_string(getpid()));
+    EXPECT_TRUE(detail::ibDeviceNames(folder).empty());
+    for (const char* name : {"mlx5_10", "rxe0", "mlx5_2", "mlx5_0"}) fs::create_directories(folder / name);
+    EXPECT_EQ(detail::ibDeviceNames(folder), (std::vector<std::string>{"mlx5_0", "mlx5_2", "mlx5_10", "rxe0"}));
+    fs::remove_all(folder);
+    EXPECT_FAILS(mscclpp::getIBTransportByDeviceName("nosuchnic"), "nosuchnic", "this host has");
+  });
+}
+
+TEST(HostHelpers, ASettingChoosesAndOrdersTheNics) {
+  runAlone([] {
+    unsetenv("WEFT_HCA_DEVICES");
+    setenv("MSCCLPP_HCA_DEVICES", "mlx5_3, mlx5_1", 1);
+    EXPECT_EQ(mscclpp::getIBDeviceCount(), 2);
+    EXPECT_EQ(mscclpp::getIBDeviceName(Transport::IB1), "mlx5_1");
+    EXPECT_EQ(mscclpp::getIBTransportByDeviceName("mlx5_3"), Transport::IB0);
+    EXPECT_FAILS(mscclpp::getIBDeviceName(Transport::IB2), "IB2", "HCA_DEVICES lists mlx5_3, mlx5_1");
+    EXPECT_FAILS(mscclpp::getIBDeviceName(Transport::Ethernet), "Ethernet is not");
+
+    setenv("WEFT_HCA_DEVICES", "a,b,c,d,e,f,g,h,i", 1);
+    EXPECT_EQ(mscclpp::getIBTransportByDeviceName("h"), Transport::IB7);
+    EXPECT_FAILS(mscclpp::getIBTransportByDeviceName("i"), "end at IB7");
+    for (const char* nonsense : {"a,,b", "a,"}) {
+      setenv("WEFT_HCA_DEVICES", nonsense, 1);
+      EXPECT_FAILS(mscclpp::getIBDeviceCount(), "WEFT_HCA_DEVICES", nonsense);
+    }
+  });
+}
+
+TEST(HostHelpers, BindingMovesTheThreadToTheCoresOfANode) {
+  const fs::path node = "/sys/devices/system/node/node0";
+  if (!fs::exists(node / "cpu0")) GTEST_SKIP() << "skipped: this host does not list the cores of its NUMA nodes";
+  runAlone([&] {
+    const auto allowedCores = [] {
+      cpu_set_t set;
+      EXPECT_EQ(sched_getaffinity(0, sizeof set, &set), 0);
+      std::vector<int> cores;
+      for (int core = 0; core < CPU_SETSIZE; ++core) {
+        if (CPU_ISSET(core, &set)) cores.push_back(core);
+      }
+      return cores;
+    };
+    const std::vector<int> all = allowedCores();
+    std::vector<int> near = all;
+    std::erase_if(near, [&](int core) { return !fs::exists(node / ("cpu" + std::to_string(core))); });
+    if (near.empty()) return;
+
+    cpu_set_t one{};
+    CPU_SET(all.back(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    mscclpp::numaBind(-1);
+    EXPECT_EQ(allowedCores(), std::vector{all.back()});
+    mscclpp::numaBind(0);
+    EXPECT_TRUE(std::ranges::includes(allowedCores(), near));
+    for (const int core : allowedCores()) EXPECT_TRUE(fs::exists(node / ("cpu" + std::to_string(core)))) << core;
+  });
+}
+
+TEST(HostHelpers, NodesAndDevicesThatDoNotExistAreNamed) {
+  runAlone([] {
+    EXPECT_FAILS(mscclpp::numaBind(100'000), "no NUMA node 100000");
+    EXPECT_FAILS(mscclpp::numaBind(-2), "no NUMA node -2");
+    EXPECT_FAILS(mscclpp::getDeviceNumaNode(1000), "there is no GPU");
+  });
+}
+
+}  // namespace
+}  // namespace weft::test
