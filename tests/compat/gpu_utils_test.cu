@@ -95,12 +95,14 @@ TEST_P(GpuUtils, AllocatingAndCopyingWaitForNoStreamOfTheUsers) {
   run(1, [](Rank& /*self*/) {
     const auto gate = mscclpp::detail::gpuCallocHostUnique<int>();
     const mscclpp::GpuBuffer<int> first(100);
-    holdStream<<<1, 1, 0, mscclpp::gpuStreamPool()->getStream()>>>(gate.get());  // The stream goes back busy.
+    cudaStream_t stream = mscclpp::gpuStreamPool()->getStream();  // It is back in the pool, and about to be busy.
+    holdStream<<<1, 1, 0, stream>>>(gate.get());
     const mscclpp::GpuBuffer<int> second(100);
     mscclpp::gpuMemcpy(first.data(), second.data(), 100, cudaMemcpyDeviceToDevice);
-    EXPECT_EQ(cudaStreamQuery(mscclpp::gpuStreamPool()->getStream()), cudaErrorNotReady);
+    EXPECT_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
     mscclpp::atomicStore(gate.get(), 1, mscclpp::memoryOrderRelease);
-    MSCCLPP_CUDATHROW(cudaDeviceSynchronize());
+    EXPECT_TRUE(POLL_MAYBE_JAILBREAK(cudaStreamQuery(stream) == cudaErrorNotReady, 100));
+    MSCCLPP_CUDATHROW(cudaStreamSynchronize(stream));
     EXPECT_EQ(*gate, 2);
   });
 }

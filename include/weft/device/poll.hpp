@@ -4,8 +4,18 @@
 
 namespace weft::detail {
 
-template <class Ready>
-WEFT_DEVICE_INLINE bool pollUntil(Ready ready, uint32_t line, int64_t maxSpinCount) {
+// The condition may be host code or device code, and nvcc would warn of the side that is never run.
+#if defined(__NVCC__)
+#pragma nv_exec_check_disable
+#endif
+template <class Condition>
+WEFT_DEVICE_INLINE bool evaluate(const Condition& condition) {
+  return condition();
+}
+
+template <class Condition>
+WEFT_DEVICE_INLINE bool pollWhile(Condition condition, uint32_t line, int64_t maxSpinCount) {
+  const auto ready = [&] { return !detail::evaluate(condition); };
   return waitUntil<false>(ready, [line] { return BareStall{BareWait::Condition, line, 0}; }, maxSpinCount);
 }
 
@@ -14,4 +24,4 @@ WEFT_DEVICE_INLINE bool pollUntil(Ready ready, uint32_t line, int64_t maxSpinCou
 /// Polls while `condition` holds, and yields true when it no longer does. After 600 s it prints a line and yields
 /// false. A negative `maxSpinCount` lifts that limit; other values change nothing.
 #define WEFT_POLL_WHILE(condition, maxSpinCount) \
-  ::weft::detail::pollUntil([&] { return !(condition); }, __LINE__, maxSpinCount)
+  ::weft::detail::pollWhile([&] { return static_cast<bool>(condition); }, __LINE__, maxSpinCount)
