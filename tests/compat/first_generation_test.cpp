@@ -10,7 +10,7 @@ namespace old = mscclpp;
 
 constexpr old::Transport kIpc = old::Transport::CudaIpc;
 
-static_assert(MSCCLPP_MAJOR == 0 && MSCCLPP_MINOR == 1 && MSCCLPP_PATCH == 0 && MSCCLPP_VERSION == 100);
+static_assert(std::array{MSCCLPP_MAJOR, MSCCLPP_MINOR, MSCCLPP_PATCH, MSCCLPP_VERSION} == std::array{0, 1, 0, 100});
 static_assert(sizeof(old::UniqueId::internal) == MSCCLPP_UNIQUE_ID_BYTES && sizeof(old::UniqueId) == 128);
 static_assert(static_cast<int>(old::Transport::IB7) == 9 && static_cast<int>(old::Transport::NumTransports) == 10);
 

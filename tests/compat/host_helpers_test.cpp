@@ -1,6 +1,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <mscclpp/numa.hpp>
 #include <mscclpp/utils.hpp>
