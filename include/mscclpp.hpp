@@ -77,7 +77,7 @@ class WEFT_API Bootstrap : public BaseBootstrap {
   UniqueId uniqueId_{};
 };
 
-/// `CudaIpc` is the only one here that needs no NIC, so it stands for `weft::Transport::Auto` and works without a GPU.
+/// `CudaIpc` is the only one here that needs no NIC, so without a GPU it stands for `weft::Transport::SharedMemory`.
 enum class Transport { Unknown, CudaIpc, IB0, IB1, IB2, IB3, IB4, IB5, IB6, IB7, NumTransports };
 
 /// A set of transports.

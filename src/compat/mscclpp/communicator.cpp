@@ -5,6 +5,7 @@
 #include "base/wire.hpp"
 #include "bootstrap/checks.hpp"
 #include "compat/mscclpp/bridge.hpp"
+#include "platform/gpu.hpp"
 
 namespace mscclpp::inline v0_1 {
 
@@ -13,8 +14,7 @@ using weft::detail::throwInvalid;
 namespace {
 
 weft::Transport toCore(Transport transport) {
-  if (transport == Transport::CudaIpc) return weft::Transport::Auto;
-  return AllIBTransports.has(transport) ? static_cast<weft::Transport>(transport) : weft::Transport::Unknown;
+  return AllTransports.has(transport) ? static_cast<weft::Transport>(transport) : weft::Transport::Unknown;
 }
 
 weft::TransportFlags toCore(TransportFlags transports) {
@@ -22,7 +22,13 @@ weft::TransportFlags toCore(TransportFlags transports) {
   for (int index = 0; index < static_cast<int>(Transport::NumTransports); ++index) {
     if (const auto each = static_cast<Transport>(index); transports.has(each)) flags |= toCore(each);
   }
-  return flags;
+  return transports.has(Transport::CudaIpc) ? flags | weft::Transport::SharedMemory : flags;
+}
+
+/// Not `Auto`, whose endpoints also listen for other hosts.
+weft::Transport transportOfEndpoint(Transport transport) {
+  const bool onCpu = transport == Transport::CudaIpc && weft::detail::findGpu() == nullptr;
+  return onCpu ? weft::Transport::SharedMemory : toCore(transport);
 }
 
 /// A step of the communicator's own. What its first half returns is its second half, if it has one.
@@ -72,9 +78,7 @@ class Receipt : public Setuppable {
 
 int getIBDeviceCount() { return weft::getIBDeviceCount(); }
 
-std::string getIBDeviceName(Transport transport) {
-  return weft::getIBDeviceName(transport == Transport::CudaIpc ? weft::Transport::CudaIpc : toCore(transport));
-}
+std::string getIBDeviceName(Transport transport) { return weft::getIBDeviceName(toCore(transport)); }
 
 Transport getIBTransportByDeviceName(const std::string& name) {
   return static_cast<Transport>(weft::getIBTransportByDeviceName(name));
@@ -147,7 +151,7 @@ NonblockingFuture<RegisteredMemory> Communicator::recvMemoryOnSetup(int remoteRa
 std::shared_ptr<Connection> Communicator::connectOnSetup(int remoteRank, int tag, Transport transport) {
   weft::detail::checkRank(remoteRank, bootstrap_->getNranks());
   // Made now, so that it takes the current device and an unusable transport fails where it was asked for.
-  const weft::Endpoint local = core_.context()->createEndpoint(toCore(transport));
+  const weft::Endpoint local = core_.context()->createEndpoint(transportOfEndpoint(transport));
   std::shared_ptr<Connection> connection(new Connection(remoteRank, tag, transport));
   addSetup(std::make_shared<Step>([=, this] {
     return [connection, future = core_.connect(local, remoteRank, tag)] { connection->core_ = future.get(); };
