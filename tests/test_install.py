@@ -74,7 +74,8 @@ class MovedInstall(unittest.TestCase):
         ]
         for name in umbrellas:
             self.assertLessEqual(set(re.findall(r"#include <(.*)>", texts.pop(name))), {*texts, *umbrellas}, name)
-        self.assertEqual("".join(in_parallel(check, texts)), "")
+        complaints = "".join(in_parallel(check, texts))
+        self.assertTrue(complaints == "", complaints)
 
     def test_both_generations_of_mscclpp_link_into_one_program(self):
         def compile_one(name):
