@@ -3,6 +3,9 @@ target_link_libraries(bench_limits PRIVATE weft::weft)
 if(WEFT_HAS_CUDA)
   target_compile_definitions(bench_limits PRIVATE WEFT_HAS_CUDA)
   target_link_libraries(bench_limits PRIVATE CUDA::cudart_static)
+
+  add_executable(bench_channels channels.cu)
+  target_link_libraries(bench_channels PRIVATE weft::weft)
 endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
