@@ -4,11 +4,13 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 
 add_executable(weft_command main.cpp mps.cpp processes.cpp bench/all_reduce.cpp bench/cpu_rig.cpp bench/nccl.cpp
-                            bench/options.cpp bench/report.cpp bench/rig.cpp)
+                            bench/options.cpp bench/report.cpp bench/rig.cpp channels/bench.cpp
+                            channels/measure.cpp channels/plain_socket.cpp channels/worker.cu)
 if(WEFT_HAS_CUDA)
   target_sources(weft_command PRIVATE bench/gpu_rig.cu)
 else()
   target_sources(weft_command PRIVATE bench/no_gpu_rig.cpp)
+  set_source_files_properties(channels/worker.cu PROPERTIES LANGUAGE CXX)
 endif()
 target_include_directories(weft_command PRIVATE ..)
 target_link_libraries(weft_command PRIVATE weft CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only
@@ -16,7 +18,7 @@ target_link_libraries(weft_command PRIVATE weft CLI11::CLI11 nlohmann_json::nloh
 set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft INSTALL_RPATH $ORIGIN/../lib)
 # Nothing here is timed, and optimising these headers would take most of the command's build.
 set_source_files_properties(main.cpp mps.cpp processes.cpp bench/all_reduce.cpp bench/options.cpp bench/report.cpp
-                            PROPERTIES COMPILE_OPTIONS -O0)
+                            channels/bench.cpp channels/measure.cpp PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS weft_command RUNTIME DESTINATION bin)
 
 if(MPI_CXX_FOUND)

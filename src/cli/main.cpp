@@ -3,6 +3,7 @@
 #include <weft/version.hpp>
 
 #include "cli/bench/options.hpp"
+#include "cli/channels/bench.hpp"
 #include "cli/processes.hpp"
 
 namespace {
@@ -34,6 +35,17 @@ void describeBench(CLI::App& command, BenchOptions& options) {
   command.add_flag("--as-rank", options.isRank)->group("");
 }
 
+void describeBench(CLI::App& command, weft::cli::ChannelOptions& options) {
+  command.option_defaults()->take_last();
+  command.add_option("--device", options.device, "Where the buffers live; the GPU if there is one")
+      ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
+  command.add_option("--transport", options.transport, "CudaIpc or SharedMemory, or Ethernet; both if it is left out")
+      ->transform(CLI::IsMember({"ipc", "tcp"}, CLI::ignore_case));
+  command.add_flag("--quick", options.quick, "Check that everything works, with rough figures");
+  command.add_flag("--json", options.json, "Print one JSON document instead of a table");
+  command.add_flag("--as-rank", options.isRank)->group("");
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Weft moves data between GPUs, and between CPUs.", "weft");
   app.set_version_flag("--version", weft::version());
@@ -45,9 +57,13 @@ int dispatch(int argc, char** argv) {
   run->footer("When a rank fails, the others get 5 s to finish and are then ended. The status is that of the first.");
 
   BenchOptions options;
-  CLI::App* bench = app.add_subcommand("bench", "Time a collective and check its results")->require_subcommand(0, 1);
+  CLI::App* bench =
+      app.add_subcommand("bench", "Time a collective or the channels, and check the results")->require_subcommand(0, 1);
   CLI::App* allReduce = bench->add_subcommand("all-reduce", "Sum Float16 on the GPU, or Float32 on the CPU");
   describeBench(*allReduce, options);
+  weft::cli::ChannelOptions channelOptions;
+  CLI::App* channels = bench->add_subcommand("channels", "Memory channels, port channels and connections of two ranks");
+  describeBench(*channels, channelOptions);
 
   // The parser never sees the user's command, so it cannot reinterpret a word of it.
   char** separator = std::find(argv + 1, argv + argc, std::string_view("--"));
@@ -62,6 +78,7 @@ int dispatch(int argc, char** argv) {
 
   if (*run) return weft::cli::run(weft::cli::ranksOf(command, ranks));
   if (*allReduce) return benchAllReduce(options, {argv + 1, separator});
+  if (*channels) return benchChannels(channelOptions, {argv + 1, separator});
   std::cerr << app.help();
   return kUsageStatus;
 }

@@ -2,12 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <csignal>
 #include <filesystem>
 #include <iterator>
 #include <sstream>
 #include <weft/errors.hpp>
-
-#include "cli/processes.hpp"
 
 namespace weft::cli {
 
@@ -23,6 +22,14 @@ std::vector<long> numbersFrom(const std::string& request) {
 }  // namespace
 
 bool PrivateMps::available() { return isInstalled(kControl); }
+
+int PrivateMps::run(Job job) {
+  const PrivateMps service;
+  job.beforeEnding = detachClients;
+  return cli::run(job);
+}
+
+void PrivateMps::leaveInterruptsToLauncher() { static_cast<void>(std::signal(SIGINT, SIG_IGN)); }
 
 PrivateMps::PrivateMps() : folder_(std::filesystem::temp_directory_path() / "weft-mps-XXXXXX") {
   if (mkdtemp(folder_.data()) == nullptr) throw SysError("could not make a folder for MPS", errno);

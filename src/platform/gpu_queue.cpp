@@ -17,6 +17,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// A hold-up ends with the kernel that timed out, a moment before the host learns of that.
+constexpr Duration kMemoryOfStandstill = 1s;
+
 struct Queues {
   std::mutex mutex;
   std::map<int, SharedWhileUsed<GpuQueue>> byDevice;
@@ -78,12 +81,19 @@ GpuQueue::~GpuQueue() {
 template <class Call>
 void GpuQueue::callDriver(Call call) {
   struct Watch {
-    std::atomic<Clock::time_point>& since;
-    ~Watch() { since.store(Clock::time_point::max(), std::memory_order_relaxed); }
+    GpuQueue& queue;
+    ~Watch() { queue.noteStandstill(queue.inCallSince_.exchange(Clock::time_point::max())); }
   };
-  const Watch watch{inCallSince_};
-  inCallSince_.store(Clock::now(), std::memory_order_relaxed);
+  const Watch watch{*this};
+  inCallSince_ = Clock::now();
   call();
+}
+
+void GpuQueue::noteStandstill(Clock::time_point since) {
+  const Clock::time_point now = Clock::now();
+  if (now - since < standstill_.load() && now - standstillEnd_.load() < kMemoryOfStandstill) return;
+  standstill_ = now - since;
+  standstillEnd_ = now;
 }
 
 template <class Call>
@@ -117,10 +127,13 @@ bool GpuQueue::reached(Ticket ticket) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return false;
   const Clock::time_point now = Clock::now();
+  const Ticket done = loadRelaxed(done_.get());
+  if (std::exchange(lastDone_, done) != done || done >= marked_) lastProgress_ = now;
+  noteStandstill(lastProgress_);
   if (marked_ < ticket) {
     callDriver([&] { stream_->store(done_.get(), issued_); });
     marked_ = issued_.load();
-    markedAt_ = lastQuery_ = now;
+    lastQuery_ = now;
   } else if (now - lastQuery_ > kQueryPeriod) {
     lastQuery_ = now;
     callDriver([&] { stream_->idle(); });  // A GPU that has failed stores nothing, and makes this throw.
@@ -137,8 +150,9 @@ void GpuQueue::finish(Duration limit) noexcept {
 }
 
 bool GpuQueue::hasStoodStill(Duration duration) const {
-  const Clock::time_point then = Clock::now() - duration;
-  return inCallSince_.load() < then || (loadRelaxed(done_.get()) < marked_ && markedAt_.load() < then);
+  const Clock::time_point now = Clock::now();
+  return inCallSince_.load() < now - duration ||
+         (standstill_.load() >= duration && now - standstillEnd_.load() < kMemoryOfStandstill);
 }
 
 }  // namespace weft::detail

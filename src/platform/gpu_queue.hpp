@@ -53,6 +53,7 @@ class GpuQueue {
   void callDriver(Call call);
   template <class Call>
   Ticket issue(Call call);
+  void noteStandstill(Clock::time_point since);
   bool hasStoodStill(Duration duration) const;
 
   const int device_;
@@ -62,11 +63,14 @@ class GpuQueue {
   const std::shared_ptr<uint64_t> done_;
 
   std::mutex mutex_;
+  Ticket marked_ = 0;
+  Ticket lastDone_ = 0;
+  Clock::time_point lastProgress_;
   Clock::time_point lastQuery_;
   // Written under the mutex. Other readers need no order among them.
   std::atomic<Ticket> issued_ = 0;
-  std::atomic<Ticket> marked_ = 0;
-  std::atomic<Clock::time_point> markedAt_{};
+  std::atomic<Duration> standstill_{};  ///< The longest of late.
+  std::atomic<Clock::time_point> standstillEnd_{};
   std::atomic<Clock::time_point> inCallSince_{Clock::time_point::max()};
 };
 

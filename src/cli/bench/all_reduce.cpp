@@ -2,9 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <csignal>
 #include <future>
-#include <random>
 
 #include "cli/bench/mpi_module.hpp"
 #include "cli/bench/nccl.hpp"
@@ -37,9 +35,7 @@ void runRank(const BenchOptions& options, Ranks& ranks, const TeamMaker& makeTea
 }
 
 void runThreads(const BenchOptions& options) {
-  UniqueId id;
-  std::random_device random("/dev/urandom");
-  for (uint8_t& byte : id) byte = static_cast<uint8_t>(random());
+  const UniqueId id = randomId();
   std::vector<std::future<void>> threads;
   threads.reserve(options.ranks);
   for (int rank = 0; rank < options.ranks; ++rank) {
@@ -67,7 +63,7 @@ void settle(BenchOptions& options) {
   const bool wantsCpu = options.device == "cpu" || (options.device.empty() && options.against == "mpi");
   const int gpus = wantsCpu ? 0 : countGpus();
   if (options.device.empty()) options.device = gpus > 0 || options.against == "nccl" ? "gpu" : "cpu";
-  if (options.onGpu() && gpus == 0) reject("there is no GPU, or this Weft was built without one; try --device cpu");
+  if (options.onGpu() && gpus == 0) reject(kNoGpu);
   if (options.against == (options.onGpu() ? "mpi" : "nccl")) {
     reject(fmt::format("--against {} does not go with --device {}", options.against, options.device));
   }
@@ -113,10 +109,7 @@ int launch(const BenchOptions& options, const std::vector<std::string>& argument
   const int sharers = (options.ranks + countGpus() - 1) / countGpus();
   setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
   setenv("NCCL_MAX_CTAS", std::to_string(kSharedGpuBlocks / sharers).c_str(), 0);
-  const PrivateMps mps;
-  Job job = ranksOf(command, options.ranks);
-  job.beforeEnding = PrivateMps::detachClients;
-  return run(job);
+  return PrivateMps::run(ranksOf(command, options.ranks));
 }
 
 }  // namespace
@@ -133,8 +126,7 @@ int benchAllReduce(BenchOptions options, const std::vector<std::string>& argumen
     return launch(options, arguments);
   }
   if (!options.onGpu() || countGpus() >= options.ranks) options.share.clear();
-  // Ctrl-C must not kill a client of MPS in mid-kernel. The launching process detaches it first.
-  if (options.share == "mps") static_cast<void>(std::signal(SIGINT, SIG_IGN));
+  if (options.share == "mps") PrivateMps::leaveInterruptsToLauncher();
   if (options.share == "threads") {
     runThreads(options);
   } else {

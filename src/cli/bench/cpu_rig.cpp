@@ -1,10 +1,8 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <fstream>
 
 #include "cli/bench/library.hpp"
 #include "cli/bench/mpi_module.hpp"
@@ -33,15 +31,7 @@ class CpuRig final : public Rig {
   CpuRig(const CpuRig&) = delete;
   CpuRig& operator=(const CpuRig&) = delete;
 
-  std::string hardware() const override {
-    std::string model = "an unknown processor";
-    std::ifstream processors("/proc/cpuinfo");
-    for (std::string line; std::getline(processors, line);) {
-      if (line.starts_with("model name")) model = line.substr(line.find(':') + 2);
-    }
-    return fmt::format("{}, {} logical cores", model, sysconf(_SC_NPROCESSORS_ONLN));
-  }
-
+  std::string hardware() const override { return describeCpu(); }
   std::string peerName() const override { return peerName_; }
 
   Timing measure(Contender contender, uint64_t bytes) override {

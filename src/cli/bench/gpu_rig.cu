@@ -58,12 +58,7 @@ class GpuRig final : public Rig {
     ranks_.largest(0);
   }
 
-  std::string hardware() const override {
-    cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, device_));
-    return std::to_string(std::min(countGpus(), ranks_.size())) + " x " + properties.name;
-  }
-
+  std::string hardware() const override { return describeGpus(ranks_.size()); }
   std::string peerName() const override { return nccl_ ? nccl_->name() : ""; }
 
   Timing measure(Contender contender, uint64_t bytes) override {
@@ -193,6 +188,12 @@ class GpuRig final : public Rig {
 int countGpus() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+std::string describeGpus(int ranks) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, 0));
+  return std::to_string(std::min(countGpus(), ranks)) + " x " + properties.name;
 }
 
 std::unique_ptr<Rig> makeGpuRig(const BenchOptions& options, Ranks& ranks, const TeamMaker& makeTeam) {

@@ -22,6 +22,8 @@ class Ranks {
     team_.allReduce(&value, &value, 1, DataType::Float64, ReduceOp::Max);
     return value;
   }
+  /// A bootstrap of the same ranks.
+  std::shared_ptr<TcpBootstrap> meet();
   /// Gives every rank the bytes of rank 0.
   void share(void* data, size_t bytes);
   /// The microseconds that the slowest rank takes over `work`, which all begin together.
@@ -65,6 +67,13 @@ std::unique_ptr<Rig> makeCpuRig(const BenchOptions& options, Ranks& ranks, const
 std::unique_ptr<Rig> makeGpuRig(const BenchOptions& options, Ranks& ranks, const TeamMaker& makeTeam);
 /// 0 where this host or this build has none.
 int countGpus();
+inline constexpr const char* kNoGpu = "there is no GPU, or this Weft was built without one; try --device cpu";
+
+std::string describeCpu();
+/// Those that `ranks` ranks use.
+std::string describeGpus(int ranks);
+/// Under which ranks meet on this host, with no TCP port.
+UniqueId randomId();
 
 /// Inputs repeat with this period. They are small whole numbers, so that every order of summing gives the exact result.
 inline constexpr uint32_t kPatternPeriod = 61;

@@ -1,0 +1,252 @@
+#include "cli/channels/measure.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <numeric>
+#include <random>
+#include <thread>
+#include <weft/memory_channel.hpp>
+#include <weft/port_channel.hpp>
+
+#include "cli/channels/plain_socket.hpp"
+#include "cli/channels/worker.hpp"
+
+namespace weft::cli {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint64_t kBytes = 128 << 20;
+
+double residentMiB() {
+  double pages = 0;
+  double resident = 0;
+  std::ifstream("/proc/self/statm") >> pages >> resident;
+  return resident * getpagesize() / (1 << 20);
+}
+
+double cpuSeconds() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  const auto seconds = [](timeval time) { return static_cast<double>(time.tv_sec) + time.tv_usec / 1e6; };
+  return seconds(usage.ru_utime) + seconds(usage.ru_stime);
+}
+
+double gigabytesPerSecond(uint64_t bytes, double microseconds) {
+  return static_cast<double>(bytes) / microseconds / 1e3;
+}
+
+class Measurement {
+ public:
+  Measurement(const ChannelOptions& options, Ranks& ranks, bool overTcp, std::function<void(const Figure&)> report)
+      : ranks_(ranks),
+        report_(std::move(report)),
+        quick_(options.quick),
+        first_(ranks.rank() == 0),
+        peer_(1 - ranks.rank()),
+        worker_(options.onGpu() ? Device(DeviceType::GPU, ranks.rank() % countGpus()) : Device(DeviceType::CPU)),
+        transport_(overTcp           ? Transport::Ethernet
+                   : options.onGpu() ? Transport::CudaIpc
+                                     : Transport::SharedMemory),
+        source_(worker_.device(), kBytes),
+        inbox_(worker_.device(), kBytes),
+        communicator_(ranks.meet()) {}
+
+  void run() {
+    worker_.fill(source_, 0);
+    worker_.fill(inbox_, 0);
+    local_ = communicator_.registerMemory(source_.data(), kBytes, transport_);
+    exposed_ = communicator_.registerMemory(inbox_.data(), kBytes, transport_);
+    communicator_.sendMemory(exposed_, peer_);
+    remote_ = communicator_.recvMemory(peer_).get();
+    if (remote_.data() != nullptr && !worker_.onGpu()) worker_.countWrong({remote_.data(), kBytes, 4096, 4}, 0);
+    const double before = residentMiB();  // The buffers' own pages are in by now.
+    connection_ = connect();
+
+    if (transport_ != Transport::Ethernet) measureMemoryChannels();
+    ProxyService proxy;
+    const MemoryId dst = proxy.addMemory(remote_);
+    const MemoryId src = proxy.addMemory(local_);
+    const SemaphoreId semaphore = proxy.buildAndAddSemaphore(communicator_, connection_);
+    const PortChannelDeviceHandle port = proxy.portChannel(semaphore, dst, src).deviceHandle();
+    proxy.startProxy(true);
+    measurePorts(port);
+    measureRequests();
+    report_({"host_memory", "host memory after the transfers", ranks_.largest(residentMiB() - before), "MiB"});
+    measureFurtherConnections();
+    measureIdle(port);
+    ranks_.largest(0);
+  }
+
+ private:
+  Connection connect() { return communicator_.connect({transport_, worker_.device()}, peer_).get(); }
+  int scaled(int count) const { return quick_ ? count / 20 : count; }
+
+  /// Microseconds, as a median. Each run sends new data, of which rank 1 then checks `sent`.
+  double time(const std::function<void()>& work, const Area& sent = {}) {
+    std::vector<double> times(quick_ ? 1 : 6);
+    for (double& each : times) {
+      if (sent.bytes > 0) worker_.fill(source_, ++seed_, sent.bytes);
+      each = ranks_.time([&] { work(), worker_.finish(); });
+      communicator_.check();
+      if (const uint64_t wrong = first_ ? 0 : worker_.countWrong(sent, seed_); wrong > 0) {
+        throwWrongResult("a transfer", ranks_.rank(), sent.bytes, wrong);
+      }
+    }
+    ranks_.largest(0);
+    if (!quick_) times.erase(times.begin());  // The warm-up.
+    return median(times);
+  }
+
+  Area start(uint64_t bytes) const { return {inbox_.data(), bytes, bytes, bytes}; }
+
+  void measureMemoryChannels() {
+    // A word's place in the cache moves a round trip by a tenth, so each figure is a mean over places.
+    constexpr int kPlaces = 16;
+    constexpr uint64_t kApart = 4096 + 256;
+    const int rounds = scaled(2000);
+    std::array<double, 4> sums{};
+    MemoryChannel channel;
+    for (int place = 0; place < kPlaces; ++place) {
+      channel = {communicator_.buildSemaphore(connection_, peer_).get(), remote_, local_, inbox_.data()};
+      const Rally rally{channel.deviceHandle(), first_, rounds, place * kApart, 0};
+      for (const Rally::Kind kind : {Rally::Signal, Rally::BareSignal, Rally::Packet, Rally::BarePacket}) {
+        worker_.clear(inbox_, kPlaces * kApart);
+        uint32_t played = 0;
+        sums[kind] +=
+            time([&] { worker_.play(rally, kind, std::exchange(played, played + rounds)); }) / rounds / kPlaces;
+      }
+    }
+    report_({"signal_round_trip", "memory channel: signal round trip", sums[Rally::Signal], "us", "bare",
+             sums[Rally::BareSignal]});
+    report_({"packet_round_trip", "memory channel: packet round trip", sums[Rally::Packet], "us", "bare",
+             sums[Rally::BarePacket]});
+
+    const auto measurePut = [&](const char* name, const std::string& title, int blocks) {
+      const auto speed = [&](bool bare) {
+        const auto put = [&] { first_ ? worker_.put(channel.deviceHandle(), kBytes, blocks, bare) : void(); };
+        return gigabytesPerSecond(kBytes, time(put, start(kBytes)));
+      };
+      report_({name, "memory channel: put of 128 MiB" + title, speed(false), "GB/s", "bare", speed(true)});
+    };
+    if (!worker_.onGpu()) return measurePut("put", "", 1);
+    measurePut("put_8_blocks", ", 8 blocks", 8);
+    measurePut("put_32_blocks", ", 32 blocks", 32);
+  }
+
+  void measurePorts(const PortChannelDeviceHandle& port) {
+    const int rounds = scaled(1000);
+    const auto roundTrip = [&](uint64_t bytes) {
+      return time([&] { worker_.play(port, first_, rounds, bytes); }, start(bytes)) / rounds;
+    };
+    report_({"port_round_trip", "port: put of 8 bytes with signal, round trip", roundTrip(8), "us"});
+    report_({"port_round_trip_4k", "port: the same with 4 KiB", roundTrip(4096), "us"});
+
+    // The gaps keep neighbours from merging.
+    const auto rate = [&](int messages, uint64_t bytes) {
+      const Area sent{inbox_.data(), messages * 4 * bytes, 4 * bytes, bytes};
+      return messages / time([&] { worker_.stream(port, first_, sent); }, sent);
+    };
+    report_({"port_rate", "port: puts of 64 bytes", rate(scaled(20'000), 64), "M/s"});
+    report_({"port_rate_4k", "port: puts of 4 KiB", rate(scaled(4000), 4096), "M/s"});
+
+    Figure large{"port_put", "port: put of 128 MiB", 0, "GB/s"};
+    large.value = gigabytesPerSecond(kBytes, time([&] { worker_.stream(port, first_, start(kBytes)); }, start(kBytes)));
+    if (transport_ == Transport::Ethernet) {
+      large.yardstickName = "a plain socket";
+      large.yardstick = measurePlainSocket();
+    }
+    report_(large);
+  }
+
+  /// From host memory: on the CPU, between the very buffers that Weft uses.
+  double measurePlainSocket() {
+    const PlainSocket socket(ranks_);
+    if (!worker_.onGpu()) {
+      const Buffer& own = first_ ? source_ : inbox_;
+      return gigabytesPerSecond(kBytes, time([&] { socket.transfer(own.data(), kBytes); }, start(kBytes)));
+    }
+    const Buffer own(DeviceType::CPU, kBytes);
+    return gigabytesPerSecond(kBytes, time([&] { socket.transfer(own.data(), kBytes); }));
+  }
+
+  void measureRequests() {
+    constexpr uint64_t kSegments = 15'000;
+    constexpr uint64_t kEach = 4096;
+    std::vector<Segment> segments;
+    for (uint64_t at = 0; at < 2 * kSegments * kEach; at += 2 * kEach) segments.push_back({at, at, kEach});
+    std::ranges::shuffle(segments, std::mt19937(1));
+    const auto speed = [&](const std::vector<Segment>& list, const Area& sent) {
+      const auto write = [&] { first_ ? connection_.write(remote_, local_, list).wait() : void(); };
+      return gigabytesPerSecond(kSegments * kEach, time(write, sent));
+    };
+    report_({"segments", "connection: 15,000 scattered segments of 4 KiB",
+             speed(segments, {inbox_.data(), 2 * kSegments * kEach, 2 * kEach, kEach}), "GB/s", "one write",
+             speed({{0, 0, kSegments * kEach}}, start(kSegments * kEach))});
+  }
+
+  void measureFurtherConnections() {
+    constexpr int kMore = 16;
+    const double before = residentMiB();
+    std::vector<Connection> more;
+    for (int index = 0; index < kMore; ++index) {
+      more.push_back(connect());
+      more.back().write(remote_, local_, {{0, 0, 16 << 20}}).wait();
+    }
+    ranks_.largest(0);
+    report_({"host_memory_per_connection", "host memory for each further connection",
+             ranks_.largest((residentMiB() - before) / kMore), "MiB"});
+  }
+
+  void measureIdle(const PortChannelDeviceHandle& port) {
+    const std::chrono::duration<double> pause = quick_ ? 0.1s : 1s;
+    std::this_thread::sleep_for(pause / 2);
+    const double before = cpuSeconds();
+    std::this_thread::sleep_for(pause);
+    const double share = (cpuSeconds() - before) / pause.count();
+    report_({"idle_cpu", "CPU while idle, of a core", ranks_.largest(100 * share), "%"});
+
+    // Rank 1 waits all the while. The time is rank 0's, and includes its launch.
+    std::vector<double> times(quick_ ? 1 : 5);
+    for (double& each : times) {
+      ranks_.largest(0);
+      if (first_) std::this_thread::sleep_for(pause);
+      const auto begun = std::chrono::steady_clock::now();
+      worker_.play(port, first_, 1, 8);
+      worker_.finish();
+      each = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - begun).count();
+    }
+    communicator_.check();
+    report_({"idle_round_trip", quick_ ? "port: round trip after a pause" : "port: round trip after 1 s idle",
+             ranks_.largest(first_ ? median(times) : 0), "us"});
+  }
+
+  Ranks& ranks_;
+  const std::function<void(const Figure&)> report_;
+  const bool quick_;
+  const bool first_;
+  const int peer_;
+  Worker worker_;
+  const Transport transport_;
+  const Buffer source_;
+  const Buffer inbox_;
+  Communicator communicator_;
+  RegisteredMemory local_;
+  RegisteredMemory exposed_;
+  RegisteredMemory remote_;
+  Connection connection_;
+  uint32_t seed_ = 0;
+};
+
+}  // namespace
+
+void measureChannels(const ChannelOptions& options, Ranks& ranks, bool overTcp,
+                     const std::function<void(const Figure&)>& report) {
+  Measurement(options, ranks, overTcp, report).run();
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "cli/bench/rig.hpp"
+#include "cli/channels/bench.hpp"
+
+namespace weft::cli {
+
+struct Figure {
+  const char* name;  ///< For programs.
+  std::string title;
+  double value;
+  const char* unit;
+  const char* yardstickName = nullptr;
+  std::optional<double> yardstick{};
+};
+
+/// Both ranks call it. Hands over each figure once both have found their data right, and throws if they have not.
+void measureChannels(const ChannelOptions& options, Ranks& ranks, bool overTcp,
+                     const std::function<void(const Figure&)>& report);
+
+}  // namespace weft::cli
