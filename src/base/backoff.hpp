@@ -9,17 +9,17 @@ namespace weft::detail {
 /// Paces a thread that polls for work that nobody can announce, such as a GPU's.
 class Backoff {
  public:
-  explicit Backoff(Duration nap) : nap_(nap) {}
+  Backoff(Duration alert, Duration nap) : alert_(alert), nap_(nap) {}
 
   void noteWork() { lastWork_ = Clock::now(); }
   Duration idleFor() const { return Clock::now() - lastWork_; }
   /// Yields while more work is likely to follow, and naps after that.
   void rest() const {
-    constexpr std::chrono::milliseconds kAlert{2};
-    idleFor() < kAlert ? std::this_thread::yield() : std::this_thread::sleep_for(nap_);
+    idleFor() < alert_ ? std::this_thread::yield() : std::this_thread::sleep_for(nap_);
   }
 
  private:
+  Duration alert_;
   Duration nap_;
   Clock::time_point lastWork_ = Clock::now();
 };

@@ -10,6 +10,8 @@ namespace weft::detail {
 
 namespace {
 
+/// Long enough to bridge the compute between two steps of a model.
+constexpr std::chrono::milliseconds kAlert{20};
 /// The first request after a pause waits for this at most, and waking this often takes a few percent of a core.
 constexpr std::chrono::microseconds kNap{300};
 
@@ -51,7 +53,7 @@ void ProxyThread::run() {
   runningProxy = this;
   work_->begin();
   phase_ = Phase::Running;
-  Backoff backoff(kNap);
+  Backoff backoff(kAlert, kNap);
   for (bool windingDown = false;;) {
     if (stopping_ && !std::exchange(windingDown, true)) work_->windDown();
     const Work::Turn turn = work_->takeTurn();

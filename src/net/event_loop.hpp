@@ -78,7 +78,7 @@ class EventLoop {
 
   std::unordered_map<int, std::shared_ptr<Watcher>> watchers_;
   std::set<std::shared_ptr<Watcher>> revisits_;
-  Backoff backoff_{std::chrono::microseconds(100)};
+  Backoff backoff_{std::chrono::milliseconds(2), std::chrono::microseconds(100)};
   bool worked_ = false;  ///< In the latest turn.
   std::map<TimerId, Task> timers_;
   uint64_t timersMade_ = 0;

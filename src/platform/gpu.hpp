@@ -61,8 +61,8 @@ class CopyQueue {
 
   /// One after the other.
   virtual void copy(std::span<const Copy> copies) = 0;
-  /// In any order; one side of each is pinned host memory.
-  virtual void copyStaged(std::span<const Copy> copies) = 0;
+  /// In any order.
+  virtual void copyBatch(std::span<const Copy> copies) = 0;
   /// In any order, by a kernel.
   virtual void gather(std::span<const Copy> copies) = 0;
   /// Stores a word of GPU memory after everything queued before.

@@ -18,7 +18,7 @@ class GpuQueue {
   /// What may speed up a long list of copies.
   enum class Means {
     Plain,
-    Staged,  ///< One side of each is pinned host memory.
+    Batch,   ///< Neither side is pageable or managed memory.
     Kernel,  ///< The GPU can reach both sides, and no kernel that fills the GPU waits for them.
   };
 

@@ -95,7 +95,9 @@ void runRanks(Layout layout, int count, const std::function<void(Rank&)>& body, 
   };
   if (layout.mode == Mode::Processes) return runProcesses(count, each, victim);
   runAlone([&] {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);  // Streams that share a hardware queue wait for each other.
+    // Streams that share a hardware queue wait for each other, and a client of MPS gets only two.
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+    unsetenv("CUDA_MPS_PIPE_DIRECTORY");
     runThreads(count, each);
   });
 }

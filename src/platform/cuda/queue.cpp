@@ -33,7 +33,7 @@ class CudaQueue final : public CopyQueue {
     }
   }
 
-  void copyStaged(std::span<const Copy> copies) override {
+  void copyBatch(std::span<const Copy> copies) override {
 #if CUDA_VERSION >= 13000
     if (driver().copyBatch == nullptr) return copy(copies);
     std::vector<CUdeviceptr> targets;

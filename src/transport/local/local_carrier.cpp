@@ -24,11 +24,10 @@ Ticket startTransfer(GpuQueue& gpu, const Operation& operation) {
     copies.push_back({to + segment.dstOffset, from + segment.srcOffset, segment.size});
     longest = std::max(longest, segment.size);
   }
+  const auto isFixed = [](const Memory& memory) { return memory.onGpu() || memory.kind() == MemoryKind::Pinned; };
+  if (!isFixed(target) || !isFixed(source)) return gpu.copy(copies, GpuQueue::Means::Plain);
   const bool gathers = target.onGpu() && source.onGpu() && !operation.kernelWaits && longest <= kWorthACopyEngine;
-  const bool staged = target.kind() == MemoryKind::Pinned || source.kind() == MemoryKind::Pinned;
-  return gpu.copy(copies, gathers  ? GpuQueue::Means::Kernel
-                          : staged ? GpuQueue::Means::Staged
-                                   : GpuQueue::Means::Plain);
+  return gpu.copy(copies, gathers ? GpuQueue::Means::Kernel : GpuQueue::Means::Batch);
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ class StagingSlot {
 
   char* data() const { return data_; }
   /// Starts copies to or from this slot.
-  Ticket copy(std::span<const Copy> copies) { return ticket_ = gpu_->copy(copies, GpuQueue::Means::Staged); }
+  Ticket copy(std::span<const Copy> copies) { return ticket_ = gpu_->copy(copies, GpuQueue::Means::Batch); }
   bool isCopied() const { return gpu_->reached(ticket_); }
 
  private:
