@@ -22,6 +22,10 @@ Duration bounded(std::chrono::duration<Rep, Period> limit) {
 
 inline double toSeconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
+/// A thread that expects an answer polls this long before it sleeps. Waking takes tens of microseconds, and so does the
+/// first launch of a kernel afterwards.
+inline constexpr std::chrono::milliseconds kStayAwake{2};
+
 /// The one way in which the host waits.
 class Deadline {
  public:
@@ -43,6 +47,11 @@ class Deadline {
   /// For a condition that another thread announces through `changed`.
   template <class Ready>
   bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed, Ready ready) const {
+    for (const auto sleepAt = std::min(end_, Clock::now() + kStayAwake); !ready() && Clock::now() < sleepAt;) {
+      lock.unlock();
+      sched_yield();
+      lock.lock();
+    }
     return changed.wait_until(lock, end_, ready);
   }
 

@@ -140,12 +140,12 @@ BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
   const Host2DeviceSemaphore& chosen = *state_->tables.semaphores.at(id);
   const Connection& connection = chosen.connection();
   connection.check();
-  char* counts = nullptr;
-  if (state_->mayBypass && connection.transport() != Transport::Ethernet) {
-    counts = detail::tryAddress(chosen.semaphore().remoteMemory(), connection.localDevice());
+  uint64_t* outbound = nullptr;
+  if (state_->mayBypass && connection.transport() != Transport::Ethernet &&
+      detail::tryAddress(chosen.semaphore().remoteMemory(), connection.localDevice()) != nullptr) {
+    outbound = inside(chosen.semaphore()).outbound(detail::SemaphoreState::kBypass);
+    inside(connection).allowBypass();
   }
-  if (counts != nullptr) inside(connection).allowBypass();
-  uint64_t* outbound = counts != nullptr ? reinterpret_cast<uint64_t*>(counts) + 1 : nullptr;
   return {{id, chosen.deviceHandle(), state_->queueOf(connection).handle(), outbound}, state_};
 }
 

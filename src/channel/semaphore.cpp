@@ -60,11 +60,9 @@ Host2DeviceSemaphore::Host2DeviceSemaphore(Communicator& communicator, const Con
 
 void Host2DeviceSemaphore::signal() const { signalFromHost(semaphore_); }
 
-MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(const Semaphore& semaphore) : semaphore_(semaphore) {
-  const std::string role = detail::text("the semaphore of {}", inside(connection()).peer.name());
-  char* remote = inside(semaphore.remoteMemory()).addressFor(connection().localDevice(), role);
-  handle_ = {waitingSide<false>(semaphore), reinterpret_cast<uint64_t*>(remote)};
-}
+MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(const Semaphore& semaphore)
+    : semaphore_(semaphore),
+      handle_{waitingSide<false>(semaphore), inside(semaphore).outbound(detail::SemaphoreState::kMain)} {}
 
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(Communicator& communicator, const Connection& connection)
     : MemoryDevice2DeviceSemaphore(build(communicator, connection)) {}

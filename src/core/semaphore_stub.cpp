@@ -27,6 +27,16 @@ SemaphoreStub detail::readStub(ByteView sealed, Device device) {
   return SemaphoreStub(std::move(stub));
 }
 
+uint64_t* detail::SemaphoreState::outbound(Count count) {
+  const Peer& peer = inside(connection).peer;
+  const Memory& cell = inside(remote.memory());
+  char* counts = cell.addressFor(connection.localDevice(), text("the semaphore of {}", peer.name()));
+  uint64_t* counter = reinterpret_cast<uint64_t*>(counts) + count;
+  const std::scoped_lock lock(outletsMutex);
+  if (!outlets[count]) outlets[count] = peer.member().addOutlet(counter, cell.mapping());
+  return counter;
+}
+
 SemaphoreStub::SemaphoreStub(const Connection& connection) : Handle(makeStub(connection)) {}
 
 const RegisteredMemory& SemaphoreStub::memory() const { return inside(*this).memory; }

@@ -25,8 +25,7 @@ struct EndpointState {
 };
 
 struct StubState {
-  /// The signals that have come are counted in the first word, and in the second those of port channels that bypassed
-  /// the proxy, since the host stores its count where a device adds to one. Those that were taken are at this offset.
+  /// The signals that have come are counted in the first two words, and those that were taken at this offset.
   static constexpr size_t kTakenOffset = 128;
 
   RegisteredMemory memory;
@@ -35,12 +34,21 @@ struct StubState {
 };
 
 struct SemaphoreState {
+  /// A port channel that bypasses the proxy adds to a word of its own, because the proxy stores its count.
+  enum Count { kMain, kBypass };
+
+  /// One of the peer's counts, for the connection's device to add to. Throws if it cannot reach that.
+  uint64_t* outbound(Count count);
+
   Connection connection;
   SemaphoreStub local;
   SemaphoreStub remote;
 
   std::mutex hostSignalMutex;
   uint64_t hostSignals = 0;
+
+  std::mutex outletsMutex;
+  std::array<std::shared_ptr<void>, 2> outlets;
 };
 
 inline const EndpointState& inside(const Endpoint& handle) { return *stateOf(handle, "Endpoint"); }

@@ -73,7 +73,7 @@ struct Loops {
 std::shared_ptr<EventLoop> EventLoop::shared() {
   return perProcess<SharedWhileUsed<EventLoop>>().get([] {
     raiseFileLimit();
-    return start("weft-service", Duration::zero());
+    return start("weft-service", kStayAwake);
   });
 }
 
@@ -119,6 +119,7 @@ void EventLoop::call(const Task& task) {
   const auto packaged = std::make_shared<std::packaged_task<void()>>(std::cref(task));
   std::future<void> done = packaged->get_future();
   post([packaged] { (*packaged)(); });
+  Deadline(kStayAwake).poll([&] { return done.wait_for(Duration::zero()) == std::future_status::ready; });
   done.get();
 }
 

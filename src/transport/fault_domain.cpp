@@ -28,7 +28,8 @@ FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, 
       tell_(std::move(tell)),
       status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
       board_(&domain_->boardOf(device)) {
-  *status_ = {0, domain_->options_.timeout.count(), board_->record.get()};
+  *status_ = {0, domain_->options_.timeout.count(), board_->record.get(),
+              board_->outlets ? board_->outlets->list() : nullptr};
 
   const std::scoped_lock lock(domain_->mutex_);
   domain_->members_.push_back(this);
@@ -48,6 +49,13 @@ void FaultDomain::Member::markLeft() { announce(*status_, PeerStatus::kLeft); }
 
 bool FaultDomain::Member::hasLeft() const { return (loadRelaxed(&status_->news) & PeerStatus::kLeft) != 0; }
 
+std::shared_ptr<void> FaultDomain::Member::addOutlet(uint64_t* counter, std::shared_ptr<const void> mapping) const {
+  std::shared_ptr<void> outlet = board_->outlets ? board_->outlets->add(counter, std::move(mapping)) : nullptr;
+  if (outlet && board_->outlets->isWalked()) domain_->awaitRecord();  // That walk may have missed it.
+  domain_->check();
+  return outlet;
+}
+
 FaultDomain::FaultDomain(Options options) : options_(std::move(options)) {
   loop_->call([this] { monitor(); });
 }
@@ -65,7 +73,8 @@ const FaultDomain::Board& FaultDomain::boardOf(Device device) {
     if (board.device.type == device.type && (!isGpu(device) || board.device.id == device.id)) return board;
   }
   boards_.push_back({device, std::static_pointer_cast<FaultRecord>(allocateHostCell(device)),
-                     std::static_pointer_cast<uint64_t>(allocatePrivateCell(device)), newestBoard_.load()});
+                     std::static_pointer_cast<uint64_t>(allocatePrivateCell(device)),
+                     isGpu(device) ? std::make_unique<Outlets>(device) : nullptr, newestBoard_.load()});
   newestBoard_.store(&boards_.back());
   return boards_.back();
 }

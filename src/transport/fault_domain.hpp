@@ -8,6 +8,7 @@
 
 #include "base/errors.hpp"
 #include "net/event_loop.hpp"
+#include "transport/outlets.hpp"
 
 namespace weft::detail {
 
@@ -40,6 +41,8 @@ class FaultDomain {
     /// No fault yet, but a wait that needs the peer will become one.
     void markLeft();
     bool hasLeft() const;
+    /// Lets the device signal on a counter of the peer, for as long as the result is held. Throws after a fault.
+    std::shared_ptr<void> addOutlet(uint64_t* counter, std::shared_ptr<const void> mapping) const;
 
    private:
     friend FaultDomain;
@@ -68,7 +71,7 @@ class FaultDomain {
   /// Takes no lock unless there is a fault.
   bool hasFault();
   void check();
-  /// Makes sure that `check` throws the fault that has just made a CPU thread's wait return false.
+  /// Makes sure that `check` throws the fault that a device has just met.
   void awaitRecord();
   Fault explain(const FaultRecord& record);
 
@@ -78,6 +81,7 @@ class FaultDomain {
     Device device;
     std::shared_ptr<FaultRecord> record;
     std::shared_ptr<uint64_t> faulted;
+    std::unique_ptr<Outlets> outlets;  ///< Null for the CPU.
     const Board* next;
   };
 

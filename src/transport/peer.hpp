@@ -23,6 +23,7 @@ class Peer {
   const std::string& name() const { return member_.name(); }
   FaultDomain& domain() const { return member_.domain(); }
   Watch watch() const { return member_.watch(); }
+  const FaultDomain::Member& member() const { return member_; }
   bool hasLeft() const { return member_.hasLeft(); }
   /// The peer's process id, or 0 if it is gone or cannot be seen from here.
   pid_t process();

@@ -110,8 +110,7 @@ TEST_P(Semaphores, AfterATimeOutNothingIsSignalledAndOthersGoOn) {
     kernel({pair.handle, Kind::Signal});
     kernel({pair.handle, Kind::RelaxedSignal});
     self.settle();
-    const Block counter = viewOf(self, pair.handle.semaphore_.inbound_, 8);
-    EXPECT_TRUE(sameBytes(counter.read(), Bytes(8)));
+    EXPECT_FALSE(kernel({pair.handle, Kind::Poll}));
     EXPECT_FALSE(kernel({pair.handle, Kind::WaitWithoutLimit}));
     self.settle();
 
@@ -120,6 +119,39 @@ TEST_P(Semaphores, AfterATimeOutNothingIsSignalledAndOthersGoOn) {
     self.settle();
   });
   setenv("WEFT_TIMEOUT", "120", 1);
+}
+
+struct FailThenSignal {
+  MemoryChannelDeviceHandle failing;
+  BaseMemoryChannelDeviceHandle other;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane lane) const {
+    failing.put(ChannelPair::kBytes, 1, lane.id, lane.count);
+    lane.id % 2 == 0 ? other.signal() : other.relaxedSignal();
+    return true;
+  }
+};
+
+TEST_P(Semaphores, AFaultOnOneChannelSilencesTheOthersAtOnce) {
+  run(2, [](Rank& self) {
+    ChannelPair pair(self);
+    const auto makeChannel = [&] {
+      return BaseMemoryChannel(pair.communicator.buildSemaphore(pair.connection, pair.peer).get());
+    };
+    std::vector channels{makeChannel(), makeChannel(), makeChannel(), makeChannel()};
+    const Semaphore unused = pair.communicator.buildSemaphore(pair.connection, pair.peer).get();
+    channels.erase(channels.begin() + 1, channels.begin() + 3);
+    channels.push_back(makeChannel());
+    const Kernel<FailThenSignal> failing(self);
+    const Kernel<Step> kernel(self);
+    for (const BaseMemoryChannel& channel : channels) {
+      if (self.rank == 0) failing({pair.handle, channel.deviceHandle()}, 256);
+      self.settle();
+      EXPECT_FALSE(kernel({channel.deviceHandle(), Kind::Poll}) || kernel({channel.deviceHandle(), Kind::Wait}));
+    }
+    EXPECT_FAILS(BaseMemoryChannel{unused}, "goes outside");
+    self.settle();
+  });
 }
 
 TEST_P(Semaphores, APeerThatLeftIsNoFaultUntilItIsNeeded) {

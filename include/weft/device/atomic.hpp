@@ -50,12 +50,12 @@ WEFT_DEVICE_INLINE uint64_t loadSumAcquire(const uint64_t* pair) {
 #endif
 }
 
-/// Orders this thread's loads and stores before it against those after it.
+/// Sequentially consistent.
 WEFT_DEVICE_INLINE void fence() {
 #if WEFT_ON_GPU
-  asm volatile("fence.acq_rel.sys;" ::: "memory");
+  asm volatile("fence.sc.sys;" ::: "memory");
 #elif !defined(__SANITIZE_THREAD__)  // It knows no fences, and GCC says so.
-  __atomic_thread_fence(__ATOMIC_ACQ_REL);
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
 #endif
 }
 
@@ -80,17 +80,6 @@ WEFT_DEVICE_INLINE void addRelease(uint64_t* word, uint64_t value) {
   asm volatile("red.release.sys.global.add.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 #else
   __atomic_fetch_add(word, value, __ATOMIC_RELEASE);
-#endif
-}
-
-/// `addRelease`, unless `*veto` is set. A GPU loads that word while its fence is under way, so the check is free.
-WEFT_DEVICE_INLINE void addReleaseUnless(const uint64_t* veto, uint64_t* word, uint64_t value) {
-  const uint64_t vetoed = loadInBlock(veto);
-#if WEFT_ON_GPU
-  fence();
-  if (vetoed == 0) addRelaxed(word, value);
-#else
-  if (vetoed == 0) addRelease(word, value);
 #endif
 }
 

@@ -55,17 +55,33 @@ WEFT_DEVICE_COLD void storeByteByByte(char* to, uint32_t count, uint64_t bits) {
   }
 }
 
+template <class Word>
+WEFT_DEVICE_INLINE Word loadAligned(const char* from) {
+#if WEFT_ON_GPU
+  return *reinterpret_cast<const Word*>(from);
+#else
+  Word word;
+  std::memcpy(&word, from, sizeof word);
+  return word;
+#endif
+}
+
+template <class Word>
+WEFT_DEVICE_INLINE void storeAligned(char* to, Word word) {
+#if WEFT_ON_GPU
+  *reinterpret_cast<Word*>(to) = word;
+#else
+  std::memcpy(to, &word, sizeof word);
+#endif
+}
+
 /// Up to one `Word` of bytes at any alignment. Those that are missing read as zero.
 template <class Word, class Size>
 WEFT_DEVICE_INLINE Word loadBytes(const char* from, Size available) {
   static_assert(sizeof(Word) <= sizeof(uint64_t));
   Word word;
   if (available >= sizeof word && addressOf(from) % sizeof word == 0) {
-#if WEFT_ON_GPU
-    word = *reinterpret_cast<const Word*>(from);
-#else
-    std::memcpy(&word, from, sizeof word);
-#endif
+    word = loadAligned<Word>(from);
   } else {
     const uint64_t bits = loadByteByByte(from, static_cast<uint32_t>(smaller<Size>(available, sizeof word)));
     std::memcpy(&word, &bits, sizeof word);
@@ -78,11 +94,7 @@ template <class Word, class Size>
 WEFT_DEVICE_INLINE void storeBytes(char* to, Size room, Word word) {
   static_assert(sizeof(Word) <= sizeof(uint64_t));
   if (room >= sizeof word && addressOf(to) % sizeof word == 0) {
-#if WEFT_ON_GPU
-    *reinterpret_cast<Word*>(to) = word;
-#else
-    std::memcpy(to, &word, sizeof word);
-#endif
+    storeAligned(to, word);
   } else {
     uint64_t bits = 0;
     std::memcpy(&bits, &word, sizeof word);

@@ -32,6 +32,21 @@ struct FaultRecord {
   uint64_t seen;
 };
 
+// After a fault nothing more is signalled. A CPU thread looks before it signals. On a GPU that load would miss the
+// cache and add a sixth to a round trip, so instead the thread that fails jams every counter that the GPU signals: it
+// sets the top bit, which makes the count negative for good.
+
+/// One of those counters, in host memory. Both fields are addresses, or 0.
+struct Outlet {
+  uint64_t counter;
+  uint64_t next;
+};
+
+struct OutletList {
+  uint64_t first;
+  uint64_t walked;  ///< Tells the host that the counters must stay mapped.
+};
+
 /// What the host knows of one peer, in host memory. A device reads it only once a wait has grown long.
 struct PeerStatus {
   static constexpr uint64_t kLeft = 1;     ///< The peer left in good order.
@@ -40,6 +55,7 @@ struct PeerStatus {
   uint64_t news;
   int64_t timeoutNanoseconds;
   FaultRecord* record;
+  OutletList* outlets;  ///< Null for the CPU.
 };
 
 /// Ties a device handle to its peer's status and to the first fault of its communicator.
@@ -51,7 +67,27 @@ struct Watch {
   WEFT_DEVICE_INLINE bool hasFault() const { return loadInBlock(faulted) != 0; }
 };
 
+/// Whether a signal must be left out.
+WEFT_DEVICE_INLINE bool isSilenced(Watch watch) { return !WEFT_ON_GPU && watch.hasFault(); }
+
+/// Each thread that fails walks the list, until one has got to its end and set `faulted`.
+WEFT_DEVICE_INLINE void jamOutlets([[maybe_unused]] Watch watch) {
+#if WEFT_ON_GPU
+  OutletList* list = watch.peer->outlets;
+  storeRelease(&list->walked, 1);
+  fence();  // Pairs with `Outlets::isWalked`.
+  for (uint64_t next = loadAcquire(&list->first); next != 0 && loadRelaxed(watch.faulted) == 0;) {
+    const auto* outlet = reinterpret_cast<const Outlet*>(next);
+    auto* counter = reinterpret_cast<unsigned long long*>(loadRelaxed(&outlet->counter));
+    if (counter != nullptr) atomicOr_system(counter, 1ULL << 63U);
+    next = loadAcquire(&outlet->next);
+  }
+  fence();  // Before the signals that this thread, or one that reads `faulted`, makes from now on.
+#endif
+}
+
 WEFT_DEVICE_COLD void recordFault(Watch watch, FaultCause cause, Awaited awaited, uint64_t expected, uint64_t seen) {
+  if (!watch.hasFault()) jamOutlets(watch);
   if (exchangeInDevice(watch.faulted, 1) != 0) return;
   FaultRecord* record = watch.peer->record;
   record->peer = watch.peer;

@@ -64,8 +64,17 @@ struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
                                      uint32_t numThreads, uint32_t flag) const {
     using Payload = typename Packet::Payload;
     const uint64_t count = detail::divideUp<uint64_t>(size, sizeof(Payload));
-    if (!within(localOffset, size, srcBytes_) || !within(remoteOffset, count * sizeof(Packet), dstBytes_)) return;
     auto* packets = reinterpret_cast<Packet*>(remote(remoteOffset));
+    const bool hasRoom = detail::fits(remoteOffset, count * sizeof(Packet), dstBytes_);
+    if (__builtin_expect(detail::allOf(hasRoom, isRegular(packets, localOffset, size)), 1)) {
+      const uint64_t faulted = detail::loadInBlock(semaphore_.watch_.faulted);
+      for (uint64_t i = threadId; i < count; i += numThreads) {
+        const auto payload = detail::loadAligned<Payload>(local(localOffset + i * sizeof(Payload)));
+        detail::writeUnless(faulted, packets[i], payload, flag);
+      }
+      return;
+    }
+    if (!within(localOffset, size, srcBytes_) || !within(remoteOffset, count * sizeof(Packet), dstBytes_)) return;
     if (!aligned(packets, remoteOffset) || semaphore_.watch_.hasFault()) return;
     for (uint64_t i = threadId; i < count; i += numThreads) {
       const uint64_t at = i * sizeof(Payload);
@@ -84,10 +93,19 @@ struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
                                         uint32_t threadId, uint32_t numThreads, uint32_t flag,
                                         int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     using Payload = typename Packet::Payload;
-    if (!within(localOffset, size, srcBytes_) || !hasPacketBuffer()) return false;
-    const auto* packets = reinterpret_cast<const Packet*>(static_cast<char*>(packetBuffer_) + packetBufferOffset);
-    if (!aligned(packets, packetBufferOffset)) return false;
-    for (uint64_t i = threadId; i * sizeof(Payload) < size; i += numThreads) {
+    const auto* packets = reinterpret_cast<const Packet*>(detail::addressOf(packetBuffer_) +
+                                                          packetBufferOffset);  // NOLINT(performance-no-int-to-ptr)
+    uint64_t i = threadId;
+    if (__builtin_expect(detail::allOf(packetBuffer_ != nullptr, isRegular(packets, localOffset, size)), 1)) {
+      for (Payload payload{};; i += numThreads) {
+        if (i * sizeof(Payload) >= size) return true;
+        if (!detail::catchPacket(packets[i], flag, payload)) break;
+        detail::storeAligned(local(localOffset + i * sizeof(Payload)), payload);
+      }
+    }
+    if (!within(localOffset, size, srcBytes_) || !hasPacketBuffer() || !aligned(packets, packetBufferOffset))
+      return false;
+    for (; i * sizeof(Payload) < size; i += numThreads) {
       Payload payload{};
       if (!detail::awaitPacket<true>(packets[i], flag, payload, semaphore_.watch_, maxSpinCount)) return false;
       const uint64_t at = i * sizeof(Payload);
@@ -131,6 +149,13 @@ struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
  private:
   WEFT_DEVICE_INLINE char* remote(uint64_t offset) const { return static_cast<char*>(dst_) + offset; }
   WEFT_DEVICE_INLINE char* local(uint64_t offset) const { return static_cast<char*>(src_) + offset; }
+
+  /// The usual case, which takes one branch: whole, aligned packets, from or to a valid local range.
+  template <class Packet>
+  WEFT_DEVICE_INLINE bool isRegular(const Packet* packets, uint64_t localOffset, uint64_t size) const {
+    return detail::allOf(detail::fits(localOffset, size, srcBytes_), detail::addressOf(packets) % sizeof(Packet) == 0,
+                         ((detail::addressOf(src_) + localOffset) | size) % sizeof(typename Packet::Payload) == 0);
+  }
 
   WEFT_DEVICE_INLINE bool require(bool holds, detail::FaultCause cause, uint64_t offset, uint64_t size) const {
     if (!holds) detail::recordFault(semaphore_.watch_, cause, detail::Awaited::Nothing, offset, size);

@@ -18,6 +18,16 @@ WEFT_DEVICE_INLINE uint64_t packetWord(uint32_t data, uint32_t flag) { return ui
 WEFT_DEVICE_INLINE uint32_t dataOf(uint64_t word) { return static_cast<uint32_t>(word); }
 WEFT_DEVICE_INLINE uint32_t flagOf(uint64_t word) { return static_cast<uint32_t>(word >> 32U); }
 
+/// Polls for a short while, in a loop that is quicker to leave than a wait's. False if the packet has not come by then.
+template <class Packet>
+WEFT_DEVICE_INLINE bool catchPacket(const Packet& packet, uint32_t flag, typename Packet::Payload& payload) {
+  WEFT_NO_UNROLL
+  for (int polls = 0; polls < 64; ++polls) {
+    if (!packet.readOnce(flag, payload)) return true;
+  }
+  return false;
+}
+
 /// Waits for a packet. On a fault, returns false and sets `payload` to all ones.
 template <bool kHasHandle, class Packet>
 WEFT_DEVICE_INLINE bool awaitPacket(const Packet& packet, uint32_t flag, typename Packet::Payload& payload,
@@ -156,5 +166,29 @@ struct alignas(16) LL16Packet {
 };
 
 using LLPacket = LL16Packet;
+
+namespace detail {
+
+/// A `write` that a GPU leaves out without a branch, so that it loads `veto` and the payload side by side.
+template <class Packet>
+WEFT_DEVICE_INLINE void writeUnless(uint64_t veto, Packet& packet, typename Packet::Payload payload, uint32_t flag) {
+#if WEFT_ON_GPU
+  const auto vetoed = static_cast<uint32_t>(veto);
+  if constexpr (sizeof(Packet) == sizeof(LL8Packet)) {
+    asm volatile("{.reg .pred go; setp.eq.u32 go, %0, 0; @go st.relaxed.sys.global.u64 [%1], %2;}" ::"r"(vetoed),
+                 "l"(&packet), "l"(packetWord(payload, flag))
+                 : "memory");
+  } else {
+    asm volatile(
+        "{.reg .pred go; setp.eq.u32 go, %0, 0; @go st.relaxed.sys.global.v2.u64 [%1], {%2, %3};}" ::"r"(vetoed),
+        "l"(&packet), "l"(packetWord(payload.x, flag)), "l"(packetWord(payload.y, flag))
+        : "memory");
+  }
+#else
+  if (veto == 0) packet.write(payload, flag);
+#endif
+}
+
+}  // namespace detail
 
 }  // namespace weft

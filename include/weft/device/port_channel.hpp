@@ -119,7 +119,7 @@ struct BasePortChannelDeviceHandle {
   /// Nothing can be overtaken once the proxy has completed all that it was asked for.
   WEFT_DEVICE_INLINE bool mayBypass() const { return outbound_ != nullptr && ring_.hasPassed(ring_.pushed()); }
   WEFT_DEVICE_INLINE void signalDirectly() const {
-    detail::addReleaseUnless(ring_.watch.faulted, outbound_, 1);  // Pairs with the acquire in the peer's wait or poll.
+    if (!detail::isSilenced(ring_.watch)) detail::addRelease(outbound_, 1);  // Pairs with the peer's `acquireCount`.
   }
 
   WEFT_DEVICE_INLINE void ask(const Order& order, const char* payload = nullptr) const {

@@ -16,7 +16,7 @@ struct SignalCounter {
   WEFT_DEVICE_INLINE bool poll() const {
     for (;;) {
       const uint64_t taken = loadRelaxed(taken_);
-      if (acquireCount() <= taken) return false;
+      if (!reaches(acquireCount(), taken + 1)) return false;
       if (replaceInDevice(taken_, taken, taken + 1)) return true;
     }
   }
@@ -28,6 +28,11 @@ struct SignalCounter {
   Watch watch_;
 
  protected:
+  /// A jammed count is negative.
+  WEFT_DEVICE_INLINE static bool reaches(uint64_t count, uint64_t wanted) {
+    return static_cast<int64_t>(count) >= static_cast<int64_t>(wanted);
+  }
+
   /// Pairs with the release in the peer's signal.
   WEFT_DEVICE_INLINE uint64_t acquireCount() const {
     return kTwoCounts ? loadSumAcquire(inbound_) : loadAcquire(inbound_);
@@ -39,7 +44,7 @@ struct SignalCounter {
     uint64_t seen = 0;
     const auto arrived = [&] {
       seen = kAcquire ? acquireCount() : loadRelaxed(inbound_);
-      return seen >= wanted;
+      return reaches(seen, wanted);
     };
     const auto stall = [&] { return Stall{watch_, Awaited::Signal, wanted, seen}; };
     return waitUntil(arrived, stall, maxSpinCount);
@@ -52,15 +57,15 @@ struct SignalCounter {
 struct Host2DeviceSemaphoreDeviceHandle : detail::SignalCounter<true> {};
 
 struct MemoryDevice2DeviceSemaphoreDeviceHandle : detail::SignalCounter<false> {
-  /// Publishes this thread's earlier writes, and those of threads that it has joined. Does nothing after a fault, so
-  /// that no peer takes garbage for a result.
+  /// Publishes this thread's earlier writes, and those of threads that it has joined. After a fault it does not count,
+  /// so that no peer takes garbage for a result.
   WEFT_DEVICE_INLINE void signal() const {
-    detail::addReleaseUnless(watch_.faulted, outbound_, 1);  // Pairs with the acquire in the peer's wait or poll.
+    if (!detail::isSilenced(watch_)) detail::addRelease(outbound_, 1);  // Pairs with the peer's `acquireCount`.
   }
 
   /// The relaxed forms count like the others, and order no data.
   WEFT_DEVICE_INLINE void relaxedSignal() const {
-    if (!watch_.hasFault()) detail::addRelaxed(outbound_, 1);
+    if (!detail::isSilenced(watch_)) detail::addRelaxed(outbound_, 1);
   }
   WEFT_DEVICE_INLINE bool relaxedWait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     return take<false>(maxSpinCount);

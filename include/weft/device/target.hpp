@@ -49,4 +49,10 @@ WEFT_DEVICE_INLINE constexpr bool fits(uint64_t offset, uint64_t bytes, uint64_t
   return offset <= capacity && bytes <= capacity - offset;
 }
 
+/// `&&` without its branches, each of which costs a lone GPU thread a tenth of a trip to the cache.
+template <class... Conditions>
+WEFT_DEVICE_INLINE constexpr bool allOf(Conditions... conditions) {
+  return (static_cast<unsigned>(conditions) & ...) != 0;
+}
+
 }  // namespace weft::detail

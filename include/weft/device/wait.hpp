@@ -30,7 +30,7 @@ inline constexpr int64_t kNever = INT64_MAX;
 WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t polls, bool limited) {
   const Watch watch = stall.watch;
   if (loadRelaxed(watch.faulted) != 0) {
-    exchangeInDevice(watch.faulted, 1);  // Drops this block's cached copy, for `hasFault`.
+    fence();  // Pairs with the last in `jamOutlets`, and drops this block's cached copy, for `hasFault`.
     return kGiveUp;
   }
   if (WEFT_ON_GPU && polls % 1024 != 0) return deadline;  // The rest reads host memory, which takes microseconds.
