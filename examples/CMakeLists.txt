@@ -1,7 +1,10 @@
-add_executable(example_all_reduce all_reduce.cpp)
-target_link_libraries(example_all_reduce PRIVATE weft::weft)
-
+set(sources all_reduce.cpp cache_blocks.cpp connecting.cpp)
 if(WEFT_HAS_CUDA)
-  add_executable(example_memory_channel memory_channel.cu)
-  target_link_libraries(example_memory_channel PRIVATE weft::weft)
+  list(APPEND sources memory_channel.cu packets.cu port_channel.cu)
 endif()
+
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE weft::weft)
+endforeach()

@@ -1,8 +1,9 @@
-// Two ranks swap arrays from inside a kernel. They are threads here, to keep the example in one piece.
+// Two ranks swap arrays from inside a kernel, by storing into each other's memory.
 
-#include <cstdio>
-#include <future>
+#include <weft/gpu_utils.hpp>
 #include <weft/memory_channel.hpp>
+
+#include "two_ranks.hpp"
 
 constexpr int kCount = 1024;
 constexpr size_t kBytes = kCount * sizeof(int);
@@ -17,12 +18,8 @@ __global__ void swap(weft::MemoryChannelDeviceHandle channel, int rank, int* out
   channel.wait();  // False if the peer is lost; check() then throws the reason.
 }
 
-void runRank(int rank, const weft::UniqueId& id) {
+void runRank(weft::Communicator& communicator, int rank) {
   const int peer = 1 - rank;
-  auto bootstrap = std::make_shared<weft::TcpBootstrap>(rank, 2);
-  bootstrap->initialize(id);
-  weft::Communicator communicator(bootstrap);
-
   constexpr auto kTransport = weft::Transport::CudaIpc;
   const weft::Buffer outbox(weft::DeviceType::GPU, kBytes);
   const weft::Buffer inbox(weft::DeviceType::GPU, kBytes);
@@ -32,23 +29,13 @@ void runRank(int rank, const weft::UniqueId& id) {
   const weft::MemoryChannel channel(communicator.buildSemaphore(connection, peer).get(), peerInbox,
                                     communicator.registerMemory(outbox.data(), kBytes, kTransport));
 
-  swap<<<1, kCount, 0, cudaStreamPerThread>>>(channel.deviceHandle(), rank, static_cast<int*>(outbox.data()));
-  const cudaError_t status = cudaStreamSynchronize(cudaStreamPerThread);
-  if (status != cudaSuccess) throw weft::CudaError(cudaGetErrorString(status), status);
+  swap<<<1, kCount>>>(channel.deviceHandle(), rank, static_cast<int*>(outbox.data()));
+  WEFT_CUDA_THROW(cudaDeviceSynchronize());
   communicator.check();
 
   int received = 0;
-  cudaMemcpy(&received, static_cast<int*>(inbox.data()) + kCount - 1, sizeof received, cudaMemcpyDeviceToHost);
+  weft::gpuMemcpy(&received, static_cast<int*>(inbox.data()) + kCount - 1, 1);
   std::printf("rank %d received %d\n", rank, received);
 }
 
-int main() try {
-  const weft::UniqueId id = weft::TcpBootstrap::createUniqueId();
-  auto other = std::async(std::launch::async, runRank, 1, id);
-  runRank(0, id);
-  other.get();
-  return 0;
-} catch (const weft::BaseError& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
-}
+int main() { return runTwoRanks(runRank); }

@@ -11,12 +11,25 @@ def sums(ranks):
     return [f"rank {rank} of {ranks}: the sum is {ranks * (ranks + 1) // 2}" for rank in range(ranks)]
 
 
+def lines_of(example):
+    return sorted(output(BUILD / f"bin/example_{example}").splitlines())
+
+
 class Examples(unittest.TestCase):
     def test_all_reduce_runs_alone_and_under_each_launcher(self):
         mpirun = ["mpirun", "-n", 3, "--oversubscribe", "--allow-run-as-root", "--mca", "oob_tcp_if_include", "lo"]
         self.assertEqual(output(ALL_REDUCE).splitlines(), sums(1))
         self.assertEqual(sorted(output(WEFT, "run", "-n", 4, "--", ALL_REDUCE).splitlines()), sums(4))
         self.assertEqual(sorted(output(*mpirun, ALL_REDUCE).splitlines()), sums(3))
+
+    def test_connecting(self):
+        greetings = ['rank 0 received "hello from rank 1"', 'rank 1 received "hello from rank 0"']
+        self.assertEqual(lines_of("connecting"), greetings)
+
+    def test_cache_blocks(self):
+        self.assertEqual(
+            lines_of("cache_blocks"), ["fetched 2 blocks, from 5 to 99", "fetched 3 blocks, from 17 to 42"]
+        )
 
     def test_are_short(self):
         for example in (ROOT / "examples").glob("*.c*"):
@@ -33,9 +46,12 @@ class Examples(unittest.TestCase):
 
 @needs_gpu
 class GpuExamples(unittest.TestCase):
-    def test_memory_channel(self):
-        printed = output(BUILD / "bin/example_memory_channel")
-        self.assertEqual(sorted(printed.splitlines()), ["rank 0 received 2000", "rank 1 received 1000"])
+    def test_memory_channel_and_port_channel(self):
+        for example in ("memory_channel", "port_channel"):
+            self.assertEqual(lines_of(example), ["rank 0 received 2000", "rank 1 received 1000"])
+
+    def test_packets(self):
+        self.assertEqual(lines_of("packets"), ["rank 0 has 1536", "rank 1 has 1536"])
 
     def test_processes_without_mps_are_right_and_warn_once(self):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_MPS")}

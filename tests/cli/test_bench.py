@@ -57,6 +57,31 @@ class Bench(unittest.TestCase):
             self.assertEqual(result.stdout, "")
 
 
+def measure_channels(*arguments, **options):
+    result = json.loads(output(WEFT, "bench", "channels", "--quick", "--json", *arguments, **options))
+    return result, {(row["transport"], row["name"]): row for row in result["rows"]}
+
+
+class ChannelBench(unittest.TestCase):
+    def test_measures_both_transports_beside_their_yardsticks(self):
+        result, rows = measure_channels("--device", "cpu")
+        self.assertIn("logical cores", result["hardware"])
+        for key in [("ipc", "signal_round_trip"), ("ipc", "put"), ("tcp", "port_put"), ("tcp", "segments")]:
+            self.assertGreater(min(rows[key]["value"], rows[key]["yardstick_value"]), 0)
+        self.assertIn(("tcp", "idle_round_trip"), rows)
+        self.assertNotIn(("tcp", "signal_round_trip"), rows)
+
+    def test_prints_a_table_of_one_transport(self):
+        lines = output(WEFT, "bench", "channels", "--quick", "--device", "cpu", "--transport", "TCP").splitlines()
+        self.assertEqual({line.split()[0] for line in lines[3:]}, {"tcp"})
+
+    def test_mistakes_are_named(self):
+        for arguments, words in [("--transport smoke", "smoke"), ("--device gpu", "no GPU")]:
+            result = run(WEFT, "bench", "channels", *arguments.split(), env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+            self.assertEqual(result.returncode, 2)
+            self.assertIn(words, result.stderr)
+
+
 @needs_gpu
 class GpuBench(unittest.TestCase):
     def setUp(self):
@@ -71,6 +96,13 @@ class GpuBench(unittest.TestCase):
         )
         self.assertIn("share a GPU, as threads", printed)
         self.assertEqual(len([line for line in printed.splitlines() if line.split()[:1] == ["4M"]]), 1)
+
+    @unittest.skipUnless(shutil.which("nvidia-cuda-mps-control"), "it needs a GPU with MPS")
+    def test_channels(self):
+        result, rows = measure_channels(env=self.environment)
+        self.assertEqual((result["device"], result["gpu_shared_through"]), ("gpu", "mps"))
+        self.assertGreater(rows["ipc", "put_32_blocks"]["yardstick_value"], 0)
+        self.assertGreater(rows["tcp", "port_rate"]["value"], 0)
 
     @unittest.skipUnless(shutil.which("nvidia-cuda-mps-control"), "it needs a GPU with MPS")
     def test_an_interrupt_leaves_no_mps_service_behind(self):

@@ -83,6 +83,12 @@ void runAlone(const std::function<void()>& body) {
   runProcesses(1, [&](int) { body(); });
 }
 
+bool succeedsAlone(const std::function<bool()>& probe) {
+  int state = 0;
+  waitpid(startChild([&] { return probe() ? 0 : 1; }), &state, 0);
+  return state == 0;
+}
+
 void runRanks(Layout layout, int count, const std::function<void(Rank&)>& body, int victim) {
   const UniqueId id = randomId();
   const auto each = [&](int index) {
@@ -116,11 +122,8 @@ void die() {
 }
 
 const std::string& whyNoGpu() {
-  static const std::string kReason = [] {
-    int state = 0;
-    waitpid(startChild([] { return gpu::count() > 0 ? 0 : 1; }), &state, 0);
-    return state == 0 ? "" : "it needs a GPU and a build with CUDA";
-  }();
+  static const std::string kReason =
+      succeedsAlone([] { return gpu::count() > 0; }) ? "" : "it needs a GPU and a build with CUDA";
   return kReason;
 }
 

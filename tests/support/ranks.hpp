@@ -51,6 +51,8 @@ void runProcesses(int count, const std::function<void(int)>& body, int victim = 
 /// Only within `runProcesses`.
 void runThreads(int count, const std::function<void(int)>& body);
 void runAlone(const std::function<void()>& body);
+/// What `probe` returns in a process of its own.
+bool succeedsAlone(const std::function<bool()>& probe);
 void runRanks(Layout layout, int count, const std::function<void(Rank&)>& body, int victim = -1);
 
 UniqueId randomId();
