@@ -24,7 +24,8 @@ void runRank(weft::Communicator& communicator, int rank) {
   const weft::Buffer outbox(weft::DeviceType::GPU, kBytes);
   const weft::Buffer inbox(weft::DeviceType::GPU, kBytes);
   const weft::Connection connection = communicator.connect(kTransport, peer).get();
-  communicator.sendMemory(communicator.registerMemory(inbox.data(), kBytes, kTransport), peer);
+  const weft::RegisteredMemory exposed = communicator.registerMemory(inbox.data(), kBytes, kTransport);
+  communicator.sendMemory(exposed, peer);
   const weft::RegisteredMemory peerInbox = communicator.recvMemory(peer).get();
   const weft::MemoryChannel channel(communicator.buildSemaphore(connection, peer).get(), peerInbox,
                                     communicator.registerMemory(outbox.data(), kBytes, kTransport));

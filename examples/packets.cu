@@ -25,7 +25,8 @@ void runRank(weft::Communicator& communicator, int rank) {
   const weft::GpuBuffer<uint32_t> values(kCount);
   const weft::Buffer packets(weft::DeviceType::GPU, sizeof(weft::LL8Packet) * 2 * kCount);  // Zeroed: no flag is set.
   const weft::Connection connection = communicator.connect(kTransport, peer).get();
-  communicator.sendMemory(communicator.registerMemory(packets.data(), packets.size(), kTransport), peer);
+  const weft::RegisteredMemory exposed = communicator.registerMemory(packets.data(), packets.size(), kTransport);
+  communicator.sendMemory(exposed, peer);
   const weft::RegisteredMemory peerPackets = communicator.recvMemory(peer).get();
   const weft::MemoryChannel channel(communicator.buildSemaphore(connection, peer).get(), peerPackets,
                                     communicator.registerMemory(values.data(), values.bytes(), kTransport),

@@ -28,7 +28,7 @@ class ChannelOf {
     return handle_;
   }
 
- private:
+ protected:
   DeviceHandle handle_{};
   std::shared_ptr<const void> owner_;
 };
@@ -45,6 +45,8 @@ class BasePortChannel : public detail::ChannelOf<BasePortChannelDeviceHandle> {
 class PortChannel : public detail::ChannelOf<PortChannelDeviceHandle> {
  public:
   using ChannelOf::ChannelOf;
+
+  operator BasePortChannel() const { return {handle_, owner_}; }
 };
 
 class WEFT_API BaseProxyService {

@@ -15,7 +15,7 @@ enum class ProxyHandlerResult { Continue, Stop };
 using ProxyHandler = std::function<ProxyHandlerResult(ProxyTrigger)>;
 
 /// A thread that hands each trigger of a FIFO to the user's handler, then pops it, and rests when there are none. If
-/// the handler throws, the thread ends and that is the FIFO's fault.
+/// the handler throws, the thread ends, and that is a fault of the FIFO and of each connection that it has used.
 class WEFT_API Proxy {
  public:
   /// `threadInit` runs first on each start. The thread's device is the one that is current now.

@@ -12,9 +12,10 @@ class Backoff {
   Backoff(Duration alert, Duration nap) : alert_(alert), nap_(nap) {}
 
   void noteWork() { lastWork_ = Clock::now(); }
-  Duration idleFor() const { return Clock::now() - lastWork_; }
   /// Yields while more work is likely to follow, and naps after that.
-  void rest() const { idleFor() < alert_ ? std::this_thread::yield() : std::this_thread::sleep_for(nap_); }
+  void rest() const {
+    Clock::now() - lastWork_ < alert_ ? std::this_thread::yield() : std::this_thread::sleep_for(nap_);
+  }
 
  private:
   Duration alert_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -7,6 +8,15 @@
 #include <mutex>
 
 namespace weft::detail {
+
+/// `getpid`, without the system call.
+inline pid_t ownProcess() {
+  static std::atomic<pid_t> id = [] {
+    pthread_atfork(nullptr, nullptr, [] { id = getpid(); });
+    return getpid();
+  }();
+  return id.load(std::memory_order_relaxed);
+}
 
 /// The one `T` of this process. A forked child gets a fresh one, since it has neither its parent's threads nor its
 /// identity. It is never destroyed, so it can be used while the process exits.
@@ -18,7 +28,7 @@ T& perProcess() {
     T value{};
   };
   static std::atomic<Instance*> current;  // The exchange publishes a constructed instance to the loads.
-  const pid_t self = getpid();
+  const pid_t self = ownProcess();
   Instance* seen = current.load();
   while (seen == nullptr || seen->owner != self) {
     std::unique_ptr<Instance> fresh(new Instance{self, seen});

@@ -8,6 +8,8 @@ constexpr uint32_t kKindOfTransfer = PortOrder::kPut | PortOrder::kGet | PortOrd
 // These let the other connections have their turn. The second bounds the copies that the proxy's own thread makes.
 constexpr int kOperationsPerTurn = 32;
 constexpr uint64_t kHostBytesPerTurn = 4 << 20;
+/// Connections share a GPU's queue, so each keeps no more than two such copies in it.
+constexpr uint64_t kGpuBytesPerCopy = 128 << 20;
 
 bool hasSameRoute(const PortOrder& one, const PortOrder& other) {
   return ((one.actions ^ other.actions) & kKindOfTransfer) == 0 && one.remote == other.remote &&
@@ -32,18 +34,24 @@ void merge(std::vector<Segment>& segments, const Segment& next) {
 
 }  // namespace
 
-PortQueue::PortQueue(Connection connection, const PortTables& tables, uint64_t size)
-    : held_(std::move(connection)), connection_(inside(held_)), tables_(tables), ring_(held_.localDevice(), size) {}
-
-const PortOrder* PortQueue::orderAt(uint64_t position) const {
-  const PortSlot& slot = ring_.slot(position);
-  return loadAcquire(&slot.filledFor) == position + 1 ? &slot.order : nullptr;
+uint64_t PortRing::made() const {
+  // All slots, because another thread may not yet have filled an earlier one.
+  uint64_t end = 0;
+  for (uint64_t index = 0; index < size(); ++index) end = std::max(end, loadRelaxed(&slot(index).filledFor));
+  return end;
 }
 
-uint64_t PortQueue::end() const {
-  uint64_t position = next_.position;
-  while (orderAt(position) != nullptr) ++position;
-  return position;
+PortQueue::PortQueue(Connection connection, const PortTables& tables, uint64_t size)
+    : held_(std::move(connection)),
+      connection_(inside(held_)),
+      tables_(tables),
+      ring_(std::make_shared<PortRing>(held_.localDevice(), size)) {
+  connection_.follow(ring_);
+}
+
+const PortOrder* PortQueue::orderAt(uint64_t position) const {
+  const PortSlot& slot = ring_->slot(position);
+  return loadAcquire(&slot.filledFor) == position + 1 ? &slot.order : nullptr;
 }
 
 bool PortQueue::advance() {
@@ -66,13 +74,13 @@ bool PortQueue::advance() {
 }
 
 bool PortQueue::retire() {
-  const uint64_t before = ring_.tail();
-  uint64_t tail = before;
-  for (; !inFlight_.empty() && connection_.carrier().reached(inFlight_.front().second); inFlight_.pop_front()) {
-    tail = inFlight_.front().first;
+  std::optional<uint64_t> tail;
+  for (; !inFlight_.empty() && connection_.carrier().reached(inFlight_.front().ticket); inFlight_.pop_front()) {
+    tail = inFlight_.front().position;
+    bytesInFlight_ -= inFlight_.front().bytes;
   }
-  if (tail != before) ring_.advance(tail);
-  return tail != before;
+  if (tail) ring_->advance(*tail);
+  return tail.has_value();
 }
 
 bool PortQueue::startSome() {
@@ -92,9 +100,14 @@ bool PortQueue::startTransfer(const PortOrder& first) {
                       .remote = &inside(tables_.memories.at(first.remote)),
                       .local = &inside(tables_.memories.at(first.local)),
                       .kernelWaits = true};
-  const bool copiesHere =
-      connection_.transport != Transport::Ethernet && !operation.remote->onGpu() && !operation.local->onGpu();
-  uint64_t allowance = copiesHere ? hostBytesLeft_ : UINT64_MAX;
+  const Memory& remote = *operation.remote;
+  const Memory& local = *operation.local;
+  const bool overTcp = connection_.transport == Transport::Ethernet;
+  const bool pageable = remote.kind() == MemoryKind::Pageable || local.kind() == MemoryKind::Pageable;
+  const bool copiesHere = !overTcp && (pageable || (!remote.onGpu() && !local.onGpu()));
+  if (!overTcp && bytesInFlight_ > kGpuBytesPerCopy) return false;
+  const uint64_t granted = overTcp ? UINT64_MAX : copiesHere ? hostBytesLeft_ : kGpuBytesPerCopy;
+  uint64_t allowance = granted;
   const Cursor after = collect(first, operation, allowance);
   operation.segments = segments_;
   operation.payload = payload_;
@@ -103,7 +116,7 @@ bool PortQueue::startTransfer(const PortOrder& first) {
       segments_.empty() ? connection_.carrier().latest() : connection_.tryStart(operation);
   if (!ticket) return false;
   if (copiesHere) hostBytesLeft_ = allowance;
-  noteStarted(after, *ticket);
+  noteStarted(after, *ticket, granted - allowance);
   return true;
 }
 
@@ -122,7 +135,7 @@ PortQueue::Cursor PortQueue::collect(const PortOrder& first, Operation operation
     merge(segments_, {whole.dstOffset + cursor.bytes, whole.srcOffset + cursor.bytes, size});
     if ((order->actions & PortOrder::kInline) != 0) {
       if (whole.size > PortSlot::kInlineBytes) throwInvalid("it is damaged");
-      std::copy_n(ring_.slot(cursor.position).payload + cursor.bytes, size, std::back_inserter(payload_));
+      std::copy_n(ring_->slot(cursor.position).payload + cursor.bytes, size, std::back_inserter(payload_));
     }
     allowance -= size;
     cursor.bytes += size;
@@ -149,16 +162,16 @@ bool PortQueue::startSignal(const PortOrder& first) {
   const std::unique_lock lock(semaphore.hostSignalMutex, std::try_to_lock);
   if (!lock) return false;
   const uint64_t count = semaphore.hostSignals + (end - next_.position);
-  const Operation store{.verb = Verb::Store, .remote = &inside(semaphore.remote.memory()), .value = count};
-  const std::optional<Ticket> ticket = connection_.tryStart(store);
+  const std::optional<Ticket> ticket = connection_.tryStart(semaphore.signalUpTo(count));
   if (!ticket) return false;
   semaphore.hostSignals = count;
   noteStarted({end}, *ticket);
   return true;
 }
 
-void PortQueue::noteStarted(Cursor after, Ticket ticket) {
-  if (after.position > next_.position) inFlight_.emplace_back(after.position, ticket);
+void PortQueue::noteStarted(Cursor after, Ticket ticket, uint64_t bytes) {
+  inFlight_.push_back({after.position, ticket, bytes});
+  bytesInFlight_ += bytes;
   next_ = after;
 }
 

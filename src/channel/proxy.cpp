@@ -2,6 +2,7 @@
 
 #include "channel/fifo_state.hpp"
 #include "channel/proxy_thread.hpp"
+#include "core/connection_state.hpp"
 
 namespace weft {
 
@@ -18,6 +19,7 @@ class HandlerWork final : public ProxyThread::Work {
 
   void begin() override {
     left_.reset();
+    domainsInUse = &used_;
     guarded("threadInit", [this] {
       if (const Device device = inside(fifo_).device; isGpu(device)) requireGpu().makeCurrent(device.id);
       if (threadInit_) threadInit_();
@@ -50,12 +52,19 @@ class HandlerWork final : public ProxyThread::Work {
     } catch (...) {  // NOLINT(bugprone-empty-catch): the fault below reports it
     }
     inside(fifo_).domain->raise({ErrorCode::Aborted, text("the proxy's {} threw: {}", name, reason)});
+    // Kernels may be waiting for what this thread would have done on its connections.
+    for (const auto& [key, each] : used_) {
+      if (const std::shared_ptr<FaultDomain> domain = each.lock()) {
+        domain->raise({ErrorCode::Aborted, text("a proxy of {} has ended: {}", domain->options().ownName, reason)});
+      }
+    }
     return Turn::Finished;
   }
 
   const Fifo fifo_;
   const ProxyHandler handler_;
   const std::function<void()> threadInit_;
+  std::map<FaultDomain*, std::weak_ptr<FaultDomain>> used_;
   std::optional<uint64_t> left_;  ///< While stopping, so that devices that push without end cannot prevent it.
 };
 

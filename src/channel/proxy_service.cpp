@@ -9,6 +9,26 @@ using detail::inside;
 
 namespace detail {
 
+namespace {
+
+/// Null if `device` cannot load and store there. The proxy then does its transfers.
+char* tryAddress(const RegisteredMemory& memory, Device device) {
+  if (!inside(memory).isAddressableBy(device)) return nullptr;
+  try {
+    return inside(memory).addressFor(device, "a port channel's memory");
+  } catch (const BaseError& error) {
+    log(LogLevel::Info, error.what());
+    return nullptr;
+  }
+}
+
+/// On the caller's thread, since the driver may wait for running kernels, which may wait for the proxy.
+void grantAccess(const PortQueue& queue, const RegisteredMemory& memory) {
+  if (queue.connection().transport != Transport::Ethernet) tryAddress(memory, queue.connection().local.device());
+}
+
+}  // namespace
+
 struct ProxyServiceState {
   explicit ProxyServiceState(int fifoSize) : fifoSize(checkRingSize(fifoSize)) {}
 
@@ -18,6 +38,7 @@ struct ProxyServiceState {
       if (&queue->connection() == &inside(connection)) return *queue;
     }
     auto made = std::make_unique<PortQueue>(connection, tables, fifoSize);
+    for (MemoryId id = 0; id < tables.memories.next(0); ++id) grantAccess(*made, tables.memories.at(id));
     const std::scoped_lock lock(listMutex);
     queueCount = queues.size() + 1;
     return *queues.emplace_back(std::move(made));
@@ -62,7 +83,7 @@ class PortWork final : public ProxyThread::Work {
   void windDown() override {
     goals_.emplace();
     for (PortQueue* queue : state_.listQueues()) {
-      goals_->push_back({queue, queue->end(), Deadline(queue->connection().timeout())});
+      goals_->push_back({queue, queue->requests().made(), Deadline(queue->connection().timeout())});
     }
   }
 
@@ -74,32 +95,23 @@ class PortWork final : public ProxyThread::Work {
   };
 
   static bool isOver(const Goal& goal) {
-    if (goal.queue->isDoneWith(goal.end)) return true;
-    if (!goal.deadline.passed()) return false;
-    const Peer& peer = goal.queue->connection().peer;
-    // The queue's next turn sees the fault, and lets go of its memories.
-    peer.domain().raise(
-        {ErrorCode::Timeout, text("{}'s proxy was stopped, and its requests to {} did not finish "
-                                  "within {} s",
-                                  peer.domain().options().ownName, peer.name(), toSeconds(goal.deadline.limit()))});
-    return false;
+    if (goal.queue->requests().completed() >= goal.end) return true;
+    const ConnectionState& connection = goal.queue->connection();
+    FaultDomain& domain = connection.peer.domain();
+    if (goal.deadline.passed()) {
+      domain.raise({ErrorCode::Timeout,
+                    text("{}'s proxy was stopped, and its requests to {} did not finish within {} s",
+                         domain.options().ownName, connection.peer.name(), toSeconds(goal.deadline.limit()))});
+    }
+    if (!domain.hasFault()) return false;
+    connection.carrier().stop();
+    return true;
   }
 
   ProxyServiceState& state_;
   std::vector<PortQueue*> queues_;
   std::optional<std::vector<Goal>> goals_;  ///< While stopping.
 };
-
-/// Null if `device` cannot load and store there. The proxy then does its transfers.
-char* tryAddress(const RegisteredMemory& memory, Device device) {
-  if (!inside(memory).isAddressableBy(device)) return nullptr;
-  try {
-    return inside(memory).addressFor(device, "a port channel's memory");
-  } catch (const BaseError& error) {
-    log(LogLevel::Info, error.what());
-    return nullptr;
-  }
-}
 
 }  // namespace
 
@@ -127,6 +139,8 @@ SemaphoreId ProxyService::addSemaphore(std::shared_ptr<Host2DeviceSemaphore> sem
 
 MemoryId ProxyService::addMemory(RegisteredMemory memory) {
   inside(memory);  // An empty one is an error now, not when a kernel names it.
+  const std::scoped_lock adding(state_->addingMutex);
+  for (const detail::PortQueue* queue : state_->listQueues()) detail::grantAccess(*queue, memory);
   return state_->tables.memories.add(std::move(memory));
 }
 
@@ -143,7 +157,7 @@ BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
   uint64_t* outbound = nullptr;
   if (state_->mayBypass && connection.transport() != Transport::Ethernet &&
       detail::tryAddress(chosen.semaphore().remoteMemory(), connection.localDevice()) != nullptr) {
-    outbound = inside(chosen.semaphore()).outbound(detail::SemaphoreState::kBypass);
+    outbound = inside(chosen.semaphore()).outbound();
     inside(connection).allowBypass();
   }
   return {{id, chosen.deviceHandle(), state_->queueOf(connection).handle(), outbound}, state_};
@@ -175,11 +189,13 @@ void ProxyService::startProxy(bool blocking) { thread_->start(blocking); }
 void ProxyService::stopProxy() { thread_->stop(); }
 
 void ProxyService::abort() {
-  for (const detail::PortQueue* queue : state_->listQueues()) {
+  const std::vector<detail::PortQueue*> queues = state_->listQueues();
+  for (const detail::PortQueue* queue : queues) {
     detail::FaultDomain& domain = queue->connection().peer.domain();
     domain.raise({ErrorCode::Aborted, detail::text("{} aborted its proxy", domain.options().ownName)});
-    queue->connection().carrier().stop();
   }
+  // Only now: a carrier may be stuck in the driver until a kernel ends, which waits on any of the connections.
+  for (const detail::PortQueue* queue : queues) queue->connection().carrier().stop();
   thread_->stop();
 }
 

@@ -22,7 +22,9 @@ thread_local const ProxyThread* runningProxy = nullptr;
 void ProxyThread::start(bool blocking) {
   if (runningProxy == this) return;
   const std::scoped_lock lock(mutex_);
-  if (phase_ == Phase::Ended || stopping_) {
+  Phase seen = Phase::Running;
+  phase_.compare_exchange_strong(seen, Phase::StartedAgain);
+  if (seen == Phase::Ended || stopping_) {
     if (thread_.joinable()) thread_.join();
     stopping_ = false;
     phase_ = Phase::Beginning;
@@ -56,9 +58,14 @@ void ProxyThread::run() {
   Backoff backoff(kAlert, kNap);
   for (bool windingDown = false;;) {
     if (stopping_ && !std::exchange(windingDown, true)) work_->windDown();
+    if (phase_ == Phase::StartedAgain) phase_ = Phase::Running;
     const Work::Turn turn = work_->takeTurn();
-    if (turn == Work::Turn::Finished) break;
-    turn == Work::Turn::Busy ? backoff.noteWork() : backoff.rest();
+    if (turn == Work::Turn::Finished) {
+      Phase running = Phase::Running;
+      if (phase_.compare_exchange_strong(running, Phase::Ended)) return;
+      if (stopping_) break;
+    }
+    turn == Work::Turn::Idle ? backoff.rest() : backoff.noteWork();
   }
   phase_ = Phase::Ended;
 }

@@ -39,7 +39,12 @@ class ProxyThread {
   void stop() noexcept;
 
  private:
-  enum class Phase { Beginning, Running, Ended };
+  enum class Phase {
+    Beginning,
+    Running,
+    StartedAgain,  ///< During this turn. If that turns out to be the last, the thread goes on.
+    Ended,
+  };
 
   void run();
 

@@ -31,7 +31,7 @@ class Ring {
 
   uint64_t size() const { return size_; }
   const Slot& slot(uint64_t position) const { return slots_.get()[position % size_]; }
-  uint64_t tail() const { return loadRelaxed(tail_.get()); }
+  uint64_t tail() const { return loadAcquire(tail_.get()); }  // Pairs with `advance`.
   /// Hands back the slots before `position`.
   void advance(uint64_t position) { storeRelease(tail_.get(), position); }  // Pairs with `RingHandle::hasPassed`.
 

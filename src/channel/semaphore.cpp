@@ -13,22 +13,22 @@ Semaphore build(Communicator& communicator, const Connection& connection) {
       .get();
 }
 
-template <bool kTwoCounts>
-detail::SignalCounter<kTwoCounts> waitingSide(const Semaphore& semaphore) {
+Host2DeviceSemaphoreDeviceHandle waitingSide(const Semaphore& semaphore) {
   auto* cell = static_cast<uint64_t*>(semaphore.localMemory().data());
   return {cell, cell + detail::StubState::kTakenOffset / sizeof *cell, inside(semaphore.connection()).peer.watch()};
 }
 
 void signalFromHost(const Semaphore& semaphore) {
   detail::SemaphoreState& state = inside(semaphore);
+  inside(state.connection).enter();  // Before the lock, which the proxy needs for the requests that this waits for.
   const std::scoped_lock lock(state.hostSignalMutex);  // The counts must be stored in their order.
-  state.connection.updateAndSync(semaphore.remoteMemory(), 0, &state.hostSignals, state.hostSignals + 1);
+  inside(state.connection).start(state.signalUpTo(++state.hostSignals));
 }
 
 }  // namespace
 
 Host2HostSemaphore::Host2HostSemaphore(const Semaphore& semaphore)
-    : semaphore_(semaphore), inbound_{waitingSide<true>(semaphore)} {
+    : semaphore_(semaphore), inbound_(waitingSide(semaphore)) {
   if (detail::isGpu(connection().localDevice())) {
     detail::throwInvalid("a Host2HostSemaphore needs a connection whose local device is the CPU, not {}",
                          detail::printed(connection().localDevice()));
@@ -53,7 +53,7 @@ void Host2HostSemaphore::wait(int64_t maxSpinCount) const {
 }
 
 Host2DeviceSemaphore::Host2DeviceSemaphore(const Semaphore& semaphore)
-    : semaphore_(semaphore), handle_{waitingSide<true>(semaphore)} {}
+    : semaphore_(semaphore), handle_(waitingSide(semaphore)) {}
 
 Host2DeviceSemaphore::Host2DeviceSemaphore(Communicator& communicator, const Connection& connection)
     : Host2DeviceSemaphore(build(communicator, connection)) {}
@@ -61,8 +61,7 @@ Host2DeviceSemaphore::Host2DeviceSemaphore(Communicator& communicator, const Con
 void Host2DeviceSemaphore::signal() const { signalFromHost(semaphore_); }
 
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(const Semaphore& semaphore)
-    : semaphore_(semaphore),
-      handle_{waitingSide<false>(semaphore), inside(semaphore).outbound(detail::SemaphoreState::kMain)} {}
+    : semaphore_(semaphore), handle_{waitingSide(semaphore), inside(semaphore).outbound()} {}
 
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(Communicator& communicator, const Connection& connection)
     : MemoryDevice2DeviceSemaphore(build(communicator, connection)) {}

@@ -11,7 +11,7 @@ namespace {
 
 Ticket transfer(detail::ConnectionState& connection, Verb verb, const RegisteredMemory& dst,
                 const RegisteredMemory& src, std::span<const Segment> segments) {
-  connection.check();
+  connection.enter();
   const bool writes = verb == Verb::Write;
   Operation operation{verb, &inside(writes ? dst : src), &inside(writes ? src : dst), segments};
   connection.validate(operation);
@@ -27,7 +27,7 @@ Ticket transfer(detail::ConnectionState& connection, Verb verb, const Registered
 
 Operation onWord(detail::ConnectionState& connection, Verb verb, const RegisteredMemory& dst, uint64_t offset,
                  uint64_t value) {
-  connection.check();
+  connection.enter();
   Operation operation{.verb = verb, .remote = &inside(dst), .offset = offset, .value = value};
   connection.validate(operation);
   return operation;
@@ -86,9 +86,9 @@ void Connection::updateAndSync(const RegisteredMemory& dst, uint64_t dstOffset, 
 
 void Connection::flush(int64_t timeoutUsec) const {
   detail::ConnectionState& state = inside(*this);
-  state.check();
-  const std::chrono::microseconds limit(timeoutUsec);
-  state.await(state.carrier().latest(), timeoutUsec < 0 ? detail::kForever : detail::bounded(limit));
+  const auto limit = timeoutUsec < 0 ? detail::kForever : detail::bounded(std::chrono::microseconds(timeoutUsec));
+  state.enter(limit);
+  state.await(state.carrier().latest(), limit);
 }
 
 void Connection::check() const { inside(*this).check(); }

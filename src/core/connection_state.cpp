@@ -38,7 +38,7 @@ ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoin
       carrier_(makeCarrier(transport, local.device(), peer)) {}
 
 ConnectionState::~ConnectionState() {
-  if (process_ != getpid()) {
+  if (process_ != ownProcess()) {
     [[maybe_unused]] const Carrier* left = carrier_.release();  // A forked child has none of its threads.
     return;
   }
@@ -50,6 +50,7 @@ ConnectionState::~ConnectionState() {
 }
 
 void ConnectionState::check() {
+  if (process_ != ownProcess()) throwForked();
   if (!peer.domain().hasFault()) return;
   carrier_->stop();
   peer.domain().check();
@@ -95,18 +96,54 @@ std::optional<Ticket> ConnectionState::tryStart(const Operation& operation) {
   return ticket;
 }
 
+/// A failure of the GPU or the system may leave an operation half done, so it is a fault: no signal may follow.
+template <class Ready>
+bool ConnectionState::attempt(Ready ready) {
+  try {
+    if (ready()) return true;
+  } catch (const Error&) {
+    throw;
+  } catch (const BaseError& error) {
+    peer.domain().raise({ErrorCode::SystemError, text("an operation of {} on the memory of {} failed: {}",
+                                                      peer.domain().options().ownName, peer.name(), error.what())});
+  }
+  check();
+  return false;
+}
+
 template <class Ready>
 void ConnectionState::waitFor(Ready ready, Duration limit) {
-  if (Deadline(limit).poll([&] { return ready() || (check(), false); })) return;
+  if (attempt(ready) || Deadline(limit).poll([&] { return attempt(ready); })) return;
   FaultDomain& domain = peer.domain();
   domain.raise({ErrorCode::Timeout, text("{}'s operations on the memory of {} did not finish within {} s",
                                          domain.options().ownName, peer.name(), toSeconds(limit))});
   check();
 }
 
+void ConnectionState::enter(Duration limit) {
+  FaultDomain& domain = peer.domain();
+  if (domainsInUse != nullptr) (*domainsInUse)[&domain] = domain.weak_from_this();
+  check();
+  std::unique_lock lock(devicesMutex_);
+  const std::vector<std::weak_ptr<const DeviceRequests>> devices = devices_;
+  lock.unlock();
+  for (const auto& each : devices) {
+    const std::shared_ptr<const DeviceRequests> requests = each.lock();
+    if (!requests) continue;
+    // Always with a limit, since their proxy may have been stopped.
+    waitFor([&, made = requests->made()] { return requests->completed() >= made; }, std::min(limit, timeout()));
+  }
+}
+
+void ConnectionState::follow(std::weak_ptr<const DeviceRequests> requests) {
+  const std::scoped_lock lock(devicesMutex_);
+  std::erase_if(devices_, [](const auto& each) { return each.expired(); });
+  devices_.push_back(std::move(requests));
+}
+
 Ticket ConnectionState::start(const Operation& operation) {
-  std::optional<Ticket> ticket = tryStart(operation);
-  if (!ticket) waitFor([&] { return (ticket = tryStart(operation)).has_value(); }, timeout());
+  std::optional<Ticket> ticket;
+  waitFor([&] { return (ticket = tryStart(operation)).has_value(); }, timeout());
   carrier_->dispatch();
   holdMappings(operation, *ticket);
   if (bypassed_) await(*ticket, timeout());
@@ -114,9 +151,7 @@ Ticket ConnectionState::start(const Operation& operation) {
 }
 
 bool ConnectionState::isComplete(Ticket ticket) {
-  if (carrier_->reached(ticket)) return true;
-  check();
-  return false;
+  return attempt([&] { return carrier_->reached(ticket); });
 }
 
 void ConnectionState::await(Ticket ticket, Duration limit) {

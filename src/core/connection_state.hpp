@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/per_process.hpp"
 #include "core/state.hpp"
 #include "transport/carrier.hpp"
 
@@ -14,6 +15,18 @@ struct ConnectionRole {
   int remoteRank = -1;
   int tag = -1;
 };
+
+/// Requests that a device makes of a proxy, counted from the first. Any thread may look.
+class DeviceRequests {
+ public:
+  virtual ~DeviceRequests() = default;
+  /// At least up to the last that happens before the call.
+  virtual uint64_t made() const = 0;
+  virtual uint64_t completed() const = 0;
+};
+
+/// Where it is set, a thread lists the domains of the connections that it uses.
+inline thread_local std::map<FaultDomain*, std::weak_ptr<FaultDomain>>* domainsInUse = nullptr;
 
 /// What lies between a carrier and its users, who are callers' threads and the proxy: checks, limits and waits.
 class ConnectionState {
@@ -35,6 +48,9 @@ class ConnectionState {
   std::optional<Ticket> tryStart(const Operation& operation);
   Carrier& carrier() const { return *carrier_; }
 
+  /// Begins a call of a caller's thread: checks, and waits for what devices have asked for, so as not to overtake it.
+  void enter(Duration limit = kForever);
+  void follow(std::weak_ptr<const DeviceRequests> requests);
   /// For a caller's thread. Waits for room.
   Ticket start(const Operation& operation);
   bool isComplete(Ticket ticket);
@@ -55,12 +71,17 @@ class ConnectionState {
 
  private:
   template <class Ready>
+  bool attempt(Ready ready);
+  template <class Ready>
   void waitFor(Ready ready, Duration limit);
   void holdMappings(const Operation& operation, Ticket ticket);
   void releaseMappings();
 
-  const pid_t process_ = getpid();
+  const pid_t process_ = ownProcess();
   std::atomic<bool> bypassed_ = false;
+
+  std::mutex devicesMutex_;
+  std::vector<std::weak_ptr<const DeviceRequests>> devices_;
 
   std::mutex writesMutex_;
   std::deque<Ticket> writesInFlight_;  ///< Only counted where there is a limit.

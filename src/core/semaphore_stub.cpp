@@ -27,14 +27,18 @@ SemaphoreStub detail::readStub(ByteView sealed, Device device) {
   return SemaphoreStub(std::move(stub));
 }
 
-uint64_t* detail::SemaphoreState::outbound(Count count) {
+uint64_t* detail::SemaphoreState::outbound() {
   const Peer& peer = inside(connection).peer;
   const Memory& cell = inside(remote.memory());
   char* counts = cell.addressFor(connection.localDevice(), text("the semaphore of {}", peer.name()));
-  uint64_t* counter = reinterpret_cast<uint64_t*>(counts) + count;
-  const std::scoped_lock lock(outletsMutex);
-  if (!outlets[count]) outlets[count] = peer.member().addOutlet(counter, cell.mapping());
+  uint64_t* counter = reinterpret_cast<uint64_t*>(counts) + 1;
+  const std::scoped_lock lock(outletMutex);
+  if (!outlet) outlet = peer.member().addOutlet(counter, cell.mapping());
   return counter;
+}
+
+detail::Operation detail::SemaphoreState::signalUpTo(uint64_t count) const {
+  return {.verb = Verb::Store, .remote = &inside(remote.memory()), .value = count, .isSignal = true};
 }
 
 SemaphoreStub::SemaphoreStub(const Connection& connection) : Handle(makeStub(connection)) {}
@@ -60,6 +64,7 @@ Semaphore::Semaphore(const SemaphoreStub& local, const SemaphoreStub& remote)
   state.connection = *connection;
   state.local = local;
   state.remote = remote;
+  inside(*connection).validate(state.signalUpTo(0));
 }
 
 Connection& Semaphore::connection() const { return inside(*this).connection; }

@@ -4,8 +4,7 @@
 
 #include <weft/core.hpp>
 
-#include "transport/memory.hpp"
-#include "transport/peer.hpp"
+#include "transport/carrier.hpp"
 
 namespace weft::detail {
 
@@ -34,11 +33,10 @@ struct StubState {
 };
 
 struct SemaphoreState {
-  /// A port channel that bypasses the proxy adds to a word of its own, because the proxy stores its count.
-  enum Count { kMain, kBypass };
-
-  /// One of the peer's counts, for the connection's device to add to. Throws if it cannot reach that.
-  uint64_t* outbound(Count count);
+  /// The peer's count that the connection's device adds to. Throws if it cannot reach that.
+  uint64_t* outbound();
+  /// Stores the host's count of signals.
+  Operation signalUpTo(uint64_t count) const;
 
   Connection connection;
   SemaphoreStub local;
@@ -47,8 +45,8 @@ struct SemaphoreState {
   std::mutex hostSignalMutex;
   uint64_t hostSignals = 0;
 
-  std::mutex outletsMutex;
-  std::array<std::shared_ptr<void>, 2> outlets;
+  std::mutex outletMutex;
+  std::shared_ptr<void> outlet;
 };
 
 inline const EndpointState& inside(const Endpoint& handle) { return *stateOf(handle, "Endpoint"); }

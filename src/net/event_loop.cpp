@@ -44,22 +44,23 @@ void control(const File& poller, int operation, const File& file, uint32_t event
 
 struct Loops {
   std::mutex mutex;
-  std::vector<std::weak_ptr<EventLoop>> newestFirst;
+  std::vector<std::weak_ptr<EventLoop>> started;
 };
 
 /// A program may exit without destroying its objects. Its peers should not take that for a crash.
-[[gnu::destructor]] void sayGoodbyeAtExit() {
+[[gnu::destructor(kGoodbyePriority)]] void sayGoodbyeAtExit() {
   auto& loops = perProcess<Loops>();
-  std::unique_lock lock(loops.mutex);
-  const auto all = loops.newestFirst;
-  lock.unlock();
-  // The service thread is the oldest, so its goodbyes follow the others' data. Both may be queued behind a message
-  // that the peer has not yet read.
-  const Deadline deadline(std::chrono::seconds(2));
-  for (const std::weak_ptr<EventLoop>& each : all) {
-    const std::shared_ptr<EventLoop> loop = each.lock();
-    if (!loop) continue;
-    loop->tearDown([&] { loop->announceExit(); });
+  std::vector<std::shared_ptr<EventLoop>> all;
+  {
+    const std::scoped_lock lock(loops.mutex);
+    for (const std::weak_ptr<EventLoop>& each : loops.started) {
+      if (std::shared_ptr<EventLoop> loop = each.lock()) all.push_back(std::move(loop));
+    }
+  }
+  for (const std::shared_ptr<EventLoop>& loop : all) loop->tearDown([&] { loop->announceExit(); });
+  // A goodbye may be queued behind a message that the peer has not yet read.
+  const Deadline deadline(kTimeToExit);
+  for (const std::shared_ptr<EventLoop>& loop : all) {
     deadline.poll([&] {
       bool done = true;
       loop->tearDown([&] { done = loop->watchesNothing(); });
@@ -73,20 +74,21 @@ struct Loops {
 std::shared_ptr<EventLoop> EventLoop::shared() {
   return perProcess<SharedWhileUsed<EventLoop>>().get([] {
     raiseFileLimit();
-    return start("weft-service", kStayAwake);
+    // Heartbeats are events too, and must not keep it awake.
+    return start("weft-service", {.afterTask = kStayAwake, .afterEvent = Duration::zero()});
   });
 }
 
-std::shared_ptr<EventLoop> EventLoop::start(std::string name, Duration spin) {
+std::shared_ptr<EventLoop> EventLoop::start(std::string name, Spin spin) {
   std::shared_ptr<EventLoop> loop(new EventLoop(std::move(name), spin), release);
   auto& loops = perProcess<Loops>();
   const std::scoped_lock lock(loops.mutex);
-  std::erase_if(loops.newestFirst, [](const auto& each) { return each.expired(); });
-  loops.newestFirst.insert(loops.newestFirst.begin(), loop);
+  std::erase_if(loops.started, [](const auto& each) { return each.expired(); });
+  loops.started.push_back(loop);
   return loop;
 }
 
-EventLoop::EventLoop(std::string name, Duration spin)
+EventLoop::EventLoop(std::string name, Spin spin)
     : process_(getpid()),
       spin_(spin),
       poller_(checkSystem(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
@@ -115,7 +117,7 @@ void EventLoop::post(Task task) {
 
 void EventLoop::call(const Task& task) {
   if (runningLoop == this) return task();
-  if (process_ != getpid()) throwInvalid("Weft's objects cannot be used in a forked child; make new ones there");
+  if (process_ != getpid()) throwForked();
   const auto packaged = std::make_shared<std::packaged_task<void()>>(std::cref(task));
   std::future<void> done = packaged->get_future();
   post([packaged] { (*packaged)(); });
@@ -179,8 +181,12 @@ void EventLoop::run() {
 }
 
 int EventLoop::chooseWait() {
-  if (worked_) backoff_.noteWork();
-  if (!revisits_.empty() || backoff_.idleFor() < spin_) {
+  const Clock::time_point now = Clock::now();
+  if (worked_) {
+    backoff_.noteWork();
+    awakeUntil_ = std::max(awakeUntil_, now + spin_.afterEvent);
+  }
+  if (!revisits_.empty() || now < awakeUntil_) {
     if (!worked_) backoff_.rest();
     return 0;
   }
@@ -211,7 +217,9 @@ void EventLoop::runPosted() {
     sleeping_ = false;
     tasks.swap(posted_);
   }
-  worked_ = worked_ || !tasks.empty();
+  if (tasks.empty()) return;
+  worked_ = true;
+  awakeUntil_ = Clock::now() + spin_.afterTask;
   for (const Task& task : tasks) guarded(task);
 }
 

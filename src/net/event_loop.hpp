@@ -14,11 +14,22 @@
 
 namespace weft::detail {
 
+/// Of the function that says goodbye when the process exits. Those with a higher number run before it.
+inline constexpr int kGoodbyePriority = 101;
+/// How long each of them waits for peers.
+inline constexpr std::chrono::seconds kTimeToExit{2};
+
 /// A thread that waits for sockets, timers and tasks, for as long as anything holds it.
 class EventLoop {
  public:
   using Task = std::function<void()>;
   using TimerId = std::pair<Clock::time_point, uint64_t>;
+
+  /// How long it polls after a piece of work, so that the next needs no wake-up.
+  struct Spin {
+    Duration afterTask;
+    Duration afterEvent;
+  };
 
   class Watcher {
    public:
@@ -31,8 +42,7 @@ class EventLoop {
   /// The service thread: one in each process. Links and what belongs to them are touched on it alone. It never blocks
   /// and never calls the GPU runtime.
   static std::shared_ptr<EventLoop> shared();
-  /// Another thread. After each piece of work it polls for `spin`, so that the next needs no wake-up.
-  static std::shared_ptr<EventLoop> start(std::string name, Duration spin);
+  static std::shared_ptr<EventLoop> start(std::string name, Spin spin);
 
   /// Runs `task` on the loop's thread, in the order of posting.
   void post(Task task);
@@ -56,7 +66,7 @@ class EventLoop {
   bool watchesNothing() const { return watchers_.empty(); }
 
  private:
-  EventLoop(std::string name, Duration spin);
+  EventLoop(std::string name, Spin spin);
   static void release(EventLoop* loop);
 
   void run();
@@ -67,7 +77,7 @@ class EventLoop {
   void runPosted();
 
   const pid_t process_;
-  const Duration spin_;
+  const Spin spin_;
   File poller_;
   File wakeUp_;
   std::thread thread_;
@@ -79,6 +89,7 @@ class EventLoop {
   std::unordered_map<int, std::shared_ptr<Watcher>> watchers_;
   std::set<std::shared_ptr<Watcher>> revisits_;
   Backoff backoff_{std::chrono::milliseconds(2), std::chrono::microseconds(100)};
+  Clock::time_point awakeUntil_;
   bool worked_ = false;  ///< In the latest turn.
   std::map<TimerId, Task> timers_;
   uint64_t timersMade_ = 0;

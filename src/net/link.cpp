@@ -17,6 +17,8 @@ constexpr uint16_t kGoodbye = 0xff02;
 
 /// Silence is counted in ticks, not by the clock, so that a job that is stopped and resumed as a whole survives.
 constexpr int kTicksOfSilence = 8;
+/// More than a process has descriptors to send.
+constexpr size_t kMaxQueuedFrames = 1 << 17;
 /// Lets other links have their turn.
 constexpr int kReadsPerTurn = 64;
 
@@ -239,6 +241,7 @@ void Link::consume(Bytes bytes) {
 }
 
 void Link::dispatch(Frame frame) {
+  if (frames_.size() > kMaxQueuedFrames) throwInvalid("requests, whose answers it does not read");
   if (frame.type == kPing) {
     enqueue(kPong, {});
   } else if (frame.type == kPong) {

@@ -7,9 +7,8 @@ namespace weft::detail {
 
 namespace {
 
-void enable(const File& socket, int level, int option) {
-  const int on = 1;
-  setsockopt(socket.get(), level, option, &on, sizeof on);
+void set(const File& socket, int level, int option, int value = 1) {
+  setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
 /// A message of one stretch of bytes, with room for one file.
@@ -33,13 +32,18 @@ struct Message {
 
 File openSocket(int family) {
   File opened(checkSystem(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket"));
-  if (family != AF_UNIX) enable(opened, IPPROTO_TCP, TCP_NODELAY);  // Accepted sockets inherit it.
+  if (family == AF_UNIX) return opened;
+  // Accepted sockets inherit these. A stream has no heartbeats, so the kernel closes one whose host has vanished.
+  constexpr int kIdleSeconds = 300;
+  set(opened, IPPROTO_TCP, TCP_NODELAY);
+  set(opened, SOL_SOCKET, SO_KEEPALIVE);
+  set(opened, IPPROTO_TCP, TCP_KEEPIDLE, kIdleSeconds);
   return opened;
 }
 
 File listenAt(const Address& address) {
   File listener = openSocket(address.family());
-  enable(listener, SOL_SOCKET, SO_REUSEADDR);
+  set(listener, SOL_SOCKET, SO_REUSEADDR);
   if (bind(listener.get(), address.get(), address.size()) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
     const int code = errno;
     throw SysError("could not listen at " + address.toString(), code);

@@ -27,6 +27,7 @@ struct PointerInfo {
   /// The allocation or address reservation around the pointer; empty for pageable memory.
   char* base = nullptr;
   size_t bytes = 0;
+  uint64_t allocationId = 0;  ///< Never used twice in a process.
 };
 
 struct GpuProperties {

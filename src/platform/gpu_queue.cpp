@@ -117,8 +117,12 @@ Ticket GpuQueue::store(uint64_t* word, uint64_t value) {
   return issue([&] { stream_->store(word, value); });
 }
 
-Ticket GpuQueue::update(const WordUpdate& update, uint64_t* result) {
-  return issue([&] { stream_->update(update, result); });
+Ticket GpuQueue::update(const WordUpdate& update, const std::shared_ptr<uint64_t>& result) {
+  return issue([&] {
+    while (!results_.empty() && results_.front().first <= loadAcquire(done_.get())) results_.pop_front();
+    results_.emplace_back(issued_, result);
+    stream_->update(update, result.get());
+  });
 }
 
 bool GpuQueue::reached(Ticket ticket) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <mutex>
 
 #include "base/deadline.hpp"
@@ -39,8 +40,8 @@ class GpuQueue {
   /// Where targets overlap, the later copy wins.
   Ticket copy(std::span<const Copy> copies, Means means);
   Ticket store(uint64_t* word, uint64_t value);
-  /// `result` is in pinned memory.
-  Ticket update(const WordUpdate& update, uint64_t* result);
+  /// `result` is in pinned memory, and is held until it has been written.
+  Ticket update(const WordUpdate& update, const std::shared_ptr<uint64_t>& result);
 
   /// Whether all work up to `ticket` is done. Throws if the GPU has failed.
   bool reached(Ticket ticket);
@@ -63,6 +64,7 @@ class GpuQueue {
   const std::shared_ptr<uint64_t> done_;
 
   std::mutex mutex_;
+  std::deque<std::pair<Ticket, std::shared_ptr<uint64_t>>> results_;
   Ticket marked_ = 0;
   Ticket lastDone_ = 0;
   Clock::time_point lastProgress_;

@@ -29,6 +29,7 @@ struct Operation {
   uint64_t value = 0;
   uint64_t expected = 0;
   std::shared_ptr<uint64_t> result{};  ///< What the word held before an atomic.
+  bool isSignal = false;               ///< A store to a semaphore, which a peer that has left does not miss.
 
   uint64_t remoteOffset(const Segment& segment) const {
     return verb == Verb::Write ? segment.dstOffset : segment.srcOffset;

@@ -45,9 +45,11 @@ FaultDomain::Member::~Member() {
   domain_->members_.remove(this);
 }
 
-void FaultDomain::Member::markLeft() { announce(*status_, PeerStatus::kLeft); }
-
-bool FaultDomain::Member::hasLeft() const { return (loadRelaxed(&status_->news) & PeerStatus::kLeft) != 0; }
+void FaultDomain::Member::markLeft(std::string how) {
+  const std::scoped_lock lock(domain_->mutex_);
+  howLeft_ = std::move(how);
+  announce(*status_, PeerStatus::kLeft);
+}
 
 std::shared_ptr<void> FaultDomain::Member::addOutlet(uint64_t* counter, std::shared_ptr<const void> mapping) const {
   std::shared_ptr<void> outlet = board_->outlets ? board_->outlets->add(counter, std::move(mapping)) : nullptr;
@@ -80,7 +82,9 @@ const FaultDomain::Board& FaultDomain::boardOf(Device device) {
 }
 
 void FaultDomain::monitor() {
-  if (!hasFault()) monitoring_ = loop_->after(kMonitorPeriod, [this] { monitor(); });
+  // All domains keep one beat, so that many cost one wake-up.
+  const Duration untilBeat = kMonitorPeriod - Clock::now().time_since_epoch() % kMonitorPeriod;
+  if (!hasFault()) monitoring_ = loop_->after(untilBeat, [this] { monitor(); });
 }
 
 bool FaultDomain::hasFault() {
@@ -167,7 +171,8 @@ Fault FaultDomain::explain(const FaultRecord& record) {
                                        "WEFT_TIMEOUT",
                                        peer, self, toSeconds(options_.timeout), awaited)};
     case FaultCause::PeerLeft:
-      return {ErrorCode::RemoteError, text("{} has left or died, while {} waits for {}", peer, self, awaited)};
+      return {ErrorCode::RemoteError, text("{} {}, while {} waits for {}", peer,
+                                           member != members_.end() ? (*member)->howLeft_ : "has left", self, awaited)};
     case FaultCause::OutOfRange:
       return {ErrorCode::InvalidUsage,
               text("on {}'s channel to {}, the range of {} bytes at offset {} goes outside its "

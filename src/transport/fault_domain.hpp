@@ -14,7 +14,7 @@ namespace weft::detail {
 
 /// Connections that share their first fault, whether the host, a device or a peer found it. The fault is logged, ends
 /// the devices' waits, and is passed on to every peer.
-class FaultDomain {
+class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   struct Board;
 
  public:
@@ -38,9 +38,8 @@ class FaultDomain {
     FaultDomain& domain() const { return *domain_; }
     const std::string& name() const { return name_; }
     Watch watch() const { return {status_.get(), board_->faulted.get()}; }
-    /// No fault yet, but a wait that needs the peer will become one.
-    void markLeft();
-    bool hasLeft() const;
+    /// No fault yet, but a wait that needs the peer will become one. `how` completes a sentence about the peer.
+    void markLeft(std::string how);
     /// Lets the device signal on a counter of the peer, for as long as the result is held. Throws after a fault.
     std::shared_ptr<void> addOutlet(uint64_t* counter, std::shared_ptr<const void> mapping) const;
 
@@ -49,6 +48,7 @@ class FaultDomain {
 
     std::shared_ptr<FaultDomain> domain_;
     std::string name_;
+    std::string howLeft_;  ///< Under the domain's mutex.
     std::function<void(const Fault&)> tell_;
     std::shared_ptr<PeerStatus> status_;
     const Board* board_;

@@ -65,6 +65,7 @@ void Memory::findRoute(const PointerInfo& info) {
   if (const std::optional<IpcHandle> handle = requireGpu().exportAllocation(info.base, info.device)) {
     facts_.route = Route::GpuAllocation;
     facts_.allocation = *handle;
+    facts_.allocationId = info.allocationId;
   }
 }
 
@@ -120,6 +121,18 @@ void Memory::map(Device device) {
 Memory::~Memory() {
   if (region_) region_->close();
   explicit_bzero(&facts_.region, sizeof facts_.region);
+}
+
+std::optional<Memory::Access> Memory::tryAccess() const {
+  if (data_ == nullptr) return std::nullopt;
+  if (mapping_ || region_) return Access{};
+  Access access{Region::find(region()), {}};
+  if (access.region) access.held = access.region->tryHold();
+  if (access.held) return access;
+  // As in another process, an allocation stays in reach until it is freed.
+  const bool allocated =
+      facts_.route == Route::GpuAllocation && describePointer(data_).allocationId == facts_.allocationId;
+  return allocated ? std::optional(Access{}) : std::nullopt;
 }
 
 Bytes Memory::serialize() const { return seal(Descriptor::Memory, Writer().put(facts_).take()); }

@@ -44,8 +44,13 @@ class Memory {
   /// The queue of the GPU for which it is mapped; null for host memory, and if it is not mapped.
   const std::shared_ptr<GpuQueue>& gpuQueue() const { return gpuQueue_; }
 
-  /// Whether it has an address here that still is its own.
-  bool isReachableHere() const { return data_ != nullptr && (!isPrivate() || region_ || Region::find(region())); }
+  /// Keeps the memory its owner's while this thread touches it, or queues work on it.
+  struct Access {
+    std::shared_ptr<Region> region;
+    std::shared_lock<std::shared_mutex> held;
+  };
+  /// Nothing if it has no address here, or none that still is its own.
+  std::optional<Access> tryAccess() const;
 
   /// Whether `addressFor` has a chance.
   bool isAddressableBy(Device device) const {
@@ -71,6 +76,7 @@ class Memory {
     uint64_t offset;  ///< Within the share or the allocation.
     Token share;
     IpcHandle allocation;
+    uint64_t allocationId;
   };
 
   void findRoute(const PointerInfo& info);

@@ -26,10 +26,13 @@ bool Peer::takeNotice(const Frame& frame) {
 
 void Peer::noteEnd(const LinkEnd& end) {
   // On this host, a service that cannot be reached has gone. On another, the network may be to blame.
-  const bool local = serviceAddress_.family() == AF_UNIX;
-  if (end.kind == LinkEnd::Kind::Left || (local && end.kind != LinkEnd::Kind::Lost)) return member_.markLeft();
-  const std::string hint = local || end.wasOpen ? "" : text(" at {}; see WEFT_SOCKET_IFNAME", tcpAddress_.toString());
-  domain().raiseSoon({ErrorCode::RemoteError, text("{} {}{}", name(), end.reason, hint)});
+  const bool doubtful = serviceAddress_.family() != AF_UNIX && !end.wasOpen && end.kind != LinkEnd::Kind::Left;
+  const std::string hint = doubtful ? text(" at {} (see WEFT_SOCKET_IFNAME)", tcpAddress_.toString()) : "";
+  if (end.kind == LinkEnd::Kind::Lost) {
+    return domain().raiseSoon({ErrorCode::RemoteError, text("{} {}{}", name(), end.reason, hint)});
+  }
+  hasLeft_ = !doubtful;
+  member_.markLeft(doubtful ? "has left, or cannot be reached" + hint : "has left or died");
 }
 
 void Peer::blame(const std::string& reason) const {

@@ -24,7 +24,8 @@ class Peer {
   FaultDomain& domain() const { return member_.domain(); }
   Watch watch() const { return member_.watch(); }
   const FaultDomain::Member& member() const { return member_; }
-  bool hasLeft() const { return member_.hasLeft(); }
+  /// For certain.
+  bool hasLeft() const { return hasLeft_; }
   /// The peer's process id, or 0 if it is gone or cannot be seen from here.
   pid_t process();
 
@@ -49,6 +50,7 @@ class Peer {
   const LinkOptions linkOptions_;
   FaultDomain::Member member_;
   Service::Subscription complaints_;
+  std::atomic<bool> hasLeft_ = false;  ///< These two order nothing.
   std::atomic<pid_t> process_ = 0;
   BlockingLink link_;
 };

@@ -12,6 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint32_t kMaxPayloadBytes = 8 << 10;
+constexpr size_t kMaxNotices = 1024;
 /// Longer than a round trip between two kernels.
 constexpr Duration kLaneSpin = 200us;
 
@@ -53,7 +54,7 @@ Address Service::listenOn(const Address& interface) {
 
 EventLoop& Service::lane(size_t index) {
   const std::scoped_lock lock(lanesMutex_);
-  if (!lanes_[index]) lanes_[index] = EventLoop::start(text("weft-lane-{}", index), kLaneSpin);
+  if (!lanes_[index]) lanes_[index] = EventLoop::start(text("weft-lane-{}", index), {kLaneSpin, kLaneSpin});
   return *lanes_[index];
 }
 
@@ -64,19 +65,20 @@ Token Service::openEndpoint() {
 }
 
 void Service::closeEndpoint(const Token& endpoint) {
-  std::vector<std::weak_ptr<Responder>> streams;
-  loop_->tearDown([&] { streams = std::move(endpoints_.extract(endpoint).mapped().streams); });
-  // The last replies go before the goodbyes.
-  for (const std::weak_ptr<Responder>& stream : streams) {
-    if (const auto responder = stream.lock()) responder->loop().tearDown([&] { responder->close(); });
-  }
+  std::vector<std::shared_ptr<Responder>> streams;
   loop_->tearDown([&] {
+    const auto closed = endpoints_.extract(endpoint);
+    for (const std::weak_ptr<Responder>& stream : closed.mapped().streams) {
+      if (std::shared_ptr<Responder> responder = stream.lock()) streams.push_back(std::move(responder));
+    }
     std::erase_if(clients_, [&](const auto& entry) {
       const bool watching = entry.second.watching.own == endpoint;
       if (watching) entry.first->leave();
       return watching;
     });
   });
+  for (const auto& responder : streams) responder->loop().tearDown([&] { responder->close(); });
+  Deadline(2 * Responder::kTimeToLeave).poll([&] { return std::ranges::all_of(streams, &Responder::isClosed); });
 }
 
 void Service::notify(const EndpointPair& pair, const Fault& fault) {
@@ -86,23 +88,34 @@ void Service::notify(const EndpointPair& pair, const Fault& fault) {
 void Service::tell(const EndpointPair& pair, const Fault& fault) {
   const auto endpoint = endpoints_.find(pair.own);
   if (endpoint == endpoints_.end()) return;
-  endpoint->second.notices.emplace(pair.remote, fault);
+  bool watched =
+      std::ranges::any_of(subscribers_, [&](const Subscriber& each) { return each.pair == pair && each.watched; });
   for (const auto& [link, client] : clients_) {
-    if (client.watching == pair) link->send(ServiceFrame::Notice, Writer().putFault(fault).take());
+    if (client.watching != pair) continue;
+    link->send(ServiceFrame::Notice, Writer().putFault(fault).take());
+    watched = true;
   }
+  // Kept only for a watcher that has yet to come, so that a later connection of the same endpoints starts afresh.
+  std::map<Token, Fault>& notices = endpoint->second.notices;
+  if (watched) return;
+  if (notices.size() == kMaxNotices) notices.erase(notices.begin());
+  notices.emplace(pair.remote, fault);
 }
 
 Service::Subscription Service::subscribe(const EndpointPair& pair, Complaints complaints) {
-  decltype(subscribers_)::iterator entry;
-  loop_->call([&] { entry = subscribers_.emplace(subscribers_.end(), pair, std::move(complaints)); });
+  std::list<Subscriber>::iterator entry;
+  loop_->call([&] {
+    const bool watched = std::ranges::any_of(clients_, [&](const auto& each) { return each.second.watching == pair; });
+    entry = subscribers_.insert(subscribers_.end(), {pair, std::move(complaints), watched});
+  });
   return {nullptr, [this, entry](void*) { loop_->tearDown([&] { subscribers_.erase(entry); }); }};
 }
 
 void Service::complain(const EndpointPair& pair, const std::string& reason) {
   bool heard = false;
-  for (const auto& [subscribed, complaints] : subscribers_) {
-    if (subscribed != pair) continue;
-    complaints(reason);
+  for (const Subscriber& each : subscribers_) {
+    if (each.pair != pair) continue;
+    each.complaints(reason);
     heard = true;
   }
   // This end has not connected yet. Once it does, it gets the fault back from the other.
@@ -127,10 +140,8 @@ void Service::onFrame(Link& link, Frame frame) {
     openStream(link, pair, index);
   } else {
     clients_[&link].watching = pair;
-    const std::map<Token, Fault>& notices = endpoint->second.notices;
-    if (const auto notice = notices.find(pair.remote); notice != notices.end()) {
-      link.send(ServiceFrame::Notice, Writer().putFault(notice->second).take());
-    }
+    for (Subscriber& each : subscribers_) each.watched = each.watched || each.pair == pair;
+    if (const auto notice = endpoint->second.notices.extract(pair.remote)) tell(pair, notice.mapped());
   }
 }
 

@@ -73,6 +73,12 @@ class Service final : private Link::Owner {
     EndpointPair watching{};
   };
 
+  struct Subscriber {
+    EndpointPair pair;
+    Complaints complaints;
+    bool watched;  ///< The remote end is watching, or has been.
+  };
+
   struct OpenEndpoint {
     std::map<Token, Fault> notices;  ///< By the remote endpoint.
     std::vector<std::weak_ptr<Responder>> streams;
@@ -94,7 +100,7 @@ class Service final : private Link::Owner {
   std::map<std::string, std::shared_ptr<Listener>> listeners_;
   std::unordered_map<Link*, Client> clients_;
   std::map<Token, OpenEndpoint> endpoints_;
-  std::list<std::pair<EndpointPair, Complaints>> subscribers_;
+  std::list<Subscriber> subscribers_;
 };
 
 }  // namespace weft::detail

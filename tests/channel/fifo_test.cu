@@ -129,6 +129,25 @@ TEST(Triggers, KeepTheirFieldsAndMayBeAllZero) {
   });
 }
 
+TEST(Proxies, TakeAStartThatComesWhileTheHandlerStopsThem) {
+  runAlone([] {
+    std::atomic<int> step = 0;
+    Proxy proxy([&](ProxyTrigger) {
+      if (step++ == 0) {
+        while (step == 1) std::this_thread::yield();
+      }
+      return ProxyHandlerResult::Stop;
+    });
+    const FifoDeviceHandle fifo = proxy.fifo()->deviceHandle();
+    fifo.push({0, 0});
+    proxy.start();
+    while (step == 0) std::this_thread::yield();
+    proxy.start();
+    ++step;
+    EXPECT_TRUE(fifo.sync(fifo.push({0, 0})));
+  });
+}
+
 TEST(Proxies, StopWhenToldAndStartAgain) {
   runAlone([] {
     std::atomic<int> starts = 0;

@@ -1,4 +1,5 @@
 #include <random>
+#include <thread>
 
 #include "channel/ports.hpp"
 
@@ -108,6 +109,53 @@ TEST_P(PortChannels, ShareTheirSemaphoreAndOrderWithTheHost) {
     }
     for (int count = 0; count < 10; ++count) EXPECT_TRUE(kernel({pair.handle, Kind::Wait}));
     EXPECT_FALSE(kernel({pair.handle, Kind::Poll}));
+    self.settle();
+  });
+}
+
+TEST_P(PortChannels, TheHostDoesNotOvertakeADevicesRequests) {
+  run([](Rank& self) {
+    PortPair pair(self, way());
+    const Kernel<Ask> kernel(self);
+    for (const bool signals : {true, false}) {
+      pair.source.write(noise(1000, self.rank + (signals ? 2 : 0)));
+      pair.proxy.stopProxy();
+      self.settle();
+      kernel({pair.handle, Kind::Put, 0, 0, 1000});
+      std::thread late([&] { std::this_thread::sleep_for(std::chrono::milliseconds(50)), pair.proxy.startProxy(); });
+      signals ? pair.proxy.semaphore(0)->signal() : pair.connection.flush();
+      signals ? static_cast<void>(kernel({pair.handle, Kind::Wait})) : self.bootstrap->barrier();
+      EXPECT_TRUE(sameBytes(pair.inbox.read(0, 1000), noise(1000, pair.peer + (signals ? 2 : 0))));
+      late.join();
+    }
+    self.settle();
+  });
+}
+
+TEST(PortChannelOverloads, TellASpinCountFromASize) {
+  runRanks(kCpuThreads, 2, [](Rank& self) {
+    PortPair pair(self, Way::Proxy);
+    pair.source.write(Bytes(pair.source.size(), 1));
+    const PortChannelDeviceHandle& port = pair.handle;
+    const BasePortChannel converted = pair.proxy.portChannel(0, port.dst_, port.src_);
+    const BasePortChannelDeviceHandle base = converted.deviceHandle();
+    port.putWithSignalAndFlush(0, 100, 1);
+    port.putWithSignalAndFlush(1, 2, -1);
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    port.putWithSignalAndFlush(3, 4, int64_t{100'000});
+#pragma GCC diagnostic pop
+    base.putWithSignalAndFlush(port.dst_, port.src_, uint64_t{7}, 8, 100'000);
+    base.putWithSignalAndFlush(port.dst_, uint64_t{15}, port.src_, 0, 16);
+    self.settle();
+    EXPECT_TRUE(sameBytes(pair.inbox.read(), patched(Bytes(pair.inbox.size()), 0, Bytes(31, 1))));
+
+    // One semaphore may serve both kinds of channel.
+    const BaseMemoryChannel direct(pair.proxy.semaphore(0)->semaphore());
+    direct.deviceHandle().signal();
+    port.putWithSignal(1000, 1000);
+    for (int count = 0; count < 7; ++count) EXPECT_TRUE(direct.deviceHandle().wait());
+    EXPECT_FALSE(port.poll());
     self.settle();
   });
 }

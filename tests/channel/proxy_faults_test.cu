@@ -99,6 +99,56 @@ TEST_P(PortFaults, AnAbortEndsRequestsInFlightAndThePeersWaits) {
   });
 }
 
+/// Never has to wait long, and so would never look at the host's news by the way.
+struct BusyUntilFault {
+  PortChannelDeviceHandle channel;
+  bool flushes;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane /*lane*/) const {
+    const int64_t start = detail::nowNanoseconds();
+    while (detail::nowNanoseconds() - start < 30'000'000'000) {
+      channel.putWithSignal(0, 8);
+      if (!(flushes ? channel.flush() : channel.wait())) return channel.failed();
+    }
+    return false;
+  }
+};
+
+TEST_P(PortFaults, AnAbortAlsoEndsRequestsThatNeverWaitLong) {
+  run([](Rank& self) {
+    const Kernel<BusyUntilFault> kernel(self);
+    for (const bool flushes : {true, false}) {
+      PortPair pair(self, way());
+      self.settle();
+      std::thread aborting([&] {
+        std::this_thread::sleep_for(50ms);
+        if (self.rank == 0) pair.proxy.abort();
+      });
+      EXPECT_TRUE(kernel({pair.handle, flushes}));
+      aborting.join();
+      self.settle();
+    }
+  });
+}
+
+TEST(OwnProxies, ThatEndWithAnErrorEndThePeersWaits) {
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    Pair pair(self);
+    const Block block = Block::buffer(self, 8);
+    const auto memories = pair.exchange(block);
+    const Host2HostSemaphore semaphore(pair.communicator, pair.connection);
+    Proxy proxy([&](ProxyTrigger trigger) {
+      pair.connection.write(memories.second, 0, memories.first, 0, trigger.fst);
+      semaphore.signal();
+      return ProxyHandlerResult::Continue;
+    });
+    proxy.start();
+    if (self.rank == 0) proxy.fifo()->deviceHandle().push({9, 0});
+    EXPECT_FAILS(semaphore.wait(-1), "a proxy of rank 0 has ended", "range of 9 bytes");
+    self.settle();
+  });
+}
+
 TEST_P(PortFaults, AKilledPeerIsNamedWhileRequestsAreInFlight) {
   const auto body = [](Rank& self) {
     const Kernel<PutUntilFault> putting(self);

@@ -2,6 +2,7 @@
 
 #include <net/if.h>
 #include <sched.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
@@ -183,6 +184,112 @@ TEST(Ethernet, APeerThatExitsOnTheSignalHasAcknowledgedIt) {
       EXPECT_FAILS(writeOn(), "rank 1");
     });
   }
+}
+
+TEST(Ethernet, AnExitCompletesWhatHasBeenStarted) {
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    constexpr size_t kBytes = 8 << 20;
+    setenv("WEFT_TCP_STREAMS", "3", 1);  // Two of them are still being opened at the exit.
+    Pair pair(self, Transport::Ethernet);
+    const Block block = Block::plain(self, kBytes);
+    block.write(noise(kBytes, self.rank));
+    const auto [local, remote] = pair.exchange(block);
+    const Host2HostSemaphore semaphore(pair.communicator, pair.connection);
+    if (self.rank == 1) {
+      pair.connection.write(remote, 0, local, 0, kBytes);
+      semaphore.signal();
+      std::exit(0);
+    }
+    semaphore.signal();
+    semaphore.wait();
+    EXPECT_TRUE(sameBytes(block.read(), noise(kBytes, 1)));
+  });
+}
+
+TEST(Ethernet, APeerThatLeavesOnASignalStillDeliversTheReadsBeforeIt) {
+  for (int round = 0; round < 10; ++round) {
+    runRanks(kCpuProcesses, 2, [](Rank& self) {
+      constexpr size_t kBytes = 2 << 20;
+      Pair pair(self, Transport::Ethernet);
+      const Block block = Block::plain(self, kBytes);
+      const auto [local, remote] = pair.exchange(block);
+      const Host2HostSemaphore semaphore(pair.communicator, pair.connection);
+      if (self.rank == 1) return semaphore.wait();
+      const Request reading = pair.connection.read(local, 0, remote, 0, kBytes);
+      do {
+        semaphore.signal();
+      } while (!reading.poll());
+    });
+  }
+}
+
+/// The ends of bare connections within one process.
+struct Ends {
+  std::shared_ptr<Context> context = Context::create();
+  Endpoint first = context->createEndpoint({Transport::Ethernet, DeviceType::CPU});
+  Endpoint second = context->createEndpoint({Transport::Ethernet, DeviceType::CPU});
+  uint64_t word = 0;
+  RegisteredMemory memory = context->registerMemory(&word, sizeof word, Transport::Ethernet);
+};
+
+TEST(Ethernet, AStoreToAPeerThatHasLeftIsAFault) {
+  runAlone([] {
+    Ends ends;
+    const Connection connection = ends.context->connect(ends.first, Endpoint::deserialize(ends.second.serialize()));
+    connection.fetchAdd(ends.memory, 0, 1).wait();
+    ends.second = {};
+    uint64_t sent = 0;
+    EXPECT_FAILS(connection.updateAndSync(ends.memory, 0, &sent, 42); connection.flush(), "has left");
+    EXPECT_EQ(ends.word, 1U);
+  });
+}
+
+TEST(Ethernet, AHostThatLeftBeforeWeConnectedIsNoFaultUntilItIsNeeded) {
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    setenv("WEFT_HOSTID", self.rank == 0 ? "here" : "there", 1);
+    auto ends = std::make_unique<Ends>();
+    Bytes endpoint = ends->first.serialize();
+    Bytes memory = ends->memory.serialize();
+    for (Bytes* bytes : {&endpoint, &memory}) {
+      self.rank == 1 ? self.bootstrap->send(*bytes, 0, 0) : self.bootstrap->recv(*bytes, 1, 0);
+    }
+    if (self.rank == 1) ends.reset();
+    self.settle();
+    if (self.rank == 1) return;
+    const Connection connection = ends->context->connect(ends->first, Endpoint::deserialize(endpoint));
+    std::this_thread::sleep_for(200ms);
+    connection.check();
+    EXPECT_FAILS(connection.fetchAdd(RegisteredMemory::deserialize(memory), 0, 1).wait(), "reached", "at 127.0.0.1");
+  });
+}
+
+TEST(Ethernet, EndpointsThatConnectAgainForgetAnOldFault) {
+  runAlone([] {
+    const Ends ends;
+    for (const bool fails : {true, false}) {
+      const Connection there = ends.context->connect(ends.first, ends.second);
+      const Connection back = ends.context->connect(ends.second, ends.first);
+      if (fails) {
+        const Bytes gone = ends.context->registerMemory(ends.memory.data(), 8, Transport::Ethernet).serialize();
+        EXPECT_FAILS(there.fetchAdd(RegisteredMemory::deserialize(gone), 0, 1).wait(), "no longer registered");
+      }
+      std::this_thread::sleep_for(200ms);
+      EXPECT_EQ(static_cast<bool>(failsWith([&] { there.check(), back.check(); }, {})), fails);
+    }
+  });
+}
+
+TEST(Ethernet, AForkedChildCannotUseItsParentsConnection) {
+  runAlone([] {
+    const Ends ends;
+    const Connection connection = ends.context->connect(ends.first, ends.second);
+    connection.fetchAdd(ends.memory, 0, 1).wait();
+    const pid_t child = fork();
+    if (child == 0) _exit(failsWith([&] { connection.flush(); }, {"forked child"}) ? 0 : 1);
+    int status = 1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  });
 }
 
 TEST(Ethernet, AServerKeepsNothingOfClientsThatComeAndGo) {

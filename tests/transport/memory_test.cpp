@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <fstream>
+#include <thread>
 #include <weft/memory_channel.hpp>
 
 namespace weft::test {
@@ -128,6 +129,48 @@ TEST_P(StaleHandles, ToHostMemoryWriteNothing) {
     EXPECT_FAILS(pair.connection.write(stale, source, {{0, 0, 4}}).wait(), "no longer registered");
     self.settle();
     EXPECT_TRUE(sameBytes(heap, Bytes(16)));
+  });
+}
+
+TEST_P(StaleHandles, ToMemoryThatIsTakenBackInMidWriteEndThatWrite) {
+  run(2, [](Rank& self) {
+    constexpr size_t kBytes = 64 << 20;
+    Pair pair(self);
+    Bytes heap(kBytes, static_cast<char>(self.rank));
+    auto memories = pair.exchange(viewOf(self, heap.data(), kBytes));
+    bool written = false;
+    if (self.rank == 1) {
+      written =
+          !failsWith([&] { pair.connection.write(memories.second, memories.first, {{0, 0, kBytes}}).wait(); }, {});
+    } else {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      memories.first = {};
+      heap.back() = 7;
+    }
+    self.bootstrap->broadcast(&written, sizeof written, 1);
+    // A write that succeeds was over before the memory went.
+    EXPECT_TRUE(self.rank == 1 || !written || heap.back() == 7);
+  });
+}
+
+TEST(GpuThreads, NeverWriteToANewAllocationThroughAnOldHandle) {
+  WEFT_NEEDS_GPU();
+  runRanks(kGpuThreads, 2, [](Rank& self) {
+    Pair pair(self);
+    const Block source = Block::buffer(self, 4096);
+    const RegisteredMemory local = pair.exchange(source).first;
+    std::optional<Block> block = Block::plain(self, 4096);
+    const RegisteredMemory stale = pair.exchange(*block).second;
+    self.settle();
+    pair.connection.write(stale, local, {{0, 0, 4096}}).wait();  // No longer registered, but still allocated.
+    self.settle();
+    block.reset();
+    block = Block::plain(self, 4096);
+    block->write(Bytes(4096, 1));
+    self.settle();
+    EXPECT_FAILS(pair.connection.write(stale, local, {{0, 0, 4096}}).wait(), "no longer registered");
+    self.settle();
+    EXPECT_TRUE(sameBytes(block->read(), Bytes(4096, 1)));
   });
 }
 

@@ -39,14 +39,19 @@ WEFT_DEVICE_INLINE uint64_t loadInBlock(const uint64_t* word) {
 }
 
 /// The sum of two counters that share 16 aligned bytes, in one load on a GPU.
-WEFT_DEVICE_INLINE uint64_t loadSumAcquire(const uint64_t* pair) {
+template <bool kAcquire>
+WEFT_DEVICE_INLINE uint64_t loadSum(const uint64_t* pair) {
 #if WEFT_ON_GPU
   uint64_t first;
   uint64_t second;
-  asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(first), "=l"(second) : "l"(pair) : "memory");
+  if constexpr (kAcquire) {
+    asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(first), "=l"(second) : "l"(pair) : "memory");
+  } else {
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(first), "=l"(second) : "l"(pair) : "memory");
+  }
   return first + second;
 #else
-  return loadAcquire(pair) + loadAcquire(pair + 1);
+  return kAcquire ? loadAcquire(pair) + loadAcquire(pair + 1) : loadRelaxed(pair) + loadRelaxed(pair + 1);
 #endif
 }
 

@@ -9,7 +9,8 @@
 
 namespace weft {
 
-/// A barrier across thread blocks, which must all be resident. Each round may have another number of them.
+/// A barrier across thread blocks, which must all be resident. Their number may change from round to round, but a
+/// block that sat one out must not arrive before that round is over.
 class DeviceSyncer {
  public:
   /// Every thread of `blocks` blocks calls it, and then sees what the others wrote before. Once a round has timed out

@@ -98,4 +98,12 @@ WEFT_DEVICE_COLD void recordFault(Watch watch, FaultCause cause, Awaited awaited
   storeRelease(&record->complete, 1);
 }
 
+/// Takes over a fault that the host knows of, and says whether there is any.
+WEFT_DEVICE_COLD bool heedNews(Watch watch) {
+  if (watch.hasFault()) return true;
+  if ((loadRelaxed(&watch.peer->news) & PeerStatus::kStopped) == 0) return false;
+  recordFault(watch, FaultCause::Stopped, Awaited::Nothing, 0, 0);
+  return true;
+}
+
 }  // namespace weft::detail

@@ -11,6 +11,7 @@ struct BaseMemoryChannelDeviceHandle {
   WEFT_DEVICE_INLINE void signal() const { semaphore_.signal(); }
   WEFT_DEVICE_INLINE void relaxedSignal() const { semaphore_.relaxedSignal(); }
   WEFT_DEVICE_INLINE bool poll() const { return semaphore_.poll(); }
+  WEFT_DEVICE_INLINE bool failed() const { return semaphore_.failed(); }
   WEFT_DEVICE_INLINE bool wait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     return semaphore_.wait(maxSpinCount);
   }

@@ -1,8 +1,9 @@
 #pragma once
 
-// One thread asks, and the proxy moves the data over any connection. Requests take effect in the order in which they
-// were made, and see what the thread, and threads that it has joined, wrote before. A source must stay unchanged, and
-// a `get` has not arrived, until a flush. A bad id or range is a fault, which the host names.
+// One thread asks, and the proxy moves the data over any connection. Requests take effect in the peer's memory in the
+// order in which they were made, and see what the thread, and threads that it has joined, wrote before. Local memory is
+// used at any time from the call to the next flush: until then a source must stay unchanged, and a `get` has not
+// arrived. A bad id or range is a fault, which the host names.
 
 #include <type_traits>
 #include <weft/device/copy.hpp>
@@ -62,19 +63,13 @@ struct BasePortChannelDeviceHandle {
   }
 
   WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, uint64_t dstOffset, MemoryId srcId, uint64_t srcOffset,
-                                                uint64_t size, int64_t maxSpinCount) const {
+                                                uint64_t size, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     putWithSignal(dstId, dstOffset, srcId, srcOffset, size);
     return flush(maxSpinCount);
   }
-  /// Five arguments are two offsets and a size, unless the last is negative.
-  template <class Last>
-  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, uint64_t second, uint64_t third, uint64_t fourth,
-                                                Last last) const {
-    if (!isSpinCount(last)) return putWithSignalAndFlush(dstId, second, third, fourth, last, detail::kDefaultSpinCount);
-    return putWithSignalAndFlush(dstId, third, second, third, fourth, last);
-  }
-  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, MemoryId srcId, uint64_t offset, uint64_t size) const {
-    return putWithSignalAndFlush(dstId, offset, srcId, offset, size, detail::kDefaultSpinCount);
+  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, MemoryId srcId, uint64_t offset, uint64_t size,
+                                                int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return putWithSignalAndFlush(dstId, offset, srcId, offset, size, maxSpinCount);
   }
 
   /// Copies from the peer's memory to a local one.
@@ -90,11 +85,14 @@ struct BasePortChannelDeviceHandle {
 
   /// Waits until the earlier requests on this channel's connection are complete. False on a fault.
   WEFT_DEVICE_INLINE bool flush(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
-    if (outbound_ != nullptr) detail::fence();  // For the copies that bypassed the proxy.
-    return ring_.await(ring_.pushed(), maxSpinCount) && !ring_.watch.hasFault();
+    if (!ring_.await(ring_.pushed(), maxSpinCount)) return false;
+    if (outbound_ == nullptr) return !ring_.watch.hasFault();
+    detail::fence();  // What bypassed the proxy is done with this, and nobody has looked for a fault on its behalf.
+    return !failed();
   }
 
   WEFT_DEVICE_INLINE bool poll() const { return semaphore_.poll(); }
+  WEFT_DEVICE_INLINE bool failed() const { return semaphore_.failed(); }
   WEFT_DEVICE_INLINE bool wait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     return semaphore_.wait(maxSpinCount);
   }
@@ -102,25 +100,14 @@ struct BasePortChannelDeviceHandle {
   SemaphoreId semaphoreId_;
   Host2DeviceSemaphoreDeviceHandle semaphore_;
   detail::RingHandle<detail::PortSlot> ring_;
-  uint64_t* outbound_;  ///< The peer's count of the signals that bypass the proxy; null if none may.
+  uint64_t* outbound_;  ///< Where signals that bypass the proxy are counted; null if none may.
 
  protected:
   using Order = detail::PortOrder;
 
-  template <class T>
-  WEFT_DEVICE_INLINE static constexpr bool isSpinCount([[maybe_unused]] T value) {
-    if constexpr (std::is_signed_v<T>) {
-      return value < 0;
-    } else {
-      return false;
-    }
-  }
-
   /// Nothing can be overtaken once the proxy has completed all that it was asked for.
   WEFT_DEVICE_INLINE bool mayBypass() const { return outbound_ != nullptr && ring_.hasPassed(ring_.pushed()); }
-  WEFT_DEVICE_INLINE void signalDirectly() const {
-    if (!detail::isSilenced(ring_.watch)) detail::addRelease(outbound_, 1);  // Pairs with the peer's `acquireCount`.
-  }
+  WEFT_DEVICE_INLINE void signalDirectly() const { detail::addSignal(ring_.watch, outbound_); }
 
   WEFT_DEVICE_INLINE void ask(const Order& order, const char* payload = nullptr) const {
     const auto fill = [&](detail::PortSlot& slot, uint64_t position) {
@@ -149,11 +136,17 @@ struct PortChannelDeviceHandle : BasePortChannelDeviceHandle {
     putWithSignal(dstOffset, srcOffset, size);
     return flush(maxSpinCount);
   }
-  /// Three arguments are two offsets and a size, unless the last is negative.
+  /// Three arguments are two offsets and a size, unless the last is negative or an `int64_t`.
   template <class Last>
   WEFT_DEVICE_INLINE bool putWithSignalAndFlush(uint64_t first, uint64_t second, Last last) const {
-    if (!isSpinCount(last)) return putWithSignalAndFlush(first, second, last, detail::kDefaultSpinCount);
-    return putWithSignalAndFlush(first, first, second, last);
+    if constexpr (std::is_signed_v<Last>) {
+      if (last < 0) return putWithSignalAndFlush(first, first, second, last);
+    }
+    return putWithSignalAndFlush(first, second, last, detail::kDefaultSpinCount);
+  }
+  [[deprecated("an int64_t here is maxSpinCount; pass a size as uint64_t, or give all four arguments")]]
+  WEFT_DEVICE_INLINE bool putWithSignalAndFlush(uint64_t offset, uint64_t size, int64_t maxSpinCount) const {
+    return putWithSignalAndFlush(offset, offset, size, maxSpinCount);
   }
   WEFT_DEVICE_INLINE bool putWithSignalAndFlush(uint64_t offset, uint64_t size) const {
     return putWithSignalAndFlush(offset, offset, size, detail::kDefaultSpinCount);

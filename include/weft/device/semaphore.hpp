@@ -9,59 +9,61 @@ namespace weft {
 
 namespace detail {
 
-/// The side of a semaphore that waits. With `kTwoCounts`, the signals that have come are the sum of two words.
-template <bool kTwoCounts>
-struct SignalCounter {
+WEFT_DEVICE_INLINE void addSignal(Watch watch, uint64_t* outbound) {
+  if (!isSilenced(watch)) addRelease(outbound, 1);  // Pairs with the acquire in the peer's wait or poll.
+}
+
+}  // namespace detail
+
+struct Host2DeviceSemaphoreDeviceHandle {
   /// Takes a signal if one has come. Like `wait`, it sees what the peer wrote before that signal.
   WEFT_DEVICE_INLINE bool poll() const {
     for (;;) {
-      const uint64_t taken = loadRelaxed(taken_);
-      if (!reaches(acquireCount(), taken + 1)) return false;
-      if (replaceInDevice(taken_, taken, taken + 1)) return true;
+      const uint64_t taken = detail::loadRelaxed(taken_);
+      if (!reaches(count<true>(), taken + 1)) return false;
+      if (detail::replaceInDevice(taken_, taken, taken + 1)) return true;
     }
   }
 
-  WEFT_DEVICE_INLINE bool wait(int64_t maxSpinCount = kDefaultSpinCount) const { return take<true>(maxSpinCount); }
+  WEFT_DEVICE_INLINE bool wait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return take<true>(maxSpinCount);
+  }
 
-  uint64_t* inbound_;  ///< Signals that have come.
+  /// Whether there is a fault, for loops around `poll`. A GPU asks the host, which takes a microsecond or two.
+  WEFT_DEVICE_INLINE bool failed() const { return detail::heedNews(watch_); }
+
+  uint64_t* inbound_;  ///< Two counts of the signals that have come: the host stores one, and devices add to the other.
   uint64_t* taken_;    ///< Signals that waits have claimed.
-  Watch watch_;
+  detail::Watch watch_;
 
  protected:
+  /// The acquire pairs with the release in the peer's signal.
+  template <bool kAcquire>
+  WEFT_DEVICE_INLINE uint64_t count() const {
+    return detail::loadSum<kAcquire>(inbound_);
+  }
+
   /// A jammed count is negative.
   WEFT_DEVICE_INLINE static bool reaches(uint64_t count, uint64_t wanted) {
     return static_cast<int64_t>(count) >= static_cast<int64_t>(wanted);
   }
 
-  /// Pairs with the release in the peer's signal.
-  WEFT_DEVICE_INLINE uint64_t acquireCount() const {
-    return kTwoCounts ? loadSumAcquire(inbound_) : loadAcquire(inbound_);
-  }
-
   template <bool kAcquire>
   WEFT_DEVICE_INLINE bool take(int64_t maxSpinCount) const {
-    const uint64_t wanted = fetchAddInDevice(taken_, 1) + 1;
-    uint64_t seen = 0;
-    const auto arrived = [&] {
-      seen = kAcquire ? acquireCount() : loadRelaxed(inbound_);
-      return reaches(seen, wanted);
-    };
-    const auto stall = [&] { return Stall{watch_, Awaited::Signal, wanted, seen}; };
-    return waitUntil(arrived, stall, maxSpinCount);
+    const uint64_t wanted = detail::fetchAddInDevice(taken_, 1) + 1;
+    uint64_t seen = count<kAcquire>();
+    // Waits that are all short would never hear of a fault that the host knows.
+    if (__builtin_expect(wanted % 1024 == 0, 0) && failed()) return false;
+    const auto arrived = [&] { return reaches(seen = count<kAcquire>(), wanted); };
+    const auto stall = [&] { return detail::Stall{watch_, detail::Awaited::Signal, wanted, seen}; };
+    return reaches(seen, wanted) || detail::waitUntil(arrived, stall, maxSpinCount);
   }
 };
 
-}  // namespace detail
-
-/// The host stores its count of signals in one word, and port channels that bypass the proxy add to the other.
-struct Host2DeviceSemaphoreDeviceHandle : detail::SignalCounter<true> {};
-
-struct MemoryDevice2DeviceSemaphoreDeviceHandle : detail::SignalCounter<false> {
+struct MemoryDevice2DeviceSemaphoreDeviceHandle : Host2DeviceSemaphoreDeviceHandle {
   /// Publishes this thread's earlier writes, and those of threads that it has joined. After a fault it does not count,
   /// so that no peer takes garbage for a result.
-  WEFT_DEVICE_INLINE void signal() const {
-    if (!detail::isSilenced(watch_)) detail::addRelease(outbound_, 1);  // Pairs with the peer's `acquireCount`.
-  }
+  WEFT_DEVICE_INLINE void signal() const { detail::addSignal(watch_, outbound_); }
 
   /// The relaxed forms count like the others, and order no data.
   WEFT_DEVICE_INLINE void relaxedSignal() const {
@@ -71,7 +73,7 @@ struct MemoryDevice2DeviceSemaphoreDeviceHandle : detail::SignalCounter<false> {
     return take<false>(maxSpinCount);
   }
 
-  uint64_t* outbound_;  ///< The peer's `inbound_`.
+  uint64_t* outbound_;  ///< The second count of the peer's `inbound_`.
 };
 
 }  // namespace weft

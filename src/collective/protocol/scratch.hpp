@@ -37,7 +37,7 @@ struct Scratch {
 
   /// One block's semaphores with the same block of each peer.
   struct alignas(128) Semaphores {
-    uint64_t inbound[kMaxRanks];
+    uint64_t inbound[kMaxRanks][2];
     uint64_t taken[kMaxRanks];
   };
 

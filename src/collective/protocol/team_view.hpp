@@ -20,10 +20,12 @@ struct TeamView {
 
   WEFT_DEVICE_INLINE Watch watch(int peer) const { return {status[peer], faulted}; }
 
-  /// The channel to `peer`, with a semaphore for this block alone.
+  /// The channel to `peer`, with a semaphore for this block alone. A fault does not jam it: a block signals only
+  /// while its own part is sound.
   WEFT_DEVICE_INLINE BaseMemoryChannelDeviceHandle channel(int peer, uint32_t block) const {
     Scratch::Semaphores& local = own->semaphores[block];
-    return {{{&local.inbound[peer], &local.taken[peer], watch(peer)}, &scratch[peer]->semaphores[block].inbound[rank]}};
+    return {
+        {{local.inbound[peer], &local.taken[peer], watch(peer)}, &scratch[peer]->semaphores[block].inbound[rank][1]}};
   }
 };
 

@@ -111,16 +111,17 @@ PointerInfo CudaGpu::describe(const void* pointer) {
   int device = -1;
   CUdeviceptr base = 0;
   size_t bytes = 0;
-  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+  unsigned long long id = 0;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
                         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-  std::array<void*, attributes.size()> values{&type, &managed, &device, &base, &bytes};
+                        CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_BUFFER_ID};
+  std::array<void*, attributes.size()> values{&type, &managed, &device, &base, &bytes, &id};
   const CUresult result =
       driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(), devicePointer(pointer));
   // The driver refuses in a forked child, where no memory is a GPU's.
   if (result != CUDA_SUCCESS || type == 0) return {};
   const MemoryKind unmanaged = type == CU_MEMORYTYPE_HOST ? MemoryKind::Pinned : MemoryKind::Gpu;
-  return {managed != 0 ? MemoryKind::Managed : unmanaged, device, hostPointer(base), bytes};
+  return {managed != 0 ? MemoryKind::Managed : unmanaged, device, hostPointer(base), bytes, id};
 }
 
 Piece CudaGpu::allocate(int device, size_t bytes) {

@@ -34,7 +34,8 @@ void applyMapped(const Operation& operation) {
 }
 
 bool transferAttached(const Operation& operation, pid_t owner) {
-  constexpr uint64_t kBytesPerCall = 1 << 30;  // The kernel stops short of 2 GiB.
+  // Nothing keeps the owner from dropping the memory meanwhile. That is its mistake, but must be noticed, and soon.
+  constexpr uint64_t kBytesPerCall = 4 << 20;
   const Memory& remote = *operation.remote;
   // The driver may move a managed page while the kernel writes to it, and that write is lost.
   if (!remote.isPrivate() || remote.kind() == MemoryKind::Managed || !isStillRegistered(remote, owner)) return false;
@@ -47,7 +48,7 @@ bool transferAttached(const Operation& operation, pid_t owner) {
     const ssize_t moved = call(owner, here.data(), here.size(), there.data(), there.size(), 0);
     here.clear();
     there.clear();
-    return moved == static_cast<ssize_t>(std::exchange(listed, 0));
+    return moved == static_cast<ssize_t>(std::exchange(listed, 0)) && isStillRegistered(remote, owner);
   };
   for (const Segment& segment : operation.segments) {
     for (uint64_t done = 0; done < segment.size; done += here.back().iov_len) {

@@ -44,7 +44,8 @@ std::optional<Ticket> LocalCarrier::tryStart(const Operation& operation) {
   if (usesGpu && !carriesGpuMemory_) {
     throwInvalid("the SharedMemory transport cannot reach GPU memory; connect with CudaIpc or Auto");
   }
-  const bool mapped = remote.isReachableHere();
+  const std::optional<Memory::Access> access = remote.tryAccess();
+  const bool mapped = access.has_value();
   // Over PCIe, only the GPU that owns a word can change it atomically.
   if (usesGpu) return mapped && !isAtomic(operation.verb) ? tryOnGpu(operation) : tryThroughOwner(operation);
 

@@ -2,7 +2,8 @@
 
 namespace weft::detail {
 
-Dial::Dial(const Peer& peer, const Address& address, uint32_t lane, Done done) : done_(std::move(done)) {
+Dial::Dial(const Peer& peer, const Address& address, uint32_t lane, Done done)
+    : address_(address), done_(std::move(done)) {
   loop_->call([&] {
     link_ = Link::dial(*loop_, address, peer.linkOptions(), *this);
     link_->sendLast(ServiceFrame::Stream, Writer().put(peer.endpoints()).put(lane).take());
@@ -18,6 +19,8 @@ void Dial::onFrame(Link& link, Frame frame) {
   done_(link.takeSocket(), "hung up");
 }
 
-void Dial::onEnd(Link& /*link*/, const LinkEnd& end) { done_({}, end.reason); }
+void Dial::onEnd(Link& /*link*/, const LinkEnd& end) {
+  done_({}, end.wasOpen || address_.family() == AF_UNIX ? end.reason : end.reason + " at " + address_.toString());
+}
 
 }  // namespace weft::detail

@@ -21,6 +21,7 @@ class Dial final : private Link::Owner {
   void onEnd(Link& link, const LinkEnd& end) override;
 
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
+  Address address_;
   Done done_;
   std::shared_ptr<Link> link_;
 };

@@ -4,7 +4,8 @@ namespace weft::detail {
 
 Job::Job(const Operation& operation, uint64_t skipped, uint64_t bytes)
     : header_{operation.verb, 0, operation.remote->region(), operation.value, operation.expected},
-      result_(operation.result) {
+      result_(operation.result),
+      isSignal_(operation.isSignal) {
   constexpr uint64_t kLightBytes = 64 << 10;
   if (!isTransfer(verb())) {
     ranges_.push_back({operation.offset, nullptr, sizeof(uint64_t)});

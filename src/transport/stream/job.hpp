@@ -17,6 +17,7 @@ class Job {
   Job(const Operation& operation, uint64_t skipped, uint64_t bytes);
 
   Verb verb() const { return header_.verb; }
+  bool isSignal() const { return isSignal_; }
   const std::shared_ptr<uint64_t>& result() const { return result_; }
   /// Whether sending it takes so little that the thread that started it may as well do that.
   bool isLight() const { return light_; }
@@ -40,6 +41,7 @@ class Job {
   Bytes payload_;
   size_t payloadTaken_ = 0;
   std::shared_ptr<uint64_t> result_;
+  bool isSignal_;
   bool light_ = true;
 };
 

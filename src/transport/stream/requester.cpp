@@ -90,16 +90,14 @@ Flow Requester::guarded(Step step) {
 void Requester::onReady(uint32_t /*events*/) {
   const std::scoped_lock lock(working_);
   const Flow flow = guarded([this] { return work(); });
-  if (flow == Flow::Closed || end_ || (exiting_ && jobs_.empty() && sent_.empty())) dropSocket();
+  if (flow == Flow::Closed || end_) dropSocket();
   if (flow == Flow::Waiting || flow == Flow::Moved) loop_.revisit(shared_from_this(), flow == Flow::Moved);
 }
 
 void Requester::onExit() {
-  {
-    const std::scoped_lock lock(working_);
-    exiting_ = true;
-  }
-  onReady(0);
+  const std::scoped_lock lock(working_);
+  dropJobs();
+  dropSocket();
 }
 
 Flow Requester::work() {
@@ -129,7 +127,7 @@ Flow Requester::makeFrames() {
     Job& job = jobs_.front();
     if (!progress_.reached(job.after)) return Flow::Waiting;
     Job::Frame frame = job.takeFrame();
-    sent_.push_back({job.verb(), !job.hasMoreFrames(), {}, job.result()});
+    sent_.push_back({job.verb(), job.isSignal(), !job.hasMoreFrames(), {}, job.result()});
     if (job.verb() == Verb::Read) std::swap(frame.body, sent_.back().target);
     writer_.add(std::move(frame.head), std::move(frame.body));
     if (!job.hasMoreFrames()) jobs_.pop_front();
@@ -192,8 +190,7 @@ void Requester::finishJob() {
 
 Flow Requester::afterEnd() {
   if (const Flow flow = retire(); flow != Flow::Asleep) return flow;
-  const bool onlySignals = std::ranges::all_of(sent_, [](const Sent& sent) { return sent.verb == Verb::Store; }) &&
-                           std::ranges::all_of(jobs_, [](const Job& job) { return job.verb() == Verb::Store; });
+  const bool onlySignals = std::ranges::all_of(sent_, &Sent::isSignal) && std::ranges::all_of(jobs_, &Job::isSignal);
   // A peer that has left waits for no signal, so none is lost.
   if (onlySignals && (peer_.hasLeft() || sent_.size() + jobs_.size() == 0)) {
     for (size_t count = sent_.size() + jobs_.size(); count > 0; --count) finishJob();
@@ -221,11 +218,7 @@ void Requester::dropJobs() {
 }
 
 void Requester::close() noexcept {
-  loop_.tearDown([this] {
-    const std::scoped_lock lock(working_);
-    dropJobs();
-    dropSocket();
-  });
+  loop_.tearDown([this] { onExit(); });
 }
 
 void Requester::dropSocket() {

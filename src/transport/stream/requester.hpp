@@ -45,6 +45,7 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
   /// A frame that is on its way, or whose reply is.
   struct Sent {
     Verb verb;
+    bool isSignal;
     bool endsJob;
     Body target;
     std::shared_ptr<uint64_t> result;
@@ -86,7 +87,6 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
   bool inBody_ = false;    ///< The next frame's reply has begun.
   std::optional<std::pair<Clock::time_point, std::string>> end_;
   bool stopped_ = false;
-  bool exiting_ = false;
 };
 
 }  // namespace weft::detail

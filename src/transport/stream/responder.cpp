@@ -1,17 +1,16 @@
 #include "transport/stream/responder.hpp"
 
+#include <linux/sockios.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 
 #include <weft/device/atomic.hpp>
 
-#include "base/log.hpp"
 #include "platform/cells.hpp"
 
 namespace weft::detail {
 
 namespace {
-
-using namespace std::chrono_literals;
 
 /// A peer that does not read its replies is not read either.
 constexpr size_t kMaxQueuedReplies = 64;
@@ -51,22 +50,27 @@ Body checkRanges(const RequestHeader& header, Reader& ranges, const std::shared_
 }  // namespace
 
 void Responder::start() {
-  if (socket_) loop_.watch(socket_, EPOLLIN | EPOLLOUT | EPOLLET, shared_from_this());
+  if (!socket_) return drop();
+  loop_.watch(socket_, EPOLLIN | EPOLLOUT | EPOLLET, shared_from_this());
 }
 
 void Responder::onReady(uint32_t /*events*/) {
   if (!socket_) return;
   try {
-    Flow flow = cutAt_ ? Flow::Closed : serve();
-    if (flow == Flow::Closed) flow = afterHangUp();
+    const Flow flow = leaving_ ? leave() : work();
     if (flow == Flow::Closed) return drop();
-    flow = std::max(flow, acknowledge());
-    flow = std::max(flow, sendReplies());
     if (flow != Flow::Asleep) loop_.revisit(shared_from_this(), flow == Flow::Moved);
   } catch (const std::exception& error) {
-    complain_(error.what());
+    if (!leaving_) complain_(error.what());
     drop();
   }
+}
+
+Flow Responder::work() {
+  Flow flow = cutAt_ ? Flow::Closed : serve();
+  if (flow == Flow::Closed) return afterHangUp();
+  flow = std::max(flow, acknowledge());
+  return std::max(flow, sendReplies());
 }
 
 Flow Responder::serve() {
@@ -144,7 +148,7 @@ Flow Responder::changeWord(Request& request) {
       storeRelease(word, header.value);  // Pairs with the acquire of whoever waits for the word.
     } else if (gpu) {
       if (!atomicResult_) atomicResult_ = std::static_pointer_cast<uint64_t>(allocateHostCell(gpu->device()));
-      lastTicket_ = gpu->update(update, atomicResult_.get());
+      lastTicket_ = gpu->update(update, atomicResult_);
     } else {
       reply(Reply::Type::Value, carriedOut_ + 1, update.apply());
     }
@@ -192,26 +196,31 @@ Flow Responder::afterHangUp() {
 }
 
 void Responder::close() {
-  if (!socket_) return;
-  try {
-    Deadline(1s).poll([this] {
-      const Flow flow = acknowledge();
-      return std::max(flow, sendReplies()) == Flow::Asleep;
-    });
-  } catch (const std::exception& error) {
-    log(LogLevel::Debug, error.what());
-  }
-  drop();
+  if (!leaving_) leaving_.emplace(kTimeToLeave);
+  onReady(0);
+}
+
+/// Closing with unread requests resets the stream, which also discards the replies that the peer does not have yet.
+Flow Responder::leave() {
+  if (leaving_->passed()) return Flow::Closed;
+  Flow flow = acknowledge();
+  flow = std::max(flow, sendReplies());
+  if (flow != Flow::Asleep || writer_.framesQueued() > 0) return std::max(flow, Flow::Waiting);
+  shutdown(socket_.get(), SHUT_WR);
+  reader_.skip(reader_.buffered().size());
+  int unconfirmed = 0;
+  ioctl(socket_.get(), SIOCOUTQ, &unconfirmed);
+  return unconfirmed == 0 ? Flow::Closed : std::max(reader_.await(socket_, 1), Flow::Waiting);
 }
 
 void Responder::drop() {
   const auto self = shared_from_this();
-  if (gpu_ && atomicResult_) gpu_->finish();  // The cell must outlive the kernel that fills it.
   loop_.forget(socket_);
   socket_ = File();
   writer_.clear();
   request_.reset();
   gpu_.reset();
+  closed_ = true;
 }
 
 }  // namespace weft::detail

@@ -10,6 +10,8 @@ namespace weft::detail {
 /// replies. It lives on its loop's thread.
 class Responder final : public EventLoop::Watcher, public std::enable_shared_from_this<Responder> {
  public:
+  static constexpr std::chrono::seconds kTimeToLeave{1};
+
   /// Told why a request was refused, which also closes the stream.
   using Complain = std::function<void(const std::string&)>;
 
@@ -18,8 +20,11 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
 
   EventLoop& loop() const { return loop_; }
   void start();
-  /// First tells the peer what has been done, since this process may have acted on it already.
+  /// Takes no more requests. The stream closes once the peer knows what has been done, since this process may have
+  /// acted on it already, or after `kTimeToLeave`.
   void close();
+  /// From any thread.
+  bool isClosed() const { return closed_; }
 
   void onReady(uint32_t events) override;
   void onExit() override { close(); }
@@ -33,6 +38,8 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
     bool started = false;
   };
 
+  Flow work();
+  Flow leave();
   Flow serve();
   Flow readRequest();
   Flow carryOut(Request& request);
@@ -50,6 +57,8 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
   FrameReader reader_;
   FrameWriter writer_;
   std::optional<Clock::time_point> cutAt_;
+  std::optional<Deadline> leaving_;
+  std::atomic<bool> closed_ = false;  ///< Only ends a wait.
 
   std::optional<Request> request_;
   uint64_t carriedOut_ = 0;  ///< Requests, of which the last ones may still be in `gpu_`.

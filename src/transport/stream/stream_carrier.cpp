@@ -3,9 +3,29 @@
 #include <sched.h>
 
 #include "base/extents.hpp"
+#include "base/per_process.hpp"
 #include "base/settings.hpp"
 
 namespace weft::detail {
+
+namespace {
+
+struct Carriers {
+  std::mutex mutex;
+  std::map<Carrier*, FaultDomain*> alive;
+};
+
+/// What destructors would have done, for a program that exits without them.
+[[gnu::destructor(kGoodbyePriority + 1)]] void finishAtExit() {
+  auto& carriers = perProcess<Carriers>();
+  const std::scoped_lock lock(carriers.mutex);
+  const Deadline deadline(kTimeToExit);
+  for (const auto& each : carriers.alive) {
+    deadline.poll([&, last = each.first->latest()] { return each.first->reached(last) || each.second->hasFault(); });
+  }
+}
+
+}  // namespace
 
 size_t StreamCarrier::tcpStreams() {
   if (const std::optional<int> given = settings::kTcpStreams.integer()) {
@@ -23,9 +43,17 @@ size_t StreamCarrier::tcpStreams() {
 StreamCarrier::StreamCarrier(Peer& peer, const Address& address, size_t maxStreams)
     : peer_(peer), address_(address), maxStreams_(maxStreams) {
   openStream();
+  auto& carriers = perProcess<Carriers>();
+  const std::scoped_lock lock(carriers.mutex);
+  carriers.alive[this] = &peer.domain();
 }
 
 StreamCarrier::~StreamCarrier() {
+  {
+    auto& carriers = perProcess<Carriers>();
+    const std::scoped_lock lock(carriers.mutex);
+    carriers.alive.erase(this);
+  }
   for (Stream& stream : std::span(streams_).first(opened_)) {
     stream.dial.reset();
     stream.requester->close();
