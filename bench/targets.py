@@ -17,6 +17,14 @@ from typing import Any
 WITH_MPS = [str(Path(__file__).resolve().parents[1] / "tools/with-mps"), "120"]
 MEAN_SIZES = [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
 FLOOR_RUNS = 3
+# MSCCL++ 0.9 is not packaged, so these are its figures from bench/channels.cu, at the better end of each range:
+# the round trip in µs, million puts of 64 bytes a second, and GB/s for 128 MiB.
+MSCCLPP = {
+    "H100": {"ipc": (24.7, 0.10, 999), "tcp": (162, 0.02, 2.1)},
+    "H200": {"ipc": (28, 0.10, 996), "tcp": (231, 0.04, 0.78)},
+}
+# The same three as multiples of those, then µs after a pause and MiB of host memory.
+PORT_TARGETS = {"ipc": (0.25, 20, 1, 450, 8), "tcp": (0.5, 10, 2.5, 900, 32)}
 
 Result = dict[str, Any]
 
@@ -77,6 +85,53 @@ class Scorecard:
         print("bare kernels:", *(f"{time:.2f}" for time in best.values()))
         return best
 
+    def channel_rows(self, device: str) -> tuple[str, dict[tuple[str, str], Result]]:
+        result = json.loads(output_of([str(self.programs / "weft"), "bench", "channels", "--json", "--device", device]))
+        print(f"\nchannels, {result['hardware']}")
+        for row in result["rows"]:
+            beside = f", {row['yardstick']} {row['yardstick_value']:.2f}" if "yardstick" in row else ""
+            print(f"{row['transport']} {row['name']:28} {row['value']:9.2f} {row['unit']}{beside}", flush=True)
+        return result["hardware"], {(row["transport"], row["name"]): row for row in result["rows"]}
+
+    def judge_over_yardstick(self, what: str, row: Result, low: float = -math.inf, high: float = math.inf) -> None:
+        self.judge(f"{what}, over {row['yardstick']}", row["value"] / row["yardstick_value"], low, high)
+
+    def cpu_channels(self) -> None:
+        rows = self.channel_rows("cpu")[1]
+        self.judge_over_yardstick("CPU, tcp: bandwidth", rows["tcp", "port_put"], low=0.9)
+        self.judge_over_yardstick("CPU, tcp: 15,000 segments", rows["tcp", "segments"], low=0.7)
+
+    def gpu_channels(self) -> None:
+        hardware, rows = self.channel_rows("gpu")
+        for name in ("signal_round_trip", "packet_round_trip"):
+            self.judge_over_yardstick(f"GPU, ipc: {name}", rows["ipc", name], high=1.1)
+        for name in ("put_8_blocks", "put_32_blocks"):
+            self.judge_over_yardstick(f"GPU, ipc: {name}", rows["ipc", name], low=0.85)
+        self.judge(
+            "GPU, tcp: MiB for each further connection", rows["tcp", "host_memory_per_connection"]["value"], high=1
+        )
+
+        peer = next((figures for gpu, figures in MSCCLPP.items() if gpu in hardware), None)
+        for transport, (time, rate, bandwidth, wake_up, memory) in PORT_TARGETS.items():
+            printed = output_of([*WITH_MPS, str(self.programs / "bench_channels"), transport])
+            print(f"\nbench/channels.cu, {transport}\n{printed}", end="", flush=True)
+            figures = {
+                name: float(value) for name, value in re.findall(r"^(.*?) +([\d.]+) \S+(?: of a core)?$", printed, re.M)
+            }
+            limits = [
+                ("port round trip after 1 s idle", -math.inf, wake_up),
+                ("host memory after the transfers", -math.inf, memory),
+                ("CPU while idle", -math.inf, 5.0),
+            ]
+            if peer:
+                limits += [
+                    ("port put+signal round trip", -math.inf, time * peer[transport][0]),
+                    ("port 64-byte puts, 256 threads", rate * peer[transport][1], math.inf),
+                    ("port 128 MiB put", bandwidth * peer[transport][2], math.inf),
+                ]
+            for name, low, high in limits:
+                self.judge(f"GPU, {transport}: {name}", figures[name], low, high)
+
     def cpu(self) -> None:
         self.judge_ratios("CPU, 2 ranks", self.bench("--device", "cpu", "--against", "mpi", "--sizes", "4:256M"), 2)
         sockets = self.limits("cpu")["bootstrap_1024_sockets_per_rank"]
@@ -109,8 +164,10 @@ def main() -> int:
     print("Columns: Weft's µs, [without a graph,] the peer's µs, the ratio[, the peer without a graph].")
     if not arguments.no_cpu:
         card.cpu()
+        card.cpu_channels()
     if arguments.nccl:
         card.gpu(arguments.nccl)
+        card.gpu_channels()
     print("\n| what | target | measured |\n|---|---|---|", *card.verdicts, sep="\n")
     return int(card.missed)
 

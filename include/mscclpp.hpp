@@ -8,7 +8,6 @@
 #endif
 #define WEFT_MSCCLPP_FIRST_GENERATION
 
-#include <bitset>
 #include <chrono>
 #include <future>
 #include <memory>
@@ -80,38 +79,7 @@ class WEFT_API Bootstrap : public BaseBootstrap {
 /// `CudaIpc` is the only one here that needs no NIC, so without a GPU it stands for `weft::Transport::SharedMemory`.
 enum class Transport { Unknown, CudaIpc, IB0, IB1, IB2, IB3, IB4, IB5, IB6, IB7, NumTransports };
 
-/// A set of transports.
-class TransportFlags {
- public:
-  using Bitset = std::bitset<static_cast<size_t>(Transport::NumTransports)>;
-
-  constexpr TransportFlags() = default;
-  constexpr TransportFlags(Transport transport) : TransportFlags(1U << static_cast<unsigned>(transport)) {}
-
-  constexpr bool has(Transport transport) const { return (*this & transport).any(); }
-  constexpr bool none() const { return bits_ == 0; }
-  constexpr bool any() const { return bits_ != 0; }
-  constexpr bool all() const { return bits_ == kAll; }
-  size_t count() const { return toBitset().count(); }
-  constexpr Bitset toBitset() const { return {bits_}; }
-
-  constexpr TransportFlags operator|(TransportFlags other) const { return TransportFlags(bits_ | other.bits_); }
-  constexpr TransportFlags operator&(TransportFlags other) const { return TransportFlags(bits_ & other.bits_); }
-  constexpr TransportFlags operator^(TransportFlags other) const { return TransportFlags(bits_ ^ other.bits_); }
-  constexpr TransportFlags operator~() const { return TransportFlags(~bits_); }
-  constexpr TransportFlags& operator|=(TransportFlags other) { return *this = *this | other; }
-  constexpr TransportFlags& operator&=(TransportFlags other) { return *this = *this & other; }
-  constexpr TransportFlags& operator^=(TransportFlags other) { return *this = *this ^ other; }
-  constexpr bool operator==(TransportFlags other) const { return bits_ == other.bits_; }
-  constexpr bool operator!=(TransportFlags other) const { return bits_ != other.bits_; }
-
- private:
-  static constexpr unsigned kAll = (1U << static_cast<unsigned>(Transport::NumTransports)) - 1;
-
-  explicit constexpr TransportFlags(unsigned bits) : bits_(bits & kAll) {}
-
-  unsigned bits_ = 0;
-};
+using TransportFlags = weft::detail::TransportSet<Transport>;
 
 constexpr TransportFlags operator|(Transport left, Transport right) { return TransportFlags(left) | right; }
 constexpr TransportFlags operator&(Transport left, Transport right) { return TransportFlags(left) & right; }
@@ -232,8 +200,3 @@ class WEFT_API Communicator {
 
 }  // namespace v0_1
 }  // namespace mscclpp
-
-template <>
-struct std::hash<mscclpp::v0_1::TransportFlags> {
-  size_t operator()(const mscclpp::v0_1::TransportFlags& flags) const { return flags.toBitset().to_ulong(); }
-};

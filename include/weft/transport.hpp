@@ -28,42 +28,49 @@ enum class Transport {
 
 WEFT_API std::ostream& operator<<(std::ostream& out, Transport transport);
 
-/// A set of transports.
-class TransportFlags {
+namespace detail {
+
+/// A set of the enumerators before `Enum::NumTransports`.
+template <class Enum>
+class TransportSet {
  public:
-  using Bitset = std::bitset<static_cast<size_t>(Transport::NumTransports)>;
+  using Bitset = std::bitset<static_cast<size_t>(Enum::NumTransports)>;
 
-  constexpr TransportFlags() = default;
-  constexpr TransportFlags(Transport transport) : bits_((1U << static_cast<unsigned>(transport)) & kAll) {}
+  constexpr TransportSet() = default;
+  constexpr TransportSet(Enum transport) : bits_((1U << static_cast<unsigned>(transport)) & kAll) {}
 
-  constexpr bool has(Transport transport) const { return (*this & transport).any(); }
+  constexpr bool has(Enum transport) const { return (*this & transport).any(); }
   constexpr bool none() const { return bits_ == 0; }
   constexpr bool any() const { return bits_ != 0; }
   constexpr bool all() const { return bits_ == kAll; }
   size_t count() const { return toBitset().count(); }
   constexpr Bitset toBitset() const { return {bits_}; }
 
-  constexpr TransportFlags operator|(TransportFlags other) const { return fromBits(bits_ | other.bits_); }
-  constexpr TransportFlags operator&(TransportFlags other) const { return fromBits(bits_ & other.bits_); }
-  constexpr TransportFlags operator^(TransportFlags other) const { return fromBits(bits_ ^ other.bits_); }
-  constexpr TransportFlags operator~() const { return fromBits(bits_ ^ kAll); }
-  constexpr TransportFlags& operator|=(TransportFlags other) { return *this = *this | other; }
-  constexpr TransportFlags& operator&=(TransportFlags other) { return *this = *this & other; }
-  constexpr TransportFlags& operator^=(TransportFlags other) { return *this = *this ^ other; }
-  constexpr bool operator==(TransportFlags other) const { return bits_ == other.bits_; }
-  constexpr bool operator!=(TransportFlags other) const { return bits_ != other.bits_; }
+  constexpr TransportSet operator|(TransportSet other) const { return fromBits(bits_ | other.bits_); }
+  constexpr TransportSet operator&(TransportSet other) const { return fromBits(bits_ & other.bits_); }
+  constexpr TransportSet operator^(TransportSet other) const { return fromBits(bits_ ^ other.bits_); }
+  constexpr TransportSet operator~() const { return fromBits(bits_ ^ kAll); }
+  constexpr TransportSet& operator|=(TransportSet other) { return *this = *this | other; }
+  constexpr TransportSet& operator&=(TransportSet other) { return *this = *this & other; }
+  constexpr TransportSet& operator^=(TransportSet other) { return *this = *this ^ other; }
+  constexpr bool operator==(TransportSet other) const { return bits_ == other.bits_; }
+  constexpr bool operator!=(TransportSet other) const { return bits_ != other.bits_; }
 
  private:
-  static constexpr uint32_t kAll = (1U << static_cast<unsigned>(Transport::NumTransports)) - 1;
+  static constexpr uint32_t kAll = (1U << static_cast<unsigned>(Enum::NumTransports)) - 1;
 
-  static constexpr TransportFlags fromBits(uint32_t bits) {
-    TransportFlags flags;
+  static constexpr TransportSet fromBits(uint32_t bits) {
+    TransportSet flags;
     flags.bits_ = bits;
     return flags;
   }
 
   uint32_t bits_ = 0;
 };
+
+}  // namespace detail
+
+using TransportFlags = detail::TransportSet<Transport>;
 
 constexpr TransportFlags operator|(Transport left, Transport right) { return TransportFlags(left) | right; }
 constexpr TransportFlags operator&(Transport left, Transport right) { return TransportFlags(left) & right; }
@@ -77,7 +84,7 @@ inline constexpr TransportFlags AllTransports =
 
 }  // namespace weft
 
-template <>
-struct std::hash<weft::TransportFlags> {
-  size_t operator()(const weft::TransportFlags& flags) const { return flags.toBitset().to_ulong(); }
+template <class Enum>
+struct std::hash<weft::detail::TransportSet<Enum>> {
+  size_t operator()(const weft::detail::TransportSet<Enum>& flags) const { return flags.toBitset().to_ulong(); }
 };

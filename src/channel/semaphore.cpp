@@ -15,7 +15,7 @@ Semaphore build(Communicator& communicator, const Connection& connection) {
 
 Host2DeviceSemaphoreDeviceHandle waitingSide(const Semaphore& semaphore) {
   auto* cell = static_cast<uint64_t*>(semaphore.localMemory().data());
-  return {cell, cell + detail::StubState::kTakenOffset / sizeof *cell, inside(semaphore.connection()).peer.watch()};
+  return {cell, cell + detail::StubState::kTakenWord, inside(semaphore.connection()).peer.watch()};
 }
 
 void signalFromHost(const Semaphore& semaphore) {

@@ -24,8 +24,8 @@ struct EndpointState {
 };
 
 struct StubState {
-  /// The signals that have come are counted in the first two words, and those that were taken at this offset.
-  static constexpr size_t kTakenOffset = 128;
+  /// The signals that have come are counted in the first two words, and those that were taken in this one.
+  static constexpr size_t kTakenWord = 16;
 
   RegisteredMemory memory;
   std::optional<Connection> connection;  ///< Only the owner has these two.

@@ -1,5 +1,6 @@
 #include <mscclpp/concurrency_device.hpp>
 #include <mscclpp/memory_channel.hpp>
+#include <mscclpp/port_channel.hpp>
 
 #include "channel/kernel.hpp"
 
@@ -19,6 +20,8 @@ namespace weft::test {
 namespace {
 
 static_assert(std::is_same_v<mscclpp::DeviceHandle<mscclpp::SmChannel>, MemoryChannelDeviceHandle>);
+static_assert(std::is_same_v<mscclpp::DeviceHandle<mscclpp::ProxyChannel>, mscclpp::PortChannelDeviceHandle>);
+static_assert(std::is_same_v<mscclpp::DeviceHandle<mscclpp::BaseProxyChannel>, mscclpp::BasePortChannelDeviceHandle>);
 static_assert(std::is_same_v<mscclpp::SmDevice2DeviceSemaphore, MemoryDevice2DeviceSemaphore>);
 // What `__shared__` variables need.
 static_assert(std::is_trivially_default_constructible_v<mscclpp::DeviceSyncer> &&

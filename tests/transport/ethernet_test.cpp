@@ -19,6 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 
 void shell(const std::string& command) {
+  // NOLINTNEXTLINE(bugprone-command-processor): the commands are this file's own
   ASSERT_EQ(std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()), 0) << command;
 }
 
@@ -93,8 +94,8 @@ TEST_P(TwoHosts, AutoPicksTcpAndEveryOperationWorks) {
 }
 
 TEST_P(TwoHosts, ACutCableEndsAFlushWithoutALimit) {
+  setenv("WEFT_HEARTBEAT_TIMEOUT", "2", 1);
   run([](Rank& self) {
-    setenv("WEFT_HEARTBEAT_TIMEOUT", "1", 1);
     Pair pair(self, Transport::Auto);
     const Block block = Block::plain(self, 1 << 20);
     const auto [local, remote] = pair.exchange(block);
@@ -108,6 +109,7 @@ TEST_P(TwoHosts, ACutCableEndsAFlushWithoutALimit) {
       EXPECT_FAILS(semaphore.wait(-1), "rank 0", "cut off");
     }
   });
+  unsetenv("WEFT_HEARTBEAT_TIMEOUT");
 }
 
 TEST(Ethernet, RejectsTooManyStreams) {

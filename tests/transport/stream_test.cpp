@@ -230,8 +230,8 @@ struct Asking : Loop {
 TEST(Requester, AsksForFifteenThousandSegmentsBeforeAnyReply) {
   runAlone([] {
     Asking asking;
-    std::vector<Segment> segments;
-    for (uint64_t index = 0; index < 15'000; ++index) segments.push_back({index * 64, index * 7919 % 15'000 * 64, 32});
+    std::vector<Segment> segments(15'000);
+    for (uint64_t index = 0; index < 15'000; ++index) segments[index] = {index * 64, index * 7919 % 15'000 * 64, 32};
     asking.submit(Verb::Read, segments);
     std::vector<uint64_t> frames;
     for (uint64_t asked = 0; asked < 15'000 * 32; asked += frames.back()) frames.push_back(asking.takeRequest());

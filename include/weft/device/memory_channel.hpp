@@ -94,8 +94,8 @@ struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
                                         uint32_t threadId, uint32_t numThreads, uint32_t flag,
                                         int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     using Payload = typename Packet::Payload;
-    const auto* packets = reinterpret_cast<const Packet*>(detail::addressOf(packetBuffer_) +
-                                                          packetBufferOffset);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the buffer may be null
+    const auto* packets = reinterpret_cast<const Packet*>(detail::addressOf(packetBuffer_) + packetBufferOffset);
     uint64_t i = threadId;
     if (__builtin_expect(detail::allOf(packetBuffer_ != nullptr, isRegular(packets, localOffset, size)), 1)) {
       for (Payload payload{};; i += numThreads) {

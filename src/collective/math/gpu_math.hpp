@@ -142,7 +142,7 @@ class GpuMath {
   // on its way to or from scratch is also the first to leave the L2 cache, so that the scratch stays there.
   static __device__ __forceinline__ uint4 load(const char* from, bool passing) {
     uint4 v;
-    if (passing) {
+    if (passing) {  // NOLINT(bugprone-branch-clone): it does not read the assembly
       asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                    : "l"(from)
@@ -156,7 +156,7 @@ class GpuMath {
     return v;
   }
   static __device__ __forceinline__ void store(char* to, uint4 v, bool passing) {
-    if (passing) {
+    if (passing) {  // NOLINT(bugprone-branch-clone): it does not read the assembly
       asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
                    : "memory");
     } else {
