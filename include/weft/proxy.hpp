@@ -18,7 +18,7 @@ using ProxyHandler = std::function<ProxyHandlerResult(ProxyTrigger)>;
 /// the handler throws, the thread ends, and that is a fault of the FIFO and of each connection that it has used.
 class WEFT_API Proxy {
  public:
-  /// `threadInit` runs first on each start. The thread's device is the one that is current now.
+  /// `threadInit` runs first on each new thread. The thread's device is the one that is current now.
   Proxy(ProxyHandler handler, std::function<void()> threadInit, int fifoSize = DEFAULT_FIFO_SIZE);
   Proxy(ProxyHandler handler, int fifoSize = DEFAULT_FIFO_SIZE);
   ~Proxy();

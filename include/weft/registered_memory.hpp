@@ -12,6 +12,7 @@ class Memory;
 }
 
 /// Memory that peers may reach for as long as its owner holds a copy of this handle. The handle does not own it.
+/// Dropping the last copy waits for this process's own operations that still read or write it.
 class WEFT_API RegisteredMemory : public detail::Handle<const detail::Memory> {
  public:
   using Handle::Handle;

@@ -21,7 +21,9 @@ Segment segmentOf(const PortOrder& order) {
   return {order.remoteOffset, order.localOffset, order.bytes};
 }
 
-void merge(std::vector<Segment>& segments, const Segment& next) {
+}  // namespace
+
+void appendMerged(std::vector<Segment>& segments, const Segment& next) {
   if (next.size == 0) return;
   Segment* last = segments.empty() ? nullptr : &segments.back();
   if (last != nullptr && last->dstOffset + last->size == next.dstOffset &&
@@ -31,8 +33,6 @@ void merge(std::vector<Segment>& segments, const Segment& next) {
     segments.push_back(next);
   }
 }
-
-}  // namespace
 
 uint64_t PortRing::made() const {
   // All slots, because another thread may not yet have filled an earlier one.
@@ -132,7 +132,7 @@ PortQueue::Cursor PortQueue::collect(const PortOrder& first, Operation operation
     connection_.validate(operation);
 
     const uint64_t size = std::min(whole.size - cursor.bytes, allowance);
-    merge(segments_, {whole.dstOffset + cursor.bytes, whole.srcOffset + cursor.bytes, size});
+    appendMerged(segments_, {whole.dstOffset + cursor.bytes, whole.srcOffset + cursor.bytes, size});
     if ((order->actions & PortOrder::kInline) != 0) {
       if (whole.size > PortSlot::kInlineBytes) throwInvalid("it is damaged");
       std::copy_n(ring_->slot(cursor.position).payload + cursor.bytes, size, std::back_inserter(payload_));

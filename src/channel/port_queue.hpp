@@ -5,6 +5,9 @@
 
 namespace weft::detail {
 
+/// Lengthens the last segment instead, where `next` continues it at both ends.
+void appendMerged(std::vector<Segment>& segments, const Segment& next);
+
 class PortRing final : public Ring<PortSlot>, public DeviceRequests {
  public:
   using Ring::Ring;

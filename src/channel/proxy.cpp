@@ -53,7 +53,7 @@ class HandlerWork final : public ProxyThread::Work {
     }
     inside(fifo_).domain->raise({ErrorCode::Aborted, text("the proxy's {} threw: {}", name, reason)});
     // Kernels may be waiting for what this thread would have done on its connections.
-    for (const auto& [key, each] : used_) {
+    for (const auto& each : used_) {
       if (const std::shared_ptr<FaultDomain> domain = each.lock()) {
         domain->raise({ErrorCode::Aborted, text("a proxy of {} has ended: {}", domain->options().ownName, reason)});
       }
@@ -64,7 +64,7 @@ class HandlerWork final : public ProxyThread::Work {
   const Fifo fifo_;
   const ProxyHandler handler_;
   const std::function<void()> threadInit_;
-  std::map<FaultDomain*, std::weak_ptr<FaultDomain>> used_;
+  DomainSet used_;
   std::optional<uint64_t> left_;  ///< While stopping, so that devices that push without end cannot prevent it.
 };
 

@@ -87,8 +87,9 @@ void Connection::updateAndSync(const RegisteredMemory& dst, uint64_t dstOffset, 
 void Connection::flush(int64_t timeoutUsec) const {
   detail::ConnectionState& state = inside(*this);
   const auto limit = timeoutUsec < 0 ? detail::kForever : detail::bounded(std::chrono::microseconds(timeoutUsec));
+  const detail::Deadline deadline(limit);
   state.enter(limit);
-  state.await(state.carrier().latest(), limit);
+  state.await(state.carrier().latest(), deadline);
 }
 
 void Connection::check() const { inside(*this).check(); }

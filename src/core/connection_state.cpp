@@ -42,8 +42,13 @@ ConnectionState::~ConnectionState() {
     [[maybe_unused]] const Carrier* left = carrier_.release();  // A forked child has none of its threads.
     return;
   }
+  finishUpTo(carrier_->latest());
+}
+
+void ConnectionState::finishUpTo(Ticket ticket) noexcept {
   try {
-    await(carrier_->latest(), timeout());
+    check();
+    await(ticket, Deadline(timeout()));
   } catch (const std::exception& error) {
     log(LogLevel::Debug, error.what());
   }
@@ -112,17 +117,19 @@ bool ConnectionState::attempt(Ready ready) {
 }
 
 template <class Ready>
-void ConnectionState::waitFor(Ready ready, Duration limit) {
-  if (attempt(ready) || Deadline(limit).poll([&] { return attempt(ready); })) return;
+void ConnectionState::waitFor(Ready ready, const Deadline& deadline, const char* hint) {
+  if (deadline.poll([&] { return attempt(ready); })) return;
   FaultDomain& domain = peer.domain();
-  domain.raise({ErrorCode::Timeout, text("{}'s operations on the memory of {} did not finish within {} s",
-                                         domain.options().ownName, peer.name(), toSeconds(limit))});
+  domain.raise({ErrorCode::Timeout, text("{}'s operations on the memory of {} did not finish within {} s{}",
+                                         domain.options().ownName, peer.name(), toSeconds(deadline.limit()), hint)});
   check();
 }
 
 void ConnectionState::enter(Duration limit) {
   FaultDomain& domain = peer.domain();
-  if (domainsInUse != nullptr) (*domainsInUse)[&domain] = domain.weak_from_this();
+  if (domainsInUse != nullptr && domainsInUse->insert(domain.weak_from_this()).second) {
+    std::erase_if(*domainsInUse, [](const auto& each) { return each.expired(); });
+  }
   check();
   std::unique_lock lock(devicesMutex_);
   const std::vector<std::weak_ptr<const DeviceRequests>> devices = devices_;
@@ -131,7 +138,9 @@ void ConnectionState::enter(Duration limit) {
     const std::shared_ptr<const DeviceRequests> requests = each.lock();
     if (!requests) continue;
     // Always with a limit, since their proxy may have been stopped.
-    waitFor([&, made = requests->made()] { return requests->completed() >= made; }, std::min(limit, timeout()));
+    waitFor([&, made = requests->made()] { return requests->completed() >= made; },
+            Deadline(std::min(limit, timeout())),
+            ". They come after requests of a port channel; was its proxy started?");
   }
 }
 
@@ -143,10 +152,11 @@ void ConnectionState::follow(std::weak_ptr<const DeviceRequests> requests) {
 
 Ticket ConnectionState::start(const Operation& operation) {
   std::optional<Ticket> ticket;
-  waitFor([&] { return (ticket = tryStart(operation)).has_value(); }, timeout());
+  waitFor([&] { return (ticket = tryStart(operation)).has_value(); }, Deadline(timeout()));
   carrier_->dispatch();
   holdMappings(operation, *ticket);
-  if (bypassed_) await(*ticket, timeout());
+  if (operation.local != nullptr) operation.local->noteUse(weak_from_this(), *ticket);
+  if (bypassed_) await(*ticket, Deadline(timeout()));
   return *ticket;
 }
 
@@ -154,14 +164,14 @@ bool ConnectionState::isComplete(Ticket ticket) {
   return attempt([&] { return carrier_->reached(ticket); });
 }
 
-void ConnectionState::await(Ticket ticket, Duration limit) {
-  waitFor([&] { return carrier_->reached(ticket); }, limit);
+void ConnectionState::await(Ticket ticket, const Deadline& deadline) {
+  waitFor([&] { return carrier_->reached(ticket); }, deadline);
   const std::scoped_lock lock(mappingsMutex_);
   releaseMappings();
 }
 
 void ConnectionState::allowBypass() {
-  if (!bypassed_.exchange(true)) await(carrier_->latest(), timeout());
+  if (!bypassed_.exchange(true)) await(carrier_->latest(), Deadline(timeout()));
 }
 
 void ConnectionState::holdMappings(const Operation& operation, Ticket ticket) {

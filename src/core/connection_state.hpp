@@ -25,16 +25,17 @@ class DeviceRequests {
   virtual uint64_t completed() const = 0;
 };
 
+using DomainSet = std::set<std::weak_ptr<FaultDomain>, std::owner_less<>>;
 /// Where it is set, a thread lists the domains of the connections that it uses.
-inline thread_local std::map<FaultDomain*, std::weak_ptr<FaultDomain>>* domainsInUse = nullptr;
+inline thread_local DomainSet* domainsInUse = nullptr;
 
 /// What lies between a carrier and its users, who are callers' threads and the proxy: checks, limits and waits.
-class ConnectionState {
+class ConnectionState final : public MemoryUser, public std::enable_shared_from_this<ConnectionState> {
  public:
   ConnectionState(std::shared_ptr<Context> context, const Endpoint& local, const Endpoint& remote,
                   const ConnectionRole& role);
   /// Lets what has been started finish, within the time limit.
-  ~ConnectionState();
+  ~ConnectionState() override;
   ConnectionState(const ConnectionState&) = delete;
   ConnectionState& operator=(const ConnectionState&) = delete;
 
@@ -55,7 +56,8 @@ class ConnectionState {
   Ticket start(const Operation& operation);
   bool isComplete(Ticket ticket);
   /// Running out of time is a fault.
-  void await(Ticket ticket, Duration limit);
+  void await(Ticket ticket, const Deadline& deadline);
+  void finishUpTo(Ticket ticket) noexcept override;
 
   /// Devices are about to reach the peer's memory by themselves, and must not overtake the host's operations. So from
   /// now on `start` waits for each.
@@ -73,7 +75,7 @@ class ConnectionState {
   template <class Ready>
   bool attempt(Ready ready);
   template <class Ready>
-  void waitFor(Ready ready, Duration limit);
+  void waitFor(Ready ready, const Deadline& deadline, const char* hint = "");
   void holdMappings(const Operation& operation, Ticket ticket);
   void releaseMappings();
 

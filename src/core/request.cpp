@@ -18,7 +18,8 @@ void Request::wait(int64_t timeoutUsec) const {
   detail::RequestState& state = inside(*this);
   if (state.complete) return;
   const std::chrono::microseconds limit(timeoutUsec);
-  state.connection->await(state.ticket, timeoutUsec < 0 ? state.connection->timeout() : detail::bounded(limit));
+  state.connection->await(state.ticket,
+                          detail::Deadline(timeoutUsec < 0 ? state.connection->timeout() : detail::bounded(limit)));
   state.complete = true;
 }
 

@@ -48,7 +48,7 @@ struct Loops {
 };
 
 /// A program may exit without destroying its objects. Its peers should not take that for a crash.
-[[gnu::destructor(kGoodbyePriority)]] void sayGoodbyeAtExit() {
+[[gnu::destructor]] void sayGoodbyeAtExit() {
   auto& loops = perProcess<Loops>();
   std::vector<std::shared_ptr<EventLoop>> all;
   {

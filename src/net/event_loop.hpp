@@ -14,9 +14,7 @@
 
 namespace weft::detail {
 
-/// Of the function that says goodbye when the process exits. Those with a higher number run before it.
-inline constexpr int kGoodbyePriority = 101;
-/// How long each of them waits for peers.
+/// How long an exiting process waits for its peers, for its data and again for its goodbyes.
 inline constexpr std::chrono::seconds kTimeToExit{2};
 
 /// A thread that waits for sockets, timers and tasks, for as long as anything holds it.

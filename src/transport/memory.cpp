@@ -118,7 +118,17 @@ void Memory::map(Device device) {
   if (onGpu()) gpusWithAccess_ = uint64_t{1} << (device.id % 64U);
 }
 
+void Memory::noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const {
+  const std::scoped_lock lock(usersMutex_);
+  const auto [entry, isNew] = users_.try_emplace(std::move(user), ticket);
+  entry->second = std::max(entry->second, ticket);
+  if (isNew) std::erase_if(users_, [](const auto& each) { return each.first.expired(); });
+}
+
 Memory::~Memory() {
+  for (const auto& [each, ticket] : users_) {
+    if (const std::shared_ptr<MemoryUser> user = each.lock()) user->finishUpTo(ticket);
+  }
   if (region_) region_->close();
   explicit_bzero(&facts_.region, sizeof facts_.region);
 }

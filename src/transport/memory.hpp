@@ -9,6 +9,14 @@
 
 namespace weft::detail {
 
+/// Has operations that read or write memory of this process.
+class MemoryUser {
+ public:
+  virtual ~MemoryUser() = default;
+  /// Returns once those up to `ticket` no longer do, within a time limit.
+  virtual void finishUpTo(Ticket ticket) noexcept = 0;
+};
+
 /// Registered memory, of this process or of a peer.
 class Memory {
  public:
@@ -41,6 +49,8 @@ class Memory {
   void* ownersCopyOfRegion() const;
   /// Only for the owner. See `Region`.
   void forgiveLateSignals() const { region_->forgiveLateSignals(); }
+  /// Its destructor will wait for that operation, since the memory is likely to be freed next.
+  void noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const;
   /// The queue of the GPU for which it is mapped; null for host memory, and if it is not mapped.
   const std::shared_ptr<GpuQueue>& gpuQueue() const { return gpuQueue_; }
 
@@ -89,6 +99,8 @@ class Memory {
   std::shared_ptr<GpuQueue> gpuQueue_;
   std::shared_ptr<Service> service_;  ///< Only the owner has these two.
   std::shared_ptr<Region> region_;
+  mutable std::mutex usersMutex_;
+  mutable std::map<std::weak_ptr<MemoryUser>, Ticket, std::owner_less<>> users_;
   mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Only saves asking the driver again.
 };
 

@@ -208,6 +208,34 @@ TEST(Ethernet, AnExitCompletesWhatHasBeenStarted) {
   });
 }
 
+TEST(Ethernet, ASourceIsSentBeforeItsHandleOrAnExitLetsItGo) {
+  for (const bool exits : {false, true}) {
+    runRanks(kCpuProcesses, 2, [&](Rank& self) {
+      constexpr size_t kBytes = 16 << 20;
+      struct Wiped {
+        Bytes bytes = Bytes(kBytes, 1);
+        ~Wiped() { explicit_bzero(bytes.data(), kBytes); }
+      };
+      static std::optional<Wiped> source(std::in_place);
+      Pair pair(self, Transport::Ethernet);
+      const Block inbox = Block::plain(self, kBytes);
+      const auto memories = pair.exchange(inbox);
+      const Host2HostSemaphore semaphore(pair.communicator, pair.connection);
+      if (self.rank == 0) {
+        semaphore.wait();
+        EXPECT_TRUE(sameBytes(inbox.read(), Bytes(kBytes, 1)));
+        return;
+      }
+      RegisteredMemory local = pair.communicator.registerMemory(source->bytes.data(), kBytes, pair.transport);
+      pair.connection.write(memories.second, 0, local, 0, kBytes);
+      semaphore.signal();
+      if (exits) std::exit(0);
+      local = {};
+      source.reset();
+    });
+  }
+}
+
 TEST(Ethernet, APeerThatLeavesOnASignalStillDeliversTheReadsBeforeIt) {
   for (int round = 0; round < 10; ++round) {
     runRanks(kCpuProcesses, 2, [](Rank& self) {

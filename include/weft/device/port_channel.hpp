@@ -83,7 +83,7 @@ struct BasePortChannelDeviceHandle {
     ask({Order::kSignal, semaphoreId_, 0, 0, 0, 0, 0});
   }
 
-  /// Waits until the earlier requests on this channel's connection are complete. False on a fault.
+  /// Waits until the earlier requests of this service on this connection are complete. False on a fault.
   WEFT_DEVICE_INLINE bool flush(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     if (!ring_.await(ring_.pushed(), maxSpinCount)) return false;
     if (outbound_ == nullptr) return !ring_.watch.hasFault();

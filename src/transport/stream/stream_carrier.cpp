@@ -15,13 +15,18 @@ struct Carriers {
   std::map<Carrier*, FaultDomain*> alive;
 };
 
-/// What destructors would have done, for a program that exits without them.
-[[gnu::destructor(kGoodbyePriority + 1)]] void finishAtExit() {
+/// What destructors would have done, for a program that exits without them. It runs before those of the static objects
+/// that were there first, which may be the sources.
+void finishAtExit() {
   auto& carriers = perProcess<Carriers>();
   const std::scoped_lock lock(carriers.mutex);
   const Deadline deadline(kTimeToExit);
   for (const auto& each : carriers.alive) {
-    deadline.poll([&, last = each.first->latest()] { return each.first->reached(last) || each.second->hasFault(); });
+    Carrier& carrier = *each.first;
+    FaultDomain& domain = *each.second;
+    if (deadline.poll([&, last = carrier.latest()] { return carrier.reached(last) || domain.hasFault(); })) continue;
+    domain.raise({ErrorCode::Aborted, text("{} exited before its operations were complete", domain.options().ownName)});
+    carrier.stop();
   }
 }
 
@@ -42,6 +47,7 @@ size_t StreamCarrier::tcpStreams() {
 
 StreamCarrier::StreamCarrier(Peer& peer, const Address& address, size_t maxStreams)
     : peer_(peer), address_(address), maxStreams_(maxStreams) {
+  [[maybe_unused]] static const int kRegistered = std::atexit(finishAtExit);
   openStream();
   auto& carriers = perProcess<Carriers>();
   const std::scoped_lock lock(carriers.mutex);
