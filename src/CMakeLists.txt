@@ -29,7 +29,7 @@ endif()
 # Results must have the same bits everywhere, so nothing may be fused. Without traps, selects become vectors.
 set_source_files_properties(collective/kernels.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 set_source_files_properties(collective/math/cpu_reduce.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-  COMPILE_OPTIONS "$<$<CONFIG:Release,RelWithDebInfo>:-O3>;-ffp-contract=off;-fno-trapping-math")
+  COMPILE_OPTIONS "$<IF:$<CONFIG:Release,RelWithDebInfo>,-O3,-O1>;-ffp-contract=off;-fno-trapping-math")
 
 add_library(weft SHARED)
 add_library(weft::weft ALIAS weft)

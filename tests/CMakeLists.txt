@@ -16,7 +16,10 @@ add_executable(weft_tests ${sources} ${device_sources})
 target_include_directories(weft_tests PRIVATE .)
 target_include_directories(weft_tests SYSTEM PRIVATE ${RAPIDCHECK_INCLUDE_DIR})
 target_compile_definitions(weft_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1;-Wno-missing-field-initializers>")
+target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-Wno-missing-field-initializers>")
+# Optimising the tests would take longer than running them. These make and compare their data.
+set_source_files_properties(support/memory.cpp support/oracle.cpp collective/workbench.cpp PROPERTIES
+                            COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(weft_tests PRIVATE weft_objects GTest::gtest ${RAPIDCHECK_LIBRARY})
 target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>"
                           $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/src/precompiled.hpp>)
