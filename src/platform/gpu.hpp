@@ -57,7 +57,7 @@ using IpcHandle = std::array<char, 64>;
 class CopyQueue {
  public:
   virtual ~CopyQueue() = default;
-  /// For `gather` and `update`. It waits for running kernels.
+  /// For `gather`, `update` and some stores. It waits for running kernels.
   virtual void loadKernels() = 0;
 
   /// One after the other.

@@ -145,6 +145,7 @@ TEST_P(Conformance, ASignalComesAfterTheWritesBeforeIt) {
     constexpr size_t kSize = 1 << 20;
     const Bytes theirs = noise(kBytes, ends.peer);
     const auto word = [&] {
+      ends.connection.check();
       if (self.stream == nullptr || GetParam().kind == Kind::Heap) {
         return detail::loadAcquire(reinterpret_cast<uint64_t*>(ends.target.data()));
       }

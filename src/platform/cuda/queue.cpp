@@ -22,6 +22,7 @@ class CudaQueue final : public CopyQueue {
 
   void loadKernels() override {
     gather_ = {gpu_.loadKernel(gatherKernel(), device_).function, false};
+    store_ = {gpu_.loadKernel(storeKernel(), device_).function, false};
     update_ = {gpu_.loadKernel(updateKernel(), device_).function, false};
   }
 
@@ -76,8 +77,12 @@ class CudaQueue final : public CopyQueue {
   void store(uint64_t* word, uint64_t value) override {
     const SideScope scope(device_);
     // The default form puts a system-wide fence before the store.
-    check(driver().cuStreamWriteValue64(stream_, devicePointer(word), value, CU_STREAM_WRITE_VALUE_DEFAULT),
-          "queue a store to GPU memory");
+    const CUresult result =
+        driver().cuStreamWriteValue64(stream_, devicePointer(word), value, CU_STREAM_WRITE_VALUE_DEFAULT);
+    if (result == CUDA_SUCCESS || store_.function == nullptr) return check(result, "queue a store to GPU memory");
+    // The driver refuses memory of cudaMallocAsync. If the GPU has failed instead, the launch says so.
+    std::array<void*, 2> arguments{static_cast<void*>(&word), &value};
+    gpu_.launch(store_, device_, 1, 1, stream_, arguments.data());
   }
 
   void update(WordUpdate asked, uint64_t* result) override {
@@ -104,6 +109,7 @@ class CudaQueue final : public CopyQueue {
   int device_;
   CUstream stream_ = nullptr;
   Gpu::Kernel gather_{};
+  Gpu::Kernel store_{};
   Gpu::Kernel update_{};
 };
 

@@ -1,3 +1,4 @@
+#include <weft/device/atomic.hpp>
 #include <weft/device/copy.hpp>
 
 #include "platform/cuda/queue_kernels.hpp"
@@ -17,10 +18,14 @@ __global__ void update(WordUpdate asked, uint64_t* result) {
   *result = asked.apply();
 }
 
+__global__ void store(uint64_t* word, uint64_t value) { storeRelease(word, value); }
+
 }  // namespace
 
 const void* gatherKernel() { return reinterpret_cast<const void*>(gather); }
 
 const void* updateKernel() { return reinterpret_cast<const void*>(update); }
+
+const void* storeKernel() { return reinterpret_cast<const void*>(store); }
 
 }  // namespace weft::detail::cuda

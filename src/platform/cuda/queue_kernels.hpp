@@ -16,5 +16,7 @@ struct CopyTable {
 const void* gatherKernel();
 /// Takes a `WordUpdate` and where to put its result, and runs as one thread.
 const void* updateKernel();
+/// Takes a word and its value, and runs as one thread.
+const void* storeKernel();
 
 }  // namespace weft::detail::cuda
