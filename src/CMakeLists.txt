@@ -27,7 +27,7 @@ if(WEFT_HAS_CUDA)
 endif()
 
 # GCC 13 sees an overflow in fmt 9 that is not there.
-set_source_files_properties(base/log.cpp PROPERTIES COMPILE_OPTIONS -Wno-array-bounds)
+set_source_files_properties(base/log.cpp PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
 # Results must have the same bits everywhere, so nothing may be fused. Without traps, selects become vectors.
 set_source_files_properties(collective/kernels.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 set_source_files_properties(collective/math/cpu_reduce.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON

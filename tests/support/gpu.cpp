@@ -119,6 +119,8 @@ std::function<void()> capture(Stream stream, const std::function<void()>& work, 
   check(cudaStreamEndCapture(stream, &graph));
   check(cudaGraphInstantiate(&executable, graph, 0));
   check(cudaGraphDestroy(graph));
+  // Else the first replay does it, behind a kernel that may wait for another rank of this process.
+  check(cudaGraphUpload(executable, stream));
   return [owner = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy), stream] {
     check(cudaGraphLaunch(owner.get(), stream));
   };
