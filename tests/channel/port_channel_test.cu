@@ -149,6 +149,7 @@ TEST(PortChannelOverloads, TellASpinCountFromASize) {
     base.putWithSignalAndFlush(port.dst_, uint64_t{15}, port.src_, 0, 16);
     self.settle();
     EXPECT_TRUE(sameBytes(pair.inbox.read(), patched(Bytes(pair.inbox.size()), 0, Bytes(31, 1))));
+    self.settle();
 
     // One semaphore may serve both kinds of channel.
     const BaseMemoryChannel direct(pair.proxy.semaphore(0)->semaphore());
