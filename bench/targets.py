@@ -19,7 +19,7 @@ MEAN_SIZES = [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
 FLOOR_RUNS = 3
 # MSCCL++ 0.9 is not packaged, so these are its figures from bench/channels.cu, at the better end of each range:
 # the round trip in µs, million puts of 64 bytes a second, and GB/s for 128 MiB.
-MSCCLPP = {
+MSCCLPP: dict[str, dict[str, tuple[float, float, float]]] = {
     "H100": {"ipc": (24.7, 0.10, 999), "tcp": (162, 0.02, 2.1)},
     "H200": {"ipc": (28, 0.10, 996), "tcp": (231, 0.04, 0.78)},
 }

@@ -26,7 +26,7 @@ need_build_packages() { need_packages "${build_packages[@]}"; }
 need_test_packages() { need_packages "${test_packages[@]}"; }
 
 need_lint_packages() {
-  need_packages "${test_packages[@]}" clang-format-19 clang-tidy-22 git shellcheck python3-venv
+  need_packages "${test_packages[@]}" clang-format-19 clang-22 clang-tidy-22 git shellcheck python3-venv
   [[ -x .tools/python/bin/mypy ]] && return
   python3 -m venv .tools/python
   .tools/python/bin/pip install -q ruff==0.14.0 mypy==1.18.2
