@@ -85,6 +85,6 @@ inline constexpr TransportFlags AllTransports =
 }  // namespace weft
 
 template <class Enum>
-struct std::hash<weft::detail::TransportSet<Enum>> {
+struct std::hash<weft::detail::TransportSet<Enum>> {  // NOLINT(bugprone-std-namespace-modification): of our own type
   size_t operator()(const weft::detail::TransportSet<Enum>& flags) const { return flags.toBitset().to_ulong(); }
 };
