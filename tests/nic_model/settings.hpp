@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace nic_model {
+
+/// An address has room for this many ports, over all of a process's NICs.
+constexpr unsigned kMaxPorts = 32;
+
+/// The environment variable NIC_MODEL, such as "seed=3,link=roce". Each comment starts with the key.
+struct Settings {
+  uint64_t seed = 0;                       ///< seed: delays and reorders, unless 0.
+  uint64_t nics = 2;                       ///< nics
+  uint64_t ports = 1;                      ///< ports: of each NIC.
+  uint64_t portsDown = 0;                  ///< down: the ports from 1 to this are down.
+  bool roce = false;                       ///< link: ib or roce.
+  bool onlyLinkLocalGids = false;          ///< gids: link-local or all.
+  bool mlx5 = true;                        ///< mlx5: has direct verbs.
+  bool dc = true;                          ///< dc: has dynamic connections.
+  bool atomics = true;                     ///< atomics
+  bool dmabuf = true;                      ///< dmabuf
+  bool peerMemory = true;                  ///< peermem: can pin GPU memory by its address.
+  bool junk = false;                       ///< junk: a direct CQ starts as random bytes.
+  uint64_t maxMessage = 1 << 30;           ///< max_message
+  uint64_t maxInline = 828;                ///< max_inline: the most that a queue pair may ask for.
+  uint64_t memlock = UINT64_MAX;           ///< memlock: bytes of host regions before ENOMEM.
+  uint64_t unpinnable = 0;                 ///< unpinnable: host regions of this length get EFAULT.
+  uint64_t retryMilliseconds = 500;        ///< retry_ms: until a silent peer becomes an error.
+  std::string sysfs = "/nonexistent/nic";  ///< sysfs: a NIC's ibdev_path is its name in this folder.
+};
+
+Settings readSettings();
+
+}  // namespace nic_model
