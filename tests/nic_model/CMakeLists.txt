@@ -16,3 +16,9 @@ add_stand_in(nic_model libmlx5.so.1
              fabric.cpp gpu.cpp host_queue.cpp nic.cpp queue_pairs.cpp regions.cpp requester.cpp responder.cpp
              settings.cpp transitions.cpp)
 add_stand_in(gdr_model libgdrapi.so.2 gdr_model.cpp gpu.cpp)
+
+add_executable(nic_model_tests nic_model_test.cpp)
+target_compile_options(nic_model_tests PRIVATE -O0 -Wno-missing-field-initializers)
+target_link_libraries(nic_model_tests PRIVATE GTest::gtest_main ${CMAKE_DL_LIBS})
+add_dependencies(nic_model_tests nic_model gdr_model)
+add_test(NAME nic_model_tests COMMAND nic_model_tests)

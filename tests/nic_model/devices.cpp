@@ -96,7 +96,7 @@ NIC_MODEL_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* dev
 NIC_MODEL_EXPORT int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr* port_attr) {
   if (!isPort(port_num)) return EINVAL;
   const bool up = isPortUp(port_num), roce = settings().roce;
-  ibv_port_attr port{};
+  ibv_port_attr port{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   port.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   port.phys_state = up ? 5 : 3;  // LinkUp or Disabled
   port.max_mtu = IBV_MTU_4096;

@@ -44,8 +44,8 @@ int copyInlineData(Qp& qp, Request& request) {
   if (request.length == 0) return 0;
   if (request.localAddress >> 48) bug("QP %#x got inline data at an iova, where an address is needed", qp.number);
   std::byte* copy = &qp.inlineData[qp.posted % qp.requestSlots * qp.granted.max_inline_data];
-  std::memcpy(copy, reinterpret_cast<void*>(request.localAddress),
-              request.length);  // NOLINT(performance-no-int-to-ptr)
+  const auto* source = reinterpret_cast<void*>(request.localAddress);  // NOLINT(performance-no-int-to-ptr)
+  std::memcpy(copy, source, request.length);
   request.inlineData = copy;
   return 0;
 }

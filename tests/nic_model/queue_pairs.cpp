@@ -214,7 +214,7 @@ void describeCq(const Cq& cq, mlx5dv_cq& out) {
 
 // NOLINTBEGIN(readability-identifier-naming): the parameters' names are those of rdma-core's headers
 NIC_MODEL_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
-  ibv_qp_init_attr_ex asked{};
+  ibv_qp_init_attr_ex asked{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   std::memcpy(&asked, qp_init_attr, offsetof(ibv_qp_init_attr_ex, comp_mask));  // The one starts with the other.
   asked.comp_mask = IBV_QP_INIT_ATTR_PD;
   asked.pd = pd;
@@ -226,7 +226,7 @@ NIC_MODEL_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_att
 NIC_MODEL_EXPORT ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* qp_attr,
                                           mlx5dv_qp_init_attr* mlx5_qp_attr) {
   if (!settings().mlx5) return failWith(EOPNOTSUPP);
-  const mlx5dv_qp_init_attr none{};
+  const mlx5dv_qp_init_attr none{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   return createQp(context, *qp_attr, mlx5_qp_attr ? mlx5_qp_attr : &none);
 }
 
