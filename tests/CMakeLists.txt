@@ -4,7 +4,8 @@ find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu)
+list(FILTER sources EXCLUDE REGEX ^nic_model/)
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cu)
 if(WEFT_HAS_CUDA)
   list(REMOVE_ITEM sources support/no_gpu.cpp)
 else()
@@ -20,6 +21,10 @@ target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-Wno-mi
 # Optimising the tests would take longer than running them. These make and compare their data.
 set_source_files_properties(support/memory.cpp support/oracle.cpp collective/workbench.cpp PROPERTIES
                             COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+weft_unite_folders(weft_tests)
+# These include headers that exclude each other.
+set_source_files_properties(compat/first_generation_test.cpp compat/device_helpers_test.cu PROPERTIES
+                            SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(weft_tests PRIVATE weft_objects GTest::gtest ${RAPIDCHECK_LIBRARY})
 target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>"
                           $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/src/precompiled.hpp>)

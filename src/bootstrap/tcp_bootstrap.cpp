@@ -12,7 +12,7 @@ using detail::Mesh;
 
 namespace {
 
-constexpr Mesh::Tag kGroupBarrierTag = Mesh::Tag{INT_MIN} - 1;
+constexpr Mesh::Tag kMeshBarrierTag = Mesh::Tag{INT_MIN} - 1;
 
 std::span<char> checkedSpan(void* data, int size) {
   if (size < 0) detail::throwInvalid("a message cannot have {} bytes", size);
@@ -96,8 +96,8 @@ void TcpBootstrap::groupBarrier(const std::vector<int>& ranks) {
   Mesh& links = mesh();
   const detail::Deadline deadline = links.deadline();
   detail::groupBarrier(
-      ranks, rank_, nRanks_, [&](int peer) { links.send({}, peer, kGroupBarrierTag, deadline); },
-      [&](int peer) { links.receive({}, peer, kGroupBarrierTag, deadline); });
+      ranks, rank_, nRanks_, [&](int peer) { links.send({}, peer, kMeshBarrierTag, deadline); },
+      [&](int peer) { links.receive({}, peer, kMeshBarrierTag, deadline); });
 }
 
 void TcpBootstrap::broadcast(void* data, int size, int root) {

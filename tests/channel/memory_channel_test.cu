@@ -41,7 +41,7 @@ struct Transfer {
   }
 };
 
-using Kind = Transfer::Kind;
+using Move = Transfer::Kind;
 
 TEST_P(MemoryChannels, PutAndGetAreExactAtAnySizeAndAlignment) {
   run(2, [](Rank& self) {
@@ -52,9 +52,9 @@ TEST_P(MemoryChannels, PutAndGetAreExactAtAnySizeAndAlignment) {
       const size_t size = random() % (round % 3 == 0 ? 40 : 100'000);
       const size_t to = random() % 64;
       const size_t from = to + (size_t{1} << round / 4 % 6);  // Every kind of skew.
-      const auto kind = static_cast<Kind>(round % 4);
-      const Block& origin = kind == Kind::Get ? pair.inbox : pair.source;
-      const Block& target = kind == Kind::Get ? pair.source : pair.inbox;
+      const auto kind = static_cast<Move>(round % 4);
+      const Block& origin = kind == Move::Get ? pair.inbox : pair.source;
+      const Block& target = kind == Move::Get ? pair.source : pair.inbox;
       origin.write(noise(kBytes, 2 * round + self.rank));
       target.write(Bytes(kBytes, 1));
       self.settle();
@@ -77,8 +77,8 @@ TEST_P(MemoryChannels, PacketsNeedNoSignal) {
         for (const size_t offset : {0, 3}) {
           flag = std::max(flag + 1, 1U);
           pair.source.write(own);
-          EXPECT_TRUE(kernel({pair.handle, wide ? Kind::Send16 : Kind::Send8, 32, offset, size, flag}, 64));
-          EXPECT_TRUE(kernel({pair.handle, wide ? Kind::Unpack16 : Kind::Unpack8, 2 * offset, 32, size, flag}, 64));
+          EXPECT_TRUE(kernel({pair.handle, wide ? Move::Send16 : Move::Send8, 32, offset, size, flag}, 64));
+          EXPECT_TRUE(kernel({pair.handle, wide ? Move::Unpack16 : Move::Unpack8, 2 * offset, 32, size, flag}, 64));
           const Bytes sent = slice(noise(kBytes, pair.peer), offset, size);
           EXPECT_TRUE(sameBytes(pair.source.read(), patched(own, 2 * offset, sent))) << size;
           self.settle();
@@ -159,7 +159,7 @@ TEST_P(MemoryChannels, SinglePacketsHaveAllTheirForms) {
 
 TEST_P(MemoryChannels, ABadTransferIsAFaultAndChangesNothing) {
   struct Mistake {
-    Kind kind;
+    Move kind;
     uint64_t to;
     uint64_t from;
     uint64_t size;
@@ -167,10 +167,10 @@ TEST_P(MemoryChannels, ABadTransferIsAFaultAndChangesNothing) {
   };
   run(2, [](Rank& self) {
     const Kernel<Transfer> kernel(self);
-    for (const Mistake& mistake : {Mistake{Kind::Put, kBytes - 8, 0, 9, "outside its memory"},
-                                   Mistake{Kind::Get, 8, UINT64_MAX - 3, 8, "outside its memory"},
-                                   Mistake{Kind::Send16, 0, 0, kBytes / 2 + 1, "outside its memory"},
-                                   Mistake{Kind::Send16, 8, 0, 8, "not aligned"}}) {
+    for (const Mistake& mistake : {Mistake{Move::Put, kBytes - 8, 0, 9, "outside its memory"},
+                                   Mistake{Move::Get, 8, UINT64_MAX - 3, 8, "outside its memory"},
+                                   Mistake{Move::Send16, 0, 0, kBytes / 2 + 1, "outside its memory"},
+                                   Mistake{Move::Send16, 8, 0, 8, "not aligned"}}) {
       const ChannelPair pair(self);
       pair.source.write(noise(kBytes, 1));
       self.settle();

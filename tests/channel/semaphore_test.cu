@@ -29,20 +29,20 @@ struct Step {
   }
 };
 
-using Kind = Step::Kind;
+using Act = Step::Kind;
 
 TEST_P(Semaphores, CountSignalsFromManyThreads) {
   run(2, [](Rank& self) {
     Pair pair(self);
     const BaseMemoryChannel channel(std::make_shared<MemoryDevice2DeviceSemaphore>(pair.communicator, pair.connection));
     const Kernel<Step> kernel(self);
-    const auto step = [&](Kind kind, uint32_t lanes) { return kernel({channel.deviceHandle(), kind}, lanes); };
-    EXPECT_FALSE(step(Kind::Poll, 1));
+    const auto step = [&](Act kind, uint32_t lanes) { return kernel({channel.deviceHandle(), kind}, lanes); };
+    EXPECT_FALSE(step(Act::Poll, 1));
     self.settle();
-    for (const Kind kind : {Kind::Signal, Kind::RelaxedSignal, Kind::Signal}) step(kind, 128);
+    for (const Act kind : {Act::Signal, Act::RelaxedSignal, Act::Signal}) step(kind, 128);
     self.settle();
-    for (const Kind kind : {Kind::Poll, Kind::RelaxedWait, Kind::Wait}) EXPECT_TRUE(step(kind, 128));
-    EXPECT_FALSE(step(Kind::Poll, 1));
+    for (const Act kind : {Act::Poll, Act::RelaxedWait, Act::Wait}) EXPECT_TRUE(step(kind, 128));
+    EXPECT_FALSE(step(Act::Poll, 1));
     self.settle();
   });
 }
@@ -103,19 +103,19 @@ TEST_P(Semaphores, AfterATimeOutNothingIsSignalledAndOthersGoOn) {
     const ChannelPair pair(self);
     const Kernel<Step> kernel(self);
     // Rank 1 sets no limit, so only the news of rank 0's fault can end its wait.
-    EXPECT_FALSE(kernel({pair.handle, self.rank == 0 ? Kind::Wait : Kind::WaitWithoutLimit}));
+    EXPECT_FALSE(kernel({pair.handle, self.rank == 0 ? Act::Wait : Act::WaitWithoutLimit}));
     EXPECT_FAILS(pair.connection.check(), "rank 1 is late", "rank 0 timed out", "signal 1 (it has sent 0)");
     EXPECT_FAILS(pair.connection.flush(), "rank 1 is late");
     EXPECT_FAILS(pair.communicator.check(), "rank 1 is late");
-    kernel({pair.handle, Kind::Signal});
-    kernel({pair.handle, Kind::RelaxedSignal});
+    kernel({pair.handle, Act::Signal});
+    kernel({pair.handle, Act::RelaxedSignal});
     self.settle();
-    EXPECT_FALSE(kernel({pair.handle, Kind::Poll}));
-    EXPECT_FALSE(kernel({pair.handle, Kind::WaitWithoutLimit}));
+    EXPECT_FALSE(kernel({pair.handle, Act::Poll}));
+    EXPECT_FALSE(kernel({pair.handle, Act::WaitWithoutLimit}));
     self.settle();
 
     const ChannelPair other(self);
-    EXPECT_TRUE(kernel({other.handle, Kind::Signal}) && kernel({other.handle, Kind::WaitWithoutLimit}));
+    EXPECT_TRUE(kernel({other.handle, Act::Signal}) && kernel({other.handle, Act::WaitWithoutLimit}));
     self.settle();
   });
   setenv("WEFT_TIMEOUT", "120", 1);
@@ -147,7 +147,7 @@ TEST_P(Semaphores, AFaultOnOneChannelSilencesTheOthersAtOnce) {
     for (const BaseMemoryChannel& channel : channels) {
       if (self.rank == 0) failing({pair.handle, channel.deviceHandle()}, 256);
       self.settle();
-      EXPECT_FALSE(kernel({channel.deviceHandle(), Kind::Poll}) || kernel({channel.deviceHandle(), Kind::Wait}));
+      EXPECT_FALSE(kernel({channel.deviceHandle(), Act::Poll}) || kernel({channel.deviceHandle(), Act::Wait}));
     }
     EXPECT_FAILS(BaseMemoryChannel{unused}, "goes outside");
     self.settle();
@@ -162,15 +162,15 @@ TEST_P(Semaphores, APeerThatLeftIsNoFaultUntilItIsNeeded) {
         std::make_unique<BaseMemoryChannel>(pair->communicator.buildSemaphore(pair->connection, pair->peer).get());
     self.settle();
     if (self.rank == 1) {
-      kernel({channel->deviceHandle(), Kind::Signal});
+      kernel({channel->deviceHandle(), Act::Signal});
       channel.reset();
       pair.reset();
     }
     self.settle();
     if (self.rank == 0) {
-      EXPECT_TRUE(kernel({channel->deviceHandle(), Kind::Signal}) && kernel({channel->deviceHandle(), Kind::Wait}));
+      EXPECT_TRUE(kernel({channel->deviceHandle(), Act::Signal}) && kernel({channel->deviceHandle(), Act::Wait}));
       EXPECT_NO_THROW(pair->connection.check());
-      EXPECT_FALSE(kernel({channel->deviceHandle(), Kind::WaitWithoutLimit}));
+      EXPECT_FALSE(kernel({channel->deviceHandle(), Act::WaitWithoutLimit}));
       EXPECT_FAILS(pair->connection.check(), "rank 1 has left");
     }
     self.settle();
@@ -209,7 +209,7 @@ TEST_P(LostPeers, AreNamedEvenByRanksThatWaitForSomeoneElse) {
     }
     const Kernel<Step> kernel(self);
     if (self.rank == 1) std::this_thread::sleep_for(300ms), die();
-    EXPECT_FALSE(kernel({channels.front().deviceHandle(), Kind::WaitWithoutLimit}));
+    EXPECT_FALSE(kernel({channels.front().deviceHandle(), Act::WaitWithoutLimit}));
     EXPECT_FAILS(communicator.check(), "rank 1 died");
   };
   run(4, body, 1);
