@@ -68,6 +68,12 @@ std::optional<int> Setting::integer() const {
   return number;
 }
 
+std::optional<int> Setting::integerIn(int lowest, int highest) const {
+  const std::optional<int> number = integer();
+  if (number && (*number < lowest || *number > highest)) reject(text("from {} to {}", lowest, highest));
+  return number;
+}
+
 void Setting::reject(std::string_view expected) const {
   throwInvalid("{} is \"{}\", but must be {}", variableOf(*this), printable(string()), expected);
 }

@@ -27,6 +27,7 @@ struct Setting {
   int choice() const;
   Duration seconds() const;
   std::optional<int> integer() const;
+  std::optional<int> integerIn(int lowest, int highest) const;
 
   [[noreturn]] void reject(std::string_view expected) const;
 };

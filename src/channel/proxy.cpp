@@ -44,12 +44,13 @@ class HandlerWork final : public ProxyThread::Work {
  private:
   template <class Step>
   Turn guarded(const char* name, Step step) {
-    std::string reason = "an unknown exception";
+    std::string reason;
     try {
       return step();
     } catch (const std::exception& error) {
       reason = error.what();
-    } catch (...) {  // NOLINT(bugprone-empty-catch): the fault below reports it
+    } catch (...) {
+      reason = "an unknown exception";
     }
     inside(fifo_).domain->raise({ErrorCode::Aborted, text("the proxy's {} threw: {}", name, reason)});
     // Kernels may be waiting for what this thread would have done on its connections.

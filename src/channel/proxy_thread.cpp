@@ -41,7 +41,7 @@ void ProxyThread::start(bool blocking) {
 }
 
 void ProxyThread::stop() noexcept {
-  if (process_ != getpid()) {
+  if (process_ != ownProcess()) {
     new (&thread_) std::thread;  // A forked child has no such thread, to join or to detach.
     return;
   }

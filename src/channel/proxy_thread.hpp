@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -9,6 +7,7 @@
 #include <thread>
 
 #include "base/backoff.hpp"
+#include "base/per_process.hpp"
 
 namespace weft::detail {
 
@@ -49,7 +48,7 @@ class ProxyThread {
   void run();
 
   const std::unique_ptr<Work> work_;
-  const pid_t process_ = getpid();
+  const pid_t process_ = ownProcess();
   std::atomic<bool> stopping_ = false;  ///< Publishes the requests made before `stop`.
   std::atomic<Phase> phase_ = Phase::Ended;
 

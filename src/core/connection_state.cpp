@@ -154,7 +154,6 @@ Ticket ConnectionState::start(const Operation& operation) {
   std::optional<Ticket> ticket;
   waitFor([&] { return (ticket = tryStart(operation)).has_value(); }, Deadline(timeout()));
   carrier_->dispatch();
-  holdMappings(operation, *ticket);
   if (operation.local != nullptr) operation.local->noteUse(weak_from_this(), *ticket);
   if (bypassed_) await(*ticket, Deadline(timeout()));
   return *ticket;
@@ -166,28 +165,10 @@ bool ConnectionState::isComplete(Ticket ticket) {
 
 void ConnectionState::await(Ticket ticket, const Deadline& deadline) {
   waitFor([&] { return carrier_->reached(ticket); }, deadline);
-  const std::scoped_lock lock(mappingsMutex_);
-  releaseMappings();
 }
 
 void ConnectionState::allowBypass() {
   if (!bypassed_.exchange(true)) await(carrier_->latest(), Deadline(timeout()));
-}
-
-void ConnectionState::holdMappings(const Operation& operation, Ticket ticket) {
-  const std::scoped_lock lock(mappingsMutex_);
-  bool added = false;
-  for (const Memory* memory : {operation.remote, operation.local}) {
-    if (memory == nullptr || !memory->mapping()) continue;
-    const auto [entry, isNew] = mappings_.try_emplace(memory->mapping(), ticket);
-    entry->second = std::max(entry->second, ticket);
-    added = added || isNew;
-  }
-  if (added) releaseMappings();
-}
-
-void ConnectionState::releaseMappings() {
-  std::erase_if(mappings_, [this](const auto& entry) { return carrier_->reached(entry.second); });
 }
 
 }  // namespace weft::detail

@@ -76,8 +76,6 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   bool attempt(Ready ready);
   template <class Ready>
   void waitFor(Ready ready, const Deadline& deadline, const char* hint = "");
-  void holdMappings(const Operation& operation, Ticket ticket);
-  void releaseMappings();
 
   const pid_t process_ = ownProcess();
   std::atomic<bool> bypassed_ = false;
@@ -87,10 +85,6 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
 
   std::mutex writesMutex_;
   std::deque<Ticket> writesInFlight_;  ///< Only counted where there is a limit.
-
-  std::mutex mappingsMutex_;
-  /// The mappings that operations use, in case the user drops their handles first, each with its last use.
-  std::map<std::shared_ptr<const void>, Ticket> mappings_;
 
   std::unique_ptr<Carrier> carrier_;
 };

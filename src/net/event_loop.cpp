@@ -89,7 +89,7 @@ std::shared_ptr<EventLoop> EventLoop::start(std::string name, Spin spin) {
 }
 
 EventLoop::EventLoop(std::string name, Spin spin)
-    : process_(getpid()),
+    : process_(ownProcess()),
       spin_(spin),
       poller_(checkSystem(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
       wakeUp_(checkSystem(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {
@@ -98,7 +98,7 @@ EventLoop::EventLoop(std::string name, Spin spin)
 }
 
 void EventLoop::release(EventLoop* loop) {
-  if (loop->process_ != getpid()) return;
+  if (loop->process_ != ownProcess()) return;
   if (runningLoop == loop) {
     loop->stopping_ = loop->ownsItself_ = true;
     loop->thread_.detach();
@@ -117,7 +117,7 @@ void EventLoop::post(Task task) {
 
 void EventLoop::call(const Task& task) {
   if (runningLoop == this) return task();
-  if (process_ != getpid()) throwForked();
+  if (process_ != ownProcess()) throwForked();
   const auto packaged = std::make_shared<std::packaged_task<void()>>(std::cref(task));
   std::future<void> done = packaged->get_future();
   post([packaged] { (*packaged)(); });
@@ -126,7 +126,7 @@ void EventLoop::call(const Task& task) {
 }
 
 void EventLoop::tearDown(const Task& task) noexcept {
-  if (process_ == getpid()) guarded([&] { call(task); });
+  if (process_ == ownProcess()) guarded([&] { call(task); });
 }
 
 void EventLoop::watch(const File& file, uint32_t events, std::shared_ptr<Watcher> watcher) {

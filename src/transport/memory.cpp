@@ -157,8 +157,8 @@ void* Memory::ownersCopyOfRegion() const {
 
 TransportFlags Memory::transports() const {
   TransportFlags flags;
-  for (unsigned bit = 0; bit < static_cast<unsigned>(Transport::NumTransports); ++bit) {
-    if ((facts_.transports >> bit & 1U) != 0) flags |= static_cast<Transport>(bit);
+  for (uint32_t bits = facts_.transports; bits != 0; bits &= bits - 1) {
+    flags |= static_cast<Transport>(std::countr_zero(bits));
   }
   return flags;
 }

@@ -152,7 +152,7 @@ void Service::openStream(Link& link, const EndpointPair& pair, uint32_t index) {
   clients_.erase(&link);
   link.sendLast(ServiceFrame::Done);
   const auto responder = std::make_shared<Responder>(
-      thread, link.takeSocket(),
+      thread, wireOver(link.takeSocket()),
       [this, pair](const std::string& reason) { loop_->post([this, pair, reason] { complain(pair, reason); }); });
   std::vector<std::weak_ptr<Responder>>& streams = endpoints_.at(pair.own).streams;
   std::erase_if(streams, [](const auto& stream) { return stream.expired(); });

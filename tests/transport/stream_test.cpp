@@ -23,7 +23,7 @@ using detail::RequestHeader;
 using detail::Verb;
 
 constexpr size_t kMargin = 4096;
-constexpr size_t kBytes = 1 << 20;
+constexpr size_t kRegionBytes = 1 << 20;
 
 /// A blocking socket, whose calls give up after `limit`.
 class RawSocket {
@@ -88,8 +88,8 @@ struct Loop {
   }
 
   std::shared_ptr<Context> context = Context::create();
-  Bytes bytes = Bytes(kBytes + 2 * kMargin);
-  RegisteredMemory memory = context->registerMemory(&bytes[kMargin], kBytes, Transport::Ethernet);
+  Bytes bytes = Bytes(kRegionBytes + 2 * kMargin);
+  RegisteredMemory memory = context->registerMemory(&bytes[kMargin], kRegionBytes, Transport::Ethernet);
   Connection client;
   Connection server;
 };
@@ -107,13 +107,13 @@ TEST(Responder, ClosesTheStreamWithAFaultOnABadFrameAndChangesNothing) {
       {damaged(offsetof(RequestHeader, ranges), Bytes(4, -1)), "4294967295 ranges"},
       {damaged(offsetof(RequestHeader, verb), Bytes(1, 9)), "type, 9, is unknown"},
       {frame(Verb::Write, {}), "0 ranges"},
-      {frame(Verb::Write, {{0, 8}, {kBytes - 7, 8}}), "8 bytes at offset 1048569 goes outside"},
+      {frame(Verb::Write, {{0, 8}, {kRegionBytes - 7, 8}}), "8 bytes at offset 1048569 goes outside"},
       {frame(Verb::Write, {{UINT64_MAX - 3, 8}}), "goes outside"},
-      {frame(Verb::Read, {{kBytes, 1}}), "goes outside"},
+      {frame(Verb::Read, {{kRegionBytes, 1}}), "goes outside"},
       {frame(Verb::Write, {{8, UINT64_MAX - 3}}), "range of 18446744073709551612 bytes"},
       {frame(Verb::Write, {{0, 400'000}, {0, 400'000}}), "a frame carries from 1 to 524288"},
       {frame(Verb::Store, {{4, 8}}), "no aligned word"},
-      {frame(Verb::FetchAdd, {{kBytes - 1, 1}}), "no aligned word"},
+      {frame(Verb::FetchAdd, {{kRegionBytes - 1, 1}}), "no aligned word"},
       {frame(Verb::CompareSwap, {{0, 8}, {8, 8}}), "2 ranges"},
       {[](const Loop& loop) { return slice(loop.request(Verb::Write, {{0, 8}}), 0, 45); }, "cut short"},
   };
@@ -137,10 +137,10 @@ TEST(Responder, ACutBodyIsAFaultThatStaysInItsRange) {
   runAlone([] {
     const Loop loop;
     const RawSocket socket = loop.dial();
-    socket.send(loop.request(Verb::Write, {{kBytes - 100'000, 100'000}}, 99'999));
+    socket.send(loop.request(Verb::Write, {{kRegionBytes - 100'000, 100'000}}, 99'999));
     socket.hangUp();
     EXPECT_TRUE(Loop::comesToFail(loop.server, {"cut short"}));
-    EXPECT_TRUE(sameBytes(loop.bytes, patched(Bytes(loop.bytes.size()), kMargin + kBytes - 100'000, Bytes(99'999, 7))));
+    EXPECT_TRUE(sameBytes(loop.bytes, patched(Bytes(loop.bytes.size()), kMargin + kRegionBytes - 100'000, Bytes(99'999, 7))));
   });
 }
 
@@ -150,7 +150,7 @@ TEST(Responder, RandomDamageNeverLeavesTheRegion) {
     const Loop loop;
     for (int round = 0; round < 300; ++round) {
       const auto verb = static_cast<Verb>(random() % 5);
-      Bytes frame = loop.request(verb, {{random() % 2 * (kBytes - 8), 8}}, 2 * kMargin);
+      Bytes frame = loop.request(verb, {{random() % 2 * (kRegionBytes - 8), 8}}, 2 * kMargin);
       frame[random() % 2 == 0 ? random() % 8 : sizeof(RequestHeader) + random() % 16] ^=
           static_cast<char>(1U << random() % 8);
       const RawSocket socket = loop.dial();
@@ -160,7 +160,7 @@ TEST(Responder, RandomDamageNeverLeavesTheRegion) {
       ASSERT_TRUE(socket.isClosed());
     }
     EXPECT_TRUE(sameBytes(slice(loop.bytes, 0, kMargin), Bytes(kMargin)));
-    EXPECT_TRUE(sameBytes(slice(loop.bytes, kMargin + kBytes, kMargin), Bytes(kMargin)));
+    EXPECT_TRUE(sameBytes(slice(loop.bytes, kMargin + kRegionBytes, kMargin), Bytes(kMargin)));
   });
 }
 
@@ -198,7 +198,7 @@ struct Asking : Loop {
   Asking() {
     std::array<int, 2> ends{};
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data());
-    requester->attach(File(ends[0]), "");
+    requester->attach(detail::wireOver(File(ends[0])), "");
     socket.emplace(File(ends[1]));
   }
   ~Asking() { requester->close(); }
@@ -253,7 +253,7 @@ TEST(Requester, TakesNoReplyThatDoesNotFit) {
     for (const Reply reply : {Reply{Reply::Type::Data, 1, 101}, Reply{Reply::Type::Done, 1, 0},
                               Reply{Reply::Type::Data, 2, 100}, Reply{Reply::Type::Value, 0, 0}}) {
       Asking asking;
-      asking.submit(Verb::Read, {{kBytes - 100, 0, 100}});
+      asking.submit(Verb::Read, {{kRegionBytes - 100, 0, 100}});
       EXPECT_EQ(asking.takeRequest(), 100U);
       asking.socket->send(detail::Writer().put(reply).putRaw(Bytes(200, 3)).take());
       EXPECT_TRUE(Loop::comesToFail(asking.client, {"reply does not fit"}));
@@ -267,7 +267,7 @@ TEST(Requester, HasRoomForOnlySoMuchThatAPeerDoesNotRead) {
   runAlone([] {
     Asking asking;
     const size_t before = mallinfo2().uordblks;
-    while (asking.requester->hasRoom() && asking.tickets < 100'000) asking.submit(Verb::Write, {{0, 0, kBytes}});
+    while (asking.requester->hasRoom() && asking.tickets < 100'000) asking.submit(Verb::Write, {{0, 0, kRegionBytes}});
     EXPECT_EQ(asking.tickets, 1024U);
     EXPECT_LE(mallinfo2().uordblks, before + (1 << 20));
     asking.socket.reset();

@@ -1,10 +1,6 @@
 #include "transport/stream/frame_writer.hpp"
 
-#include <sys/socket.h>
-
 #include <climits>
-
-#include "transport/stream/frame_reader.hpp"
 
 namespace weft::detail {
 
@@ -32,19 +28,15 @@ void FrameWriter::clear() {
   bodyBytes_ = 0;
 }
 
-Flow FrameWriter::send(const File& socket) {
+Flow FrameWriter::send(Wire& wire) {
   if (frames_.empty()) return Flow::Asleep;
   const bool hasSlots = stageAhead();
   const auto held = collectParts();
   if (parts_.empty()) return Flow::Waiting;
-  msghdr message{};
-  message.msg_iov = parts_.data();
-  message.msg_iovlen = parts_.size();
-  const ssize_t sent = sendmsg(socket.get(), &message, MSG_NOSIGNAL);
-  if (sent <= 0) {
-    const Flow flow = flowAfterNoBytes(sent);
-    return flow == Flow::Asleep && hasSlots ? waitForRoom() : flow;
-  }
+  const auto [flow, sent] = wire.send(parts_);
+  // Also on a wire that is polled for room, a peer that does not read must not keep the slots.
+  if (flow == Flow::Asleep || flow == Flow::Waiting) return hasSlots ? std::max(flow, waitForRoom()) : flow;
+  if (flow == Flow::Closed) return flow;
   blockedSince_.reset();
   advance(sent);
   return Flow::Moved;

@@ -3,17 +3,17 @@
 #include <deque>
 
 #include "transport/stream/body.hpp"
-#include "transport/stream/frames.hpp"
 #include "transport/stream/staging.hpp"
+#include "transport/stream/wire.hpp"
 
 namespace weft::detail {
 
-/// Hands frames to a socket, many in one call. A GPU copies the next bodies to the host while one is being sent.
+/// Hands frames to a wire, many in one call. A GPU copies the next bodies to the host while one is being sent.
 class FrameWriter {
  public:
   void add(Bytes head, Body body = {});
-  /// Makes one call of the socket, at most.
-  Flow send(const File& socket);
+  /// Makes one call of the wire, at most.
+  Flow send(Wire& wire);
   void clear();
 
   size_t framesQueued() const { return frames_.size(); }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What travels on a stream, after its link's handshake. The side that dialled sends requests, and the other carries
+// What travels on a stream's wire. The side that dialled sends requests, and the other carries
 // them out in order and replies.
 
 #include "base/key.hpp"
@@ -39,7 +39,7 @@ struct Reply {
 
 /// How a step on a stream ended. Of two, the later one here decides what happens next.
 enum class Flow {
-  Asleep,   ///< The socket will say when there is more to do.
+  Asleep,   ///< The wire will say when there is more to do.
   Waiting,  ///< For something that must be polled, such as a GPU.
   Moved,
   Closed,

@@ -18,15 +18,15 @@ constexpr int kRepliesPerTurn = 8;
 
 }  // namespace
 
-void Requester::attach(File socket, const std::string& failure) {
-  loop_.post([this, self = shared_from_this(), given = std::make_shared<File>(std::move(socket)), failure] {
+void Requester::attach(std::shared_ptr<Wire> wire, const std::string& failure) {
+  loop_.post([this, self = shared_from_this(), wire = std::move(wire), failure] {
     {
       const std::scoped_lock lock(working_);
       if (stopped_) return;
-      socket_ = std::move(*given);
-      if (!socket_) end_ = {Clock::now(), failure};
+      wire_ = wire;
+      if (!wire_) end_ = {Clock::now(), failure};
       guarded([&] {
-        if (socket_) loop_.watch(socket_, EPOLLIN | EPOLLOUT | EPOLLET, self);
+        if (wire_) loop_.watch(wire_->bell(), EPOLLIN | EPOLLOUT | EPOLLET, self);
         return Flow::Moved;
       });
     }
@@ -52,12 +52,12 @@ void Requester::dispatch() {
   submitting.unlock();
 
   if (const std::unique_lock lock(working_, std::try_to_lock);
-      lock && socket_ && !end_ && writer_.framesQueued() == 0) {
+      lock && wire_ && !end_ && writer_.framesQueued() == 0) {
     guarded([this] {
       admit();
       if (!std::ranges::all_of(jobs_, &Job::isLight)) return Flow::Waiting;
       makeFrames();
-      return writer_.send(socket_);
+      return writer_.send(*wire_);
     });
     if (jobs_.empty() && writer_.framesQueued() == 0) return;
   }
@@ -90,23 +90,23 @@ Flow Requester::guarded(Step step) {
 void Requester::onReady(uint32_t /*events*/) {
   const std::scoped_lock lock(working_);
   const Flow flow = guarded([this] { return work(); });
-  if (flow == Flow::Closed || end_) dropSocket();
+  if (flow == Flow::Closed || end_) dropWire();
   if (flow == Flow::Waiting || flow == Flow::Moved) loop_.revisit(shared_from_this(), flow == Flow::Moved);
 }
 
 void Requester::onExit() {
   const std::scoped_lock lock(working_);
   dropJobs();
-  dropSocket();
+  dropWire();
 }
 
 Flow Requester::work() {
   admit();
   if (end_) return afterEnd();
-  if (!socket_) return Flow::Asleep;
+  if (!wire_) return Flow::Asleep;
   Flow flow = makeFrames();
   // Replies may still be unread when sending fails, so the reading side decides when the stream has ended.
-  if (const Flow sending = writer_.send(socket_); sending != Flow::Closed) flow = std::max(flow, sending);
+  if (const Flow sending = writer_.send(*wire_); sending != Flow::Closed) flow = std::max(flow, sending);
   flow = std::max(flow, receive());
   flow = std::max(flow, retire());
   if (flow != Flow::Closed) return flow;
@@ -140,10 +140,10 @@ Flow Requester::receive() {
     Flow flow = Flow::Moved;
     if (inBody_) {
       Sent& read = sent_[answered_ - retired_];
-      flow = reader_.receive(socket_, read.target, read.landing);
+      flow = reader_.receive(*wire_, read.target, read.landing);
       inBody_ = read.target.bytesLeft() > 0;
       answered_ += inBody_ ? 0 : 1;
-    } else if (flow = reader_.await(socket_, sizeof(Reply)); flow == Flow::Moved) {
+    } else if (flow = reader_.await(*wire_, sizeof(Reply)); flow == Flow::Moved) {
       takeReply(Reader(reader_.buffered(), "reply").get<Reply>());
       reader_.skip(sizeof(Reply));
     }
@@ -221,9 +221,8 @@ void Requester::close() noexcept {
   loop_.tearDown([this] { onExit(); });
 }
 
-void Requester::dropSocket() {
-  loop_.forget(socket_);
-  socket_ = File();
+void Requester::dropWire() {
+  if (wire_) loop_.forget(std::exchange(wire_, nullptr)->bell());
 }
 
 }  // namespace weft::detail

@@ -29,13 +29,13 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
       : loop_(loop), peer_(peer), progress_(progress), oldestUnfinished_(progress.oldestUnfinished[lane]) {}
 
   /// Takes the outcome of the dial. Jobs wait for it.
-  void attach(File socket, const std::string& failure);
+  void attach(std::shared_ptr<Wire> wire, const std::string& failure);
   bool hasRoom();
   void submit(Ticket ticket, Job job);
   void dispatch();
   /// Drops all jobs, and never finishes them.
   void stop();
-  /// Also closes the socket.
+  /// Also closes the wire.
   void close() noexcept;
 
   void onReady(uint32_t events) override;
@@ -64,7 +64,7 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
   void finishJob();
   Flow afterEnd();
   void dropJobs();
-  void dropSocket();
+  void dropWire();
 
   EventLoop& loop_;
   Peer& peer_;
@@ -77,7 +77,7 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
   std::deque<Ticket> unfinished_;
 
   std::mutex working_;  ///< Guards the rest.
-  File socket_;
+  std::shared_ptr<Wire> wire_;
   FrameReader reader_;
   FrameWriter writer_;
   std::deque<Job> jobs_;

@@ -1,8 +1,6 @@
 #include "transport/stream/responder.hpp"
 
-#include <linux/sockios.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 
 #include <weft/device/atomic.hpp>
 
@@ -50,12 +48,12 @@ Body checkRanges(const RequestHeader& header, Reader& ranges, const std::shared_
 }  // namespace
 
 void Responder::start() {
-  if (!socket_) return drop();
-  loop_.watch(socket_, EPOLLIN | EPOLLOUT | EPOLLET, shared_from_this());
+  if (!wire_) return drop();
+  loop_.watch(wire_->bell(), EPOLLIN | EPOLLOUT | EPOLLET, shared_from_this());
 }
 
 void Responder::onReady(uint32_t /*events*/) {
-  if (!socket_) return;
+  if (!wire_) return;
   try {
     const Flow flow = leaving_ ? leave() : work();
     if (flow == Flow::Closed) return drop();
@@ -86,11 +84,11 @@ Flow Responder::serve() {
 
 Flow Responder::readRequest() {
   if (writer_.framesQueued() >= kMaxQueuedReplies) return Flow::Asleep;  // Sending them brings us back here.
-  if (const Flow flow = reader_.await(socket_, sizeof(RequestHeader)); flow != Flow::Moved) return flow;
+  if (const Flow flow = reader_.await(*wire_, sizeof(RequestHeader)); flow != Flow::Moved) return flow;
   const auto header = Reader(reader_.buffered(), "request").get<RequestHeader>();
   checkHeader(header);
   const size_t headBytes = sizeof header + header.ranges * sizeof(FrameRange);
-  if (const Flow flow = reader_.await(socket_, headBytes); flow != Flow::Moved) return flow;
+  if (const Flow flow = reader_.await(*wire_, headBytes); flow != Flow::Moved) return flow;
 
   Request request{header, Region::find(header.region), {}};
   if (request.region) {
@@ -116,7 +114,7 @@ Flow Responder::carryOut(Request& request) {
     const size_t bytes = request.body.bytesLeft();
     reply(Reply::Type::Data, carriedOut_ + 1, bytes, std::move(request.body));
   } else if (verb == Verb::Write) {
-    const Flow flow = reader_.receive(socket_, request.body, lastTicket_);
+    const Flow flow = reader_.receive(*wire_, request.body, lastTicket_);
     if (flow != Flow::Moved) return flow;
     gpu_ = request.body.gpu();
     if (request.body.bytesLeft() > 0) return Flow::Moved;
@@ -182,7 +180,7 @@ Flow Responder::acknowledge() {
 }
 
 Flow Responder::sendReplies() {
-  const Flow flow = writer_.send(socket_);
+  const Flow flow = writer_.send(*wire_);
   if (flow != Flow::Closed) return flow;
   writer_.clear();  // The peer has gone, but what it sent before still counts.
   return Flow::Moved;
@@ -206,17 +204,13 @@ Flow Responder::leave() {
   Flow flow = acknowledge();
   flow = std::max(flow, sendReplies());
   if (flow != Flow::Asleep || writer_.framesQueued() > 0) return std::max(flow, Flow::Waiting);
-  shutdown(socket_.get(), SHUT_WR);
   reader_.skip(reader_.buffered().size());
-  int unconfirmed = 0;
-  ioctl(socket_.get(), SIOCOUTQ, &unconfirmed);
-  return unconfirmed == 0 ? Flow::Closed : std::max(reader_.await(socket_, 1), Flow::Waiting);
+  return wire_->finish() ? Flow::Closed : std::max(reader_.await(*wire_, 1), Flow::Waiting);
 }
 
 void Responder::drop() {
   const auto self = shared_from_this();
-  loop_.forget(socket_);
-  socket_ = File();
+  if (wire_) loop_.forget(std::exchange(wire_, nullptr)->bell());
   writer_.clear();
   request_.reset();
   gpu_.reset();

@@ -15,8 +15,8 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
   /// Told why a request was refused, which also closes the stream.
   using Complain = std::function<void(const std::string&)>;
 
-  Responder(EventLoop& loop, File socket, Complain complain)
-      : loop_(loop), socket_(std::move(socket)), complain_(std::move(complain)) {}
+  Responder(EventLoop& loop, std::unique_ptr<Wire> wire, Complain complain)
+      : loop_(loop), wire_(std::move(wire)), complain_(std::move(complain)) {}
 
   EventLoop& loop() const { return loop_; }
   void start();
@@ -52,7 +52,7 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
   void drop();
 
   EventLoop& loop_;
-  File socket_;
+  std::unique_ptr<Wire> wire_;
   Complain complain_;
   FrameReader reader_;
   FrameWriter writer_;

@@ -3,42 +3,12 @@
 #include <sched.h>
 
 #include "base/extents.hpp"
-#include "base/per_process.hpp"
 #include "base/settings.hpp"
 
 namespace weft::detail {
 
-namespace {
-
-struct Carriers {
-  std::mutex mutex;
-  std::map<Carrier*, FaultDomain*> alive;
-};
-
-/// What destructors would have done, for a program that exits without them. It runs before those of the static objects
-/// that were there first, which may be the sources.
-void finishAtExit() {
-  auto& carriers = perProcess<Carriers>();
-  const std::scoped_lock lock(carriers.mutex);
-  const Deadline deadline(kTimeToExit);
-  for (const auto& each : carriers.alive) {
-    Carrier& carrier = *each.first;
-    FaultDomain& domain = *each.second;
-    if (deadline.poll([&, last = carrier.latest()] { return carrier.reached(last) || domain.hasFault(); })) continue;
-    domain.raise({ErrorCode::Aborted, text("{} exited before its operations were complete", domain.options().ownName)});
-    carrier.stop();
-  }
-}
-
-}  // namespace
-
 size_t StreamCarrier::tcpStreams() {
-  if (const std::optional<int> given = settings::kTcpStreams.integer()) {
-    if (*given < 1 || *given > static_cast<int>(Service::kMaxLanes)) {
-      settings::kTcpStreams.reject(text("from 1 to {}", Service::kMaxLanes));
-    }
-    return *given;
-  }
+  if (const std::optional<int> given = settings::kTcpStreams.integerIn(1, Service::kMaxLanes)) return *given;
   // Each stream keeps a core busy at both ends, so more of them only help where cores are free.
   cpu_set_t allowed;
   const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
@@ -47,30 +17,29 @@ size_t StreamCarrier::tcpStreams() {
 
 StreamCarrier::StreamCarrier(Peer& peer, const Address& address, size_t maxStreams)
     : peer_(peer), address_(address), maxStreams_(maxStreams) {
-  [[maybe_unused]] static const int kRegistered = std::atexit(finishAtExit);
-  openStream();
-  auto& carriers = perProcess<Carriers>();
-  const std::scoped_lock lock(carriers.mutex);
-  carriers.alive[this] = &peer.domain();
+  dialStream();
+  atExit_.emplace(*this, peer.domain());
+}
+
+StreamCarrier::StreamCarrier(Peer& peer, std::unique_ptr<Wire> wire) : peer_(peer), maxStreams_(1) {
+  streams_[0].requester = std::make_shared<Requester>(peer.service().lane(0), peer, progress_, 0);
+  streams_[0].requester->attach(std::move(wire), "");
+  opened_ = 1;
 }
 
 StreamCarrier::~StreamCarrier() {
-  {
-    auto& carriers = perProcess<Carriers>();
-    const std::scoped_lock lock(carriers.mutex);
-    carriers.alive.erase(this);
-  }
+  atExit_.reset();
   for (Stream& stream : std::span(streams_).first(opened_)) {
     stream.dial.reset();
     stream.requester->close();
   }
 }
 
-void StreamCarrier::openStream() {
+void StreamCarrier::dialStream() {
   const size_t lane = opened_;
   const auto requester = std::make_shared<Requester>(peer_.service().lane(lane), peer_, progress_, lane);
   const auto attach = [requester](File socket, const std::string& failure) {
-    requester->attach(std::move(socket), failure);
+    requester->attach(wireOver(std::move(socket)), failure);
   };
   streams_[lane] = {requester, std::make_unique<Dial>(peer_, address_, lane, attach)};
   opened_ = lane + 1;
@@ -90,7 +59,7 @@ std::optional<Ticket> StreamCarrier::tryStart(const Operation& operation) {
   uint64_t bytes = 0;
   for (const Segment& segment : operation.segments) bytes += segment.size;
   const size_t count = streamsFor(operation, bytes);
-  while (opened_ < count) openStream();
+  while (opened_ < count) dialStream();
 
   const Ticket ticket = latest_ + 1;
   const uint64_t share = divideUp<uint64_t>(bytes, count);

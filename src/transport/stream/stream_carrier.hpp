@@ -1,11 +1,12 @@
 #pragma once
 
+#include "transport/exit.hpp"
 #include "transport/stream/dial.hpp"
 #include "transport/stream/requester.hpp"
 
 namespace weft::detail {
 
-/// Asks the peer's process to do each operation, over sockets. One stream carries them all in order, and a large
+/// Asks the peer's process to do each operation. One stream carries them all in order, and a large
 /// transfer is spread over several, between the operations before and after it.
 class StreamCarrier final : public Carrier {
  public:
@@ -13,6 +14,8 @@ class StreamCarrier final : public Carrier {
   static size_t tcpStreams();
 
   StreamCarrier(Peer& peer, const Address& address, size_t maxStreams);
+  /// One stream on a wire that is open. It is up to the owner to finish at exit.
+  StreamCarrier(Peer& peer, std::unique_ptr<Wire> wire);
   ~StreamCarrier() override;
   StreamCarrier(const StreamCarrier&) = delete;
   StreamCarrier& operator=(const StreamCarrier&) = delete;
@@ -30,7 +33,7 @@ class StreamCarrier final : public Carrier {
   };
 
   size_t streamsFor(const Operation& operation, uint64_t bytes) const;
-  void openStream();
+  void dialStream();
   std::span<const Stream> streams() const { return std::span(streams_).first(opened_); }
 
   Peer& peer_;
@@ -43,6 +46,7 @@ class StreamCarrier final : public Carrier {
   std::atomic<size_t> opened_ = 0;  ///< Publishes that many of `streams_`.
   std::atomic<Ticket> latest_ = 0;  ///< Stored once its streams know of the operation.
   Ticket lastSpread_ = 0;
+  std::optional<FinishAtExit> atExit_;
 };
 
 }  // namespace weft::detail

@@ -1,0 +1,44 @@
+#include "transport/exit.hpp"
+
+#include "base/per_process.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+struct Carriers {
+  std::mutex mutex;
+  std::map<Carrier*, FaultDomain*> alive;
+};
+
+/// What destructors would have done, for a program that exits without them. It runs before those of the static objects
+/// that were there first, which may be the sources.
+void finishAtExit() {
+  auto& carriers = perProcess<Carriers>();
+  const std::scoped_lock lock(carriers.mutex);
+  const Deadline deadline(kTimeToExit);
+  for (const auto& each : carriers.alive) {
+    Carrier& carrier = *each.first;
+    FaultDomain& domain = *each.second;
+    if (deadline.poll([&, last = carrier.latest()] { return carrier.reached(last) || domain.hasFault(); })) continue;
+    domain.raise({ErrorCode::Aborted, text("{} exited before its operations were complete", domain.options().ownName)});
+    carrier.stop();
+  }
+}
+
+}  // namespace
+
+FinishAtExit::FinishAtExit(Carrier& carrier, FaultDomain& domain) : carrier_(carrier) {
+  [[maybe_unused]] static const int kRegistered = std::atexit(finishAtExit);
+  auto& carriers = perProcess<Carriers>();
+  const std::scoped_lock lock(carriers.mutex);
+  carriers.alive[&carrier] = &domain;
+}
+
+FinishAtExit::~FinishAtExit() {
+  auto& carriers = perProcess<Carriers>();
+  const std::scoped_lock lock(carriers.mutex);
+  carriers.alive.erase(&carrier_);
+}
+
+}  // namespace weft::detail

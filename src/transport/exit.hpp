@@ -1,0 +1,19 @@
+#pragma once
+
+#include "transport/carrier.hpp"
+
+namespace weft::detail {
+
+/// While it lives, an exiting process gives the carrier's operations `kTimeToExit` to finish.
+class FinishAtExit {
+ public:
+  FinishAtExit(Carrier& carrier, FaultDomain& domain);
+  ~FinishAtExit();
+  FinishAtExit(const FinishAtExit&) = delete;
+  FinishAtExit& operator=(const FinishAtExit&) = delete;
+
+ private:
+  Carrier& carrier_;
+};
+
+}  // namespace weft::detail
