@@ -2,8 +2,10 @@ find_package(fmt REQUIRED)
 find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
+find_path(VERBS_INCLUDE_DIR infiniband/mlx5dv.h REQUIRED)
 
-set(layers base platform net bootstrap transport transport/local transport/stream core channel collective
+set(layers base platform net bootstrap transport transport/local transport/stream transport/ib
+           transport/ib/device core channel collective
            collective/math compat/mscclpp)
 if(WEFT_HAS_CUDA)
   list(APPEND layers platform/cuda)
@@ -19,6 +21,7 @@ endif()
 add_library(weft_objects OBJECT ${sources})
 target_include_directories(weft_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(weft_objects SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR})
+target_include_directories(weft_objects SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
 target_compile_definitions(weft_objects PRIVATE SPDLOG_FMT_EXTERNAL)
 target_link_libraries(weft_objects PUBLIC fmt::fmt-header-only OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/precompiled.hpp>)

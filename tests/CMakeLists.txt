@@ -29,6 +29,9 @@ target_link_libraries(weft_tests PRIVATE weft_objects GTest::gtest ${RAPIDCHECK_
 target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>"
                           $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/src/precompiled.hpp>)
 
+add_subdirectory(nic_model)
+add_dependencies(weft_tests nic_model gdr_model)
+
 include(GoogleTest)
 gtest_discover_tests(weft_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 

@@ -50,11 +50,11 @@ std::string layerOfHeader(const std::string& header) {
   if (header.starts_with("cuda/") || is({"gpu_utils", "numa"})) return "platform";
   if (name == "utils") return "transport";
   if (is({"bootstrap", "transport"})) return name;
-  if (name == "segment") return "transport";
+  if (is({"segment", "ib_config"})) return "transport";
   if (is({"endpoint", "registered_memory", "request", "connection", "context", "semaphore_stub", "communicator",
           "core"}))
     return "core";
-  if (is({"semaphore", "memory_channel", "fifo", "proxy", "port_channel"})) return "channel";
+  if (is({"semaphore", "memory_channel", "fifo", "proxy", "port_channel", "nic_context"})) return "channel";
   return is({"data_type", "team"}) ? "collective" : header;
 }
 

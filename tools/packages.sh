@@ -18,8 +18,8 @@ need_packages() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-build_packages=(g++ cmake ninja-build libfmt-dev libspdlog-dev libssl-dev libcli11-dev nlohmann-json3-dev libopenmpi-dev
-  openmpi-bin)
+build_packages=(g++ cmake ninja-build libfmt-dev libspdlog-dev libssl-dev libcli11-dev nlohmann-json3-dev libibverbs-dev
+  libopenmpi-dev openmpi-bin)
 test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 pkgconf python3)
 
 need_build_packages() { need_packages "${build_packages[@]}"; }

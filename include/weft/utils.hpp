@@ -3,6 +3,7 @@
 // The names of this host and of its InfiniBand NICs.
 
 #include <string>
+#include <weft/device_type.hpp>
 #include <weft/transport.hpp>
 
 namespace weft {
@@ -15,5 +16,7 @@ WEFT_API int getIBDeviceCount();
 /// The name of the n-th NIC, for `Transport::IBn`.
 WEFT_API std::string getIBDeviceName(Transport transport);
 WEFT_API Transport getIBTransportByDeviceName(const std::string& name);
+/// Of the NICs with an active port, that with the fewest PCI bridges on the way to `device`. `Auto` takes it too.
+WEFT_API Transport getIBTransportNearest(Device device);
 
 }  // namespace weft

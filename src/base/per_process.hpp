@@ -37,6 +37,14 @@ T& perProcess() {
   return seen->value;
 }
 
+/// Owns an object that a forked child, which has none of its threads, must leave alone.
+template <class T>
+std::shared_ptr<T> ownedByProcess(T* object) {
+  return {object, [maker = ownProcess()](T* owned) {
+            if (maker == ownProcess()) delete owned;
+          }};
+}
+
 /// Hands out one shared `T` for as long as somebody holds it.
 template <class T>
 class SharedWhileUsed {

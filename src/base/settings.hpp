@@ -67,6 +67,36 @@ inline constexpr Setting kProxyBypass{
 inline constexpr Setting kHcaDevices{
     "HCA_DEVICES", "", "",
     "The InfiniBand NICs that `IB0`, `IB1` and so on stand for: a comma-separated list of names.", true};
+inline constexpr Setting kVerbsMode{"IBV_MODE", "default", "default, host, host-no-atomic, device",
+                                    "The InfiniBand mode of endpoints that name none.", true};
+inline constexpr Setting kVerbsLibrary{"IBV_SO", "libibverbs.so.1", "", "The verbs library. It is loaded once.", true};
+inline constexpr Setting kIbDisable{"IB_DISABLE", "off", "", "Keeps `Transport::Auto` from choosing InfiniBand."};
+inline constexpr Setting kIbGidIndex{
+    "IB_GID_INDEX", "", "",
+    "The GID of endpoints that name none. Unset, it is a routable RoCE v2 entry, or 0 on InfiniBand.", true};
+inline constexpr Setting kIbServiceLevel{"IB_SERVICE_LEVEL", "0", "", "The service level of packets, from 0 to 15."};
+inline constexpr Setting kIbTrafficClass{"IB_TRAFFIC_CLASS", "0", "",
+                                         "The traffic class of RoCE packets, from 0 to 255."};
+inline constexpr Setting kIbTimeout{
+    "IB_TIMEOUT", "14", "",
+    "From 1 to 31. A NIC waits 4.096 µs times 2 to this power for an answer, and tries 7 more times."};
+inline constexpr Setting kIbStripes{"IB_STRIPES", "1", "",
+                                    "The most NICs, from 1 to 8, over which the host spreads a large transfer."};
+inline constexpr Setting kIbGpuDirect{
+    "IB_GPU_DIRECT", "auto", "auto, dma-buf, peer-memory, off",
+    "How a NIC may reach GPU memory. What it cannot reach is staged through the host."};
+inline constexpr Setting kDisableGdrCopy{"FORCE_DISABLE_GDR", "off", "", "Keeps GDRCopy from being used.", true};
+inline constexpr Setting kIbConnection{"IB_CONNECTION", "reliable", "reliable, dynamic",
+                                       "The kind of connection that devices post to."};
+inline constexpr Setting kIbQueueDepth{
+    "IB_QUEUE_DEPTH", "1024", "", "The entries in each queue that devices post to: a power of two from 256 to 16,384."};
+inline constexpr Setting kIbSendQueue{"IB_SEND_QUEUE", "gpu", "gpu, host",
+                                      "Where a GPU's send queues lie, if they can."};
+inline constexpr Setting kIbCompletionQueue{"IB_COMPLETION_QUEUE", "gpu", "gpu, host",
+                                            "Where a GPU's completion queues lie, if they can."};
+inline constexpr Setting kIbDoorbell{
+    "IB_DOORBELL", "device", "device, host",
+    "Who rings the doorbell of a device's queue: the device if it can, or a thread of the host."};
 inline constexpr Setting kAlgorithm{"ALGORITHM", "auto", "auto, one-shot, two-shot, mirror, bulk",
                                     "The all-reduce algorithm, for the messages that it can carry. All ranks of a "
                                     "team need the same value."};
@@ -76,10 +106,39 @@ inline constexpr Setting kRank{"RANK", "", "", "This process's rank, for `Team::
 inline constexpr Setting kRankCount{"NRANKS", "", "", "The number of ranks. Set by `weft run`."};
 inline constexpr Setting kJob{"JOB", "", "", "A secret text that names the job on this host. Set by `weft run`."};
 
-inline constexpr std::array kAll{&kTimeout,    &kHeartbeatTimeout, &kLogLevel,     &kLogFile,   &kSecret,
-                                 &kCommId,     &kSocketInterface,  &kSocketFamily, &kHostId,    &kCrossMemoryAttach,
-                                 &kTcpStreams, &kProxyBypass,      &kHcaDevices,   &kAlgorithm, &kCpuVectors,
-                                 &kRank,       &kRankCount,        &kJob};
+inline constexpr std::array kAll{&kTimeout,
+                                 &kHeartbeatTimeout,
+                                 &kLogLevel,
+                                 &kLogFile,
+                                 &kSecret,
+                                 &kCommId,
+                                 &kSocketInterface,
+                                 &kSocketFamily,
+                                 &kHostId,
+                                 &kCrossMemoryAttach,
+                                 &kTcpStreams,
+                                 &kProxyBypass,
+                                 &kHcaDevices,
+                                 &kVerbsMode,
+                                 &kVerbsLibrary,
+                                 &kIbDisable,
+                                 &kIbGidIndex,
+                                 &kIbServiceLevel,
+                                 &kIbTrafficClass,
+                                 &kIbTimeout,
+                                 &kIbStripes,
+                                 &kIbGpuDirect,
+                                 &kDisableGdrCopy,
+                                 &kIbConnection,
+                                 &kIbQueueDepth,
+                                 &kIbSendQueue,
+                                 &kIbCompletionQueue,
+                                 &kIbDoorbell,
+                                 &kAlgorithm,
+                                 &kCpuVectors,
+                                 &kRank,
+                                 &kRankCount,
+                                 &kJob};
 
 /// The table of docs/settings.md.
 std::string markdownTable();

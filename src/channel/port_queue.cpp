@@ -102,11 +102,11 @@ bool PortQueue::startTransfer(const PortOrder& first) {
                       .kernelWaits = true};
   const Memory& remote = *operation.remote;
   const Memory& local = *operation.local;
-  const bool overTcp = connection_.transport == Transport::Ethernet;
+  const bool overNetwork = crossesHosts(connection_.transport);
   const bool pageable = remote.kind() == MemoryKind::Pageable || local.kind() == MemoryKind::Pageable;
-  const bool copiesHere = !overTcp && (pageable || (!remote.onGpu() && !local.onGpu()));
-  if (!overTcp && bytesInFlight_ > kGpuBytesPerCopy) return false;
-  const uint64_t granted = overTcp ? UINT64_MAX : copiesHere ? hostBytesLeft_ : kGpuBytesPerCopy;
+  const bool copiesHere = !overNetwork && (pageable || (!remote.onGpu() && !local.onGpu()));
+  if (!overNetwork && bytesInFlight_ > kGpuBytesPerCopy) return false;
+  const uint64_t granted = overNetwork ? UINT64_MAX : copiesHere ? hostBytesLeft_ : kGpuBytesPerCopy;
   uint64_t allowance = granted;
   const Cursor after = collect(first, operation, allowance);
   operation.segments = segments_;
@@ -161,10 +161,9 @@ bool PortQueue::startSignal(const PortOrder& first) {
 
   const std::unique_lock lock(semaphore.hostSignalMutex, std::try_to_lock);
   if (!lock) return false;
-  const uint64_t count = semaphore.hostSignals + (end - next_.position);
-  const std::optional<Ticket> ticket = connection_.tryStart(semaphore.signalUpTo(count));
+  const std::optional<Ticket> ticket = connection_.tryStart(semaphore.signalMore(end - next_.position));
   if (!ticket) return false;
-  semaphore.hostSignals = count;
+  semaphore.hostSignals += end - next_.position;
   noteStarted({end}, *ticket);
   return true;
 }

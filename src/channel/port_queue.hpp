@@ -61,7 +61,7 @@ class PortQueue {
 
   Cursor next_;
   uint64_t hostBytesLeft_ = 0;  ///< In this turn.
-  std::deque<Started> inFlight_;
+  RecyclingQueue<Started> inFlight_;
   uint64_t bytesInFlight_ = 0;
   bool failed_ = false;
 

@@ -1,5 +1,6 @@
 #include "base/log.hpp"
 #include "base/settings.hpp"
+#include "channel/nic_ports.hpp"
 #include "channel/port_queue.hpp"
 #include "channel/proxy_thread.hpp"
 
@@ -24,7 +25,7 @@ char* tryAddress(const RegisteredMemory& memory, Device device) {
 
 /// On the caller's thread, since the driver may wait for running kernels, which may wait for the proxy.
 void grantAccess(const PortQueue& queue, const RegisteredMemory& memory) {
-  if (queue.connection().transport != Transport::Ethernet) tryAddress(memory, queue.connection().local.device());
+  if (!crossesHosts(queue.connection().transport)) tryAddress(memory, queue.connection().local.device());
 }
 
 }  // namespace
@@ -44,6 +45,26 @@ struct ProxyServiceState {
     return *queues.emplace_back(std::move(made));
   }
 
+  /// Under `addingMutex`.
+  NicPorts& nicPortsOf(const Connection& connection) {
+    for (const auto& ports : nicPorts) {
+      if (&ports->connection() == &inside(connection)) return *ports;
+    }
+    auto made = std::make_unique<NicPorts>(connection);
+    made->catchUp(tables);
+    const std::scoped_lock lock(listMutex);
+    return *nicPorts.emplace_back(std::move(made));
+  }
+
+  std::vector<ConnectionState*> listConnections() {
+    const std::scoped_lock lock(listMutex);
+    std::vector<ConnectionState*> listed;
+    listed.reserve(queues.size() + nicPorts.size());
+    for (const auto& queue : queues) listed.push_back(&queue->connection());
+    for (const auto& ports : nicPorts) listed.push_back(&ports->connection());
+    return listed;
+  }
+
   std::vector<PortQueue*> listQueues() {
     const std::scoped_lock lock(listMutex);
     std::vector<PortQueue*> listed;
@@ -59,7 +80,8 @@ struct ProxyServiceState {
   std::mutex addingMutex;  ///< Held while allocating, so the proxy never takes it.
   std::mutex listMutex;
   std::vector<std::unique_ptr<PortQueue>> queues;
-  std::atomic<size_t> queueCount = 0;  ///< Only saves taking the mutex.
+  std::vector<std::unique_ptr<NicPorts>> nicPorts;  ///< For the connections that need no queue.
+  std::atomic<size_t> queueCount = 0;               ///< Only saves taking the mutex.
 };
 
 namespace {
@@ -121,7 +143,7 @@ ProxyService::ProxyService(int fifoSize)
     : state_(std::make_shared<detail::ProxyServiceState>(fifoSize)),
       thread_(std::make_unique<detail::ProxyThread>(std::make_unique<detail::PortWork>(*state_))) {}
 
-ProxyService::~ProxyService() = default;
+ProxyService::~ProxyService() { ProxyService::stopProxy(); }
 
 SemaphoreId ProxyService::buildAndAddSemaphore(Communicator& communicator, const Connection& connection) {
   return addSemaphore(std::make_shared<Host2DeviceSemaphore>(communicator, connection));
@@ -133,7 +155,12 @@ SemaphoreId ProxyService::addSemaphore(const Semaphore& semaphore) {
 
 SemaphoreId ProxyService::addSemaphore(std::shared_ptr<Host2DeviceSemaphore> semaphore) {
   if (!semaphore) detail::throwInvalid("the semaphore for the proxy is null");
-  state_->queueOf(semaphore->connection());
+  if (inside(semaphore->connection()).deviceCarrier() != nullptr) {
+    const std::scoped_lock adding(state_->addingMutex);
+    state_->nicPortsOf(semaphore->connection());
+  } else {
+    state_->queueOf(semaphore->connection());
+  }
   return state_->tables.semaphores.add(std::move(semaphore));
 }
 
@@ -141,7 +168,9 @@ MemoryId ProxyService::addMemory(RegisteredMemory memory) {
   inside(memory);  // An empty one is an error now, not when a kernel names it.
   const std::scoped_lock adding(state_->addingMutex);
   for (const detail::PortQueue* queue : state_->listQueues()) detail::grantAccess(*queue, memory);
-  return state_->tables.memories.add(std::move(memory));
+  const MemoryId id = state_->tables.memories.add(std::move(memory));
+  for (const auto& ports : state_->nicPorts) ports->catchUp(state_->tables);
+  return id;
 }
 
 MemoryId ProxyService::nextMemoryId(uint32_t count) const { return state_->tables.memories.next(count); }
@@ -154,13 +183,20 @@ BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
   const Host2DeviceSemaphore& chosen = *state_->tables.semaphores.at(id);
   const Connection& connection = chosen.connection();
   connection.check();
+  if (inside(connection).deviceCarrier() != nullptr) {
+    const std::scoped_lock adding(state_->addingMutex);
+    const detail::NicPort* port = state_->nicPortsOf(connection).portFor(id, chosen.semaphore());
+    return {{id, chosen.deviceHandle(), {}, nullptr, port}, state_};
+  }
+  inside(connection)
+      .prepare({.verb = detail::Verb::Store, .remote = &inside(chosen.semaphore().remoteMemory()), .isSignal = true});
   uint64_t* outbound = nullptr;
-  if (state_->mayBypass && connection.transport() != Transport::Ethernet &&
+  if (state_->mayBypass && !detail::crossesHosts(connection.transport()) &&
       detail::tryAddress(chosen.semaphore().remoteMemory(), connection.localDevice()) != nullptr) {
     outbound = inside(chosen.semaphore()).outbound();
     inside(connection).allowBypass();
   }
-  return {{id, chosen.deviceHandle(), state_->queueOf(connection).handle(), outbound}, state_};
+  return {{id, chosen.deviceHandle(), state_->queueOf(connection).handle(), outbound, nullptr}, state_};
 }
 
 PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src) {
@@ -171,14 +207,21 @@ PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src
   const Connection& connection = semaphore(id)->connection();
   const RegisteredMemory& remote = state_->tables.memories.at(dst);
   const RegisteredMemory& local = state_->tables.memories.at(src);
-  inside(connection).validate({detail::Verb::Write, &inside(remote), &inside(local)});
+  const detail::Operation put{detail::Verb::Write, &inside(remote), &inside(local)};
+  inside(connection).validate(put);
+  if (handle.nic_ != nullptr) {
+    const std::scoped_lock adding(state_->addingMutex);
+    state_->nicPortsOf(connection).requireReach(dst, src, state_->tables);
+    return {handle, state_};
+  }
+  inside(connection).prepare(put);
   handle.remoteBytes_ = remote.size();
   handle.localBytes_ = local.size();
   // Private memory of another thread may be freed once its owner drops it, which only the proxy checks.
   if (handle.outbound_ != nullptr && !inside(remote).isPrivate()) {
     handle.remote_ = detail::tryAddress(remote, connection.localDevice());
   }
-  if (handle.remote_ != nullptr || connection.transport() == Transport::Ethernet) {
+  if (handle.remote_ != nullptr || detail::crossesHosts(connection.transport())) {
     handle.local_ = detail::tryAddress(local, connection.localDevice());
   }
   return {handle, state_};
@@ -186,21 +229,24 @@ PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src
 
 void ProxyService::startProxy(bool blocking) { thread_->start(blocking); }
 
-void ProxyService::stopProxy() { thread_->stop(); }
+void ProxyService::stopProxy() {
+  thread_->stop();
+  for (const detail::ConnectionState* connection : state_->listConnections()) connection->finishDevicePosts();
+}
 
 void ProxyService::abort() {
-  const std::vector<detail::PortQueue*> queues = state_->listQueues();
-  for (const detail::PortQueue* queue : queues) {
-    detail::FaultDomain& domain = queue->connection().peer.domain();
+  const std::vector<detail::ConnectionState*> connections = state_->listConnections();
+  for (const detail::ConnectionState* connection : connections) {
+    detail::FaultDomain& domain = connection->peer.domain();
     domain.raise({ErrorCode::Aborted, detail::text("{} aborted its proxy", domain.options().ownName)});
   }
   // Only now: a carrier may be stuck in the driver until a kernel ends, which waits on any of the connections.
-  for (const detail::PortQueue* queue : queues) queue->connection().carrier().stop();
+  for (const detail::ConnectionState* connection : connections) connection->carrier().stop();
   thread_->stop();
 }
 
 void ProxyService::check() const {
-  for (const detail::PortQueue* queue : state_->listQueues()) queue->connection().check();
+  for (detail::ConnectionState* connection : state_->listConnections()) connection->check();
 }
 
 }  // namespace weft

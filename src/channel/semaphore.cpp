@@ -22,7 +22,8 @@ void signalFromHost(const Semaphore& semaphore) {
   detail::SemaphoreState& state = inside(semaphore);
   inside(state.connection).enter();  // Before the lock, which the proxy needs for the requests that this waits for.
   const std::scoped_lock lock(state.hostSignalMutex);  // The counts must be stored in their order.
-  inside(state.connection).start(state.signalUpTo(++state.hostSignals));
+  inside(state.connection).start(state.signalMore(1));
+  ++state.hostSignals;
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "core/connection_state.hpp"
+#include "core/transport_choice.hpp"
 
 namespace weft {
 
@@ -35,7 +36,8 @@ Operation onWord(detail::ConnectionState& connection, Verb verb, const Registere
 
 std::shared_ptr<detail::RequestState> track(const Connection& connection, Ticket ticket,
                                             std::shared_ptr<uint64_t> result = nullptr) {
-  return std::make_shared<detail::RequestState>(stateOf(connection, "Connection"), ticket, std::move(result));
+  return std::allocate_shared<detail::RequestState>(detail::RecyclingAllocator<detail::RequestState>(),
+                                                    stateOf(connection, "Connection"), ticket, std::move(result));
 }
 
 AtomicRequest startAtomic(const Connection& connection, Operation operation) {
@@ -96,7 +98,7 @@ void Connection::check() const { inside(*this).check(); }
 
 Transport Connection::transport() const { return inside(*this).transport; }
 
-Transport Connection::remoteTransport() const { return transport(); }
+Transport Connection::remoteTransport() const { return transportOfPeer(transport(), inside(*this).remote); }
 
 std::shared_ptr<Context> Connection::context() const { return inside(*this).context; }
 

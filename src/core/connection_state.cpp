@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "core/transport_choice.hpp"
+#include "transport/ib/ib_carrier.hpp"
 
 namespace weft::detail {
 
@@ -19,7 +20,9 @@ void checkRange(const char* role, const Memory& memory, uint64_t offset, uint64_
 }
 
 void checkRegistered(const char* role, const Memory& memory, Transport transport) {
-  if ((memory.transports() & (transport | Transport::Auto)).any()) return;
+  // Memory is registered with a NIC when that needs it, so any one will do.
+  const TransportFlags fitting = AllIBTransports.has(transport) ? AllIBTransports : transport;
+  if ((memory.transports() & (fitting | Transport::Auto)).any()) return;
   throwInvalid("the {} memory is not registered for {}", role, printed(transport));
 }
 
@@ -35,7 +38,7 @@ ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoin
       tag(role.tag),
       peer(role.domain, local.device(), role.peerName, serviceOf(local), inside(local).address.id,
            inside(remote).address, local.hostHash() == remote.hostHash()),
-      carrier_(makeCarrier(transport, local.device(), peer)) {}
+      carrier_(makeCarrier(transport, local, remote, peer)) {}
 
 ConnectionState::~ConnectionState() {
   if (process_ != ownProcess()) {
@@ -66,10 +69,7 @@ void ConnectionState::validate(const Operation& operation) const {
   const char* remoteRole = reads ? "source" : "destination";
   const char* localRole = reads ? "destination" : "source";
   const Memory& theirs = *operation.remote;
-  if (theirs.ownerProcess() != remote.pidHash()) {
-    throwInvalid("the {} memory does not belong to {}", remoteRole, peer.name());
-  }
-  checkRegistered(remoteRole, theirs, transport);
+  validateRemote(remoteRole, theirs);
   if (!isTransfer(operation.verb)) {
     checkRange(remoteRole, theirs, operation.offset, sizeof(uint64_t));
     if ((addressOf(theirs.ownersAddress()) + operation.offset) % sizeof(uint64_t) == 0) return;
@@ -77,15 +77,33 @@ void ConnectionState::validate(const Operation& operation) const {
   }
 
   const Memory& ours = *operation.local;
-  if (ours.ownerProcess() != local.pidHash()) throwInvalid("the {} memory belongs to another process", localRole);
-  checkRegistered(localRole, ours, transport);
+  validateLocal(localRole, ours);
   for (const Segment& segment : operation.segments) {
     checkRange(remoteRole, theirs, operation.remoteOffset(segment), segment.size);
     checkRange(localRole, ours, operation.localOffset(segment), segment.size);
   }
-  if (ours.data() == nullptr && ours.size() > 0) {
-    throwInvalid("the {} memory cannot be mapped: {}", localRole, ours.whyUnmapped());
+}
+
+void ConnectionState::validateRemote(const char* role, const Memory& memory) const {
+  if (memory.ownerProcess() != remote.pidHash()) throwInvalid("the {} memory does not belong to {}", role, peer.name());
+  checkRegistered(role, memory, transport);
+}
+
+void ConnectionState::validateLocal(const char* role, const Memory& memory) const {
+  if (memory.ownerProcess() != local.pidHash()) throwInvalid("the {} memory belongs to another process", role);
+  checkRegistered(role, memory, transport);
+  if (memory.data() == nullptr && memory.size() > 0) {
+    throwInvalid("the {} memory cannot be mapped: {}", role, memory.whyUnmapped());
   }
+}
+
+ib::IbCarrier* ConnectionState::deviceCarrier() const {
+  auto* onNic = dynamic_cast<ib::IbCarrier*>(carrier_.get());
+  return onNic != nullptr && onNic->partner().mode() == ib::Mode::Device ? onNic : nullptr;
+}
+
+void ConnectionState::finishDevicePosts() const noexcept {
+  if (process_ == ownProcess() && deviceCarrier() != nullptr) deviceCarrier()->finishPortPosts();
 }
 
 std::optional<Ticket> ConnectionState::tryStart(const Operation& operation) {
@@ -125,6 +143,10 @@ void ConnectionState::waitFor(Ready ready, const Deadline& deadline, const char*
   check();
 }
 
+void ConnectionState::prepare(const Operation& operation) {
+  waitFor([&] { return carrier_->isPreparedFor(operation); }, Deadline(timeout()));
+}
+
 void ConnectionState::enter(Duration limit) {
   FaultDomain& domain = peer.domain();
   if (domainsInUse != nullptr && domainsInUse->insert(domain.weak_from_this()).second) {
@@ -132,9 +154,9 @@ void ConnectionState::enter(Duration limit) {
   }
   check();
   std::unique_lock lock(devicesMutex_);
-  const std::vector<std::weak_ptr<const DeviceRequests>> devices = devices_;
+  const std::shared_ptr<const Devices> devices = devices_;
   lock.unlock();
-  for (const auto& each : devices) {
+  for (const auto& each : *devices) {
     const std::shared_ptr<const DeviceRequests> requests = each.lock();
     if (!requests) continue;
     // Always with a limit, since their proxy may have been stopped.
@@ -144,10 +166,14 @@ void ConnectionState::enter(Duration limit) {
   }
 }
 
-void ConnectionState::follow(std::weak_ptr<const DeviceRequests> requests) {
+void ConnectionState::follow(const std::weak_ptr<const DeviceRequests>& requests) {
   const std::scoped_lock lock(devicesMutex_);
-  std::erase_if(devices_, [](const auto& each) { return each.expired(); });
-  devices_.push_back(std::move(requests));
+  Devices devices{requests};
+  const auto isOther = [&](const auto& each) {
+    return !each.expired() && (each.owner_before(requests) || requests.owner_before(each));
+  };
+  std::ranges::copy_if(*devices_, std::back_inserter(devices), isOther);
+  devices_ = std::make_shared<const Devices>(std::move(devices));
 }
 
 Ticket ConnectionState::start(const Operation& operation) {

@@ -1,12 +1,15 @@
 #pragma once
 
-#include <deque>
-
 #include "base/per_process.hpp"
+#include "base/recycling.hpp"
 #include "core/state.hpp"
 #include "transport/carrier.hpp"
 
 namespace weft::detail {
+
+namespace ib {
+class IbCarrier;
+}
 
 /// The place of a connection in a job. One made on a bare `Context` has no ranks, and a fault domain of its own.
 struct ConnectionRole {
@@ -14,15 +17,6 @@ struct ConnectionRole {
   std::string peerName;
   int remoteRank = -1;
   int tag = -1;
-};
-
-/// Requests that a device makes of a proxy, counted from the first. Any thread may look.
-class DeviceRequests {
- public:
-  virtual ~DeviceRequests() = default;
-  /// At least up to the last that happens before the call.
-  virtual uint64_t made() const = 0;
-  virtual uint64_t completed() const = 0;
 };
 
 using DomainSet = std::set<std::weak_ptr<FaultDomain>, std::owner_less<>>;
@@ -44,14 +38,23 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   void check();
   /// Throws if `operation` names the wrong memories or goes outside them.
   void validate(const Operation& operation) const;
+  /// The same for a memory alone, which `role` names.
+  void validateRemote(const char* role, const Memory& memory) const;
+  void validateLocal(const char* role, const Memory& memory) const;
+  /// Sets up what such an operation needs, so that a failure comes now and no kernel waits for it.
+  void prepare(const Operation& operation);
 
   /// For a thread that must not wait, and that holds the operation's memories until it is complete.
   std::optional<Ticket> tryStart(const Operation& operation);
   Carrier& carrier() const { return *carrier_; }
+  /// Null unless devices post to the NIC themselves.
+  ib::IbCarrier* deviceCarrier() const;
+  /// Waits, within the time limit, for what port channels have posted there.
+  void finishDevicePosts() const noexcept;
 
   /// Begins a call of a caller's thread: checks, and waits for what devices have asked for, so as not to overtake it.
   void enter(Duration limit = kForever);
-  void follow(std::weak_ptr<const DeviceRequests> requests);
+  void follow(const std::weak_ptr<const DeviceRequests>& requests);
   /// For a caller's thread. Waits for room.
   Ticket start(const Operation& operation);
   bool isComplete(Ticket ticket);
@@ -72,6 +75,8 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   Peer peer;
 
  private:
+  using Devices = std::vector<std::weak_ptr<const DeviceRequests>>;
+
   template <class Ready>
   bool attempt(Ready ready);
   template <class Ready>
@@ -81,10 +86,11 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   std::atomic<bool> bypassed_ = false;
 
   std::mutex devicesMutex_;
-  std::vector<std::weak_ptr<const DeviceRequests>> devices_;
+  std::shared_ptr<const Devices> devices_ =
+      std::make_shared<const Devices>();  ///< Replaced whole, so calls need no copy.
 
   std::mutex writesMutex_;
-  std::deque<Ticket> writesInFlight_;  ///< Only counted where there is a limit.
+  RecyclingQueue<Ticket> writesInFlight_;  ///< Only counted where there is a limit.
 
   std::unique_ptr<Carrier> carrier_;
 };

@@ -2,6 +2,7 @@
 #include "core/state.hpp"
 #include "core/transport_choice.hpp"
 #include "platform/identity.hpp"
+#include "transport/ib/site.hpp"
 
 namespace weft {
 
@@ -11,10 +12,10 @@ namespace detail {
 
 namespace {
 
-/// Where an endpoint takes TCP links, with port 0; empty if it needs none.
+/// Where an endpoint takes TCP links, with port 0; empty if it needs none. InfiniBand is set up over them.
 Address chooseInterface(Transport transport, Reach reach) {
-  if (transport == Transport::Auto && reach == Reach::AnyHost) return outwardAddress();
-  if (transport != Transport::Ethernet) return {};
+  if (transport == Transport::CudaIpc || transport == Transport::SharedMemory) return {};
+  if (transport != Transport::Ethernet) return reach == Reach::AnyHost ? outwardAddress() : Address();
   if (reach == Reach::ThisHost && settings::kSocketInterface.string().empty()) return Address::loopback();
   const Address address = outwardAddress();
   if (address.empty()) throwInvalid("the transport Ethernet is not available: no network interface is up");
@@ -43,7 +44,9 @@ Endpoint makeEndpoint(EndpointConfig config, Reach reach) {
   const Address interface = chooseInterface(config.transport, reach);
   state->address.service = service->address();
   if (!interface.empty()) state->address.tcp = service->listenOn(interface);
-  state->address.id = service->openEndpoint();
+  state->site = openSite(config, reach);
+  if (state->site) state->address.nics = state->site->offer();
+  state->address.id = service->openEndpoint(state->site.get());
   state->service = service;
   return Endpoint(std::move(state));
 }
@@ -67,6 +70,7 @@ std::vector<char> Endpoint::serialize() const {
   detail::Writer body;
   body.put(state.config).put(state.host).put(state.process).put(state.address.service).put(state.address.id);
   state.address.tcp.write(body);
+  state.address.nics.write(body);
   return seal(detail::Descriptor::Endpoint, body.take());
 }
 
@@ -76,7 +80,8 @@ Endpoint Endpoint::deserialize(const std::vector<char>& data) {
   state->config = body.get<EndpointConfig>();
   state->host = body.get<uint64_t>();
   state->process = body.get<uint64_t>();
-  state->address = {body.get<detail::ServiceAddress>(), body.get<detail::Token>(), detail::Address::read(body)};
+  state->address = {body.get<detail::ServiceAddress>(), body.get<detail::Token>(), detail::Address::read(body),
+                    detail::ib::Offer::read(body)};
   const EndpointConfig& config = state->config;
   body.require(config.transport > Transport::Unknown && config.transport < Transport::NumTransports &&
                (config.device.type == DeviceType::CPU || config.device.type == DeviceType::GPU));

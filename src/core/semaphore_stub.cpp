@@ -1,5 +1,6 @@
 #include "core/connection_state.hpp"
 #include "platform/cells.hpp"
+#include "transport/ib/site.hpp"
 
 namespace weft {
 
@@ -13,7 +14,9 @@ std::shared_ptr<const detail::StubState> makeStub(const Connection& connection) 
   stub->connection = connection;
   stub->cell = detail::allocateDeviceCell(connection.localDevice());
   stub->memory = connection.context()->registerMemory(stub->cell.get(), detail::kCellBytes, connection.transport());
-  inside(stub->memory).forgiveLateSignals();
+  detail::Region& region = inside(stub->memory).ownRegion();
+  region.forgiveLateSignals();
+  if (AllIBTransports.has(connection.transport())) inside(inside(connection).local).site->adoptCell(region);
   return stub;
 }
 
@@ -37,8 +40,12 @@ uint64_t* detail::SemaphoreState::outbound() {
   return counter;
 }
 
-detail::Operation detail::SemaphoreState::signalUpTo(uint64_t count) const {
-  return {.verb = Verb::Store, .remote = &inside(remote.memory()), .value = count, .isSignal = true};
+detail::Operation detail::SemaphoreState::signalMore(uint64_t count) const {
+  return {.verb = Verb::Store,
+          .remote = &inside(remote.memory()),
+          .value = hostSignals + count,
+          .expected = hostSignals,
+          .isSignal = true};
 }
 
 SemaphoreStub::SemaphoreStub(const Connection& connection) : Handle(makeStub(connection)) {}
@@ -64,7 +71,7 @@ Semaphore::Semaphore(const SemaphoreStub& local, const SemaphoreStub& remote)
   state.connection = *connection;
   state.local = local;
   state.remote = remote;
-  inside(*connection).validate(state.signalUpTo(0));
+  inside(*connection).validate(state.signalMore(0));
 }
 
 Connection& Semaphore::connection() const { return inside(*this).connection; }

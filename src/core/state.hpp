@@ -21,6 +21,7 @@ struct EndpointState {
   uint64_t process = 0;
   EndpointAddress address{};
   std::shared_ptr<Service> service;  ///< Only the owner has one.
+  std::shared_ptr<ib::Site> site;    ///< The same, if it has a NIC.
 };
 
 struct StubState {
@@ -35,8 +36,8 @@ struct StubState {
 struct SemaphoreState {
   /// The peer's count that the connection's device adds to. Throws if it cannot reach that.
   uint64_t* outbound();
-  /// Stores the host's count of signals.
-  Operation signalUpTo(uint64_t count) const;
+  /// Raises the host's count of signals from `hostSignals`.
+  Operation signalMore(uint64_t count) const;
 
   Connection connection;
   SemaphoreStub local;
@@ -53,6 +54,9 @@ inline const EndpointState& inside(const Endpoint& handle) { return *stateOf(han
 inline const Memory& inside(const RegisteredMemory& handle) { return *stateOf(handle, "RegisteredMemory"); }
 inline const StubState& inside(const SemaphoreStub& handle) { return *stateOf(handle, "SemaphoreStub"); }
 inline SemaphoreState& inside(const Semaphore& handle) { return *stateOf(handle, "Semaphore"); }
+
+/// Such a transport never maps the peer's memory.
+inline bool crossesHosts(Transport transport) { return (AllIBTransports | Transport::Ethernet).has(transport); }
 
 /// Where an endpoint's peers may be. It listens on no interface that they cannot need.
 enum class Reach { ThisHost, AnyHost };

@@ -1,15 +1,34 @@
 #include "core/transport_choice.hpp"
 
-#include "core/state.hpp"
+#include "base/log.hpp"
+#include "base/settings.hpp"
+#include "transport/host_names.hpp"
+#include "transport/ib/ib_carrier.hpp"
 #include "transport/local/local_carrier.hpp"
 
 namespace weft::detail {
 
+namespace {
+
+bool isIb(Transport transport) { return AllIBTransports.has(transport); }
+
+const std::vector<ib::PortAddress>& railsOf(const Endpoint& endpoint) { return inside(endpoint).address.nics.rails; }
+
+/// NICs beyond the eighth have no name of their own.
+Transport ibTransportOf(const Endpoint& endpoint) {
+  if (isIb(endpoint.transport())) return endpoint.transport();
+  const uint32_t index = std::min<uint32_t>(railsOf(endpoint).front().index, AllIBTransports.count() - 1);
+  return static_cast<Transport>(static_cast<uint32_t>(Transport::IB0) + index);
+}
+
+}  // namespace
+
 void requireTransport(Transport transport) {
-  if (transport == Transport::SharedMemory || transport == Transport::Ethernet || transport == Transport::Auto) return;
-  if (transport != Transport::CudaIpc) {
-    throwInvalid("the transport {} is not available; use CudaIpc, SharedMemory, Ethernet or Auto", printed(transport));
+  if (transport <= Transport::Unknown || transport >= Transport::NumTransports) {
+    throwInvalid("the transport {} is not available; use CudaIpc, SharedMemory, IB0 to IB7, Ethernet or Auto",
+                 printed(transport));
   }
+  if (transport != Transport::CudaIpc) return;
   try {
     requireGpu();
   } catch (const Error& error) {
@@ -17,34 +36,62 @@ void requireTransport(Transport transport) {
   }
 }
 
+std::shared_ptr<ib::Site> openSite(const EndpointConfig& config, Reach reach) {
+  const auto open = [&] { return ownedByProcess(new ib::Site(config.transport, config.device, config.ib)); };
+  if (isIb(config.transport)) return open();
+  if (config.transport != Transport::Auto || reach == Reach::ThisHost || settings::kIbDisable.flag()) return nullptr;
+  // Mistakes in the settings, and a NIC or mode that was asked for by name, are not passed over in silence.
+  if (const ib::Options options(config.ib); config.ib.deviceIndex >= 0 || config.ib.mode == ib::Mode::Device)
+    return open();
+  const bool hasNics = !ibDeviceNames().empty();
+  try {
+    return hasNics ? open() : nullptr;
+  } catch (const BaseError& error) {
+    static std::atomic_flag warned;
+    if (!warned.test_and_set())
+      log(LogLevel::Warning, text("other hosts are reached over TCP, since {}", error.what()));
+    return nullptr;
+  }
+}
+
 Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const std::string& peerName) {
   const Transport ours = local.transport();
   const Transport theirs = remote.transport();
-  if (ours != Transport::Auto && theirs != Transport::Auto && ours != theirs) {
+  if (ours != Transport::Auto && theirs != Transport::Auto && ours != theirs && !(isIb(ours) && isIb(theirs))) {
     throwInvalid("this endpoint uses {}, but that of {} uses {}", printed(ours), peerName, printed(theirs));
   }
   const bool sameHost = local.hostHash() == remote.hostHash();
+  const bool haveNics = !railsOf(local).empty() && !railsOf(remote).empty();
   Transport chosen = ours != Transport::Auto ? ours : theirs;
-  if (chosen == Transport::Auto && !sameHost) chosen = Transport::Ethernet;
-  if (chosen == Transport::Auto) {
+  if (chosen == Transport::Auto && sameHost) {
     // A process without a GPU can use CudaIpc too, since its peer then moves the GPU's data.
     return isGpu(local.device()) || isGpu(remote.device()) ? Transport::CudaIpc : Transport::SharedMemory;
   }
-  if (chosen != Transport::CudaIpc) requireTransport(chosen);
+  if (chosen == Transport::Auto) {
+    chosen = haveNics && ib::shareFabric(railsOf(local).front(), railsOf(remote).front()) ? Transport::IB0
+                                                                                          : Transport::Ethernet;
+  }
 
-  if (!sameHost && chosen != Transport::Ethernet) {
+  if (isIb(chosen) && !haveNics) {
+    throwInvalid("of this endpoint and that of {}, one uses {}, and the other has no NIC open; name one at both ends",
+                 peerName, printed(chosen));
+  }
+  if (!sameHost && !crossesHosts(chosen)) {
     throwInvalid("{} is on another host, and {} works only within one; use Ethernet or Auto", peerName,
                  printed(chosen));
   }
   if (!sameHost && (inside(local).address.tcp.empty() || inside(remote).address.tcp.empty())) {
     throwInvalid("{} is on another host, and one of the two has no network interface that is up", peerName);
   }
-  return chosen;
+  return isIb(chosen) ? ibTransportOf(local) : chosen;
 }
 
-std::unique_ptr<Carrier> makeCarrier(Transport transport, Device device, Peer& peer) {
-  if (transport != Transport::Ethernet) return std::make_unique<LocalCarrier>(peer, transport, device);
-  if (isGpu(device)) StagingSlot::preparePool(device);
+Transport transportOfPeer(Transport ours, const Endpoint& remote) { return isIb(ours) ? ibTransportOf(remote) : ours; }
+
+std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer) {
+  if (isIb(transport)) return std::make_unique<ib::IbCarrier>(peer, *inside(local).site, inside(remote).address.nics);
+  if (transport != Transport::Ethernet) return std::make_unique<LocalCarrier>(peer, transport, local.device());
+  if (isGpu(local.device())) StagingSlot::preparePool(local.device());
   // An Auto endpoint that expects no other host has opened no port.
   const Address& address = peer.tcpAddress().empty() ? peer.serviceAddress() : peer.tcpAddress();
   return std::make_unique<StreamCarrier>(peer, address, StreamCarrier::tcpStreams());

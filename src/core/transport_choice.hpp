@@ -2,16 +2,18 @@
 
 // The only place that knows which transports there are.
 
-#include <weft/endpoint.hpp>
-
-#include "transport/carrier.hpp"
+#include "core/state.hpp"
 
 namespace weft::detail {
 
-/// Throws unless an endpoint can use `transport` in this process.
+/// Throws unless an endpoint can use `transport` in this process. That of a NIC is left to `openSite`.
 void requireTransport(Transport transport);
-/// Both ends come to the same answer. Throws if no transport joins them.
+/// The NICs of an endpoint with a resolved device; null if it needs none, or if it is `Auto` and can do without.
+std::shared_ptr<ib::Site> openSite(const EndpointConfig& config, Reach reach);
+/// Both ends come to the same answer, but that each names its own NIC. Throws if no transport joins them.
 Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const std::string& peerName);
-std::unique_ptr<Carrier> makeCarrier(Transport transport, Device device, Peer& peer);
+/// What the other end has chosen, where this one has chosen `ours`.
+Transport transportOfPeer(Transport ours, const Endpoint& remote);
+std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer);
 
 }  // namespace weft::detail

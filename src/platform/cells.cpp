@@ -24,7 +24,7 @@ struct DeviceSlabs {
   };
 
   std::mutex mutex;
-  std::map<int, Slab> byGpu;  ///< -1 is the CPU.
+  std::map<std::pair<int, bool>, Slab> byGpuAndPrivacy;  ///< -1 is the CPU.
 };
 
 struct PinnedBlocks {
@@ -36,18 +36,25 @@ struct alignas(kCellBytes) PlainCell {
   std::array<char, kCellBytes> bytes{};
 };
 
-}  // namespace
-
-std::shared_ptr<void> allocateDeviceCell(Device device) {
+std::shared_ptr<void> cutFromSlab(Device device, size_t bytes, bool isPrivate) {
   auto& slabs = perProcess<DeviceSlabs>();
   const std::scoped_lock lock(slabs.mutex);
-  DeviceSlabs::Slab& slab = slabs.byGpu[isGpu(device) ? device.id : -1];
-  std::shared_ptr<const Share> share = slab.used < kDeviceSlabBytes ? slab.share.lock() : nullptr;
+  DeviceSlabs::Slab& slab = slabs.byGpuAndPrivacy[{isGpu(device) ? device.id : -1, isPrivate}];
+  std::shared_ptr<const Share> share = fits(slab.used, bytes, kDeviceSlabBytes) ? slab.share.lock() : nullptr;
   if (!share) {
-    share = Share::allocate(device, kDeviceSlabBytes);
+    share = Share::allocate(device, std::max(bytes, kDeviceSlabBytes));
     slab = {share, 0};
   }
-  return {share, share->base() + std::exchange(slab.used, slab.used + kCellBytes)};
+  return {share, share->base() + std::exchange(slab.used, slab.used + bytes)};
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocateDeviceCell(Device device) { return cutFromSlab(device, kCellBytes, false); }
+
+std::shared_ptr<void> allocatePrivateBlock(Device device, size_t bytes) {
+  if (!isGpu(device)) return allocateHostBlock(device, bytes);
+  return cutFromSlab(device, divideUp(bytes, kCellBytes) * kCellBytes, true);
 }
 
 std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes) {

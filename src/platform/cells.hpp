@@ -24,4 +24,7 @@ inline std::shared_ptr<void> allocatePrivateCell(Device device) {
   return device.type == DeviceType::GPU ? allocateDeviceCell(device) : allocateHostCell(device);
 }
 
+/// The same for any size. It lies apart from the cells, so that no peer can reach it.
+std::shared_ptr<void> allocatePrivateBlock(Device device, size_t bytes);
+
 }  // namespace weft::detail

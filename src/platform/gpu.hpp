@@ -111,6 +111,15 @@ class Gpu {
   /// Lets `device` load and store in GPU memory of this process, or throws.
   virtual void grantAccess(const void* pointer, size_t bytes, int device) = 0;
 
+  /// Makes the runtime's blocking copies to the allocation end only once a NIC would see them.
+  virtual void prepareForNic(const void* pointer, int device) = 0;
+  /// Whole host pages of GPU memory; empty if the driver cannot export them.
+  virtual File exportDmaBuf(std::span<char> pages, int device) = 0;
+  /// Lets running kernels see what NICs have finished writing. Newer GPUs need nothing for that.
+  virtual void flushNicWrites(int device) = 0;
+  /// The address at which the GPU can store to a NIC's register; null if it cannot. Dropping it waits for kernels.
+  virtual std::shared_ptr<void> mapRegister(void* word, int device) = 0;
+
   virtual std::unique_ptr<CopyQueue> createQueue(int device) = 0;
   virtual std::unique_ptr<CaptureChain> createChain(int device) = 0;
 

@@ -4,11 +4,11 @@
 #include <map>
 #include <weft/device/atomic.hpp>
 
+#include "base/errors.hpp"
 #include "base/extents.hpp"
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
-#include "base/text.hpp"
 #include "platform/cells.hpp"
 
 namespace weft::detail {
@@ -143,6 +143,12 @@ bool GpuQueue::reached(Ticket ticket) {
     callDriver([&] { stream_->idle(); });  // A GPU that has failed stores nothing, and makes this throw.
   }
   return false;
+}
+
+void GpuQueue::await(Ticket ticket) {
+  if (Deadline(timeout_).poll([&] { return reached(ticket); })) return;
+  throwError(ErrorCode::Timeout, "a GPU did not finish a small copy within {} s. {}", toSeconds(timeout_),
+             describeHoldUp(timeout_ / 2));
 }
 
 void GpuQueue::finish(Duration limit) noexcept {

@@ -45,6 +45,8 @@ class GpuQueue {
 
   /// Whether all work up to `ticket` is done. Throws if the GPU has failed.
   bool reached(Ticket ticket);
+  /// Throws if that takes longer than `WEFT_TIMEOUT`.
+  void await(Ticket ticket);
   /// Waits for the work so far, for at most `limit`.
   void finish(Duration limit) noexcept;
   void finish() noexcept { finish(timeout_); }

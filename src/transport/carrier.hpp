@@ -27,7 +27,7 @@ struct Operation {
   // An aligned word.
   uint64_t offset = 0;
   uint64_t value = 0;
-  uint64_t expected = 0;
+  uint64_t expected = 0;               ///< Of a compare-and-swap; for a signal, the value last sent.
   std::shared_ptr<uint64_t> result{};  ///< What the word held before an atomic.
   bool isSignal = false;               ///< A store to a semaphore, which a peer that has left does not miss.
 
@@ -37,6 +37,31 @@ struct Operation {
   uint64_t localOffset(const Segment& segment) const {
     return verb == Verb::Write ? segment.srcOffset : segment.dstOffset;
   }
+
+  uint64_t bytes() const;
+  /// Into how many parts, up to `ways`, a transfer may be cut that travel in any order.
+  size_t waysToSpread(uint64_t bytesWorthAWay, size_t ways) const;
+  /// Calls `visit(remoteOffset, localOffset, size)` for up to `limit` bytes of a transfer, from `skipped` bytes into
+  /// it.
+  template <class Visit>
+  void forEachPart(uint64_t skipped, uint64_t limit, Visit visit) const {
+    for (auto segment = segments.begin(); segment != segments.end() && limit > 0; ++segment) {
+      const uint64_t start = std::min(skipped, segment->size);
+      const uint64_t size = std::min(segment->size - start, limit);
+      skipped -= start;
+      limit -= size;
+      if (size > 0) visit(remoteOffset(*segment) + start, localOffset(*segment) + start, size);
+    }
+  }
+};
+
+/// Requests that a device makes of a proxy or a NIC, by a count that only rises. Any thread may look.
+class DeviceRequests {
+ public:
+  virtual ~DeviceRequests() = default;
+  /// At least up to the last that happens before the call.
+  virtual uint64_t made() const = 0;
+  virtual uint64_t completed() const = 0;
 };
 
 /// What a transport does for one connection. Any thread may call it, and no call waits for the peer. Operations take
@@ -45,6 +70,8 @@ class Carrier {
  public:
   virtual ~Carrier() = default;
 
+  /// Goes on with the set-up that such an operation needs, and says whether that is done.
+  virtual bool isPreparedFor(const Operation& /*operation*/) { return true; }
   /// Nothing if there is no room for now. The operation may lie still until `dispatch`.
   virtual std::optional<Ticket> tryStart(const Operation& operation) = 0;
   virtual void dispatch() = 0;

@@ -158,10 +158,17 @@ Fault FaultDomain::explain(const FaultRecord& record) {
     awaited = text("its part in collective call {}, {}", record.seen, call(record.expected));
   } else if (record.awaited == Awaited::Proxy) {
     awaited = text("the proxy to finish request {} (it has finished {})", record.expected, record.seen);
+  } else if (record.awaited == Awaited::Nic) {
+    awaited = text("the NIC to finish request {} (it has finished {})", record.expected, record.seen);
   }
 
   switch (record.cause) {
     case FaultCause::TimedOut:
+      if (record.awaited == Awaited::Context) {
+        return {ErrorCode::Timeout, text("{} timed out after {} s waiting for one of a pool's {} contexts. Does each "
+                                         "block release the one that it took?",
+                                         self, toSeconds(options_.timeout), record.expected)};
+      }
       if (record.awaited == Awaited::Proxy) {
         return {ErrorCode::Timeout, text("{} timed out after {} s waiting for {}. Was the proxy started, and does {} "
                                          "keep up?",
@@ -182,6 +189,18 @@ Fault FaultDomain::explain(const FaultRecord& record) {
       return {ErrorCode::InvalidUsage,
               text("on {}'s channel to {}, the packets at offset {} are not aligned to {} bytes", self, peer,
                    record.expected, record.seen)};
+    case FaultCause::MisalignedWord:
+      return {ErrorCode::InvalidUsage, text("on {}'s channel to {}, the word at offset {} is not aligned to 8 bytes",
+                                            self, peer, record.expected)};
+    case FaultCause::UnusableMemory:
+      return {ErrorCode::InvalidUsage,
+              text("on {}'s channel to {}, there is no memory with id {} for that end: {}", self, peer, record.expected,
+                   record.expected >= record.seen ? text("the proxy has {}", record.seen)
+                                                  : "it belongs to another process, or the NIC cannot reach it")};
+    case FaultCause::WrongPeer:
+      return {ErrorCode::InvalidUsage, text("a request of {} names memory of peer {} of a pool, which is not the one "
+                                            "that it goes to",
+                                            self, record.expected)};
     case FaultCause::NoPacketBuffer:
       return {ErrorCode::InvalidUsage, text("{}'s channel to {} has no packet buffer to unpack", self, peer)};
     case FaultCause::ReservedBit:

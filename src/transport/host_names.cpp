@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
-#include <filesystem>
 #include <weft/utils.hpp>
 
 #include "base/errors.hpp"
 #include "base/settings.hpp"
+#include "platform/device.hpp"
+#include "transport/ib/site.hpp"
 
 namespace weft {
 
@@ -28,24 +28,29 @@ std::vector<std::string> parseNames(const std::string& list) {
   return names;
 }
 
-std::string describe(const std::vector<std::string>& names) {
-  std::string list;
-  for (const std::string& name : names) list += (list.empty() ? "" : ", ") + detail::printable(name);
-  if (!detail::settings::kHcaDevices.string().empty()) return "WEFT_HCA_DEVICES lists " + list;
-  return "this host has " + (names.empty() ? "none" : list);
-}
-
 }  // namespace
 
-std::vector<std::string> detail::ibDeviceNames(const std::string& folder) {
+std::vector<std::string> detail::ibDeviceNames() {
   if (const std::string list = settings::kHcaDevices.string(); !list.empty()) return parseNames(list);
   std::vector<std::string> names;
-  std::error_code missing;  // A host without the driver has no such folder.
-  for (const auto& entry : std::filesystem::directory_iterator(folder, missing))
-    names.push_back(entry.path().filename());
-  // By number, so that mlx5_2 comes before mlx5_10.
-  std::ranges::sort(names, [](const auto& a, const auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  for (const ib::NicEntry& nic : ib::listNics()) names.push_back(nic.name);
   return names;
+}
+
+std::string detail::ibDeviceName(size_t index) {
+  const std::vector<std::string> names = ibDeviceNames();
+  if (index >= names.size()) throwInvalid("there is no InfiniBand NIC for IB{}: {}", index, describeIbDevices());
+  return names[index];
+}
+
+std::string detail::describeIbDevices() {
+  std::string list;
+  for (const std::string& name : ibDeviceNames()) list += (list.empty() ? "" : ", ") + printable(name);
+  if (!settings::kHcaDevices.string().empty()) return "WEFT_HCA_DEVICES lists " + list;
+  if (!list.empty()) return "this host has " + list;
+  const std::string& problem = ib::verbs().problem;
+  return text("this host has none that can be used ({}). The transports Ethernet and Auto need none",
+              problem.empty() ? "load its driver, and give a container /dev/infiniband" : problem);
 }
 
 std::string getHostName(int maxlen, char delim) {
@@ -59,20 +64,22 @@ std::string getHostName(int maxlen, char delim) {
 int getIBDeviceCount() { return static_cast<int>(detail::ibDeviceNames().size()); }
 
 std::string getIBDeviceName(Transport transport) {
-  if (transport < Transport::IB0 || transport > Transport::IB7) {
+  if (!AllIBTransports.has(transport)) {
     throwInvalid("{} is not an InfiniBand transport", detail::printed(transport));
   }
-  const size_t index = static_cast<int>(transport) - static_cast<int>(Transport::IB0);
-  const std::vector<std::string> names = detail::ibDeviceNames();
-  if (index >= names.size()) throwInvalid("there is no InfiniBand NIC for IB{}: {}", index, describe(names));
-  return names[index];
+  return detail::ibDeviceName(static_cast<int>(transport) - static_cast<int>(Transport::IB0));
+}
+
+Transport getIBTransportNearest(Device device) {
+  const detail::ib::Port port = detail::ib::nearestPort(detail::resolve(device), detail::ib::Options({}));
+  return getIBTransportByDeviceName(detail::ibDeviceName(port.address.index));
 }
 
 Transport getIBTransportByDeviceName(const std::string& name) {
   const std::vector<std::string> names = detail::ibDeviceNames();
   const size_t index = std::ranges::find(names, name) - names.begin();
   if (index == names.size()) {
-    throwInvalid("there is no InfiniBand NIC \"{}\": {}", detail::printable(name), describe(names));
+    throwInvalid("there is no InfiniBand NIC \"{}\": {}", detail::printable(name), detail::describeIbDevices());
   }
   if (index >= AllIBTransports.count()) {
     throwInvalid("{} is NIC {}, but the transports end at IB7; list it earlier in WEFT_HCA_DEVICES",

@@ -125,6 +125,17 @@ void Memory::noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const {
   if (isNew) std::erase_if(users_, [](const auto& each) { return each.first.expired(); });
 }
 
+std::optional<ib::MemoryKey> Memory::knownKey(uint64_t nic) const {
+  const std::scoped_lock lock(keysMutex_);
+  const auto found = keys_.find(nic);
+  return found != keys_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+ib::MemoryKey Memory::learnKey(uint64_t nic, ib::MemoryKey key) const {
+  const std::scoped_lock lock(keysMutex_);
+  return keys_[nic] = key;
+}
+
 Memory::~Memory() {
   for (const auto& [each, ticket] : users_) {
     if (const std::shared_ptr<MemoryUser> user = each.lock()) user->finishUpTo(ticket);

@@ -47,8 +47,11 @@ class Memory {
   const Token& region() const { return facts_.region; }
   /// Where its owner keeps that name, for as long as the memory is registered.
   void* ownersCopyOfRegion() const;
-  /// Only for the owner. See `Region`.
-  void forgiveLateSignals() const { region_->forgiveLateSignals(); }
+  /// Only for the owner.
+  Region& ownRegion() const { return *region_; }
+  /// The key of one of its owner's NICs, if it has been learnt.
+  std::optional<ib::MemoryKey> knownKey(uint64_t nic) const;
+  ib::MemoryKey learnKey(uint64_t nic, ib::MemoryKey key) const;
   /// Its destructor will wait for that operation, since the memory is likely to be freed next.
   void noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const;
   /// The queue of the GPU for which it is mapped; null for host memory, and if it is not mapped.
@@ -101,6 +104,8 @@ class Memory {
   std::shared_ptr<Region> region_;
   mutable std::mutex usersMutex_;
   mutable std::map<std::weak_ptr<MemoryUser>, Ticket, std::owner_less<>> users_;
+  mutable std::mutex keysMutex_;
+  mutable std::map<uint64_t, ib::MemoryKey> keys_;
   mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Only saves asking the driver again.
 };
 

@@ -13,14 +13,32 @@ Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
               [&service, pair = EndpointPair{own, remote.id}](const Fault& fault) { service.notify(pair, fault); }),
       complaints_(service.subscribe({own, remote.id}, [this](const std::string& reason) { blame(reason); })),
       link_(serviceAddress_, linkOptions_,
-            {[this](const Frame& frame) { return takeNotice(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}) {
+            {[this](const Frame& frame) { return takeFrame(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}) {
   link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
 }
 
-bool Peer::takeNotice(const Frame& frame) {
-  Reader notice(frame.payload, "notice of a fault");
-  notice.require(frame.as<ServiceFrame>() == ServiceFrame::Notice);
-  domain().raise(notice.getFault());
+std::shared_future<Bytes> Peer::ask(ByteView question) {
+  const std::scoped_lock lock(questionsMutex_);  // Answers come in the order of their questions.
+  link_.send(ServiceFrame::Question, Writer().put(endpoints_).putRaw(question).take());
+  return unanswered_.emplace_back().get_future();
+}
+
+bool Peer::takeFrame(const Frame& frame) {
+  Reader body(frame.payload, "notice or answer");
+  const auto type = frame.as<ServiceFrame>();
+  if (type == ServiceFrame::Notice) {
+    domain().raise(body.getFault());
+    return true;
+  }
+  const std::scoped_lock lock(questionsMutex_);
+  body.require(!unanswered_.empty() && (type == ServiceFrame::Done || type == ServiceFrame::Refused));
+  if (type == ServiceFrame::Done) {
+    unanswered_.front().set_value(frame.payload);
+  } else {
+    const Error refusal(text("{} refused a request: {}", name(), body.getFault().message), ErrorCode::RemoteError);
+    unanswered_.front().set_exception(std::make_exception_ptr(refusal));
+  }
+  unanswered_.pop_front();
   return true;
 }
 
@@ -32,7 +50,9 @@ void Peer::noteEnd(const LinkEnd& end) {
     return domain().raiseSoon({ErrorCode::RemoteError, text("{} {}{}", name(), end.reason, hint)});
   }
   hasLeft_ = !doubtful;
-  member_.markLeft(doubtful ? "has left, or cannot be reached" + hint : "has left or died");
+  howGone_ = doubtful ? "has left, or cannot be reached" + hint : "has left or died";
+  isGone_ = true;
+  member_.markLeft(howGone_);
 }
 
 void Peer::blame(const std::string& reason) const {

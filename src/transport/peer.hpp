@@ -1,7 +1,10 @@
 #pragma once
 
+#include <future>
+
 #include "net/blocking_link.hpp"
 #include "transport/fault_domain.hpp"
+#include "transport/ib/address.hpp"
 #include "transport/service.hpp"
 
 namespace weft::detail {
@@ -11,6 +14,7 @@ struct EndpointAddress {
   ServiceAddress service;
   Token id;
   Address tcp;  ///< Empty if it cannot be reached from other hosts.
+  ib::Offer nics;
 };
 
 /// The other end of a connection. Watches its fate, and tells it of faults here.
@@ -26,6 +30,10 @@ class Peer {
   const FaultDomain::Member& member() const { return member_; }
   /// For certain.
   bool hasLeft() const { return hasLeft_; }
+  /// Null unless it has left, or cannot be reached. Completes a sentence about it.
+  const char* howGone() const { return isGone_ ? howGone_.c_str() : nullptr; }
+  /// Puts a question to the peer's `ib::Target`. No answer comes from a peer that has gone.
+  std::shared_future<Bytes> ask(ByteView question);
   /// The peer's process id, or 0 if it is gone or cannot be seen from here.
   pid_t process();
 
@@ -39,7 +47,7 @@ class Peer {
   const EndpointPair& endpoints() const { return endpoints_; }
 
  private:
-  bool takeNotice(const Frame& frame);
+  bool takeFrame(const Frame& frame);
   void noteEnd(const LinkEnd& end);
   void blame(const std::string& reason) const;
 
@@ -52,6 +60,11 @@ class Peer {
   Service::Subscription complaints_;
   std::atomic<bool> hasLeft_ = false;  ///< These two order nothing.
   std::atomic<pid_t> process_ = 0;
+  std::string howGone_;
+  std::atomic<bool> isGone_ = false;  ///< Publishes `howGone_` and `hasLeft_`.
+
+  std::mutex questionsMutex_;
+  std::deque<std::promise<Bytes>> unanswered_;
   BlockingLink link_;
 };
 

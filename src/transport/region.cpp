@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "base/per_process.hpp"
+#include "transport/ib/slab.hpp"
 
 namespace weft::detail {
 
@@ -60,9 +61,19 @@ std::shared_lock<std::shared_mutex> Region::tryHold() {
 
 std::shared_lock<std::shared_mutex> Region::hold() {
   std::shared_lock lock = tryHold();
-  if (!lock) throwInvalid("its memory is no longer registered; the owner must keep its RegisteredMemory until the end");
+  if (!lock) throwClosed();
   return lock;
 }
+
+void Region::throwClosed() {
+  throwInvalid("its memory is no longer registered; the owner must keep its RegisteredMemory until the end");
+}
+
+ib::MemoryKey Region::keyFor(const ib::Port& port) {
+  return slab_ ? slab_->keyFor(port, memory_.data()) : registrations_.keyFor(port);
+}
+
+bool Region::tryStoreFromCpu(uint64_t* word, uint64_t value) const { return slab_ && slab_->tryStore(word, value); }
 
 void Region::requireWritable(char* start, size_t bytes) const {
   if (!mayBeReadOnly_) return;
@@ -84,6 +95,8 @@ void Region::close() {
   closed_ = true;
   const std::scoped_lock lock(inUse_);
   if (gpu_ && everUsed_) gpu_->finish();
+  registrations_.clear();
+  slab_.reset();
 }
 
 }  // namespace weft::detail

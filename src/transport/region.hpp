@@ -4,8 +4,13 @@
 
 #include "base/key.hpp"
 #include "platform/gpu_queue.hpp"
+#include "transport/ib/registration.hpp"
 
 namespace weft::detail {
+
+namespace ib {
+class Slab;
+}
 
 /// Registered memory of this process, under the unguessable name by which peers' requests ask for it.
 class Region {
@@ -18,7 +23,7 @@ class Region {
   static bool wasSemaphore(const Token& name);
 
   Region(std::span<char> memory, std::shared_ptr<GpuQueue> gpu, bool mayBeReadOnly)
-      : memory_(memory), gpu_(std::move(gpu)), mayBeReadOnly_(mayBeReadOnly) {}
+      : memory_(memory), gpu_(std::move(gpu)), mayBeReadOnly_(mayBeReadOnly), registrations_(memory) {}
 
   const Token& name() const { return name_; }
   std::span<char> memory() const { return memory_; }
@@ -28,11 +33,19 @@ class Region {
   std::shared_lock<std::shared_mutex> tryHold();
   /// The same, but throws then.
   std::shared_lock<std::shared_mutex> hold();
+  [[noreturn]] static void throwClosed();
+
+  // These three are for a thread that holds it.
+  ib::MemoryKey keyFor(const ib::Port& port);
+  /// To a GPU's word, if it lies in a slab that the CPU has mapped.
+  bool tryStoreFromCpu(uint64_t* word, uint64_t value) const;
   /// Throws where a store would crash this process.
   void requireWritable(char* start, size_t bytes) const;
 
   /// A semaphore may be dropped while a signal that nobody needs is on its way.
   void forgiveLateSignals() { isSemaphore_ = true; }
+  /// For a cell, before anybody knows its name.
+  void placeIn(std::shared_ptr<ib::Slab> slab) { slab_ = std::move(slab); }
   /// Afterwards nothing touches the memory on a peer's behalf.
   void close();
 
@@ -42,6 +55,8 @@ class Region {
   const std::shared_ptr<GpuQueue> gpu_;
   const bool mayBeReadOnly_;
   bool isSemaphore_ = false;
+  ib::Registrations registrations_;
+  std::shared_ptr<ib::Slab> slab_;
 
   std::shared_mutex inUse_;
   std::atomic<bool> closed_ = false;  ///< Also read before the lock, so that new users cannot starve `close`.

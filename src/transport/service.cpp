@@ -3,7 +3,7 @@
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
 #include "platform/share.hpp"
-#include "transport/stream/responder.hpp"
+#include "transport/ib/target.hpp"
 
 namespace weft::detail {
 
@@ -15,6 +15,8 @@ constexpr uint32_t kMaxPayloadBytes = 8 << 10;
 constexpr size_t kMaxNotices = 1024;
 /// Longer than a round trip between two kernels.
 constexpr Duration kLaneSpin = 200us;
+
+constexpr size_t kSetUpLane = Service::kMaxLanes;
 
 void sendPieces(Link& link, Reader& request) {
   std::vector<Piece> pieces = Share::copyPieces(request.get<Token>());
@@ -54,21 +56,25 @@ Address Service::listenOn(const Address& interface) {
 
 EventLoop& Service::lane(size_t index) {
   const std::scoped_lock lock(lanesMutex_);
-  if (!lanes_[index]) lanes_[index] = EventLoop::start(text("weft-lane-{}", index), {kLaneSpin, kLaneSpin});
+  if (lanes_[index]) return *lanes_[index];
+  lanes_[index] =
+      EventLoop::start(index == kSetUpLane ? "weft-set-up" : text("weft-lane-{}", index), {kLaneSpin, kLaneSpin});
   return *lanes_[index];
 }
 
-Token Service::openEndpoint() {
+Token Service::openEndpoint(ib::Site* site) {
   const auto endpoint = makeRandom<Token>();
-  loop_->call([&] { endpoints_[endpoint]; });
+  if (site != nullptr) lane(kSetUpLane);  // Started here, where it may throw.
+  loop_->call([&] { endpoints_[endpoint].site = site; });
   return endpoint;
 }
 
 void Service::closeEndpoint(const Token& endpoint) {
   std::vector<std::shared_ptr<Responder>> streams;
+  OpenEndpoint closed;
   loop_->tearDown([&] {
-    const auto closed = endpoints_.extract(endpoint);
-    for (const std::weak_ptr<Responder>& stream : closed.mapped().streams) {
+    closed = std::move(endpoints_.extract(endpoint).mapped());
+    for (const std::weak_ptr<Responder>& stream : closed.streams) {
       if (std::shared_ptr<Responder> responder = stream.lock()) streams.push_back(std::move(responder));
     }
     std::erase_if(clients_, [&](const auto& entry) {
@@ -77,8 +83,12 @@ void Service::closeEndpoint(const Token& endpoint) {
       return watching;
     });
   });
-  for (const auto& responder : streams) responder->loop().tearDown([&] { responder->close(); });
-  Deadline(2 * Responder::kTimeToLeave).poll([&] { return std::ranges::all_of(streams, &Responder::isClosed); });
+  Responder::closeAll(streams);
+  if (closed.site == nullptr) return;
+  // Also with no targets left, so that the questions of former ones are through.
+  lane(kSetUpLane).tearDown([&] {
+    for (const auto& [link, target] : closed.targets) target->close(true);
+  });
 }
 
 void Service::notify(const EndpointPair& pair, const Fault& fault) {
@@ -127,7 +137,7 @@ void Service::onFrame(Link& link, Frame frame) {
   Reader request(frame.payload, "request");
   const auto type = frame.as<ServiceFrame>();
   if (type == ServiceFrame::Fetch) return sendPieces(link, request);
-  request.require(type == ServiceFrame::Watch || type == ServiceFrame::Stream);
+  request.require(type == ServiceFrame::Watch || type == ServiceFrame::Stream || type == ServiceFrame::Question);
 
   const auto pair = request.get<EndpointPair>();
   const auto endpoint = endpoints_.find(pair.own);
@@ -136,24 +146,54 @@ void Service::onFrame(Link& link, Frame frame) {
     link.leave();
   } else if (type == ServiceFrame::Stream) {
     const auto index = request.get<uint32_t>();
-    request.require(index < kMaxLanes);
+    request.require(index < kMaxLanes && clients_[&link].watching == EndpointPair{});
     openStream(link, pair, index);
+  } else if (type == ServiceFrame::Question) {
+    request.require(clients_[&link].watching == pair && endpoint->second.site != nullptr);
+    passOn(link, pair, request.rest());
   } else {
+    request.require(clients_[&link].watching == EndpointPair{});
     clients_[&link].watching = pair;
     for (Subscriber& each : subscribers_) each.watched = each.watched || each.pair == pair;
     if (const auto notice = endpoint->second.notices.extract(pair.remote)) tell(pair, notice.mapped());
   }
 }
 
-void Service::onEnd(Link& link, const LinkEnd& /*end*/) { clients_.erase(&link); }
+void Service::onEnd(Link& link, const LinkEnd& /*end*/) {
+  const auto client = clients_.extract(&link);
+  const auto endpoint = client ? endpoints_.find(client.mapped().watching.own) : endpoints_.end();
+  if (endpoint == endpoints_.end()) return;
+  if (const auto ended = endpoint->second.targets.extract(&link)) {
+    lane(kSetUpLane).post([target = ended.mapped()] { target->close(false); });
+  }
+}
+
+Service::Complaints Service::complainer(const EndpointPair& pair) {
+  return [this, pair](const std::string& reason) { loop_->post([this, pair, reason] { complain(pair, reason); }); };
+}
+
+void Service::passOn(Link& link, const EndpointPair& pair, ByteView question) {
+  OpenEndpoint& endpoint = endpoints_.at(pair.own);
+  std::shared_ptr<ib::Target>& target = endpoint.targets[&link];
+  if (!target) target = std::make_shared<ib::Target>(*endpoint.site, *this, complainer(pair));
+  lane(kSetUpLane).post([this, target, asker = link.weak_from_this(), asked = Bytes(question.begin(), question.end())] {
+    std::pair<ServiceFrame, Bytes> reply;
+    try {
+      reply = {ServiceFrame::Done, target->answer(asked)};
+    } catch (const std::exception& error) {
+      reply = {ServiceFrame::Refused, Writer().putFault({ErrorCode::RemoteError, error.what()}).take()};
+    }
+    loop_->post([asker, reply] {
+      if (const std::shared_ptr<Link> open = asker.lock()) open->send(reply.first, reply.second);
+    });
+  });
+}
 
 void Service::openStream(Link& link, const EndpointPair& pair, uint32_t index) {
   EventLoop& thread = lane(index);
   clients_.erase(&link);
   link.sendLast(ServiceFrame::Done);
-  const auto responder = std::make_shared<Responder>(
-      thread, wireOver(link.takeSocket()),
-      [this, pair](const std::string& reason) { loop_->post([this, pair, reason] { complain(pair, reason); }); });
+  const auto responder = std::make_shared<Responder>(thread, wireOver(link.takeSocket()), complainer(pair));
   std::vector<std::weak_ptr<Responder>>& streams = endpoints_.at(pair.own).streams;
   std::erase_if(streams, [](const auto& stream) { return stream.expired(); });
   streams.push_back(responder);

@@ -8,6 +8,11 @@ namespace weft::detail {
 
 class Responder;
 
+namespace ib {
+class Site;
+class Target;
+}  // namespace ib
+
 /// How to reach a process's `Service` from its host.
 struct ServiceAddress {
   Token name;
@@ -23,10 +28,12 @@ struct EndpointPair {
 };
 
 enum class ServiceFrame : uint16_t {
-  // Requests. The two that name endpoints get a goodbye if this one has closed.
-  Watch,   ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
-  Fetch,   ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
-  Stream,  ///< An `EndpointPair` and a lane. After `Done` the socket carries what stream/frames.hpp describes.
+  // Requests. Those that name endpoints get a goodbye if this one has closed.
+  Watch,     ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
+  Fetch,     ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
+  Stream,    ///< An `EndpointPair` and a lane. After `Done` the socket carries what stream/frames.hpp describes.
+  Question,  ///< An `EndpointPair` and one of ib/questions.hpp. Answered by `Done` with the answer, or by `Refused`
+             ///< with a `Fault`.
 
   Piece,  ///< Its size, with the file attached.
   Done,
@@ -35,7 +42,8 @@ enum class ServiceFrame : uint16_t {
 };
 
 /// Answers peers' set-up requests, on the service thread: hands them the files of shared memory, lets them watch an
-/// endpoint's fate, and opens streams for their operations. All but the key is guarded by unguessable ids.
+/// endpoint's fate, and opens streams and queue pairs for their operations. All but the key is guarded by unguessable
+/// ids.
 class Service final : private Link::Owner {
  public:
   static constexpr size_t kMaxLanes = 8;
@@ -60,7 +68,8 @@ class Service final : private Link::Owner {
   /// GPU runtime.
   EventLoop& lane(size_t index);
 
-  Token openEndpoint();
+  /// `site` is null for one without a NIC, and is used until it closes.
+  Token openEndpoint(ib::Site* site);
   /// Afterwards no request that came for it is under way.
   void closeEndpoint(const Token& endpoint);
   /// Tells the remote endpoint's owner of a fault, now or when it comes to watch. Does not wait.
@@ -82,11 +91,15 @@ class Service final : private Link::Owner {
   struct OpenEndpoint {
     std::map<Token, Fault> notices;  ///< By the remote endpoint.
     std::vector<std::weak_ptr<Responder>> streams;
+    ib::Site* site = nullptr;
+    std::map<const Link*, std::shared_ptr<ib::Target>> targets;
   };
 
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
   void openStream(Link& link, const EndpointPair& pair, uint32_t index);
+  void passOn(Link& link, const EndpointPair& pair, ByteView question);
+  Complaints complainer(const EndpointPair& pair);
   void complain(const EndpointPair& pair, const std::string& reason);
   void tell(const EndpointPair& pair, const Fault& fault);
 
@@ -94,7 +107,8 @@ class Service final : private Link::Owner {
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
 
   std::mutex lanesMutex_;
-  std::array<std::shared_ptr<EventLoop>, kMaxLanes> lanes_;
+  /// One more answers questions, whose calls of verbs can take seconds.
+  std::array<std::shared_ptr<EventLoop>, kMaxLanes + 1> lanes_;
 
   // Only on the service thread.
   std::map<std::string, std::shared_ptr<Listener>> listeners_;

@@ -170,9 +170,9 @@ TEST_P(PortChannels, RequestsOutlastAStopAndAStopCompletesThem) {
     pair.proxy.stopProxy();
     for (size_t at = 0; at < bytes; at += bytes / 8) kernel({pair.handle, Kind::Put, at, at, bytes / 8});
     self.settle();
-    EXPECT_TRUE(sameBytes(pair.inbox.read(), Bytes(bytes)));
+    EXPECT_TRUE(!needsProxy() || sameBytes(pair.inbox.read(), Bytes(bytes)));
     self.settle();
-    pair.proxy.startProxy(true);
+    if (needsProxy()) pair.proxy.startProxy(true);
     pair.proxy.stopProxy();
     self.settle();
     EXPECT_TRUE(sameBytes(pair.inbox.read(), noise(bytes, pair.peer)));

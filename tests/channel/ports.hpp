@@ -7,14 +7,22 @@
 namespace weft::test {
 
 /// The ways that a port channel's request can take.
-enum class Way { Bypass, Proxy, Tcp };
+enum class Way { Bypass, Proxy, Tcp, Ib, IbNoAtomic, Reliable, Dynamic };
+
+inline Rdma rdmaOf(Way way) {
+  constexpr std::array kLast{Rdma::Host, Rdma::NoAtomic, Rdma::Reliable, Rdma::Dynamic};
+  return way < Way::Ib ? Rdma::None : kLast[static_cast<size_t>(way) - static_cast<size_t>(Way::Ib)];
+}
 
 struct PortCase {
   Layout layout;
   Way way;
 
   std::string name() const {
-    return layout.name() + (way == Way::Bypass ? "Bypass" : way == Way::Proxy ? "Proxy" : "OverTcp");
+    return layout.name() + (way == Way::Bypass  ? "Bypass"
+                            : way == Way::Proxy ? "Proxy"
+                            : way == Way::Tcp   ? "OverTcp"
+                                                : nameOf(rdmaOf(way)));
   }
 };
 
@@ -23,7 +31,9 @@ inline std::ostream& operator<<(std::ostream& out, const PortCase& each) { retur
 /// A running proxy, with a channel from this rank's `source` to the peer's `inbox`.
 struct PortPair : Pair {
   PortPair(const Rank& rank, Way way, size_t bytes = 256 << 10, int fifoSize = DEFAULT_FIFO_SIZE)
-      : Pair(rank, way == Way::Tcp ? Transport::Ethernet : Transport::Unknown),
+      : Pair(rank, way > Way::Tcp    ? Transport::IB0
+                   : way == Way::Tcp ? Transport::Ethernet
+                                     : Transport::Unknown),
         source(Block::buffer(rank, bytes)),
         inbox(Block::buffer(rank, bytes)),
         proxy(fifoSize) {
@@ -48,20 +58,26 @@ class PortTest : public testing::TestWithParam<PortCase> {
     if (GetParam().layout.onGpu()) {
       WEFT_NEEDS_GPU();
     }
-    setenv("WEFT_PROXY_BYPASS", way() == Way::Proxy ? "off" : "on", 1);
+    environment_.set("WEFT_PROXY_BYPASS", way() == Way::Proxy ? "off" : "on");
+    useNics(environment_, rdmaOf(way()));
   }
-  void TearDown() override { unsetenv("WEFT_PROXY_BYPASS"); }
 
   static Way way() { return GetParam().way; }
+  static bool needsProxy() { return !postsFromDevice(rdmaOf(way())); }
   static void run(const std::function<void(Rank&)>& body, int victim = -1) {
     runRanks(GetParam().layout, 2, body, victim);
   }
+
+ private:
+  Environment environment_;
 };
 
 inline std::vector<PortCase> everyWay(std::initializer_list<Layout> layouts) {
   std::vector<PortCase> cases;
   for (const Layout layout : layouts) {
     for (const Way way : {Way::Bypass, Way::Proxy, Way::Tcp}) cases.push_back({layout, way});
+    if (layout.onGpu() && layout.mode == Mode::Threads) continue;  // The NIC model's copies need a hardware queue.
+    for (const Way way : {Way::Ib, Way::IbNoAtomic, Way::Reliable, Way::Dynamic}) cases.push_back({layout, way});
   }
   return cases;
 }

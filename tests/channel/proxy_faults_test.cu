@@ -16,12 +16,16 @@ TEST_P(PortFaults, ABadIdOrRangeIsNamedOnBothRanksAndMovesNothing) {
   run([](Rank& self) {
     constexpr size_t kBytes = 4096;
     const Kernel<Ask> kernel(self);
+    // Without the proxy, the device itself finds the mistake, and knows less about it.
+    const std::string destination = needsProxy() ? "destination " : "";
+    const std::string source = needsProxy() ? "source " : "";
     const std::vector<std::pair<Ask, std::string>> mistakes{
-        {{{}, Kind::PutAndFlush, kBytes - 7, 0, 8}, "destination range of 8 bytes at offset 4089"},
-        {{{}, Kind::PutAndFlush, 0, UINT64_MAX, 2}, "source range of 2 bytes at offset 18446744073709551615"},
-        {{{}, Kind::Get, 0, 1, kBytes}, "source range of 4096 bytes at offset 1"},
+        {{{}, Kind::PutAndFlush, kBytes - 7, 0, 8}, destination + "range of 8 bytes at offset 4089"},
+        {{{}, Kind::PutAndFlush, 0, UINT64_MAX, 2}, source + "range of 2 bytes at offset 18446744073709551615"},
+        {{{}, Kind::Get, 0, 1, kBytes}, source + "range of 4096 bytes at offset 1"},
         {{{}, Kind::PutById, 0, 0, 8, 77}, "no memory with id 77"},
-        {{{}, Kind::PutById, 0, 0, 8, 1}, "destination memory does not belong to rank 1"},
+        {{{}, Kind::PutById, 0, 0, 8, 1},
+         needsProxy() ? "destination memory does not belong to rank 1" : "belongs to another process"},
     };
     for (const auto& mistake : mistakes) {
       PortPair pair(self, way(), kBytes);
@@ -30,7 +34,8 @@ TEST_P(PortFaults, ABadIdOrRangeIsNamedOnBothRanksAndMovesNothing) {
       Ask ask = self.rank == 0 ? mistake.first : Ask{{}, Kind::Wait};
       ask.channel = pair.handle;
       EXPECT_FALSE(kernel(ask));
-      EXPECT_FAILS(pair.proxy.check(), "rank 0's port channel to rank 1", mistake.second);
+      EXPECT_FAILS(pair.proxy.check(), needsProxy() ? "rank 0's port channel to rank 1" : "rank 0's channel to rank 1",
+                   mistake.second);
       EXPECT_TRUE(sameBytes(pair.inbox.read(), Bytes(kBytes)));
       self.settle();
     }
@@ -51,15 +56,16 @@ TEST_P(PortFaults, TheHostRefusesBadIdsAtOnce) {
   });
 }
 
-TEST_P(PortFaults, AFlushWithoutAProxyTimesOut) {
+TEST_P(PortFaults, AFlushThatNobodyServesTimesOut) {
   run([](Rank& self) {
     const Kernel<Ask> kernel(self);
     if (self.rank == 0) setenv("WEFT_TIMEOUT", "0.5", 1);
     PortPair pair(self, way());
-    pair.proxy.stopProxy();
+    needsProxy() ? pair.proxy.stopProxy() : model::pause(true);
     self.settle();
     EXPECT_FALSE(kernel({pair.handle, self.rank == 0 ? Kind::PutAndFlush : Kind::Wait, 0, 0, 1000}));
-    EXPECT_FAILS(pair.connection.check(), "rank 0 timed out", "Was the proxy started");
+    EXPECT_FAILS(pair.connection.check(), "rank 0 timed out",
+                 needsProxy() ? "Was the proxy started" : "the NIC to finish");
     self.settle();
   });
 }

@@ -6,8 +6,8 @@
 #include <mscclpp/numa.hpp>
 #include <mscclpp/utils.hpp>
 
+#include "support/nics.hpp"
 #include "support/ranks.hpp"
-#include "transport/host_names.hpp"
 
 namespace weft::test {
 namespace {
@@ -24,15 +24,13 @@ TEST(HostHelpers, TheHostsNameIsCutAtItsDelimiterAndLength) {
   EXPECT_FAILS(mscclpp::getHostName(0, '.'), "not 0");
 }
 
-TEST(HostHelpers, NicsAreSortedByTheirNumbers) {
+TEST(HostHelpers, TheModelsNicsAreSortedByTheirNumbers) {
   runAlone([] {
-    unsetenv("WEFT_HCA_DEVICES");
     unsetenv("MSCCLPP_HCA_DEVICES");
-    const fs::path folder = fs::temp_directory_path() / ("weft-nics-" + std::to_string(getpid()));
-    EXPECT_TRUE(detail::ibDeviceNames(folder).empty());
-    for (const char* name : {"mlx5_10", "rxe0", "mlx5_2", "mlx5_0"}) fs::create_directories(folder / name);
-    EXPECT_EQ(detail::ibDeviceNames(folder), (std::vector<std::string>{"mlx5_0", "mlx5_2", "mlx5_10", "rxe0"}));
-    fs::remove_all(folder);
+    Environment environment;
+    useNics(environment, Rdma::Host, "nics=11");
+    EXPECT_EQ(mscclpp::getIBDeviceCount(), 11);
+    EXPECT_EQ(mscclpp::getIBDeviceName(Transport::IB2), "mlx5_2");
     EXPECT_FAILS(mscclpp::getIBTransportByDeviceName("nosuchnic"), "nosuchnic", "this host has");
   });
 }

@@ -72,11 +72,13 @@ testing::AssertionResult sameBytes(const Bytes& actual, const Bytes& expected) {
                                      << +static_cast<uint8_t>(*got) << ", not " << +static_cast<uint8_t>(*wanted);
 }
 
-Pair::Pair(const Rank& rank, Transport wanted)
+Pair::Pair(const Rank& rank, Transport wanted, const EndpointConfig::Ib& ib)
     : peer(1 - rank.rank),
-      transport(wanted != Transport::Unknown ? wanted : Layout{rank.device.type, {}}.transport()),
+      transport(wanted == Transport::IB0       ? nicOfRank(rank.rank)
+                : wanted != Transport::Unknown ? wanted
+                                               : Layout{rank.device.type, {}}.transport()),
       communicator(rank.bootstrap),
-      connection(communicator.connect({transport, rank.device}, peer).get()) {}
+      connection(communicator.connect({transport, rank.device, -1, ib}, peer).get()) {}
 
 std::pair<RegisteredMemory, RegisteredMemory> Pair::exchange(const Block& block) {
   const RegisteredMemory local = communicator.registerMemory(block.data(), block.size(), transport);

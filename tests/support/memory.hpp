@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "support/gpu.hpp"
+#include "support/nics.hpp"
 #include "support/ranks.hpp"
 
 namespace weft::test {
@@ -57,8 +58,8 @@ Bytes bytesOf(const std::vector<T>& values) {
 
 /// A connection between two ranks, and each one's view of the other's memory.
 struct Pair {
-  /// `Unknown` takes the transport within a host for the rank's device.
-  explicit Pair(const Rank& rank, Transport wanted = Transport::Unknown);
+  /// `Unknown` takes the transport within a host for the rank's device, and `IB0` the rank's NIC.
+  explicit Pair(const Rank& rank, Transport wanted = Transport::Unknown, const EndpointConfig::Ib& ib = {});
   /// Sends `block` to the peer. Returns its registration and the peer's.
   std::pair<RegisteredMemory, RegisteredMemory> exchange(const Block& block);
 

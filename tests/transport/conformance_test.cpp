@@ -17,11 +17,13 @@ struct Case {
   Layout layout;
   Kind kind;
   Transport transport = Transport::Unknown;
+  Rdma rdma = Rdma::None;
 
   std::string name() const {
     constexpr std::array kNames{"Buffer", "Plain", "PlainWithoutAttach", "Piece", "Mappings", "Pinned", "Managed",
                                 "Pool",   "Heap"};
-    return layout.name() + kNames[static_cast<size_t>(kind)] + (transport == Transport::Ethernet ? "OverTcp" : "");
+    return layout.name() + kNames[static_cast<size_t>(kind)] +
+           (transport == Transport::Ethernet ? "OverTcp" : nameOf(rdma));
   }
 };
 
@@ -43,6 +45,16 @@ std::vector<Case> allCases() {
   for (const Kind kind : {Kind::Pinned, Kind::Managed, Kind::Pool, Kind::Heap}) cases.push_back({kGpuProcesses, kind});
   cases.push_back({kCpuProcesses, Kind::Piece, Transport::Ethernet});
   cases.push_back({kGpuProcesses, Kind::Managed, Transport::Ethernet});
+  for (const Rdma rdma : {Rdma::Host, Rdma::NoAtomic, Rdma::Staged}) {
+    for (const Layout layout : {kCpuThreads, kCpuProcesses, kGpuProcesses}) {
+      cases.push_back({layout, Kind::Plain, Transport::IB0, rdma});
+    }
+  }
+  for (const Layout layout : {kCpuThreads, kCpuProcesses})
+    cases.push_back({layout, Kind::Piece, Transport::IB0, Rdma::Striped});
+  cases.push_back({kCpuProcesses, Kind::Buffer, Transport::IB0, Rdma::Reliable});
+  for (const Kind kind : {Kind::Mappings, Kind::Managed})
+    cases.push_back({kGpuProcesses, kind, Transport::IB0, Rdma::Host});
   return cases;
 }
 
@@ -54,12 +66,10 @@ class Conformance : public testing::TestWithParam<Case> {
     if (GetParam().layout.onGpu()) {
       WEFT_NEEDS_GPU();
     }
-    if (GetParam().kind == Kind::PlainWithoutAttach) setenv("WEFT_CROSS_MEMORY_ATTACH", "off", 1);
-    setenv("WEFT_TCP_STREAMS", "2", 1);
-  }
-  void TearDown() override {
-    unsetenv("WEFT_CROSS_MEMORY_ATTACH");
-    unsetenv("WEFT_TCP_STREAMS");
+    if (GetParam().kind == Kind::PlainWithoutAttach) environment_.set("WEFT_CROSS_MEMORY_ATTACH", "off");
+    environment_.set("WEFT_TCP_STREAMS", "2");
+    useNics(environment_, GetParam().rdma,
+            GetParam().rdma == Rdma::Staged ? "unpinnable=" + std::to_string(kBytes) : "");
   }
 
   static Block allocate(const Rank& rank) {
@@ -114,6 +124,9 @@ class Conformance : public testing::TestWithParam<Case> {
       self.settle();
     });
   }
+
+ private:
+  Environment environment_;
 };
 
 INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(allCases()),
@@ -122,7 +135,7 @@ INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(allCases()),
 TEST_P(Conformance, FlushedWritesChangeExactlyTheirBytes) {
   run([](Rank& self, Ends& ends) {
     EXPECT_EQ(ends.remote.size(), kBytes);
-    EXPECT_EQ(ends.remote.transports(), ends.transport);
+    EXPECT_EQ(ends.remote.transports(), ends.connection.remoteTransport());
     const Bytes theirs = noise(kBytes, ends.peer);
     Bytes expected = Ends::untouched();
     std::mt19937_64 random(1);  // The same on both ranks.
@@ -268,7 +281,7 @@ TEST_P(Conformance, BadRangesChangeNothing) {
     EXPECT_FAILS(link.write(ends.remote, ends.local, {{0, 0, 8}, {kBytes, 0, 1}}), "destination range", "outside");
     EXPECT_FAILS(Request().wait(), "Request is empty");
     EXPECT_FAILS(link.write({}, 0, ends.local, 0, 8), "RegisteredMemory is empty");
-    const RegisteredMemory other = ends.communicator.registerMemory(ends.source.data(), 8, Transport::IB0);
+    const RegisteredMemory other = ends.communicator.registerMemory(ends.source.data(), 8, NoTransports);
     EXPECT_FAILS(link.write(ends.remote, 0, other, 0, 8), "not registered for");
     link.flush();
     self.bootstrap->barrier();

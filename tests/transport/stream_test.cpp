@@ -140,7 +140,8 @@ TEST(Responder, ACutBodyIsAFaultThatStaysInItsRange) {
     socket.send(loop.request(Verb::Write, {{kRegionBytes - 100'000, 100'000}}, 99'999));
     socket.hangUp();
     EXPECT_TRUE(Loop::comesToFail(loop.server, {"cut short"}));
-    EXPECT_TRUE(sameBytes(loop.bytes, patched(Bytes(loop.bytes.size()), kMargin + kRegionBytes - 100'000, Bytes(99'999, 7))));
+    EXPECT_TRUE(
+        sameBytes(loop.bytes, patched(Bytes(loop.bytes.size()), kMargin + kRegionBytes - 100'000, Bytes(99'999, 7))));
   });
 }
 

@@ -64,6 +64,14 @@ WEFT_DEVICE_INLINE void fence() {
 #endif
 }
 
+WEFT_DEVICE_INLINE void storeRelaxed(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+#else
+  __atomic_store_n(word, value, __ATOMIC_RELAXED);
+#endif
+}
+
 WEFT_DEVICE_INLINE void storeRelease(uint64_t* word, uint64_t value) {
 #if WEFT_ON_GPU
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
@@ -88,7 +96,7 @@ WEFT_DEVICE_INLINE void addRelease(uint64_t* word, uint64_t value) {
 #endif
 }
 
-// The next three are relaxed, and atomic among the threads of one device.
+// The next four are relaxed, and atomic among the threads of one device.
 
 WEFT_DEVICE_INLINE uint64_t fetchAddInDevice(uint64_t* word, uint64_t value) {
 #if WEFT_ON_GPU
@@ -111,6 +119,60 @@ WEFT_DEVICE_INLINE bool replaceInDevice(uint64_t* word, uint64_t expected, uint6
   return atomicCAS(reinterpret_cast<unsigned long long*>(word), expected, value) == expected;
 #else
   return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+#endif
+}
+
+WEFT_DEVICE_INLINE void raiseInDevice(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+#else
+  while (true) {
+    const uint64_t seen = loadRelaxed(word);
+    if (seen >= value || replaceInDevice(word, seen, value)) return;
+  }
+#endif
+}
+
+// The rest order among the threads of one device. Those named `pass` both acquire and release.
+
+WEFT_DEVICE_INLINE uint64_t acquireInDevice(const uint64_t* word) {
+#if WEFT_ON_GPU
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+#else
+  return loadAcquire(word);
+#endif
+}
+
+WEFT_DEVICE_INLINE void releaseInDevice(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+#else
+  storeRelease(word, value);
+#endif
+}
+
+WEFT_DEVICE_INLINE uint64_t passAddInDevice(uint64_t* word, uint64_t value) {
+#if WEFT_ON_GPU
+  uint64_t held;
+  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;" : "=l"(held) : "l"(word), "l"(value) : "memory");
+  return held;
+#else
+  return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+#endif
+}
+
+WEFT_DEVICE_INLINE bool passReplaceInDevice(uint64_t* word, uint64_t expected, uint64_t value) {
+#if WEFT_ON_GPU
+  uint64_t held;
+  asm volatile("atom.acq_rel.gpu.global.cas.b64 %0, [%1], %2, %3;"
+               : "=l"(held)
+               : "l"(word), "l"(expected), "l"(value)
+               : "memory");
+  return held == expected;
+#else
+  return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 #endif
 }
 

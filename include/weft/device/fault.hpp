@@ -6,7 +6,7 @@
 
 namespace weft::detail {
 
-enum class Awaited : uint32_t { Nothing, Signal, Packet, Call, Proxy };
+enum class Awaited : uint32_t { Nothing, Signal, Packet, Call, Proxy, Nic, Context };
 
 enum class FaultCause : uint32_t {
   Stopped,  ///< The host knew of a fault first.
@@ -14,6 +14,9 @@ enum class FaultCause : uint32_t {
   PeerLeft,
   OutOfRange,         ///< `expected` is the offset, and `seen` the size.
   MisalignedPackets,  ///< `expected` is the offset, and `seen` the size of a packet.
+  MisalignedWord,     ///< `expected` is the offset.
+  UnusableMemory,     ///< `expected` is its id, and `seen` the number of ids.
+  WrongPeer,          ///< `expected` is its index in a pool.
   NoPacketBuffer,
   ReservedBit,      ///< `expected` and `seen` are a trigger's words.
   DifferentCalls,   ///< `expected` is this rank's call, and `seen` the peer's.

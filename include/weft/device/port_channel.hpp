@@ -1,44 +1,19 @@
 #pragma once
 
-// One thread asks, and the proxy moves the data over any connection. Requests take effect in the peer's memory in the
-// order in which they were made, and see what the thread, and threads that it has joined, wrote before. Local memory is
-// used at any time from the call to the next flush: until then a source must stay unchanged, and a `get` has not
-// arrived. A bad id or range is a fault, which the host names.
+// One thread asks, and the proxy moves the data over any connection; in the mode `Ib::Mode::Device`, the NIC. Requests
+// take effect in the peer's memory in the order in which they were made, and see what the thread, and threads that it
+// has joined, wrote before. Local memory is used at any time from the call to the next flush: until then a source must
+// stay unchanged, and a `get` has not arrived. A bad id or range is a fault, which the host names.
 
 #include <type_traits>
 #include <weft/device/copy.hpp>
+#include <weft/device/port_order.hpp>
 #include <weft/device/ring.hpp>
 #include <weft/device/semaphore.hpp>
 
 namespace weft {
 
-using SemaphoreId = uint32_t;
-using MemoryId = uint32_t;
-
 namespace detail {
-
-struct PortOrder {
-  static constexpr uint32_t kPut = 1;
-  static constexpr uint32_t kGet = 2;
-  static constexpr uint32_t kSignal = 4;
-  static constexpr uint32_t kInline = 8;  ///< The slot has a copy of the put's bytes.
-
-  uint32_t actions;
-  SemaphoreId semaphore;
-  MemoryId remote;
-  MemoryId local;
-  uint64_t remoteOffset;
-  uint64_t localOffset;
-  uint64_t bytes;
-};
-
-struct alignas(128) PortSlot {
-  static constexpr uint64_t kInlineBytes = 64;
-
-  PortOrder order;
-  uint64_t filledFor;  ///< The position plus one. Released by the device, and acquired by the proxy.
-  alignas(16) char payload[kInlineBytes];
-};
 
 /// More than this, one thread copies no faster than the proxy has it copied.
 inline constexpr uint64_t kBypassBytes = 256;
@@ -85,6 +60,7 @@ struct BasePortChannelDeviceHandle {
 
   /// Waits until the earlier requests of this service on this connection are complete. False on a fault.
   WEFT_DEVICE_INLINE bool flush(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    if (nic_ != nullptr) return nic_->flush(maxSpinCount);
     if (!ring_.await(ring_.pushed(), maxSpinCount)) return false;
     if (outbound_ == nullptr) return !ring_.watch.hasFault();
     detail::fence();  // What bypassed the proxy is done with this, and nobody has looked for a fault on its behalf.
@@ -100,7 +76,8 @@ struct BasePortChannelDeviceHandle {
   SemaphoreId semaphoreId_;
   Host2DeviceSemaphoreDeviceHandle semaphore_;
   detail::RingHandle<detail::PortSlot> ring_;
-  uint64_t* outbound_;  ///< Where signals that bypass the proxy are counted; null if none may.
+  uint64_t* outbound_;          ///< Where signals that bypass the proxy are counted; null if none may.
+  const detail::NicPort* nic_;  ///< Takes the place of the ring in the mode `Ib::Mode::Device`.
 
  protected:
   using Order = detail::PortOrder;
@@ -110,6 +87,7 @@ struct BasePortChannelDeviceHandle {
   WEFT_DEVICE_INLINE void signalDirectly() const { detail::addSignal(ring_.watch, outbound_); }
 
   WEFT_DEVICE_INLINE void ask(const Order& order, const char* payload = nullptr) const {
+    if (nic_ != nullptr) return nic_->post(order);
     const auto fill = [&](detail::PortSlot& slot, uint64_t position) {
       slot.order = order;
       if ((order.actions & Order::kInline) != 0) weft::copy(slot.payload, payload, order.bytes, 0, 1);

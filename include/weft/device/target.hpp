@@ -6,9 +6,11 @@
 
 #if defined(__CUDACC__)
 #define WEFT_DEVICE_INLINE __host__ __device__ __forceinline__
-#define WEFT_DEVICE_COLD __host__ __device__ __noinline__ inline
+#define WEFT_DEVICE_OUTLINE __host__ __device__ __noinline__ inline
+#define WEFT_DEVICE_COLD WEFT_DEVICE_OUTLINE
 #else
 #define WEFT_DEVICE_INLINE inline __attribute__((always_inline))
+#define WEFT_DEVICE_OUTLINE inline
 #define WEFT_DEVICE_COLD inline __attribute__((cold))
 #endif
 

@@ -22,6 +22,12 @@ class CudaGpu final : public Gpu {
   std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) override;
   void grantAccess(const void* pointer, size_t bytes, int device) override;
 
+  // nic.cpp
+  void prepareForNic(const void* pointer, int device) override;
+  File exportDmaBuf(std::span<char> pages, int device) override;
+  void flushNicWrites(int device) override;
+  std::shared_ptr<void> mapRegister(void* word, int device) override;
+
   // queue.cpp
   std::unique_ptr<CopyQueue> createQueue(int device) override;
 

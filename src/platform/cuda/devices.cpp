@@ -27,13 +27,10 @@ GpuProperties CudaGpu::properties(int device) {
   std::array<char, 256> name{};
   std::array<char, 32> bus{};
   CUuuid uuid{};
-  int multiprocessors = 0;
-  int mps = 0;
+  const int multiprocessors = attributeOf(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+  const int mps = attributeOf(CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device);
   check(driver().cuDeviceGetName(name.data(), static_cast<int>(name.size()), device), "read a GPU's name");
   check(driver().cuDeviceGetUuid(&uuid, device), "read a GPU's id");
-  check(driver().cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
-        "count a GPU's multiprocessors");
-  check(driver().cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device), "ask a GPU about MPS");
   check(driver().cuDeviceGetPCIBusId(bus.data(), static_cast<int>(bus.size()), device), "read a GPU's PCI address");
   return {name.data(), std::bit_cast<std::array<uint8_t, 16>>(uuid), multiprocessors, mps != 0, lowerCase(bus.data())};
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/errors.hpp"
+#include "base/library.hpp"
 
 namespace weft::detail::cuda {
 
@@ -23,22 +24,17 @@ std::string explain(const Driver& functions, CUresult result) {
 
 Driver load() {
   Driver loaded;
-  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    loaded.problem = text("this host has no NVIDIA driver ({} was not found)", kLibrary);
-    return loaded;
-  }
-  const auto find = [&]<class Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) loaded.problem = text("the NVIDIA driver is too old: it lacks {}", name);
-  };
-#define WEFT_FIND(name) find(loaded.name, WEFT_QUOTE(name));
+  Library library(kLibrary);
+#define WEFT_FIND(name) library.find(loaded.name, WEFT_QUOTE(name));
   WEFT_DRIVER_FUNCTIONS(WEFT_FIND)
 #undef WEFT_FIND
 #if CUDA_VERSION >= 13000
-  loaded.copyBatch = reinterpret_cast<decltype(loaded.copyBatch)>(dlsym(library, "cuMemcpyBatchAsync_v2"));
+  library.tryFind(loaded.copyBatch, "cuMemcpyBatchAsync_v2");
 #endif
-  if (!loaded.problem.empty()) return loaded;
+  if (!library.problem().empty()) {
+    loaded.problem = text("this host has no NVIDIA driver that Weft can use ({})", library.problem());
+    return loaded;
+  }
   if (const CUresult result = loaded.cuInit(0); result != CUDA_SUCCESS) {
     loaded.problem = "the NVIDIA driver did not start: " + explain(loaded, result);
   }
@@ -80,6 +76,12 @@ CUcontext primaryContext(int device) {
     kept.store(context);
   }
   return context;
+}
+
+int attributeOf(CUdevice_attribute attribute, int device) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, attribute, device), "read a GPU's properties");
+  return value;
 }
 
 DeviceScope::DeviceScope(int device) {

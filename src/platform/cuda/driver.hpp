@@ -9,7 +9,8 @@ namespace weft::detail::cuda {
 // cuda.h turns many of these names into versioned ones, here and where they are called.
 // clang-format off
 #define WEFT_DRIVER_FUNCTIONS(X) \
-  X(cuDeviceGetPCIBusId) \
+  X(cuDeviceGetPCIBusId) X(cuFlushGPUDirectRDMAWrites) X(cuMemGetHandleForAddressRange) X(cuMemHostGetDevicePointer) \
+  X(cuMemHostUnregister) X(cuPointerSetAttribute) \
   X(cuCtxEnablePeerAccess) X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPopCurrent) X(cuCtxPushCurrent) \
   X(cuCtxSetCurrent) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) \
   X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
@@ -49,6 +50,7 @@ inline char* hostPointer(CUdeviceptr pointer) {
 }
 
 CUcontext primaryContext(int device);
+int attributeOf(CUdevice_attribute attribute, int device);
 
 /// Makes `device` current for a while. Unlike `cudaSetDevice`, it leaves a thread that had no device without one.
 class DeviceScope {

@@ -130,6 +130,8 @@ Piece CudaGpu::allocate(int device, size_t bytes) {
   wanted.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   wanted.requestedHandleTypes = kFileHandle;
   wanted.location = locationOf(device);
+  wanted.allocFlags.gpuDirectRDMACapable =
+      attributeOf(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device);
   size_t granule = 0;
   check(driver().cuMemGetAllocationGranularity(&granule, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
         "find a GPU's page size");

@@ -19,15 +19,9 @@ Job::Job(const Operation& operation, uint64_t skipped, uint64_t bytes)
   }
   light_ = bytes <= kLightBytes && !(gpu_ && verb() == Verb::Write);
 
-  for (auto segment = operation.segments.begin(); bytes > 0; ++segment) {
-    const uint64_t start = std::min(skipped, segment->size);
-    const uint64_t size = std::min(segment->size - start, bytes);
-    skipped -= start;
-    bytes -= size;
-    if (size == 0) continue;
-    char* local = operation.local->data() + operation.localOffset(*segment);
-    ranges_.push_back({operation.remoteOffset(*segment) + start, local + start, size});
-  }
+  operation.forEachPart(skipped, bytes, [&](uint64_t remoteOffset, uint64_t localOffset, uint64_t size) {
+    ranges_.push_back({remoteOffset, operation.local->data() + localOffset, size});
+  });
 }
 
 Job::Frame Job::takeFrame() {

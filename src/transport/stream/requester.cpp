@@ -51,8 +51,7 @@ void Requester::dispatch() {
   if (submitted_.empty()) return;
   submitting.unlock();
 
-  if (const std::unique_lock lock(working_, std::try_to_lock);
-      lock && wire_ && !end_ && writer_.framesQueued() == 0) {
+  if (const std::unique_lock lock(working_, std::try_to_lock); lock && wire_ && !end_ && writer_.framesQueued() == 0) {
     guarded([this] {
       admit();
       if (!std::ranges::all_of(jobs_, &Job::isLight)) return Flow::Waiting;

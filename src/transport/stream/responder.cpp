@@ -137,6 +137,7 @@ Flow Responder::changeWord(Request& request) {
     if (!held && header.verb == Verb::Store && Region::wasSemaphore(header.region)) return Flow::Moved;
     if (!held) held = request.region->hold();
     const WordUpdate update{word, header.value, header.expected, header.verb == Verb::CompareSwap};
+    if (header.verb == Verb::Store && !gpu_ && request.region->tryStoreFromCpu(word, header.value)) return Flow::Moved;
     gpu_ = gpu;
     if (!gpu) request.region->requireWritable(reinterpret_cast<char*>(word), sizeof *word);
 
@@ -196,6 +197,12 @@ Flow Responder::afterHangUp() {
 void Responder::close() {
   if (!leaving_) leaving_.emplace(kTimeToLeave);
   onReady(0);
+}
+
+void Responder::closeAll(const std::vector<std::shared_ptr<Responder>>& responders) {
+  for (const auto& responder : responders) responder->loop().tearDown([&] { responder->close(); });
+  const auto isClosed = [](const auto& responder) { return responder->closed_.load(); };
+  Deadline(2 * kTimeToLeave).poll([&] { return std::ranges::all_of(responders, isClosed); });
 }
 
 /// Closing with unread requests resets the stream, which also discards the replies that the peer does not have yet.

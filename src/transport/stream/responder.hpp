@@ -23,8 +23,8 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
   /// Takes no more requests. The stream closes once the peer knows what has been done, since this process may have
   /// acted on it already, or after `kTimeToLeave`.
   void close();
-  /// From any thread.
-  bool isClosed() const { return closed_; }
+  /// The same from another thread, which waits for them.
+  static void closeAll(const std::vector<std::shared_ptr<Responder>>& responders);
 
   void onReady(uint32_t events) override;
   void onExit() override { close(); }

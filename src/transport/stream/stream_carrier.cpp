@@ -2,7 +2,6 @@
 
 #include <sched.h>
 
-#include "base/extents.hpp"
 #include "base/settings.hpp"
 
 namespace weft::detail {
@@ -45,20 +44,13 @@ void StreamCarrier::dialStream() {
   opened_ = lane + 1;
 }
 
-size_t StreamCarrier::streamsFor(const Operation& operation, uint64_t bytes) const {
-  constexpr uint64_t kWorthAStream = 2 << 20;
-  const size_t wanted = std::clamp<uint64_t>(bytes / kWorthAStream, 1, maxStreams_);
-  const auto target = [](const Segment& segment) { return Extent{segment.dstOffset, segment.size}; };
-  return wanted > 1 && areDisjoint(operation.segments, target) ? wanted : 1;
-}
-
 std::optional<Ticket> StreamCarrier::tryStart(const Operation& operation) {
   const std::scoped_lock lock(mutex_);
   // Every operation has a job on the first stream, so the others never have more.
   if (!streams_[0].requester->hasRoom()) return std::nullopt;
-  uint64_t bytes = 0;
-  for (const Segment& segment : operation.segments) bytes += segment.size;
-  const size_t count = streamsFor(operation, bytes);
+  constexpr uint64_t kWorthAStream = 2 << 20;
+  const uint64_t bytes = operation.bytes();
+  const size_t count = operation.waysToSpread(kWorthAStream, maxStreams_);
   while (opened_ < count) dialStream();
 
   const Ticket ticket = latest_ + 1;

@@ -32,7 +32,6 @@ class StreamCarrier final : public Carrier {
     std::unique_ptr<Dial> dial;
   };
 
-  size_t streamsFor(const Operation& operation, uint64_t bytes) const;
   void dialStream();
   std::span<const Stream> streams() const { return std::span(streams_).first(opened_); }
 

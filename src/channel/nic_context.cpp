@@ -1,0 +1,105 @@
+#include <weft/nic_context.hpp>
+
+#include "core/connection_state.hpp"
+#include "platform/upload.hpp"
+#include "transport/ib/ib_carrier.hpp"
+
+namespace weft {
+
+namespace detail {
+
+struct NicContextPoolState {
+  NicContextPoolState(const std::vector<Connection>& peers, int contexts);
+
+  ConnectionState& peerAt(int index) const {
+    if (index < 0 || index >= std::ssize(peers))
+      throwInvalid("the pool has no peer {}; it has {}", index, peers.size());
+    return inside(peers[index]);
+  }
+  ib::Partner& partnerAt(int index) const { return peerAt(index).deviceCarrier()->partner(); }
+
+  const std::vector<Connection> peers;
+  std::shared_ptr<void> memory;
+  std::deque<ib::DevicePath> paths;
+  NicContextPoolDeviceHandle handle{};
+};
+
+NicContextPoolState::NicContextPoolState(const std::vector<Connection>& peers, int contexts) : peers(peers) {
+  constexpr int kMaxContexts = 4096;
+  if (contexts < 1 || contexts > kMaxContexts)
+    throwInvalid("a pool has from 1 to {} contexts, not {}", kMaxContexts, contexts);
+  if (peers.empty()) throwInvalid("a pool of contexts needs at least one connection");
+  const auto setUpOf = [&](int index) {
+    const ib::Site& site = partnerAt(index).site();
+    const ib::Port& port = site.rails().front();
+    return std::tuple(&peerAt(index).peer.domain(), site.device().type, site.device().id, port.nic, port.number,
+                      port.gidIndex, port.options.isDynamic);
+  };
+  for (int index = 0; index < std::ssize(peers); ++index) {
+    peerAt(index).check();
+    if (peerAt(index).deviceCarrier() == nullptr) {
+      throwInvalid("the connection to {} is not in the InfiniBand mode Device", peerAt(index).peer.name());
+    }
+    if (setUpOf(index) != setUpOf(0)) {
+      throwInvalid(
+          "a pool's connections must share their communicator, device and NIC; that to {} differs from the first",
+          peerAt(index).peer.name());
+    }
+  }
+
+  const ib::Site& site = partnerAt(0).site();
+  std::vector<NicPath> starts;
+  for (int context = 0; context < contexts; ++context) {
+    std::shared_ptr<ib::DeviceQueue> queue;
+    for (int index = 0; index < std::ssize(peers); ++index) {
+      if (!queue || !site.options().isDynamic) queue = ib::DevicePath::makeQueue(partnerAt(index));
+      starts.push_back(paths.emplace_back(partnerAt(index), queue).start());
+    }
+  }
+  const size_t pathBytes = starts.size() * sizeof(NicPath);
+  memory = allocatePrivateBlock(site.device(), pathBytes + contexts * sizeof(uint64_t));
+  copyWith(site.device(), memory.get(), starts.data(), pathBytes);
+  auto* first = static_cast<NicPath*>(memory.get());
+  handle = {first, reinterpret_cast<uint64_t*>(first + starts.size()), static_cast<uint32_t>(contexts),
+            static_cast<uint32_t>(peers.size())};
+}
+
+namespace {
+
+NicContextPoolState& poolOf(const NicContextPool& pool) { return *stateOf(pool, "NicContextPool"); }
+
+}  // namespace
+
+}  // namespace detail
+
+NicContextPool::NicContextPool(const std::vector<Connection>& peers, int contexts)
+    : Handle(detail::ownedByProcess(new detail::NicContextPoolState(peers, contexts))) {}
+
+NicLocalMemory NicContextPool::localMemory(const RegisteredMemory& memory) const {
+  const detail::NicContextPoolState& pool = detail::poolOf(*this);
+  pool.peerAt(0).validateLocal("local", detail::inside(memory));
+  return {detail::ib::localWindow(pool.partnerAt(0), detail::inside(memory))};
+}
+
+NicRemoteMemory NicContextPool::remoteMemory(int peer, const RegisteredMemory& memory) const {
+  const detail::NicContextPoolState& pool = detail::poolOf(*this);
+  pool.peerAt(peer).validateRemote("remote", detail::inside(memory));
+  return {detail::ib::remoteWindow(pool.partnerAt(peer), detail::inside(memory)), static_cast<uint32_t>(peer)};
+}
+
+NicRemoteMemory NicContextPool::signalOf(const Semaphore& semaphore) const {
+  const detail::NicContextPoolState& pool = detail::poolOf(*this);
+  for (int peer = 0; peer < std::ssize(pool.peers); ++peer) {
+    if (&pool.peerAt(peer) != &detail::inside(semaphore.connection())) continue;
+    NicRemoteMemory word = remoteMemory(peer, semaphore.remoteMemory());
+    word.window_.bytes = sizeof(uint64_t);
+    return word;
+  }
+  detail::throwInvalid("the semaphore's connection is not one of the pool's");
+}
+
+NicContextPool::DeviceHandle NicContextPool::deviceHandle() const { return detail::poolOf(*this).handle; }
+
+void NicContextPool::check() const { detail::poolOf(*this).peerAt(0).check(); }
+
+}  // namespace weft

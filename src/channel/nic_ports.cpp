@@ -1,0 +1,65 @@
+#include "channel/nic_ports.hpp"
+
+#include "platform/upload.hpp"
+#include "transport/ib/ib_carrier.hpp"
+
+namespace weft::detail {
+
+NicPorts::NicPorts(Connection connection)
+    : connection_(std::move(connection)),
+      partner_(inside(connection_).deviceCarrier()->partner()),
+      path_(inside(connection_).deviceCarrier()->portPath()),
+      table_(allocatePrivateBlock(connection_.localDevice(), sizeof(NicTable))) {
+  inside(connection_).follow(path_.queue());
+  inside(connection_).allowBypass();
+}
+
+void NicPorts::catchUp(const PortTables& tables) {
+  while (rows_.size() < tables.memories.next(0)) add(inside(tables.memories.at(rows_.size())));
+}
+
+void NicPorts::add(const Memory& memory) {
+  constexpr size_t kFirstRows = 16;
+  const ConnectionState& state = connection();
+  // A service's memories need not be meant for each of its connections, so a refusal counts only once one is used.
+  const auto windowFor = [&](bool isRemote) -> NicWindow {
+    if (memory.ownerProcess() != (isRemote ? state.remote : state.local).pidHash()) return {};
+    try {
+      isRemote ? state.validateRemote("destination", memory) : state.validateLocal("source", memory);
+      return isRemote ? ib::remoteWindow(partner_, memory) : ib::localWindow(partner_, memory);
+    } catch (const BaseError&) {
+      refusals_[{rows_.size(), isRemote}] = std::current_exception();
+      return {};
+    }
+  };
+  rows_.push_back({windowFor(true), windowFor(false)});
+
+  const Device device = connection_.localDevice();
+  if (copies_.empty() || rows_.size() > kFirstRows << (copies_.size() - 1)) {
+    copies_.push_back(allocatePrivateBlock(device, (kFirstRows << copies_.size()) * sizeof(NicTable::Row)));
+    copyWith(device, copies_.back().get(), rows_.data(), rows_.size() * sizeof(NicTable::Row));
+    publishToDevice(device, &table()->rows, addressOf(copies_.back().get()));
+  } else {
+    copyToDevice(device, static_cast<NicTable::Row*>(copies_.back().get()) + rows_.size() - 1, rows_.back());
+  }
+  publishToDevice(device, &table()->count, rows_.size());
+}
+
+void NicPorts::requireReach(MemoryId remote, MemoryId local, const PortTables& tables) {
+  catchUp(tables);
+  for (const auto& use : {std::pair(remote, true), std::pair(local, false)}) {
+    if (const auto refusal = refusals_.find(use); refusal != refusals_.end()) std::rethrow_exception(refusal->second);
+  }
+}
+
+const NicPort* NicPorts::portFor(SemaphoreId id, const Semaphore& semaphore) {
+  if (!ports_.contains(id)) {
+    const NicPort port{path_.onDevice(), table(), ib::remoteWindow(partner_, inside(semaphore.remoteMemory()))};
+    const std::shared_ptr<void> block = allocatePrivateBlock(connection_.localDevice(), sizeof port);
+    copyToDevice(connection_.localDevice(), static_cast<NicPort*>(block.get()), port);
+    ports_[id] = block;
+  }
+  return static_cast<const NicPort*>(ports_.at(id).get());
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+// What the ends of a connection tell each other about their NICs.
+
+#include "base/key.hpp"
+#include "base/wire.hpp"
+
+namespace weft::detail::ib {
+
+inline constexpr size_t kMaxRails = 8;
+
+struct PortAddress {
+  uint64_t nic;  ///< Names the protection domain, for which keys hold.
+  std::array<uint8_t, 16> gid;
+  uint32_t maxMessage;
+  uint16_t lid;
+  uint8_t mtu;  ///< An `ibv_mtu`.
+  uint8_t isEthernet;
+  uint8_t needsRouteHeader;
+  uint8_t hasAtomics;
+  uint8_t maxReadsAsked;  ///< Reads and atomics that may be in flight from one of its queue pairs, and to one.
+  uint8_t maxReadsServed;
+  uint32_t index;  ///< Among the host's NICs.
+};
+
+/// An endpoint's part.
+struct Offer {
+  void write(Writer& writer) const;
+  static Offer read(Reader& reader);
+
+  std::vector<PortAddress> rails;  ///< The first is the endpoint's own NIC. Empty if it has none.
+  Token sink{};                    ///< The region of a cell on its device, whose contents do not matter.
+};
+
+/// Which memory a NIC's writes go to: the host's, or a GPU's by its number. Only those to one place keep their order.
+using Place = int32_t;
+inline constexpr Place kHost = -1;
+
+/// How a NIC reaches a memory.
+struct MemoryKey {
+  enum class Reach : uint32_t {
+    Whole,
+    ReadOnly,
+    None,  ///< Its bytes must be staged.
+    Gone,  ///< It was a semaphore, which no longer needs signals.
+  };
+
+  uint64_t address = 0;
+  uint32_t local = 0;
+  uint32_t remote = 0;
+  Place place = kHost;
+  Reach reach = Reach::None;
+};
+
+}  // namespace weft::detail::ib

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <weft/device/nic_queue.hpp>
+
+#include "transport/carrier.hpp"
+#include "transport/ib/device/completions.hpp"
+#include "transport/ib/device/queue_memory.hpp"
+#include "transport/ib/nic_buffer.hpp"
+#include "transport/ib/tending.hpp"
+
+namespace weft::detail::ib {
+
+/// A queue pair that a device posts to: a reliable one, or a dynamic initiator. The host sets it up, puts its errors
+/// into words, and rings its doorbell if the device cannot.
+class DeviceQueue final : public DeviceRequests {
+ public:
+  using Route = std::array<uint64_t, sizeof(NicRoute) / sizeof(uint64_t)>;
+
+  DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain);
+  ~DeviceQueue() override;
+  DeviceQueue(const DeviceQueue&) = delete;
+  DeviceQueue& operator=(const DeviceQueue&) = delete;
+
+  ibv_qp& pair() const { return *pair_; }
+  NicQueue* onDevice() const { return static_cast<NicQueue*>(state_.get()); }
+  /// Names the peer in errors, until the result is dropped. `route` is all zero on a reliable connection.
+  std::shared_ptr<void> addPeer(const Peer& peer, const Route& route);
+
+  uint64_t made() const override;
+  uint64_t completed() const override;
+  /// Waits, within the time limit, until what has been posted is complete or never will be.
+  void finish(const Peer& peer) const noexcept;
+  /// Afterwards the NIC touches no memory on its behalf.
+  void halt() noexcept;
+
+ private:
+  void makeCompletionQueue();
+  void makePair();
+  uint64_t* mapDoorbell(uint64_t* doorbell);
+  Flow tend() noexcept;
+  void report(const Completions::Failed& failed);
+
+  const Port port_;
+  const Device device_;
+  const std::shared_ptr<FaultDomain> domain_;
+  QueueMemory memory_;
+  NicBuffer results_;
+  std::shared_ptr<void> state_;
+  std::shared_ptr<void> noted_;
+  Owned<ibv_cq> completionQueue_;
+  Owned<ibv_qp> pair_;
+  std::shared_ptr<void> doorbellMemory_;
+
+  NicQueue shape_{};  ///< The device's copy, as it started.
+  Completions completions_;
+  uint64_t* ringByHand_ = nullptr;  ///< The NIC's doorbell, if the device has only a word of host memory.
+  uint64_t lastRung_ = 0;
+  std::once_flag halting_;
+  std::atomic<bool> isHalted_ = false;  ///< Orders nothing.
+
+  std::mutex peersMutex_;
+  std::list<std::pair<Route, const Peer*>> peers_;
+  std::optional<Tending> tending_;
+};
+
+}  // namespace weft::detail::ib

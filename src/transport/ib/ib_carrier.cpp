@@ -1,0 +1,178 @@
+#include "transport/ib/ib_carrier.hpp"
+
+#include "transport/stream/responder.hpp"
+
+namespace weft::detail::ib {
+
+IbCarrier::IbCarrier(Peer& peer, Site& site, Offer theirs) : peer_(peer), partner_(peer, site, std::move(theirs)) {
+  keys_.reserve(kMaxRails);
+  if (partner_.mode() != Mode::Device) poster_.isOpen(0);  // There the host may never need a queue of its own.
+  tending_.emplace([this] { return tend(); });
+  atExit_.emplace(*this, peer.domain());
+}
+
+IbCarrier::~IbCarrier() {
+  atExit_.reset();
+  tending_.reset();
+  poster_.stop();
+}
+
+DevicePath& IbCarrier::portPath() {
+  const std::scoped_lock lock(pathMutex_);
+  if (!path_) path_ = DevicePath::forPortChannels(partner_);
+  portQueue_ = path_->queue().get();
+  return *path_;
+}
+
+void IbCarrier::finishPortPosts() const noexcept {
+  if (const DeviceQueue* queue = portQueue_) queue->finish(peer_);
+}
+
+size_t IbCarrier::railsFor(const Operation& operation) const {
+  constexpr uint64_t kWorthARail = 1 << 20;  // Spreading costs two round trips.
+  return partner_.rails() > 1 ? operation.waysToSpread(kWorthARail, partner_.rails()) : 1;
+}
+
+/// Adds the rail's keys, if the NICs can do it there.
+IbCarrier::Way IbCarrier::findKeys(const Operation& operation, size_t rail) {
+  using Reach = MemoryKey::Reach;
+  const bool isOpen = poster_.isOpen(rail);
+  const MemoryKey local =
+      operation.local != nullptr ? partner_.localKey(*operation.local, rail) : MemoryKey{.reach = Reach::Whole};
+  const std::optional<MemoryKey> remote = partner_.tryRemoteKey(*operation.remote, rail);
+  if (!remote || !isOpen) return Way::NotYet;
+  if (remote->reach == Reach::Gone && operation.isSignal) return Way::Nowhere;
+
+  const bool reads = operation.verb == Verb::Read;
+  const Reach source = (reads ? *remote : local).reach;
+  const Reach target = (reads ? local : *remote).reach;
+  if (target != Reach::Whole || source > Reach::ReadOnly) return Way::Stream;
+  keys_.push_back({*remote, local});
+  return Way::Direct;
+}
+
+IbCarrier::Way IbCarrier::findWay(const Operation& operation) {
+  if (peer_.howGone() != nullptr) return Way::Nowhere;
+  keys_.clear();
+  const bool needsAtomics = !isTransfer(operation.verb);
+  const Way way = needsAtomics && partner_.mode() == Mode::HostNoAtomic ? Way::Stream : findKeys(operation, 0);
+  if (way == Way::Stream) return isStreamOpen() ? Way::Stream : Way::NotYet;
+  for (size_t rail = 1, count = way == Way::Direct ? railsFor(operation) : 0; rail < count; ++rail) {
+    const Way other = findKeys(operation, rail);
+    if (other == Way::NotYet) return other;
+    if (other != Way::Direct) break;
+  }
+  return way;
+}
+
+bool IbCarrier::isStreamOpen() {
+  if (stream_) return true;
+  if (!poster_.isOpen(0)) return false;
+  if (!wire_) {
+    wire_ = std::make_unique<RingWire>(poster_.firstQueue());
+    remoteRing_ = partner_.ask(StreamQuestion{wire_->address()});
+  }
+  const std::optional<RingAddress> remote = remoteRing_.tryGet();
+  if (!remote) return false;
+  wire_->connect(*remote);
+  stream_ = std::make_unique<StreamCarrier>(peer_, std::move(wire_));
+  return true;
+}
+
+bool IbCarrier::isPreparedFor(const Operation& operation) {
+  const std::scoped_lock lock(mutex_);
+  return !stopped_ && findWay(operation) != Way::NotYet;
+}
+
+std::optional<Ticket> IbCarrier::tryStart(const Operation& operation) {
+  const std::scoped_lock lock(mutex_);
+  const Way way = stopped_ ? Way::NotYet : findWay(operation);
+  if (way == Way::Nowhere && operation.isSignal && (peer_.hasLeft() || peer_.howGone() == nullptr)) return latest_;
+  if (way == Way::Nowhere) failForAbsence();
+
+  const Ticket ticket = latest_ + 1;
+  const bool started =
+      way == Way::Direct ? tryDirect(operation, ticket) : way == Way::Stream && tryStream(operation, ticket);
+  if (!started) return std::nullopt;
+  if (!operation.isSignal) lastNeeded_ = ticket;
+  return latest_ = ticket;
+}
+
+bool IbCarrier::tryDirect(const Operation& operation, Ticket ticket) {
+  poster_.advance();
+  if (!poster_.hasRoom() || (stream_ && !stream_->reached(lastOrderedInStream_))) return false;
+  poster_.start(operation, keys_, ticket);
+  return true;
+}
+
+bool IbCarrier::tryStream(const Operation& operation, Ticket ticket) {
+  // The stream takes a transfer's local bytes by itself, where an earlier read may have yet to put them.
+  if (!poster_.isAheadOfMessages() || (isTransfer(operation.verb) && poster_.oldestUnfinished() != Poster::kNone)) {
+    return false;
+  }
+  const std::optional<Ticket> theirs = stream_->tryStart(operation);
+  if (!theirs) return false;
+  inStream_.emplace_back(ticket, *theirs);
+  if (!operation.isSignal) lastOrderedInStream_ = *theirs;
+  return true;
+}
+
+void IbCarrier::dispatch() {
+  const std::scoped_lock lock(mutex_);
+  if (stopped_) return;
+  poster_.dispatch();
+  if (poster_.hasBacklog()) tending_->wake();
+  if (stream_) stream_->dispatch();
+}
+
+bool IbCarrier::reached(Ticket ticket) {
+  const std::scoped_lock lock(mutex_);
+  poster_.advance();
+  return hasReached(ticket);
+}
+
+bool IbCarrier::hasReached(Ticket ticket) {
+  while (!inStream_.empty() && stream_->reached(inStream_.front().second)) inStream_.pop_front();
+  const Ticket oldest =
+      std::min(poster_.oldestUnfinished(), inStream_.empty() ? Poster::kNone : inStream_.front().first);
+  if (ticket < oldest) return true;
+  if (peer_.howGone() == nullptr) return false;
+  if (peer_.hasLeft() && lastNeeded_ < oldest) return true;
+  // A NIC need not notice that its peer has gone. What the peer did before may still be on its way.
+  if (!goneSince_) goneSince_ = Clock::now();
+  if (Clock::now() - *goneSince_ > Responder::kTimeToLeave) failForAbsence();
+  return false;
+}
+
+void IbCarrier::failForAbsence() {
+  FaultDomain& domain = peer_.domain();
+  domain.raise({ErrorCode::RemoteError, text("a request of {0} to {1} failed: {1} {2}", domain.options().ownName,
+                                             peer_.name(), peer_.howGone())});
+}
+
+Flow IbCarrier::tend() noexcept {
+  if (peer_.domain().hasFault()) {
+    stop();
+    return Flow::Asleep;
+  }
+  const std::unique_lock lock(mutex_, std::try_to_lock);  // Its holder may be registering memory, which takes long.
+  if (!lock) return Flow::Waiting;
+  try {
+    const Flow flow = poster_.advance();
+    hasReached(latest_);
+    return flow;
+  } catch (const std::exception& error) {
+    peer_.domain().raise({ErrorCode::SystemError, text("a request to {} failed: {}", peer_.name(), error.what())});
+    return Flow::Waiting;
+  }
+}
+
+void IbCarrier::stop() {
+  if (DeviceQueue* queue = portQueue_) queue->halt();
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(stopped_, true)) return;
+  poster_.stop();
+  if (stream_) stream_->stop();
+}
+
+}  // namespace weft::detail::ib

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "transport/exit.hpp"
+#include "transport/ib/device/path.hpp"
+#include "transport/ib/poster.hpp"
+#include "transport/stream/stream_carrier.hpp"
+
+namespace weft::detail::ib {
+
+/// `IB0` to `IB7`. What the NICs can do alone, they do. The rest goes to the peer's process, as a stream on the same
+/// queue pair: memory that a NIC cannot reach, and words where there are no atomics.
+class IbCarrier final : public Carrier {
+ public:
+  IbCarrier(Peer& peer, Site& site, Offer theirs);
+  ~IbCarrier() override;
+  IbCarrier(const IbCarrier&) = delete;
+  IbCarrier& operator=(const IbCarrier&) = delete;
+
+  bool isPreparedFor(const Operation& operation) override;
+  std::optional<Ticket> tryStart(const Operation& operation) override;
+  void dispatch() override;
+  Ticket latest() override { return latest_; }
+  bool reached(Ticket ticket) override;
+  void stop() override;
+
+  Partner& partner() { return partner_; }
+  /// What the connection's port channels post on, in the mode `Device`. It is made by the first call, which waits.
+  DevicePath& portPath();
+  void finishPortPosts() const noexcept;
+
+ private:
+  enum class Way { NotYet, Direct, Stream, Nowhere };
+
+  Way findWay(const Operation& operation);
+  Way findKeys(const Operation& operation, size_t rail);
+  size_t railsFor(const Operation& operation) const;
+  bool isStreamOpen();
+  bool tryDirect(const Operation& operation, Ticket ticket);
+  bool tryStream(const Operation& operation, Ticket ticket);
+  bool hasReached(Ticket ticket);
+  void failForAbsence();
+  Flow tend() noexcept;
+
+  Peer& peer_;
+  Partner partner_;
+
+  std::mutex pathMutex_;
+  std::unique_ptr<DevicePath> path_;
+  std::atomic<DeviceQueue*> portQueue_ = nullptr;  ///< Publishes that of `path_` to threads that must not wait for it.
+
+  std::mutex mutex_;
+  Poster poster_{partner_};
+  std::vector<Poster::Keys> keys_;  ///< Of the operation at hand.
+
+  std::unique_ptr<RingWire> wire_;  ///< Until the peer has answered.
+  Pending<RingAddress> remoteRing_;
+  std::unique_ptr<StreamCarrier> stream_;
+  RecyclingQueue<std::pair<Ticket, Ticket>> inStream_;  ///< Our ticket, and the stream's.
+  Ticket lastOrderedInStream_ = 0;                      ///< Later requests may overtake only signals.
+
+  std::atomic<Ticket> latest_ = 0;
+  Ticket lastNeeded_ = 0;  ///< A peer that has left misses no signal, but all else.
+  std::optional<Clock::time_point> goneSince_;
+  bool stopped_ = false;
+
+  std::optional<Tending> tending_;
+  std::optional<FinishAtExit> atExit_;
+};
+
+}  // namespace weft::detail::ib

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "transport/ib/questions.hpp"
+#include "transport/ib/site.hpp"
+#include "transport/memory.hpp"
+#include "transport/peer.hpp"
+
+namespace weft::detail::ib {
+
+/// The answer to a question that may not have come yet.
+template <class Answer>
+class Pending {
+ public:
+  Pending() = default;
+  explicit Pending(std::shared_future<Bytes> reply) : reply_(std::move(reply)) {}
+
+  bool isAsked() const { return reply_.valid(); }
+  /// Throws if the peer has refused.
+  std::optional<Answer> tryGet() const {
+    if (reply_.wait_for(Duration::zero()) != std::future_status::ready) return std::nullopt;
+    return Reader(reply_.get(), "answer").get<Answer>();
+  }
+
+ private:
+  std::shared_future<Bytes> reply_;
+};
+
+/// The two ends of a connection, as the one that sends sees them. Any thread may call it.
+class Partner {
+ public:
+  /// Throws if the NICs cannot work together.
+  Partner(Peer& peer, Site& site, Offer theirs);
+
+  Peer& peer() const { return peer_; }
+  Site& site() const { return site_; }
+  const Offer& theirs() const { return theirs_; }
+  /// Never `Default`.
+  Mode mode() const { return mode_; }
+  size_t rails() const { return std::min(site_.rails().size(), theirs_.rails.size()); }
+  uint32_t maxMessage(size_t rail) const;
+
+  template <class Asked>
+  Pending<typename Asked::Answer> ask(const Asked& question) const {
+    return Pending<typename Asked::Answer>(peer_.ask(Writer().put(Asked::kKind).put(question).take()));
+  }
+  /// For set-up on a user's thread. `attempt` gives an optional.
+  template <class Attempt>
+  auto await(Attempt attempt) const {
+    decltype(attempt()) got;
+    awaitTrue([&] { return (got = attempt()).has_value(); });
+    return *got;
+  }
+  template <class Asked>
+  auto askAndWait(const Asked& question) const {
+    return await([pending = ask(question)] { return pending.tryGet(); });
+  }
+
+  /// Memory is registered with a NIC when it is first needed there, so a key may take a question to its owner.
+  std::optional<MemoryKey> tryRemoteKey(const Memory& memory, size_t rail);
+  MemoryKey localKey(const Memory& memory, size_t rail) const;
+
+  /// The fault of a failed request on one of this connection's own queues, unless the peer's leaving explains it.
+  void report(const Port& port, const Failure& failure) const;
+
+ private:
+  void awaitTrue(const std::function<bool()>& ready) const;
+
+  Peer& peer_;
+  Site& site_;
+  const Offer theirs_;
+  const Mode mode_;
+
+  std::mutex mutex_;
+  std::map<std::pair<Token, size_t>, Pending<MemoryKey>> askedKeys_;
+};
+
+Fault faultOf(const Failure& failure, const FaultDomain& domain, const Port& port, const std::string& peerName);
+
+}  // namespace weft::detail::ib

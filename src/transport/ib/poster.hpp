@@ -1,0 +1,84 @@
+#pragma once
+
+#include "transport/carrier.hpp"
+#include "transport/ib/partner.hpp"
+
+namespace weft::detail::ib {
+
+/// Turns operations into requests of the NIC, and keeps those for which its queues have no room yet. One thread calls
+/// it at a time.
+class Poster {
+ public:
+  static constexpr Ticket kNone = UINT64_MAX;
+
+  /// An operation's two memories, as one rail knows them.
+  struct Keys {
+    MemoryKey remote;
+    MemoryKey local;
+  };
+
+  explicit Poster(Partner& partner) : partner_(partner) {}
+
+  /// Opens the rail, over several calls.
+  bool isOpen(size_t rail);
+  const std::shared_ptr<SendQueue>& firstQueue() const { return rails_[0].queue; }
+
+  bool hasRoom() const;
+  /// A transfer is spread over as many rails as have keys, between all before and all after it.
+  void start(const Operation& operation, std::span<const Keys> keys, Ticket ticket);
+  /// Ends a batch, whose operations complete together.
+  void dispatch();
+  /// Whether a message that is added to the first queue now arrives after all that has been started.
+  bool isAheadOfMessages();
+
+  /// Posts what had to wait.
+  Flow advance();
+  bool hasBacklog() const { return !backlog_.empty(); }
+  Ticket oldestUnfinished();
+  void stop();
+
+ private:
+  struct Rail {
+    std::shared_ptr<SendQueue> queue;
+    Pending<PairAddress> remote;
+    bool isOpen = false;
+  };
+
+  struct Batch {
+    Ticket first;
+    uint64_t gpusReadInto = 0;  ///< A bit for each.
+    uint64_t end = UINT64_MAX;  ///< The first queue's count of requests, once it has all of them.
+  };
+
+  struct Step {
+    enum class Kind : uint8_t { Add, Barrier, EndBatch };
+
+    Kind kind;
+    uint8_t rail = 0;
+    Work work{};
+    Batch* batch = nullptr;
+  };
+
+  /// Writes on the first rail that no read or atomic in their place has followed.
+  struct Unsettled {
+    Place place;
+    Work probe;
+    Ticket ticket;
+  };
+
+  /// Returns a probe of the last byte.
+  Work transfer(const Operation& operation, const Keys& keys, size_t rail, uint64_t skipped, uint64_t bytes);
+  void changeWord(const Operation& operation, const MemoryKey& key);
+  void settleUnlessIn(std::optional<Place> place);
+  void take(Step step, const char* payload = nullptr);
+  bool tryStep(const Step& step);
+
+  Partner& partner_;
+  std::array<Rail, kMaxRails> rails_;
+  RecyclingQueue<Batch> batches_;
+  bool isBatchOpen_ = false;
+  RecyclingQueue<Step> backlog_;
+  std::optional<Unsettled> unsettled_;
+};
+
+}  // namespace weft::detail::ib

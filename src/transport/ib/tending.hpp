@@ -1,0 +1,33 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <thread>
+
+#include "base/per_process.hpp"
+#include "transport/stream/frames.hpp"
+
+namespace weft::detail::ib {
+
+/// Has a job done on the thread that looks after the process's NIC queues: every 20 ms, since nobody else may be
+/// looking for their errors, and without pause for as long as it is not `Asleep`. The job does not throw or wait.
+class Tending {
+ public:
+  explicit Tending(std::function<Flow()> job);
+  /// Waits for a turn that is under way.
+  ~Tending();
+  Tending(const Tending&) = delete;
+  Tending& operator=(const Tending&) = delete;
+
+  /// Gives it a turn soon.
+  void wake();
+
+ private:
+  class Thread;
+
+  const std::function<Flow()> job_;
+  std::atomic<bool> isDue_ = true;  ///< Orders nothing: jobs have locks of their own.
+  const std::shared_ptr<Thread> thread_;
+};
+
+}  // namespace weft::detail::ib
