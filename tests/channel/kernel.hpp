@@ -2,6 +2,7 @@
 
 // Runs the same device code as a kernel on a GPU rank, and as a plain call on a CPU rank.
 
+#include <atomic>
 #include <weft/memory_channel.hpp>
 
 #include "support/memory.hpp"
@@ -11,6 +12,8 @@ namespace weft::test {
 struct Lane {
   uint32_t id;
   uint32_t count;
+  uint32_t block = 0;
+  uint32_t blocks = 1;
 
   WEFT_DEVICE_INLINE static void join() {
 #if WEFT_ON_GPU
@@ -22,7 +25,7 @@ struct Lane {
 #if defined(__CUDACC__)
 template <class Body>
 __global__ void runBody(Body body, int* failures) {
-  if (!body(Lane{threadIdx.x, blockDim.x})) atomicAdd(failures, 1);
+  if (!body(Lane{threadIdx.x, blockDim.x, blockIdx.x, gridDim.x})) atomicAdd(failures, 1);
 }
 #endif
 
@@ -40,18 +43,29 @@ class Kernel {
   }
 
   /// `meanwhile` runs on this thread while a GPU's kernel does.
-  bool operator()(const Body& body, [[maybe_unused]] uint32_t lanes = 1,
-                  const std::function<void()>& meanwhile = nullptr) const {
-    if (rank_.stream == nullptr) return body(Lane{0, 1});
+  bool operator()(const Body& body, uint32_t lanes = 1, const std::function<void()>& meanwhile = nullptr) const {
+    return rank_.stream == nullptr ? body(Lane{0, 1}) : launch(body, 1, lanes, meanwhile);
+  }
+
+  /// On the CPU, each block is a thread.
+  bool inBlocks(const Body& body, uint32_t blocks, uint32_t lanes) const {
+    if (rank_.stream != nullptr) return launch(body, blocks, lanes, nullptr);
+    std::atomic<uint32_t> passed = 0;
+    runThreads(static_cast<int>(blocks), [&](uint32_t block) { passed += body(Lane{0, 1, block, blocks}) ? 1 : 0; });
+    return passed == blocks;
+  }
+
+ private:
+  bool launch([[maybe_unused]] const Body& body, [[maybe_unused]] uint32_t blocks, [[maybe_unused]] uint32_t lanes,
+              const std::function<void()>& meanwhile) const {
     failures_.write(Bytes(sizeof(int)));
 #if defined(__CUDACC__)
-    runBody<<<1, lanes, 0, rank_.stream>>>(body, reinterpret_cast<int*>(failures_.data()));
+    runBody<<<blocks, lanes, 0, rank_.stream>>>(body, reinterpret_cast<int*>(failures_.data()));
 #endif
     if (meanwhile) meanwhile();
     return failures_.read() == Bytes(sizeof(int));
   }
 
- private:
   const Rank& rank_;
   Block failures_;
 };

@@ -28,11 +28,10 @@ class Lanes {
   WEFT_DEVICE_INLINE uint32_t previous() const {
     return (members_ & below()) != 0 ? highest(members_ & below()) : own_;
   }
+  /// The member after this one; itself if it is the last.
+  WEFT_DEVICE_INLINE uint32_t next() const { return isLast() ? own_ : highest(lowestAbove(members_)); }
   /// The last member before the next of `starts`, which may be this one.
-  WEFT_DEVICE_INLINE uint32_t endOfRun(Mask starts) const {
-    const Mask later = starts & ~below() & ~(Mask{1} << own_);
-    return highest(members_ & ((later & (0 - later)) - 1));
-  }
+  WEFT_DEVICE_INLINE uint32_t endOfRun(Mask starts) const { return highest(members_ & (lowestAbove(starts) - 1)); }
 
   // All members make these calls.
 
@@ -77,6 +76,12 @@ class Lanes {
 
  private:
   WEFT_DEVICE_INLINE Mask below() const { return (Mask{1} << own_) - 1; }
+
+  /// Of the bits of `mask` above this lane's, the lowest alone.
+  WEFT_DEVICE_INLINE Mask lowestAbove(Mask mask) const {
+    const Mask later = mask & ~below() & ~(Mask{1} << own_);
+    return later & (0 - later);
+  }
 
   WEFT_DEVICE_INLINE static uint32_t highest(Mask mask) {
 #if WEFT_ON_GPU

@@ -174,6 +174,10 @@ struct NicPath {
     const bool anyReads = lanes.vote(hasMain && order.main.opcode == NicOpcode::Read) != 0;
     const uint32_t mainBytes = merge(lanes, order.main, hasMain);
     if (mainBytes == 0) steps &= ~NicOrder::kMain;
+    // One read settles all writes to a memory before it, so a lane leaves that to the next, unless it signals.
+    const uint64_t readsBack = (steps & NicOrder::kReadBack) != 0 ? uint64_t{1} << 32U | order.main.remoteKey : 0;
+    const bool nextReadsBack = lanes.from(lanes.next(), readsBack) == readsBack && !lanes.isLast();
+    if (nextReadsBack && (steps & NicOrder::kSignal) == 0) steps &= ~NicOrder::kReadBack;
     // One barrier serves the batch. A signal that needs one before it is fenced itself.
     const bool fencesSignal = (steps & NicOrder::kBarrier) != 0;
     const bool anyBarrier = lanes.vote(fencesSignal && (steps & NicOrder::kSignal) == 0) != 0;

@@ -1,0 +1,258 @@
+// The host's requests to a NIC: their batches, limits, order and failures.
+
+#include <infiniband/verbs.h>
+#include <sys/mman.h>
+
+#include <thread>
+#include <weft/device/atomic.hpp>
+#include <weft/semaphore.hpp>
+
+#include "base/deadline.hpp"
+#include "transport/ib/loop.hpp"
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::vector<Segment> everyOther(size_t count, size_t size) {
+  std::vector<Segment> segments(count);
+  for (size_t index = 0; index < count; ++index) segments[index] = {2 * index * size, 2 * index * size, size};
+  return segments;
+}
+
+/// The client's end first.
+std::pair<Host2HostSemaphore, Host2HostSemaphore> semaphoreOf(const NicLoop& loop) {
+  const SemaphoreStub first(loop.client);
+  const SemaphoreStub second(loop.server);
+  return {Semaphore(first, SemaphoreStub::deserialize(second.serialize())),
+          Semaphore(second, SemaphoreStub::deserialize(first.serialize()))};
+}
+
+bool comesToFail(const Connection& connection) {
+  return detail::Deadline(60s).poll([&] { return static_cast<bool>(failsWith([&] { connection.check(); }, {})); });
+}
+
+TEST(ModelRequests, SixtyFourWritesAreOnePostAndOneCompletionAndSmallOnesAreInline) {
+  runWithNics(Rdma::Host, "", [] {
+    NicLoop loop;
+    EXPECT_TRUE(loop.works());
+    for (const size_t size : {8, 300}) {
+      const NicModelCounters before = model::counters();
+      loop.client.write(loop.remote, loop.local, everyOther(64, size)).wait();
+      const NicModelCounters after = model::counters();
+      EXPECT_EQ(after.posts - before.posts, 1U);
+      EXPECT_EQ(after.requests - before.requests, 64U);
+      EXPECT_EQ(after.completions - before.completions, 1U);
+      EXPECT_EQ(after.inlined - before.inlined, size == 8 ? 64U : 0U);
+    }
+  });
+}
+
+TEST(ModelRequests, WhatIsAboveThePortsLargestMessageIsSplit) {
+  for (const Rdma rdma : {Rdma::Host, Rdma::Staged}) {
+    runWithNics(rdma, rdma == Rdma::Host ? "max_message=1000" : "max_message=1000,unpinnable=100001", [] {
+      NicLoop loop({}, 100'001);
+      EXPECT_TRUE(loop.works());
+      std::ranges::reverse(loop.target);
+      loop.client.read(loop.local, 0, loop.remote, 0, 100'001).wait();
+      EXPECT_TRUE(sameBytes(loop.source, loop.target));
+      EXPECT_GE(model::counters().requests, 202U);
+    });
+  }
+}
+
+TEST(ModelRequests, MoreThan65536GoThroughOneQueue) {
+  runWithNics(Rdma::Host, "", [] {
+    NicLoop loop({}, 140'000);
+    loop.client.write(loop.remote, loop.local, everyOther(70'000, 1)).wait();
+    for (size_t at = 1; at < loop.source.size(); at += 2) loop.source[at] = 0;
+    EXPECT_TRUE(sameBytes(loop.target, loop.source));
+    EXPECT_LE(model::counters().mostOutstanding, 1024U);
+  });
+}
+
+TEST(ModelRequests, ALargeTransferIsSharedAmongNics) {
+  runWithNics(Rdma::Striped, "nics=3", [] {
+    NicLoop loop({}, 4 << 20);
+    EXPECT_TRUE(loop.works());
+    const NicModelCounters counted = model::counters();
+    EXPECT_EQ(std::tuple(counted.bytesByNic[0] >> 10U, counted.bytesByNic[1] >> 10U, counted.bytesByNic[2]),
+              std::tuple(2048U, 2048U, 0U));
+  });
+}
+
+TEST(ModelRequests, AnErrorIsAFaultInWordsEvenIfNobodyLooks) {
+  for (const auto& [status, word] : {std::pair(IBV_WC_RETRY_EXC_ERR, "WEFT_IB_TIMEOUT"),
+                                     {IBV_WC_LOC_PROT_ERR, "IOMMU"},
+                                     {IBV_WC_FATAL_ERR, "dmesg"}}) {
+    runWithNics(Rdma::Host, "", [status = status, word = word] {
+      NicLoop loop;
+      const auto [sending, waiting] = semaphoreOf(loop);
+      sending.signal();
+      waiting.wait();
+      loop.client.flush();
+      model::fail(3, status);
+      model::pause(true);
+      const Request request = loop.client.write(loop.remote, loop.local, everyOther(10, 8));
+      sending.signal();
+      model::pause(false);
+      EXPECT_FAILS(waiting.wait(), "to the peer at endpoint", "mlx5_0 port 1", "status " + std::to_string(status),
+                   word);
+      EXPECT_FAILS(request.poll(), word);
+      EXPECT_FAILS(loop.client.flush(), word);
+    });
+  }
+}
+
+class IbRequests : public testing::TestWithParam<Rdma> {
+ protected:
+  static void run(const std::function<void()>& body) { runWithNics(GetParam(), "", body); }
+};
+INSTANTIATE_TEST_SUITE_P(, IbRequests, testing::Values(Rdma::Host, Rdma::NoAtomic),
+                         [](const auto& each) { return nameOf(each.param); });
+
+TEST_P(IbRequests, QueuesOfOneCarryEverythingWithoutTheCallersHelp) {
+  run([] {
+    NicLoop loop({-1, -1, -1, 1, 1, 1, 1, 1});
+    const auto [sending, waiting] = semaphoreOf(loop);
+    loop.client.write(loop.remote, loop.local, everyOther(200, 100));
+    for (int count = 0; count < 20; ++count) sending.signal();
+    for (int count = 0; count < 20; ++count) waiting.wait();
+    EXPECT_TRUE(sameBytes(slice(loop.target, 39'800, 100), slice(loop.source, 39'800, 100)));
+    EXPECT_EQ(loop.client.compareAndSwap(loop.remote, 104, 0, 1).get(), 0U);
+    EXPECT_TRUE(loop.works());
+  });
+}
+
+TEST_P(IbRequests, AFlagNeverShowsBeforeItsData) {
+  run([] {
+    constexpr size_t kPieces = 12;
+    NicLoop loop;
+    const auto [sending, waiting] = semaphoreOf(loop);
+    const auto* flag = reinterpret_cast<const uint64_t*>(loop.target.data() + 8);
+    uint64_t sent = 0;
+    for (uint64_t round = 1; round <= 200; ++round) {
+      std::fill_n(loop.source.data(), 2 * kPieces * 8, static_cast<char>(round));
+      loop.client.write(loop.remote, loop.local, everyOther(kPieces, 8));
+      if (round % 2 == 0) {
+        sending.signal();
+        waiting.wait();
+      } else {
+        loop.client.updateAndSync(loop.remote, 8, &sent, round << 50U | round);
+        ASSERT_TRUE(detail::Deadline(60s).poll([&] { return detail::loadAcquire(flag) == sent; }));
+      }
+      for (size_t piece = 0; piece < kPieces; ++piece) ASSERT_EQ(loop.target[16 * piece], static_cast<char>(round));
+      loop.client.flush();
+    }
+  });
+}
+
+TEST_P(IbRequests, AWriteSendsWhatAnEarlierReadHasBrought) {
+  run([] {
+    NicLoop loop;
+    std::ranges::copy(noise(800, 2), loop.target.begin());
+    for (size_t at = 0; at < 800; at += 8) {
+      loop.client.read(loop.local, 0, loop.remote, at, 8);
+      loop.client.write(loop.remote, 1000 + at, loop.local, 0, 8);
+    }
+    loop.client.flush();
+    EXPECT_TRUE(sameBytes(slice(loop.target, 1000, 800), noise(800, 2)));
+  });
+}
+
+TEST_P(IbRequests, SignalsThatNobodyWaitsForAreNoFault) {
+  run([] {
+    NicLoop loop;
+    std::optional used = semaphoreOf(loop);
+    std::optional unused = semaphoreOf(loop);
+    const std::array senders{used->first, unused->first};
+    used->first.signal();
+    used->second.wait();
+    used.reset();
+    unused.reset();
+    for (const Host2HostSemaphore& sender : senders) sender.signal();
+    EXPECT_TRUE(loop.works());
+
+    loop.server = {};
+    for (int count = 0; count < 3; ++count) senders[0].signal();
+    loop.client.flush();
+    EXPECT_FAILS(loop.works(), "the peer", "has left");
+  });
+}
+
+TEST_P(IbRequests, MemoryThatItsOwnerHasDroppedStaysAsItIs) {
+  run([] {
+    NicLoop unused;
+    unused.exposed = {};
+    EXPECT_FAILS(unused.works(), "no longer registered");
+
+    NicLoop loop;
+    EXPECT_TRUE(loop.works());
+    loop.exposed = {};
+    std::ranges::fill(loop.target, 0);
+    // The NIC may well give this one the old key.
+    const RegisteredMemory fresh = loop.context->registerMemory(loop.target.data(), loop.target.size(), AllTransports);
+    loop.client.read(loop.local, 0, fresh, 0, 1).wait();
+    EXPECT_FAILS(loop.works(), "remote access error", "no longer registered");
+    EXPECT_TRUE(sameBytes(loop.target, Bytes(loop.target.size())));
+    EXPECT_TRUE(comesToFail(loop.server));
+  });
+}
+
+TEST_P(IbRequests, ReadOnlyMemoryIsASourceAndNoTarget) {
+  run([] {
+    NicLoop loop;
+    auto* page = static_cast<char*>(mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    std::ranges::copy(noise(4096, 2), page);
+    mprotect(page, 4096, PROT_READ);
+    const RegisteredMemory constant = loop.context->registerMemory(page, 4096, AllTransports);
+    loop.client.write(loop.remote, constant, {{0, 0, 4096}}).wait();
+    loop.client.read(loop.local, 0, constant, 0, 4096).wait();
+    EXPECT_TRUE(sameBytes(slice(loop.target, 0, 4096), noise(4096, 2)));
+    EXPECT_TRUE(sameBytes(slice(loop.source, 0, 4096), noise(4096, 2)));
+    EXPECT_FAILS(loop.client.write(constant, loop.remote, {{0, 8, 8}}).wait(), "read-only");
+  });
+}
+
+TEST_P(IbRequests, AForkedChildLeavesItsParentsQueuesAlone) {
+  run([] {
+    std::optional<NicLoop> loop(std::in_place);
+    EXPECT_TRUE(loop->works());
+    EXPECT_TRUE(succeedsAlone([&] { return loop.reset(), true; }));
+    std::ranges::reverse(loop->source);
+    EXPECT_TRUE(loop->works());
+  });
+}
+
+struct GpuWay {
+  const char* model;
+  std::array<bool, 3> dmaBufPeerMemoryAndStream;
+};
+
+TEST(GpuMemoryOnTheModel, IsRegisteredThroughDmaBufElsePeerMemoryElseStaged) {
+  WEFT_NEEDS_GPU();
+  for (const GpuWay& way : {GpuWay{"", {true, false, false}},
+                            {"dmabuf=0", {false, true, false}},
+                            {"dmabuf=0,peermem=0", {false, false, true}}}) {
+    Environment environment;
+    useNics(environment, Rdma::Host, way.model);
+    runRanks(kGpuProcesses, 2, [&](Rank& self) {
+      Pair pair(self, Transport::IB0);
+      const Block block = Block::buffer(self, 1 << 20);
+      block.write(noise(1000, self.rank));
+      const auto [local, remote] = pair.exchange(block);
+      pair.connection.write(remote, local, {{1001, 0, 1000}}).wait();
+      self.settle();
+      const NicModelCounters counted = model::counters();
+      EXPECT_EQ((std::array{counted.dmabufRegistrations > 0, counted.peerMemoryRegistrations > 0,
+                            counted.writesWithImmediate > 0}),
+                way.dmaBufPeerMemoryAndStream)
+          << way.model;
+      EXPECT_TRUE(sameBytes(block.read(1001, 1000), noise(1000, pair.peer)));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

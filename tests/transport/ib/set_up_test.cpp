@@ -1,0 +1,221 @@
+// Choosing NICs, ports and GIDs, and what is said when there are none.
+
+#include <sys/resource.h>
+
+#include <climits>
+#include <filesystem>
+#include <fstream>
+#include <weft/port_channel.hpp>
+#include <weft/utils.hpp>
+
+#include "base/deadline.hpp"
+#include "transport/ib/affinity.hpp"
+#include "transport/ib/loop.hpp"
+
+namespace weft::test {
+namespace {
+
+using Ib = EndpointConfig::Ib;
+
+void expectRefusal(const Ib& ib, const std::vector<std::string>& words) {
+  const auto context = Context::create();
+  EXPECT_TRUE(failsWith([&] { context->createEndpoint({Transport::IB0, DeviceType::CPU, -1, ib}); }, words));
+
+  // The other transports keep working, also for memory that is registered for all.
+  std::array<uint64_t, 2> words64{7, 0};
+  const RegisteredMemory memory = context->registerMemory(words64.data(), sizeof words64, AllTransports);
+  const Endpoint end = context->createEndpoint({Transport::Ethernet, DeviceType::CPU});
+  context->connect(end, end).write(memory, memory, {{8, 0, 8}}).wait();
+  EXPECT_EQ(words64[1], 7U);
+}
+
+Ib with(int Ib::* field, int value) {
+  Ib ib;
+  ib.*field = value;
+  return ib;
+}
+
+TEST(ModelSetUp, WhatIsMissingIsNamedWithWhatToChange) {
+  const auto check = [](Rdma rdma, const std::string& model, const Ib& ib, const std::vector<std::string>& words) {
+    runWithNics(rdma, model, [&] { expectRefusal(ib, words); });
+  };
+  check(Rdma::Host, "nics=0", {}, {"no InfiniBand NIC for IB0", "/dev/infiniband", "Ethernet"});
+  check(Rdma::Host, "", with(&Ib::deviceIndex, 9), {"IB9", "this host has mlx5_0, mlx5_1"});
+  check(Rdma::Host, "down=1", {}, {"mlx5_0 port 1 is down", "cable", "WEFT_HCA_DEVICES"});
+  check(Rdma::Host, "ports=2,down=2", {}, {"each port of mlx5_0 is down"});
+  check(Rdma::Host, "ports=2,down=1", with(&Ib::port, 1), {"mlx5_0 port 1 is down"});
+  check(Rdma::Host, "", with(&Ib::port, 2), {"no port 2"});
+  check(Rdma::Host, "link=roce,gids=link-local", {}, {"no routable RoCE v2 GID", "IP address", "WEFT_IB_GID_INDEX"});
+  check(Rdma::Host, "link=roce", with(&Ib::gidIndex, 9), {"no GID at index 9", "gidIndex"});
+  check(Rdma::Host, "", with(&Ib::maxSendWr, 0), {"maxSendWr must be at least 1"});
+  check(Rdma::Host, "", with(&Ib::maxCqSize, INT_MAX), {"maxCqSize", "mlx5_0 allows at most"});
+  check(Rdma::Reliable, "mlx5=0", {}, {"needs an mlx5 NIC", "WEFT_IBV_MODE=host"});
+
+  for (const auto& [setting, value, word] :
+       {std::array{"WEFT_IBV_SO", "libnothing.so", "libnothing.so could not be loaded"},
+        {"WEFT_HCA_DEVICES", "mlx5_7", "no NIC \"mlx5_7\""},
+        {"WEFT_IBV_MODE", "fast", "WEFT_IBV_MODE"},
+        {"WEFT_IB_QUEUE_DEPTH", "1000", "a power of two"},
+        {"WEFT_IB_STRIPES", "9", "from 1 to 8"}}) {
+    Environment environment;
+    useNics(environment, Rdma::Host);
+    environment.set(setting, value);
+    runAlone([word = word] { expectRefusal({}, {word}); });
+  }
+}
+
+TEST(ModelSetUp, ALowMemoryLockLimitIsNamedAtEitherEndAndIsNoFault) {
+  runWithNics(Rdma::Host, "memlock=3000000", [] {
+    const rlimit low{8 << 20, 8 << 20};
+    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
+    NicLoop loop;
+    Bytes large(4 << 20);
+    const RegisteredMemory memory = loop.context->registerMemory(large.data(), large.size(), AllTransports);
+    EXPECT_FAILS(loop.client.write(loop.remote, 0, memory, 0, 8), "mlx5_0 could not register 4194304 bytes", "8192 KiB",
+                 "ulimit -l");
+    EXPECT_FAILS(loop.client.write(memory, 0, loop.local, 0, 8), "the peer", "mlx5_1 could not register", "ulimit -l");
+    EXPECT_TRUE(loop.works());
+  });
+}
+
+TEST(ModelSetUp, WhatANicCannotDoIsNamedOrAvoided) {
+  runWithNics(Rdma::Dynamic, "dc=0", [] {
+    NicLoop loop;
+    const Semaphore semaphore{SemaphoreStub(loop.client), SemaphoreStub(loop.server)};
+    EXPECT_FAILS(ProxyService().addSemaphore(semaphore), "dynamic connections", "WEFT_IB_CONNECTION=reliable");
+    EXPECT_TRUE(loop.works());
+  });
+  runWithNics(Rdma::Host, "atomics=0,max_inline=0", [] {
+    EXPECT_FAILS(NicLoop(), "mlx5_0 has no atomics", "WEFT_IBV_MODE=host-no-atomic");
+    unsetenv("WEFT_IBV_MODE");
+    NicLoop loop;
+    EXPECT_EQ(loop.client.fetchAdd(loop.remote, 0, 5).get(), 0U);
+    EXPECT_EQ(loop.target[0], 5);
+    EXPECT_TRUE(loop.works());
+    EXPECT_EQ(model::counters().fetchAdds + model::counters().inlined, 0U);
+  });
+}
+
+TEST(ModelSetUp, PicksTheFirstActivePortAndARoutableGid) {
+  runWithNics(Rdma::Host, "link=roce,ports=3,down=1", [] {
+    EXPECT_TRUE(NicLoop().works());
+    EXPECT_EQ(model::counters().latestHostQp.port, 2U);
+    EXPECT_EQ(model::counters().latestHostQp.gidIndex, 3U);
+    setenv("MSCCLPP_IB_GID_INDEX", "1", 1);
+    EXPECT_TRUE(NicLoop().works());
+    EXPECT_EQ(model::counters().latestHostQp.gidIndex, 1U);
+  });
+}
+
+TEST(ModelSetUp, EveryFieldAndSettingTakesEffect) {
+  runWithNics(Rdma::Host, "link=roce,nics=10,ports=2", [] {
+    setenv("WEFT_IB_SERVICE_LEVEL", "3", 1);
+    setenv("WEFT_IB_TRAFFIC_CLASS", "104", 1);
+    setenv("WEFT_IB_TIMEOUT", "20", 1);
+    const Ib ib(9, 2, 2, 50, 7, 40, 3, 5, Ib::Mode::HostNoAtomic);
+    model::pause(true);
+    NicLoop loop(ib);
+    std::vector<Segment> segments;
+    for (uint64_t at = 0; at < 2000; at += 2) segments.push_back({at, at, 1});
+    const Request request = loop.client.write(loop.remote, loop.local, segments);
+    EXPECT_EQ(model::counters().mostOutstanding, 40U);
+    model::pause(false);
+    request.wait();
+    EXPECT_EQ(loop.client.fetchAdd(loop.remote, 4096, 1).get(), 0U);
+
+    const NicModelCounters counted = model::counters();
+    EXPECT_GE(counted.bytesByNic[9], 1000U);
+    EXPECT_EQ(counted.bytesByNic[0], 0U);
+    EXPECT_EQ(counted.longestChain, 5U);
+    EXPECT_EQ(counted.fetchAdds, 0U);
+    EXPECT_GT(counted.writesWithImmediate, 0U);
+    const auto& made = counted.latestHostQp;
+    EXPECT_EQ(std::tuple(made.port, made.gidIndex, made.maxRecvWr), std::tuple(2U, 2U, 3U));
+    EXPECT_EQ(std::tuple(made.serviceLevel, made.trafficClass, made.timeout), std::tuple(3U, 104U, 20U));
+  });
+  runWithNics(Rdma::Host, "", [] {
+    NicLoop loop({-1, -1, -1, 12, 7});
+    EXPECT_TRUE(loop.works());
+    model::pause(true);
+    for (int count = 0; count < 30; ++count) loop.client.write(loop.remote, 0, loop.local, 0, 8);
+    EXPECT_EQ(model::counters().mostOutstanding, 12U);
+    EXPECT_EQ(model::counters().largestPoll, 7U);
+    model::pause(false);
+  });
+}
+
+TEST(ModelSetUp, AutoTakesANicBetweenHostsIfBothEndsHaveOne) {
+  const auto connectWith = [](const char* modelOfRank1, Transport expected) {
+    Environment environment;
+    useNics(environment, Rdma::Host, "link=ib");
+    environment.set("WEFT_IB_DISABLE", "off");
+    const UniqueId id = randomId();
+    const std::string address = "127.0.0.1:" + std::to_string(20'000 + getpid() % 10'000);
+    environment.set("WEFT_COMM_ID", address);
+    runProcesses(2, [&](int index) {
+      setenv("WEFT_HOSTID", index == 0 ? "left" : "right", 1);
+      if (index == 1) setenv("NIC_MODEL", modelOfRank1, 1);
+      Rank self{index, 2, DeviceType::CPU, meet(id, index, 2), nullptr};
+      Pair pair(self, Transport::Auto);
+      EXPECT_EQ(pair.connection.transport(), expected);
+      const Block block = Block::plain(self, 16);
+      block.write(noise(8, index));
+      const auto [local, remote] = pair.exchange(block);
+      pair.connection.write(remote, local, {{8, 0, 8}}).wait();
+      self.settle();
+      EXPECT_TRUE(sameBytes(block.read(8, 8), noise(8, pair.peer)));
+    });
+  };
+  connectWith("link=ib", Transport::IB0);
+  for (const char* other : {"nics=0", "down=1", "link=roce"}) connectWith(other, Transport::Ethernet);
+}
+
+TEST(NicAffinity, FollowsPciBridgesThenNumaNodesAndSpreadsTies) {
+  namespace fs = std::filesystem;
+  const fs::path root = fs::temp_directory_path() / ("weft-pci-" + std::to_string(getpid()));
+  const auto device = [&](const char* path, int node) {
+    fs::create_directories(root / path);
+    std::ofstream(root / path / "numa_node") << node;
+    // Sysfs names devices by links.
+    const fs::path link = root / fs::path(path).filename();
+    fs::create_directory_symlink(root / path, link);
+    return link;
+  };
+  const fs::path gpu = device("a/switch/port0/gpu", 1);
+  const std::vector nics{device("c/far", 0),
+                         root / "missing",
+                         device("a/switch/port1/near", 1),
+                         device("b/sameNode", 1),
+                         device("a/other/sameRoot", 1),
+                         device("a/switch/port2/asNear", 1)};
+  EXPECT_EQ(detail::ib::orderByNearness(nics, gpu, 0), (std::vector<size_t>{2, 5, 4, 3, 0, 1}));
+  EXPECT_EQ(detail::ib::orderByNearness(nics, gpu, 3), (std::vector<size_t>{5, 2, 4, 3, 0, 1}));
+  EXPECT_TRUE(detail::ib::orderByNearness({}, gpu, 1).empty());
+  fs::remove_all(root);
+}
+
+TEST(ModelSetUp, ConnectionsAndMemoriesThatComeAndGoLeaveNothingBehind) {
+  runWithNics(Rdma::NoAtomic, "", [] {
+    const auto round = [] {
+      NicLoop loop;
+      EXPECT_TRUE(loop.works());
+      loop.client.fetchAdd(loop.remote, 0, 1).get();
+      const uint64_t regions = model::counters().liveRegions;
+      for (int count = 0; count < 20; ++count) {
+        const RegisteredMemory passing = loop.context->registerMemory(loop.target.data(), 100, Transport::IB0);
+        loop.client.write(RegisteredMemory::deserialize(passing.serialize()), loop.local, {{0, 0, 100}}).wait();
+      }
+      EXPECT_EQ(model::counters().liveRegions, regions);
+    };
+    round();
+    const auto count = [] { return std::pair(countInProc("fd"), countInProc("task")); };
+    const auto before = count();
+    for (int repeat = 0; repeat < 10; ++repeat) round();
+    EXPECT_TRUE(detail::Deadline(std::chrono::seconds(10)).poll([&] { return count() <= before; }));
+    const NicModelCounters left = model::counters();
+    EXPECT_EQ(left.liveQps + left.liveCqs + left.liveRegions, 0U);
+  });
+}
+
+}  // namespace
+}  // namespace weft::test
