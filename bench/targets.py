@@ -132,6 +132,32 @@ class Scorecard:
             for name, low, high in limits:
                 self.judge(f"GPU, {transport}: {name}", figures[name], low, high)
 
+    def nic_figures(self, program: str, *arguments: str) -> dict[str, float]:
+        printed = output_of([str(self.programs / f"bench_nic_{program}"), *arguments])
+        print(f"\nbench_nic_{program}", *arguments, f"\n{printed}", end="", flush=True)
+        return {name: float(value) for name, value in re.findall(r"^([^#\s]+) (\S+)$", printed, re.M)}
+
+    def nic_memory(self, device: str) -> None:
+        figures = self.nic_figures("memory", device)
+        what = f"{device.upper()}, NIC model"
+        for name, value in figures.items():
+            if name.startswith("kib_per_queue_pair"):
+                self.judge(f"{what}: {name}", value, high=256)
+        self.judge(f"{what}: dynamic queues for 16 peers, over those for 1", figures["dynamic_queue_growth"], high=1)
+
+    def cpu_nic(self) -> None:
+        figures = self.nic_figures("batch")
+        for counted, most in (("posts", 1), ("completions", 1), ("allocations", 0)):
+            worst = max(value for name, value in figures.items() if name.startswith(counted))
+            self.judge(f"CPU, NIC model: {counted} for 64 writes", worst, high=most)
+        self.nic_memory("cpu")
+
+    def gpu_nic(self) -> None:
+        figures = self.nic_figures("posting", "gpu")
+        for connection, name in (("reliable", "burst"), ("dynamic", "burst,connection=dynamic")):
+            self.judge(f"GPU, NIC model: million entries posted a second, {connection}", figures[name], low=100)
+        self.nic_memory("gpu")
+
     def cpu(self) -> None:
         self.judge_ratios("CPU, 2 ranks", self.bench("--device", "cpu", "--against", "mpi", "--sizes", "4:256M"), 2)
         sockets = self.limits("cpu")["bootstrap_1024_sockets_per_rank"]
@@ -165,9 +191,11 @@ def main() -> int:
     if not arguments.no_cpu:
         card.cpu()
         card.cpu_channels()
+        card.cpu_nic()
     if arguments.nccl:
         card.gpu(arguments.nccl)
         card.gpu_channels()
+        card.gpu_nic()
     print("\n| what | target | measured |\n|---|---|---|", *card.verdicts, sep="\n")
     return int(card.missed)
 
