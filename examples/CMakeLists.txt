@@ -1,6 +1,6 @@
 set(sources all_reduce.cpp cache_blocks.cpp connecting.cpp)
 if(WEFT_HAS_CUDA)
-  list(APPEND sources memory_channel.cu packets.cu port_channel.cu)
+  list(APPEND sources memory_channel.cu nic_context.cu packets.cu port_channel.cu)
 endif()
 
 foreach(source ${sources})

@@ -11,8 +11,8 @@ def sums(ranks):
     return [f"rank {rank} of {ranks}: the sum is {ranks * (ranks + 1) // 2}" for rank in range(ranks)]
 
 
-def lines_of(example):
-    return sorted(output(BUILD / f"bin/example_{example}").splitlines())
+def lines_of(example, **options):
+    return sorted(output(BUILD / f"bin/example_{example}", **options).splitlines())
 
 
 class Examples(unittest.TestCase):
@@ -49,6 +49,11 @@ class GpuExamples(unittest.TestCase):
     def test_memory_channel_and_port_channel(self):
         for example in ("memory_channel", "port_channel"):
             self.assertEqual(lines_of(example), ["rank 0 received 2000", "rank 1 received 1000"])
+
+    def test_nic_context_over_the_model(self):
+        model = {"WEFT_IBV_SO": str(BUILD / "lib/libnic_model.so"), "WEFT_HCA_DEVICES": "", "NIC_MODEL": "seed=1"}
+        lines = lines_of("nic_context", env=os.environ | model)
+        self.assertEqual(lines, ["rank 0 found 256 of 256 right", "rank 1 found 256 of 256 right"])
 
     def test_packets(self):
         self.assertEqual(lines_of("packets"), ["rank 0 has 1536", "rank 1 has 1536"])

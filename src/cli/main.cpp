@@ -39,8 +39,10 @@ void describeBench(CLI::App& command, weft::cli::ChannelOptions& options) {
   command.option_defaults()->take_last();
   command.add_option("--device", options.device, "Where the buffers live; the GPU if there is one")
       ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
-  command.add_option("--transport", options.transport, "CudaIpc or SharedMemory, or Ethernet; both if it is left out")
-      ->transform(CLI::IsMember({"ipc", "tcp"}, CLI::ignore_case));
+  command
+      .add_option("--transport", options.transport,
+                  "ipc: CudaIpc or SharedMemory; tcp: Ethernet; ib: InfiniBand in every mode. Left out, ipc and tcp")
+      ->transform(CLI::IsMember({"ipc", "tcp", "ib"}, CLI::ignore_case));
   command.add_flag("--quick", options.quick, "Check that everything works, with rough figures");
   command.add_flag("--json", options.json, "Print one JSON document instead of a table");
   command.add_flag("--as-rank", options.isRank)->group("");

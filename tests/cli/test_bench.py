@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import unittest
 
-from built import WEFT, needs_gpu, output, run
+from built import BUILD, WEFT, needs_gpu, output, run
 
 BENCH = [WEFT, "bench", "all-reduce"]
 
@@ -82,6 +82,39 @@ class ChannelBench(unittest.TestCase):
             self.assertIn(words, result.stderr)
 
 
+IB_BENCH = [WEFT, "bench", "channels", "--quick", "--transport", "ib"]
+IB_MODES = ["host", "host-no-atomic", "device-reliable", "device-dynamic"]
+
+
+def with_model(settings=""):
+    return {"WEFT_IBV_SO": str(BUILD / "lib/libnic_model.so"), "WEFT_HCA_DEVICES": "", "NIC_MODEL": settings}
+
+
+def modes_measured(result):
+    return [row["mode"] for row in result["rows"] if row["name"] == "port_put" and row["value"] > 0]
+
+
+class IbBenchOverModel(unittest.TestCase):
+    def test_measures_every_mode_and_says_that_it_is_no_network(self):
+        result = json.loads(output(*IB_BENCH, "--device", "cpu", "--json", env=os.environ | with_model()))
+        self.assertEqual((modes_measured(result), result["skipped"]), (IB_MODES, []))
+        self.assertEqual(result["nics"], ["mlx5_0", "mlx5_0"])
+        self.assertIn("not network figures", result["note"])
+
+    def test_skips_what_the_nic_cannot_do_under_a_launcher_too(self):
+        command = [WEFT, "run", "-n", 2, "--", *IB_BENCH, "--device", "cpu", "--as-rank"]
+        printed = output(*command, env=os.environ | with_model("mlx5=0,atomics=0"))
+        self.assertRegex(printed, r"Rank 0 uses the NIC \w+.*\n.*not network figures")
+        self.assertRegex(printed, r"ib host +skipped: .*has no atomics")
+        self.assertRegex(printed, r"ib host-no-atomic +port: put of 4 MiB +\d")
+        self.assertRegex(printed, r"ib device-dynamic +skipped: .*needs an mlx5 NIC")
+
+    def test_fails_without_a_nic(self):
+        result = run(*IB_BENCH, "--device", "cpu", env=os.environ | with_model("nics=0"))
+        self.assertEqual((result.returncode, result.stdout), (1, ""))
+        self.assertEqual(result.stderr.count("there is no InfiniBand NIC"), 1, result.stderr)
+
+
 @needs_gpu
 class GpuBench(unittest.TestCase):
     def setUp(self):
@@ -103,6 +136,11 @@ class GpuBench(unittest.TestCase):
         self.assertEqual((result["device"], result["gpu_shared_through"]), ("gpu", "mps"))
         self.assertGreater(rows["ipc", "put_32_blocks"]["yardstick_value"], 0)
         self.assertGreater(rows["tcp", "port_rate"]["value"], 0)
+
+    @unittest.skipUnless(shutil.which("nvidia-cuda-mps-control"), "it needs a GPU with MPS")
+    def test_channels_over_the_nic_model(self):
+        result = json.loads(output(*IB_BENCH, "--json", env=self.environment | with_model()))
+        self.assertEqual((result["device"], modes_measured(result), result["skipped"]), ("gpu", IB_MODES, []))
 
     @unittest.skipUnless(shutil.which("nvidia-cuda-mps-control"), "it needs a GPU with MPS")
     def test_an_interrupt_leaves_no_mps_service_behind(self):

@@ -2,64 +2,47 @@
 
 #include <fmt/format.h>
 
-#include <iostream>
-#include <nlohmann/json.hpp>
-#include <weft/version.hpp>
-
 #include "cli/channels/measure.hpp"
+#include "cli/channels/nics.hpp"
+#include "cli/channels/report.hpp"
 #include "cli/mps.hpp"
 
 namespace weft::cli {
 
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr int kJsonVersion = 1;
-
-void printFigure(const std::string& transport, const Figure& figure) {
-  std::string line = fmt::format("{:<4} {:<48} {:10.2f} {:<5}", transport, figure.title, figure.value, figure.unit);
-  if (figure.yardstick) {
-    line +=
-        fmt::format(" {:5.2f}x {} ({:.2f})", figure.value / *figure.yardstick, figure.yardstickName, *figure.yardstick);
+void measureIbModes(const ChannelOptions& options, Ranks& ranks, const Nics& nics, ChannelReport& report) {
+  std::string refusals;
+  bool anyRan = false;
+  for (const IbMode& mode : kIbModes) {
+    const EndpointConfig config = nics.select(mode);
+    if (const std::optional<std::string> refusal = nics.refusalOf(config)) {
+      report.skip(mode, *refusal);
+      refusals += fmt::format("\n  {}: {}", mode.name, *refusal);
+      continue;
+    }
+    measureChannels(options, ranks, config, [&](const Figure& figure) { report.add("ib", &mode, figure); });
+    anyRan = true;
   }
-  std::cout << line.substr(0, line.find_last_not_of(' ') + 1) << '\n' << std::flush;
-}
-
-Json toJson(const std::string& transport, const Figure& figure) {
-  Json row{{"transport", transport}, {"name", figure.name}, {"value", figure.value}, {"unit", figure.unit}};
-  if (figure.yardstick) row.update({{"yardstick", figure.yardstickName}, {"yardstick_value", *figure.yardstick}});
-  return row;
+  if (!anyRan) throw Error("no mode of InfiniBand can be used:" + refusals, ErrorCode::InvalidUsage);
 }
 
 void runRank(const ChannelOptions& options, bool sharesGpu) {
   Ranks ranks;
-  const bool reports = ranks.rank() == 0;
-  const std::string hardware = options.onGpu() ? describeGpus(ranks.size()) : describeCpu();
-  if (reports && !options.json) {
-    fmt::print("Channels: 2 processes on {}\n{}Weft {}. {}; every transfer is checked.\n\n", hardware,
-               sharesGpu ? "They share a GPU, through MPS. These figures show software cost, and say nothing about "
-                           "links.\n"
-                         : "",
-               version(), options.quick ? "One short run of each" : "Medians of five runs");
-  }
-  Json rows = Json::array();
-  for (const std::string transport : {"ipc", "tcp"}) {
-    if (!options.transport.empty() && options.transport != transport) continue;
-    measureChannels(options, ranks, transport == "tcp", [&](const Figure& figure) {
-      rows.push_back(toJson(transport, figure));
-      if (reports && !options.json) printFigure(transport, figure);
-    });
-  }
-  if (!reports || !options.json) return;
-  const Json document{{"format", kJsonVersion},
-                      {"weft", version()},
-                      {"device", options.device},
-                      {"hardware", hardware},
-                      {"gpu_shared_through", sharesGpu ? Json("mps") : Json()},
-                      {"quick", options.quick},
-                      {"rows", rows}};
-  std::cout << document.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
+  if (ranks.size() != 2) throw Error("this benchmark needs exactly two ranks", ErrorCode::InvalidUsage);
+  const Device device = options.onGpu() ? Device(DeviceType::GPU, ranks.rank() % countGpus()) : Device(DeviceType::CPU);
+  std::optional<Nics> nics;
+  if (options.overIb()) nics.emplace(ranks, device);
+  ChannelReport report(options, ranks, sharesGpu, nics);
+  const auto measure = [&](const std::string& name, Transport transport) {
+    if (!options.transport.empty() && options.transport != name) return;
+    measureChannels(options, ranks, {transport, device},
+                    [&](const Figure& figure) { report.add(name, nullptr, figure); });
+  };
+  measure("ipc", options.onGpu() ? Transport::CudaIpc : Transport::SharedMemory);
+  measure("tcp", Transport::Ethernet);
+  if (nics) measureIbModes(options, ranks, *nics, report);
+  report.close();
 }
 
 int refuse(const char* reason) {
@@ -71,6 +54,7 @@ int refuse(const char* reason) {
 
 int benchChannels(ChannelOptions options, const std::vector<std::string>& arguments) {
   if (!options.isRank) holdSignals();  // Before the GPU driver starts threads, to which they could be delivered.
+  if (options.overIb()) Nics::prepare();
   const int gpus = options.device == "cpu" ? 0 : countGpus();
   if (options.device.empty()) options.device = gpus > 0 ? "gpu" : "cpu";
   if (options.onGpu() && gpus == 0) return refuse(kNoGpu);

@@ -20,7 +20,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint64_t kBytes = 128 << 20;
+struct Scale {
+  uint64_t bytes;  ///< Of each buffer.
+  uint64_t segments;
+  const char* segmentsText;
+  std::chrono::duration<double> pause;
+};
+
+Scale scaleOf(const ChannelOptions& options) {
+  if (!options.quick) return {128 << 20, 15'000, "15,000", 1s};
+  // InfiniBand runs once for each mode, and perhaps on a NIC that is only software.
+  return options.overIb() ? Scale{4 << 20, 500, "500", 20ms} : Scale{128 << 20, 15'000, "15,000", 100ms};
+}
 
 double residentMiB() {
   double pages = 0;
@@ -42,32 +53,32 @@ double gigabytesPerSecond(uint64_t bytes, double microseconds) {
 
 class Measurement {
  public:
-  Measurement(const ChannelOptions& options, Ranks& ranks, bool overTcp, std::function<void(const Figure&)> report)
+  Measurement(const ChannelOptions& options, Ranks& ranks, const EndpointConfig& config,
+              std::function<void(const Figure&)> report)
       : ranks_(ranks),
         report_(std::move(report)),
         quick_(options.quick),
         first_(ranks.rank() == 0),
         peer_(1 - ranks.rank()),
-        worker_(options.onGpu() ? Device(DeviceType::GPU, ranks.rank() % countGpus()) : Device(DeviceType::CPU)),
-        transport_(overTcp           ? Transport::Ethernet
-                   : options.onGpu() ? Transport::CudaIpc
-                                     : Transport::SharedMemory),
-        source_(worker_.device(), kBytes),
-        inbox_(worker_.device(), kBytes),
+        scale_(scaleOf(options)),
+        config_(config),
+        worker_(config.device),
+        source_(worker_.device(), scale_.bytes),
+        inbox_(worker_.device(), scale_.bytes),
         communicator_(ranks.meet()) {}
 
   void run() {
     worker_.fill(source_, 0);
     worker_.fill(inbox_, 0);
-    local_ = communicator_.registerMemory(source_.data(), kBytes, transport_);
-    exposed_ = communicator_.registerMemory(inbox_.data(), kBytes, transport_);
+    local_ = communicator_.registerMemory(source_.data(), scale_.bytes, config_.transport);
+    exposed_ = communicator_.registerMemory(inbox_.data(), scale_.bytes, config_.transport);
     communicator_.sendMemory(exposed_, peer_);
     remote_ = communicator_.recvMemory(peer_).get();
-    if (remote_.data() != nullptr && !worker_.onGpu()) worker_.countWrong({remote_.data(), kBytes, 4096, 4}, 0);
+    if (remote_.data() != nullptr && !worker_.onGpu()) worker_.countWrong({remote_.data(), scale_.bytes, 4096, 4}, 0);
     const double before = residentMiB();  // The buffers' own pages are in by now.
     connection_ = connect();
 
-    if (transport_ != Transport::Ethernet) measureMemoryChannels();
+    if ((Transport::CudaIpc | Transport::SharedMemory).has(config_.transport)) measureMemoryChannels();
     ProxyService proxy;
     const MemoryId dst = proxy.addMemory(remote_);
     const MemoryId src = proxy.addMemory(local_);
@@ -83,8 +94,9 @@ class Measurement {
   }
 
  private:
-  Connection connect() { return communicator_.connect({transport_, worker_.device()}, peer_).get(); }
+  Connection connect() { return communicator_.connect(config_, peer_).get(); }
   int scaled(int count) const { return quick_ ? count / 20 : count; }
+  std::string largePut() const { return "put of " + std::to_string(scale_.bytes >> 20) + " MiB"; }
 
   /// Microseconds, as a median. Each run sends new data, of which rank 1 then checks `sent`.
   double time(const std::function<void()>& work, const Area& sent = {}) {
@@ -128,10 +140,10 @@ class Measurement {
 
     const auto measurePut = [&](const char* name, const std::string& title, int blocks) {
       const auto speed = [&](bool bare) {
-        const auto put = [&] { first_ ? worker_.put(channel.deviceHandle(), kBytes, blocks, bare) : void(); };
-        return gigabytesPerSecond(kBytes, time(put, start(kBytes)));
+        const auto put = [&] { first_ ? worker_.put(channel.deviceHandle(), scale_.bytes, blocks, bare) : void(); };
+        return gigabytesPerSecond(scale_.bytes, time(put, start(scale_.bytes)));
       };
-      report_({name, "memory channel: put of 128 MiB" + title, speed(false), "GB/s", "bare", speed(true)});
+      report_({name, "memory channel: " + largePut() + title, speed(false), "GB/s", "bare", speed(true)});
     };
     if (!worker_.onGpu()) return measurePut("put", "", 1);
     measurePut("put_8_blocks", ", 8 blocks", 8);
@@ -154,9 +166,10 @@ class Measurement {
     report_({"port_rate", "port: puts of 64 bytes", rate(scaled(20'000), 64), "M/s"});
     report_({"port_rate_4k", "port: puts of 4 KiB", rate(scaled(4000), 4096), "M/s"});
 
-    Figure large{"port_put", "port: put of 128 MiB", 0, "GB/s"};
-    large.value = gigabytesPerSecond(kBytes, time([&] { worker_.stream(port, first_, start(kBytes)); }, start(kBytes)));
-    if (transport_ == Transport::Ethernet) {
+    Figure large{"port_put", "port: " + largePut(), 0, "GB/s"};
+    large.value = gigabytesPerSecond(
+        scale_.bytes, time([&] { worker_.stream(port, first_, start(scale_.bytes)); }, start(scale_.bytes)));
+    if (config_.transport == Transport::Ethernet) {
       large.yardstickName = "a plain socket";
       large.yardstick = measurePlainSocket();
     }
@@ -168,25 +181,25 @@ class Measurement {
     const PlainSocket socket(ranks_);
     if (!worker_.onGpu()) {
       const Buffer& own = first_ ? source_ : inbox_;
-      return gigabytesPerSecond(kBytes, time([&] { socket.transfer(own.data(), kBytes); }, start(kBytes)));
+      return gigabytesPerSecond(scale_.bytes,
+                                time([&] { socket.transfer(own.data(), scale_.bytes); }, start(scale_.bytes)));
     }
-    const Buffer own(DeviceType::CPU, kBytes);
-    return gigabytesPerSecond(kBytes, time([&] { socket.transfer(own.data(), kBytes); }));
+    const Buffer own(DeviceType::CPU, scale_.bytes);
+    return gigabytesPerSecond(scale_.bytes, time([&] { socket.transfer(own.data(), scale_.bytes); }));
   }
 
   void measureRequests() {
-    constexpr uint64_t kSegments = 15'000;
     constexpr uint64_t kEach = 4096;
     std::vector<Segment> segments;
-    for (uint64_t at = 0; at < 2 * kSegments * kEach; at += 2 * kEach) segments.push_back({at, at, kEach});
+    for (uint64_t at = 0; at < 2 * scale_.segments * kEach; at += 2 * kEach) segments.push_back({at, at, kEach});
     std::ranges::shuffle(segments, std::mt19937(1));
     const auto speed = [&](const std::vector<Segment>& list, const Area& sent) {
       const auto write = [&] { first_ ? connection_.write(remote_, local_, list).wait() : void(); };
-      return gigabytesPerSecond(kSegments * kEach, time(write, sent));
+      return gigabytesPerSecond(scale_.segments * kEach, time(write, sent));
     };
-    report_({"segments", "connection: 15,000 scattered segments of 4 KiB",
-             speed(segments, {inbox_.data(), 2 * kSegments * kEach, 2 * kEach, kEach}), "GB/s", "one write",
-             speed({{0, 0, kSegments * kEach}}, start(kSegments * kEach))});
+    report_({"segments", std::string("connection: ") + scale_.segmentsText + " scattered segments of 4 KiB",
+             speed(segments, {inbox_.data(), 2 * scale_.segments * kEach, 2 * kEach, kEach}), "GB/s", "one write",
+             speed({{0, 0, scale_.segments * kEach}}, start(scale_.segments * kEach))});
   }
 
   void measureFurtherConnections() {
@@ -195,7 +208,7 @@ class Measurement {
     std::vector<Connection> more;
     for (int index = 0; index < kMore; ++index) {
       more.push_back(connect());
-      more.back().write(remote_, local_, {{0, 0, 16 << 20}}).wait();
+      more.back().write(remote_, local_, {{0, 0, scale_.bytes / 8}}).wait();
     }
     ranks_.largest(0);
     report_({"host_memory_per_connection", "host memory for each further connection",
@@ -203,7 +216,7 @@ class Measurement {
   }
 
   void measureIdle(const PortChannelDeviceHandle& port) {
-    const std::chrono::duration<double> pause = quick_ ? 0.1s : 1s;
+    const std::chrono::duration<double> pause = scale_.pause;
     std::this_thread::sleep_for(pause / 2);
     const double before = cpuSeconds();
     std::this_thread::sleep_for(pause);
@@ -230,8 +243,9 @@ class Measurement {
   const bool quick_;
   const bool first_;
   const int peer_;
+  const Scale scale_;
+  const EndpointConfig config_;
   Worker worker_;
-  const Transport transport_;
   const Buffer source_;
   const Buffer inbox_;
   Communicator communicator_;
@@ -244,9 +258,9 @@ class Measurement {
 
 }  // namespace
 
-void measureChannels(const ChannelOptions& options, Ranks& ranks, bool overTcp,
+void measureChannels(const ChannelOptions& options, Ranks& ranks, const EndpointConfig& config,
                      const std::function<void(const Figure&)>& report) {
-  Measurement(options, ranks, overTcp, report).run();
+  Measurement(options, ranks, config, report).run();
 }
 
 }  // namespace weft::cli

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/endpoint.hpp>
+
 #include "cli/bench/rig.hpp"
 #include "cli/channels/bench.hpp"
 
@@ -15,7 +17,7 @@ struct Figure {
 };
 
 /// Both ranks call it. Hands over each figure once both have found their data right, and throws if they have not.
-void measureChannels(const ChannelOptions& options, Ranks& ranks, bool overTcp,
+void measureChannels(const ChannelOptions& options, Ranks& ranks, const EndpointConfig& config,
                      const std::function<void(const Figure&)>& report);
 
 }  // namespace weft::cli

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <weft/version.hpp>
+
+#include "cli/channels/measure.hpp"
+#include "cli/channels/nics.hpp"
+
+namespace weft::cli {
+
+/// Rank 0's output: a table that grows row by row, or one JSON document at the end.
+class ChannelReport {
+ public:
+  ChannelReport(const ChannelOptions& options, const Ranks& ranks, bool sharesGpu, const std::optional<Nics>& nics)
+      : printsTable_(ranks.rank() == 0 && !options.json), printsJson_(ranks.rank() == 0 && options.json) {
+    const std::string hardware = options.onGpu() ? describeGpus(ranks.size()) : describeCpu();
+    document_ = {{"format", kJsonVersion},
+                 {"weft", version()},
+                 {"device", options.device},
+                 {"hardware", hardware},
+                 {"gpu_shared_through", sharesGpu ? Json("mps") : Json()},
+                 {"quick", options.quick}};
+    printLine("Channels: 2 processes on " + hardware);
+    if (sharesGpu)
+      printLine("They share a GPU, through MPS. These figures show software cost, and say nothing about links.");
+    if (nics) describe(*nics);
+    printLine(fmt::format("Weft {}. {}; every transfer is checked.\n", version(),
+                          options.quick ? "One short run of each" : "Medians of five runs"));
+  }
+
+  /// `mode` is null except on InfiniBand.
+  void add(const std::string& transport, const IbMode* mode, const Figure& figure) {
+    Json row{{"transport", transport}, {"name", figure.name}, {"value", figure.value}, {"unit", figure.unit}};
+    if (mode != nullptr) row["mode"] = mode->name;
+    std::string line = fmt::format("{:<4} {:<48} {:10.2f} {:<5}", mode != nullptr ? labelOf(*mode) : transport,
+                                   figure.title, figure.value, figure.unit);
+    if (figure.yardstick) {
+      row.update({{"yardstick", figure.yardstickName}, {"yardstick_value", *figure.yardstick}});
+      line += fmt::format(" {:5.2f}x {} ({:.2f})", figure.value / *figure.yardstick, figure.yardstickName,
+                          *figure.yardstick);
+    }
+    document_["rows"].push_back(row);
+    printLine(line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+
+  void skip(const IbMode& mode, const std::string& reason) {
+    document_["skipped"].push_back({{"mode", mode.name}, {"reason", reason}});
+    printLine(labelOf(mode) + " skipped: " + reason);
+  }
+
+  void close() const {
+    if (printsJson_) std::cout << document_.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
+  }
+
+ private:
+  using Json = nlohmann::ordered_json;
+
+  static constexpr int kJsonVersion = 1;
+
+  static std::string labelOf(const IbMode& mode) { return fmt::format("ib {:<15}", mode.name); }
+
+  void describe(const Nics& nics) {
+    const auto& [first, second] = nics.names();
+    std::string note;
+    if (const std::optional<std::string> library = Nics::replacement()) {
+      note = fmt::format("WEFT_IBV_SO replaces libibverbs with {}, so these are not network figures.", *library);
+    } else if (first == second) {
+      note = "The ranks share a NIC, so these figures say nothing about its link.";
+    }
+    document_.update(
+        {{"nics", nics.names()}, {"note", note.empty() ? Json() : Json(note)}, {"skipped", Json::array()}});
+    printLine(fmt::format("Rank 0 uses the NIC {}, and rank 1 uses {}.", first, second));
+    if (!note.empty()) printLine(note);
+  }
+
+  void printLine(const std::string& line) const {
+    if (printsTable_) std::cout << line << '\n' << std::flush;
+  }
+
+  const bool printsTable_;
+  const bool printsJson_;
+  Json document_;
+};
+
+}  // namespace weft::cli
