@@ -15,7 +15,7 @@ struct alignas(std::max_align_t) Header {
   size_t countedBytes;
 };
 
-std::atomic<uint64_t> allocations;
+thread_local uint64_t allocations;
 std::atomic<uint64_t> liveBytes;
 
 bool isInModel(const void* code) {

@@ -1,12 +1,12 @@
-// Counts what all threads take with `new`, apart from the NIC model.
+// Counts what is taken with `new`, apart from the NIC model.
 
 #pragma once
 
 #include <cstdint>
 
 struct HeapUse {
-  uint64_t allocations;  ///< So far.
-  uint64_t liveBytes;
+  uint64_t allocations;  ///< By the calling thread: the service thread's timers allocate even when idle.
+  uint64_t liveBytes;    ///< Of all threads.
 };
 
 HeapUse heapUse();

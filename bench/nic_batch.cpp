@@ -51,7 +51,7 @@ void measure(const NicModel& model, const std::string& name, NicRig::Mode mode, 
 int main() {
   return statusOf([] {
     const NicModel model;
-    std::puts("# For each batch of 64 writes, against a model of a NIC.");
+    std::puts("# For each batch of 64 writes, against a model of a NIC. Allocations are those of the calling thread.");
     for (const uint64_t bytes : {8, 4096}) {
       measure(model, "mode=host", NicRig::Mode::Host, bytes);
       measure(model, "mode=host-no-atomic", NicRig::Mode::HostNoAtomic, bytes);

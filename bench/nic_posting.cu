@@ -117,8 +117,11 @@ struct Cpu {
 };
 
 #if defined(__CUDACC__)
-// The bound keeps the registers few enough for the largest block.
-__global__ void __launch_bounds__(1024) runWork(Work work) { work(blockIdx.x, threadIdx.x, blockDim.x); }
+/// The largest blocks leave so few registers that some spill, which the others should not pay for.
+template <int kMostThreads>
+__global__ void __launch_bounds__(kMostThreads) runWork(Work work) {
+  work(blockIdx.x, threadIdx.x, blockDim.x);
+}
 
 class Gpu {
  public:
@@ -150,7 +153,8 @@ class Gpu {
   }
 
   void launch(const Variant& variant, const Work& work) const {
-    runWork<<<variant.blocks, variant.threads, 0, stream_>>>(work);
+    const auto kernel = variant.threads <= 256 ? runWork<256> : runWork<1024>;
+    kernel<<<variant.blocks, variant.threads, 0, stream_>>>(work);
     WEFT_CUDA_THROW(cudaGetLastError());
   }
 
