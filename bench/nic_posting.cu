@@ -117,11 +117,10 @@ struct Cpu {
 };
 
 #if defined(__CUDACC__)
-/// The largest blocks leave so few registers that some spill, which the others should not pay for.
-template <int kMostThreads>
-__global__ void __launch_bounds__(kMostThreads) runWork(Work work) {
-  work(blockIdx.x, threadIdx.x, blockDim.x);
-}
+__global__ void runWork(Work work) { work(blockIdx.x, threadIdx.x, blockDim.x); }
+
+/// Large blocks need the bound to start at all. It makes registers spill, which the others should not pay for.
+__global__ void __launch_bounds__(1024) runInLargeBlocks(Work work) { work(blockIdx.x, threadIdx.x, blockDim.x); }
 
 class Gpu {
  public:
@@ -153,7 +152,7 @@ class Gpu {
   }
 
   void launch(const Variant& variant, const Work& work) const {
-    const auto kernel = variant.threads <= 256 ? runWork<256> : runWork<1024>;
+    const auto kernel = variant.threads <= 256 ? runWork : runInLargeBlocks;
     kernel<<<variant.blocks, variant.threads, 0, stream_>>>(work);
     WEFT_CUDA_THROW(cudaGetLastError());
   }
