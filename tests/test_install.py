@@ -91,6 +91,14 @@ class MovedInstall(unittest.TestCase):
         printed = output(program, env=os.environ | {"LD_LIBRARY_PATH": str(self.prefix / "lib")})
         self.assertEqual(printed.splitlines(), ["0.9.0 (900) received 42", "0.1 (100) received 43"])
 
+    @unittest.skipUnless(NVCC, "it needs nvcc")
+    def test_kernels_without_launch_bounds_fit_blocks_of_1024_threads(self):
+        flags = ["-std=c++17", "-arch=sm_90", "-cubin", "-Xptxas=-v", "-x", "cu", "-I", self.prefix / "include"]
+        report = run(NVCC[1], *flags, PROGRAMS / "full_blocks.cc", "-o", self.folder / "full_blocks").stderr
+        used = re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", report, re.DOTALL)
+        self.assertEqual(len(used), 6, report)
+        self.assertEqual([each for each in used if int(each[1]) > 64], [])
+
     def test_both_generations_in_one_file_get_a_clear_error(self):
         for headers in (["mscclpp.hpp", "mscclpp/numa.hpp"], ["mscclpp/core.hpp", "mscclpp.hpp"]):
             self.assertIn("use them in separate files", self.check_syntax(headers, "-Wfatal-errors").stderr)

@@ -10,7 +10,6 @@ NicPorts::NicPorts(Connection connection)
       partner_(inside(connection_).deviceCarrier()->partner()),
       path_(inside(connection_).deviceCarrier()->portPath()),
       table_(allocatePrivateBlock(connection_.localDevice(), sizeof(NicTable))) {
-  inside(connection_).follow(path_.queue());
   inside(connection_).allowBypass();
 }
 
@@ -32,17 +31,19 @@ void NicPorts::add(const Memory& memory) {
       return {};
     }
   };
-  rows_.push_back({windowFor(true), windowFor(false)});
+  const NicTable::Row row{windowFor(true), windowFor(false)};
 
+  // In an order that lets the next call go on after any failure.
   const Device device = connection_.localDevice();
-  if (copies_.empty() || rows_.size() > kFirstRows << (copies_.size() - 1)) {
-    copies_.push_back(allocatePrivateBlock(device, (kFirstRows << copies_.size()) * sizeof(NicTable::Row)));
-    copyWith(device, copies_.back().get(), rows_.data(), rows_.size() * sizeof(NicTable::Row));
-    publishToDevice(device, &table()->rows, addressOf(copies_.back().get()));
-  } else {
-    copyToDevice(device, static_cast<NicTable::Row*>(copies_.back().get()) + rows_.size() - 1, rows_.back());
+  if (copies_.empty() || rows_.size() == kFirstRows << (copies_.size() - 1)) {
+    const std::shared_ptr<void> longer = allocatePrivateBlock(device, (kFirstRows << copies_.size()) * sizeof row);
+    if (!rows_.empty()) copyWith(device, longer.get(), rows_.data(), rows_.size() * sizeof row);
+    publishToDevice(device, &table()->rows, addressOf(longer.get()));
+    copies_.push_back(longer);
   }
-  publishToDevice(device, &table()->count, rows_.size());
+  copyToDevice(device, static_cast<NicTable::Row*>(copies_.back().get()) + rows_.size(), row);
+  publishToDevice(device, &table()->count, rows_.size() + 1);
+  rows_.push_back(row);
 }
 
 void NicPorts::requireReach(MemoryId remote, MemoryId local, const PortTables& tables) {

@@ -26,6 +26,11 @@ void checkRegistered(const char* role, const Memory& memory, Transport transport
   throwInvalid("the {} memory is not registered for {}", role, printed(transport));
 }
 
+ib::IbCarrier* asDeviceCarrier(Carrier& carrier) {
+  auto* onNic = dynamic_cast<ib::IbCarrier*>(&carrier);
+  return onNic != nullptr && onNic->partner().mode() == ib::Mode::Device ? onNic : nullptr;
+}
+
 }  // namespace
 
 ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoint& local, const Endpoint& remote,
@@ -38,7 +43,8 @@ ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoin
       tag(role.tag),
       peer(role.domain, local.device(), role.peerName, serviceOf(local), inside(local).address.id,
            inside(remote).address, local.hostHash() == remote.hostHash()),
-      carrier_(makeCarrier(transport, local, remote, peer)) {}
+      carrier_(makeCarrier(transport, local, remote, peer)),
+      deviceCarrier_(asDeviceCarrier(*carrier_)) {}
 
 ConnectionState::~ConnectionState() {
   if (process_ != ownProcess()) {
@@ -97,13 +103,8 @@ void ConnectionState::validateLocal(const char* role, const Memory& memory) cons
   }
 }
 
-ib::IbCarrier* ConnectionState::deviceCarrier() const {
-  auto* onNic = dynamic_cast<ib::IbCarrier*>(carrier_.get());
-  return onNic != nullptr && onNic->partner().mode() == ib::Mode::Device ? onNic : nullptr;
-}
-
 void ConnectionState::finishDevicePosts() const noexcept {
-  if (process_ == ownProcess() && deviceCarrier() != nullptr) deviceCarrier()->finishPortPosts();
+  if (process_ == ownProcess() && deviceCarrier_ != nullptr) deviceCarrier_->finishPortPosts();
 }
 
 std::optional<Ticket> ConnectionState::tryStart(const Operation& operation) {
@@ -164,6 +165,9 @@ void ConnectionState::enter(Duration limit) {
             Deadline(std::min(limit, timeout())),
             ". They come after requests of a port channel; was its proxy started?");
   }
+  if (deviceCarrier_ == nullptr) return;
+  waitFor([&, posts = deviceCarrier_->portPosts()] { return deviceCarrier_->isBehindPortPosts(posts); },
+          Deadline(std::min(limit, timeout())));
 }
 
 void ConnectionState::follow(const std::weak_ptr<const DeviceRequests>& requests) {

@@ -48,7 +48,7 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   std::optional<Ticket> tryStart(const Operation& operation);
   Carrier& carrier() const { return *carrier_; }
   /// Null unless devices post to the NIC themselves.
-  ib::IbCarrier* deviceCarrier() const;
+  ib::IbCarrier* deviceCarrier() const { return deviceCarrier_; }
   /// Waits, within the time limit, for what port channels have posted there.
   void finishDevicePosts() const noexcept;
 
@@ -93,6 +93,7 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   RecyclingQueue<Ticket> writesInFlight_;  ///< Only counted where there is a limit.
 
   std::unique_ptr<Carrier> carrier_;
+  ib::IbCarrier* const deviceCarrier_;
 };
 
 struct RequestState {

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/errors.hpp"
+#include "base/pages.hpp"
 #include "base/per_process.hpp"
 #include "platform/device.hpp"
 #include "platform/share.hpp"
@@ -32,14 +33,13 @@ struct PinnedBlocks {
   std::map<size_t, std::vector<char*>> freeBySize;
 };
 
-struct alignas(kCellBytes) PlainCell {
-  std::array<char, kCellBytes> bytes{};
-};
+size_t alignmentFor(size_t bytes) { return bytes > 0 && bytes % pageBytes() == 0 ? pageBytes() : kCellBytes; }
 
 std::shared_ptr<void> cutFromSlab(Device device, size_t bytes, bool isPrivate) {
   auto& slabs = perProcess<DeviceSlabs>();
   const std::scoped_lock lock(slabs.mutex);
   DeviceSlabs::Slab& slab = slabs.byGpuAndPrivacy[{isGpu(device) ? device.id : -1, isPrivate}];
+  slab.used = divideUp(slab.used, alignmentFor(bytes)) * alignmentFor(bytes);
   std::shared_ptr<const Share> share = fits(slab.used, bytes, kDeviceSlabBytes) ? slab.share.lock() : nullptr;
   if (!share) {
     share = Share::allocate(device, std::max(bytes, kDeviceSlabBytes));
@@ -58,12 +58,12 @@ std::shared_ptr<void> allocatePrivateBlock(Device device, size_t bytes) {
 }
 
 std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes) {
-  const size_t cells = divideUp(bytes, kCellBytes);
+  bytes = divideUp(bytes, kCellBytes) * kCellBytes;
   if (!isGpu(device)) {
-    const auto block = std::make_shared<std::vector<PlainCell>>(cells);
-    return {block, block->data()};
+    const std::align_val_t alignment{alignmentFor(bytes)};
+    return {std::memset(operator new(bytes, alignment), 0, bytes),
+            [alignment](void* used) { operator delete(used, alignment); }};
   }
-  bytes = cells * kCellBytes;
 
   auto& pool = perProcess<PinnedBlocks>();
   std::unique_lock lock(pool.mutex);

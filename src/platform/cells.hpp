@@ -13,8 +13,8 @@ inline constexpr size_t kCellBytes = 256;
 /// late signal could still arrive there; a slab is freed with its last cell.
 std::shared_ptr<void> allocateDeviceCell(Device device);
 
-/// Host memory that `device` can reach, aligned like a cell. For a GPU it is pinned, and kept for the next block of its
-/// size, because unpinning waits for all kernels.
+/// Host memory that `device` can reach, aligned like a cell, or like a page if it is whole pages. For a GPU it is
+/// pinned, and kept for the next block of its size, because unpinning waits for all kernels.
 std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes);
 
 inline std::shared_ptr<void> allocateHostCell(Device device) { return allocateHostBlock(device, kCellBytes); }

@@ -16,9 +16,4 @@ void copyToDevice(Device device, T* to, const T& value) {
   copyWith(device, to, &value, sizeof value);
 }
 
-template <class T>
-void copyFromDevice(Device device, T& value, const void* from) {
-  copyWith(device, &value, from, sizeof value);
-}
-
 }  // namespace weft::detail

@@ -55,7 +55,7 @@ struct Operation {
   }
 };
 
-/// Requests that a device makes of a proxy or a NIC, by a count that only rises. Any thread may look.
+/// Requests that a device makes of a proxy, by a count that only rises. Any thread may look.
 class DeviceRequests {
  public:
   virtual ~DeviceRequests() = default;
@@ -79,6 +79,8 @@ class Carrier {
   virtual Ticket latest() = 0;
   /// Whether all operations up to `ticket` are complete, at both ends.
   virtual bool reached(Ticket ticket) = 0;
+  /// Whether requests that devices have made of it directly are still under way.
+  virtual bool isBusyForDevices() { return false; }
   /// After a fault: lets go of the memory of unfinished operations, so that their owner can free it.
   virtual void stop() = 0;
 };

@@ -1,5 +1,6 @@
 #include "transport/exit.hpp"
 
+#include "base/log.hpp"
 #include "base/per_process.hpp"
 
 namespace weft::detail {
@@ -20,7 +21,14 @@ void finishAtExit() {
   for (const auto& each : carriers.alive) {
     Carrier& carrier = *each.first;
     FaultDomain& domain = *each.second;
-    if (deadline.poll([&, last = carrier.latest()] { return carrier.reached(last) || domain.hasFault(); })) continue;
+    const auto isFinished = [&, last = carrier.latest()] {
+      return (carrier.reached(last) && !carrier.isBusyForDevices()) || domain.hasFault();
+    };
+    try {
+      if (deadline.poll(isFinished)) continue;
+    } catch (const std::exception& error) {
+      log(LogLevel::Debug, error.what());
+    }
     domain.raise({ErrorCode::Aborted, text("{} exited before its operations were complete", domain.options().ownName)});
     carrier.stop();
   }

@@ -4,6 +4,7 @@
 
 #include <weft/device/target.hpp>
 
+#include "base/pages.hpp"
 #include "platform/identity.hpp"
 #include "platform/share.hpp"
 #include "transport/import.hpp"

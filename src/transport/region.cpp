@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/errors.hpp"
+#include "base/pages.hpp"
 #include "base/per_process.hpp"
 #include "transport/ib/slab.hpp"
 
@@ -22,13 +23,6 @@ struct Regions {
 };
 
 }  // namespace
-
-std::span<char> pagesAround(const void* start, size_t bytes) {
-  static const size_t kPageBytes = sysconf(_SC_PAGESIZE);
-  const size_t skipped = addressOf(start) % kPageBytes;
-  return {const_cast<char*>(static_cast<const char*>(start)) - skipped,
-          divideUp(bytes + skipped, kPageBytes) * kPageBytes};
-}
 
 std::shared_ptr<Region> Region::open(std::span<char> memory, std::shared_ptr<GpuQueue> gpu, bool mayBeReadOnly) {
   auto region = std::make_shared<Region>(memory, std::move(gpu), mayBeReadOnly);

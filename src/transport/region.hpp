@@ -63,7 +63,4 @@ class Region {
   std::atomic<bool> everUsed_ = false;
 };
 
-/// The pages that hold a range of host memory.
-std::span<char> pagesAround(const void* start, size_t bytes);
-
 }  // namespace weft::detail

@@ -395,6 +395,55 @@ TEST_P(NicContexts, ReachManyPeersAndDynamicOnesNeedNoMoreQueuesForThat) {
   });
 }
 
+TEST(NicContextsOverModel, ThatAreQuietNeedNoPeerForAFenceAndAnEmptySignalIsAFault) {
+  Environment environment;
+  useNics(environment, Rdma::Reliable);
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    const NicPair pair(self, 64);
+    const NicContext context = pair.ends.pool.shared(0);
+    EXPECT_TRUE(context.put(pair.ends.remote, 0, pair.ends.local, 0, 8) && context.quiet());
+    const uint64_t before = model::counters().directEntries;
+    EXPECT_TRUE(context.fence() && context.quiet());
+    EXPECT_EQ(model::counters().directEntries, before);
+    self.settle();
+    if (self.rank == 1) return;
+    EXPECT_FALSE(context.signal(NicRemoteMemory{}));
+    EXPECT_FAILS(pair.pool.check(), "range of 8 bytes at offset 0");
+  });
+}
+
+TEST(NicPortsOverModel, ThatAPeerNeverServedBeforeItLeftFailTheHostsFlush) {
+  Environment environment;
+  useNics(environment, Rdma::Reliable);
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    std::optional<PortPair> pair(std::in_place, self, Way::Reliable);
+    self.settle();
+    if (self.rank == 1) pair.reset();
+    self.settle();
+    if (self.rank == 1) return;
+    pair->handle.put(0, 64);
+    EXPECT_FAILS(pair->connection.flush(), "rank 1", "has left");
+  });
+}
+
+TEST(GpuPortsOverModel, HaveTheirWritesInMemoryOnceTheHostHasFlushed) {
+  WEFT_NEEDS_GPU();
+  Environment environment;
+  useNics(environment, Rdma::Reliable);
+  runRanks(kGpuProcesses, 2, [](Rank& self) {
+    PortPair pair(self, Way::Reliable);
+    const Kernel<Ask> kernel(self);
+    for (int round = 0; round < 20; ++round) {
+      pair.source.write(noise(100, round));
+      EXPECT_TRUE(kernel({pair.handle, Ask::Kind::Put, 0, 0, 100}));
+      pair.connection.flush();
+      self.settle();
+      EXPECT_TRUE(sameBytes(pair.inbox.read(0, 100), noise(100, round)));
+      self.settle();
+    }
+  });
+}
+
 TEST(GpuSignalsOverModel, GoThroughGdrCopyWhereItIsInstalledAndAllowed) {
   WEFT_NEEDS_GPU();
   for (const bool isAllowed : {true, false}) {

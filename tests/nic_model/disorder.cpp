@@ -53,6 +53,12 @@ void Responder::carryOut(Flow& flow, Held& held) {
     return;
   }
   if (held.target.gpu) land(flow);
+  // A read on the bus pushes all earlier writes of its NIC, whichever queue pair they came on.
+  if (held.target.gpu && !isWrite(held.packet.opcode)) {
+    for (auto& [sender, other] : flows_) {
+      if (!other.lingering.empty() && other.lingering.front().qp->nicIndex == held.qp->nicIndex) land(other);
+    }
+  }
   execute(held, held.data.data(), held.data.data());
 }
 

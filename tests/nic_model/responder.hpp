@@ -52,8 +52,8 @@ class Responder {
 
   void take(Link& link, const Packet& packet, const std::byte* data);
   void hold(Link& link, const Operation& operation, const std::byte* data);
-  static void step(Link& link, Flow& flow, bool inOrder);
-  static void carryOut(Flow& flow, Held& held);
+  void step(Link& link, Flow& flow, bool inOrder);
+  void carryOut(Flow& flow, Held& held);
   static void land(Flow& flow);
 
   std::map<Sender, Flow> flows_;

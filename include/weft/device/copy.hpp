@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 #include <weft/device/target.hpp>
 
 namespace weft {
@@ -12,13 +13,14 @@ namespace detail {
 /// Copies in words of type `Word`, between addresses that are equally far from a word's boundary.
 template <class Word>
 __device__ __forceinline__ void copyWords(char* dst, const char* src, uint64_t bytes, uint32_t lane, uint32_t lanes) {
-  constexpr int kInFlight = smaller<int>(64 / sizeof(Word), 16);
+  constexpr int kInFlight = 4;  // More would take registers that a block of 1,024 threads does not have.
   const uint64_t head = smaller<uint64_t>(bytes, -addressOf(dst) % sizeof(Word));
   const uint64_t words = (bytes - head) / sizeof(Word);
   Word* to = reinterpret_cast<Word*>(dst + head);
   const Word* from = reinterpret_cast<const Word*>(src + head);
 
   uint64_t i = lane;
+  WEFT_NO_UNROLL
   for (; i + uint64_t{kInFlight - 1} * lanes < words; i += uint64_t{kInFlight} * lanes) {
     Word held[kInFlight];
     WEFT_UNROLL
@@ -37,7 +39,36 @@ __device__ __forceinline__ void copyWords(char* dst, const char* src, uint64_t b
   }
 }
 
+__device__ __forceinline__ void copyNarrow(char* dst, const char* src, uint64_t bytes, uint32_t lane, uint32_t lanes) {
+  const uintptr_t skew = addressOf(dst) ^ addressOf(src);
+  if (skew % 8 == 0) {
+    copyWords<uint64_t>(dst, src, bytes, lane, lanes);
+  } else if (skew % 4 == 0) {
+    copyWords<uint32_t>(dst, src, bytes, lane, lanes);
+  } else if (skew % 2 == 0) {
+    copyWords<uint16_t>(dst, src, bytes, lane, lanes);
+  } else {
+    copyWords<char>(dst, src, bytes, lane, lanes);
+  }
+}
+
+/// For addresses that are differently aligned. That is rare, so its loops stay out of the callers' registers.
+__device__ __noinline__ inline void copySkewed(char* dst, const char* src, uint64_t bytes, uint32_t lane,
+                                               uint32_t lanes) {
+  copyNarrow(dst, src, bytes, lane, lanes);
+}
+
 #endif
+
+/// A few bytes, by one thread.
+WEFT_DEVICE_OUTLINE void copyAlone(char* dst, const char* src, uint32_t bytes) {
+#if WEFT_ON_GPU
+  const bool isWide = (addressOf(dst) ^ addressOf(src)) % sizeof(uint4) == 0;
+  isWide ? copyWords<uint4>(dst, src, bytes, 0, 1) : copyNarrow(dst, src, bytes, 0, 1);
+#else
+  std::memcpy(dst, src, bytes);
+#endif
+}
 
 WEFT_DEVICE_COLD uint64_t loadByteByByte(const char* from, uint32_t count) {
   uint64_t bits = 0;
@@ -105,24 +136,18 @@ WEFT_DEVICE_INLINE void storeBytes(char* to, Size room, Word word) {
 }  // namespace detail
 
 /// Copies this caller's share of `bytes`; `numThreads` callers copy them all. The copy is exact at any size and
-/// alignment, whatever `CopyRemainder` says. `Alignment` is the widest access that a GPU thread makes.
+/// alignment, whatever `CopyRemainder` says. It is fastest if the addresses are multiples of `Alignment` apart.
 template <int Alignment = 16, bool CopyRemainder = true>
 WEFT_DEVICE_INLINE void copy(void* dst, const void* src, uint64_t bytes, uint32_t threadId, uint32_t numThreads) {
   static_assert(Alignment == 4 || Alignment == 8 || Alignment == 16, "Alignment is 4, 8 or 16");
   char* to = static_cast<char*>(dst);
   const char* from = static_cast<const char*>(src);
 #if WEFT_ON_GPU
-  const uintptr_t skew = detail::addressOf(to) ^ detail::addressOf(from);
-  if (Alignment == 16 && skew % 16 == 0) {
-    detail::copyWords<uint4>(to, from, bytes, threadId, numThreads);
-  } else if (Alignment >= 8 && skew % 8 == 0) {
-    detail::copyWords<uint64_t>(to, from, bytes, threadId, numThreads);
-  } else if (skew % 4 == 0) {
-    detail::copyWords<uint32_t>(to, from, bytes, threadId, numThreads);
-  } else if (skew % 2 == 0) {
-    detail::copyWords<uint16_t>(to, from, bytes, threadId, numThreads);
+  using Word = std::conditional_t<Alignment == 16, uint4, std::conditional_t<Alignment == 8, uint64_t, uint32_t>>;
+  if ((detail::addressOf(to) ^ detail::addressOf(from)) % Alignment == 0) {
+    detail::copyWords<Word>(to, from, bytes, threadId, numThreads);
   } else {
-    detail::copyWords<char>(to, from, bytes, threadId, numThreads);
+    detail::copySkewed(to, from, bytes, threadId, numThreads);
   }
 #else
   constexpr uint64_t kCacheLine = 64;

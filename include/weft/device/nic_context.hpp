@@ -55,7 +55,7 @@ struct NicContext {
   WEFT_DEVICE_INLINE bool put(const NicRemoteMemory& dst, uint64_t dstOffset, const NicLocalMemory& src,
                               uint64_t srcOffset, uint64_t size) const {
     return ask<kCallers>(dst.peer_, [&](const Path& path, Order& order) {
-      return path.addTransfer(order, Opcode::Write, dst.window_, dstOffset, src.window_, srcOffset, size);
+      order.addTransfer(Opcode::Write, dst.window_, dstOffset, src.window_, srcOffset, size, path.sink.place);
     });
   }
 
@@ -65,9 +65,9 @@ struct NicContext {
                                         uint64_t srcOffset, uint64_t size, const NicRemoteMemory& signal,
                                         uint64_t signalOffset = 0, uint64_t value = 1) const {
     return ask<kCallers>(dst.peer_, [&](const Path& path, Order& order) {
-      if (signal.peer_ != dst.peer_) return reject(signal.peer_);
-      return path.addTransfer(order, Opcode::Write, dst.window_, dstOffset, src.window_, srcOffset, size) &&
-             path.addSignal(order, signal.window_, signalOffset, value);
+      if (signal.peer_ != dst.peer_) order.refuse(detail::FaultCause::WrongPeer, signal.peer_, 0);
+      order.addTransfer(Opcode::Write, dst.window_, dstOffset, src.window_, srcOffset, size, path.sink.place);
+      order.addSignal(signal.window_, signalOffset, value, path.sink.place);
     });
   }
 
@@ -75,7 +75,7 @@ struct NicContext {
   template <Callers kCallers = Callers::Thread>
   WEFT_DEVICE_INLINE bool signal(const NicRemoteMemory& signal, uint64_t signalOffset = 0, uint64_t value = 1) const {
     return ask<kCallers>(signal.peer_, [&](const Path& path, Order& order) {
-      return path.addSignal(order, signal.window_, signalOffset, value);
+      order.addSignal(signal.window_, signalOffset, value, path.sink.place);
     });
   }
 
@@ -83,31 +83,31 @@ struct NicContext {
   WEFT_DEVICE_INLINE bool get(const NicLocalMemory& dst, uint64_t dstOffset, const NicRemoteMemory& src,
                               uint64_t srcOffset, uint64_t size) const {
     return ask<kCallers>(src.peer_, [&](const Path& path, Order& order) {
-      return path.addTransfer(order, Opcode::Read, src.window_, srcOffset, dst.window_, dstOffset, size);
+      order.addTransfer(Opcode::Read, src.window_, srcOffset, dst.window_, dstOffset, size, path.sink.place);
     });
   }
 
   /// These wait for what an aligned word held before. They are atomic with all that comes through the peer's NIC.
   template <Callers kCallers = Callers::Thread>
-  WEFT_DEVICE_INLINE bool fetchAdd(const NicRemoteMemory& dst, uint64_t offset, uint64_t value,
-                                   uint64_t& previous) const {
-    return fetch<kCallers>(previous,
-                           [&](uint64_t& held) { return change(Opcode::FetchAdd, dst, offset, value, 0, held); });
+  WEFT_DEVICE_INLINE bool fetchAdd(const NicRemoteMemory& dst, uint64_t offset, uint64_t value, uint64_t& previous,
+                                   int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return fetch<kCallers>(
+        previous, [&](uint64_t& held) { return change(Opcode::FetchAdd, dst, offset, value, 0, held, maxSpinCount); });
   }
   template <Callers kCallers = Callers::Thread>
   WEFT_DEVICE_INLINE bool compareAndSwap(const NicRemoteMemory& dst, uint64_t offset, uint64_t expected,
-                                         uint64_t desired, uint64_t& previous) const {
-    return fetch<kCallers>(
-        previous, [&](uint64_t& held) { return change(Opcode::CompareSwap, dst, offset, desired, expected, held); });
+                                         uint64_t desired, uint64_t& previous,
+                                         int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return fetch<kCallers>(previous, [&](uint64_t& held) {
+      return change(Opcode::CompareSwap, dst, offset, desired, expected, held, maxSpinCount);
+    });
   }
 
   /// Later requests to each peer take effect after earlier ones to it. It does not wait for them.
   template <Callers kCallers = Callers::Thread>
   WEFT_DEVICE_INLINE bool fence() const {
     return detail::onceAmong<kCallers>([&] {
-      for (Path* path = paths_; path != paths_ + peers_; ++path) {
-        path->fence();
-      }
+      for (Path* path = paths_; path != paths_ + peers_; ++path) path->fence();
       return !watch().hasFault();
     });
   }
@@ -116,9 +116,10 @@ struct NicContext {
   template <Callers kCallers = Callers::Thread>
   WEFT_DEVICE_INLINE bool quiet(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     return detail::onceAmong<kCallers>([&] {
-      for (Path* path = paths_; path != paths_ + peers_; ++path) path->settle();  // So that the round trips overlap.
+      // So that the round trips overlap.
+      for (Path* path = paths_ + 1; path != paths_ + peers_; ++path) path->settle();
       for (Path* path = paths_; path != paths_ + peers_; ++path) {
-        if (!path->await(path->settle(), maxSpinCount)) return false;
+        if (!path->quiet(maxSpinCount)) return false;
       }
       return true;
     });
@@ -147,8 +148,9 @@ struct NicContext {
   WEFT_DEVICE_INLINE bool ask(uint32_t peer, Describe describe) const {
     return detail::onceAmong<kCallers>([&] {
       if (peer >= peers_) return reject(peer);
-      Order order{};
-      return describe(paths_[peer], order) && (order.steps == 0 ? !watch().hasFault() : paths_[peer].post(order) != 0);
+      Order order;
+      describe(paths_[peer], order);
+      return paths_[peer].post(order);
     });
   }
 
@@ -171,36 +173,27 @@ struct NicContext {
     return true;
   }
 
-  WEFT_DEVICE_OUTLINE bool change(Opcode opcode, const NicRemoteMemory& dst, uint64_t offset, uint64_t value,
-                                  uint64_t expected, uint64_t& previous) const {
+  WEFT_DEVICE_INLINE bool change(Opcode opcode, const NicRemoteMemory& dst, uint64_t offset, uint64_t value,
+                                 uint64_t expected, uint64_t& previous, int64_t maxSpinCount) const {
     if (dst.peer_ >= peers_) return reject(dst.peer_);
     Path& path = paths_[dst.peer_];
-    if (!path.holdsWord(dst.window_, offset)) return false;
     detail::NicQueue& queue = *path.queue;
     bool done = false;
     // All inside the loop, so that a lane with a word for its result never waits for a neighbour that needs one.
     const auto tryOnce = [&] {
       const uint64_t word = detail::fetchAddInDevice(&queue.resultsTried, 1) % detail::NicQueue::kResults;
       if (!detail::passReplaceInDevice(queue.claims + word, 0, 1)) return false;  // Pairs with the release below.
-      Order order{};
-      order.steps = Order::kMain;
-      order.bytes = sizeof(uint64_t);
-      order.main = {opcode,
-                    0,
-                    dst.window_.address + offset,
-                    queue.resultsAddress + word * sizeof(uint64_t),
-                    dst.window_.key,
-                    queue.resultsKey,
-                    nullptr,
-                    value,
-                    expected};
-      done = path.await(path.post(order), detail::kDefaultSpinCount);
+      Order order;
+      const uint64_t result = queue.resultsAddress + word * sizeof(uint64_t);
+      order.addAtomic(opcode, dst.window_, offset, value, expected, result, queue.resultsKey);
+      uint64_t end = 0;
+      done = path.post(order, end) && path.await(end, maxSpinCount);
       if (!done) return true;  // The NIC may still write the word, so it stays claimed.
       previous = detail::loadRelaxed(queue.results + word);
       detail::releaseInDevice(queue.claims + word, 0);
       return true;
     };
-    detail::waitUntil(tryOnce, [&] { return detail::Stall{path.watch, detail::Awaited::Nic, 0, 0}; });
+    detail::waitUntil(tryOnce, [&] { return detail::Stall{path.watch, detail::Awaited::Nic, 0, 0}; }, maxSpinCount);
     return done;
   }
 };

@@ -9,18 +9,33 @@
 
 namespace weft::detail {
 
+/// What the host can learn of a batch.
+struct NicNote {
+  uint64_t end;
+  uint64_t peer;  ///< The address of its `PeerStatus`, on a dynamic initiator.
+};
+
 /// In the device's own memory. Positions count entries.
 struct NicQueue {
   /// A multiple of the NIC's 16-bit count, close to where 32 bits wrap around, so that every long run gets there.
   static constexpr uint64_t kStart = (uint64_t{1} << 32U) - (1U << 16U);
   /// Atomics that can wait for their results at once. One more word takes what nobody reads.
   static constexpr uint32_t kResults = 255;
+  static constexpr uint32_t kLeastDepth = 256;
 
-  /// The first of `count` positions, once they are free. 0 after a fault.
-  WEFT_DEVICE_INLINE uint64_t reserve(uint32_t count, Watch watch) {
-    if (watch.hasFault()) return 0;
-    const uint64_t first = fetchAddInDevice(&reserved, count);
-    return await(first + count - depth, watch, kDefaultSpinCount) ? first : 0;
+  WEFT_DEVICE_INLINE bool isDynamic() const { return blocksPerEntry > 1; }
+
+  /// The first of `count` positions, which must not be filled before there is room.
+  WEFT_DEVICE_INLINE uint64_t reserve(uint32_t count) { return fetchAddInDevice(&reserved, count); }
+
+  WEFT_DEVICE_INLINE bool isKnownToHaveRoom(uint64_t end) const {
+    return allOf(loadRelaxed(&isPaused) == 0, covers(acquireInDevice(&progress), end - depth));
+  }
+
+  /// False on a fault.
+  WEFT_DEVICE_INLINE bool awaitRoom(uint64_t end, Watch watch) {
+    return waitUntil([&] { return hasCompleted(end - depth) && loadRelaxed(&isPaused) == 0; },
+                     [&] { return stall(end - depth, watch); });
   }
 
   WEFT_DEVICE_INLINE NicSegment* entryAt(uint32_t block) const {
@@ -28,22 +43,30 @@ struct NicQueue {
   }
 
   /// Hands over a batch that this thread, and those that it has joined, have filled.
-  WEFT_DEVICE_INLINE void submit(uint64_t first, uint64_t end, uint64_t lastDoorbell) {
-    storeRelaxed(noted + (first & (depth - 1)), end);
+  WEFT_DEVICE_INLINE void submit(uint64_t first, uint64_t end, uint64_t lastDoorbell, const Watch& watch) {
+    NicNote& note = notes[first & (depth - 1)];
+    storeRelaxed(&note.end, end);
+    if (isDynamic()) storeRelaxed(&note.peer, addressOf(watch.peer));
     releaseInDevice(marks + (first & (depth - 1)), lastDoorbell);  // Pairs with the acquire in `ring`.
     // Either the ringer's subtraction sees this addition and it looks again, or this thread finds 0 and takes over.
     if (passAddInDevice(&ringers, 1) != 0) return;
-    for (uint64_t served = 1; served != 0; served = passAddInDevice(&ringers, 0 - served) - served) ring();
+    constexpr uint32_t kLongestTurn = 16;
+    uint32_t rings = 0;
+    for (uint64_t served = 1; served != 0; served = passAddInDevice(&ringers, 0 - served) - served) {
+      if (++rings >= kLongestTurn) storeRelaxed(&isPaused, 1);
+      ring();
+    }
+    if (rings >= kLongestTurn) storeRelaxed(&isPaused, 0);
   }
 
   /// Whether the entries before `position` are known to be complete. An error never counts: the host finds it, and
   /// makes it a fault.
-  WEFT_DEVICE_INLINE bool hasCompleted(uint64_t position) {
+  WEFT_DEVICE_OUTLINE bool hasCompleted(uint64_t position) {
     constexpr uint32_t kLeap = 16;
     for (;;) {
       const uint64_t seen = acquireInDevice(&progress);  // Pairs with the replacement below.
+      if (covers(seen, position)) return true;
       const auto complete = static_cast<uint32_t>(seen);
-      if (static_cast<int32_t>(complete - static_cast<uint32_t>(position)) >= 0) return true;
       // Each look may cross the bus, so it tries far ahead first if much is missing.
       auto taken = static_cast<uint32_t>(seen >> 32U);
       const bool isFar = static_cast<uint32_t>(position) - complete >= kLeap;
@@ -59,11 +82,7 @@ struct NicQueue {
   }
 
   WEFT_DEVICE_INLINE bool await(uint64_t position, Watch watch, int64_t maxSpinCount) {
-    const auto stall = [&] {
-      const uint32_t missing = static_cast<uint32_t>(position - loadRelaxed(&progress));
-      return Stall{watch, Awaited::Nic, position - kStart, position - kStart - missing};
-    };
-    return waitUntil([&] { return hasCompleted(position); }, stall, maxSpinCount);
+    return waitUntil([&] { return hasCompleted(position); }, [&] { return stall(position, watch); }, maxSpinCount);
   }
 
   /// The entries from `position` to the one that starts at `block`, both included.
@@ -81,7 +100,7 @@ struct NicQueue {
   uint64_t* record;         ///< The NIC's count of receives, and then of the blocks to send.
   uint64_t* doorbell;
   uint64_t* marks;  ///< By a batch's first position: its last entry's doorbell, until that has been rung.
-  uint64_t* noted;  ///< The same: its end. In host memory, so that the host's operations can wait for it.
+  NicNote* notes;   ///< By the same. In host memory, so that the host's operations can wait for the batch.
   uint64_t* claims;
   uint64_t* results;
   uint64_t resultsAddress;
@@ -93,8 +112,18 @@ struct NicQueue {
   alignas(128) uint64_t ringers;   ///< Batches that have been submitted since the ringer last looked.
   uint64_t rung;                   ///< Only the ringer touches it.
   alignas(128) uint64_t progress;  ///< Completions taken, and below that the entries that are complete; 32 bits each.
+  uint64_t isPaused;  ///< Holds new batches back, so that a ringer gets to its own work again. It orders nothing.
 
  private:
+  WEFT_DEVICE_INLINE static bool covers(uint64_t seenProgress, uint64_t position) {
+    return static_cast<int32_t>(static_cast<uint32_t>(seenProgress - position)) >= 0;
+  }
+
+  WEFT_DEVICE_INLINE Stall stall(uint64_t position, Watch watch) const {
+    const auto missing = static_cast<uint32_t>(position - loadRelaxed(&progress));
+    return {watch, Awaited::Nic, position - kStart, position - kStart - missing};
+  }
+
   WEFT_DEVICE_INLINE bool succeeded(uint32_t index, NicOutcome& outcome) const {
     outcome = completions[index & (completionCount - 1)].read();
     return outcome.isSuccess() && outcome.lap() == ((index & completionCount) != 0 ? 1 : 0);

@@ -60,7 +60,7 @@ struct BasePortChannelDeviceHandle {
 
   /// Waits until the earlier requests of this service on this connection are complete. False on a fault.
   WEFT_DEVICE_INLINE bool flush(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
-    if (nic_ != nullptr) return nic_->flush(maxSpinCount);
+    if (nic_ != nullptr) return nic_->path->quiet(maxSpinCount);
     if (!ring_.await(ring_.pushed(), maxSpinCount)) return false;
     if (outbound_ == nullptr) return !ring_.watch.hasFault();
     detail::fence();  // What bypassed the proxy is done with this, and nobody has looked for a fault on its behalf.
@@ -87,10 +87,11 @@ struct BasePortChannelDeviceHandle {
   WEFT_DEVICE_INLINE void signalDirectly() const { detail::addSignal(ring_.watch, outbound_); }
 
   WEFT_DEVICE_INLINE void ask(const Order& order, const char* payload = nullptr) const {
+    detail::keepInMemory(this);
     if (nic_ != nullptr) return nic_->post(order);
     const auto fill = [&](detail::PortSlot& slot, uint64_t position) {
       slot.order = order;
-      if ((order.actions & Order::kInline) != 0) weft::copy(slot.payload, payload, order.bytes, 0, 1);
+      if ((order.actions & Order::kInline) != 0) detail::copyAlone(slot.payload, payload, order.bytes);
       detail::storeRelease(&slot.filledFor, position + 1);
     };
     ring_.push(fill, detail::kDefaultSpinCount);
@@ -151,7 +152,7 @@ struct PortChannelDeviceHandle : BasePortChannelDeviceHandle {
     if (atHand && remote_ != nullptr && mayBypass()) {
       char* here = local_ + localOffset;
       char* there = remote_ + remoteOffset;
-      if (!ring_.watch.hasFault()) weft::copy(gets ? here : there, gets ? there : here, size, 0, 1);
+      if (!ring_.watch.hasFault()) detail::copyAlone(gets ? here : there, gets ? there : here, size);
       if ((actions & Order::kSignal) != 0) signalDirectly();
       return;
     }

@@ -48,34 +48,35 @@ struct NicTable {
 
 /// One semaphore's channels in the mode `Device`. It and its table are in the device's own memory.
 struct NicPort {
-  WEFT_DEVICE_OUTLINE void post(PortOrder asked) const {
-    NicOrder order{};
-    if ((asked.actions & (PortOrder::kPut | PortOrder::kGet)) != 0 && !addTransfer(order, asked)) return;
-    if ((asked.actions & PortOrder::kSignal) != 0) path->addSignal(order, signal, 0, 1);
-    if (order.steps != 0) path->post(order);
+  WEFT_DEVICE_INLINE void post(const PortOrder& asked) const {
+    NicOrder order;
+    translate(asked, order);
+    path->post(order);
   }
-
-  WEFT_DEVICE_OUTLINE bool flush(int64_t maxSpinCount) const { return path->await(path->settle(), maxSpinCount); }
 
   NicPath* path;
   const NicTable* table;
   NicWindow signal;
 
  private:
-  WEFT_DEVICE_INLINE bool addTransfer(NicOrder& order, const PortOrder& asked) const {
+  WEFT_DEVICE_OUTLINE void translate(PortOrder asked, NicOrder& order) const {
+    if ((asked.actions & (PortOrder::kPut | PortOrder::kGet)) != 0) addTransfer(asked, order);
+    if ((asked.actions & PortOrder::kSignal) != 0) order.addSignal(signal, 0, 1, path->sink.place);
+  }
+
+  WEFT_DEVICE_INLINE void addTransfer(const PortOrder& asked, NicOrder& order) const {
     const uint64_t count = loadAcquire(&table->count);
     const auto* rows =
         reinterpret_cast<const NicTable::Row*>(loadAcquire(&table->rows));  // NOLINT(performance-no-int-to-ptr)
     const bool hasRemote = asked.remote < count && rows[asked.remote].remote.address != 0;
     if (!hasRemote || asked.local >= count || rows[asked.local].local.address == 0) {
-      recordFault(path->watch, FaultCause::UnusableMemory, Awaited::Nothing, hasRemote ? asked.local : asked.remote,
-                  count);
-      return false;
+      order.refuse(FaultCause::UnusableMemory, hasRemote ? asked.local : asked.remote, count);
+      return;
     }
     const bool gets = (asked.actions & PortOrder::kGet) != 0;
     if (gets) order.steps = NicOrder::kBarrier;
-    return path->addTransfer(order, gets ? NicOpcode::Read : NicOpcode::Write, rows[asked.remote].remote,
-                             asked.remoteOffset, rows[asked.local].local, asked.localOffset, asked.bytes);
+    order.addTransfer(gets ? NicOpcode::Read : NicOpcode::Write, rows[asked.remote].remote, asked.remoteOffset,
+                      rows[asked.local].local, asked.localOffset, asked.bytes, path->sink.place);
   }
 };
 

@@ -40,6 +40,11 @@ WEFT_DEVICE_INLINE constexpr T smaller(T a, T b) {
 }
 
 template <class T>
+WEFT_DEVICE_INLINE constexpr T larger(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
 WEFT_DEVICE_INLINE constexpr T divideUp(T value, T divisor) {
   return (value + divisor - 1) / divisor;
 }
@@ -49,6 +54,13 @@ WEFT_DEVICE_INLINE uintptr_t addressOf(const void* pointer) { return reinterpret
 /// Whether `bytes` from `offset` lie within `capacity`, without wrapping around.
 WEFT_DEVICE_INLINE constexpr bool fits(uint64_t offset, uint64_t bytes, uint64_t capacity) {
   return offset <= capacity && bytes <= capacity - offset;
+}
+
+/// Has a GPU thread keep its copy of a large object in local memory, and not in its few registers.
+WEFT_DEVICE_INLINE void keepInMemory([[maybe_unused]] const void* object) {
+#if WEFT_ON_GPU
+  asm volatile("" ::"l"(object));
+#endif
 }
 
 /// `&&` without its branches, each of which costs a lone GPU thread a tenth of a trip to the cache.

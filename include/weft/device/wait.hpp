@@ -37,7 +37,7 @@ WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t poll
 
   const uint64_t news = loadRelaxed(&watch.peer->news);
   const int64_t now = nowNanoseconds();
-  const bool left = (news & PeerStatus::kLeft) != 0;
+  const bool left = (news & PeerStatus::kLeft) != 0 && stall.awaited != Awaited::Context;  // That needs no peer.
   if (deadline == kNotStarted) deadline = limited ? now + watch.peer->timeoutNanoseconds : kNever;
   if (left) deadline = smaller(deadline, now + kPartingNanoseconds);
 

@@ -4,6 +4,7 @@
 
 #include <weft/device/target.hpp>
 
+#include "base/pages.hpp"
 #include "base/per_process.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
@@ -52,14 +53,13 @@ void CudaGpu::flushNicWrites(int device) {
 }
 
 std::shared_ptr<void> CudaGpu::mapRegister(void* word, int device) {
-  const size_t pageBytes = sysconf(_SC_PAGESIZE);
-  char* page = static_cast<char*>(word) - addressOf(word) % pageBytes;
+  char* page = static_cast<char*>(word) - addressOf(word) % pageBytes();
   auto& pages = perProcess<RegisterPages>();
   const SideScope scope(device);
   std::unique_lock lock(pages.mutex);
   const auto tryRegister = [&](unsigned kind) {
     const unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | kind;
-    return driver().cuMemHostRegister(page, pageBytes, flags) == CUDA_SUCCESS;
+    return driver().cuMemHostRegister(page, pageBytes(), flags) == CUDA_SUCCESS;
   };
   // A virtual NIC's register can be ordinary memory.
   if (!pages.users.contains(page) && !tryRegister(CU_MEMHOSTREGISTER_IOMEMORY) && !tryRegister(0)) return nullptr;
@@ -74,7 +74,7 @@ std::shared_ptr<void> CudaGpu::mapRegister(void* word, int device) {
   });
   CUdeviceptr mapped = 0;
   if (driver().cuMemHostGetDevicePointer(&mapped, page, 0) != CUDA_SUCCESS) return nullptr;
-  return {use, hostPointer(mapped) + addressOf(word) % pageBytes};
+  return {use, hostPointer(mapped) + addressOf(word) % pageBytes()};
 }
 
 }  // namespace weft::detail::cuda

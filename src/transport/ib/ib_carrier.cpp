@@ -1,5 +1,6 @@
 #include "transport/ib/ib_carrier.hpp"
 
+#include "base/log.hpp"
 #include "transport/stream/responder.hpp"
 
 namespace weft::detail::ib {
@@ -28,9 +29,35 @@ void IbCarrier::finishPortPosts() const noexcept {
   if (const DeviceQueue* queue = portQueue_) queue->finish(peer_);
 }
 
+uint64_t IbCarrier::portPosts() const {
+  const DeviceQueue* queue = portQueue_;
+  return queue != nullptr ? queue->made() : NicQueue::kStart;
+}
+
+bool IbCarrier::isBehindPortPosts(uint64_t posts) {
+  const std::scoped_lock lock(mutex_);
+  if (posts <= followedPosts_) return true;
+  if (stopped_) return false;
+  if (portQueue_.load()->completed() < posts) return allowForAbsence(), false;
+  // A write to a GPU may still be on the bus when it is complete.
+  if (const MemoryKey sink = partner_.trySinkKey().value(); sink.place != kHost && peer_.howGone() == nullptr) {
+    if (!poster_.isOpen(0)) return false;
+    poster_.settle(sink, latest_ + 1);
+    ++latest_;
+    if (poster_.hasBacklog()) tending_->wake();
+  }
+  followedPosts_ = posts;
+  return true;
+}
+
+bool IbCarrier::isBusyForDevices() {
+  const DeviceQueue* queue = portQueue_;
+  return queue != nullptr && queue->completed() < queue->made() && peer_.howGone() == nullptr;
+}
+
 size_t IbCarrier::railsFor(const Operation& operation) const {
   constexpr uint64_t kWorthARail = 1 << 20;  // Spreading costs two round trips.
-  return partner_.rails() > 1 ? operation.waysToSpread(kWorthARail, partner_.rails()) : 1;
+  return rails_ > 1 ? operation.waysToSpread(kWorthARail, rails_) : 1;
 }
 
 /// Adds the rail's keys, if the NICs can do it there.
@@ -47,8 +74,22 @@ IbCarrier::Way IbCarrier::findKeys(const Operation& operation, size_t rail) {
   const Reach source = (reads ? *remote : local).reach;
   const Reach target = (reads ? local : *remote).reach;
   if (target != Reach::Whole || source > Reach::ReadOnly) return Way::Stream;
-  keys_.push_back({*remote, local});
+  const bool needsSink = operation.verb == Verb::Store && !operation.isSignal && remote->place != kHost;
+  const std::optional<MemoryKey> second = needsSink ? partner_.trySinkKey() : local;
+  if (!second) return Way::NotYet;
+  keys_.push_back({*remote, *second});
   return Way::Direct;
+}
+
+/// The same for a further rail, which the connection can do without.
+IbCarrier::Way IbCarrier::findStripe(const Operation& operation, size_t rail) {
+  try {
+    return findKeys(operation, rail);
+  } catch (const BaseError& error) {
+    log(LogLevel::Warning, text("transfers to {} use only {} of their NICs: {}", peer_.name(), rail, error.what()));
+    rails_ = rail;
+    return Way::Nowhere;
+  }
 }
 
 IbCarrier::Way IbCarrier::findWay(const Operation& operation) {
@@ -58,7 +99,7 @@ IbCarrier::Way IbCarrier::findWay(const Operation& operation) {
   const Way way = needsAtomics && partner_.mode() == Mode::HostNoAtomic ? Way::Stream : findKeys(operation, 0);
   if (way == Way::Stream) return isStreamOpen() ? Way::Stream : Way::NotYet;
   for (size_t rail = 1, count = way == Way::Direct ? railsFor(operation) : 0; rail < count; ++rail) {
-    const Way other = findKeys(operation, rail);
+    const Way other = findStripe(operation, rail);
     if (other == Way::NotYet) return other;
     if (other != Way::Direct) break;
   }
@@ -136,12 +177,16 @@ bool IbCarrier::hasReached(Ticket ticket) {
   const Ticket oldest =
       std::min(poster_.oldestUnfinished(), inStream_.empty() ? Poster::kNone : inStream_.front().first);
   if (ticket < oldest) return true;
-  if (peer_.howGone() == nullptr) return false;
   if (peer_.hasLeft() && lastNeeded_ < oldest) return true;
-  // A NIC need not notice that its peer has gone. What the peer did before may still be on its way.
+  allowForAbsence();
+  return false;
+}
+
+/// A NIC need not notice that its peer has gone. What the peer did before may still be on its way.
+void IbCarrier::allowForAbsence() {
+  if (peer_.howGone() == nullptr) return;
   if (!goneSince_) goneSince_ = Clock::now();
   if (Clock::now() - *goneSince_ > Responder::kTimeToLeave) failForAbsence();
-  return false;
 }
 
 void IbCarrier::failForAbsence() {

@@ -21,23 +21,30 @@ class IbCarrier final : public Carrier {
   void dispatch() override;
   Ticket latest() override { return latest_; }
   bool reached(Ticket ticket) override;
+  bool isBusyForDevices() override;
   void stop() override;
 
   Partner& partner() { return partner_; }
   /// What the connection's port channels post on, in the mode `Device`. It is made by the first call, which waits.
   DevicePath& portPath();
   void finishPortPosts() const noexcept;
+  /// A count that is past all those that happen before the call.
+  uint64_t portPosts() const;
+  /// Works towards the point where later operations come after them, and a flush covers them.
+  bool isBehindPortPosts(uint64_t posts);
 
  private:
   enum class Way { NotYet, Direct, Stream, Nowhere };
 
   Way findWay(const Operation& operation);
   Way findKeys(const Operation& operation, size_t rail);
+  Way findStripe(const Operation& operation, size_t rail);
   size_t railsFor(const Operation& operation) const;
   bool isStreamOpen();
   bool tryDirect(const Operation& operation, Ticket ticket);
   bool tryStream(const Operation& operation, Ticket ticket);
   bool hasReached(Ticket ticket);
+  void allowForAbsence();
   void failForAbsence();
   Flow tend() noexcept;
 
@@ -50,6 +57,8 @@ class IbCarrier final : public Carrier {
 
   std::mutex mutex_;
   Poster poster_{partner_};
+  size_t rails_ = partner_.rails();
+  uint64_t followedPosts_ = NicQueue::kStart;
   std::vector<Poster::Keys> keys_;  ///< Of the operation at hand.
 
   std::unique_ptr<RingWire> wire_;  ///< Until the peer has answered.

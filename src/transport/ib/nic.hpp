@@ -37,6 +37,9 @@ class Nic {
     if (code != 0) throwRefusal(code > 0 ? code : errno, name_, action);
   }
 
+  /// Set once it has, since each try uses up GPU memory. Orders nothing.
+  std::atomic<bool> refusesGpuQueues = false;
+
  private:
   const std::string name_;
   const uint64_t id_ = std::bit_cast<uint64_t>(makeRandom<std::array<uint8_t, 8>>());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/pages.hpp"
 #include "platform/cells.hpp"
 #include "transport/ib/port.hpp"
 #include "transport/ib/registration.hpp"
@@ -9,7 +10,9 @@ namespace weft::detail::ib {
 /// Zeroed memory of the transport's own, registered with one NIC.
 class NicBuffer {
  public:
-  NicBuffer(const Port& port, size_t bytes) : NicBuffer(port, allocateHostBlock(DeviceType::CPU, bytes), bytes) {}
+  /// Whole pages, since before Linux 5.12 a forked child loses those that are registered.
+  NicBuffer(const Port& port, size_t bytes)
+      : NicBuffer(port, allocateHostBlock(DeviceType::CPU, wholePages(bytes)), bytes) {}
   NicBuffer(const Port& port, std::shared_ptr<void> memory, size_t bytes)
       : memory_(std::move(memory)), registrations_({data(), bytes}), key_(registrations_.keyFor(port)) {
     if (key_.reach != MemoryKey::Reach::Whole) throwRefusal(EFAULT, port.nic->name(), "register Weft's own memory");

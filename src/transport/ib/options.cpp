@@ -1,5 +1,7 @@
 #include "transport/ib/options.hpp"
 
+#include <weft/device/nic_queue.hpp>
+
 #include "base/settings.hpp"
 #include "transport/ib/address.hpp"
 
@@ -27,8 +29,8 @@ IbConfig completed(IbConfig config) {
 }
 
 uint32_t queueDepth() {
-  // A warp's batch must fit, and the NIC counts a queue's blocks in 16 bits.
-  const uint32_t depth = *settings::kIbQueueDepth.integerIn(256, 16384);
+  constexpr uint32_t kMostDepth = 16384;  // The NIC counts a queue's blocks in 16 bits.
+  const uint32_t depth = *settings::kIbQueueDepth.integerIn(NicQueue::kLeastDepth, kMostDepth);
   if (!std::has_single_bit(depth)) settings::kIbQueueDepth.reject("a power of two");
   return depth;
 }

@@ -26,6 +26,13 @@ Partner::Partner(Peer& peer, Site& site, Offer theirs)
       theirs_(std::move(theirs)),
       mode_(chooseMode(site.rails().front(), theirs_.rails.front(), peer.name())) {}
 
+size_t Partner::rails() const {
+  const size_t most = std::min(site_.rails().size(), theirs_.rails.size());
+  size_t count = 1;
+  while (count < most && shareFabric(site_.rails()[count].address, theirs_.rails[count])) ++count;
+  return count;
+}
+
 uint32_t Partner::maxMessage(size_t rail) const {
   return std::min(site_.rails()[rail].address.maxMessage, theirs_.rails[rail].maxMessage);
 }
@@ -59,6 +66,12 @@ std::optional<MemoryKey> Partner::tryRemoteKey(const Memory& memory, size_t rail
     askedKeys_.emplace(std::pair(memory.region(), rail), pending);
   }
   return key;
+}
+
+std::optional<MemoryKey> Partner::trySinkKey() {
+  const std::scoped_lock lock(mutex_);
+  if (!sinkKey_.isAsked()) sinkKey_ = ask(KeyQuestion{theirs_.sink, 0});
+  return sinkKey_.tryGet();
 }
 
 MemoryKey Partner::localKey(const Memory& memory, size_t rail) const {

@@ -36,7 +36,8 @@ class Partner {
   const Offer& theirs() const { return theirs_; }
   /// Never `Default`.
   Mode mode() const { return mode_; }
-  size_t rails() const { return std::min(site_.rails().size(), theirs_.rails.size()); }
+  /// The first is the endpoints' own, and the rest share a fabric.
+  size_t rails() const;
   uint32_t maxMessage(size_t rail) const;
 
   template <class Asked>
@@ -57,6 +58,7 @@ class Partner {
 
   /// Memory is registered with a NIC when it is first needed there, so a key may take a question to its owner.
   std::optional<MemoryKey> tryRemoteKey(const Memory& memory, size_t rail);
+  std::optional<MemoryKey> trySinkKey();
   MemoryKey localKey(const Memory& memory, size_t rail) const;
 
   /// The fault of a failed request on one of this connection's own queues, unless the peer's leaving explains it.
@@ -72,6 +74,7 @@ class Partner {
 
   std::mutex mutex_;
   std::map<std::pair<Token, size_t>, Pending<MemoryKey>> askedKeys_;
+  Pending<MemoryKey> sinkKey_;
 };
 
 Fault faultOf(const Failure& failure, const FaultDomain& domain, const Port& port, const std::string& peerName);

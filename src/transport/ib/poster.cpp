@@ -45,7 +45,13 @@ void Poster::start(const Operation& operation, std::span<const Keys> keys, Ticke
     changeWord(operation, remote);
     unsettled_.reset();
     if (operation.verb != Verb::Store || operation.isSignal) return;
-    unsettled_ = {remote.place, probeAt(remote.address + operation.offset, remote.remote), ticket};
+    // The owner may drop the memory once it sees the word, so the sink is safer to read.
+    const MemoryKey& sink = keys.front().local;
+    const bool isNear = sink.reach == MemoryKey::Reach::Whole && sink.place == remote.place;
+    unsettled_ = {
+        remote.place,
+        isNear ? probeAt(sink.address, sink.remote) : probeAt(remote.address + operation.offset, remote.remote),
+        ticket};
     return;
   }
 
@@ -66,6 +72,12 @@ void Poster::start(const Operation& operation, std::span<const Keys> keys, Ticke
     if (writes) take({Step::Kind::Add, static_cast<uint8_t>(rail), probe});
   }
   take({Step::Kind::Barrier});
+}
+
+void Poster::settle(const MemoryKey& sink, Ticket ticket) {
+  if (!std::exchange(isBatchOpen_, true)) batches_.push_back({ticket});
+  take({Step::Kind::Add, 0, probeAt(sink.address, sink.remote)});
+  dispatch();
 }
 
 Work Poster::transfer(const Operation& operation, const Keys& keys, size_t rail, uint64_t skipped, uint64_t bytes) {

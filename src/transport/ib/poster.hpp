@@ -14,7 +14,7 @@ class Poster {
   /// An operation's two memories, as one rail knows them.
   struct Keys {
     MemoryKey remote;
-    MemoryKey local;
+    MemoryKey local;  ///< For a store to a GPU, the peer's sink instead.
   };
 
   explicit Poster(Partner& partner) : partner_(partner) {}
@@ -26,6 +26,8 @@ class Poster {
   bool hasRoom() const;
   /// A transfer is spread over as many rails as have keys, between all before and all after it.
   void start(const Operation& operation, std::span<const Keys> keys, Ticket ticket);
+  /// An operation that settles the completed writes of this NIC's other queues to the sink's place.
+  void settle(const MemoryKey& sink, Ticket ticket);
   /// Ends a batch, whose operations complete together.
   void dispatch();
   /// Whether a message that is added to the first queue now arrives after all that has been started.

@@ -1,9 +1,9 @@
 #include "transport/ib/registration.hpp"
 
 #include "base/log.hpp"
+#include "base/pages.hpp"
 #include "platform/device.hpp"
 #include "transport/ib/port.hpp"
-#include "transport/region.hpp"
 
 namespace weft::detail::ib {
 
@@ -32,6 +32,7 @@ ibv_mr* registerOnGpu(const Port& port, std::span<char> memory, uint64_t address
   const GpuDirect wanted = port.options.gpuDirect;
   if (wanted == GpuDirect::Off) return nullptr;
   requireGpu().prepareForNic(memory.data(), gpu);
+  errno = EOPNOTSUPP;
   if (wanted != GpuDirect::PeerMemory) {
     const std::span<char> pages = pagesAround(memory.data(), memory.size());
     if (const File exported = requireGpu().exportDmaBuf(pages, gpu)) {
@@ -43,14 +44,15 @@ ibv_mr* registerOnGpu(const Port& port, std::span<char> memory, uint64_t address
   return wanted != GpuDirect::DmaBuf ? registerPlainly(port, memory, address, fullAccess(port)) : nullptr;
 }
 
-void noteStaging(const Port& port, const PointerInfo& info) {
+void noteStaging(const Port& port, const PointerInfo& info, int code) {
   static std::atomic_flag warned;
   const bool isUnexpected = info.kind == MemoryKind::Gpu && port.options.gpuDirect != GpuDirect::Off;
   if (!isUnexpected || warned.test_and_set()) return;
   log(LogLevel::Warning,
-      text("{} cannot reach some memory of GPU {}, so that is staged through the host, which is slow. "
-           "Use NVIDIA's open kernel modules, which have dma-buf, or load nvidia-peermem",
-           port.nic->name(), info.device));
+      text("{} cannot reach some memory of GPU {} ({}), so that is staged through the host, which is slow. {}",
+           port.nic->name(), info.device, describeErrno(code),
+           code == ENOMEM ? "Raise `ulimit -l`, or register less than the GPU's BAR1 size"
+                          : "Use NVIDIA's open kernel modules, which have dma-buf, or load nvidia-peermem"));
 }
 
 struct Registered {
@@ -82,7 +84,7 @@ MemoryKey Registrations::keyFor(const Port& port) {
   }
 
   if (made == nullptr) {
-    noteStaging(port, info);
+    noteStaging(port, info, errno);
     key.reach = MemoryKey::Reach::None;
   } else {
     key.local = made->lkey;

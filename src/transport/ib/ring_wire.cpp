@@ -51,6 +51,17 @@ RingWire::RingWire(std::shared_ptr<SendQueue> queue)
   for (uint32_t count = 0; count < address().receives; ++count) postReceive();
 }
 
+RingWire::~RingWire() {
+  if (isBroken_) queue_->noteBreak();  // Halting would hide it from the queue's other users.
+  queue_->halt();
+}
+
+std::string RingWire::failure() {
+  if (isBroken_) queue_->noteBreak();
+  const std::optional<Failure> failure = queue_->failure();
+  return failure ? text("its queue pair on {} failed: {}", queue_->pair().port().describe(), failure->describe()) : "";
+}
+
 RingAddress RingWire::address() const {
   return {memory_.key().address, memory_.key().remote, queue_->pair().shape().receives};
 }

@@ -20,7 +20,7 @@ class RingWire final : public Wire {
   /// The queue's pair must be connected.
   explicit RingWire(std::shared_ptr<SendQueue> queue);
   /// Halts the queue, which may still use the rings.
-  ~RingWire() override { queue_->halt(); }
+  ~RingWire() override;
   RingWire(const RingWire&) = delete;
   RingWire& operator=(const RingWire&) = delete;
 
@@ -32,6 +32,7 @@ class RingWire final : public Wire {
   Carried receive(std::span<const iovec> parts) override;
   bool checksMemory() const override { return false; }
   bool finish() override { return queue_->completed() == queue_->added() || queue_->hasFailed(); }
+  std::string failure() override;
 
  private:
   /// Both count from the start, and wrap around.

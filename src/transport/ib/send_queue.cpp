@@ -150,7 +150,19 @@ void SendQueue::poll() {
 
 void SendQueue::fail(const Failure& failure) {
   if (onFailure_) onFailure_(failure);
+  failure_ = failure;
   failed_ = true;
+}
+
+std::optional<Failure> SendQueue::failure() {
+  const std::scoped_lock lock(mutex_);
+  return failure_;
+}
+
+void SendQueue::noteBreak() {
+  const std::scoped_lock lock(mutex_);
+  poll();
+  if (!failed_) fail({IBV_WC_WR_FLUSH_ERR, 0});
 }
 
 void SendQueue::halt() {

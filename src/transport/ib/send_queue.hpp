@@ -55,6 +55,9 @@ class SendQueue {
   uint64_t added();
   uint64_t completed();
   bool hasFailed() const { return failed_; }
+  std::optional<Failure> failure();
+  /// For a pair whose receives have failed. Then so has this queue, even if it has no completion that says why.
+  void noteBreak();
   /// Afterwards it touches no memory, and counts as failed.
   void halt();
 
@@ -90,7 +93,8 @@ class SendQueue {
   uint64_t added_ = 0;
   uint64_t completed_ = 0;
   uint64_t lastRead_ = 0;
-  unsigned unfenced_ = 0;             ///< A bit for each kind that has been added since the last fence.
+  unsigned unfenced_ = 0;  ///< A bit for each kind that has been added since the last fence.
+  std::optional<Failure> failure_;
   std::atomic<bool> failed_ = false;  ///< Orders nothing.
 };
 

@@ -7,6 +7,17 @@
 
 namespace weft::detail::ib {
 
+namespace {
+
+/// Before Linux 5.12 a fork moves registered pages away from the NIC, unless the child is made to do without them.
+bool isForkSafe(const Library& library) {
+  constexpr int kUnneeded = 2;  // IBV_FORK_UNNEEDED, which like the function is new in rdma-core 35.
+  int (*status)() = nullptr;
+  return library.tryFind(status, "ibv_is_fork_initialized") && status() == kUnneeded;
+}
+
+}  // namespace
+
 #define WEFT_FIND(name) library.find(loaded.name, #name);
 
 const Verbs& verbs() {
@@ -16,8 +27,8 @@ const Verbs& verbs() {
     WEFT_VERBS_FUNCTIONS(WEFT_FIND)
     if (!library.problem().empty()) {
       loaded.problem = library.problem() + "; install rdma-core 34 or later, or name it in WEFT_IBV_SO";
-    } else {
-      loaded.ibv_fork_init();  // Before Linux 5.12, a fork would otherwise move registered pages away from the NIC.
+    } else if (!isForkSafe(library)) {
+      loaded.ibv_fork_init();
     }
     return loaded;
   }());
@@ -43,13 +54,13 @@ void throwRefusal(int code, std::string_view nic, std::string_view action) {
   getrlimit(RLIMIT_MEMLOCK, &locked);
   if ((code == ENOMEM || code == EPERM) && locked.rlim_cur != RLIM_INFINITY) {
     hint = text(
-        ". This process may lock only {} KiB; raise that with `ulimit -l unlimited`, or for Docker with `--ulimit "
-        "memlock=-1`",
+        " (this process may lock only {} KiB; raise that with `ulimit -l unlimited`, or for Docker with `--ulimit "
+        "memlock=-1`)",
         locked.rlim_cur >> 10U);
   } else if (code == ETIMEDOUT || code == ENETUNREACH || code == EHOSTUNREACH) {
-    hint = ". The peer's address has no route from this port; see WEFT_IB_GID_INDEX and WEFT_HCA_DEVICES";
+    hint = " (the peer's address has no route from this port; see WEFT_IB_GID_INDEX and WEFT_HCA_DEVICES)";
   }
-  throw IbError(text("{} could not {}: {}{}", nic, action, describeErrno(code), hint), code);
+  throw IbError(text("{} could not {}{}", nic, action, hint), code);
 }
 
 }  // namespace weft::detail::ib

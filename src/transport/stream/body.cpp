@@ -1,5 +1,7 @@
 #include "transport/stream/body.hpp"
 
+#include "base/pages.hpp"
+
 namespace weft::detail {
 
 namespace {

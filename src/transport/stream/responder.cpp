@@ -188,10 +188,11 @@ Flow Responder::sendReplies() {
 }
 
 Flow Responder::afterHangUp() {
-  if (!request_ && reader_.buffered().empty()) return Flow::Closed;
+  const std::string failure = wire_->failure();
+  if (failure.empty() && !request_ && reader_.buffered().empty()) return Flow::Closed;
   if (!cutAt_) cutAt_ = Clock::now();
   if (Clock::now() - *cutAt_ < kTimeForNews) return Flow::Waiting;
-  throwInvalid("it was cut short");
+  throwInvalid("{}", failure.empty() ? "it was cut short" : failure);
 }
 
 void Responder::close() {

@@ -26,6 +26,8 @@ class Wire {
   virtual bool checksMemory() const = 0;
   /// Nothing more will be sent. True once the peer has all that was.
   virtual bool finish() = 0;
+  /// Once it is closed: why, unless that was in good order or the other end will notice too.
+  virtual std::string failure() { return {}; }
 
   Carried receiveAt(char* start, size_t bytes) { return receive(std::array{iovec{start, bytes}}); }
 };

@@ -75,7 +75,8 @@ TEST(NicEntries, HaveTheBytesOfRdmaCoresSetters) {
         std::bit_cast<mlx5_wqe_av>(std::array{random(), random(), random(), random(), random(), random()});
     const Placing placing{word(), word() >> 8U, random() % 2 == 0 ? &route : nullptr, random() % 2 == 0,
                           random() % 2 == 0};
-    const size_t room = placing.route != nullptr ? 2 * MLX5_SEND_WQE_BB - sizeof route : MLX5_SEND_WQE_BB;
+    const size_t room =
+        placing.route != nullptr ? 2 * size_t{MLX5_SEND_WQE_BB} - sizeof route : size_t{MLX5_SEND_WQE_BB};
     const size_t head = sizeof(mlx5_wqe_ctrl_seg) + sizeof(mlx5_wqe_raddr_seg) + sizeof(mlx5_wqe_inl_data_seg);
 
     TwoBlocks written;

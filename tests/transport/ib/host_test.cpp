@@ -82,6 +82,15 @@ TEST(ModelRequests, ALargeTransferIsSharedAmongNics) {
   });
 }
 
+TEST(ModelRequests, AStripeThatCannotBeSetUpIsLeftOut) {
+  // The limit leaves room for both memories on one NIC each.
+  runWithNics(Rdma::Striped, "memlock=10000000", [] {
+    NicLoop loop({}, 4 << 20);
+    EXPECT_TRUE(loop.works());
+    EXPECT_EQ(model::counters().bytesByNic[0] >> 10U, 4096U);
+  });
+}
+
 TEST(ModelRequests, AnErrorIsAFaultInWordsEvenIfNobodyLooks) {
   for (const auto& [status, word] : {std::pair(IBV_WC_RETRY_EXC_ERR, "WEFT_IB_TIMEOUT"),
                                      {IBV_WC_LOC_PROT_ERR, "IOMMU"},
@@ -101,6 +110,20 @@ TEST(ModelRequests, AnErrorIsAFaultInWordsEvenIfNobodyLooks) {
                    word);
       EXPECT_FAILS(request.poll(), word);
       EXPECT_FAILS(loop.client.flush(), word);
+    });
+  }
+}
+
+TEST(ModelRequests, AFailureIsAFaultWhereAStreamIsOpenAndAlsoIfItIsTheReplys) {
+  for (const bool ofReply : {false, true}) {
+    runWithNics(Rdma::NoAtomic, "", [&] {
+      NicLoop loop;
+      EXPECT_EQ(loop.client.fetchAdd(loop.remote, 0, 1).get(), 0U);
+      EXPECT_TRUE(loop.works());
+      model::fail(ofReply ? 1 : 0, IBV_WC_RETRY_EXC_ERR);
+      ofReply ? loop.client.fetchAdd(loop.remote, 0, 1) : loop.client.write(loop.remote, loop.local, {{0, 0, 8}});
+      EXPECT_TRUE(comesToFail(loop.client));
+      EXPECT_FAILS(loop.client.flush(), ofReply ? "mlx5_1 port 1" : "mlx5_0 port 1", "WEFT_IB_TIMEOUT");
     });
   }
 }
@@ -219,7 +242,9 @@ TEST_P(IbRequests, AForkedChildLeavesItsParentsQueuesAlone) {
   run([] {
     std::optional<NicLoop> loop(std::in_place);
     EXPECT_TRUE(loop->works());
-    EXPECT_TRUE(succeedsAlone([&] { return loop.reset(), true; }));
+    // Before Linux 5.12, libibverbs has to take registered pages away from the child.
+    const bool keepsPages = madvise(nullptr, 0, MADV_POPULATE_WRITE) == 0;  // That came with 5.14.
+    EXPECT_TRUE(succeedsAlone([&] { return !keepsPages || (loop->source == loop->target && (loop.reset(), true)); }));
     std::ranges::reverse(loop->source);
     EXPECT_TRUE(loop->works());
   });

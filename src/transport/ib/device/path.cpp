@@ -49,7 +49,7 @@ void requireReach(const MemoryKey& key, std::string_view whose) {
 NicWindow windowOf(const MemoryKey& key, uint32_t access, uint64_t bytes, std::string_view whose) {
   if (bytes == 0) return {1, 0, nullptr, 0, key.place};
   requireReach(key, whose);
-  return key.reach == MemoryKey::Reach::Gone ? NicWindow{} : NicWindow{key.address, bytes, nullptr, access, key.place};
+  return {key.reach == MemoryKey::Reach::Gone ? 0 : key.address, bytes, nullptr, access, key.place};
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ DevicePath::DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue)
   const Port& port = partner.site().rails().front();
   const PortAddress& theirs = partner.theirs().rails.front();
   const MemoryKey ownSink = partner.site().sink().keyFor(port);  // It is open for as long as the site lives.
-  const MemoryKey sink = partner.askAndWait(KeyQuestion{partner.theirs().sink, 0});
+  const MemoryKey sink = partner.await([&] { return partner.trySinkKey(); });
   start_.ownSink = windowOf(ownSink, ownSink.local, kCellBytes, partner.peer().domain().options().ownName);
   start_.sink = windowOf(sink, sink.remote, kCellBytes, partner.peer().name());
   start_.queue = queue_->onDevice();
@@ -96,20 +96,21 @@ DevicePath::DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue)
   start_.maxMessage = partner.maxMessage(0);
 
   if (port.options.isDynamic) {
+    if (port.address.mtu != theirs.mtu) {
+      throwInvalid("dynamic connections need the same MTU on {} as at {}; set it, or WEFT_IB_CONNECTION=reliable",
+                   port.describe(), partner.peer().name());
+    }
     const auto [key, number] = partner.askAndWait(DynamicQuestion{});
     start_.route = std::bit_cast<NicRoute>(addressVector(port, theirs, number, key));
   } else {
     const PairAddress own = PairAddress::of(queue_->pair());
     const PairAddress remote = partner.askAndWait(PairQuestion{port.address, own, 0, 0});
+    remotePair_ = {nullptr, [&partner, remote](void*) { partner.ask(ReleaseQuestion{remote.number}); }};
     connectReliable(queue_->pair(), port, own, theirs, remote);
-    remotePair_ = remote.number;
   }
-  naming_ = queue_->addPeer(partner.peer(), std::bit_cast<DeviceQueue::Route>(start_.route));
+  naming_ = queue_->addPeer(partner.peer());
 }
 
-DevicePath::~DevicePath() {
-  queue_->finish(partner_.peer());
-  if (remotePair_) partner_.ask(ReleaseQuestion{*remotePair_});
-}
+DevicePath::~DevicePath() { queue_->finish(partner_.peer()); }
 
 }  // namespace weft::detail::ib

@@ -30,7 +30,7 @@ class DevicePath {
  private:
   Partner& partner_;
   const std::shared_ptr<DeviceQueue> queue_;
-  std::optional<uint32_t> remotePair_;
+  std::shared_ptr<void> remotePair_;  ///< Dropping it ends the peer's half of a reliable connection.
   std::shared_ptr<void> naming_;
   NicPath start_{};
   std::shared_ptr<void> copy_;

@@ -40,7 +40,7 @@ DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultD
 
   const size_t markBytes = shape_.depth * sizeof(uint64_t);
   state_ = allocatePrivateBlock(device, sizeof(NicQueue) + markBytes + kResultBytes);
-  noted_ = allocateHostBlock(device, markBytes);
+  notes_ = allocateHostBlock(device, shape_.depth * sizeof(NicNote));
   shape_.blocks = static_cast<NicSegment*>(sending.sq.buf);
   shape_.blockCount = sending.sq.wqe_cnt;
   shape_.completions = static_cast<const NicCompletion*>(completing.buf);
@@ -50,7 +50,7 @@ DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultD
   shape_.number = pair_->qp_num;
   shape_.marks = reinterpret_cast<uint64_t*>(onDevice() + 1);
   shape_.claims = shape_.marks + shape_.depth;
-  shape_.noted = static_cast<uint64_t*>(noted_.get());
+  shape_.notes = static_cast<NicNote*>(notes_.get());
   shape_.results = results_.words();
   shape_.resultsAddress = results_.key().address;
   shape_.resultsKey = results_.key().local;
@@ -96,9 +96,11 @@ void DeviceQueue::makePair() {
   };
   ibv_qp* made = make();
   if (made == nullptr && memory_.sendsFromGpu()) {
-    log(LogLevel::Info, text("{} takes no send queue in GPU memory, which needs nvidia-peermem", port_.nic->name()));
     memory_.sendFromHost();
     made = make();
+    if (made != nullptr && !port_.nic->refusesGpuQueues.exchange(true)) {
+      log(LogLevel::Info, text("{} takes no send queue in GPU memory, which needs nvidia-peermem", port_.nic->name()));
+    }
   }
   pair_ = port_.nic->own(made, verbs().ibv_destroy_qp,
                          isDynamic ? kMakeDynamicPair : "make a queue pair for a device (see WEFT_IB_QUEUE_DEPTH)");
@@ -119,9 +121,9 @@ uint64_t* DeviceQueue::mapDoorbell(uint64_t* doorbell) {
   return static_cast<uint64_t*>(doorbellMemory_.get());
 }
 
-std::shared_ptr<void> DeviceQueue::addPeer(const Peer& peer, const Route& route) {
+std::shared_ptr<void> DeviceQueue::addPeer(const Peer& peer) {
   const std::scoped_lock lock(peersMutex_);
-  return {nullptr, [this, entry = peers_.emplace(peers_.end(), route, &peer)](void*) {
+  return {nullptr, [this, entry = peers_.insert(peers_.end(), &peer)](void*) {
             const std::scoped_lock removing(peersMutex_);
             peers_.erase(entry);
           }};
@@ -129,16 +131,18 @@ std::shared_ptr<void> DeviceQueue::addPeer(const Peer& peer, const Route& route)
 
 uint64_t DeviceQueue::made() const {
   uint64_t end = NicQueue::kStart;
-  for (uint32_t index = 0; index < shape_.depth; ++index) end = std::max(end, loadAcquire(shape_.noted + index));
+  for (uint32_t index = 0; index < shape_.depth; ++index) end = std::max(end, loadAcquire(&shape_.notes[index].end));
   return end;
 }
 
 uint64_t DeviceQueue::completed() const {
-  // A batch is noted only once it has room, so all before this are complete. That gives the 16 bits their meaning.
-  const uint64_t known = made() - shape_.depth;
+  const uint64_t known = knownComplete();
   const std::optional<NicOutcome> newest = completions_.newest();
   return newest && newest->isSuccess() ? known + shape_.entriesUpTo(newest->block(), known) : NicQueue::kStart;
 }
+
+/// A batch is noted only once it has room, so all before this are complete. That gives the NIC's 16 bits their meaning.
+uint64_t DeviceQueue::knownComplete() const { return made() - shape_.depth; }
 
 void DeviceQueue::finish(const Peer& peer) const noexcept {
   const uint64_t end = made();
@@ -168,18 +172,22 @@ Flow DeviceQueue::tend() noexcept {
   return Flow::Moved;
 }
 
+/// Null if it has been dropped.
+const Peer* DeviceQueue::peerOf(uint16_t block) const {
+  if (!port_.options.isDynamic) return peers_.empty() ? nullptr : peers_.front();
+  const uint64_t known = knownComplete();
+  const uint64_t end = known + shape_.entriesUpTo(block, known);
+  // Its batch is the first that ends no sooner.
+  const NicNote* note = std::ranges::min_element(shape_.notes, shape_.notes + shape_.depth, {},
+                                                 [&](const NicNote& each) { return loadRelaxed(&each.end) - end; });
+  const auto found = std::ranges::find(peers_, loadRelaxed(&note->peer),
+                                       [](const Peer* peer) { return addressOf(peer->watch().peer); });
+  return found != peers_.end() ? *found : nullptr;
+}
+
 void DeviceQueue::report(const Completions::Failed& failed) {
-  Route route{};
-  try {
-    if (port_.options.isDynamic) {
-      copyFromDevice(memory_.sendsFromGpu() ? device_ : DeviceType::CPU, route, shape_.entryAt(failed.block) + 1);
-    }
-  } catch (const BaseError& error) {
-    log(LogLevel::Debug, error.what());
-  }
   const std::scoped_lock lock(peersMutex_);
-  const auto found = std::ranges::find(peers_, route, &decltype(peers_)::value_type::first);
-  const Peer* peer = found != peers_.end() ? found->second : nullptr;
+  const Peer* peer = peerOf(failed.block);
   // A peer that has left is no fault until it is needed, but a dynamic initiator is now dead for the others too.
   if (!port_.options.isDynamic && peer != nullptr && peer->howGone() != nullptr) return;
   domain_->raise(faultOf(failed.failure, *domain_, port_, peer != nullptr ? peer->name() : "a former peer"));

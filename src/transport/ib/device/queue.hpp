@@ -2,32 +2,31 @@
 
 #include <weft/device/nic_queue.hpp>
 
-#include "transport/carrier.hpp"
 #include "transport/ib/device/completions.hpp"
 #include "transport/ib/device/queue_memory.hpp"
 #include "transport/ib/nic_buffer.hpp"
 #include "transport/ib/tending.hpp"
+#include "transport/peer.hpp"
 
 namespace weft::detail::ib {
 
 /// A queue pair that a device posts to: a reliable one, or a dynamic initiator. The host sets it up, puts its errors
 /// into words, and rings its doorbell if the device cannot.
-class DeviceQueue final : public DeviceRequests {
+class DeviceQueue {
  public:
-  using Route = std::array<uint64_t, sizeof(NicRoute) / sizeof(uint64_t)>;
-
   DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain);
-  ~DeviceQueue() override;
+  ~DeviceQueue();
   DeviceQueue(const DeviceQueue&) = delete;
   DeviceQueue& operator=(const DeviceQueue&) = delete;
 
   ibv_qp& pair() const { return *pair_; }
   NicQueue* onDevice() const { return static_cast<NicQueue*>(state_.get()); }
-  /// Names the peer in errors, until the result is dropped. `route` is all zero on a reliable connection.
-  std::shared_ptr<void> addPeer(const Peer& peer, const Route& route);
+  /// Names the peer in errors, until the result is dropped.
+  std::shared_ptr<void> addPeer(const Peer& peer);
 
-  uint64_t made() const override;
-  uint64_t completed() const override;
+  /// These are positions, and any thread may ask. The first is past all posts that happen before the call.
+  uint64_t made() const;
+  uint64_t completed() const;
   /// Waits, within the time limit, until what has been posted is complete or never will be.
   void finish(const Peer& peer) const noexcept;
   /// Afterwards the NIC touches no memory on its behalf.
@@ -37,7 +36,9 @@ class DeviceQueue final : public DeviceRequests {
   void makeCompletionQueue();
   void makePair();
   uint64_t* mapDoorbell(uint64_t* doorbell);
+  uint64_t knownComplete() const;
   Flow tend() noexcept;
+  const Peer* peerOf(uint16_t block) const;
   void report(const Completions::Failed& failed);
 
   const Port port_;
@@ -46,7 +47,7 @@ class DeviceQueue final : public DeviceRequests {
   QueueMemory memory_;
   NicBuffer results_;
   std::shared_ptr<void> state_;
-  std::shared_ptr<void> noted_;
+  std::shared_ptr<void> notes_;
   Owned<ibv_cq> completionQueue_;
   Owned<ibv_qp> pair_;
   std::shared_ptr<void> doorbellMemory_;
@@ -59,7 +60,7 @@ class DeviceQueue final : public DeviceRequests {
   std::atomic<bool> isHalted_ = false;  ///< Orders nothing.
 
   std::mutex peersMutex_;
-  std::list<std::pair<Route, const Peer*>> peers_;
+  std::list<const Peer*> peers_;
   std::optional<Tending> tending_;
 };
 

@@ -5,6 +5,7 @@
 #include <weft/device/target.hpp>
 
 #include "base/log.hpp"
+#include "base/pages.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 
@@ -29,7 +30,7 @@ std::shared_ptr<void> allocateIn(bool onGpu, Device device, size_t bytes) {
 
 QueueMemory::QueueMemory(const Port& port, Device device)
     : device_(device),
-      sendsFromGpu_(isGpu(device) && port.options.sendsFromGpu),
+      sendsFromGpu_(isGpu(device) && port.options.sendsFromGpu && !port.nic->refusesGpuQueues),
       completesOnGpu_(isGpu(device) && port.options.completesOnGpu && canCpuTouch(device)) {
   const Nic& nic = *port.nic;
   ibv_td_init_attr plain{};
@@ -45,7 +46,7 @@ QueueMemory::QueueMemory(const Port& port, Device device)
 }
 
 std::shared_ptr<void> QueueMemory::allocateBesideCompletions(size_t bytes) const {
-  return allocateIn(completesOnGpu_, device_, bytes);
+  return allocateIn(completesOnGpu_, device_, wholePages(bytes));
 }
 
 void* QueueMemory::allocate(ibv_pd* /*domain*/, void* self, size_t bytes, size_t alignment, uint64_t purpose) noexcept {
@@ -53,12 +54,11 @@ void* QueueMemory::allocate(ibv_pd* /*domain*/, void* self, size_t bytes, size_t
   const bool onGpu =
       purpose == MLX5DV_RES_TYPE_QP ? memory.sendsFromGpu_ : purpose == MLX5DV_RES_TYPE_CQ && memory.completesOnGpu_;
   try {
-    size_t room = bytes + (alignment > kCellBytes ? alignment : 0);
-    const std::shared_ptr<void> block = allocateIn(onGpu, memory.device_, room);
-    void* start = block.get();
-    std::align(alignment, bytes, start, room);
-    memory.blocks_[start] = block;
-    return start;
+    if (alignment > pageBytes()) throwInvalid("a queue cannot be aligned to {} bytes", alignment);
+    const std::shared_ptr<void> block =
+        allocateIn(onGpu, memory.device_, alignment > kCellBytes ? wholePages(bytes) : bytes);
+    memory.blocks_[block.get()] = block;
+    return block.get();
   } catch (const std::exception& error) {
     log(LogLevel::Warning, error.what());
     errno = ENOMEM;
