@@ -11,11 +11,16 @@ class Backoff {
  public:
   Backoff(Duration alert, Duration nap) : alert_(alert), nap_(nap) {}
 
+  /// Work is likely to come soon, for every thread of the process that uses `restAlertly`.
+  static void alertAll();
+
   void noteWork() { lastWork_ = Clock::now(); }
   /// Yields while more work is likely to follow, and naps after that.
   void rest() const {
     Clock::now() - lastWork_ < alert_ ? std::this_thread::yield() : std::this_thread::sleep_for(nap_);
   }
+  /// The same, but `alertAll` ends the nap and counts as work.
+  void restAlertly();
 
  private:
   Duration alert_;

@@ -231,7 +231,7 @@ void ProxyService::startProxy(bool blocking) { thread_->start(blocking); }
 
 void ProxyService::stopProxy() {
   thread_->stop();
-  for (const detail::ConnectionState* connection : state_->listConnections()) connection->finishDevicePosts();
+  for (detail::ConnectionState* connection : state_->listConnections()) connection->finishDevicePosts();
 }
 
 void ProxyService::abort() {

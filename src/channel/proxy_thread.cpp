@@ -65,7 +65,7 @@ void ProxyThread::run() {
       if (phase_.compare_exchange_strong(running, Phase::Ended)) return;
       if (stopping_) break;
     }
-    turn == Work::Turn::Idle ? backoff.rest() : backoff.noteWork();
+    turn == Work::Turn::Idle ? backoff.restAlertly() : backoff.noteWork();
   }
   phase_ = Phase::Ended;
 }

@@ -103,8 +103,15 @@ void ConnectionState::validateLocal(const char* role, const Memory& memory) cons
   }
 }
 
-void ConnectionState::finishDevicePosts() const noexcept {
-  if (process_ == ownProcess() && deviceCarrier_ != nullptr) deviceCarrier_->finishPortPosts();
+void ConnectionState::finishDevicePosts() noexcept {
+  if (process_ != ownProcess() || deviceCarrier_ == nullptr) return;
+  deviceCarrier_->finishPortPosts();
+  try {
+    if (peer.howGone() == nullptr) followDevicePosts(timeout());
+  } catch (const std::exception& error) {
+    log(LogLevel::Debug, error.what());
+  }
+  finishUpTo(carrier_->latest());
 }
 
 std::optional<Ticket> ConnectionState::tryStart(const Operation& operation) {
@@ -165,9 +172,12 @@ void ConnectionState::enter(Duration limit) {
             Deadline(std::min(limit, timeout())),
             ". They come after requests of a port channel; was its proxy started?");
   }
-  if (deviceCarrier_ == nullptr) return;
+  if (deviceCarrier_ != nullptr) followDevicePosts(std::min(limit, timeout()));
+}
+
+void ConnectionState::followDevicePosts(Duration limit) {
   waitFor([&, posts = deviceCarrier_->portPosts()] { return deviceCarrier_->isBehindPortPosts(posts); },
-          Deadline(std::min(limit, timeout())));
+          Deadline(limit));
 }
 
 void ConnectionState::follow(const std::weak_ptr<const DeviceRequests>& requests) {

@@ -50,7 +50,7 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   /// Null unless devices post to the NIC themselves.
   ib::IbCarrier* deviceCarrier() const { return deviceCarrier_; }
   /// Waits, within the time limit, for what port channels have posted there.
-  void finishDevicePosts() const noexcept;
+  void finishDevicePosts() noexcept;
 
   /// Begins a call of a caller's thread: checks, and waits for what devices have asked for, so as not to overtake it.
   void enter(Duration limit = kForever);
@@ -81,6 +81,7 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   bool attempt(Ready ready);
   template <class Ready>
   void waitFor(Ready ready, const Deadline& deadline, const char* hint = "");
+  void followDevicePosts(Duration limit);
 
   const pid_t process_ = ownProcess();
   std::atomic<bool> bypassed_ = false;

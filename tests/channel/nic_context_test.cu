@@ -412,6 +412,18 @@ TEST(NicContextsOverModel, ThatAreQuietNeedNoPeerForAFenceAndAnEmptySignalIsAFau
   });
 }
 
+TEST(NicContextsOverModel, WorkAtTheGreatestDepth) {
+  Environment environment;
+  useNics(environment, Rdma::Dynamic);
+  environment.set("WEFT_IB_QUEUE_DEPTH", "16384");
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    const NicPair pair(self, 64);
+    EXPECT_TRUE((Scatter{pair.ends, 8, 8, 8}(Lane{0, 1})));
+    self.settle();
+    EXPECT_TRUE(sameBytes(pair.inbox.read(), noise(64, pair.peer)));
+  });
+}
+
 TEST(NicPortsOverModel, ThatAPeerNeverServedBeforeItLeftFailTheHostsFlush) {
   Environment environment;
   useNics(environment, Rdma::Reliable);

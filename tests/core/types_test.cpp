@@ -80,7 +80,7 @@ TEST(Transports, ThatTheHostLacksFailOnlyWhenUsed) {
     const auto context = Context::create();
     int word = 0;
     EXPECT_EQ(context->registerMemory(&word, sizeof word, AllTransports).transports(), AllTransports);
-    EXPECT_FAILS(context->createEndpoint(Transport::IB0), "IB0 is not available");
+    EXPECT_FAILS(context->createEndpoint(Transport::IB0), "no InfiniBand NIC for IB0");
     EXPECT_FAILS(context->createEndpoint(Transport::CudaIpc), "CudaIpc is not available", "no GPU");
     EXPECT_FAILS(Buffer({DeviceType::GPU, 0}, 8), "no GPU");
     const Endpoint endpoint = context->createEndpoint(Transport::Auto);

@@ -92,7 +92,7 @@ struct NicPath {
     uint64_t first;  ///< The batch's position, or 0 after a fault. Only the last lane knows it.
     uint32_t count;
     uint32_t index;  ///< Of this lane's first entry in the batch.
-    uint32_t mainBytes;
+    NicEntry entry;  ///< The next to be written.
     uint32_t steps;
     bool mustWait;
     bool fencesSignal;
@@ -131,8 +131,9 @@ struct NicPath {
     const bool signals = (steps & NicOrder::kSignal) != 0;
     part.batchWrites = lanes.vote(hasMain && main.opcode == NicOpcode::Write) != 0;
     part.batchReads = lanes.vote(hasMain && main.opcode == NicOpcode::Read) != 0;
-    part.mainBytes = merge(lanes, main, hasMain);
-    if (part.mainBytes == 0) steps &= ~NicOrder::kMain;
+    part.entry = main;
+    part.entry.bytes = merge(lanes, main, hasMain);
+    if (part.entry.bytes == 0) steps &= ~NicOrder::kMain;
 
     // One read settles all writes to a memory before it, so a lane leaves that to the next, unless it signals.
     const uint64_t readsBack = (steps & NicOrder::kReadBack) != 0 ? uint64_t{1} << 32U | main.remoteKey : 0;
@@ -187,18 +188,16 @@ struct NicPath {
   }
 
   /// Returns the entry's doorbell.
-  WEFT_DEVICE_INLINE uint64_t writeEntry(const NicOrder& order, const Part& part, uint32_t step) const {
-    NicEntry entry = entryFor(order, step);
-    if (step == NicOrder::kMain) entry.bytes = part.mainBytes;
+  WEFT_DEVICE_INLINE uint64_t writeEntry(const NicOrder& order, Part& part, uint32_t step) const {
+    if (step != NicOrder::kMain) part.entry = entryFor(order, step);
     const bool isFenced = step == NicOrder::kBarrier || (step == NicOrder::kSignal && part.fencesSignal);
     const uint32_t flags =
         (isFenced ? NicEntry::kFenced : 0) | (part.index + 1 == part.count ? NicEntry::kCompletes : 0);
     const uint32_t block = static_cast<uint32_t>(part.first + part.index) * queue->blocksPerEntry;
-    return entry.write(queue->entryAt(block), block, queue->number, queue->isDynamic() ? &route : nullptr, flags);
+    return part.entry.write(queue->entryAt(block), block, queue->number, queue->isDynamic() ? &route : nullptr, flags);
   }
 
   WEFT_DEVICE_INLINE NicEntry entryFor(const NicOrder& order, uint32_t step) const {
-    if (step == NicOrder::kMain) return order.main;
     const uint64_t unread = queue->resultsAddress + NicQueue::kResults * sizeof(uint64_t);
     NicEntry entry{NicOpcode::Read, 1, sink.address, unread, sink.key, queue->resultsKey, nullptr, 0, 0};
     if (step == NicOrder::kReadBack) {

@@ -133,6 +133,7 @@ Flow Responder::changeWord(Request& request) {
   const std::shared_ptr<GpuQueue>& gpu = request.body.gpu();
 
   if (!std::exchange(request.started, true)) {
+    if (header.verb == Verb::Store) Backoff::alertAll();  // The kernel that waits for it is about to answer.
     auto held = request.region->tryHold();
     if (!held && header.verb == Verb::Store && Region::wasSemaphore(header.region)) return Flow::Moved;
     if (!held) held = request.region->hold();

@@ -54,11 +54,12 @@ void* QueueMemory::allocate(ibv_pd* /*domain*/, void* self, size_t bytes, size_t
   const bool onGpu =
       purpose == MLX5DV_RES_TYPE_QP ? memory.sendsFromGpu_ : purpose == MLX5DV_RES_TYPE_CQ && memory.completesOnGpu_;
   try {
-    if (alignment > pageBytes()) throwInvalid("a queue cannot be aligned to {} bytes", alignment);
-    const std::shared_ptr<void> block =
-        allocateIn(onGpu, memory.device_, alignment > kCellBytes ? wholePages(bytes) : bytes);
-    memory.blocks_[block.get()] = block;
-    return block.get();
+    size_t room = alignment > kCellBytes ? wholePages(bytes) + (alignment > pageBytes() ? alignment : 0) : bytes;
+    const std::shared_ptr<void> block = allocateIn(onGpu, memory.device_, room);
+    void* start = block.get();
+    std::align(alignment, bytes, start, room);
+    memory.blocks_[start] = block;
+    return start;
   } catch (const std::exception& error) {
     log(LogLevel::Warning, error.what());
     errno = ENOMEM;
