@@ -1,7 +1,8 @@
 // Creating and destroying completion queues, and their event channels.
-#include <sys/eventfd.h>
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <bit>
 
 #include "nic.hpp"
@@ -52,13 +53,17 @@ int allocateDirectCq(Cq& cq) {
   return 0;
 }
 
+bool takeEvent(const ibv_comp_channel& channel) {
+  char event = 0;
+  return read(channel.fd, &event, 1) == 1;
+}
+
 void leaveChannel(Cq& cq) {
   Channel& channel = *static_cast<Channel*>(cq.channel);
   std::erase(channel.cqs, &cq);
   // The kernel takes back the events that nobody has read.
   pollfd ready{channel.fd, POLLIN, 0};
-  for (eventfd_t one = 0; cq.unreadEvents > 0 && poll(&ready, 1, 0) > 0; --cq.unreadEvents)
-    eventfd_read(channel.fd, &one);
+  for (; cq.unreadEvents > 0 && poll(&ready, 1, 0) > 0; --cq.unreadEvents) takeEvent(channel);
 }
 
 }  // namespace
@@ -115,11 +120,11 @@ NIC_MODEL_EXPORT int ibv_destroy_cq(ibv_cq* cq) {
 }
 
 NIC_MODEL_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
-  const int fd = eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC);
-  if (fd < 0) return nullptr;
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return nullptr;
   const Lock lock;
   ++contextOf(context).users;
-  return new Channel{{context, fd, 0}, {}};
+  return new Channel{{context, ends[0], 0}, ends[1], {}};
 }
 
 NIC_MODEL_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
@@ -128,12 +133,13 @@ NIC_MODEL_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   if (!static_cast<Channel*>(channel)->cqs.empty()) return EBUSY;
   --contextOf(channel->context).users;
   close(channel->fd);
+  close(static_cast<Channel*>(channel)->writeEnd);
   delete static_cast<Channel*>(channel);
   return 0;
 }
 
 NIC_MODEL_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  for (eventfd_t one = 0; eventfd_read(channel->fd, &one) == 0;) {
+  while (takeEvent(*channel)) {
     const Lock lock;
     for (Cq* queue : static_cast<Channel*>(channel)->cqs) {
       if (queue->unreadEvents == 0) continue;

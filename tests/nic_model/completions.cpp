@@ -1,6 +1,6 @@
 #include "completions.hpp"
 
-#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "nic.hpp"
 
@@ -60,7 +60,7 @@ void addHostCompletion(Cq& cq, const Completion& completion) {
   cq.hasCompletions = true;
   if (cq.armed.exchange(false) && cq.channel) {
     ++cq.unreadEvents;
-    eventfd_write(cq.channel->fd, 1);
+    if (write(static_cast<Channel*>(cq.channel)->writeEnd, "", 1) != 1) bug("a channel was closed under its CQ");
   }
 }
 

@@ -109,7 +109,9 @@ struct Cq : ibv_cq {
   uint32_t slots() const { return cqe + 1; }
 };
 
+/// A pipe with a byte for each event, since a real channel's descriptor is never writable either.
 struct Channel : ibv_comp_channel {
+  int writeEnd;
   std::vector<Cq*> cqs;
 };
 

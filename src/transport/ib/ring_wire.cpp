@@ -49,6 +49,7 @@ RingWire::RingWire(std::shared_ptr<SendQueue> queue)
       memory_(queue_->pair().port(), kCreditAt + sizeof(Amount)),
       bell_(bellOf(*queue_->pair().events())) {
   for (uint32_t count = 0; count < address().receives; ++count) postReceive();
+  arm();  // Unlike a socket, the bell is never writable, so nothing else would give its watcher a first turn.
 }
 
 RingWire::~RingWire() {
@@ -70,6 +71,10 @@ void RingWire::postReceive() {
   ibv_recv_wr request{};
   ibv_recv_wr* refused = nullptr;
   isBroken_ = isBroken_ || ibv_post_recv(&queue_->pair().get(), &request, &refused) != 0;
+}
+
+void RingWire::arm() {
+  if (!std::exchange(isArmed_, true)) isBroken_ = isBroken_ || ibv_req_notify_cq(queue_->pair().received(), 0) != 0;
 }
 
 Wire::Carried RingWire::send(std::span<const iovec> parts) {
@@ -143,7 +148,7 @@ Flow RingWire::awaitMessage() {
     verbs().ibv_ack_cq_events(rang, 1);
     isArmed_ = false;
   }
-  if (!std::exchange(isArmed_, true)) isBroken_ = ibv_req_notify_cq(queue_->pair().received(), 0) != 0;
+  arm();
   takeMessages();  // One that came before the arming rings no bell.
   return arrived_.bytes != bytesRead_ ? Flow::Moved : isBroken_ ? Flow::Closed : Flow::Asleep;
 }

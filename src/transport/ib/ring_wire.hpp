@@ -42,6 +42,7 @@ class RingWire final : public Wire {
   };
 
   void postReceive();
+  void arm();
   void takeMessages();
   bool grantCredit();
   Flow awaitMessage();
