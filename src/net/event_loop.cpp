@@ -163,8 +163,9 @@ void EventLoop::run() {
   std::array<epoll_event, 64> events{};
   while (!stopping_) {
     const int count = epoll_wait(poller_.get(), events.data(), events.size(), chooseWait());
-    worked_ = count > 0;
+    worked_ = false;  // Not `count > 0`: QEMU 7.2 loses the flags if that store faults, as it does after a fork.
     for (int i = 0; i < count; ++i) {
+      worked_ = true;
       // An earlier handler may have closed this descriptor, or even reused it; watchers bear a spurious event.
       if (const auto found = watchers_.find(events[i].data.fd); found != watchers_.end()) {
         const std::shared_ptr<Watcher> watcher = found->second;
