@@ -59,7 +59,8 @@ TEST_P(PortFaults, TheHostRefusesBadIdsAtOnce) {
 TEST_P(PortFaults, AFlushThatNobodyServesTimesOut) {
   run([](Rank& self) {
     const Kernel<Ask> kernel(self);
-    if (self.rank == 0) setenv("WEFT_TIMEOUT", "0.5", 1);
+    // The limit also holds for the set-up, which is slow in the emulated guest that has real NICs.
+    if (self.rank == 0) setenv("WEFT_TIMEOUT", getenv("WEFT_TEST_NICS") != nullptr ? "4" : "0.5", 1);
     PortPair pair(self, way());
     needsProxy() ? pair.proxy.stopProxy() : model::pause(true);
     self.settle();
