@@ -20,7 +20,8 @@ need_packages() {
 
 build_packages=(g++ cmake ninja-build libfmt-dev libspdlog-dev libssl-dev libcli11-dev nlohmann-json3-dev libibverbs-dev
   libopenmpi-dev openmpi-bin)
-test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 pkgconf python3)
+test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 pkgconf python3
+  qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers)
 
 need_build_packages() { need_packages "${build_packages[@]}"; }
 need_test_packages() { need_packages "${test_packages[@]}"; }
