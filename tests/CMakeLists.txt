@@ -5,7 +5,12 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX ^nic_model/)
-file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cu)
+# CMake 3.25 unites no CUDA sources, and nvcc spends most of its time on the headers that these share.
+file(GLOB channel_sources CONFIGURE_DEPENDS channel/*.cu)
+list(TRANSFORM channel_sources REPLACE "(.+)" "#include \"\\1\"\n")
+string(CONCAT includes ${channel_sources})
+file(CONFIGURE OUTPUT Unity/unity_channel.cu CONTENT "${includes}" @ONLY)
+set(device_sources ${CMAKE_CURRENT_BINARY_DIR}/Unity/unity_channel.cu compat/device_helpers_test.cu)
 if(WEFT_HAS_CUDA)
   list(REMOVE_ITEM sources support/no_gpu.cpp)
 else()

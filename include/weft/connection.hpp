@@ -34,7 +34,7 @@ class WEFT_API Connection : public detail::Handle<detail::ConnectionState> {
   Request read(const RegisteredMemory& dst, const RegisteredMemory& src, const std::vector<Segment>& segments) const;
 
   /// These change an aligned 8-byte word of the peer, atomically with those of other connections and with the atomics
-  /// of the device that holds it.
+  /// of the device that holds it. A NIC's atomics are atomic only with others that come through the same NIC.
   AtomicRequest fetchAdd(const RegisteredMemory& dst, uint64_t dstOffset, uint64_t value) const;
   AtomicRequest compareAndSwap(const RegisteredMemory& dst, uint64_t dstOffset, uint64_t expected,
                                uint64_t desired) const;

@@ -7,10 +7,11 @@ namespace weft::detail {
 
 NicPorts::NicPorts(Connection connection)
     : connection_(std::move(connection)),
-      partner_(inside(connection_).deviceCarrier()->partner()),
-      path_(inside(connection_).deviceCarrier()->portPath()),
+      state_(inside(connection_)),
+      partner_(state_.deviceCarrier()->partner()),
+      path_(state_.deviceCarrier()->portPath()),
       table_(allocatePrivateBlock(connection_.localDevice(), sizeof(NicTable))) {
-  inside(connection_).allowBypass();
+  state_.allowBypass();
 }
 
 void NicPorts::catchUp(const PortTables& tables) {
@@ -19,12 +20,11 @@ void NicPorts::catchUp(const PortTables& tables) {
 
 void NicPorts::add(const Memory& memory) {
   constexpr size_t kFirstRows = 16;
-  const ConnectionState& state = connection();
   // A service's memories need not be meant for each of its connections, so a refusal counts only once one is used.
   const auto windowFor = [&](bool isRemote) -> NicWindow {
-    if (memory.ownerProcess() != (isRemote ? state.remote : state.local).pidHash()) return {};
+    if (memory.ownerProcess() != (isRemote ? state_.remote : state_.local).pidHash()) return {};
     try {
-      isRemote ? state.validateRemote("destination", memory) : state.validateLocal("source", memory);
+      isRemote ? state_.validateRemote("destination", memory) : state_.validateLocal("source", memory);
       return isRemote ? ib::remoteWindow(partner_, memory) : ib::localWindow(partner_, memory);
     } catch (const BaseError&) {
       refusals_[{rows_.size(), isRemote}] = std::current_exception();

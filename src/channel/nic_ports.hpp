@@ -16,7 +16,7 @@ class NicPorts {
   /// Waits for the peer's service, as do the other calls.
   explicit NicPorts(Connection connection);
 
-  ConnectionState& connection() const { return inside(connection_); }
+  ConnectionState& connection() const { return state_; }
   /// Gives the device the memories that it does not know yet, for whichever end can use each.
   void catchUp(const PortTables& tables);
   /// Throws the reason if the device cannot use one of them.
@@ -28,6 +28,7 @@ class NicPorts {
   NicTable* table() const { return static_cast<NicTable*>(table_.get()); }
 
   const Connection connection_;
+  ConnectionState& state_;
   ib::Partner& partner_;
   ib::DevicePath& path_;
   const std::shared_ptr<void> table_;

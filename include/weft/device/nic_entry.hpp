@@ -36,7 +36,7 @@ struct NicRoute {
   NicSegment segments[3];
 };
 
-enum class NicOpcode : uint32_t { None, Write = 0x08, Read = 0x10, CompareSwap = 0x11, FetchAdd = 0x12 };
+enum class NicOpcode : uint32_t { Write = 0x08, Read = 0x10, CompareSwap = 0x11, FetchAdd = 0x12 };
 
 struct NicEntry {
   NicOpcode opcode;

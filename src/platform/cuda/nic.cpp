@@ -66,7 +66,7 @@ std::shared_ptr<void> CudaGpu::mapRegister(void* word, int device) {
   ++pages.users[page];
   lock.unlock();
 
-  const std::shared_ptr<void> use(page, [&pages, device](char* used) {
+  std::shared_ptr<void> use(page, [&pages, device](char* used) {
     const std::scoped_lock releasing(pages.mutex);
     if (--pages.users[used] > 0) return;
     pages.users.erase(used);

@@ -19,8 +19,8 @@ class Poster {
 
   explicit Poster(Partner& partner) : partner_(partner) {}
 
-  /// Opens the rail, over several calls.
-  bool isOpen(size_t rail);
+  /// Opens a rail, over several calls.
+  bool isOpen(size_t index);
   const std::shared_ptr<SendQueue>& firstQueue() const { return rails_[0].queue; }
 
   bool hasRoom() const;

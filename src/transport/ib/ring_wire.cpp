@@ -79,7 +79,7 @@ void RingWire::arm() {
 
 Wire::Carried RingWire::send(std::span<const iovec> parts) {
   // Pairs with the peer's NIC, which wrote this after the peer had read those bytes.
-  const auto credit = std::bit_cast<Amount>(loadAcquire(memory_.words() + kCreditAt / sizeof(uint64_t)));
+  const auto credit = std::bit_cast<Amount>(loadAcquire(reinterpret_cast<uint64_t*>(memory_.data() + kCreditAt)));
   const uint32_t longest = std::min(kMessageBytes, queue_->pair().port().address.maxMessage);
   Parts rest(parts);
   size_t total = 0;
