@@ -46,4 +46,7 @@ if(NOT WEFT_SANITIZER)
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     set_tests_properties(${suite} PROPERTIES ENVIRONMENT WEFT_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
   endforeach()
+
+  add_test(NAME softroce COMMAND ${PROJECT_SOURCE_DIR}/tools/test-softroce ${PROJECT_BINARY_DIR})
+  set_tests_properties(softroce PROPERTIES PROCESSORS 2 TIMEOUT 900 SKIP_RETURN_CODE 77)
 endif()
