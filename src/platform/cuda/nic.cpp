@@ -74,7 +74,7 @@ std::shared_ptr<void> CudaGpu::mapRegister(void* word, int device) {
   });
   CUdeviceptr mapped = 0;
   if (driver().cuMemHostGetDevicePointer(&mapped, page, 0) != CUDA_SUCCESS) return nullptr;
-  return {use, hostPointer(mapped) + addressOf(word) % pageBytes()};
+  return {std::move(use), hostPointer(mapped) + addressOf(word) % pageBytes()};
 }
 
 }  // namespace weft::detail::cuda
