@@ -28,6 +28,7 @@ class NicContexts : public testing::TestWithParam<NicCase> {
     }
     environment.set("WEFT_IB_QUEUE_DEPTH", "256");
     environment.set("WEFT_IB_DOORBELL", GetParam().hostRings ? "host" : "device");
+    environment.set("WEFT_IB_COMPLETION_QUEUE", GetParam().hostRings ? "host" : "gpu");
   }
 
   void run(const std::function<void(Rank&)>& body, const std::string& model = "", int ranks = 2) {
@@ -435,6 +436,25 @@ TEST(NicPortsOverModel, ThatAPeerNeverServedBeforeItLeftFailTheHostsFlush) {
     if (self.rank == 1) return;
     pair->handle.put(0, 64);
     EXPECT_FAILS(pair->connection.flush(), "rank 1", "has left");
+  });
+}
+
+TEST(NicPortsOverModel, ThatShareAnInitiatorDoNotHoldUpEachOthersFlushes) {
+  Environment environment;
+  useNics(environment, Rdma::Dynamic);
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    PortPair pair(self, Way::Dynamic);
+    Connection fifth;
+    for (int count = 0; count < 4; ++count) {
+      fifth = pair.communicator.connect({nicOfRank(self.rank), self.device}, pair.peer).get();
+      pair.proxy.buildAndAddSemaphore(pair.communicator, fifth);
+    }
+    model::pause(true);
+    pair.handle.put(0, 64);
+    fifth.flush();
+    model::pause(false);
+    EXPECT_TRUE(pair.handle.flush());
+    self.settle();
   });
 }
 

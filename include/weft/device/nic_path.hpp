@@ -50,7 +50,9 @@ struct NicPath {
   WEFT_DEVICE_INLINE bool quiet(int64_t maxSpinCount) {
     const uint64_t end = settle();
     if (!await(end, maxSpinCount)) return false;
-    releaseInDevice(&fenced, end);  // So a fence spares this peer, which may be about to leave.
+    // So that a fence spares this peer, which may be about to leave. Other threads' requests may have come between.
+    uint32_t lacking = 0;
+    if (unsettled(lacking) <= end && lacking == 0) releaseInDevice(&fenced, end);
     return true;
   }
 

@@ -31,7 +31,7 @@ void IbCarrier::finishPortPosts() const noexcept {
 
 uint64_t IbCarrier::portPosts() const {
   const DeviceQueue* queue = portQueue_;
-  return queue != nullptr ? queue->made() : NicQueue::kStart;
+  return queue != nullptr ? queue->madeFor(peer_) : NicQueue::kStart;
 }
 
 bool IbCarrier::isBehindPortPosts(uint64_t posts) {
@@ -52,7 +52,7 @@ bool IbCarrier::isBehindPortPosts(uint64_t posts) {
 
 bool IbCarrier::isBusyForDevices() {
   const DeviceQueue* queue = portQueue_;
-  return queue != nullptr && queue->completed() < queue->made() && peer_.howGone() == nullptr;
+  return queue != nullptr && queue->completed() < queue->madeFor(peer_) && peer_.howGone() == nullptr;
 }
 
 size_t IbCarrier::railsFor(const Operation& operation) const {

@@ -1,5 +1,7 @@
 #include "transport/ib/partner.hpp"
 
+#include "base/log.hpp"
+
 namespace weft::detail::ib {
 
 namespace {
@@ -30,6 +32,9 @@ size_t Partner::rails() const {
   const size_t most = std::min(site_.rails().size(), theirs_.rails.size());
   size_t count = 1;
   while (count < most && shareFabric(site_.rails()[count].address, theirs_.rails[count])) ++count;
+  if (count < most)
+    log(LogLevel::Warning,
+        text("transfers to {} use only {} of their NICs: the next pair shares no fabric", peer_.name(), count));
   return count;
 }
 

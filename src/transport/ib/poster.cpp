@@ -47,7 +47,7 @@ void Poster::start(const Operation& operation, std::span<const Keys> keys, Ticke
     if (operation.verb != Verb::Store || operation.isSignal) return;
     // The owner may drop the memory once it sees the word, so the sink is safer to read.
     const MemoryKey& sink = keys.front().local;
-    const bool isNear = sink.reach == MemoryKey::Reach::Whole && sink.place == remote.place;
+    const bool isNear = remote.place != kHost && sink.reach == MemoryKey::Reach::Whole && sink.place == remote.place;
     unsettled_ = {
         remote.place,
         isNear ? probeAt(sink.address, sink.remote) : probeAt(remote.address + operation.offset, remote.remote),

@@ -82,6 +82,20 @@ TEST(ModelRequests, ALargeTransferIsSharedAmongNics) {
   });
 }
 
+TEST(ModelRequests, AStripedTransferMayFollowAWordThatIsStillOnItsWay) {
+  runWithNics(Rdma::Striped, "", [] {
+    NicLoop loop({}, 4 << 20);
+    EXPECT_TRUE(loop.works());
+    uint64_t sent = 0;
+    model::pause(true);
+    loop.client.updateAndSync(loop.remote, 8, &sent, 5);
+    const Request request = loop.client.write(loop.remote, loop.local, {{0, 0, 4 << 20}});
+    model::pause(false);
+    request.wait();
+    EXPECT_TRUE(sameBytes(loop.target, loop.source));
+  });
+}
+
 TEST(ModelRequests, AStripeThatCannotBeSetUpIsLeftOut) {
   // The limit leaves room for both memories on one NIC each.
   runWithNics(Rdma::Striped, "memlock=10000000", [] {
@@ -244,7 +258,11 @@ TEST_P(IbRequests, AForkedChildLeavesItsParentsQueuesAlone) {
     EXPECT_TRUE(loop->works());
     // Before Linux 5.12, libibverbs has to take registered pages away from the child.
     const bool keepsPages = madvise(nullptr, 0, MADV_POPULATE_WRITE) == 0;  // That came with 5.14.
-    EXPECT_TRUE(succeedsAlone([&] { return !keepsPages || (loop->source == loop->target && (loop.reset(), true)); }));
+    EXPECT_TRUE(!keepsPages || succeedsAlone([&]() -> bool {
+      const bool isWhole = loop->source == loop->target;
+      loop.reset();
+      _exit(isWhole ? 0 : 1);  // A leak checker would miss the parent's other threads.
+    }));
     std::ranges::reverse(loop->source);
     EXPECT_TRUE(loop->works());
   });

@@ -135,6 +135,15 @@ uint64_t DeviceQueue::made() const {
   return end;
 }
 
+uint64_t DeviceQueue::madeFor(const Peer& peer) const {
+  if (!shape_.isDynamic()) return made();
+  uint64_t end = knownComplete();  // Its notes may have been overwritten.
+  for (const NicNote& note : std::span(shape_.notes, shape_.depth)) {
+    if (loadAcquire(&note.peer) == addressOf(peer.watch().peer)) end = std::max(end, loadAcquire(&note.end));
+  }
+  return end;
+}
+
 uint64_t DeviceQueue::completed() const {
   const uint64_t known = knownComplete();
   const std::optional<NicOutcome> newest = completions_.newest();
@@ -145,7 +154,7 @@ uint64_t DeviceQueue::completed() const {
 uint64_t DeviceQueue::knownComplete() const { return made() - shape_.depth; }
 
 void DeviceQueue::finish(const Peer& peer) const noexcept {
-  const uint64_t end = made();
+  const uint64_t end = madeFor(peer);
   Deadline(domain_->options().timeout).poll([&] {
     return completed() >= end || domain_->hasFault() || peer.howGone() != nullptr;
   });

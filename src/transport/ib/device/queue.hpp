@@ -24,8 +24,8 @@ class DeviceQueue {
   /// Names the peer in errors, until the result is dropped.
   std::shared_ptr<void> addPeer(const Peer& peer);
 
-  /// These are positions, and any thread may ask. The first is past all posts that happen before the call.
-  uint64_t made() const;
+  /// These are positions, and any thread may ask. The first is past all posts to the peer that happen before the call.
+  uint64_t madeFor(const Peer& peer) const;
   uint64_t completed() const;
   /// Waits, within the time limit, until what has been posted is complete or never will be.
   void finish(const Peer& peer) const noexcept;
@@ -36,6 +36,7 @@ class DeviceQueue {
   void makeCompletionQueue();
   void makePair();
   uint64_t* mapDoorbell(uint64_t* doorbell);
+  uint64_t made() const;
   uint64_t knownComplete() const;
   Flow tend() noexcept;
   const Peer* peerOf(uint16_t block) const;
