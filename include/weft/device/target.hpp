@@ -5,8 +5,10 @@
 #include <cstdint>
 
 #if defined(__CUDACC__)
-#define WEFT_DEVICE_INLINE __host__ __device__ __forceinline__
-#define WEFT_DEVICE_OUTLINE __host__ __device__ __noinline__ inline
+// nvcc rewrites host code, which can change the order of a lambda's captures. The tag keeps the linker from pairing its
+// lambdas with those of files that g++ has compiled alone.
+#define WEFT_DEVICE_INLINE __attribute__((abi_tag("cuda"))) __host__ __device__ __forceinline__
+#define WEFT_DEVICE_OUTLINE __attribute__((abi_tag("cuda"))) __host__ __device__ __noinline__ inline
 #define WEFT_DEVICE_COLD WEFT_DEVICE_OUTLINE
 #else
 #define WEFT_DEVICE_INLINE inline __attribute__((always_inline))
