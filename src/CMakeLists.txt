@@ -6,7 +6,7 @@ find_path(VERBS_INCLUDE_DIR infiniband/mlx5dv.h REQUIRED)
 
 set(layers base platform net bootstrap transport transport/local transport/stream transport/ib
            transport/ib/device core channel collective
-           collective/math compat/mscclpp)
+           collective/math collective/remote collective/schedule compat/mscclpp)
 if(WEFT_HAS_CUDA)
   list(APPEND layers platform/cuda)
 endif()
@@ -14,7 +14,7 @@ list(TRANSFORM layers APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${layers})
 if(WEFT_HAS_CUDA)
   list(REMOVE_ITEM sources platform/no_gpu.cpp collective/no_kernels.cpp)
-  list(PREPEND sources collective/kernels.cu platform/cuda/queue_kernels.cu)
+  list(PREPEND sources collective/all_reduce_kernels.cu collective/exchange_kernels.cu platform/cuda/queue_kernels.cu)
 endif()
 
 # The tests link these objects directly, to reach what the library hides.
@@ -33,7 +33,8 @@ endif()
 # GCC 13 sees an overflow in fmt 9 that is not there.
 set_source_files_properties(base/log.cpp PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
 # Results must have the same bits everywhere, so nothing may be fused. Without traps, selects become vectors.
-set_source_files_properties(collective/kernels.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_source_files_properties(collective/all_reduce_kernels.cu collective/exchange_kernels.cu
+                            PROPERTIES COMPILE_OPTIONS --fmad=false)
 set_source_files_properties(collective/math/cpu_reduce.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "$<IF:$<CONFIG:Release,RelWithDebInfo>,-O3,-O1>;-ffp-contract=off;-fno-trapping-math")
 

@@ -20,6 +20,9 @@ class Handle {
     return handle.state_;
   }
 
+ protected:
+  bool hasState() const { return state_ != nullptr; }
+
  private:
   std::shared_ptr<State> state_;
 };

@@ -2,7 +2,9 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <vector>
 #include <weft/bootstrap.hpp>
 #include <weft/data_type.hpp>
 #include <weft/device_type.hpp>
@@ -29,8 +31,8 @@ struct TeamOptions {
   int maxBlocks = 0;
 };
 
-/// Memory that a team's ranks have mapped from each other. Copies share it. Keep one until every rank's calls on it,
-/// and replays of graphs that captured them, have finished.
+/// Memory that the ranks of a team on one host have mapped from each other. Copies share it. Keep one until every
+/// rank's calls on it, and replays of graphs that captured them, have finished.
 class WEFT_API TeamBuffer : public detail::Handle<const detail::Window> {
  public:
   using Handle::Handle;
@@ -39,41 +41,88 @@ class WEFT_API TeamBuffer : public detail::Handle<const detail::Window> {
   size_t size() const;
 };
 
-/// Ranks on one host that call collectives together, each in the same order. Copies share the team. One thread at a
-/// time may call a team; different teams are independent. Keep it until replays of graphs that captured it are over.
+/// A part of a buffer, in elements.
+struct ElementRange {
+  size_t offset = 0;
+  size_t count = 0;
+};
+
+/// Ranks that call collectives together, each in the same order. Copies share the team. One thread at a time may call
+/// a team; different teams are independent. Keep it until replays of graphs that captured it are over.
+///
+/// On a GPU a call is ordered in its `stream`, returns at once and can be captured in a graph, whose replays the caller
+/// must order with the team's other calls. On the CPU it returns when it is done. Buffers have any alignment. An input
+/// and an output are disjoint, or in place: the smaller is this rank's part of the larger. One that a rank does not use
+/// may be null.
 ///
 /// After a fault (a peer died, a wait timed out, the ranks made different calls) the output of that call and of every
 /// later one is all ones, which is NaN in each floating-point type, and host calls throw.
 class WEFT_API Team : public detail::Handle<detail::TeamState> {
  public:
-  static constexpr int MaxRanks = 16;
-
   /// The ranks that `weft run` or Open MPI's `mpirun` started, or a team of one for a process that runs alone.
   /// Unless `options` names a GPU or the thread has one already, rank r takes GPU r, modulo their number. The team's
   /// GPU becomes the current device.
   static Team fromEnvironment(TeamOptions options = {});
 
+  /// An empty handle, whose other methods throw.
+  Team() = default;
   /// Collective. The team uses `bootstrap` only within this call.
   explicit Team(const std::shared_ptr<Bootstrap>& bootstrap, TeamOptions options = {});
 
+  /// False if it is empty.
+  explicit operator bool() const { return hasState(); }
   int rank() const;
   int size() const;
   const Device& device() const;
-  /// Throws the team's first fault, if there is one.
+  /// Throws the team's first fault, if there is one. Any thread may call it.
   void check() const;
 
-  /// Reduces `count` elements across the ranks, in rank order, and gives every rank the same bits. `in` and `out` are
-  /// equal or disjoint, and have any alignment. On a GPU the call is ordered in `stream`, returns at once and can be
-  /// captured in a graph, whose replays the caller must order with the team's other calls. On the CPU it returns when
-  /// it is done.
+  // Reductions go in a fixed order, and give the same bits in each of these three.
+
+  /// Gives every rank the reduction of `count` elements.
   void allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op = ReduceOp::Sum,
                  Stream stream = {});
+  /// `in` has `count` elements for each rank, and rank r gets the reduction of the r-th of those parts.
+  void reduceScatter(const void* in, void* out, size_t count, DataType type, ReduceOp op = ReduceOp::Sum,
+                     Stream stream = {});
+  void reduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, int root, Stream stream = {});
+
+  // In the next five, `count` is what one rank gives to one other. Larger buffers have that much for each rank.
+
+  void allGather(const void* in, void* out, size_t count, DataType type, Stream stream = {});
+  /// In place only if `in` equals `out`, and the ranks share one host.
+  void allToAll(const void* in, void* out, size_t count, DataType type, Stream stream = {});
+  void broadcast(const void* in, void* out, size_t count, DataType type, int root, Stream stream = {});
+  void gather(const void* in, void* out, size_t count, DataType type, int root, Stream stream = {});
+  void scatter(const void* in, void* out, size_t count, DataType type, int root, Stream stream = {});
+  /// Sends `sent[r]` of `in` to rank r, and puts what comes from it at `received[r]` of `out`. Never in place.
+  void allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
+                 const std::vector<ElementRange>& received, DataType type, Stream stream = {});
+  /// No rank gets past it before all have come to it.
+  void barrier(Stream stream = {});
+
+  /// Only the two ranks take part. Their messages pair up in order, and must agree in count and type. A send may wait
+  /// for its `recv`, so ranks that send to each other, or a rank that sends to itself, need a `batch`.
+  void send(const void* in, size_t count, DataType type, int peer, Stream stream = {});
+  void recv(void* out, size_t count, DataType type, int peer, Stream stream = {});
+  /// Starts the calls that `calls` makes of this team as one: the collectives in their order, and then all sends and
+  /// receives at once, whatever their order. If `calls` throws, none is started. Batches may nest.
+  void batch(const std::function<void()>& calls);
 
   /// Collective. Zeroed memory on which large calls copy nothing.
   TeamBuffer allocate(size_t bytes);
   /// Collective. The same for the caller's own memory, which must outlive the handle. Where a peer cannot map it,
   /// calls on it still work, as on any other memory.
   TeamBuffer registerBuffer(void* pointer, size_t bytes);
+
+  /// Collective. An independent team of the ranks that give this `color`, in the order of their keys and then of their
+  /// ranks here. A negative color gets an empty handle. It has this team's device, and its options unless given others.
+  Team split(int color, int key);
+  Team split(int color, int key, TeamOptions options);
+  /// From any thread: makes it a fault of the team, which ends its calls here and on all other ranks.
+  void abort();
+  /// Whether all calls that have been started have finished on this rank. Any thread may ask.
+  bool idle() const;
 };
 
 }  // namespace weft

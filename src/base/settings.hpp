@@ -98,8 +98,11 @@ inline constexpr Setting kIbDoorbell{
     "IB_DOORBELL", "device", "device, host",
     "Who rings the doorbell of a device's queue: the device if it can, or a thread of the host."};
 inline constexpr Setting kAlgorithm{"ALGORITHM", "auto", "auto, one-shot, two-shot, mirror, bulk",
-                                    "The all-reduce algorithm, for the messages that it can carry. All ranks of a "
+                                    "The algorithm within a host, for the messages that it can carry. All ranks of a "
                                     "team need the same value."};
+inline constexpr Setting kPeerMapping{
+    "PEER_MAPPING", "on", "",
+    "Whether a team's ranks on one host map each other's memory. If any says no, they use sockets."};
 inline constexpr Setting kCpuVectors{"CPU_VECTORS", "avx512", "baseline, avx2, avx512",
                                      "The widest instructions that a CPU team may use, if the processor has them."};
 inline constexpr Setting kRank{"RANK", "", "", "This process's rank, for `Team::fromEnvironment`. Set by `weft run`."};
@@ -135,6 +138,7 @@ inline constexpr std::array kAll{&kTimeout,
                                  &kIbCompletionQueue,
                                  &kIbDoorbell,
                                  &kAlgorithm,
+                                 &kPeerMapping,
                                  &kCpuVectors,
                                  &kRank,
                                  &kRankCount,

@@ -63,8 +63,10 @@ Meeting Meeting::underId(const UniqueId& id) {
 
 UniqueId createMeetingId() {
   // With a fixed address every rank may make the id itself, so they must all get the same one.
-  if (!settings::kCommId.string().empty()) return {};
+  return settings::kCommId.string().empty() ? openMeeting() : UniqueId{};
+}
 
+UniqueId openMeeting() {
   const auto key = makeRandom<Key>();
   std::vector<Address> addresses{hostAddress(key)};
   Address outward = outwardAddress();

@@ -20,7 +20,9 @@ struct Meeting {
   static Meeting underId(const UniqueId& id);
 };
 
-/// Opens a rendezvous in this process, unless `WEFT_COMM_ID` names one.
+/// Opens a rendezvous in this process.
+UniqueId openMeeting();
+/// The same, unless `WEFT_COMM_ID` names one.
 UniqueId createMeetingId();
 /// An id under which ranks meet on this host, whatever the settings say. Its secrecy is that of `seed`.
 UniqueId hostMeetingId(std::string_view seed);

@@ -16,7 +16,7 @@ constexpr int kMaxProcesses = 4096;
 void describeBench(CLI::App& command, BenchOptions& options) {
   command.option_defaults()->take_last();
   command.add_option("-n,--ranks", options.ranks, "The number of ranks")
-      ->check(CLI::Range(1, weft::Team::MaxRanks))
+      ->check(CLI::Range(1, 1024))
       ->capture_default_str();
   command.add_option("--device", options.device, "Where the buffers live; the GPU if there is one")
       ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));

@@ -6,9 +6,12 @@
 #include "base/settings.hpp"
 #include "bootstrap/checks.hpp"
 #include "bootstrap/meeting.hpp"
+#include "bootstrap/rendezvous.hpp"
+#include "collective/gather_bytes.hpp"
 #include "collective/protocol/scratch.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"
+#include "transport/stream/stream_carrier.hpp"
 
 namespace weft::detail {
 
@@ -28,7 +31,9 @@ struct Entry {
   std::array<uint8_t, 16> gpu;
   int multiprocessors;
   int maxBlocks;
+  uint32_t tcpStreams;
   Algorithm algorithm;
+  bool mapsPeers;
   bool hasMps;
 };
 
@@ -44,6 +49,8 @@ void describeSelf(Entry& entry, Census& census, const TeamOptions& options) {
   entry.process = processHash();
   entry.deviceType = census.device.type;
   entry.maxBlocks = options.maxBlocks;
+  entry.tcpStreams = StreamCarrier::tcpStreams();
+  entry.mapsPeers = settings::kPeerMapping.flag();
   entry.algorithm = static_cast<Algorithm>(settings::kAlgorithm.choice());
   if (!isGpu(census.device)) return;
   const GpuProperties gpu = requireGpu().properties(census.device.id);
@@ -60,7 +67,6 @@ void checkAlike(const std::vector<Entry>& entries) {
   const Entry& first = entries.front();
   for (size_t rank = 1; rank < entries.size(); ++rank) {
     const Entry& entry = entries[rank];
-    if (entry.host != first.host) throwInvalid("rank {} is on another host than rank 0; a team lives on one", rank);
     if (entry.deviceType != first.deviceType) {
       throwInvalid("rank 0 is on a {} and rank {} on a {}; a team needs one kind of device", printed(first.deviceType),
                    rank, printed(entry.deviceType));
@@ -71,9 +77,11 @@ void checkAlike(const std::vector<Entry>& entries) {
 
 /// Kernels that wait for each other must all be resident, so no rank gets more than its share of its GPU.
 int blockBudget(const std::vector<Entry>& entries) {
+  std::map<decltype(Entry::gpu), int> sharersByGpu;
+  for (const Entry& entry : entries) ++sharersByGpu[entry.gpu];
   int budget = kMaxBlocks;
   for (const Entry& entry : entries) {
-    const auto sharers = static_cast<int>(std::ranges::count(entries, entry.gpu, &Entry::gpu));
+    const int sharers = sharersByGpu[entry.gpu];
     const int usual = sharers == 1 ? kBlocksOnOwnGpu : kBlocksOnSharedGpu / sharers;
     budget = std::min({budget, entry.maxBlocks > 0 ? entry.maxBlocks : usual, entry.multiprocessors / sharers});
   }
@@ -90,9 +98,22 @@ void warnOfTimeSlicing(int rank) {
 
 }  // namespace
 
+std::vector<UniqueId> shareMeetings(Bootstrap& bootstrap, bool opens, bool spansHosts) {
+  const std::vector<Bytes> shared = gatherBytes(bootstrap, "open a meeting place", [&] {
+    if (!opens) return Bytes();
+    return Writer().put(spansHosts ? openMeeting() : hostMeetingId(asText(makeRandom<Key>()))).take();
+  });
+  std::vector<UniqueId> ids(shared.size());
+  for (size_t rank = 0; rank < ids.size(); ++rank) {
+    if (!shared[rank].empty()) ids[rank] = Reader(shared[rank], "unique id").get<UniqueId>();
+  }
+  return ids;
+}
+
 Census Census::take(Bootstrap& bootstrap, const TeamOptions& options) {
   const int size = bootstrap.getNranks();
-  if (size < 1 || size > kMaxRanks) throwInvalid("a team has from 1 to {} ranks, not {}", kMaxRanks, size);
+  if (size < 1 || size > kMaxBootstrapRanks)
+    throwInvalid("a team has from 1 to {} ranks, not {}", kMaxBootstrapRanks, size);
   Census census{};
   census.rank = bootstrap.getRank();
   checkRank(census.rank, size);
@@ -109,7 +130,11 @@ Census Census::take(Bootstrap& bootstrap, const TeamOptions& options) {
 
   const bool onGpu = isGpu(census.device);
   census.shape = {size, onGpu, static_cast<uint32_t>(blockBudget(entries)), own.algorithm};
-  census.meeting = hostMeetingId(asText(entries.front().seed));
+  census.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
+  census.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
+  std::ranges::transform(entries, std::back_inserter(census.hosts), &Entry::host);
+  census.meeting = census.spansHosts() ? shareMeetings(bootstrap, census.rank == 0, true).front()
+                                       : hostMeetingId(asText(entries.front().seed));
   for (const Entry& other : entries) {
     if (!onGpu || &other == &own || other.gpu != own.gpu) continue;
     census.sharesProcess |= other.process == own.process;

@@ -3,37 +3,52 @@
 #include <memory>
 
 #include "collective/census.hpp"
-#include "collective/protocol/team_view.hpp"
+#include "collective/protocol/work.hpp"
 #include "transport/fault_domain.hpp"
 
 namespace weft::detail {
 
-/// Runs a team's calls on its device.
+/// Runs a team's steps on its device.
 class Executor {
  public:
+  /// An all-reduce, unless it points to other work.
   struct Request {
     Plan plan;
     DataType type;
     Call call;
-    Placement placement;  ///< Set only for the bulk algorithm.
     Stream stream;
+    const Exchange* exchange = nullptr;
+    const Transfers* transfers = nullptr;
+    const Rows* rows = nullptr;
+    bool combines = false;  ///< Some of the transfers do.
+    Placement placement;    ///< Set only for the bulk algorithm.
   };
 
   virtual ~Executor() = default;
 
   /// Throws unless the range is memory that this device can use. `role` names it in the error.
   virtual void checkBuffer(const void* pointer, uint64_t bytes, const char* role) const = 0;
-  virtual void run(Request& request) = 0;
+  /// False if it is over already, and has met a fault.
+  virtual bool run(Request& request) = 0;
   /// An empty call that has no stream, and returns once every rank has made it. It tells a collective of the host's
   /// apart from those that peers may be making instead.
-  virtual void meet(Request& request) { run(request); }
+  virtual void meet(Request& request) = 0;
+  /// Puts what `later` gets from now on after what `earlier` has got.
+  virtual void order(Stream /*earlier*/, Stream /*later*/) {}
+  /// Any thread may ask.
+  virtual bool isIdle() = 0;
   /// These wait until the calls that the host has started are over, and until no graph is replaying any. They return
   /// false if time ran out first.
   virtual bool finishLaunches() noexcept { return true; }
   virtual bool finishReplays() noexcept { return true; }
 };
 
-std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain);
-std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain);
+class Relay;
+
+/// `relay` is null in a team of one island.
+std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
+                                          Relay* relay);
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
+                                          bool hasRelay);
 
 }  // namespace weft::detail

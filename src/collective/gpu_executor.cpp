@@ -1,6 +1,6 @@
 #include "base/log.hpp"
 #include "collective/executor.hpp"
-#include "collective/kernels.hpp"
+#include "collective/loaded_kernels.hpp"
 #include "collective/protocol/agreement.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
@@ -31,23 +31,13 @@ class Probe {
 
 class GpuExecutor final : public Executor {
  public:
-  GpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain)
+  GpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, bool hasRelay)
       : view_(view),
         domain_(domain),
         device_(census.device.id),
         sharesProcess_(census.sharesProcess),
-        timeout_(census.timeout) {
-    // Loading a kernel waits for those that are running, and they may be waiting for it. So all are loaded now.
-    for (const Algorithm algorithm : {Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Bulk}) {
-      for (int index = 0; index < kDataTypeCount; ++index) {
-        const auto type = static_cast<DataType>(index);
-        for (const bool usual : {false, true}) {
-          kernel(algorithm, type, usual) =
-              gpu_.loadKernel(findAllReduceKernel(algorithm, type, usual, view.size), device_);
-        }
-      }
-    }
-  }
+        timeout_(census.timeout),
+        kernels_(device_, view.size, hasRelay) {}
 
   void checkBuffer(const void* pointer, uint64_t bytes, const char* role) const override {
     const PointerInfo info = gpu_.describe(pointer);
@@ -64,7 +54,7 @@ class GpuExecutor final : public Executor {
     }
   }
 
-  void run(Request& request) override {
+  bool run(Request& request) override {
     Call& call = request.call;
     const Gpu::StreamInfo stream = gpu_.inspect(request.stream, device_);
     if (stream.sharedByThreads && sharesProcess_) {
@@ -74,25 +64,33 @@ class GpuExecutor final : public Executor {
     }
     call.captured = stream.capturing;
     if (stream.capturing) {
-      if (call.doomed) return;
+      if (call.doomed) return true;
       if (!captures_) captures_ = gpu_.createChain(device_);
       captures_->follow(request.stream);
-    } else if (launches_ > 0 && stream.id != lastStream_) {
+    } else if (latest_ != nullptr && stream.id != lastStream_) {
       // Calls share the scratch, so they must not overlap. An event would need the old stream, which may be gone.
-      gpu_.waitInStream(request.stream, device_, &view_.own->progress.launched, launchedUnits());
+      gpu_.waitInStream(request.stream, device_, &latest_->progress->launched, latest_->units());
     }
 
-    const bool usual = isUsualCall(call, request.plan.algorithm);
-    std::array<void*, 3> arguments{&call, &view_, &request.placement};
-    gpu_.launch(kernel(request.plan.algorithm, request.type, usual), device_, request.plan.blocks, request.plan.threads,
-                request.stream, arguments.data());
+    const bool isErrand = request.transfers != nullptr || request.rows != nullptr;
+    const void* work = request.transfers != nullptr ? request.transfers
+                       : request.rows != nullptr    ? request.rows
+                                                    : static_cast<const void*>(request.exchange);
+    std::array<void*, 4> arguments{&call, &view_, work != nullptr ? const_cast<void*>(work) : &request.placement,
+                                   &request.placement};
+    gpu_.launch(kernels_.find(request), device_, request.plan.blocks, request.plan.threads, request.stream,
+                arguments.data());
     if (stream.capturing) {
       captures_->mark(request.stream);
     } else {
-      ++launches_;
+      latest_ = isErrand ? &errands_ : &turns_;
+      ++latest_->count;
       lastStream_ = stream.id;
     }
+    return true;
   }
+
+  void order(Stream earlier, Stream later) override { gpu_.orderStreams(earlier, later, device_); }
 
   void meet(Request& request) override {
     // A kernel would take a turn, and its place among replays that the host cannot see might differ between ranks.
@@ -109,12 +107,19 @@ class GpuExecutor final : public Executor {
       });
       if (!came)
         domain_.fail(
-            domain_.explain({0, view_.status[peer], FaultCause::TimedOut, Awaited::Call, signature, launches_ + 1}));
+            domain_.explain({0, view_.status[peer], FaultCause::TimedOut, Awaited::Call, signature, turns_.count + 1}));
     }
   }
 
+  bool isIdle() override {
+    Probe probe(device_);
+    const Reading now = read(probe);
+    return now.hasFinishedLaunches && now.isBetweenKernels;
+  }
+
   bool finishLaunches() noexcept override {
-    return launches_ == 0 || watchProgress([this](const Progress& now) { return now.launched >= launchedUnits(); });
+    return turns_.count + errands_.count == 0 ||
+           watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
   }
 
   bool finishReplays() noexcept override {
@@ -122,9 +127,8 @@ class GpuExecutor final : public Executor {
     constexpr std::chrono::milliseconds kStill{2};
     uint64_t replayed = 0;
     Deadline still(kStill);
-    return !captures_ || watchProgress([&](const Progress& now) {
-      const bool between = now.running <= (now.launched + now.replayed) / Progress::kCallUnit;
-      if (std::exchange(replayed, now.replayed) != now.replayed || !between) still = Deadline(kStill);
+    return !captures_ || watchProgress([&](const Reading& now) {
+      if (std::exchange(replayed, now.replayed) != now.replayed || !now.isBetweenKernels) still = Deadline(kStill);
       return still.passed();
     });
   }
@@ -132,10 +136,35 @@ class GpuExecutor final : public Executor {
  private:
   using Progress = Scratch::Progress;
 
+  /// The kernels of one kind that the host has started itself.
+  struct Launches {
+    const Progress* progress;
+    std::atomic<uint64_t> count = 0;  ///< Another thread may read it, when it drops a `TeamBuffer`.
+
+    uint64_t units() const { return count * Progress::kCallUnit; }
+  };
+
+  struct Reading {
+    bool hasFinishedLaunches = true;
+    bool isBetweenKernels = true;
+    uint64_t replayed = 0;
+  };
+
+  Reading read(Probe& probe) const {
+    Reading reading;
+    for (const Launches* launches : {&turns_, &errands_}) {
+      const Progress now = probe.read(launches->progress);
+      reading.hasFinishedLaunches &= now.launched >= launches->units();
+      reading.isBetweenKernels &= now.running <= (now.launched + now.replayed) / Progress::kCallUnit;
+      reading.replayed += now.replayed;
+    }
+    return reading;
+  }
+
   /// No peer can be past the meeting, so a call that this rank has not made was made instead of it.
   void refuseCallsAhead(Probe& probe, uint64_t signature) {
     if (captures_) return;  // This rank's call may be a replay that is still queued.
-    const Turn next{launches_ + 1, true};
+    const Turn next{turns_.count + 1, true};
     for (int peer = 0; peer < view_.size; ++peer) {
       const LL16Packet note = probe.read(&view_.own->notes[next.half()][peer].words[Note::kSignature]);
       uint2 call{};
@@ -149,17 +178,12 @@ class GpuExecutor final : public Executor {
   bool watchProgress(Done done) noexcept {
     try {
       Probe probe(device_);
-      return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] { return done(probe.read(&view_.own->progress)); });
+      return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] { return done(read(probe)); });
     } catch (const std::exception& error) {
       log(LogLevel::Debug, error.what());  // The GPU is lost or shutting down, and runs no kernel any more.
       return true;
     }
   }
-
-  Gpu::Kernel& kernel(Algorithm algorithm, DataType type, bool usual) {
-    return kernels_[static_cast<size_t>(algorithm)][static_cast<size_t>(type)][usual ? 1 : 0];
-  }
-  uint64_t launchedUnits() const { return launches_ * Progress::kCallUnit; }
 
   Gpu& gpu_ = requireGpu();
   TeamView view_;
@@ -167,10 +191,11 @@ class GpuExecutor final : public Executor {
   const int device_;
   const bool sharesProcess_;
   const Duration timeout_;
-  std::array<std::array<std::array<Gpu::Kernel, 2>, kDataTypeCount>, static_cast<size_t>(Algorithm::Bulk) + 1>
-      kernels_{};
+  const LoadedKernels kernels_;
 
-  std::atomic<uint64_t> launches_ = 0;  ///< Another thread may read it, when it drops a `TeamBuffer`.
+  Launches turns_{&view_.own->progress};
+  Launches errands_{&view_.own->errands};
+  Launches* latest_ = nullptr;
   uint64_t lastStream_ = 0;
   uint64_t meetings_ = 0;
   std::unique_ptr<CaptureChain> captures_;  ///< Null until a call is captured.
@@ -178,8 +203,9 @@ class GpuExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain) {
-  return std::make_unique<GpuExecutor>(view, census, domain);
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
+                                          bool hasRelay) {
+  return std::make_unique<GpuExecutor>(view, census, domain, hasRelay);
 }
 
 }  // namespace weft::detail

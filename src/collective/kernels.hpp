@@ -5,17 +5,24 @@
 
 namespace weft::detail {
 
+inline bool isUsualRule(Rule rule) { return rule.combine == Combine::Add && (rule.divisor & (rule.divisor - 1)) == 0; }
+
 /// Whether the call suits the kernels that are specialised for a team's size.
 inline bool isUsualCall(const Call& call, Algorithm algorithm) {
-  const Rule rule = call.rule;
-  if (rule.combine != Combine::Add || (rule.divisor & (rule.divisor - 1)) != 0) return false;
   const bool wholeWords = (addressOf(call.in) | addressOf(call.out) | call.bytes) % sizeof(uint2) == 0;
-  return algorithm == Algorithm::Bulk || (wholeWords && call.bytes > 0);
+  return isUsualRule(call.rule) && (algorithm == Algorithm::Bulk || (wholeWords && call.bytes > 0));
 }
 
-/// The all-reduce kernel for these arguments, or null in a build without a GPU. Its parameters are a `Call`, a
-/// `TeamView` and, in the bulk algorithm, a `Placement`. A `usual` call is one for which
-/// `isUsualCall` holds.
+// These are null in a build without a GPU. Each kernel takes a `Call` and a `TeamView`, and then what is listed.
+
+/// In the bulk algorithm, a `Placement`. A `usual` call is one for which `isUsualCall` holds.
 const void* findAllReduceKernel(Algorithm algorithm, DataType type, bool usual, int ranks);
+/// An `Exchange` and, in the bulk algorithm, a `Placement`. Here `usual` stands for `isUsualRule`.
+const void* findReducingKernel(Algorithm algorithm, DataType type, bool usual, int ranks);
+const void* findCopyingKernel(Algorithm algorithm);
+/// `Transfers`.
+const void* findTransferKernel(bool combines);
+/// `Rows`.
+const void* findRowKernel();
 
 }  // namespace weft::detail

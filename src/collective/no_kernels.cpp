@@ -1,6 +1,15 @@
 #include "collective/kernels.hpp"
 
-const void* weft::detail::findAllReduceKernel(Algorithm /*algorithm*/, DataType /*type*/, bool /*usual*/,
-                                              int /*ranks*/) {
+namespace weft::detail {
+
+const void* findAllReduceKernel(Algorithm /*algorithm*/, DataType /*type*/, bool /*usual*/, int /*ranks*/) {
   return nullptr;
 }
+const void* findReducingKernel(Algorithm /*algorithm*/, DataType /*type*/, bool /*usual*/, int /*ranks*/) {
+  return nullptr;
+}
+const void* findCopyingKernel(Algorithm /*algorithm*/) { return nullptr; }
+const void* findTransferKernel(bool /*combines*/) { return nullptr; }
+const void* findRowKernel() { return nullptr; }
+
+}  // namespace weft::detail

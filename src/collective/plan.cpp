@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "collective/protocol/block.hpp"
-#include "collective/protocol/scratch.hpp"
+#include "collective/protocol/moves.hpp"
+#include "collective/protocol/work.hpp"
 
 namespace weft::detail {
 
@@ -91,7 +91,48 @@ Plan planBulk(const TeamShape& shape, uint64_t bytes) {
   return {Algorithm::Bulk, static_cast<uint32_t>(busy), kBulkThreads, static_cast<uint32_t>(slice)};
 }
 
+/// The same for an exchange.
+Plan planSlices(const TeamShape& shape, const Exchange& exchange) {
+  constexpr uint64_t kSliceUnit = 512;
+  const uint64_t places = exchange.places(shape.ranks);
+  const uint64_t shortest = std::max<uint64_t>(16 * kKiB / shape.ranks, 2 * kKiB);
+  const uint64_t blocks = std::clamp<uint64_t>(exchange.longest / shortest, 1, shape.maxBlocks);
+  // Longer slices need fewer barriers, and shorter ones stay in cache.
+  const uint64_t room = std::min(128 * kKiB, Scratch::kExchangeBytes / blocks) / places;
+  const uint64_t longest = (room < kMoveUnitBytes ? room : room / kMoveUnitBytes * kMoveUnitBytes) / kSliceUnit;
+  const uint64_t units = std::max<uint64_t>(divideUp(exchange.longest, blocks * kSliceUnit), 1);
+  const uint64_t slice = std::min(units, longest) * kSliceUnit;
+  const uint64_t busy = std::clamp<uint64_t>(divideUp(exchange.longest, slice), 1, blocks);
+  return {Algorithm::Bulk, static_cast<uint32_t>(busy), kBulkThreads, static_cast<uint32_t>(slice)};
+}
+
 }  // namespace
+
+Plan planExchange(const TeamShape& shape, const Exchange& exchange) {
+  const uint64_t items = wordsIn(exchange.longest) * divideUp(shape.ranks, kPacketGroup);
+  // A thread's items take a trip to memory each, and a barrier costs about as much as three.
+  const bool isSmall = shape.onGpu && items <= 2 * uint64_t{kMaxPacketThreads - kWarpLanes} * shape.maxBlocks;
+  const bool wantsPackets = shape.preferred == Algorithm::OneShot || (isSmall && shape.preferred != Algorithm::Bulk);
+  if (wantsPackets && carries(Algorithm::OneShot, shape, exchange.longest)) {
+    return shape.onGpu ? planPackets(Algorithm::OneShot, shape, items) : Plan{Algorithm::OneShot, 1, 1, 0};
+  }
+  Plan plan = planSlices(shape, exchange);
+  const bool isOneShortSlice = exchange.longest <= std::min<uint64_t>(plan.sliceBytes, 16 * kKiB);
+  if (!shape.onGpu && isOneShortSlice && shape.preferred != Algorithm::Bulk) plan.algorithm = Algorithm::Mirror;
+  return plan;
+}
+
+bool sharesReduction(const TeamShape& shape, uint64_t bytes) {
+  return shape.ranks > 2 && bytes > 128 * kKiB && choose(shape, bytes) == Algorithm::Bulk;
+}
+
+PipeShape planPipes(const TeamShape& shape) {
+  const uint32_t lanes = std::min(shape.maxBlocks, kMaxPipeLanes);
+  const uint32_t slots = shape.onGpu ? 2 : kMaxPipeSlots;
+  const uint32_t room = Scratch::kPipeBytes / std::max(shape.ranks - 1, 1) / lanes / slots;
+  const uint32_t slotBytes = std::min<uint32_t>(room / kMoveUnitBytes * kMoveUnitBytes, 64 * kKiB);
+  return {slotBytes, static_cast<uint32_t>(8 * kKiB), static_cast<uint16_t>(lanes), static_cast<uint16_t>(slots)};
+}
 
 Plan planAllReduce(const TeamShape& shape, uint64_t bytes) {
   const Algorithm algorithm = choose(shape, bytes);

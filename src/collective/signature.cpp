@@ -1,6 +1,7 @@
 #include "collective/signature.hpp"
 
 #include <array>
+#include <bit>
 
 #include "base/text.hpp"
 
@@ -26,14 +27,62 @@ std::ostream& operator<<(std::ostream& out, ReduceOp op) {
   return printName(out, op, std::array{"Sum", "Product", "Min", "Max", "Average"});
 }
 
-std::string detail::describeSignature(uint64_t word) {
+namespace detail {
+
+namespace {
+
+constexpr uint64_t kOps = static_cast<uint64_t>(ReduceOp::Average) + 1;
+constexpr uint64_t kReducers = static_cast<uint64_t>(Collective::Reduce) + 1;
+
+struct Signature {
+  /// Above the count lies the root, modulo 16,384.
+  uint64_t countAndRoot : 52;
+  uint64_t type : 4;
+  uint64_t kind : 5;  ///< The collective, with the operation if it has one.
+  uint64_t rejected : 3;
+};
+
+}  // namespace
+
+uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root) {
+  const auto index = static_cast<uint64_t>(collective);
+  const uint64_t kind = reduces(collective) ? index * kOps + static_cast<uint64_t>(op) : index + kReducers * (kOps - 1);
+  const uint64_t high = hasRoot(collective) ? static_cast<uint64_t>(root) << countBits(collective) : 0;
+  return std::bit_cast<uint64_t>(Signature{high | count, static_cast<uint64_t>(type), kind, rejected});
+}
+
+std::string describeSignature(uint64_t word) {
+  constexpr std::array kNames{"allReduce",
+                              "reduceScatter",
+                              "reduce",
+                              "allGather",
+                              "allToAll",
+                              "broadcast",
+                              "gather",
+                              "scatter",
+                              "barrier",
+                              "allToAllV",
+                              "send",
+                              "recv",
+                              "allocate or registerBuffer",
+                              "split"};
   const auto signature = std::bit_cast<Signature>(word);
-  const std::string call =
-      static_cast<Collective>(signature.collective) == Collective::RegisterBuffer
-          ? "allocate or registerBuffer"
-          : text("allReduce(count {}, {}, {})", uint64_t{signature.count},
-                 printed(static_cast<DataType>(signature.type)), printed(static_cast<ReduceOp>(signature.op)));
+  const uint64_t kind = signature.kind;
+  const uint64_t index = kind < kReducers * kOps ? kind / kOps : kind - kReducers * (kOps - 1);
+  if (index >= kNames.size()) return "an unknown call";
+  const auto collective = static_cast<Collective>(index);
+
+  std::string call = kNames[index];
+  if (collective != Collective::Barrier && collective < Collective::RegisterBuffer) {
+    const uint64_t root = uint64_t{signature.countAndRoot} >> countBits(collective);
+    call += text("(count {}, {}{}{})", signature.countAndRoot - (root << countBits(collective)),
+                 printed(static_cast<DataType>(signature.type)),
+                 reduces(collective) ? ", " + printed(static_cast<ReduceOp>(kind % kOps)) : "",
+                 hasRoot(collective) ? text(", root {}", root) : "");
+  }
   return signature.rejected == 0 ? call : text("{} after {} that it rejected", call, uint64_t{signature.rejected});
 }
+
+}  // namespace detail
 
 }  // namespace weft

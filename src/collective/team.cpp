@@ -4,13 +4,15 @@
 
 namespace weft {
 
+using detail::Collective;
+
 namespace {
 
 detail::TeamState& inside(const Team& team) { return *stateOf(team, "Team"); }
 
 std::shared_ptr<detail::TeamState> form(const std::shared_ptr<Bootstrap>& bootstrap, const TeamOptions& options) {
   if (!bootstrap) detail::throwInvalid("a team needs a bootstrap, and this one is null");
-  return std::make_shared<detail::TeamState>(detail::Census::take(*bootstrap, options));
+  return std::make_shared<detail::TeamState>(detail::Census::take(*bootstrap, options), options);
 }
 
 }  // namespace
@@ -30,15 +32,72 @@ Team::Team(const std::shared_ptr<Bootstrap>& bootstrap, TeamOptions options) : H
 
 int Team::rank() const { return inside(*this).census().rank; }
 
-int Team::size() const { return inside(*this).census().shape.ranks; }
+int Team::size() const { return inside(*this).census().ranks(); }
 
 const Device& Team::device() const { return inside(*this).census().device; }
 
 void Team::check() const { inside(*this).check(); }
 
 void Team::allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
-  inside(*this).allReduce(in, out, count, type, op, stream);
+  inside(*this).call({Collective::AllReduce, in, out, count, type, op, 0, stream});
 }
+
+void Team::reduceScatter(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
+  inside(*this).call({Collective::ReduceScatter, in, out, count, type, op, 0, stream});
+}
+
+void Team::reduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, int root, Stream stream) {
+  inside(*this).call({Collective::Reduce, in, out, count, type, op, root, stream});
+}
+
+void Team::allGather(const void* in, void* out, size_t count, DataType type, Stream stream) {
+  inside(*this).call({Collective::AllGather, in, out, count, type, {}, 0, stream});
+}
+
+void Team::allToAll(const void* in, void* out, size_t count, DataType type, Stream stream) {
+  inside(*this).call({Collective::AllToAll, in, out, count, type, {}, 0, stream});
+}
+
+void Team::broadcast(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
+  inside(*this).call({Collective::Broadcast, in, out, count, type, {}, root, stream});
+}
+
+void Team::gather(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
+  inside(*this).call({Collective::Gather, in, out, count, type, {}, root, stream});
+}
+
+void Team::scatter(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
+  inside(*this).call({Collective::Scatter, in, out, count, type, {}, root, stream});
+}
+
+void Team::allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
+                     const std::vector<ElementRange>& received, DataType type, Stream stream) {
+  inside(*this).allToAllV(in, sent, out, received, type, stream);
+}
+
+void Team::barrier(Stream stream) { inside(*this).call({.collective = Collective::Barrier, .stream = stream}); }
+
+void Team::send(const void* in, size_t count, DataType type, int peer, Stream stream) {
+  inside(*this).transfer({Collective::Send, in, nullptr, count, type, {}, peer, stream});
+}
+
+void Team::recv(void* out, size_t count, DataType type, int peer, Stream stream) {
+  inside(*this).transfer({Collective::Recv, nullptr, out, count, type, {}, peer, stream});
+}
+
+void Team::batch(const std::function<void()>& calls) { inside(*this).batch(calls); }
+
+Team Team::split(int color, int key) { return split(color, key, inside(*this).options()); }
+
+Team Team::split(int color, int key, TeamOptions options) {
+  const std::shared_ptr<Bootstrap> bootstrap = inside(*this).split(color, key);
+  options.device = device();
+  return bootstrap ? Team(bootstrap, options) : Team();
+}
+
+void Team::abort() { inside(*this).abort(); }
+
+bool Team::idle() const { return inside(*this).isIdle(); }
 
 TeamBuffer Team::allocate(size_t bytes) { return inside(*this).allocate(bytes); }
 

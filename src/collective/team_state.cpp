@@ -1,132 +1,115 @@
 #include "collective/team_state.hpp"
 
-#include "collective/signature.hpp"
 #include "core/state.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-std::shared_ptr<Bootstrap> meetAgain(const Census& census) {
-  auto bootstrap = std::make_shared<TcpBootstrap>(census.rank, census.shape.ranks);
-  bootstrap->initialize(census.meeting);
+std::shared_ptr<Bootstrap> meetUnder(const UniqueId& id, int rank, int ranks) {
+  auto bootstrap = std::make_shared<TcpBootstrap>(rank, ranks);
+  bootstrap->initialize(id);
   return bootstrap;
 }
 
 }  // namespace
 
-TeamState::TeamState(const Census& census)
+TeamState::TeamState(const Census& census, const TeamOptions& options)
     : census_(census),
+      options_(options),
       domain_(std::make_shared<FaultDomain>(
           FaultDomain::Options{text("rank {}", census.rank), census.timeout, describeSignature})),
-      bootstrap_(meetAgain(census)),
-      communicator_(makeCommunicator(bootstrap_, domain_)) {
-  connect();
-  executor_ =
-      isGpu(census.device) ? makeGpuExecutor(view_, census, *domain_) : makeCpuExecutor(view_, census, *domain_);
+      bootstrap_(meetUnder(census.meeting, census.rank, census.ranks())),
+      communicator_(makeCommunicator(bootstrap_, domain_)),
+      island_(census_, communicator_),
+      relay_(island_.topology().islands() > 1
+                 ? std::make_shared<Relay>(census_, island_.topology(), communicator_, domain_)
+                 : nullptr),
+      executor_(isGpu(census.device) ? makeGpuExecutor(view(), census, *domain_, relay_ != nullptr)
+                                     : makeCpuExecutor(view(), census, *domain_, relay_.get())),
+      checker_(census.rank, census.ranks(), relay_ == nullptr, *executor_, windows_),
+      dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)) {
   bootstrap_->barrier();  // No kernel may start while a rank on its GPU is still loading them.
 }
 
 TeamState::~TeamState() {
   if (executor_->finishLaunches() && executor_->finishReplays()) return;
-  abandon(std::make_shared<std::vector<MemoryChannel>>(std::move(channels_)));
+  island_.abandon();
+  abandon(relay_);
+  abandon(dispatcher_);
 }
 
-void TeamState::connect() {
-  const int size = census_.shape.ranks;
-  const std::vector<RegisteredMemory> scratch =
-      Window::exchange(*bootstrap_, census_.device, [this] { return allocateRegistered(sizeof(Scratch)); });
+void TeamState::abort() { domain_->raise({ErrorCode::Aborted, text("rank {} aborted the team", census_.rank)}); }
 
-  std::vector<std::shared_future<Connection>> connections(size);
-  std::vector<std::shared_future<Semaphore>> semaphores(size);
-  const EndpointConfig config(Transport::Auto, census_.device);
-  for (int peer = 0; peer < size; ++peer) {
-    connections[peer] = communicator_.connect(makeEndpoint(config, Reach::ThisHost), peer);
-  }
-  for (int peer = 0; peer < size; ++peer)
-    semaphores[peer] = communicator_.buildSemaphore(connections[peer].get(), peer);
-
-  view_.rank = census_.rank;
-  view_.size = size;
-  for (int peer = 0; peer < size; ++peer) {
-    const MemoryChannel& channel = channels_.emplace_back(semaphores[peer].get(), scratch[peer], scratch[census_.rank]);
-    const MemoryChannelDeviceHandle handle = channel.deviceHandle();
-    view_.own = static_cast<Scratch*>(handle.src_);
-    view_.faulted = handle.semaphore_.watch_.faulted;
-    view_.scratch[peer] = static_cast<Scratch*>(handle.dst_);
-    view_.status[peer] = handle.semaphore_.watch_.peer;
-  }
-}
-
-void TeamState::checkArguments(const void* in, void* out, size_t count, DataType type, ReduceOp op) const {
-  if (sizeOf(type) == 0) throwInvalid("{} is not a DataType", static_cast<int>(type));
-  if (op < ReduceOp::Sum || op > ReduceOp::Average) throwInvalid("{} is not a ReduceOp", static_cast<int>(op));
-  if (count > kMaxCount) throwInvalid("a count of {} is out of range: the limit is 2^44 - 1", count);
-  if (count == 0) return;
-
-  const uint64_t bytes = count * sizeOf(type);
-  for (const auto& [pointer, role] : {std::pair<const void*, const char*>{in, "the input"}, {out, "the output"}}) {
-    if (pointer == nullptr) throwInvalid("{} is a null pointer", role);
-    if (!fits(addressOf(pointer), bytes, UINT64_MAX)) throwInvalid("the range of {} wraps around", role);
-    executor_->checkBuffer(pointer, bytes, role);
-    windows_.checkRange(pointer, bytes, role);
-    if (in == out) return;
-  }
-  if (addressOf(in) < addressOf(out) + bytes && addressOf(out) < addressOf(in) + bytes) {
-    throwInvalid("the input and the output overlap; they must be the same or disjoint");
-  }
-}
-
-void TeamState::allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
+void TeamState::call(const TeamCall& call) {
   const uint64_t rejected = rejectedCalls_++;  // Stays counted if this call throws.
-  checkArguments(in, out, count, type, op);
-  Executor::Request request =
-      describe(in, out, count * sizeOf(type), signatureOf(Collective::AllReduce, count, type, op, rejected), type, op);
-  request.stream = stream;
-  executor_->run(request);
-  if (request.call.doomed) check();
+  batch_.add({checker_.check(call, rejected), {}});
+  startUnlessInBatch();
   rejectedCalls_ = rejected;
 }
 
-Executor::Request TeamState::describe(const void* in, void* out, uint64_t bytes, uint64_t signature, DataType type,
-                                      ReduceOp op) const {
-  Executor::Request request;
-  request.plan = planAllReduce(census_.shape, bytes);
-  request.type = type;
-  request.stream = nullptr;
-  request.call = {static_cast<const char*>(in),
-                  static_cast<char*>(out),
-                  bytes,
-                  signature,
-                  Rule::of(type, op, census_.shape.ranks),
-                  request.plan.sliceBytes,
-                  false,
-                  domain_->hasFault()};
-  if (request.plan.algorithm == Algorithm::Bulk) place(request.call, request.placement);
-  return request;
-}
-
-void TeamState::place(const Call& call, Placement& placement) const {
-  placement = {};
-  const std::shared_ptr<const Window> in = windows_.around(call.in, call.bytes);
-  const std::shared_ptr<const Window> out = in ? windows_.around(call.out, call.bytes) : nullptr;
-  if (!out) return;
-  placement.windows = uint64_t{in->id()} << 32U | out->id();
-  placement.inOffset = call.in - in->data();
-  placement.outOffset = call.out - out->data();
-  for (int rank = 0; rank < census_.shape.ranks; ++rank) {
-    placement.inBase[rank] = in->base(rank);
-    placement.outBase[rank] = out->base(rank);
+void TeamState::allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
+                          const std::vector<ElementRange>& received, DataType type, Stream stream) {
+  const uint64_t rejected = rejectedCalls_++;
+  if (std::ssize(sent) != census_.ranks() || std::ssize(received) != census_.ranks()) {
+    throwInvalid("allToAllV needs {} ranges in each list, one for each rank, not {} and {}", census_.ranks(),
+                 sent.size(), received.size());
   }
+  Batch::Entry entry{checker_.check({.collective = Collective::Barrier, .type = type, .stream = stream}, rejected), {}};
+  entry.call.signature = signatureOf(Collective::AllToAllV, 0, type, {}, rejected);
+  const auto startOf = [&](const void* buffer, const ElementRange& range) {
+    if (range.offset >> countBits(Collective::AllToAllV) != 0)
+      throwInvalid("an offset of {} is out of range", range.offset);
+    return buffer != nullptr ? const_cast<char*>(static_cast<const char*>(buffer)) + range.offset * sizeOf(type)
+                             : nullptr;
+  };
+  for (int peer = 0; peer < census_.ranks(); ++peer) {
+    for (const TeamCall& each :
+         {TeamCall{Collective::Send, startOf(in, sent[peer]), nullptr, sent[peer].count, type, {}, peer, stream},
+          TeamCall{
+              Collective::Recv, nullptr, startOf(out, received[peer]), received[peer].count, type, {}, peer, stream}}) {
+      entry.messages.add(checker_.check(each, 0), Collective::AllToAllV, Collective::AllToAllV);
+    }
+  }
+  entry.messages.checkOwn(census_.rank);
+  entry.messages.checkDisjoint();
+  batch_.add(std::move(entry));
+  startUnlessInBatch();
+  rejectedCalls_ = rejected;
 }
 
-RegisteredMemory TeamState::allocateRegistered(size_t bytes) {
-  const Buffer buffer(census_.device, std::max<size_t>(bytes, 1));  // The registration keeps it.
-  return communicator_.registerMemory(buffer.data(), std::max<size_t>(bytes, 1), Transport::Auto);
+void TeamState::transfer(const TeamCall& call) {
+  batch([&] { batch_.messages().add(checker_.check(call, 0), Collective::Send, call.collective); });
+}
+
+void TeamState::batch(const std::function<void()>& calls) {
+  const Batch::Mark mark = batch_.mark();
+  ++openBatches_;
+  try {
+    calls();
+    if (openBatches_ == 1) batch_.messages().checkOwn(census_.rank);
+  } catch (...) {
+    --openBatches_;
+    rejectedCalls_ += batch_.dropSince(mark);
+    throw;
+  }
+  --openBatches_;
+  startUnlessInBatch();
+}
+
+void TeamState::startUnlessInBatch() {
+  if (openBatches_ == 0) batch_.start(*dispatcher_, *executor_, *domain_);
+}
+
+void TeamState::meet(Collective collective) {
+  if (openBatches_ > 0)
+    throwInvalid("{} cannot be part of a batch", describeSignature(signatureOf(collective, 0, {}, {}, 0)));
+  check();
+  dispatcher_->meet(collective);
 }
 
 TeamBuffer TeamState::allocate(size_t bytes) {
-  return openWindow(bytes, true, [&] { return allocateRegistered(bytes); });
+  return openWindow(bytes, true, [&] { return allocateRegistered(communicator_, census_.device, bytes); });
 }
 
 TeamBuffer TeamState::registerBuffer(void* pointer, size_t bytes) {
@@ -137,14 +120,30 @@ TeamBuffer TeamState::registerBuffer(void* pointer, size_t bytes) {
 }
 
 TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare) {
-  check();
-  Executor::Request meeting =
-      describe(nullptr, nullptr, 0, signatureOf(Collective::RegisterBuffer, 0, {}, {}, 0), {}, {});
-  executor_->meet(meeting);
-  const auto window = std::make_shared<const Window>(windows_.nextId(), census_.rank, census_.device, bytes,
-                                                     Window::exchange(*bootstrap_, census_.device, prepare), executor_);
+  meet(Collective::RegisterBuffer);
+  const auto window = std::make_shared<const Window>(
+      windows_.nextId(), view().rank, census_.device, bytes,
+      Window::exchange(*bootstrap_, island_.members(), census_.device, prepare), executor_);
   windows_.add(window, allocated);
   return TeamBuffer(window);
+}
+
+std::shared_ptr<Bootstrap> TeamState::split(int color, int key) {
+  meet(Collective::Split);
+  std::vector<std::array<int, 3>> choices(census_.ranks());
+  choices[census_.rank] = {color, key, census_.rank};
+  const std::array<int, 3> own = choices[census_.rank];
+  bootstrap_->allGather(choices.data(), sizeof own);
+  std::erase_if(choices, [&](const auto& each) { return each[0] != color; });
+  std::ranges::sort(choices);
+
+  const int first = choices.front()[2];
+  const bool spansHosts =
+      std::ranges::any_of(choices, [&](const auto& each) { return census_.hosts[each[2]] != census_.hosts[first]; });
+  const UniqueId id = shareMeetings(*bootstrap_, color >= 0 && first == census_.rank, spansHosts)[first];
+  if (color < 0) return nullptr;
+  return meetUnder(id, static_cast<int>(std::ranges::find(choices, own) - choices.begin()),
+                   static_cast<int>(choices.size()));
 }
 
 }  // namespace weft::detail

@@ -1,46 +1,55 @@
 #pragma once
 
-#include <weft/memory_channel.hpp>
-
-#include "collective/census.hpp"
-#include "collective/window_index.hpp"
+#include "collective/batch.hpp"
 
 namespace weft::detail {
 
-/// A team's links, channels and windows, and the way from a call to its executor.
+/// What a team is made of, and the life of its calls.
 class TeamState {
  public:
-  explicit TeamState(const Census& census);
+  TeamState(const Census& census, const TeamOptions& options);
   ~TeamState();
   TeamState(const TeamState&) = delete;
   TeamState& operator=(const TeamState&) = delete;
 
   const Census& census() const { return census_; }
-  const TeamView& view() const { return view_; }
+  const TeamOptions& options() const { return options_; }
+  const TeamView& view() const { return island_.view(); }
   void check() const { domain_->check(); }
+  void abort();
+  bool isIdle() const { return executor_->isIdle(); }
 
-  void allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream);
+  void call(const TeamCall& call);
+  void allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
+                 const std::vector<ElementRange>& received, DataType type, Stream stream);
+  void transfer(const TeamCall& call);
+  void batch(const std::function<void()>& calls);
+
   TeamBuffer allocate(size_t bytes);
   TeamBuffer registerBuffer(void* pointer, size_t bytes);
+  /// Where the ranks of this color have met; null for a negative one.
+  std::shared_ptr<Bootstrap> split(int color, int key);
 
  private:
-  void connect();
-  void checkArguments(const void* in, void* out, size_t count, DataType type, ReduceOp op) const;
-  Executor::Request describe(const void* in, void* out, uint64_t bytes, uint64_t signature, DataType type,
-                             ReduceOp op) const;
-  void place(const Call& call, Placement& placement) const;
-  RegisteredMemory allocateRegistered(size_t bytes);
+  void startUnlessInBatch();
+  /// Begins a collective of the host's.
+  void meet(Collective collective);
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);
 
   const Census census_;
+  const TeamOptions options_;
   std::shared_ptr<FaultDomain> domain_;
   std::shared_ptr<Bootstrap> bootstrap_;
   Communicator communicator_;
-  /// One to each rank, this one included. Their semaphores are not used; see `TeamView::channel`.
-  std::vector<MemoryChannel> channels_;
-  TeamView view_{};
+  Island island_;
+  std::shared_ptr<Relay> relay_;  ///< Null with one island.
   std::shared_ptr<Executor> executor_;
   WindowIndex windows_;
+  const ArgumentChecker checker_;
+  std::shared_ptr<Dispatcher> dispatcher_;
+
+  Batch batch_;
+  int openBatches_ = 0;
   uint64_t rejectedCalls_ = 0;
 };
 

@@ -2,55 +2,22 @@
 
 #include "base/log.hpp"
 #include "base/per_process.hpp"
+#include "collective/gather_bytes.hpp"
 #include "core/state.hpp"
 
 namespace weft {
 
 namespace detail {
 
-namespace {
-
-/// A descriptor, or the text of the error that came instead.
-struct Offer {
-  uint32_t failed;
-  uint32_t bytes;
-  std::array<char, 504> content;
-
-  void fill(ByteView given) {
-    bytes = std::min(given.size(), content.size());
-    std::copy_n(given.begin(), bytes, content.begin());
-  }
-  std::string_view view() const { return {content.data(), std::min<size_t>(bytes, content.size())}; }
-};
-
-}  // namespace
-
-std::vector<RegisteredMemory> Window::exchange(Bootstrap& bootstrap, Device device,
+std::vector<RegisteredMemory> Window::exchange(Bootstrap& bootstrap, const std::vector<int>& members, Device device,
                                                const std::function<RegisteredMemory()>& prepare) {
-  const int self = bootstrap.getRank();
-  std::vector<RegisteredMemory> parts(bootstrap.getNranks());
-  std::vector<Offer> offers(parts.size());
-  std::exception_ptr failure;
-  try {
-    parts[self] = prepare();
-    offers[self].fill(parts[self].serialize());
-  } catch (const BaseError& error) {
-    failure = std::current_exception();
-    offers[self].failed = 1;
-    offers[self].fill(std::string_view(error.what()));
-  }
-  bootstrap.allGather(offers.data(), sizeof(Offer));
-  if (failure) std::rethrow_exception(failure);
-
-  for (size_t rank = 0; rank < parts.size(); ++rank) {
-    if (offers[rank].failed != 0) {
-      throwError(ErrorCode::RemoteError, "rank {} could not provide its memory: {}", rank,
-                 printable(offers[rank].view()));
-    }
-  }
-  for (size_t rank = 0; rank < parts.size(); ++rank) {
-    if (static_cast<int>(rank) != self) parts[rank] = readMemory(offers[rank].view(), device);
-  }
+  RegisteredMemory own;
+  const std::vector<Bytes> descriptors =
+      gatherBytes(bootstrap, "provide its memory", [&] { return (own = prepare()).serialize(); });
+  std::vector<RegisteredMemory> parts;
+  parts.reserve(members.size());
+  for (const int rank : members)
+    parts.push_back(rank == bootstrap.getRank() ? own : readMemory(descriptors[rank], device));
   bootstrap.barrier();  // No rank may drop its part before all have mapped it.
   return parts;
 }
@@ -64,11 +31,11 @@ Window::Window(uint32_t id, int rank, Device device, size_t bytes, std::vector<R
       size_(bytes) {
   try {
     for (size_t peer = 0; peer < parts_.size(); ++peer) {
-      bases_[peer] = inside(parts_[peer]).addressFor(device, text("the buffer of rank {}", peer));
+      bases_[peer] = inside(parts_[peer]).addressFor(device, "a peer's buffer");
     }
   } catch (const BaseError& error) {
     usable_ = false;
-    log(LogLevel::Info, text("rank {} will copy a registered buffer like a plain one: {}", rank, error.what()));
+    log(LogLevel::Info, text("a registered buffer will be copied like a plain one: {}", error.what()));
   }
 }
 

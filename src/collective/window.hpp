@@ -6,11 +6,11 @@
 
 namespace weft::detail {
 
-/// One buffer from each rank of a team, mapped by all of them.
+/// One buffer from each rank of an island, mapped by all of them.
 class Window {
  public:
-  /// Collective. `prepare` registers this rank's part; if it throws on any rank, all of them throw.
-  static std::vector<RegisteredMemory> exchange(Bootstrap& bootstrap, Device device,
+  /// Collective, for the whole team. `prepare` registers this rank's part; if it throws on any rank, all of them throw.
+  static std::vector<RegisteredMemory> exchange(Bootstrap& bootstrap, const std::vector<int>& members, Device device,
                                                 const std::function<RegisteredMemory()>& prepare);
 
   Window(uint32_t id, int rank, Device device, size_t bytes, std::vector<RegisteredMemory> parts,

@@ -103,6 +103,11 @@ void ConnectionState::validateLocal(const char* role, const Memory& memory) cons
   }
 }
 
+bool ConnectionState::isInReachOfNic(const Memory& memory) const {
+  auto* onNic = dynamic_cast<ib::IbCarrier*>(carrier_.get());
+  return onNic != nullptr && onNic->partner().localKey(memory, 0).reach == ib::MemoryKey::Reach::Whole;
+}
+
 void ConnectionState::finishDevicePosts() noexcept {
   if (process_ != ownProcess() || deviceCarrier_ == nullptr) return;
   deviceCarrier_->finishPortPosts();

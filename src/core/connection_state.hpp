@@ -47,6 +47,8 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   /// For a thread that must not wait, and that holds the operation's memories until it is complete.
   std::optional<Ticket> tryStart(const Operation& operation);
   Carrier& carrier() const { return *carrier_; }
+  /// Whether a NIC carries the connection, and can read and write this local memory by itself.
+  bool isInReachOfNic(const Memory& memory) const;
   /// Null unless devices post to the NIC themselves.
   ib::IbCarrier* deviceCarrier() const { return deviceCarrier_; }
   /// Waits, within the time limit, for what port channels have posted there.

@@ -139,6 +139,8 @@ class Gpu {
     uint64_t id;           ///< Never used twice; not set during a capture.
   };
   virtual StreamInfo inspect(GpuStream stream, int device) = 0;
+  /// Puts what `later` gets from now on after what `earlier` has got, in a capture too.
+  virtual void orderStreams(GpuStream earlier, GpuStream later, int device) = 0;
   /// Holds back later work in `stream` until a word of GPU memory has reached `value`.
   virtual void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) = 0;
 };

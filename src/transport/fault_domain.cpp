@@ -156,6 +156,8 @@ Fault FaultDomain::explain(const FaultRecord& record) {
     awaited = text("a packet with flag {} (the flag is {})", record.expected, record.seen);
   } else if (record.awaited == Awaited::Call) {
     awaited = text("its part in collective call {}, {}", record.seen, call(record.expected));
+  } else if (record.awaited == Awaited::Transfer) {
+    awaited = text("its part in {}", call(record.expected));
   } else if (record.awaited == Awaited::Proxy) {
     awaited = text("the proxy to finish request {} (it has finished {})", record.expected, record.seen);
   } else if (record.awaited == Awaited::Nic) {

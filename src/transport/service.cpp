@@ -84,6 +84,9 @@ void Service::closeEndpoint(const Token& endpoint) {
     });
   });
   Responder::closeAll(streams);
+  std::unique_lock lock(socketsMutex_);
+  std::erase_if(sockets_, [&](const auto& each) { return std::get<0>(each.first) == endpoint; });
+  lock.unlock();
   if (closed.site == nullptr) return;
   // Also with no targets left, so that the questions of former ones are through.
   lane(kSetUpLane).tearDown([&] {
@@ -137,17 +140,17 @@ void Service::onFrame(Link& link, Frame frame) {
   Reader request(frame.payload, "request");
   const auto type = frame.as<ServiceFrame>();
   if (type == ServiceFrame::Fetch) return sendPieces(link, request);
-  request.require(type == ServiceFrame::Watch || type == ServiceFrame::Stream || type == ServiceFrame::Question);
+  request.require(type <= ServiceFrame::Question);
 
   const auto pair = request.get<EndpointPair>();
   const auto endpoint = endpoints_.find(pair.own);
   if (endpoint == endpoints_.end()) {
     clients_.erase(&link);
     link.leave();
-  } else if (type == ServiceFrame::Stream) {
+  } else if (type == ServiceFrame::Stream || type == ServiceFrame::Socket) {
     const auto index = request.get<uint32_t>();
     request.require(index < kMaxLanes && clients_[&link].watching == EndpointPair{});
-    openStream(link, pair, index);
+    type == ServiceFrame::Stream ? openStream(link, pair, index) : keepSocket(link, pair, index);
   } else if (type == ServiceFrame::Question) {
     request.require(clients_[&link].watching == pair && endpoint->second.site != nullptr);
     passOn(link, pair, request.rest());
@@ -187,6 +190,19 @@ void Service::passOn(Link& link, const EndpointPair& pair, ByteView question) {
       if (const std::shared_ptr<Link> open = asker.lock()) open->send(reply.first, reply.second);
     });
   });
+}
+
+void Service::keepSocket(Link& link, const EndpointPair& pair, uint32_t index) {
+  clients_.erase(&link);
+  link.sendLast(ServiceFrame::Done);
+  const std::scoped_lock lock(socketsMutex_);
+  sockets_[{pair.own, pair.remote, index}] = link.takeSocket();
+}
+
+File Service::takeSocket(const EndpointPair& pair, uint32_t lane) {
+  const std::scoped_lock lock(socketsMutex_);
+  auto kept = sockets_.extract({pair.own, pair.remote, lane});
+  return kept ? std::move(kept.mapped()) : File();
 }
 
 void Service::openStream(Link& link, const EndpointPair& pair, uint32_t index) {

@@ -32,6 +32,7 @@ enum class ServiceFrame : uint16_t {
   Watch,     ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
   Fetch,     ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
   Stream,    ///< An `EndpointPair` and a lane. After `Done` the socket carries what stream/frames.hpp describes.
+  Socket,    ///< The same, but the endpoint's owner takes the socket, for bytes of its own.
   Question,  ///< An `EndpointPair` and one of ib/questions.hpp. Answered by `Done` with the answer, or by `Refused`
              ///< with a `Fault`.
 
@@ -74,6 +75,8 @@ class Service final : private Link::Owner {
   void closeEndpoint(const Token& endpoint);
   /// Tells the remote endpoint's owner of a fault, now or when it comes to watch. Does not wait.
   void notify(const EndpointPair& pair, const Fault& fault);
+  /// The socket that the remote endpoint has opened for a lane; empty if it has not yet.
+  File takeSocket(const EndpointPair& pair, uint32_t lane);
   Subscription subscribe(const EndpointPair& pair, Complaints complaints);
 
  private:
@@ -98,6 +101,7 @@ class Service final : private Link::Owner {
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
   void openStream(Link& link, const EndpointPair& pair, uint32_t index);
+  void keepSocket(Link& link, const EndpointPair& pair, uint32_t index);
   void passOn(Link& link, const EndpointPair& pair, ByteView question);
   Complaints complainer(const EndpointPair& pair);
   void complain(const EndpointPair& pair, const std::string& reason);
@@ -109,6 +113,9 @@ class Service final : private Link::Owner {
   std::mutex lanesMutex_;
   /// One more answers questions, whose calls of verbs can take seconds.
   std::array<std::shared_ptr<EventLoop>, kMaxLanes + 1> lanes_;
+
+  std::mutex socketsMutex_;
+  std::map<std::tuple<Token, Token, uint32_t>, File> sockets_;
 
   // Only on the service thread.
   std::map<std::string, std::shared_ptr<Listener>> listeners_;

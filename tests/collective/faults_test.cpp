@@ -239,10 +239,6 @@ TEST(Teams, ThatCannotFormSayWhyOnEveryRank) {
     unsetenv("WEFT_ALGORITHM");
     setenv("WEFT_CPU_VECTORS", self.rank == 0 ? "mmx" : "avx2", 1);
     EXPECT_FAILS(form(), "rank 0 cannot join", "WEFT_CPU_VECTORS");
-    unsetenv("WEFT_CPU_VECTORS");
-    setenv("WEFT_HOSTID", self.rank == 0 ? "a" : "b", 1);
-    EXPECT_FAILS(form(), "rank 1 is on another host");
-    EXPECT_FAILS(Team(std::make_shared<TcpBootstrap>(0, 17)), "1 to 16 ranks");
   });
 }
 

@@ -71,7 +71,7 @@ struct Loop {
   RawSocket dial(timeval limit = {60, 0}) const {
     std::promise<File> opened;
     const detail::Peer& peer = inside(client).peer;
-    const detail::Dial dialling(peer, peer.tcpAddress(), 0,
+    const detail::Dial dialling(peer, peer.tcpAddress(), detail::ServiceFrame::Stream, 0,
                                 [&](File socket, const std::string&) { opened.set_value(std::move(socket)); });
     return RawSocket(opened.get_future().get(), limit);
   }

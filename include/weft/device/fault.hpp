@@ -6,7 +6,7 @@
 
 namespace weft::detail {
 
-enum class Awaited : uint32_t { Nothing, Signal, Packet, Call, Proxy, Nic, Context };
+enum class Awaited : uint32_t { Nothing, Signal, Packet, Call, Proxy, Nic, Context, Transfer };
 
 enum class FaultCause : uint32_t {
   Stopped,  ///< The host knew of a fault first.

@@ -11,6 +11,7 @@ namespace weft::detail {
 class CpuMath {
  public:
   static constexpr int kRanks = 0;
+  static constexpr bool kReduces = true;
   /// Whether a staged result replaces each peer's part, instead of having one place. A cache line then changes hands
   /// twice in a round, not four times, which is what counts between cores that share no cache.
   static constexpr bool kAnswersInPlace = true;
@@ -44,6 +45,16 @@ class CpuMath {
     for (int i = 0; i < ranks; ++i) from[i] = source(i);
     for (int i = 0; i < targets; ++i) to[i] = target(i);
     reduce_({from.data(), static_cast<size_t>(ranks)}, {to.data(), static_cast<size_t>(targets)}, bytes, rule_);
+  }
+
+  /// The same into `out` alone, where all sources but `self` are scratch.
+  template <class Source>
+  void reduceInto(int ranks, Source source, int /*self*/, char* out, uint32_t bytes) const {
+    reduce(ranks, source, 1, [&](int) { return out; }, bytes);
+  }
+
+  void reducePair(Move move, const char* addend) const {
+    reduceInto(2, [&](int index) { return index == 0 ? addend : move.from; }, 0, move.to, move.bytes);
   }
 
   /// Makes the `Move` that `move(rank)` returns, for each rank. None is longer than `longest`.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "collective/math/gpu_access.hpp"
 #include "collective/math/rule.hpp"
 #include "collective/protocol/team_view.hpp"
 
@@ -16,6 +17,7 @@ template <class Format, int kFixedRanks>
 class GpuMath {
  public:
   static constexpr int kRanks = kFixedRanks;
+  static constexpr bool kReduces = true;
   static constexpr bool kAnswersInPlace = false;
 
   __device__ explicit GpuMath(Rule rule) : rule_(rule) {}
@@ -88,6 +90,39 @@ class GpuMath {
     reduceSpan<kInFlight>(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes, self);
   }
 
+  template <class Source>
+  __device__ __forceinline__ void reduceInto(int ranks, Source source, int self, char* out, uint32_t bytes) const {
+    reduceSpan<kInFlight, 1>(ranks, source, 1, [&](int) { return out; }, bytes, self);
+  }
+
+  /// Of two, where `move.from` may be far away.
+  __device__ __forceinline__ void reducePair(Move move, const char* addend) const {
+    constexpr int kDepth = kInFlight / 2;
+    const uint32_t body = vectorBytes(addressOf(move.to) | addressOf(move.from) | addressOf(addend), move.bytes);
+    const uint32_t stride = blockDim.x * sizeof(uint4);
+    for (uint32_t at = threadIdx.x * sizeof(uint4); at < body;) {
+      uint4 held[kDepth][2] = {};
+      WEFT_UNROLL
+      for (int d = 0; d < kDepth; ++d) {
+        if (at + d * stride >= body) break;
+        held[d][0] = loadVector(addend + at + d * stride, true);
+        held[d][1] = loadVector(move.from + at + d * stride, false);
+      }
+      // Shifted down, as in `reduceOne`.
+      WEFT_NO_UNROLL
+      for (int left = kDepth; left > 0 && at < body; --left, at += stride) {
+        Partial<uint4> partial(*this);
+        partial.add(0, held[0][0]);
+        partial.add(1, held[0][1]);
+        storeVector(move.to + at, partial.result(), false);
+        WEFT_UNROLL
+        for (int d = 1; d < kDepth; ++d) held[d - 1][0] = held[d][0], held[d - 1][1] = held[d][1];
+      }
+    }
+    reduceRagged(
+        2, [&](int i) { return i == 0 ? addend : move.from; }, 1, [&](int) { return move.to; }, body, move.bytes);
+  }
+
   /// The moves must be equally far from a 16-byte boundary.
   template <class MoveOf>
   __device__ __forceinline__ void copy(int ranks, MoveOf move, uint32_t longest, Toward toward) const {
@@ -108,10 +143,10 @@ class GpuMath {
           }
         };
         forEach([&](uint4& value, const Move& each, uint32_t here) {
-          value = load(each.from + here, toward == Toward::Scratch);
+          value = loadVector(each.from + here, toward == Toward::Scratch);
         });
         forEach([&](uint4& value, const Move& each, uint32_t here) {
-          store(each.to + here, value, toward == Toward::Output);
+          storeVector(each.to + here, value, toward == Toward::Output);
         });
       }
     }
@@ -138,40 +173,13 @@ class GpuMath {
     return addresses % sizeof(uint4) == 0 ? bytes - bytes % sizeof(uint4) : 0;
   }
 
-  // Each byte is touched once, so none is worth a place in the multiprocessor's cache. One that is `passing` through
-  // on its way to or from scratch is also the first to leave the L2 cache, so that the scratch stays there.
-  static __device__ __forceinline__ uint4 load(const char* from, bool passing) {
-    uint4 v;
-    if (passing) {  // NOLINT(bugprone-branch-clone): it does not read the assembly
-      asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                   : "l"(from)
-                   : "memory");
-    } else {
-      asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                   : "l"(from)
-                   : "memory");
-    }
-    return v;
-  }
-  static __device__ __forceinline__ void store(char* to, uint4 v, bool passing) {
-    if (passing) {  // NOLINT(bugprone-branch-clone): it does not read the assembly
-      asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
-                   : "memory");
-    } else {
-      asm volatile("st.global.cg.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
-                   : "memory");
-    }
-  }
-
   template <class Wide>
   static __device__ __noinline__ Wide divideOutOfLine(Wide value, Rule rule) {
     return divide(value, rule);
   }
 
-  /// Unless it is `kNobody`, the source `passing` and the second target are the caller's buffers.
-  template <int kLoads, class Source, class Target>
+  /// Unless it is `kNobody`, the source `passing` and the last of the `kLeastTargets` are the caller's buffers.
+  template <int kLoads, int kLeastTargets = 2, class Source, class Target>
   __device__ __forceinline__ void reduceSpan(int ranks, Source source, int targets, Target target, uint32_t bytes,
                                              int passing) const {
     constexpr int kDepth = kRanks != 0 ? kLoads / kBatch<kRanks> : 1;
@@ -186,13 +194,19 @@ class GpuMath {
     const uint32_t stride = blockDim.x * sizeof(uint4);
     for (uint32_t at = threadIdx.x * sizeof(uint4); at < body; at += kDepth * stride) {
       if constexpr (kRanks != 0) {
-        reduceFixed<kDepth>(ranks, source, targets, target, at, stride, body, passing);
+        reduceFixed<kDepth, kLeastTargets>(ranks, source, targets, target, at, stride, body, passing);
       } else {
         const uint4 result = reduceOne(ranks, source, at);
-        for (int i = 0; i < targets; ++i) store(target(i) + at, result, passing != kNobody && i > 0);
+        for (int i = 0; i < targets; ++i)
+          storeVector(target(i) + at, result, passing != kNobody && i >= kLeastTargets - 1);
       }
     }
+    reduceRagged(ranks, source, targets, target, body, bytes);
+  }
 
+  template <class Source, class Target>
+  __device__ __forceinline__ void reduceRagged(int ranks, Source source, int targets, Target target, uint32_t body,
+                                               uint32_t bytes) const {
     WEFT_NO_UNROLL
     for (uint32_t at = body + threadIdx.x * sizeof(uint2); at < bytes; at += blockDim.x * sizeof(uint2)) {
       Partial<uint2> partial(*this);
@@ -204,7 +218,7 @@ class GpuMath {
     }
   }
 
-  template <int kDepth, class Source, class Target>
+  template <int kDepth, int kLeastTargets, class Source, class Target>
   __device__ __forceinline__ void reduceFixed(int ranks, Source source, int targets, Target target, uint32_t at,
                                               uint32_t stride, uint32_t end, int passing) const {
     uint4 held[kDepth][kBatch<kRanks>];
@@ -213,7 +227,7 @@ class GpuMath {
       WEFT_UNROLL
       for (int rank = 0; rank < kRanks; ++rank) {
         if (isRank(rank, ranks) && at + d * stride < end)
-          held[d][rank] = load(source(rank) + at + d * stride, rank == passing);
+          held[d][rank] = loadVector(source(rank) + at + d * stride, rank == passing);
       }
     }
     WEFT_UNROLL
@@ -227,7 +241,9 @@ class GpuMath {
       const uint4 result = partial.result();
       WEFT_UNROLL
       for (int i = 0; i < kRanks; ++i) {
-        if (i < 2 || i < targets) store(target(i) + at + d * stride, result, passing != kNobody && i > 0);
+        if (i < kLeastTargets || (kLeastTargets > 1 && i < targets)) {
+          storeVector(target(i) + at + d * stride, result, passing != kNobody && i >= kLeastTargets - 1);
+        }
       }
     }
   }
@@ -239,7 +255,7 @@ class GpuMath {
       uint4 held[kBatch<kRanks>] = {};
       WEFT_UNROLL
       for (int k = 0; k < kBatch<kRanks>; ++k) {
-        if (first + k < ranks) held[k] = load(source(first + k) + at, false);
+        if (first + k < ranks) held[k] = loadVector(source(first + k) + at, false);
       }
       // Shifting the loads down keeps them in registers with one copy of the arithmetic, and the build short.
       WEFT_NO_UNROLL

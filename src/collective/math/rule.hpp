@@ -13,15 +13,15 @@ enum class Combine : uint8_t { Add, Multiply, Pick };
 
 struct Rule {
   Combine combine;
-  bool isSigned;    ///< For integers.
-  bool greatest;    ///< For `Pick`.
-  uint8_t divisor;  ///< Applied last.
+  bool isSigned;     ///< For integers.
+  bool greatest;     ///< For `Pick`.
+  uint32_t divisor;  ///< Applied last.
 
   static constexpr Rule of(DataType type, ReduceOp op, int ranks) {
     const bool adds = op == ReduceOp::Sum || op == ReduceOp::Average;
     const Combine other = op == ReduceOp::Product ? Combine::Multiply : Combine::Pick;
     return {adds ? Combine::Add : other, type == DataType::Int8 || type == DataType::Int32 || type == DataType::Int64,
-            op == ReduceOp::Max, static_cast<uint8_t>(op == ReduceOp::Average ? ranks : 1)};
+            op == ReduceOp::Max, static_cast<uint32_t>(op == ReduceOp::Average ? ranks : 1)};
   }
 };
 
@@ -60,7 +60,7 @@ template <class Wide>
 WEFT_DEVICE_INLINE Wide divide(Wide value, Rule rule) {
   if constexpr (std::is_integral_v<Wide>) {
     const bool negative = rule.isSigned && value >> (8 * sizeof(Wide) - 1) != 0;
-    const auto quotient = static_cast<Wide>(static_cast<Wide>(negative ? -value : value) / Wide{rule.divisor});
+    const auto quotient = static_cast<Wide>(static_cast<Wide>(negative ? -value : value) / rule.divisor);
     return static_cast<Wide>(negative ? -quotient : quotient);
   } else {
     return value / static_cast<Wide>(rule.divisor);
@@ -68,8 +68,11 @@ WEFT_DEVICE_INLINE Wide divide(Wide value, Rule rule) {
 }
 
 /// Calls `visit` with a value of the type's format.
+#if defined(__NVCC__)
+#pragma nv_exec_check_disable  // The host and kernels each bring a visitor of their own kind.
+#endif
 template <class Visit>
-auto withFormat(DataType type, Visit visit) {
+WEFT_DEVICE_INLINE auto withFormat(DataType type, Visit visit) {
   switch (type) {
     case DataType::Int8:
     case DataType::UInt8:

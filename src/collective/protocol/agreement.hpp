@@ -63,6 +63,17 @@ WEFT_DEVICE_INLINE bool readNote(const TeamView& team, const Call& call, Turn tu
   return false;
 }
 
+/// For an errand: whether the peer has announced a turn that this rank has yet to take. If so, all that the peer did
+/// before is visible.
+WEFT_DEVICE_INLINE bool hasBegunNextTurn(const TeamView& team, int peer, uint64_t& signature) {
+  const Turn next = Turn::begin(team, Call{});
+  uint2 payload;
+  if (team.own->notes[next.half()][peer].words[Note::kSignature].readOnce(next.flag(), payload)) return false;
+  fence();  // Pairs with the end of the peer's earlier kernel.
+  signature = joinHalves(payload);
+  return true;
+}
+
 /// Calls `read(peer)` for this thread's share of the notes. Meanwhile it makes sure that no other kernel of this rank
 /// has taken the same turn, as graphs that are replayed side by side would.
 template <class Read>

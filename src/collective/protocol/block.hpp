@@ -2,6 +2,7 @@
 
 // The threads that run a call: a grid on a GPU, and one block of one lane on the CPU.
 
+#include "collective/plan.hpp"
 #include "collective/protocol/team_view.hpp"
 
 namespace weft::detail {

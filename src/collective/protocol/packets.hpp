@@ -1,8 +1,8 @@
 #pragma once
 
-// The all-reduce algorithms for small messages. Data travels in packets, so they need no fence and no barrier.
+// The all-reduce algorithms for small messages.
 
-#include "collective/protocol/agreement.hpp"
+#include "collective/protocol/packet_turn.hpp"
 
 namespace weft::detail {
 
@@ -21,7 +21,7 @@ class PacketAllReduce {
 
   /// Every rank sends its whole input to every peer, and reduces all of them: one crossing.
   WEFT_DEVICE_INLINE bool oneShot() const {
-    return run([this](Portion mine) {
+    return takePacketTurn(team_, call_, turn_, [this](Portion mine) {
       const uint32_t words = wordCount();
       if (mine.first >= words) return true;
       broadcast(team_.rank * words + mine.first, firstWord_);
@@ -41,7 +41,7 @@ class PacketAllReduce {
 
   /// Each rank reduces one slice and sends the result to all: two crossings, and less traffic.
   WEFT_DEVICE_INLINE bool twoShot() const {
-    return run([this](Portion mine) {
+    return takePacketTurn(team_, call_, turn_, [this](Portion mine) {
       const uint32_t slice = divideUp<uint32_t>(wordCount(), ranks());
       const uint32_t results = ranks() * slice;
       const uint32_t ownSlice = team_.rank * slice;
@@ -68,17 +68,6 @@ class PacketAllReduce {
  private:
   static constexpr int kAtOnce = kBatch<Math::kRanks>;
   static constexpr bool kWholeWords = Math::kRanks != 0;
-
-  template <class MoveData>
-  WEFT_DEVICE_INLINE bool run(MoveData moveData) const {
-    bool ok = turn_.healthy;
-    if (ok && Block::checks()) {
-      announce(team_, call_, nullptr, turn_);
-      ok = agree(team_, call_, turn_);
-    }
-    if (ok && Block::moves()) ok = moveData(Block::movers());
-    return endTurn(team_, call_, turn_, ok);
-  }
 
   WEFT_DEVICE_INLINE int ranks() const { return Math::kRanks != 0 ? Math::kRanks : team_.size; }
   WEFT_DEVICE_INLINE uint32_t bytes() const { return static_cast<uint32_t>(call_.bytes); }
@@ -129,23 +118,10 @@ class PacketAllReduce {
   /// their order. This rank's own word is junk.
   template <class Take>
   WEFT_DEVICE_INLINE bool receiveColumn(uint32_t place, uint32_t stride, Take take) const {
-    const LL16Packet* column = team_.own->packets[turn_.half()] + place;
+    const auto isPeer = [&](int rank) { return rank != team_.rank; };
     for (int first = 0; first < ranks(); first += kAtOnce) {
       uint2 words[kAtOnce];
-      int late = 0;
-      const auto arrived = [&] {
-        late = -1;
-        WEFT_UNROLL
-        for (int k = 0; k < kAtOnce; ++k) {
-          // No branch stands between the loads, so they are all under way together.
-          const int peer = smaller(first + k, ranks() - 1);
-          const bool missing = column[peer * stride].readOnce(turn_.flag(), words[k]);
-          late = missing && peer != team_.rank ? peer : late;
-        }
-        return late < 0;
-      };
-      const auto stall = [&] { return Stall{team_.watch(late), Awaited::Call, call_.signature, turn_.number}; };
-      if (!waitUntil(arrived, stall)) return false;
+      if (!awaitPackets(team_, call_, turn_, ranks(), first, place, stride, isPeer, words)) return false;
       WEFT_UNROLL
       for (int k = 0; k < kAtOnce; ++k) {
         if (first + k < ranks()) take(first + k, words[k]);

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <weft/device/packet.hpp>
-#include <weft/team.hpp>
+
+#include "collective/protocol/pipe.hpp"
 
 namespace weft::detail {
 
-inline constexpr int kMaxRanks = Team::MaxRanks;
+/// In an island: ranks that map each other's memory. Kernels know no others, and number these from 0.
+inline constexpr int kMaxRanks = 16;
 inline constexpr uint32_t kMaxBlocks = 256;
 
 /// Each rank's memory for collectives, which all its peers map. No part is ever used for another kind of content, so
@@ -17,6 +19,8 @@ struct Scratch {
   static constexpr uint32_t kPackets = (4 << 20) / sizeof(LL16Packet);
   static constexpr uint32_t kMirrorBytes = 1 << 20;
   static constexpr uint32_t kStageBytes = 16 << 20;
+  static constexpr uint32_t kExchangeBytes = 4 << 20;
+  static constexpr uint32_t kPipeBytes = 16 << 20;
 
   /// Touched by the owner alone. The counters live here, not on the host, so that a replayed graph sees fresh ones.
   struct alignas(128) Progress {
@@ -41,7 +45,16 @@ struct Scratch {
     uint64_t taken[kMaxRanks];
   };
 
-  Progress progress;
+  /// This rank's ends of the two pipes with one peer.
+  struct PipeEnds {
+    PipeHead inbound[kMaxPipeLanes];
+    PipeTail outbound[kMaxPipeLanes];
+    uint64_t received[kMaxPipeLanes];
+    uint64_t sent[kMaxPipeLanes];
+  };
+
+  Progress progress;  ///< Of turns, which all ranks take together.
+  Progress errands;   ///< Of the other kernels.
   /// Set by a peer, to its rank plus 1, before it spoils a registered buffer that this rank may be using.
   alignas(128) uint64_t retreat;
   /// How often a GPU's host has come to `Executor::meet`.
@@ -52,6 +65,9 @@ struct Scratch {
   alignas(128) char mirrors[2][kMirrorBytes];
   /// One region for each rank. A peer's holds its part of the input; on a GPU the owner's holds the result.
   alignas(128) char stage[kStageBytes];
+  alignas(128) char exchange[3][kExchangeBytes];
+  PipeEnds pipes[kMaxRanks];
+  alignas(128) char pipeSlots[kPipeBytes];  ///< The peers share it evenly.
 
   static WEFT_DEVICE_INLINE constexpr uint32_t regionBytes(int ranks) { return kStageBytes / ranks / 4096 * 4096; }
 };

@@ -31,7 +31,7 @@ struct TeamView {
 
 struct Call {
   const char* in;
-  char* out;
+  char* out;  ///< May be null.
   uint64_t bytes;
   /// Equal on all ranks that make the same call.
   uint64_t signature;
@@ -61,6 +61,11 @@ struct Move {
 };
 
 enum class Toward { Scratch, Output };
+
+/// Stands in for the arithmetic where a protocol only copies.
+struct NoMath {
+  static constexpr bool kReduces = false;
+};
 
 /// How many ranks a thread deals with at once, where `kRanks` is their number or 0 for any.
 template <int kRanks>

@@ -17,8 +17,11 @@ struct Turn {
   bool healthy;
 
   static WEFT_DEVICE_INLINE Turn begin(const TeamView& team, const Call& call) {
+    return begin(team, call, team.own->progress);
+  }
+
+  static WEFT_DEVICE_INLINE Turn begin(const TeamView& team, const Call& call, const Scratch::Progress& progress) {
     // The kernel before this one has ended, and this one's blocks cannot complete a unit before all have read here.
-    const Scratch::Progress& progress = team.own->progress;
     const uint64_t launched = loadInBlock(&progress.launched);
     const uint64_t replayed = loadInBlock(&progress.replayed);
     const uint64_t faulted = loadInBlock(team.faulted);
@@ -37,12 +40,13 @@ WEFT_DEVICE_INLINE uint64_t blockWeight() {
   return Block::index() == 0 ? Scratch::Progress::kCallUnit - (Block::count() - 1) : 1;
 }
 
-WEFT_DEVICE_INLINE uint64_t* counterOf(const TeamView& team, const Call& call) {
-  return call.captured ? &team.own->progress.replayed : &team.own->progress.launched;
+WEFT_DEVICE_INLINE uint64_t* counterOf(Scratch::Progress& progress, const Call& call) {
+  return call.captured ? &progress.replayed : &progress.launched;
 }
 
 /// Sets every bit, which is NaN in each floating-point type.
 WEFT_DEVICE_INLINE void spoil(char* out, uint64_t bytes) {
+  if (out == nullptr) return;
   const Portion lanes = Block::lanes();
   const uint64_t head = smaller<uint64_t>(bytes, -addressOf(out) % sizeof(uint64_t));
   if (Block::isLeader()) storeBytes(out, head, ~uint64_t{0});
@@ -59,31 +63,35 @@ WEFT_DEVICE_INLINE void scrub(Scratch& own, uint32_t half) {
   }
 }
 
-/// The end of a call that failed or must scrub. The first block to come here waits for the others, and then spoils or
-/// scrubs for the whole call. False if it spoiled the output.
-WEFT_DEVICE_COLD bool closeTurn(const TeamView& team, const Call& call, Turn turn) {
+/// True for the first block of a kernel to ask, once all others have finished.
+WEFT_DEVICE_INLINE bool becomesCloser(const TeamView& team, const Call& call, Turn turn, Scratch::Progress& progress) {
   // The others wait for nothing once there is a fault. The limit is for two kernels that share a turn by mistake.
   constexpr int64_t kLimitNanoseconds = 2'000'000'000;
   constexpr uint64_t kUnit = Scratch::Progress::kCallUnit;
-  uint64_t* counter = counterOf(team, call);
+  uint64_t* counter = counterOf(progress, call);
 
   bool closes = false;
   if (Block::isLeader()) {
     const uint64_t key = turn.number ^ addressOf(call.out) << 16U;
-    closes = exchangeInDevice(&team.own->progress.closer, key) != key;
-    // Pairs with the release below, in the other blocks.
+    closes = exchangeInDevice(&progress.closer, key) != key;
+    // Pairs with the release in `closeTurn`, in the other blocks.
     int64_t deadline = nowNanoseconds() + kLimitNanoseconds;
     while (closes && (loadAcquire(counter) + blockWeight()) % kUnit != 0 && nowNanoseconds() < deadline) {
       if (loadRelaxed(team.faulted) == 0) deadline = nowNanoseconds() + kLimitNanoseconds;
     }
   }
+  return !Block::all(!closes);
+}
+
+/// The end of a call that failed or must scrub. One block spoils or scrubs for all. False if it spoiled the output.
+WEFT_DEVICE_COLD bool closeTurn(const TeamView& team, const Call& call, Turn turn) {
   bool sound = true;
-  if (!Block::all(!closes)) {
+  if (becomesCloser(team, call, turn, team.own->progress)) {
     sound = Block::all(!call.doomed && loadRelaxed(team.faulted) == 0);
     sound ? scrub(*team.own, turn.half()) : spoil(call.out, call.bytes);
     Block::all(true);
   }
-  if (Block::isLeader()) addRelease(counter, blockWeight());
+  if (Block::isLeader()) addRelease(counterOf(team.own->progress, call), blockWeight());
   return sound;
 }
 
@@ -92,7 +100,36 @@ WEFT_DEVICE_COLD bool closeTurn(const TeamView& team, const Call& call, Turn tur
 WEFT_DEVICE_INLINE bool endTurn(const TeamView& team, const Call& call, Turn turn, bool succeeded) {
   succeeded = Block::all(succeeded);
   if (__builtin_expect(!succeeded || turn.scrubs(), 0)) return closeTurn(team, call, turn) && succeeded;
-  if (Block::isLeader()) addRelaxed(counterOf(team, call), blockWeight());
+  if (Block::isLeader()) addRelaxed(counterOf(team.own->progress, call), blockWeight());
+  return true;
+}
+
+// An errand is a kernel that is no turn, since not all ranks run it.
+
+/// False if another kernel of this rank has the same number, as graphs that are replayed side by side would.
+WEFT_DEVICE_INLINE bool claimErrand(const TeamView& team, Turn errand) {
+  if (Block::index() != 0 || !Block::isLeader()) return true;
+  if (exchangeInDevice(&team.own->errands.running, errand.number) != errand.number) return true;
+  recordFault(team.watch(team.rank), FaultCause::ConcurrentCalls, Awaited::Nothing, 0, 0);
+  return false;
+}
+
+template <class SpoilMore>
+WEFT_DEVICE_COLD void failErrand(const TeamView& team, const Call& call, Turn errand, SpoilMore spoilMore) {
+  if (becomesCloser(team, call, errand, team.own->errands)) {
+    spoil(call.out, call.bytes);
+    spoilMore();
+    Block::all(true);
+  }
+  if (Block::isLeader()) addRelease(counterOf(team.own->errands, call), blockWeight());
+}
+
+/// Like `endTurn`.
+template <class SpoilMore>
+WEFT_DEVICE_INLINE bool endErrand(const TeamView& team, const Call& call, Turn errand, bool succeeded,
+                                  SpoilMore spoilMore) {
+  if (__builtin_expect(!Block::all(succeeded), 0)) return failErrand(team, call, errand, spoilMore), false;
+  if (Block::isLeader()) addRelaxed(counterOf(team.own->errands, call), blockWeight());
   return true;
 }
 

@@ -86,6 +86,16 @@ Gpu::StreamInfo CudaGpu::inspect(GpuStream stream, int device) {
   return {false, stream == nullptr || stream == CU_STREAM_LEGACY, id};
 }
 
+void CudaGpu::orderStreams(GpuStream earlier, GpuStream later, int device) {
+  const SideScope scope(device);
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+  CUresult result = driver().cuEventRecord(event, earlier);
+  if (result == CUDA_SUCCESS) result = driver().cuStreamWaitEvent(later, event, 0);
+  driver().cuEventDestroy(event);
+  check(result, "order a stream after another");
+}
+
 void CudaGpu::waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) {
   const DeviceScope scope(device);
   check(driver().cuStreamWaitValue64(stream, devicePointer(word), value, CU_STREAM_WAIT_VALUE_GEQ),

@@ -4,14 +4,14 @@
 
 namespace weft::detail {
 
-/// Opens one stream to a peer's service, on the service thread.
+/// Opens a `Stream` or a `Socket` to a peer's service, on the service thread.
 class Dial final : private Link::Owner {
  public:
-  /// Gets a socket whose next bytes are requests and replies, or else what completes a sentence about the peer.
+  /// Gets a socket whose next bytes are its user's, or else what completes a sentence about the peer.
   using Done = std::function<void(File socket, const std::string& failure)>;
 
   /// Returns at once. `done` is not called after the destructor.
-  Dial(const Peer& peer, const Address& address, uint32_t lane, Done done);
+  Dial(const Peer& peer, const Address& address, ServiceFrame kind, uint32_t lane, Done done);
   ~Dial() override;
   Dial(const Dial&) = delete;
   Dial& operator=(const Dial&) = delete;

@@ -40,7 +40,7 @@ void StreamCarrier::dialStream() {
   const auto attach = [requester](File socket, const std::string& failure) {
     requester->attach(wireOver(std::move(socket)), failure);
   };
-  streams_[lane] = {requester, std::make_unique<Dial>(peer_, address_, lane, attach)};
+  streams_[lane] = {requester, std::make_unique<Dial>(peer_, address_, ServiceFrame::Stream, lane, attach)};
   opened_ = lane + 1;
 }
 

@@ -1,0 +1,86 @@
+#include "collective/batch.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+/// One stream takes the kernel, between what the others have and what they get later.
+void startMessages(Batch::Messages& messages, Dispatcher& dispatcher, Executor& executor) {
+  if (messages.transfers.empty()) return;
+  const Stream chosen = messages.streams.front();
+  std::set<Stream> others;
+  std::ranges::remove_copy(messages.streams, std::inserter(others, others.end()), chosen);
+  for (const Stream other : others) executor.order(other, chosen);
+  dispatcher.transfer(std::move(messages.transfers), chosen);
+  for (const Stream other : others) executor.order(chosen, other);
+}
+
+}  // namespace
+
+void Batch::Messages::add(const CheckedCall& call, Collective sentAs, Collective calledAs) {
+  const Task& task = call.task;
+  const bool sends = task.collective == Collective::Send;
+  const auto signatureAs = [&](Collective kind) {
+    return signatureOf(kind, task.bytes / sizeOf(call.type), call.type, {}, 0);
+  };
+  transfers.push_back({task.root, sends, sends ? const_cast<char*>(task.in) : task.out, task.bytes, nullptr,
+                       signatureAs(sentAs), signatureAs(calledAs)});
+  streams.push_back(call.stream);
+}
+
+void Batch::Messages::checkOwn(int rank) const {
+  std::array<std::vector<const Transfer*>, 2> own;
+  for (const Transfer& each : transfers) {
+    if (each.peer == rank) own[each.sends ? 0 : 1].push_back(&each);
+  }
+  const auto& [sends, receives] = own;
+  if (sends.size() != receives.size()) {
+    throwInvalid("rank {} sends {} times to itself and receives {} times; these must pair up within one batch", rank,
+                 sends.size(), receives.size());
+  }
+  for (size_t index = 0; index < sends.size(); ++index) {
+    if (sends[index]->signature == receives[index]->signature) continue;
+    throwInvalid("rank {} made different calls with itself: {} and {}", rank, describeSignature(sends[index]->ownCall),
+                 describeSignature(receives[index]->ownCall));
+  }
+}
+
+void Batch::Messages::checkDisjoint() const {
+  std::vector<Transfer> sorted = transfers;
+  std::erase_if(sorted, [](const Transfer& each) { return each.bytes == 0; });
+  std::ranges::sort(sorted, std::less<>(), &Transfer::data);
+  uintptr_t usedUpTo = 0;
+  uintptr_t writtenUpTo = 0;
+  for (const Transfer& each : sorted) {
+    if (addressOf(each.data) < (each.sends ? writtenUpTo : usedUpTo)) {
+      throwInvalid("the range for rank {} overlaps another, and one of them is received into", each.peer);
+    }
+    usedUpTo = std::max(usedUpTo, addressOf(each.data) + each.bytes);
+    if (!each.sends) writtenUpTo = usedUpTo;
+  }
+}
+
+size_t Batch::dropSince(Mark mark) {
+  const size_t dropped = collectives_.size() - mark.collectives;
+  collectives_.resize(mark.collectives);
+  messages_.transfers.resize(mark.transfers);
+  messages_.streams.resize(mark.transfers);
+  return dropped;
+}
+
+void Batch::start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain) {
+  try {
+    for (Entry& entry : collectives_) {
+      dispatcher.run(entry.call);
+      startMessages(entry.messages, dispatcher, executor);
+    }
+    startMessages(messages_, dispatcher, executor);
+  } catch (...) {
+    dropSince({});
+    throw;
+  }
+  dropSince({});
+  if (dispatcher.isDoomed()) domain.check();
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "collective/arguments.hpp"
+#include "collective/island.hpp"
+#include "collective/remote/relay.hpp"
+#include "collective/schedule/schedule.hpp"
+
+namespace weft::detail {
+
+/// The way from checked calls to the executor: schedules them, and turns each step into kernels.
+class Dispatcher {
+ public:
+  /// All outlive it. `relay` is null in a team of one island.
+  Dispatcher(const Census& census, const Island& island, Relay* relay, Executor& executor, const WindowIndex& windows,
+             FaultDomain& domain);
+
+  void run(const CheckedCall& call);
+  /// Sends and receives, all at once. Those of this rank with itself pair up, which has been checked.
+  void transfer(std::vector<Transfer> transfers, Stream stream);
+  /// Once it has learnt of a fault, all that it does is to spoil outputs.
+  bool isDoomed() const { return isDoomed_; }
+  /// See `Executor::meet`.
+  void meet(Collective collective);
+
+ private:
+  bool hasFault();
+  void start(Executor::Request& request);
+  void spoil(char* out, uint64_t bytes, Stream stream);
+  Executor::Request requestFor(const CheckedCall& call, bool spoils, bool divides) const;
+  void take(const AllReduceStep& step, const CheckedCall& call, bool spoils);
+  void take(const ExchangeStep& step, const CheckedCall& call, bool spoils);
+  void take(TransferStep& step, const CheckedCall& call, bool spoils);
+  void take(const Rows& rows, const CheckedCall& call, bool spoils);
+  void runWave(std::span<const Transfer> wave, Executor::Request request, bool sendsFirst);
+  void place(const char* in, uint64_t inBytes, const char* out, uint64_t outBytes, Placement& placement) const;
+
+  const Island& island_;
+  Relay* const relay_;
+  Executor& executor_;
+  const WindowIndex& windows_;
+  FaultDomain& domain_;
+  Buffer temporary_;
+  Seating seating_;
+  std::vector<Step> steps_;  ///< Kept for its room.
+  bool isDoomed_ = false;
+};
+
+}  // namespace weft::detail

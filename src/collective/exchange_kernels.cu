@@ -1,0 +1,92 @@
+#include "collective/kernel_parts.hpp"
+#include "collective/protocol/bulk_exchange.hpp"
+#include "collective/protocol/packet_exchange.hpp"
+#include "collective/protocol/rows.hpp"
+#include "collective/protocol/transfers.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+template <class Math>
+__device__ __forceinline__ Math mathOf(const Call& call) {
+  if constexpr (Math::kReduces) {
+    return Math(call.rule);
+  } else {
+    return {};
+  }
+}
+
+template <class Math>
+__global__ void __launch_bounds__(kMaxPacketThreads, 2)
+    packetExchange(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
+                   const __grid_constant__ Exchange parts) {
+  awaitEarlierKernel();
+  const Math math = mathOf<Math>(call);
+  PacketExchange<Math>(team, call, parts, math).run();
+}
+
+template <class Math>
+__global__ void __launch_bounds__(kBulkThreads, 2)
+    bulkExchange(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
+                 const __grid_constant__ Exchange parts, const __grid_constant__ Placement placement) {
+  __shared__ PeerBuffers buffers;
+  awaitEarlierKernel();
+  const Math math = mathOf<Math>(call);
+  BulkExchange<Math>(team, call, parts, math).run(placement, buffers);
+}
+
+/// One kernel serves all types, since the network is what bounds it.
+template <bool kCombines>
+struct TransferHost {
+  __device__ void relay() const {}
+  __device__ void combine(Move move, const char* addend) const {
+    if constexpr (kCombines) {
+      withFormat(type, [&](auto format) { GpuMath<decltype(format), 0>(rule).reducePair(move, addend); });
+    }
+  }
+
+  DataType type;
+  Rule rule;
+};
+
+template <bool kCombines>
+__global__ void __launch_bounds__(kBulkThreads, 2)
+    transfer(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
+             const __grid_constant__ Transfers work) {
+  __shared__ Pass pass;
+  awaitEarlierKernel();
+  TransferRun(team, call, work, pass, TransferHost<kCombines>{work.type, call.rule}).run();
+}
+
+__global__ void __launch_bounds__(kBulkThreads, 2)
+    rowCopy(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
+            const __grid_constant__ Rows rows) {
+  awaitEarlierKernel();
+  copyRows(team, call, rows);
+}
+
+template <class Kernel>
+const void* erased(Kernel* kernel) {
+  return reinterpret_cast<const void*>(kernel);
+}
+
+}  // namespace
+
+const void* findReducingKernel(Algorithm algorithm, DataType type, bool usual, int ranks) {
+  if (algorithm != Algorithm::Bulk) {
+    return withFormat(type, [](auto format) { return erased(packetExchange<GpuMath<decltype(format), 0>>); });
+  }
+  return withMath(algorithm, type, usual, ranks,
+                  [](auto* math) { return erased(bulkExchange<std::remove_pointer_t<decltype(math)>>); });
+}
+
+const void* findCopyingKernel(Algorithm algorithm) {
+  return algorithm == Algorithm::Bulk ? erased(bulkExchange<NoMath>) : erased(packetExchange<NoMath>);
+}
+
+const void* findTransferKernel(bool combines) { return combines ? erased(transfer<true>) : erased(transfer<false>); }
+
+const void* findRowKernel() { return erased(rowCopy); }
+
+}  // namespace weft::detail

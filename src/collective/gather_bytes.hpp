@@ -1,0 +1,13 @@
+#pragma once
+
+#include <functional>
+#include <weft/bootstrap.hpp>
+
+#include "base/wire.hpp"
+
+namespace weft::detail {
+
+/// Collective. What `make` gives on each rank. If it throws on any, all of them throw; `action` completes "could not".
+std::vector<Bytes> gatherBytes(Bootstrap& bootstrap, std::string_view action, const std::function<Bytes()>& make);
+
+}  // namespace weft::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <weft/memory_channel.hpp>
+
+#include "collective/census.hpp"
+#include "collective/protocol/team_view.hpp"
+#include "collective/schedule/topology.hpp"
+
+namespace weft::detail {
+
+/// Registered, zeroed memory of `device`, which the registration keeps.
+RegisteredMemory allocateRegistered(Communicator& communicator, Device device, size_t bytes);
+
+/// The ranks whose scratch this one maps, and that map its own.
+class Island {
+ public:
+  /// Collective, for the whole team.
+  Island(const Census& census, Communicator& communicator);
+
+  const Topology& topology() const { return *topology_; }
+  const std::vector<int>& members() const { return topology_->members(index_); }
+  const TeamShape& shape() const { return shape_; }
+  const TeamView& view() const { return view_; }
+  bool has(int rank) const { return topology_->islandOf(rank) == index_; }
+  /// With another member, by its rank in the team.
+  Pipe pipeWith(int rank, bool sends) const;
+  /// Keeps the scratch for good.
+  void abandon();
+
+ private:
+  void connect(const Census& census, Communicator& communicator, const std::map<int, RegisteredMemory>& scratch);
+
+  std::optional<Topology> topology_;
+  int index_ = 0;
+  TeamShape shape_;
+  PipeShape pipes_{};
+  /// One to each member, this one included. Their semaphores are not used; see `TeamView::channel`.
+  std::vector<MemoryChannel> channels_;
+  TeamView view_{};
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "collective/executor.hpp"
+#include "platform/gpu.hpp"
+
+namespace weft::detail {
+
+/// All kernels that a team may need. Loading one waits for those that are running, and they may be waiting for it.
+class LoadedKernels {
+ public:
+  LoadedKernels(int device, int islandRanks, bool hasRelay);
+
+  const Gpu::Kernel& find(const Executor::Request& request) const;
+
+ private:
+  /// By type, and by whether the call is a usual one.
+  using Family = std::array<std::array<Gpu::Kernel, 2>, kDataTypeCount>;
+  static constexpr size_t kAlgorithms = static_cast<size_t>(Algorithm::Bulk) + 1;
+
+  std::array<Family, kAlgorithms> allReduce_{};
+  std::array<Family, kAlgorithms> reducing_{};
+  std::array<Gpu::Kernel, kAlgorithms> copying_{};
+  std::array<Gpu::Kernel, 2> transfers_{};
+  Gpu::Kernel rows_{};
+};
+
+}  // namespace weft::detail

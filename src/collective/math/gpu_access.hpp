@@ -1,0 +1,36 @@
+#pragma once
+
+// Each byte is touched once, so none is worth a place in the multiprocessor's cache. One that is `passing` through on
+// its way to or from scratch is also the first to leave the L2 cache, so that the scratch stays there.
+
+#include <weft/device/target.hpp>
+
+namespace weft::detail {
+
+__device__ __forceinline__ uint4 loadVector(const char* from, bool passing) {
+  uint4 v;
+  if (passing) {  // NOLINT(bugprone-branch-clone): it does not read the assembly
+    asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(from)
+                 : "memory");
+  } else {
+    asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(from)
+                 : "memory");
+  }
+  return v;
+}
+
+__device__ __forceinline__ void storeVector(char* to, uint4 v, bool passing) {
+  if (passing) {  // NOLINT(bugprone-branch-clone): it does not read the assembly
+    asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+                 : "memory");
+  } else {
+    asm volatile("st.global.cg.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+                 : "memory");
+  }
+}
+
+}  // namespace weft::detail

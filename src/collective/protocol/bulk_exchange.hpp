@@ -1,0 +1,127 @@
+#pragma once
+
+// An exchange of large parts. They are cut into slices, which the blocks take in turn, with one barrier for each.
+
+#include "collective/protocol/bulk_turn.hpp"
+#include "collective/protocol/moves.hpp"
+#include "collective/protocol/work.hpp"
+
+namespace weft::detail {
+
+template <class Math>
+class BulkExchange : BulkTurn {
+ public:
+  WEFT_DEVICE_INLINE BulkExchange(const TeamView& team, const Call& call, const Exchange& parts, const Math& math)
+      : BulkTurn(team, call), parts_(parts), math_(math) {}
+
+  WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
+    return take(
+        placement, buffers, placement.windows != 0, [&](uint64_t retreat) { return readInputs(buffers, retreat); },
+        [&](bool agreed) { return goThroughScratch(agreed); });
+  }
+
+  /// For parts of one slice, on the CPU, where the note can be the signal: its packets are released and acquired.
+  bool mirror() const {
+    const uint32_t region = turn_.half();
+    if (turn_.healthy) {
+      push(0, region);
+      announce(team_, call_, nullptr, turn_);
+      keepOwn(0);
+    }
+    const bool ok = turn_.healthy && agree(team_, call_, turn_);
+    if (ok) collect(0, [&](int sender) { return staged(sender, team_.rank, region); });
+    return endTurn(team_, call_, turn_, ok);
+  }
+
+ private:
+  WEFT_DEVICE_INLINE uint64_t firstSlice() const { return uint64_t{call_.sliceBytes} * Block::index(); }
+  WEFT_DEVICE_INLINE uint64_t sliceStep() const { return uint64_t{call_.sliceBytes} * Block::count(); }
+  WEFT_DEVICE_INLINE uint32_t sliceOf(uint64_t bytes, uint64_t at) const {
+    return static_cast<uint32_t>(smaller<uint64_t>(bytes - smaller(bytes, at), call_.sliceBytes));
+  }
+
+  /// A part waits with its receiver. One that is shared waits with its sender, unless that is the only one: then its
+  /// blocks take turns among the receivers, so that all links carry it and none twice.
+  WEFT_DEVICE_INLINE char* staged(int sender, int receiver, uint32_t region) const {
+    const uint32_t places = parts_.places(team_.size);
+    int holder = receiver;
+    if (parts_.isShared) {
+      const bool isRelayed = WEFT_ON_GPU && parts_.sender != Exchange::kEveryone && team_.size > 1;
+      holder = isRelayed ? (sender + 1 + Block::index() % (team_.size - 1)) % team_.size : sender;
+    }
+    const uint32_t place = places == 1 ? 0 : sender - (sender > receiver ? 1 : 0);
+    return team_.scratch[holder]->exchange[region] + (Block::index() * places + place) * call_.sliceBytes;
+  }
+
+  /// The ranks from the next one on, so that they do not all turn to the same at once.
+  WEFT_DEVICE_INLINE int peerAt(uint32_t index) const {
+    const int peer = team_.rank + 1 + static_cast<int>(index);
+    return peer < team_.size ? peer : peer - team_.size;
+  }
+
+  WEFT_DEVICE_INLINE void push(uint64_t at, uint32_t region) const {
+    makeMoves<Toward::Scratch>(smaller(team_.size - 1, parts_.isShared ? 1 : int{kMaxRanks}), [&](uint32_t index) {
+      const Exchange::Sent& part = parts_.sent[peerAt(index)];
+      return Move{staged(team_.rank, peerAt(index), region), part.from + at, sliceOf(part.bytes, at)};
+    });
+  }
+
+  WEFT_DEVICE_INLINE void keepOwn(uint64_t at) const {
+    if constexpr (!Math::kReduces) {
+      const Exchange::Received& part = parts_.received[team_.rank];
+      makeMoves<Toward::Output>(
+          1, [&](uint32_t) { return Move{part.to + at, parts_.sent[team_.rank].from + at, sliceOf(part.bytes, at)}; });
+    }
+  }
+
+  /// Takes each peer's slice from `source(peer)`.
+  template <class Source>
+  WEFT_DEVICE_INLINE void collect(uint64_t at, Source source) const {
+    if constexpr (Math::kReduces) {
+      const int self = team_.rank;
+      const Exchange::Received& own = parts_.received[self];
+      const auto part = [&](int rank) -> const char* {
+        return rank == self ? parts_.sent[self].from + at : source(rank);
+      };
+      if (at < own.bytes) math_.reduceInto(team_.size, part, self, own.to + at, sliceOf(own.bytes, at));
+    } else {
+      makeMoves<Toward::Output>(team_.size - 1, [&](uint32_t index) {
+        const Exchange::Received& part = parts_.received[peerAt(index)];
+        return Move{part.to + at, source(peerAt(index)), sliceOf(part.bytes, at)};
+      });
+    }
+  }
+
+  WEFT_DEVICE_INLINE uint64_t readInputs(const PeerBuffers& buffers, uint64_t retreat) const {
+    for (uint64_t at = firstSlice(); at < parts_.longest && retreat == 0; at += sliceStep()) {
+      retreat = loadRelaxed(&team_.own->retreat);  // Not needed before the next slice, so nobody waits for it.
+      keepOwn(at);
+      collect(at, [&](int sender) { return buffers.in[sender] + parts_.directOffset + at; });
+    }
+    return retreat;
+  }
+
+  /// Rounds use two regions in turn, and each barrier frees the one of the round before. The first is written before
+  /// any barrier, while a peer may still be reading the last call's, so calls take turns with that one too.
+  WEFT_DEVICE_INLINE bool goThroughScratch(bool agreed) const {
+    constexpr uint32_t kOddRegion = 2;
+    uint32_t region = turn_.half();
+    uint64_t at = firstSlice();
+    do {
+      push(at, region);
+      if (!arrive(agreed || agree(team_, call_, turn_))) return false;
+      agreed = true;
+      keepOwn(at);
+      if (!awaitPeers()) return false;
+      collect(at, [&](int sender) { return staged(sender, team_.rank, region); });
+      region = region == kOddRegion ? turn_.half() : kOddRegion;
+      at += sliceStep();
+    } while (at < parts_.longest);
+    return true;
+  }
+
+  const Exchange& parts_;
+  const Math& math_;
+};
+
+}  // namespace weft::detail

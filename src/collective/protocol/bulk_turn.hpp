@@ -1,0 +1,95 @@
+#pragma once
+
+// What the algorithms for large messages share. A block deals only with the same block of its peers.
+
+#include "collective/protocol/agreement.hpp"
+
+namespace weft::detail {
+
+/// Every rank's buffers, as this one has them mapped. A block's threads share it.
+struct PeerBuffers {
+  const char* in[kMaxRanks];
+  char* out[kMaxRanks];
+};
+
+/// Tells the peers to keep off this rank's buffers, and gives those that are running the time to do so.
+WEFT_DEVICE_COLD void soundRetreat(const TeamView& team) {
+  constexpr int64_t kGraceNanoseconds = 20'000'000;
+  forEachPeer(team, [&](int peer) { return storeRelease(&team.scratch[peer]->retreat, team.rank + 1), true; });
+  const int64_t end = nowNanoseconds() + kGraceNanoseconds;
+  for (uint64_t polls = 1; nowNanoseconds() < end; ++polls) rest(polls);
+}
+
+/// Returns false once the retreating peer's fault has come through the host, so that all ranks name one cause.
+WEFT_DEVICE_COLD bool followRetreat(const TeamView& team, const Call& call, Turn turn) {
+  const auto peer = static_cast<int>(loadRelaxed(&team.own->retreat) - 1);
+  return waitUntil([] { return false; },
+                   [&] { return Stall{team.watch(peer), Awaited::Call, call.signature, turn.number}; });
+}
+
+class BulkTurn {
+ protected:
+  WEFT_DEVICE_INLINE BulkTurn(const TeamView& team, const Call& call)
+      : team_(team), call_(call), turn_(Turn::begin(team, call)) {}
+
+  /// Calls `direct(retreat)` if all ranks' buffers are `registered` alike, and else `staged(agreed)`. The first goes on
+  /// until it reads a retreat, and returns what it read last. The second checks the call unless that is `agreed`.
+  template <class Direct, class Staged>
+  WEFT_DEVICE_INLINE bool take(const Placement& placement, PeerBuffers& buffers, bool registered, Direct direct,
+                               Staged staged) const {
+    const uint64_t retreat = loadRelaxed(&team_.own->retreat);  // Set if this rank is so late that a peer has given up.
+    const bool healthy = Block::all(turn_.healthy);
+    bool ok = healthy;
+    if (ok) announce(team_, call_, &placement, turn_);
+    // Only if all ranks name the same windows is each sure to have the others' buffers mapped.
+    bool isDirect = registered;
+    if (ok && registered) {
+      ok = Block::all(locate(placement, buffers, isDirect));
+      isDirect = Block::all(isDirect);
+    }
+    if (ok) ok = isDirect ? leaveBuffers(direct(retreat)) : staged(registered);
+    if (!ok && healthy && registered) soundRetreat(team_);
+    return endTurn(team_, call_, turn_, ok);
+  }
+
+  /// A barrier with this block of every peer, which orders all the block's loads and stores; and its two halves.
+  WEFT_DEVICE_INLINE bool meet(bool ok) const { return arrive(ok) && awaitPeers(); }
+  WEFT_DEVICE_INLINE bool arrive(bool ok) const {
+    if (!Block::all(ok)) return false;
+    forEachPeer(team_, [&](int peer) { return team_.channel(peer, Block::index()).signal(), true; });
+    return true;
+  }
+  WEFT_DEVICE_INLINE bool awaitPeers() const {
+    return Block::all(forEachPeer(team_, [&](int peer) { return team_.channel(peer, Block::index()).wait(); }));
+  }
+
+  const TeamView& team_;
+  const Call& call_;
+  const Turn turn_;
+
+ private:
+  /// A peer's note also shows that its kernel has begun, so its input is ready and its output may be written.
+  WEFT_DEVICE_INLINE bool locate(const Placement& placement, PeerBuffers& buffers, bool& sameWindows) const {
+    if (Block::isLeader()) {
+      buffers.in[team_.rank] = call_.in;
+      buffers.out[team_.rank] = call_.out;
+    }
+    return agree(team_, turn_, [&](int peer) {
+      uint64_t note[Note::kWords];
+      if (!readNote(team_, call_, turn_, peer, note)) return false;
+      sameWindows = sameWindows && note[Note::kWindows] == placement.windows;
+      buffers.in[peer] = placement.inBase[peer] + note[Note::kInOffset];
+      buffers.out[peer] = placement.outBase[peer] + note[Note::kOutOffset];
+      return true;
+    });
+  }
+
+  /// A rank may signal and fail later. If anyone has read its spoiled buffer, this last barrier shows the retreat.
+  WEFT_DEVICE_INLINE bool leaveBuffers(uint64_t retreat) const {
+    return meet(retreat == 0 || followRetreat(team_, call_, turn_)) &&
+           Block::all(!Block::isLeader() || loadRelaxed(&team_.own->retreat) == 0 ||
+                      followRetreat(team_, call_, turn_));
+  }
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+// What a kernel other than the all-reduce is to do. The `Call` beside it names the output that a fault spoils.
+
+#include "collective/protocol/team_view.hpp"
+
+namespace weft::detail {
+
+/// Each rank of an island gives a part to each, itself included. Any part may be empty.
+struct Exchange {
+  static constexpr int kEveryone = -1;
+
+  struct Sent {
+    const char* from;
+    uint64_t bytes;
+  };
+
+  struct Received {
+    char* to;
+    uint64_t bytes;
+  };
+
+  Sent sent[kMaxRanks];
+  /// A part may lie where this rank's part for the same peer does, and must overlap no other that is sent.
+  Received received[kMaxRanks];
+  /// On registered buffers: where this rank's part lies in each peer's input.
+  uint64_t directOffset;
+
+  // All ranks agree on the rest.
+  uint64_t longest;
+  int sender;     ///< If there is only one.
+  bool isShared;  ///< Each sender gives the same to all.
+  bool reduces;   ///< All ranks' parts are reduced into this rank's own entry of `received`.
+
+  /// How many parts wait in one rank's scratch at a time.
+  WEFT_DEVICE_INLINE uint32_t places(int ranks) const {
+    return isShared || sender != kEveryone ? 1 : larger(ranks - 1, 1);
+  }
+};
+
+/// Messages that all travel at once. Those of one pipe keep their order.
+struct Transfers {
+  static constexpr uint32_t kMaxQueues = 32;
+  static constexpr uint32_t kMaxMessages = 40;
+
+  struct Message {
+    char* data;
+    const char* addend;  ///< Unless it is null, what is received is reduced with this.
+    uint64_t bytes;
+    uint64_t signature;  ///< Of the sender's call.
+    uint64_t ownCall;
+  };
+
+  struct Queue {
+    Pipe pipe;
+    uint32_t first;  ///< Its messages.
+    uint32_t end;
+  };
+
+  uint32_t sendingQueues;  ///< These come first.
+  uint32_t queueCount;
+  DataType type;
+  /// Nothing is received before all has been sent, which must fit in the pipes. So the two may be in one place.
+  bool sendsFirst;
+  Queue queues[kMaxQueues];
+  Message messages[kMaxMessages];
+};
+
+/// A copy within a rank, between packed rows and rows that lie apart and in another order.
+struct Rows {
+  char* to;
+  const char* from;
+  uint64_t bytes;  ///< Of each.
+  uint64_t stride;
+  const uint32_t* places;  ///< For each packed row, in the device's memory. Null if there is only one.
+  uint32_t count;
+  bool packs;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+// A collective, as one rank's steps. Each begins when the one before it has ended on this rank.
+
+#include <variant>
+#include <vector>
+
+#include "collective/protocol/work.hpp"
+#include "collective/signature.hpp"
+
+namespace weft::detail {
+
+/// A call of a collective, whose arguments have been checked.
+struct Task {
+  Collective collective;
+  const char* in;
+  char* out;
+  uint64_t bytes;  ///< Those of `count` elements.
+  int root = 0;
+};
+
+/// With all of the island. A rank whose `out` is null gets no result.
+struct AllReduceStep {
+  const char* in;
+  char* out;
+  uint64_t bytes;
+};
+
+/// With all of the island.
+struct ExchangeStep {
+  Exchange parts;
+  bool divides;  ///< It is an average's last reduction.
+};
+
+struct Transfer {
+  int peer;  ///< In the team.
+  bool sends;
+  char* data;
+  uint64_t bytes;
+  const char* addend = nullptr;  ///< Unless it is null, what is received is reduced with this.
+  /// Those of `Transfers::Message`, unless they are the collective's.
+  uint64_t signature = 0;
+  uint64_t ownCall = 0;
+};
+
+/// Messages that travel at once. A send may wait for its receive.
+struct TransferStep {
+  std::vector<Transfer> transfers;
+  bool divides = false;
+  bool sendsFirst = false;  ///< As in `Transfers`.
+};
+
+using Step = std::variant<AllReduceStep, ExchangeStep, TransferStep, Rows>;
+
+}  // namespace weft::detail

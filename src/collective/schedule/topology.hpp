@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace weft::detail {
+
+/// How a team's ranks lie in islands, whose members map each other's memory.
+///
+/// Between islands, the j-th members of all work together on rail j. The islands form a power of two of groups. Where
+/// there are more, a group's first island, its head, stands in for a second, its guest.
+class Topology {
+ public:
+  /// Ranks with the same label share an island. Islands are numbered in the order of their lowest ranks.
+  explicit Topology(std::span<const int> labels);
+
+  int ranks() const { return static_cast<int>(seats_.size()); }
+  int islands() const { return static_cast<int>(members_.size()); }
+  /// In rank order.
+  const std::vector<int>& members(int island) const { return members_[island]; }
+  int islandOf(int rank) const { return seats_[rank].island; }
+  int indexOf(int rank) const { return seats_[rank].index; }
+
+  /// As many as the smallest island has members.
+  int rails() const { return rails_; }
+  int groups() const { return groups_; }
+  int groupOf(int island) const { return island < 2 * guests() ? island / 2 : island - guests(); }
+  int headOf(int group) const { return group < guests() ? 2 * group : group + guests(); }
+  bool hasGuest(int group) const { return group < guests(); }
+  /// Whether the collectives that use rails send data between these two, who are on different islands.
+  bool arePartners(int one, int other) const;
+
+  // Where each rank has a row of data, the rows are packed so that every step moves one range: by rail, then by the
+  // group's position, then by island. Member i's goes on rail i modulo their number.
+
+  /// Halving splits by a group's lowest bit first, so this is its number with the bits reversed.
+  int positionOf(int group) const;
+  int rowOf(int rank) const { return seats_[rank].row; }
+  /// `position` may be the number of groups, for the rail's end.
+  int firstRow(int rail, int position) const { return firstRows_[rail * groups_ + position]; }
+  const std::vector<uint32_t>& ranksByRow() const { return ranksByRow_; }
+
+ private:
+  struct Seat {
+    int island;
+    int index;
+    int row;
+  };
+
+  int guests() const { return islands() - groups_; }
+  void packRows();
+
+  std::vector<Seat> seats_;
+  std::vector<std::vector<int>> members_;
+  int rails_ = 0;
+  int groups_ = 0;
+  std::vector<int> firstRows_;
+  std::vector<uint32_t> ranksByRow_;
+};
+
+}  // namespace weft::detail
