@@ -68,7 +68,7 @@ class CpuExecutor final : public Executor {
       return PacketExchange(view_, request.call, *request.exchange, math).run();
     const BulkExchange bulk(view_, request.call, *request.exchange, math);
     PeerBuffers buffers;
-    return request.plan.algorithm == Algorithm::Mirror ? bulk.mirror() : bulk.run(request.placement, buffers);
+    return request.plan.algorithm == Algorithm::Mirror ? bulk.mirror(buffers) : bulk.run(request.placement, buffers);
   }
 
   bool allReduce(const Request& request, const CpuMath& math) const {

@@ -36,14 +36,17 @@ __global__ void __launch_bounds__(kBulkThreads, 2)
   BulkExchange<Math>(team, call, parts, math).run(placement, buffers);
 }
 
+template <class Format>
+__device__ __noinline__ void reducePair(Rule rule, Move move, const char* addend) {
+  GpuMath<Format, 0>(rule).reducePair(move, addend);
+}
+
 /// One kernel serves all types, since the network is what bounds it.
 template <bool kCombines>
 struct TransferHost {
   __device__ void relay() const {}
   __device__ void combine(Move move, const char* addend) const {
-    if constexpr (kCombines) {
-      withFormat(type, [&](auto format) { GpuMath<decltype(format), 0>(rule).reducePair(move, addend); });
-    }
+    if constexpr (kCombines) withFormat(type, [&](auto format) { reducePair<decltype(format)>(rule, move, addend); });
   }
 
   DataType type;

@@ -7,6 +7,9 @@
 #if defined(__CUDACC__)
 // nvcc rewrites host code, which can change the order of a lambda's captures. The tag keeps the linker from pairing its
 // lambdas with those of files that g++ has compiled alone.
+#if defined(__NVCC__)
+#pragma nv_diag_suppress 2648  // It warns when a template's instance repeats the tag.
+#endif
 #define WEFT_DEVICE_INLINE __attribute__((abi_tag("cuda"))) __host__ __device__ __forceinline__
 #define WEFT_DEVICE_OUTLINE __attribute__((abi_tag("cuda"))) __host__ __device__ __noinline__ inline
 #define WEFT_DEVICE_COLD WEFT_DEVICE_OUTLINE

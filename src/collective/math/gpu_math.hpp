@@ -222,6 +222,7 @@ class GpuMath {
   __device__ __forceinline__ void reduceFixed(int ranks, Source source, int targets, Target target, uint32_t at,
                                               uint32_t stride, uint32_t end, int passing) const {
     uint4 held[kDepth][kBatch<kRanks>];
+    if constexpr (kLeastTargets == 1) std::memset(held, 0, sizeof held);  // As in `moveUnit`.
     WEFT_UNROLL
     for (int d = 0; d < kDepth; ++d) {
       WEFT_UNROLL

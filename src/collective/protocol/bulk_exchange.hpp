@@ -17,11 +17,11 @@ class BulkExchange : BulkTurn {
   WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
     return take(
         placement, buffers, placement.windows != 0, [&](uint64_t retreat) { return readInputs(buffers, retreat); },
-        [&](bool agreed) { return goThroughScratch(agreed); });
+        [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }
 
   /// For parts of one slice, on the CPU, where the note can be the signal: its packets are released and acquired.
-  bool mirror() const {
+  bool mirror(PeerBuffers& buffers) const {
     const uint32_t region = turn_.half();
     if (turn_.healthy) {
       push(0, region);
@@ -29,7 +29,8 @@ class BulkExchange : BulkTurn {
       keepOwn(0);
     }
     const bool ok = turn_.healthy && agree(team_, call_, turn_);
-    if (ok) collect(0, [&](int sender) { return staged(sender, team_.rank, region); });
+    locateStaged(buffers);
+    if (ok) collect(0, buffers, region * uint64_t{Scratch::kExchangeBytes});
     return endTurn(team_, call_, turn_, ok);
   }
 
@@ -45,7 +46,7 @@ class BulkExchange : BulkTurn {
   WEFT_DEVICE_INLINE char* staged(int sender, int receiver, uint32_t region) const {
     const uint32_t places = parts_.places(team_.size);
     int holder = receiver;
-    if (parts_.isShared) {
+    if (!Math::kReduces && parts_.isShared) {
       const bool isRelayed = WEFT_ON_GPU && parts_.sender != Exchange::kEveryone && team_.size > 1;
       holder = isRelayed ? (sender + 1 + Block::index() % (team_.size - 1)) % team_.size : sender;
     }
@@ -74,46 +75,57 @@ class BulkExchange : BulkTurn {
     }
   }
 
-  /// Takes each peer's slice from `source(peer)`.
-  template <class Source>
-  WEFT_DEVICE_INLINE void collect(uint64_t at, Source source) const {
+  /// Notes where each peer's slices wait in the first region.
+  WEFT_DEVICE_INLINE void locateStaged(PeerBuffers& buffers) const {
+    forEachPeer(team_, [&](int peer) { return buffers.in[peer] = staged(peer, team_.rank, 0), true; });
+  }
+
+  /// Takes each peer's slice from `offset` in its buffer.
+  WEFT_DEVICE_INLINE void collect(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
+    const int self = team_.rank;
     if constexpr (Math::kReduces) {
-      const int self = team_.rank;
       const Exchange::Received& own = parts_.received[self];
-      const auto part = [&](int rank) -> const char* {
-        return rank == self ? parts_.sent[self].from + at : source(rank);
-      };
-      if (at < own.bytes) math_.reduceInto(team_.size, part, self, own.to + at, sliceOf(own.bytes, at));
+      if (at >= own.bytes) return;
+      reduceSlice(math_, team_.size, self, buffers, offset,
+                  {own.to + at, parts_.sent[self].from + at, sliceOf(own.bytes, at)});
     } else {
       makeMoves<Toward::Output>(team_.size - 1, [&](uint32_t index) {
         const Exchange::Received& part = parts_.received[peerAt(index)];
-        return Move{part.to + at, source(peerAt(index)), sliceOf(part.bytes, at)};
+        return Move{part.to + at, buffers.in[peerAt(index)] + offset, sliceOf(part.bytes, at)};
       });
     }
+  }
+
+  /// Apart, so that a kernel has one copy of it.
+  WEFT_DEVICE_OUTLINE static void reduceSlice(Math math, int ranks, int self, const PeerBuffers& buffers,
+                                              uint64_t offset, Move own) {
+    math.reduceInto(
+        ranks, [&](int rank) { return rank == self ? own.from : buffers.in[rank] + offset; }, self, own.to, own.bytes);
   }
 
   WEFT_DEVICE_INLINE uint64_t readInputs(const PeerBuffers& buffers, uint64_t retreat) const {
     for (uint64_t at = firstSlice(); at < parts_.longest && retreat == 0; at += sliceStep()) {
       retreat = loadRelaxed(&team_.own->retreat);  // Not needed before the next slice, so nobody waits for it.
       keepOwn(at);
-      collect(at, [&](int sender) { return buffers.in[sender] + parts_.directOffset + at; });
+      collect(at, buffers, parts_.directOffset + at);
     }
     return retreat;
   }
 
   /// Rounds use two regions in turn, and each barrier frees the one of the round before. The first is written before
   /// any barrier, while a peer may still be reading the last call's, so calls take turns with that one too.
-  WEFT_DEVICE_INLINE bool goThroughScratch(bool agreed) const {
+  WEFT_DEVICE_INLINE bool goThroughScratch(PeerBuffers& buffers, bool agreed) const {
     constexpr uint32_t kOddRegion = 2;
     uint32_t region = turn_.half();
     uint64_t at = firstSlice();
+    locateStaged(buffers);
     do {
       push(at, region);
       if (!arrive(agreed || agree(team_, call_, turn_))) return false;
       agreed = true;
       keepOwn(at);
       if (!awaitPeers()) return false;
-      collect(at, [&](int sender) { return staged(sender, team_.rank, region); });
+      collect(at, buffers, region * uint64_t{Scratch::kExchangeBytes});
       region = region == kOddRegion ? turn_.half() : kOddRegion;
       at += sliceStep();
     } while (at < parts_.longest);

@@ -26,7 +26,7 @@ __device__ __forceinline__ void moveUnit(char* to, const char* from, uint32_t by
   constexpr uint32_t kDepth = kMoveUnitBytes / kStride;
   if ((addressOf(to) | addressOf(from) | bytes) % sizeof(uint4) != 0) return moveRagged(to, from, bytes);
   const uint32_t own = threadIdx.x % kWarpLanes * sizeof(uint4);
-  uint4 held[kDepth];
+  uint4 held[kDepth] = {};  // Else the compiler keeps these registers for the whole kernel.
   WEFT_UNROLL
   for (uint32_t d = 0; d < kDepth; ++d) {
     if (own + d * kStride < bytes) held[d] = loadVector(from + own + d * kStride, kToward == Toward::Scratch);
