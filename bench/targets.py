@@ -11,12 +11,20 @@ import re
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 WITH_MPS = [str(Path(__file__).resolve().parents[1] / "tools/with-mps"), "120"]
 MEAN_SIZES = [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
 FLOOR_RUNS = 3
+# The mean ratio to NCCL that each collective must reach, and the lowest at any size.
+NCCL_MEANS = {"all-reduce": 2.5, "all-gather": 2, "reduce-scatter": 2, "all-to-all": 2}
+NCCL_MEANS |= {"broadcast": 1.3, "reduce": 1.3, "send-recv": 1.3}
+NCCL_LOWEST = 1 / 1.05
+MPI_MEANS = {"all-reduce": 1.5, "reduce-scatter": 1.5, "reduce": 1.5}
+MPI_MEANS |= dict.fromkeys(["all-gather", "all-to-all", "broadcast", "gather", "scatter", "send-recv"], 1)
+MEAN_SWEEP = ["--sizes", "1K:64M", "--factor", "16"]
 # MSCCL++ 0.9 is not packaged, so these are its figures from bench/channels.cu, at the better end of each range:
 # the round trip in µs, million puts of 64 bytes a second, and GB/s for 128 MiB.
 MSCCLPP: dict[str, dict[str, tuple[float, float, float]]] = {
@@ -34,34 +42,42 @@ def output_of(command: list[str]) -> str:
 
 
 def size_text(size: int) -> str:
-    power = min(int(math.log2(size)) // 10, 3)
+    power = min(int(math.log2(max(size, 1))) // 10, 3)
     return f"{size >> 10 * power} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
 class Scorecard:
-    def __init__(self, build: Path) -> None:
+    def __init__(self, build: Path, nccl: str, gpu_ranks: list[int]) -> None:
         self.programs = build / "bin"
+        self.against_nccl = ["--device", "gpu", "--against", "nccl", "--nccl", nccl]
+        self.gpu_ranks = gpu_ranks
         self.verdicts: list[str] = []
         self.missed = False
 
     def judge(self, what: str, value: float, low: float = -math.inf, high: float = math.inf) -> None:
         met = low <= value <= high
         self.missed |= not met
-        target = f"at least {low:g}" if high == math.inf else f"at most {high:g}"
+        target = f"at least {low:.4g}" if high == math.inf else f"at most {high:g}"
         self.verdicts.append(f"| {what} | {target} | {value:.2f}{'' if met else ' MISSED'} |")
 
-    def bench(self, *options: str) -> Result:
-        result: Result = json.loads(output_of([str(self.programs / "weft"), "bench", "all-reduce", "--json", *options]))
-        print(f"\n{result['ranks']} ranks, {result['buffers']} buffers, {result['hardware']}, against {result['peer']}")
-        for row in result["rows"]:
-            figures = [f"{value:10.2f}" for name, value in row.items() if "us" in name or name == "ratio"]
-            print(f"{size_text(row['bytes']):>8}", *figures, flush=True)
-        return result
+    def sweep(self, collectives: list[str], *options: str) -> list[Result]:
+        printed = json.loads(output_of([str(self.programs / "weft"), "bench", *collectives, "--json", *options]))
+        results: list[Result] = printed if len(collectives) > 1 else [printed]
+        for result in results:
+            heading = "\n{collective}, {ranks} ranks on {hosts} hosts, {buffers} buffers, {hardware}, against {peer}"
+            print(heading.format(**result))
+            for row in result["rows"]:
+                figures = [f"{value:10.2f}" for name, value in row.items() if "us" in name or name == "ratio"]
+                print(f"{size_text(row['bytes']):>8}", *figures, flush=True)
+        return results
 
-    def judge_ratios(self, what: str, result: Result, mean: float) -> None:
+    def bench(self, *options: str) -> Result:
+        return self.sweep(["all-reduce"], *options)[0]
+
+    def judge_ratios(self, what: str, result: Result, mean: float, lowest: float = 1) -> None:
         worst = min(result["rows"], key=lambda row: row["ratio"])
         self.judge(f"{what}: mean ratio", result["mean_ratio"], low=mean)
-        self.judge(f"{what}: lowest ratio (at {size_text(worst['bytes'])})", worst["ratio"], low=1)
+        self.judge(f"{what}: lowest ratio (at {size_text(worst['bytes'])})", worst["ratio"], low=lowest)
 
     def limits(self, device: str) -> dict[str, float]:
         command = [str(self.programs / "bench_limits"), device]
@@ -72,11 +88,14 @@ class Scorecard:
         self.judge(f"{device.upper()}: from a kill to the last error, ms", figures["kill_to_error_ms"], high=2000)
         return figures
 
+    def run_bare(self, program: str, ranks: int, runs: int) -> str:
+        mpirun = f"mpirun -n {ranks} --oversubscribe --allow-run-as-root --mca btl ^tcp --mca oob_tcp_if_include lo"
+        repeat = ["sh", "-c", f'for _ in $(seq {runs}); do "$@" || exit; done', "sh"]
+        return output_of(WITH_MPS + repeat + mpirun.split() + [str(self.programs / program)])
+
     def floor(self, ranks: int) -> dict[int, float]:
         """The faster bare kernel that keeps the cap on link traffic, in the median of several runs."""
-        mpirun = f"mpirun -n {ranks} --oversubscribe --allow-run-as-root --mca btl ^tcp --mca oob_tcp_if_include lo"
-        repeat = ["sh", "-c", f'for _ in $(seq {FLOOR_RUNS}); do "$@" || exit; done', "sh"]
-        printed = output_of(WITH_MPS + repeat + mpirun.split() + [str(self.programs / "bench_allreduce_floor")])
+        printed = self.run_bare("bench_allreduce_floor", ranks, FLOOR_RUNS)
         runs: dict[tuple[int, str], list[float]] = {}
         for name, size, time in re.findall(r"ranks (\S+) +(\d+) B +([\d.]+) us", printed):
             if name != "one-shot" or 2 * int(size) * (ranks - 1) <= 2 << 20:
@@ -158,20 +177,67 @@ class Scorecard:
             self.judge(f"GPU, NIC model: million entries posted a second, {connection}", figures[name], low=100)
         self.nic_memory("gpu")
 
-    def cpu(self) -> None:
+    def cpu_all_reduce(self) -> None:
         self.judge_ratios("CPU, 2 ranks", self.bench("--device", "cpu", "--against", "mpi", "--sizes", "4:256M"), 2)
         sockets = self.limits("cpu")["bootstrap_1024_sockets_per_rank"]
         self.judge("1,024 ranks: sockets for each", sockets, high=math.log2(1024))
 
-    def gpu(self, nccl: str) -> None:
-        for ranks in (2, 4, 8):
-            common = ["-n", str(ranks), "--device", "gpu", "--against", "nccl", "--nccl", nccl]
+    def cpu_collectives(self) -> None:
+        for result in self.sweep(list(MPI_MEANS), "--device", "cpu", "--against", "mpi", *MEAN_SWEEP):
+            name = result["collective"]
+            self.judge(f"CPU, 2 ranks, {name}: mean ratio", result["mean_ratio"], low=MPI_MEANS[name])
+
+    def cpu_tcp(self) -> None:
+        result = self.bench("--device", "cpu", "--against", "mpi", "--tcp", *MEAN_SWEEP)
+        self.judge("CPU, 2 ranks, all-reduce over TCP: mean ratio", result["mean_ratio"], low=1.2)
+
+    def gpu_collectives(self) -> None:
+        for ranks in self.gpu_ranks:
+            options = ["-n", str(ranks), "--interface", "nccl", "--sizes", "4:1G", "--factor", "4"]
+            results = self.sweep(list(NCCL_MEANS), *self.against_nccl, *options)
+            for result in results:
+                name = result["collective"]
+                self.judge_ratios(f"GPU, {ranks} ranks, {name}", result, NCCL_MEANS[name], NCCL_LOWEST)
+            missed = [result for result in results[1:] if result["mean_ratio"] < NCCL_MEANS[result["collective"]]]
+            if missed:
+                self.judge_beside_bare(ranks, missed)
+            if ranks == 8:
+                self.judge_start(results[0])
+
+    def judge_beside_bare(self, ranks: int, results: list[Result]) -> None:
+        """Where the bare kernels miss a mean too, Weft must come near them."""
+        printed = self.run_bare("bench_collectives_floor", ranks, 1)
+        print(f"\n{printed}", end="", flush=True)
+        for result in results:
+            name = result["collective"]
+            rows = [row for row in result["rows"] if row["bytes"] in MEAN_SIZES]
+            bare = [
+                min(map(float, re.findall(rf"ranks {name} +\S+ +{row['bytes']} B +([\d.]+) us", printed)))
+                for row in rows
+            ]
+            ratio = statistics.geometric_mean(row["peer_us"] / time for row, time in zip(rows, bare, strict=True))
+            if ratio < NCCL_MEANS[name]:
+                what = f"GPU, {ranks} ranks, {name}: mean time over the bare kernels', whose ratio is {ratio:.2f}"
+                self.judge(what, ratio / result["mean_ratio"], high=1.25)
+
+    def judge_start(self, result: Result) -> None:
+        for name, unit, most in (("start_ms", "ms", 0.5), ("start_gpu_mib", "MiB", 0.25)):
+            ours, theirs = result[name], result[f"peer_{name}"]
+            self.judge(f"GPU, starting 8 ranks: {ours:.0f} {unit} over NCCL's {theirs:.0f}", ours / theirs, high=most)
+
+    def gpu_tcp(self) -> None:
+        result = self.bench(*self.against_nccl, "--interface", "nccl", "--tcp", *MEAN_SWEEP)
+        self.judge("GPU, 2 ranks, all-reduce over TCP: mean ratio", result["mean_ratio"], low=1.5)
+
+    def gpu_all_reduce(self) -> None:
+        for ranks in self.gpu_ranks:
+            common = ["-n", str(ranks), *self.against_nccl]
             plain = self.bench(*common, "--sizes", "8:1G")
             self.judge_ratios(f"GPU, {ranks} ranks, plain", plain, 2.5)
             extra = plain["host_us"] - plain["empty_launch_host_us"]
             self.judge(f"GPU, {ranks} ranks: host µs over an empty launch", extra, high=1.5)
 
-            registered = self.bench(*common, "--registered", "--sizes", "1K:64M", "--factor", "16")
+            registered = self.bench(*common, "--registered", *MEAN_SWEEP)
             self.judge(f"GPU, {ranks} ranks, registered: mean ratio", registered["mean_ratio"], low=2)
             floor = self.floor(ranks)
             over, size = max((row["us"] / floor[row["bytes"]], row["bytes"]) for row in registered["rows"])
@@ -179,23 +245,41 @@ class Scorecard:
         self.judge("GPU memory for each rank, MiB", self.limits("gpu")["gpu_mib_per_rank"], high=64)
 
 
+GROUPS: dict[str, Callable[[Scorecard], None]] = {
+    "cpu-all-reduce": Scorecard.cpu_all_reduce,
+    "cpu-collectives": Scorecard.cpu_collectives,
+    "cpu-tcp": Scorecard.cpu_tcp,
+    "cpu-channels": Scorecard.cpu_channels,
+    "cpu-nic": Scorecard.cpu_nic,
+    "gpu-all-reduce": Scorecard.gpu_all_reduce,
+    "gpu-collectives": Scorecard.gpu_collectives,
+    "gpu-tcp": Scorecard.gpu_tcp,
+    "gpu-channels": Scorecard.gpu_channels,
+    "gpu-nic": Scorecard.gpu_nic,
+}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build with WEFT_TESTS")
     parser.add_argument("--nccl", help="the file of NCCL 2.32 or later")
     parser.add_argument("--no-cpu", action="store_true", help="measure the GPU alone")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, help="measure only these groups of rows")
+    parser.add_argument("--gpu-ranks", nargs="+", type=int, choices=(2, 4, 8), default=[2, 4, 8])
     arguments = parser.parse_args()
+    wanted = {"cpu": not arguments.no_cpu, "gpu": arguments.nccl is not None}
+    groups = [group for group in arguments.only or GROUPS if wanted[group[:3]]]
+    if not groups or groups != (arguments.only or groups):
+        parser.error("a group for the GPU needs --nccl, and one for the CPU does not go with --no-cpu")
 
-    card = Scorecard(arguments.build.resolve())
+    card = Scorecard(arguments.build.resolve(), arguments.nccl or "", arguments.gpu_ranks)
     print("Columns: Weft's µs, [without a graph,] the peer's µs, the ratio[, the peer without a graph].")
-    if not arguments.no_cpu:
-        card.cpu()
-        card.cpu_channels()
-        card.cpu_nic()
-    if arguments.nccl:
-        card.gpu(arguments.nccl)
-        card.gpu_channels()
-        card.gpu_nic()
+    for group in groups:
+        try:
+            GROUPS[group](card)
+        except subprocess.CalledProcessError as error:
+            card.missed = True
+            card.verdicts.append(f"| {group} | to run | status {error.returncode} MISSED |")
     print("\n| what | target | measured |\n|---|---|---|", *card.verdicts, sep="\n")
     return int(card.missed)
 

@@ -3,9 +3,10 @@ find_package(nlohmann_json REQUIRED)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 
-add_executable(weft_command main.cpp mps.cpp processes.cpp bench/all_reduce.cpp bench/cpu_rig.cpp bench/nccl.cpp
-                            bench/options.cpp bench/report.cpp bench/rig.cpp channels/bench.cpp
-                            channels/measure.cpp channels/nics.cpp channels/plain_socket.cpp channels/worker.cu)
+add_executable(weft_command main.cpp mps.cpp processes.cpp bench/call.cpp bench/command.cpp bench/contender.cpp
+                            bench/contest.cpp bench/cpu_rig.cpp bench/nccl.cpp bench/options.cpp bench/ranks.cpp
+                            bench/report.cpp channels/bench.cpp channels/measure.cpp channels/nics.cpp
+                            channels/plain_socket.cpp channels/worker.cu)
 if(WEFT_HAS_CUDA)
   target_sources(weft_command PRIVATE bench/gpu_rig.cu)
 else()
@@ -17,7 +18,7 @@ target_link_libraries(weft_command PRIVATE weft CLI11::CLI11 nlohmann_json::nloh
                                            Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft INSTALL_RPATH $ORIGIN/../lib)
 # Nothing here is timed, and optimising these headers would take most of the command's build.
-set_source_files_properties(main.cpp mps.cpp processes.cpp bench/all_reduce.cpp bench/options.cpp bench/report.cpp
+set_source_files_properties(main.cpp mps.cpp processes.cpp bench/command.cpp bench/options.cpp bench/report.cpp
                             channels/bench.cpp channels/measure.cpp channels/nics.cpp PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS weft_command RUNTIME DESTINATION bin)
 

@@ -1,5 +1,4 @@
 #include <CLI/CLI.hpp>
-#include <weft/team.hpp>
 #include <weft/version.hpp>
 
 #include "cli/bench/options.hpp"
@@ -13,14 +12,29 @@ using weft::cli::kUsageStatus;
 
 constexpr int kMaxProcesses = 4096;
 
-void describeBench(CLI::App& command, BenchOptions& options) {
+CLI::IsMember isCollective() {
+  std::vector<std::string> names(weft::cli::kCollectiveNames.begin(), weft::cli::kCollectiveNames.end());
+  names.emplace_back("all");
+  return CLI::IsMember(names);
+}
+
+void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::string>& collectives) {
+  command.add_option("collectives", collectives, "Any of " + isCollective().get_description())->delimiter(',');
+  // Only after parsing, or the value of a misspelt option would get the blame.
+  command.callback([&] {
+    for (const std::string& word : collectives) {
+      if (const std::string problem = isCollective()(word); !problem.empty()) throw CLI::ValidationError(problem);
+    }
+    options.collectives = weft::cli::collectivesNamed(collectives);
+  });
   command.option_defaults()->take_last();
-  command.add_option("-n,--ranks", options.ranks, "The number of ranks")
-      ->check(CLI::Range(1, 1024))
-      ->capture_default_str();
+  command.add_option("-n,--ranks", options.ranks, "The number of ranks: 2, or those of the launcher")
+      ->check(CLI::Range(1, kMaxProcesses));
   command.add_option("--device", options.device, "Where the buffers live; the GPU if there is one")
       ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
-  command.add_option("--sizes", options.sizes, "The first and last size in bytes; K, M and G are powers of 1024")
+  command
+      .add_option("--sizes", options.sizes,
+                  "The first and last size of the larger buffer; K, M and G are powers of 1024")
       ->capture_default_str();
   command.add_option("--factor", options.factor, "From one size to the next")
       ->check(CLI::Range(2, 1 << 20))
@@ -28,6 +42,11 @@ void describeBench(CLI::App& command, BenchOptions& options) {
   command.add_option("--against", options.against, "Also measure this library, on the same buffers")
       ->transform(CLI::IsMember({"nccl", "mpi"}, CLI::ignore_case));
   command.add_option("--nccl", options.ncclLibrary, "The file of NCCL to load")->capture_default_str();
+  command.add_option("--interface", options.interface, "Call Weft through its Team, or through its libnccl.so.2")
+      ->transform(CLI::IsMember({"team", "nccl"}, CLI::ignore_case))
+      ->capture_default_str();
+  command.add_flag("--tcp", options.overTcp,
+                   "Put each rank on a pretended host of its own, so that data goes over TCP");
   command.add_flag("--registered", options.registered, "Use registered buffers; for NCCL, symmetric windows");
   command.add_option("--share", options.share, "How ranks share a GPU if there are too few; MPS where it is installed")
       ->transform(CLI::IsMember({"mps", "threads"}, CLI::ignore_case));
@@ -60,12 +79,13 @@ int dispatch(int argc, char** argv) {
 
   BenchOptions options;
   CLI::App* bench =
-      app.add_subcommand("bench", "Time a collective or the channels, and check the results")->require_subcommand(0, 1);
-  CLI::App* allReduce = bench->add_subcommand("all-reduce", "Sum Float16 on the GPU, or Float32 on the CPU");
-  describeBench(*allReduce, options);
+      app.add_subcommand("bench", "Time collectives or the channels, and check the results")->require_subcommand(0, 1);
+  std::vector<std::string> collectives;
+  describeBench(*bench, options, collectives);
   weft::cli::ChannelOptions channelOptions;
   CLI::App* channels = bench->add_subcommand("channels", "Memory channels, port channels and connections of two ranks");
   describeBench(*channels, channelOptions);
+  for (CLI::Option* option : bench->get_options()) channels->excludes(option);
 
   // The parser never sees the user's command, so it cannot reinterpret a word of it.
   char** separator = std::find(argv + 1, argv + argc, std::string_view("--"));
@@ -79,7 +99,7 @@ int dispatch(int argc, char** argv) {
   }
 
   if (*run) return weft::cli::run(weft::cli::ranksOf(command, ranks));
-  if (*allReduce) return benchAllReduce(options, {argv + 1, separator});
+  if (!options.collectives.empty()) return benchCollectives(options, {argv + 1, separator});
   if (*channels) return benchChannels(channelOptions, {argv + 1, separator});
   std::cerr << app.help();
   return kUsageStatus;

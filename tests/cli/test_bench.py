@@ -11,8 +11,20 @@ from built import BUILD, WEFT, needs_gpu, output, run
 BENCH = [WEFT, "bench", "all-reduce"]
 
 
-def measure(arguments):
-    return json.loads(output(*BENCH, "--json", *arguments.split()))
+COLLECTIVES = ["all-reduce", "all-gather", "reduce-scatter", "all-to-all", "broadcast", "reduce", "gather", "scatter"]
+COLLECTIVES += ["send-recv", "barrier"]
+
+
+def measure(arguments, collectives="all-reduce", launcher=(), **options):
+    return json.loads(output(*launcher, WEFT, "bench", *collectives.split(), "--json", *arguments.split(), **options))
+
+
+def sizes_in(results):
+    return {result["collective"]: [row["bytes"] for row in result["rows"]] for result in results}
+
+
+def on_two_hosts():
+    return [WEFT, "run", "-n", 2, "--", "sh", "-c", 'WEFT_HOSTID=$WEFT_RANK exec "$@"', "sh"]
 
 
 class Bench(unittest.TestCase):
@@ -29,6 +41,43 @@ class Bench(unittest.TestCase):
         for row in result["rows"]:
             self.assertAlmostEqual(row["ratio"], row["peer_us"] / row["us"])
 
+    def test_measures_every_collective_beside_mpi(self):
+        results = measure("--against mpi --sizes 4K", "all")
+        self.assertEqual(sizes_in(results), dict.fromkeys(COLLECTIVES, [4096]) | {"barrier": [0]})
+        for result in results:
+            self.assertGreater(min(result["rows"][0]["peer_us"], result["start_ms"], result["peer_start_ms"]), 0)
+
+    def test_catches_a_library_that_does_nothing(self):
+        idle = os.path.join(self.enterContext(tempfile.TemporaryDirectory()), "idle.so")
+        source = "int MPI_Gather(void) { return 0; } int MPI_Barrier(void) { return 0; }"
+        output("cc", "-shared", "-fPIC", "-o", idle, "-x", "c", "-", input=source)
+        for collective, words in [("gather", "gave rank 0 a wrong result: 256 elements"), ("barrier", "pass before")]:
+            command = [WEFT, "bench", collective, "--against", "mpi", "--sizes", "1K"]
+            result = run(*command, env=os.environ | {"LD_PRELOAD": idle})
+            self.assertEqual(result.returncode, 1)
+            self.assertRegex(result.stderr, f"MPI.*'s {collective} .*{words}")
+
+    def test_a_size_is_that_of_the_larger_buffer(self):
+        results = measure("-n 3 --device cpu --sizes 8:64 --factor 8", "all-to-all,send-recv reduce-scatter")
+        self.assertEqual(sizes_in(results), {"all-to-all": [64], "send-recv": [8, 64], "reduce-scatter": [64]})
+        row = results[0]["rows"][0]
+        self.assertAlmostEqual(row["gb_per_s"] * row["us"] * 1e3, 60)
+
+    def test_pretends_hosts_for_tcp(self):
+        result = measure("--against mpi --tcp --sizes 1K")
+        self.assertEqual((result["hosts"], result["ranks"], len(result["rows"])), (2, 2, 1))
+
+    def test_takes_the_ranks_of_a_launcher(self):
+        result = measure("--device cpu --sizes 1K", "gather", [WEFT, "run", "-n", 3, "--"])
+        self.assertEqual((result["ranks"], result["hosts"]), (3, 1))
+        self.assertEqual(measure("--device cpu --sizes 1K", "scatter", on_two_hosts())["hosts"], 2)
+
+    def test_rejects_what_a_launcher_has_settled_or_cannot_give(self):
+        for arguments, words in [("-n 3", "the 2 ranks"), ("--share mps", "starts itself")]:
+            result = run(WEFT, "run", "-n", 2, "--", *BENCH, *arguments.split())
+            self.assertEqual((result.returncode, result.stdout), (2, ""))
+            self.assertIn(words, result.stderr)
+
     def test_prints_each_row_at_once_and_stops_on_an_interrupt(self):
         command = [*BENCH, "--device", "cpu", "--sizes", "4:64M", "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
@@ -42,7 +91,12 @@ class Bench(unittest.TestCase):
             ("--size 1K", "--size"),
             ("--device tpu", "tpu"),
             ("--against gloo", "gloo"),
-            ("-n 17", "17"),
+            ("-n 4097", "4097"),
+            ("all-scatter", "all-scatter"),
+            ("--interface mpi", "mpi"),
+            ("all-gather -n 4 --device cpu --sizes 8", "an element for each of 4 ranks"),
+            ("gather --against mpi --sizes 64G", "MPI cannot count"),
+            ("channels", "excludes"),
             ("--sizes 1Q:2K", '"1Q" is not a size'),
             ("--sizes 4K:1K", "larger than the last"),
             ("--sizes 0:1K", "between"),
@@ -75,6 +129,12 @@ class ChannelBench(unittest.TestCase):
         lines = output(WEFT, "bench", "channels", "--quick", "--device", "cpu", "--transport", "TCP").splitlines()
         self.assertEqual({line.split()[0] for line in lines[3:]}, {"tcp"})
 
+    def test_measures_between_the_hosts_of_a_launcher(self):
+        command = [*on_two_hosts(), WEFT, "bench", "channels", "--quick", "--device", "cpu"]
+        result = json.loads(output(*command, "--json", "--transport", "ib", env=os.environ | with_model("mlx5=0")))
+        self.assertEqual((result["hosts"], modes_measured(result)), (2, IB_MODES[:2]))
+        self.assertIn("both ranks on one host", run(*command, "--transport", "ipc").stderr)
+
     def test_mistakes_are_named(self):
         for arguments, words in [("--transport smoke", "smoke"), ("--device gpu", "no GPU")]:
             result = run(WEFT, "bench", "channels", *arguments.split(), env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
@@ -102,7 +162,7 @@ class IbBenchOverModel(unittest.TestCase):
         self.assertIn("not network figures", result["note"])
 
     def test_skips_what_the_nic_cannot_do_under_a_launcher_too(self):
-        command = [WEFT, "run", "-n", 2, "--", *IB_BENCH, "--device", "cpu", "--as-rank"]
+        command = [WEFT, "run", "-n", 2, "--", *IB_BENCH, "--device", "cpu"]
         printed = output(*command, env=os.environ | with_model("mlx5=0,atomics=0"))
         self.assertRegex(printed, r"Rank 0 uses the NIC \w+.*\n.*not network figures")
         self.assertRegex(printed, r"ib host +skipped: .*has no atomics")
@@ -129,6 +189,11 @@ class GpuBench(unittest.TestCase):
         )
         self.assertIn("share a GPU, as threads", printed)
         self.assertEqual(len([line for line in printed.splitlines() if line.split()[:1] == ["4M"]]), 1)
+
+    def test_measures_every_collective(self):
+        results = measure("-n 3 --sizes 1K:1M --factor 1024", "all", env=self.environment)
+        self.assertEqual(sizes_in(results), dict.fromkeys(COLLECTIVES, [1 << 10, 1 << 20]) | {"barrier": [0]})
+        self.assertGreater(results[0]["start_gpu_mib"], 0)
 
     @unittest.skipUnless(shutil.which("nvidia-cuda-mps-control"), "it needs a GPU with MPS")
     def test_channels(self):

@@ -2,17 +2,30 @@
 
 #include <dlfcn.h>
 
+#include <filesystem>
 #include <string>
 #include <weft/errors.hpp>
 
+#include "cli/processes.hpp"
+
 namespace weft::cli {
 
-/// A peer's library, loaded for good. The command itself depends on none of them.
+/// A library that is measured, loaded for good. The command itself depends on none of them.
 class Library {
  public:
-  Library(const std::string& path, const std::string& advice) : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL)) {
+  /// Of a file that is installed with the command.
+  static std::string pathOfOwn(const char* file) {
+    return std::filesystem::path(ownPath()).parent_path().parent_path() / "lib/weft" / file;
+  }
+
+  /// `scope` is RTLD_LOCAL or RTLD_GLOBAL.
+  Library(const std::string& path, int scope, const std::string& advice)
+      : handle_(dlopen(path.c_str(), RTLD_NOW | scope)) {
     if (handle_ == nullptr) throw Error(std::string(dlerror()) + "; " + advice, ErrorCode::SystemError);
   }
+
+  /// Whether `path` leads to this library.
+  bool isAt(const std::string& path) const { return dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD) == handle_; }
 
   template <class Function>
   Function* find(const char* name) const {

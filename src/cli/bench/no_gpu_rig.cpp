@@ -4,10 +4,8 @@ namespace weft::cli {
 
 int countGpus() { return 0; }
 
-std::string describeGpus(int /*ranks*/) { return "no GPU"; }
+GpuFacts describeGpu(int /*gpu*/) { throw Error(kNoGpu, ErrorCode::InvalidUsage); }
 
-std::unique_ptr<Rig> makeGpuRig(const BenchOptions& /*options*/, Ranks& /*ranks*/, const TeamMaker& /*makeTeam*/) {
-  throw Error("this Weft was built without a CUDA toolkit", ErrorCode::InvalidUsage);
-}
+std::unique_ptr<GpuRig> makeGpuRig(int /*gpu*/) { throw Error(kNoGpu, ErrorCode::InvalidUsage); }
 
 }  // namespace weft::cli

@@ -44,19 +44,42 @@ std::vector<uint64_t> BenchOptions::byteCounts() const {
   const size_t colon = all.find(':');
   const uint64_t first = parseSize(all, all.substr(0, colon));
   const uint64_t last = colon == std::string_view::npos ? first : parseSize(all, all.substr(colon + 1));
-  const uint64_t elementBytes = onGpu() ? 2 : 4;
   if (last < first) reject(all, "the first size is larger than the last");
-  if (first % elementBytes != 0)
-    reject(all, fmt::format("sizes are multiples of the element's {} bytes", elementBytes));
+  if (first % elementBytes() != 0)
+    reject(all, fmt::format("sizes are multiples of the element's {} bytes", elementBytes()));
   std::vector<uint64_t> counts;
   for (uint64_t bytes = first; bytes <= last; bytes *= factor) counts.push_back(bytes);
   return counts;
 }
 
+std::vector<uint64_t> BenchOptions::byteCountsOf(Collective collective) const {
+  if (collective == Collective::Barrier) return {0};
+  std::vector<uint64_t> counts = byteCounts();
+  std::erase_if(counts, [&](uint64_t bytes) { return countOf(collective, bytes) == 0; });
+  if (counts.empty()) reject(sizes, fmt::format("{} needs an element for each of {} ranks", nameOf(collective), ranks));
+  return counts;
+}
+
+size_t BenchOptions::countOf(Collective collective, uint64_t bytes) const {
+  return collective == Collective::Barrier ? 0 : bytes / elementBytes() / (hasParts(collective) ? ranks : 1);
+}
+
+std::vector<Collective> collectivesNamed(const std::vector<std::string>& words) {
+  std::vector<Collective> named;
+  for (const std::string& word : words) {
+    for (size_t index = 0; index < kCollectiveNames.size(); ++index) {
+      const auto collective = static_cast<Collective>(index);
+      const bool isMeant = word == "all" || word == nameOf(collective);
+      if (isMeant && std::ranges::count(named, collective) == 0) named.push_back(collective);
+    }
+  }
+  return named;
+}
+
 std::string sizeText(uint64_t bytes) {
   std::string unit;
   for (const char larger : kUnits) {
-    if (bytes % 1024 != 0) break;
+    if (bytes == 0 || bytes % 1024 != 0) break;
     bytes /= 1024;
     unit = larger;
   }

@@ -4,32 +4,45 @@
 #include <string>
 #include <vector>
 
+#include "cli/bench/call.hpp"
+
 namespace weft::cli {
 
 /// The command's status when it cannot do what it was asked, and has started nothing.
 inline constexpr int kUsageStatus = 2;
 
 struct BenchOptions {
-  int ranks = 2;
+  std::vector<Collective> collectives;
+  int ranks = 0;       ///< 0 takes the launcher's, or 2.
   std::string device;  ///< "cpu" or "gpu"; empty takes the GPU if there is one.
   std::string sizes = "1K:64M";
   uint64_t factor = 2;
   std::string against;  ///< "nccl", "mpi" or empty.
   std::string ncclLibrary = "libnccl.so.2";
+  std::string interface = "team";  ///< Or "nccl": the one through which Weft is called.
+  bool overTcp = false;
   bool registered = false;
   std::string share;  ///< "mps" or "threads" where ranks outnumber GPUs, else empty.
   bool json = false;
   bool isRank = false;  ///< This process was started by the benchmark.
 
   bool onGpu() const { return device == "gpu"; }
+  bool throughNccl() const { return interface == "nccl"; }
+  size_t elementBytes() const { return onGpu() ? 2 : 4; }
   /// From `sizes` and `factor`. Throws if they make no sense.
   std::vector<uint64_t> byteCounts() const;
+  /// Those that give each rank at least one element. A barrier has only 0.
+  std::vector<uint64_t> byteCountsOf(Collective collective) const;
+  /// The count of a call whose larger buffer has at most `bytes`.
+  size_t countOf(Collective collective, uint64_t bytes) const;
 };
 
+/// Those that the words name, each once; "all" names every one.
+std::vector<Collective> collectivesNamed(const std::vector<std::string>& words);
 /// As `--sizes` takes it, such as "16K".
 std::string sizeText(uint64_t bytes);
 
-/// `weft bench all-reduce`. `arguments` are the command's own, for the ranks that it starts.
-int benchAllReduce(BenchOptions options, const std::vector<std::string>& arguments);
+/// `weft bench COLLECTIVE...`. `arguments` are the command's own, for the ranks that it starts.
+int benchCollectives(BenchOptions options, const std::vector<std::string>& arguments);
 
 }  // namespace weft::cli

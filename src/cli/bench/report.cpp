@@ -29,42 +29,77 @@ Json orNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
+std::string textOf(const StartCost& cost) {
+  return fmt::format("{:.1f} ms", cost.milliseconds) +
+         (cost.gpuMiB ? fmt::format(" and {:.0f} MiB of GPU memory a rank", *cost.gpuMiB) : "");
+}
+
+const char* typeOf(const BenchOptions& options) { return options.onGpu() ? "Float16" : "Float32"; }
+const char* buffersOf(const BenchOptions& options) { return options.registered ? "registered" : "plain"; }
+const char* peerOf(const BenchOptions& options) { return options.onGpu() ? "NCCL" : "MPI"; }
+
 }  // namespace
 
-Report::Report(const BenchOptions& options, const Rig& rig) : options_(options), peerName_(rig.peerName()) {
-  const char* type = options.onGpu() ? "Float16" : "Float32";
-  const char* buffers = options.registered ? "registered" : "plain";
-  if (options.json) {
-    std::cout << '{'
-              << membersOf({{"format", kJsonVersion},
-                            {"weft", version()},
-                            {"collective", "all-reduce"},
-                            {"type", type},
-                            {"buffers", buffers},
-                            {"ranks", options.ranks},
-                            {"device", options.device},
-                            {"hardware", rig.hardware()},
-                            {"gpu_shared_through", options.share.empty() ? Json() : Json(options.share)},
-                            {"peer", peerName_.empty() ? Json() : Json(peerName_)}})
-              << ",\"rows\":[" << std::flush;
+Report::Report(const BenchOptions& options, const Placement& placement, const Contest& contest)
+    : options_(options), placement_(placement), contest_(contest), peerName_(contest.peerName()) {
+  if (!options.json) printPreamble();
+}
+
+void Report::printPreamble() const {
+  fmt::print("{} on {} buffers, {} ranks on {}\n", typeOf(options_), buffersOf(options_), options_.ranks,
+             placement_.hardware);
+  if (options_.overTcp) {
+    fmt::print("Each rank pretends to have a host of its own, so data goes over TCP.\n");
+  } else if (placement_.hosts > 1) {
+    fmt::print("The ranks are on {} hosts.\n", placement_.hosts);
+  }
+  if (const std::string& sharing = placement_.sharing; !sharing.empty()) {
+    fmt::print("The ranks share a GPU, {}. These figures show software cost, and say nothing about links.\n",
+               sharing == "mps" ? "through MPS" : (sharing == "threads" ? "as " : "in ") + sharing);
+  }
+  fmt::print("Weft {}{}{}. Microseconds per call{}, for the slowest rank; every result is checked.\n", version(),
+             options_.throughNccl() ? " through NCCL's interface" : "",
+             peerName_.empty() ? "" : " against " + peerName_, options_.onGpu() ? " in a graph" : "");
+  const std::optional<StartCost>& peer = contest_.peerStart();
+  fmt::print("To start, through the first all-reduce: Weft {}{}.\n", textOf(contest_.weftStart()),
+             peer ? fmt::format("; {} {}", peerOf(options_), textOf(*peer)) : "");
+}
+
+void Report::open(Collective collective) {
+  rows_.clear();
+  ++opened_;
+  if (options_.json) {
+    Json head{{"format", kJsonVersion},
+              {"weft", version()},
+              {"collective", nameOf(collective)},
+              {"interface", options_.interface},
+              {"type", typeOf(options_)},
+              {"buffers", buffersOf(options_)},
+              {"ranks", options_.ranks},
+              {"hosts", placement_.hosts},
+              {"device", options_.device},
+              {"hardware", placement_.hardware},
+              {"gpu_shared_through", placement_.sharing.empty() ? Json() : Json(placement_.sharing)},
+              {"peer", peerName_.empty() ? Json() : Json(peerName_)}};
+    const auto addStart = [&](const std::string& prefix, const StartCost& cost) {
+      head[prefix + "start_ms"] = cost.milliseconds;
+      if (cost.gpuMiB) head[prefix + "start_gpu_mib"] = *cost.gpuMiB;
+    };
+    addStart("", contest_.weftStart());
+    if (const std::optional<StartCost>& peer = contest_.peerStart()) addStart("peer_", *peer);
+    if (options_.collectives.size() > 1) std::cout << (opened_ == 1 ? '[' : ',');
+    std::cout << '{' << membersOf(head) << ",\"rows\":[" << std::flush;
     return;
   }
-  fmt::print("All-reduce: {} sum on {} buffers, {} ranks on {}\n", type, buffers, options.ranks, rig.hardware());
-  if (!options.share.empty()) {
-    fmt::print("The ranks share a GPU, {}. These figures show software cost, and say nothing about links.\n",
-               options.share == "mps" ? "through MPS" : "as threads");
-  }
-  fmt::print("Weft {}{}. Microseconds per call{}, for the slowest rank; every result is checked.\n\n", version(),
-             peerName_.empty() ? "" : " against " + peerName_, options.onGpu() ? " in a graph" : "");
-  const std::string peer = peerName_.empty() ? "" : options.onGpu() ? "NCCL" : "MPI";
+  const std::string peer = peerName_.empty() ? "" : peerOf(options_);
   std::string heading = fmt::format("{:>8} {:>11} {:>9}", "size", "Weft", "GB/s");
   if (!peer.empty()) heading += fmt::format(" {:>11} {:>8}", peer, "ratio");
-  if (options.onGpu()) heading += fmt::format("   no graph: {:>9} {:>11}", "Weft", peer);
-  std::cout << heading << '\n' << std::flush;
+  if (options_.onGpu()) heading += fmt::format("   no graph: {:>9} {:>11}", "Weft", peer);
+  std::cout << '\n' << nameOf(collective) << '\n' << heading << '\n' << std::flush;
 }
 
 void Report::add(const Row& row) {
-  const double gigabytesPerSecond = static_cast<double>(row.bytes) / row.weft.call / 1e3;
+  const double gigabytesPerSecond = static_cast<double>(row.exactBytes) / row.weft.call / 1e3;
   if (options_.json) {
     Json entry{{"bytes", row.bytes}, {"us", row.weft.call}, {"gb_per_s", gigabytesPerSecond}};
     if (row.weft.withoutGraph) entry["us_without_graph"] = *row.weft.withoutGraph;
@@ -97,12 +132,14 @@ void Report::close(const std::optional<HostCost>& hostCost) const {
   if (options_.json) {
     Json summary{{"mean_ratio", orNull(mean)}};
     if (hostCost) summary.update({{"host_us", hostCost->call}, {"empty_launch_host_us", hostCost->emptyLaunch}});
-    std::cout << "\n]," << membersOf(summary) << '}' << '\n' << std::flush;
+    std::cout << "\n]," << membersOf(summary) << (opened_ > 1 && opened_ == options_.collectives.size() ? "}]" : "}")
+              << '\n'
+              << std::flush;
     return;
   }
   if (!peerName_.empty()) {
     const Row& worst = *std::ranges::min_element(rows_, {}, ratioOf);
-    fmt::print("\nThe ratio is the peer's time over Weft's. Lowest: {:.2f}x at {}.\n", ratioOf(worst),
+    fmt::print("The ratio is the peer's time over Weft's. Lowest: {:.2f}x at {}.\n", ratioOf(worst),
                sizeText(worst.bytes));
   }
   if (mean) fmt::print("Geometric mean at 1K, 16K, 256K, 4M and 64M: {:.2f}x.\n", *mean);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "cli/bench/options.hpp"
+#include "cli/bench/rig.hpp"
 #include "cli/channels/measure.hpp"
 #include "cli/channels/nics.hpp"
 #include "cli/channels/report.hpp"
@@ -11,7 +13,10 @@ namespace weft::cli {
 
 namespace {
 
-void measureIbModes(const ChannelOptions& options, Ranks& ranks, const Nics& nics, ChannelReport& report) {
+constexpr const char* kNeedsMps = "two processes need two GPUs, or MPS (nvidia-cuda-mps-control)";
+
+void measureIbModes(const ChannelOptions& options, Ranks& ranks, const Placement& placement, const Nics& nics,
+                    ChannelReport& report) {
   std::string refusals;
   bool anyRan = false;
   for (const IbMode& mode : kIbModes) {
@@ -21,27 +26,32 @@ void measureIbModes(const ChannelOptions& options, Ranks& ranks, const Nics& nic
       refusals += fmt::format("\n  {}: {}", mode.name, *refusal);
       continue;
     }
-    measureChannels(options, ranks, config, [&](const Figure& figure) { report.add("ib", &mode, figure); });
+    measureChannels(options, ranks, placement, config, [&](const Figure& figure) { report.add("ib", &mode, figure); });
     anyRan = true;
   }
   if (!anyRan) throw Error("no mode of InfiniBand can be used:" + refusals, ErrorCode::InvalidUsage);
 }
 
-void runRank(const ChannelOptions& options, bool sharesGpu) {
+void runRank(const ChannelOptions& options) {
   Ranks ranks;
   if (ranks.size() != 2) throw Error("this benchmark needs exactly two ranks", ErrorCode::InvalidUsage);
-  const Device device = options.onGpu() ? Device(DeviceType::GPU, ranks.rank() % countGpus()) : Device(DeviceType::CPU);
+  const Placement placement(ranks, options.onGpu());
+  if (placement.sharing == "time slices") throw Error(kNeedsMps, ErrorCode::InvalidUsage);
+  if (placement.hosts > 1 && options.transport == "ipc") {
+    throw Error("--transport ipc needs both ranks on one host", ErrorCode::InvalidUsage);
+  }
+  const Device device = placement.device;
   std::optional<Nics> nics;
   if (options.overIb()) nics.emplace(ranks, device);
-  ChannelReport report(options, ranks, sharesGpu, nics);
+  ChannelReport report(options, ranks, placement, nics);
   const auto measure = [&](const std::string& name, Transport transport) {
     if (!options.transport.empty() && options.transport != name) return;
-    measureChannels(options, ranks, {transport, device},
+    measureChannels(options, ranks, placement, {transport, device},
                     [&](const Figure& figure) { report.add(name, nullptr, figure); });
   };
-  measure("ipc", options.onGpu() ? Transport::CudaIpc : Transport::SharedMemory);
+  if (placement.hosts == 1) measure("ipc", options.onGpu() ? Transport::CudaIpc : Transport::SharedMemory);
   measure("tcp", Transport::Ethernet);
-  if (nics) measureIbModes(options, ranks, *nics, report);
+  if (nics) measureIbModes(options, ranks, placement, *nics, report);
   report.close();
 }
 
@@ -53,22 +63,24 @@ int refuse(const char* reason) {
 }  // namespace
 
 int benchChannels(ChannelOptions options, const std::vector<std::string>& arguments) {
-  if (!options.isRank) holdSignals();  // Before the GPU driver starts threads, to which they could be delivered.
+  const bool isRank = options.isRank || countLaunchedRanks() > 1;
+  if (!isRank) holdSignals();  // Before the GPU driver starts threads, to which they could be delivered.
   if (options.overIb()) Nics::prepare();
   const int gpus = options.device == "cpu" ? 0 : countGpus();
   if (options.device.empty()) options.device = gpus > 0 ? "gpu" : "cpu";
   if (options.onGpu() && gpus == 0) return refuse(kNoGpu);
-  if (options.isRank) {
-    if (gpus == 1) PrivateMps::leaveInterruptsToLauncher();
-    runRank(options, gpus == 1);
+  if (isRank) {
+    if (options.isRank && gpus == 1) PrivateMps::leaveInterruptsToLauncher();
+    runRank(options);
     return 0;
   }
 
   Command command{ownPath()};
   command.insert(command.end(), arguments.begin(), arguments.end());
   command.insert(command.end(), {"--as-rank", "--device", options.device});
+  keepToLoopback();
   if (gpus != 1) return run(ranksOf(command, 2));
-  if (!PrivateMps::available()) return refuse("two processes need two GPUs, or MPS (nvidia-cuda-mps-control)");
+  if (!PrivateMps::available()) return refuse(kNeedsMps);
   return PrivateMps::run(ranksOf(command, 2));
 }
 

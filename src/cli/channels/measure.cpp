@@ -53,11 +53,12 @@ double gigabytesPerSecond(uint64_t bytes, double microseconds) {
 
 class Measurement {
  public:
-  Measurement(const ChannelOptions& options, Ranks& ranks, const EndpointConfig& config,
+  Measurement(const ChannelOptions& options, Ranks& ranks, const Placement& placement, const EndpointConfig& config,
               std::function<void(const Figure&)> report)
       : ranks_(ranks),
         report_(std::move(report)),
         quick_(options.quick),
+        onOneHost_(placement.hosts == 1),
         first_(ranks.rank() == 0),
         peer_(1 - ranks.rank()),
         scale_(scaleOf(options)),
@@ -169,7 +170,7 @@ class Measurement {
     Figure large{"port_put", "port: " + largePut(), 0, "GB/s"};
     large.value = gigabytesPerSecond(
         scale_.bytes, time([&] { worker_.stream(port, first_, start(scale_.bytes)); }, start(scale_.bytes)));
-    if (config_.transport == Transport::Ethernet) {
+    if (config_.transport == Transport::Ethernet && onOneHost_) {
       large.yardstickName = "a plain socket";
       large.yardstick = measurePlainSocket();
     }
@@ -241,6 +242,7 @@ class Measurement {
   Ranks& ranks_;
   const std::function<void(const Figure&)> report_;
   const bool quick_;
+  const bool onOneHost_;
   const bool first_;
   const int peer_;
   const Scale scale_;
@@ -258,9 +260,9 @@ class Measurement {
 
 }  // namespace
 
-void measureChannels(const ChannelOptions& options, Ranks& ranks, const EndpointConfig& config,
-                     const std::function<void(const Figure&)>& report) {
-  Measurement(options, ranks, config, report).run();
+void measureChannels(const ChannelOptions& options, Ranks& ranks, const Placement& placement,
+                     const EndpointConfig& config, const std::function<void(const Figure&)>& report) {
+  Measurement(options, ranks, placement, config, report).run();
 }
 
 }  // namespace weft::cli

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <weft/endpoint.hpp>
 
-#include "cli/bench/rig.hpp"
+#include "cli/bench/ranks.hpp"
 #include "cli/channels/bench.hpp"
 
 namespace weft::cli {
@@ -17,7 +18,7 @@ struct Figure {
 };
 
 /// Both ranks call it. Hands over each figure once both have found their data right, and throws if they have not.
-void measureChannels(const ChannelOptions& options, Ranks& ranks, const EndpointConfig& config,
-                     const std::function<void(const Figure&)>& report);
+void measureChannels(const ChannelOptions& options, Ranks& ranks, const Placement& placement,
+                     const EndpointConfig& config, const std::function<void(const Figure&)>& report);
 
 }  // namespace weft::cli

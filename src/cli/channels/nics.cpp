@@ -28,11 +28,10 @@ std::optional<std::string> Nics::replacement() {
 
 Nics::Nics(Ranks& ranks, Device device)
     : ranks_(ranks),
-      bootstrap_(ranks.meet()),
       peer_(1 - ranks.rank()),
       device_(device),
       transport_(getIBTransportNearest(device)),
-      names_(gather(getIBDeviceName(transport_))) {}
+      names_(ranks.gather(getIBDeviceName(transport_))) {}
 
 EndpointConfig Nics::select(const IbMode& mode) const {
   setenv(kConnectionSetting, mode.connection, 1);
@@ -56,15 +55,6 @@ std::optional<std::string> Nics::refusalOf(const EndpointConfig& config) const {
   return refusalIn([&] { NicContextPool({connection}, 1).localMemory(memory); });
 }
 
-std::array<std::string, 2> Nics::gather(const std::string& own) const {
-  std::vector<char> theirs;
-  bootstrap_->send({own.begin(), own.end()}, peer_, 0);
-  bootstrap_->recv(theirs, peer_, 0);
-  std::array<std::string, 2> both{own, own};
-  both[peer_].assign(theirs.begin(), theirs.end());
-  return both;
-}
-
 std::optional<std::string> Nics::refusalIn(const std::function<void()>& step) const {
   std::string refusal;
   std::exception_ptr failure;
@@ -76,7 +66,7 @@ std::optional<std::string> Nics::refusalIn(const std::function<void()>& step) co
     if (error.getErrorCode() == ErrorCode::InvalidUsage) refusal = error.what();
     failure = std::current_exception();
   }
-  for (const std::string& each : gather(refusal)) {
+  for (const std::string& each : ranks_.gather(refusal)) {
     if (!each.empty()) return each;
   }
   // No refusal explains it, so it is a fault and not a limit of the NIC.

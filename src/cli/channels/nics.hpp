@@ -1,9 +1,10 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <weft/endpoint.hpp>
 
-#include "cli/bench/rig.hpp"
+#include "cli/bench/ranks.hpp"
 
 namespace weft::cli {
 
@@ -30,22 +31,20 @@ class Nics {
   Nics(Ranks& ranks, Device device);
 
   /// By rank.
-  const std::array<std::string, 2>& names() const { return names_; }
+  const std::vector<std::string>& names() const { return names_; }
   /// For endpoints that are made before the next call.
   EndpointConfig select(const IbMode& mode) const;
   /// Sets a connection up, and returns the library's reason if either rank cannot.
   std::optional<std::string> refusalOf(const EndpointConfig& config) const;
 
  private:
-  std::array<std::string, 2> gather(const std::string& own) const;
   std::optional<std::string> refusalIn(const std::function<void()>& step) const;
 
   Ranks& ranks_;
-  const std::shared_ptr<Bootstrap> bootstrap_;
   const int peer_;
   const Device device_;
   const Transport transport_;
-  const std::array<std::string, 2> names_;
+  const std::vector<std::string> names_;
 };
 
 }  // namespace weft::cli

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/bench/rig.hpp"
+#include "cli/bench/ranks.hpp"
 
 namespace weft::cli {
 

@@ -14,19 +14,19 @@ namespace weft::cli {
 /// Rank 0's output: a table that grows row by row, or one JSON document at the end.
 class ChannelReport {
  public:
-  ChannelReport(const ChannelOptions& options, const Ranks& ranks, bool sharesGpu, const std::optional<Nics>& nics)
+  ChannelReport(const ChannelOptions& options, const Ranks& ranks, const Placement& placement,
+                const std::optional<Nics>& nics)
       : printsTable_(ranks.rank() == 0 && !options.json), printsJson_(ranks.rank() == 0 && options.json) {
-    const std::string hardware = options.onGpu() ? describeGpus(ranks.size()) : describeCpu();
-    document_ = {{"format", kJsonVersion},
-                 {"weft", version()},
-                 {"device", options.device},
-                 {"hardware", hardware},
-                 {"gpu_shared_through", sharesGpu ? Json("mps") : Json()},
+    const bool sharesGpu = !placement.sharing.empty();
+    document_ = {{"format", kJsonVersion},   {"weft", version()},
+                 {"device", options.device}, {"hardware", placement.hardware},
+                 {"hosts", placement.hosts}, {"gpu_shared_through", sharesGpu ? Json("mps") : Json()},
                  {"quick", options.quick}};
-    printLine("Channels: 2 processes on " + hardware);
+    printLine("Channels: 2 processes on " + placement.hardware);
+    if (placement.hosts > 1) printLine("They are on two hosts.");
     if (sharesGpu)
       printLine("They share a GPU, through MPS. These figures show software cost, and say nothing about links.");
-    if (nics) describe(*nics);
+    if (nics) describe(*nics, placement.hosts == 1);
     printLine(fmt::format("Weft {}. {}; every transfer is checked.\n", version(),
                           options.quick ? "One short run of each" : "Medians of five runs"));
   }
@@ -62,12 +62,13 @@ class ChannelReport {
 
   static std::string labelOf(const IbMode& mode) { return fmt::format("ib {:<15}", mode.name); }
 
-  void describe(const Nics& nics) {
-    const auto& [first, second] = nics.names();
+  void describe(const Nics& nics, bool onOneHost) {
+    const std::string& first = nics.names()[0];
+    const std::string& second = nics.names()[1];
     std::string note;
     if (const std::optional<std::string> library = Nics::replacement()) {
       note = fmt::format("WEFT_IBV_SO replaces libibverbs with {}, so these are not network figures.", *library);
-    } else if (first == second) {
+    } else if (onOneHost && first == second) {
       note = "The ranks share a NIC, so these figures say nothing about its link.";
     }
     document_.update(

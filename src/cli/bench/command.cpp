@@ -1,11 +1,11 @@
 // Starts the ranks of the benchmark, and is also what each of them runs.
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <future>
+#include <random>
 
-#include "cli/bench/mpi_module.hpp"
-#include "cli/bench/nccl.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/mps.hpp"
 #include "cli/processes.hpp"
@@ -19,23 +19,24 @@ constexpr int kSharedGpuBlocks = 128;
 
 [[noreturn]] void reject(const std::string& message) { throw Error(message, ErrorCode::InvalidUsage); }
 
-void runRank(const BenchOptions& options, Ranks& ranks, const TeamMaker& makeTeam) {
-  const std::unique_ptr<Rig> rig = (options.onGpu() ? makeGpuRig : makeCpuRig)(options, ranks, makeTeam);
+void runRank(const BenchOptions& options, Ranks& ranks) {
+  const Placement placement(ranks, options.onGpu(), options.share == "threads");
+  Contest contest(options, ranks, placement);
   std::optional<Report> report;
-  if (ranks.rank() == 0) report.emplace(options, *rig);
-  for (const uint64_t bytes : options.byteCounts()) {
-    Row row{bytes, rig->measure(Contender::Weft, bytes), std::nullopt};
-    if (!options.against.empty()) row.peer = rig->measure(Contender::Peer, bytes);
-    ranks.largest(0);  // A row is printed only once every rank has found its results right.
-    if (report) report->add(row);
+  if (ranks.rank() == 0) report.emplace(options, placement, contest);
+  for (const Collective collective : options.collectives) {
+    if (report) report->open(collective);
+    for (const uint64_t bytes : options.byteCountsOf(collective)) {
+      const Row row = contest.measure(collective, bytes);
+      if (report) report->add(row);
+    }
+    const std::optional<HostCost> hostCost = contest.measureHostCost(collective);
+    if (report) report->close(hostCost);
   }
-  const std::optional<HostCost> hostCost = rig->measureHostCost();
-  ranks.largest(0);
-  if (report) report->close(hostCost);
 }
 
 void runThreads(const BenchOptions& options) {
-  const UniqueId id = randomId();
+  const UniqueId id = TcpBootstrap::createUniqueId();
   std::vector<std::future<void>> threads;
   threads.reserve(options.ranks);
   for (int rank = 0; rank < options.ranks; ++rank) {
@@ -43,7 +44,7 @@ void runThreads(const BenchOptions& options) {
       const auto bootstrap = std::make_shared<TcpBootstrap>(rank, options.ranks);
       bootstrap->initialize(id);
       Ranks ranks(bootstrap);
-      runRank(options, ranks, [&](Device device) { return Team(bootstrap, {device}); });
+      runRank(options, ranks);
     }));
   }
   // A rank's failure makes the others fail too, so the cause may be in any of the errors.
@@ -59,7 +60,11 @@ void runThreads(const BenchOptions& options) {
 }
 
 /// Fills in what the user left open, and rejects what cannot work.
-void settle(BenchOptions& options) {
+void settle(BenchOptions& options, int launched) {
+  if (launched > 1 && options.ranks != 0 && options.ranks != launched) {
+    reject(fmt::format("-n {} does not go with the {} ranks that the launcher has started", options.ranks, launched));
+  }
+  if (options.ranks == 0) options.ranks = std::max(launched, 2);
   const bool wantsCpu = options.device == "cpu" || (options.device.empty() && options.against == "mpi");
   const int gpus = wantsCpu ? 0 : countGpus();
   if (options.device.empty()) options.device = gpus > 0 || options.against == "nccl" ? "gpu" : "cpu";
@@ -67,28 +72,41 @@ void settle(BenchOptions& options) {
   if (options.against == (options.onGpu() ? "mpi" : "nccl")) {
     reject(fmt::format("--against {} does not go with --device {}", options.against, options.device));
   }
-  options.byteCounts();
+  for (const Collective collective : options.collectives) options.byteCountsOf(collective);
 
+  if (launched > 1 && !options.isRank && !options.share.empty()) {
+    reject("--share is for ranks that weft bench starts itself");
+  }
   if (!options.onGpu() || gpus >= options.ranks) {
     options.share.clear();
-  } else if (options.share.empty()) {
+  } else if (options.share.empty() && launched == 1) {
     options.share = PrivateMps::available() ? "mps" : "threads";
   }
-  if (options.against == "nccl") {
-    if (options.share == "threads")
-      reject("ranks can share a GPU with NCCL only through MPS (nvidia-cuda-mps-control)");
-    Nccl::check(options);
-  } else if (options.against == "mpi") {
-    if (!isInstalled("mpirun")) reject("--against mpi needs Open MPI's mpirun, which is not on the PATH");
-    loadMpiModule();
+  if (options.share == "threads" && (options.against == "nccl" || options.overTcp)) {
+    reject(fmt::format("with {}, ranks can share a GPU only through MPS (nvidia-cuda-mps-control)",
+                       options.overTcp ? "--tcp" : "NCCL"));
   }
+  if (options.against == "mpi" && launched == 1 && !isInstalled("mpirun")) {
+    reject("--against mpi needs Open MPI's mpirun, which is not on the PATH");
+  }
+}
+
+/// Before any of the libraries has read its settings.
+void prepareRank(const BenchOptions& options) {
+  // NCCL's interface has no other way to ask for the CPU.
+  if (options.throughNccl() && !options.onGpu()) setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  if (!options.overTcp) return;
+  const std::string host = fmt::format("bench-{}-{:x}", getpid(), std::random_device("/dev/urandom")());
+  const Variables settings{{"WEFT_HOSTID", host},  {"WEFT_IB_DISABLE", "1"}, {"NCCL_HOSTID", host},
+                           {"NCCL_NET", "Socket"}, {"OMPI_MCA_pml", "ob1"},  {"OMPI_MCA_btl", "self,tcp"}};
+  for (const auto& [name, value] : settings) setenv(name.c_str(), value.c_str(), 1);
 }
 
 Job underMpirun(const Command& command, int ranks) {
   Command launcher{"mpirun", "-n", std::to_string(ranks), "--oversubscribe", "--allow-run-as-root"};
-  // Shared memory for the data, and no network beyond loopback.
+  // Shared memory for the data, unless a rank asks for TCP, and no network beyond loopback.
   launcher.insert(launcher.end(), {"--mca", "pml", "ob1", "--mca", "btl", "^tcp,openib,ofi,uct"});
-  launcher.insert(launcher.end(), {"--mca", "oob_tcp_if_include", "lo"});
+  launcher.insert(launcher.end(), {"--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"});
   launcher.insert(launcher.end(), command.begin(), command.end());
   return {launcher, {{}}, {}};
 }
@@ -97,8 +115,8 @@ int launch(const BenchOptions& options, const std::vector<std::string>& argument
   Command command{ownPath()};
   command.insert(command.end(), arguments.begin(), arguments.end());
   command.insert(command.end(), {"--as-rank", "--device", options.device});
+  keepToLoopback();
   if (options.against == "mpi") return run(underMpirun(command, options.ranks));
-  if (options.against == "nccl") setenv("NCCL_SOCKET_IFNAME", "lo", 0);
   if (options.share.empty()) return run(ranksOf(command, options.ranks));
 
   command.insert(command.end(), {"--share", options.share});
@@ -114,24 +132,27 @@ int launch(const BenchOptions& options, const std::vector<std::string>& argument
 
 }  // namespace
 
-int benchAllReduce(BenchOptions options, const std::vector<std::string>& arguments) {
-  if (!options.isRank) {
-    holdSignals();  // Before the GPU driver starts threads, to which they could be delivered.
-    try {
-      settle(options);
-    } catch (const Error& error) {
-      fmt::print(stderr, "weft: {}\n", error.what());
-      return kUsageStatus;
-    }
-    return launch(options, arguments);
+int benchCollectives(BenchOptions options, const std::vector<std::string>& arguments) {
+  const int launched = countLaunchedRanks();
+  const bool isRank = options.isRank || launched > 1;
+  if (!isRank) holdSignals();  // Before the GPU driver starts threads, to which they could be delivered.
+  try {
+    settle(options, launched);
+    if (isRank) prepareRank(options);
+    loadContenders(options);
+  } catch (const Error& error) {
+    fmt::print(stderr, "weft: {}\n", error.what());
+    return kUsageStatus;
   }
-  if (!options.onGpu() || countGpus() >= options.ranks) options.share.clear();
+  if (!isRank) return launch(options, arguments);
+
   if (options.share == "mps") PrivateMps::leaveInterruptsToLauncher();
   if (options.share == "threads") {
     runThreads(options);
   } else {
     Ranks ranks;
-    runRank(options, ranks, [](Device device) { return Team::fromEnvironment({device}); });
+    options.ranks = ranks.size();
+    runRank(options, ranks);
   }
   return 0;
 }

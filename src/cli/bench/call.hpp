@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace weft::cli {
+
+enum class Collective {
+  AllReduce,
+  AllGather,
+  ReduceScatter,
+  AllToAll,
+  Broadcast,
+  Reduce,
+  Gather,
+  Scatter,
+  SendRecv,  ///< Each rank sends to the next, in a ring.
+  Barrier
+};
+
+inline constexpr std::array<const char*, 10> kCollectiveNames{
+    "all-reduce", "all-gather", "reduce-scatter", "all-to-all", "broadcast",
+    "reduce",     "gather",     "scatter",        "send-recv",  "barrier"};
+inline constexpr int kRoot = 0;
+
+inline const char* nameOf(Collective collective) { return kCollectiveNames[static_cast<size_t>(collective)]; }
+/// Whether its input or its output has a part for each rank.
+bool hasParts(Collective collective);
+
+/// Elements of a buffer whose values repeat. They are small whole numbers, so that every order of summing is exact.
+struct Stretch {
+  static constexpr size_t kPeriod = 61;
+
+  size_t offset;
+  size_t count;
+  float values[kPeriod];  // NOLINT(modernize-avoid-c-arrays): kernels index it
+};
+
+/// One rank's part in a collective, and the data that shows whether it worked. Each `round` has other data.
+struct Call {
+  Collective collective;
+  int rank;
+  int ranks;
+  size_t count;  ///< As `Team` takes it.
+  void* in;
+  void* out;
+
+  int next() const { return (rank + 1) % ranks; }
+  int previous() const { return (rank + ranks - 1) % ranks; }
+
+  Stretch input(uint32_t round) const;
+  /// What this rank's output must hold afterwards.
+  std::vector<Stretch> output(uint32_t round) const;
+};
+
+}  // namespace weft::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "cli/bench/call.hpp"
+#include "cli/bench/options.hpp"
+#include "cli/bench/ranks.hpp"
+
+namespace weft::cli {
+
+/// A communicator of one of the libraries that are measured. All ranks make each call.
+class Contender {
+ public:
+  Contender() = default;
+  virtual ~Contender() = default;
+  Contender(const Contender&) = delete;
+  Contender& operator=(const Contender&) = delete;
+
+  virtual std::string name() const = 0;
+  virtual void start(const Call& call, Stream stream) = 0;
+  /// Throws if a call has failed since it was started.
+  virtual void check() const {}
+  /// Registered memory that lives as long as this object, or null if the library has no such thing.
+  virtual void* allocate(size_t /*bytes*/) { return nullptr; }
+  /// Registers what another library has allocated.
+  virtual void adopt(void* /*memory*/, size_t /*bytes*/) {}
+};
+
+/// Loads the libraries that the options ask for, and throws if one cannot serve them.
+void loadContenders(const BenchOptions& options);
+std::unique_ptr<Contender> makeWeft(const BenchOptions& options, Ranks& ranks, Device device);
+std::unique_ptr<Contender> makePeer(const BenchOptions& options, Ranks& ranks);
+
+}  // namespace weft::cli

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/bench/contender.hpp"
+#include "cli/bench/rig.hpp"
+
+namespace weft::cli {
+
+/// Microseconds for one call.
+struct Timing {
+  double call;
+  std::optional<double> withoutGraph;
+};
+
+struct Row {
+  uint64_t bytes;  ///< As asked for. A collective with a part for each rank may round it down.
+  uint64_t exactBytes;
+  Timing weft;
+  std::optional<Timing> peer;
+};
+
+/// Of a communicator, through its first all-reduce.
+struct StartCost {
+  double milliseconds;
+  std::optional<double> gpuMiB;  ///< For each rank.
+};
+
+struct HostCost {
+  double call;
+  double emptyLaunch;
+};
+
+/// Weft and its peer on the same buffers. All ranks make each call, which throws if any result is wrong.
+class Contest {
+ public:
+  Contest(const BenchOptions& options, Ranks& ranks, const Placement& placement);
+
+  /// With its version; empty if there is none.
+  std::string peerName() const { return peer_ ? peer_->name() : ""; }
+  const StartCost& weftStart() const { return weftStart_; }
+  const std::optional<StartCost>& peerStart() const { return peerStart_; }
+
+  Row measure(Collective collective, uint64_t bytes);
+  /// What the host pays to start one of Weft's calls of 1 KiB, where calls are asynchronous.
+  std::optional<HostCost> measureHostCost(Collective collective);
+
+ private:
+  StartCost timeStart(std::unique_ptr<Contender>& contender, const std::function<std::unique_ptr<Contender>()>& make,
+                      int sharers);
+  void* allocate(uint64_t bytes);
+  Call callOf(Collective collective, uint64_t bytes) const;
+
+  Timing time(Contender& contender, const Call& call);
+  Timing timeOnCpu(Contender& contender, const Call& call);
+  Timing timeOnGpu(Contender& contender, const Call& call);
+  /// The microseconds for `count` direct calls.
+  double timeCalls(Contender& contender, const Call& call, int count);
+  /// The same for `work`, which makes the call some number of times.
+  double timeChecked(Contender& contender, const Call& call, const std::function<void()>& work);
+  void checkBarrier(Contender& contender, const Call& call);
+  uint64_t bytesOf(const Call& call) const;
+
+  const BenchOptions& options_;
+  Ranks& ranks_;
+  std::unique_ptr<Rig> rig_;
+  GpuRig* gpu_ = nullptr;  ///< The same object, on a GPU.
+  std::unique_ptr<Contender> peer_;
+  std::unique_ptr<Contender> weft_;  ///< Ends before the peer, whose memory it may have registered.
+  StartCost weftStart_;
+  std::optional<StartCost> peerStart_;
+  void* in_;
+  void* out_;
+  uint32_t round_ = 0;
+};
+
+}  // namespace weft::cli

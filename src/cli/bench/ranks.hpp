@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+#include <weft/team.hpp>
+
+namespace weft::cli {
+
+/// The number of ranks of which a launcher has made this process one, or 1.
+int countLaunchedRanks();
+/// For ranks that this process starts, which are all on its host. The user's choice of an interface stands.
+void keepToLoopback();
+
+/// The ranks of a benchmark, apart from what they measure. All of them make each call.
+class Ranks {
+ public:
+  explicit Ranks(const std::shared_ptr<Bootstrap>& bootstrap) : team_(bootstrap, {DeviceType::CPU}) {}
+  Ranks() : team_(Team::fromEnvironment({DeviceType::CPU})) {}
+
+  int rank() const { return team_.rank(); }
+  int size() const { return team_.size(); }
+  /// Also a barrier, which ranks on one host leave within a microsecond of each other.
+  double largest(double value) {
+    team_.allReduce(&value, &value, 1, DataType::Float64, ReduceOp::Max);
+    return value;
+  }
+  /// A bootstrap of the same ranks.
+  std::shared_ptr<TcpBootstrap> meet();
+  /// Gives every rank the bytes of rank 0.
+  void share(void* data, size_t bytes) { team_.broadcast(data, data, bytes, DataType::UInt8, 0); }
+  /// By rank.
+  std::vector<std::string> gather(std::string own);
+  /// The microseconds that the slowest rank takes over `work`, which all begin together.
+  double time(const std::function<void()>& work);
+
+ private:
+  Team team_;
+};
+
+/// Where a rank runs, and with whom.
+struct Placement {
+  /// Ranks take the GPUs of their machine in turn.
+  Placement(Ranks& ranks, bool onGpu, bool asThreads = false);
+
+  Device device{DeviceType::CPU};
+  std::string hardware;  ///< Of all ranks.
+  int hosts;             ///< As Weft counts them, pretended ones too.
+  int sharers = 1;       ///< The ranks on this rank's GPU.
+  std::string sharing;   ///< "mps", "threads" or "time slices" if any ranks share a GPU, else empty.
+};
+
+[[noreturn]] void throwWrongResult(const std::string& library, int rank, uint64_t bytes, uint64_t wrongElements);
+double median(std::vector<double> values);
+
+}  // namespace weft::cli
