@@ -24,8 +24,8 @@ target_include_directories(weft_tests SYSTEM PRIVATE ${RAPIDCHECK_INCLUDE_DIR})
 target_compile_definitions(weft_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-Wno-missing-field-initializers>")
 # Optimising the tests would take longer than running them. These make and compare their data.
-set_source_files_properties(support/memory.cpp support/oracle.cpp collective/workbench.cpp PROPERTIES
-                            COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(support/memory.cpp support/oracle.cpp collective/workbench.cpp collective/simulation.cpp
+                            PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 weft_unite_folders(weft_tests)
 # These include headers that exclude each other.
 set_source_files_properties(compat/first_generation_test.cpp compat/device_helpers_test.cu PROPERTIES

@@ -1,22 +1,11 @@
 #pragma once
 
+#include "collective/problem.hpp"
 #include "support/oracle.hpp"
 
 namespace weft::test {
 
-struct Problem {
-  size_t count;
-  DataType type = DataType::Float16;
-  ReduceOp op = ReduceOp::Sum;
-  size_t inOffset = 0;  ///< In bytes.
-  size_t outOffset = 0;
-  bool inPlace = false;
-  uint64_t seed = 0;
-
-  size_t bytes() const { return count * sizeOf(type); }
-};
-
-/// A rank's buffers for all-reduces whose results it checks against the oracle.
+/// A rank's buffers for calls whose results it checks against the oracle.
 class Workbench {
  public:
   enum class Memory { Plain, Allocated, Registered };
@@ -31,20 +20,56 @@ class Workbench {
   void prepare(const Problem& problem);
   void start(const Problem& problem, Stream stream);
   void start(const Problem& problem) { start(problem, rank_.stream); }
-  /// The output must be exact, and the bytes around it and the input unchanged.
+  /// The output must be exact, and the bytes around it and the input unchanged. Throws the team's fault.
   testing::AssertionResult verify(const Problem& problem);
   testing::AssertionResult solve(const Problem& problem);
   /// The output must be all ones, and the bytes around it unchanged.
   testing::AssertionResult verifySpoiled(const Problem& problem) const;
+  /// For a call that a fault may have reached too late to matter.
+  testing::AssertionResult verifySpoiledOrExact(const Problem& problem) const;
+  /// All must be as `prepare` left it.
+  testing::AssertionResult verifyUntouched(const Problem& problem) const;
 
  private:
-  Bytes inputOf(const Problem& problem, int rank) const;
-  testing::AssertionResult expectOutput(const Problem& problem, const Bytes& expected) const;
+  enum class Outcome { Untouched, Exact, Spoiled };
+  struct Places;
+
+  /// What the input of `rank`, or the reduction of all, repeats.
+  Bytes stretchOf(const Problem& problem, int rank) const;
+  Bytes inputOf(const Problem& problem, const Places& places) const;
+  /// The output, with the margins around it.
+  Bytes frameOf(const Problem& problem, const Places& places, Outcome outcome) const;
+  testing::AssertionResult expect(const Problem& problem, Outcome outcome) const;
 
   const Rank& rank_;
   Team team_;
   std::vector<Block> blocks_;
   std::vector<TeamBuffer> registrations_;
 };
+
+/// Problems with buffers of their own, so that they can run with nothing in between.
+class Sequence {
+ public:
+  /// Collective, as is its destruction.
+  Sequence(const Rank& rank, const Team& team, std::vector<Problem> problems,
+           Workbench::Memory memory = Workbench::Memory::Plain);
+
+  /// Each time with new inputs.
+  void prepare();
+  void start(const std::function<void()>& beforeEach = [] {});
+  testing::AssertionResult verify() { return forAll(&Workbench::verify); }
+  testing::AssertionResult verifySpoiled() { return forAll(&Workbench::verifySpoiled); }
+  testing::AssertionResult verifyUntouched() { return forAll(&Workbench::verifyUntouched); }
+  testing::AssertionResult solve() { return prepare(), start(), verify(); }
+
+ private:
+  testing::AssertionResult forAll(const std::function<testing::AssertionResult(Workbench&, const Problem&)>& check);
+
+  std::vector<Problem> problems_;
+  Workbench bench_;
+};
+
+/// A team on the rank's device. On a GPU, where a hang holds up a scarce machine, it soon gives up.
+Team teamOf(const Rank& rank, int maxBlocks = 0);
 
 }  // namespace weft::test

@@ -1,6 +1,7 @@
 #include "support/oracle.hpp"
 
 #include <cmath>
+#include <map>
 #include <optional>
 #include <random>
 
@@ -63,16 +64,16 @@ Float combineFloats(Float a, Float b, ReduceOp op) {
 }
 
 template <class Float>
-uint64_t reduceFloats(const std::vector<uint64_t>& column, const FloatLayout& layout, ReduceOp op) {
+uint64_t reduceFloats(const std::vector<uint64_t>& column, const FloatLayout& layout, ReduceOp op, size_t divisor) {
   auto result = static_cast<Float>(decode(column[0], layout));
   for (size_t rank = 1; rank < column.size(); ++rank) {
     result = combineFloats(result, static_cast<Float>(decode(column[rank], layout)), op);
   }
-  return encode(op == ReduceOp::Average ? result / static_cast<Float>(column.size()) : result, layout);
+  return encode(op == ReduceOp::Average ? result / static_cast<Float>(divisor) : result, layout);
 }
 
 template <class Integer>
-uint64_t reduceIntegers(const std::vector<uint64_t>& column, ReduceOp op) {
+uint64_t reduceIntegers(const std::vector<uint64_t>& column, ReduceOp op, size_t divisor) {
   auto result = static_cast<Integer>(column[0]);
   for (size_t rank = 1; rank < column.size(); ++rank) {
     const auto next = static_cast<Integer>(column[rank]);
@@ -84,18 +85,19 @@ uint64_t reduceIntegers(const std::vector<uint64_t>& column, ReduceOp op) {
       __builtin_add_overflow(result, next, &result);
     }
   }
-  return static_cast<uint64_t>(op == ReduceOp::Average ? result / static_cast<Integer>(column.size()) : result);
+  return static_cast<uint64_t>(op == ReduceOp::Average ? result / static_cast<Integer>(divisor) : result);
 }
 
-uint64_t reduceColumn(const std::vector<uint64_t>& column, DataType type, ReduceOp op) {
+/// Only an average takes the `divisor`.
+uint64_t reduceColumn(const std::vector<uint64_t>& column, DataType type, ReduceOp op, size_t divisor) {
   if (const std::optional<FloatLayout> layout = layoutOf(type)) {
-    return (type == DataType::Float64 ? reduceFloats<double> : reduceFloats<float>)(column, *layout, op);
+    return (type == DataType::Float64 ? reduceFloats<double> : reduceFloats<float>)(column, *layout, op, divisor);
   }
-  if (type == DataType::Int8) return reduceIntegers<int8_t>(column, op);
-  if (type == DataType::UInt8) return reduceIntegers<uint8_t>(column, op);
-  if (type == DataType::Int32) return reduceIntegers<int32_t>(column, op);
-  if (type == DataType::UInt32) return reduceIntegers<uint32_t>(column, op);
-  return (type == DataType::Int64 ? reduceIntegers<int64_t> : reduceIntegers<uint64_t>)(column, op);
+  if (type == DataType::Int8) return reduceIntegers<int8_t>(column, op, divisor);
+  if (type == DataType::UInt8) return reduceIntegers<uint8_t>(column, op, divisor);
+  if (type == DataType::Int32) return reduceIntegers<int32_t>(column, op, divisor);
+  if (type == DataType::UInt32) return reduceIntegers<uint32_t>(column, op, divisor);
+  return (type == DataType::Int64 ? reduceIntegers<int64_t> : reduceIntegers<uint64_t>)(column, op, divisor);
 }
 
 }  // namespace
@@ -113,13 +115,36 @@ const std::vector<ReduceOp>& allOps() {
   return kOps;
 }
 
-Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op) {
+Islands islandsOf(size_t ranks, const std::vector<int>& hosts) {
+  Islands islands;
+  std::map<int, size_t> latestOfHost;
+  for (size_t rank = 0; rank < ranks; ++rank) {
+    size_t& latest = latestOfHost.try_emplace(hosts.empty() ? 0 : hosts[rank], islands.size()).first->second;
+    if (latest < islands.size() && islands[latest].size() == 16) latest = islands.size();
+    if (latest == islands.size()) islands.emplace_back();
+    islands[latest].push_back(static_cast<int>(rank));
+  }
+  return islands;
+}
+
+Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op, const std::vector<int>& hosts) {
+  const Islands islands = islandsOf(inputs.size(), hosts);
   const size_t width = sizeOf(type);
+  std::vector<uint64_t> column;
+  const auto reduce = [&](bool isLast) { return reduceColumn(column, type, op, isLast ? inputs.size() : 1); };
+  const auto join = [&](uint64_t left, uint64_t right, bool isLast) { return column = {left, right}, reduce(isLast); };
+
   Bytes result(inputs[0].size());
-  std::vector<uint64_t> column(inputs.size());
+  std::vector<uint64_t> ofIslands;
   for (size_t at = 0; at < result.size(); at += width) {
-    for (size_t rank = 0; rank < inputs.size(); ++rank) std::memcpy(&column[rank], &inputs[rank][at], width);
-    const uint64_t bits = reduceColumn(column, type, op);
+    ofIslands.clear();
+    for (const std::vector<int>& island : islands) {
+      column.clear();
+      for (const int rank : island) std::memcpy(&column.emplace_back(), &inputs[rank][at], width);
+      // A lone rank's input travels as it is, even an infinity that rounding would saturate.
+      ofIslands.push_back(island.size() == 1 && islands.size() > 1 ? column[0] : reduce(islands.size() == 1));
+    }
+    const uint64_t bits = joinIslands(ofIslands, join);
     std::memcpy(&result[at], &bits, width);
   }
   return result;

@@ -2,6 +2,7 @@
 
 // What a reduction must give, worked out the slow and obvious way, with none of the library's code.
 
+#include <bit>
 #include <weft/data_type.hpp>
 
 #include "support/memory.hpp"
@@ -11,8 +12,27 @@ namespace weft::test {
 const std::vector<DataType>& allTypes();
 const std::vector<ReduceOp>& allOps();
 
+/// The ranks of each island: up to 16 of one host, in rank order. Islands are in the order of their lowest ranks.
+using Islands = std::vector<std::vector<int>>;
+/// `hosts` has each rank's host, or is empty if there is only one.
+Islands islandsOf(size_t ranks, const std::vector<int>& hosts);
+
+/// Joins the results of the islands in the order that Weft promises. `join(left, right, isLast)` makes one of two.
+template <class Value, class Join>
+Value joinIslands(std::vector<Value> values, const Join& join) {
+  while (values.size() > 1) {
+    // The first round leaves a power of two, and each later one half of that.
+    const size_t pairs = values.size() - std::bit_floor(values.size() - 1);
+    std::vector<Value> next;
+    for (size_t i = 0; i < pairs; ++i) next.push_back(join(values[2 * i], values[2 * i + 1], values.size() == 2));
+    next.insert(next.end(), values.begin() + static_cast<ptrdiff_t>(2 * pairs), values.end());
+    values = std::move(next);
+  }
+  return values.front();
+}
+
 /// `inputs` are in rank order.
-Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op);
+Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op, const std::vector<int>& hosts = {});
 
 /// Mostly values near 1 of both signs, whose sum depends on the order, and some random bits: NaN, infinities,
 /// subnormals and zeros of both signs.

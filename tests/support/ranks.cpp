@@ -34,10 +34,19 @@ pid_t startChild(const std::function<int()>& work) {
   std::exit(work());  // Not _exit: the sanitizers report at exit.
 }
 
+void runRank(DeviceType type, const UniqueId& id, int index, int count, const std::function<void(Rank&)>& body) {
+  const bool onGpu = type == DeviceType::GPU;
+  const Device device = onGpu ? Device(type, index % std::max(gpu::count(), 1)) : Device(type);
+  const std::shared_ptr<CUstream_st> stream = onGpu ? gpu::openStream(device.id) : nullptr;
+  Rank rank{index, count, device, meet(id, index, count), stream.get()};
+  body(rank);
+}
+
 }  // namespace
 
 std::string Layout::name() const {
-  return std::string(onGpu() ? "Gpu" : "Cpu") + (mode == Mode::Threads ? "Threads" : "Processes");
+  constexpr std::array kModes{"Threads", "Processes", "Hosts"};
+  return std::string(onGpu() ? "Gpu" : "Cpu") + kModes[static_cast<size_t>(mode)];
 }
 
 std::ostream& operator<<(std::ostream& out, const Layout& layout) { return out << layout.name(); }
@@ -90,15 +99,13 @@ bool succeedsAlone(const std::function<bool()>& probe) {
 }
 
 void runRanks(Layout layout, int count, const std::function<void(Rank&)>& body, int victim) {
+  if (layout.mode == Mode::Hosts) {
+    std::vector<int> hosts(count);
+    for (int rank = 0; rank < count; ++rank) hosts[rank] = rank % 2;
+    return runOnHosts(layout.device, hosts, body, victim);
+  }
   const UniqueId id = randomId();
-  const auto each = [&](int index) {
-    std::shared_ptr<CUstream_st> stream;
-    const Device device =
-        layout.onGpu() ? Device(DeviceType::GPU, index % std::max(gpu::count(), 1)) : Device(DeviceType::CPU);
-    if (layout.onGpu()) stream = gpu::openStream(device.id);
-    Rank rank{index, count, device, meet(id, index, count), stream.get()};
-    body(rank);
-  };
+  const auto each = [&](int index) { runRank(layout.device, id, index, count, body); };
   if (layout.mode == Mode::Processes) return runProcesses(count, each, victim);
   runAlone([&] {
     // Streams that share a hardware queue wait for each other, and a client of MPS gets only two.
@@ -106,6 +113,16 @@ void runRanks(Layout layout, int count, const std::function<void(Rank&)>& body, 
     unsetenv("CUDA_MPS_PIPE_DIRECTORY");
     runThreads(count, each);
   });
+}
+
+void runOnHosts(DeviceType device, const std::vector<int>& hosts, const std::function<void(Rank&)>& body, int victim) {
+  const UniqueId id = randomId();
+  const auto count = static_cast<int>(hosts.size());
+  const auto each = [&](int index) {
+    setenv("WEFT_HOSTID", ("host " + std::to_string(hosts[index])).c_str(), 1);
+    runRank(device, id, index, count, [&](Rank& self) { self.hosts = hosts, body(self); });
+  };
+  runProcesses(count, each, victim);
 }
 
 UniqueId randomId() { return detail::makeRandom<UniqueId>(); }

@@ -14,7 +14,8 @@
 
 namespace weft::test {
 
-enum class Mode { Threads, Processes };
+/// `Hosts` are processes that pretend to be on two hosts, the even ranks on one and the odd ranks on the other.
+enum class Mode { Threads, Processes, Hosts };
 
 struct Layout {
   DeviceType device;
@@ -30,6 +31,8 @@ inline constexpr Layout kCpuThreads{DeviceType::CPU, Mode::Threads};
 inline constexpr Layout kCpuProcesses{DeviceType::CPU, Mode::Processes};
 inline constexpr Layout kGpuThreads{DeviceType::GPU, Mode::Threads};
 inline constexpr Layout kGpuProcesses{DeviceType::GPU, Mode::Processes};
+inline constexpr Layout kCpuHosts{DeviceType::CPU, Mode::Hosts};
+inline constexpr Layout kGpuHosts{DeviceType::GPU, Mode::Hosts};
 
 std::ostream& operator<<(std::ostream& out, const Layout& layout);
 
@@ -39,6 +42,8 @@ struct Rank {
   Device device;
   std::shared_ptr<TcpBootstrap> bootstrap;
   Stream stream;  ///< Null on the CPU.
+  /// Each rank's pretended host. Empty if they do not pretend.
+  std::vector<int> hosts = {};
 
   /// Waits for the stream.
   void finish() const;
@@ -54,6 +59,9 @@ void runAlone(const std::function<void()>& body);
 /// What `probe` returns in a process of its own.
 bool succeedsAlone(const std::function<bool()>& probe);
 void runRanks(Layout layout, int count, const std::function<void(Rank&)>& body, int victim = -1);
+/// A process for each entry of `hosts`, which pretends to be on the host of that number.
+void runOnHosts(DeviceType device, const std::vector<int>& hosts, const std::function<void(Rank&)>& body,
+                int victim = -1);
 
 UniqueId randomId();
 std::shared_ptr<TcpBootstrap> meet(const UniqueId& id, int rank, int count);
@@ -82,6 +90,7 @@ class LayoutTest : public testing::TestWithParam<Layout> {
 #define WEFT_INSTANTIATE(Suite, ...) \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(__VA_ARGS__), [](const auto& each) { return each.param.name(); })
 #define WEFT_ON_EVERY_LAYOUT(Suite) WEFT_INSTANTIATE(Suite, kCpuThreads, kCpuProcesses, kGpuThreads, kGpuProcesses)
+#define WEFT_WITHIN_AND_ACROSS_HOSTS(Suite) WEFT_INSTANTIATE(Suite, kCpuProcesses, kCpuHosts, kGpuProcesses, kGpuHosts)
 #define WEFT_ON_PROCESSES(Suite) WEFT_INSTANTIATE(Suite, kCpuProcesses, kGpuProcesses)
 
 /// Succeeds if `action` throws one of Weft's errors, with each of `words` in its message.
