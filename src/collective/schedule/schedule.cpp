@@ -221,7 +221,8 @@ class Scheduler {
     if (self_ == 0) steps_.emplace_back(TransferStep{});  // For the check, which must not wait behind other messages.
     if (flows(self, self)) addCopy(to(self), from(self));
     TransferStep step;
-    for (int peer = 0; peer < topology_.ranks(); ++peer) {
+    const bool meetsAll = (scatters && gathers) || isRoot();
+    for (int peer = meetsAll ? 0 : task_.root; peer < (meetsAll ? topology_.ranks() : task_.root + 1); ++peer) {
       if (peer != self && flows(self, peer))
         step.transfers.push_back({peer, true, const_cast<char*>(from(peer)), task_.bytes});
       if (peer != self && flows(peer, self)) step.transfers.push_back({peer, false, to(peer), task_.bytes});
