@@ -1,33 +1,12 @@
 #include "base/log.hpp"
 #include "collective/executor.hpp"
 #include "collective/loaded_kernels.hpp"
+#include "collective/probe.hpp"
 #include "collective/protocol/agreement.hpp"
-#include "platform/cells.hpp"
-#include "platform/device.hpp"
 
 namespace weft::detail {
 
 namespace {
-
-/// The host's way to small things in a GPU's memory, while kernels run.
-class Probe {
- public:
-  explicit Probe(int device)
-      : cell_(allocateHostCell({DeviceType::GPU, device})), queue_(requireGpu().createQueue(device)) {}
-
-  template <class T>
-  T read(const T* from) {
-    static_assert(sizeof(T) <= kCellBytes);
-    queue_->copy(std::array{Copy{static_cast<char*>(cell_.get()), reinterpret_cast<const char*>(from), sizeof(T)}});
-    drain(*queue_);
-    return *static_cast<const T*>(cell_.get());
-  }
-  void write(uint64_t* word, uint64_t value) { queue_->store(word, value); }
-
- private:
-  std::shared_ptr<void> cell_;
-  std::unique_ptr<CopyQueue> queue_;
-};
 
 class GpuExecutor final : public Executor {
  public:
@@ -112,8 +91,10 @@ class GpuExecutor final : public Executor {
   }
 
   bool isIdle() override {
-    Probe probe(device_);
-    const Reading now = read(probe);
+    const std::scoped_lock lock(probeMutex_);
+    if (!probe_) probe_.emplace(device_);
+    if (!probe_->answersWithin(std::chrono::milliseconds(200), &view_.own->meetings)) return false;
+    const Reading now = read(*probe_);
     return now.hasFinishedLaunches && now.isBetweenKernels;
   }
 
@@ -177,8 +158,11 @@ class GpuExecutor final : public Executor {
   template <class Done>
   bool watchProgress(Done done) noexcept {
     try {
-      Probe probe(device_);
-      return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] { return done(read(probe)); });
+      return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] {
+        const std::scoped_lock lock(probeMutex_);
+        if (!probe_) probe_.emplace(device_);
+        return done(read(*probe_));
+      });
     } catch (const std::exception& error) {
       log(LogLevel::Debug, error.what());  // The GPU is lost or shutting down, and runs no kernel any more.
       return true;
@@ -196,6 +180,8 @@ class GpuExecutor final : public Executor {
   Launches turns_{&view_.own->progress};
   Launches errands_{&view_.own->errands};
   Launches* latest_ = nullptr;
+  std::mutex probeMutex_;
+  std::optional<Probe> probe_;  ///< Kept, since a copy of its may be under way until the kernels have finished.
   uint64_t lastStream_ = 0;
   uint64_t meetings_ = 0;
   std::unique_ptr<CaptureChain> captures_;  ///< Null until a call is captured.

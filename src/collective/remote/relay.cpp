@@ -60,6 +60,7 @@ RemoteLink& Relay::linkTo(int peer) {
                                                                census_.rank < peer,
                                                                shapeOf(peer, census_.tcpStreams, 64 << 10),
                                                                shapeOf(peer, kRdmaLanes, 32 << 10)});
+  exposed_.push_back(link->exposed());
   const std::scoped_lock lock(mutex_);
   return *(links_[peer] = std::move(link));
 }

@@ -31,6 +31,7 @@ class Relay {
   const Topology& topology_;
   const std::shared_ptr<Context> context_;
   const std::shared_ptr<FaultDomain> domain_;
+  std::vector<std::shared_ptr<const void>> exposed_;
   Endpoint endpoint_;
   std::vector<Bytes> roster_;
 

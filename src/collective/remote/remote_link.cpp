@@ -54,6 +54,15 @@ void RemoteLink::allocateSlots(const Options& options, uint64_t bytes) {
   if (connection_) memories_.slots = expose(slots_.get(), bytes);
 }
 
+std::shared_ptr<const void> RemoteLink::exposed() const {
+  struct Exposed {
+    std::shared_ptr<void> words;
+    std::shared_ptr<void> slots;
+    RdmaCourier::Memories memories;
+  };
+  return std::make_shared<Exposed>(Exposed{words_, slots_, memories_});
+}
+
 bool RemoteLink::advance(uint32_t thread) noexcept {
   FaultDomain& domain = peer_->domain();
   bool moved = false;

@@ -28,6 +28,8 @@ class RemoteLink {
   const Pipe& pipe(bool sends) const { return sends ? outbound_ : inbound_; }
   /// Each socket keeps a thread busy, and one drives all of a NIC's lanes.
   uint32_t threadsFor(uint64_t bytes) const { return connection_ ? 1 : outbound_.shape.lanesFor(bytes); }
+  /// What the peer writes to. Its last grant may come at any time until the endpoint has closed.
+  std::shared_ptr<const void> exposed() const;
   /// Serves the lanes of one thread, and says whether anything moved. What goes wrong is a fault.
   bool advance(uint32_t thread) noexcept;
 
