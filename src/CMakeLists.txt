@@ -47,4 +47,5 @@ target_compile_features(weft PUBLIC cxx_std_17)
 target_link_options(weft PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+add_subdirectory(compat/nccl)
 add_subdirectory(cli)

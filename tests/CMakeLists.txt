@@ -30,7 +30,7 @@ weft_unite_folders(weft_tests)
 # These include headers that exclude each other.
 set_source_files_properties(compat/first_generation_test.cpp compat/device_helpers_test.cu PROPERTIES
                             SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(weft_tests PRIVATE weft_objects GTest::gtest ${RAPIDCHECK_LIBRARY})
+target_link_libraries(weft_tests PRIVATE weft_objects nccl_objects GTest::gtest ${RAPIDCHECK_LIBRARY})
 target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>"
                           $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/src/precompiled.hpp>)
 
@@ -41,7 +41,7 @@ include(GoogleTest)
 gtest_discover_tests(weft_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 if(NOT WEFT_SANITIZER)
-  foreach(suite cli/test_run cli/test_bench test_examples test_install)
+  foreach(suite compat/test_nccl compat/test_clients cli/test_run cli/test_bench test_examples test_install)
     add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest -v ${suite}.py
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     set_tests_properties(${suite} PROPERTIES ENVIRONMENT WEFT_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)

@@ -6,7 +6,7 @@ find_package(MPI QUIET COMPONENTS CXX)
 add_executable(weft_command main.cpp mps.cpp processes.cpp bench/call.cpp bench/command.cpp bench/contender.cpp
                             bench/contest.cpp bench/cpu_rig.cpp bench/nccl.cpp bench/options.cpp bench/ranks.cpp
                             bench/report.cpp channels/bench.cpp channels/measure.cpp channels/nics.cpp
-                            channels/plain_socket.cpp channels/worker.cu)
+                            channels/plain_socket.cpp channels/worker.cu preload.cpp)
 if(WEFT_HAS_CUDA)
   target_sources(weft_command PRIVATE bench/gpu_rig.cu)
 else()
@@ -19,7 +19,9 @@ target_link_libraries(weft_command PRIVATE weft CLI11::CLI11 nlohmann_json::nloh
 set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft INSTALL_RPATH $ORIGIN/../lib)
 # Nothing here is timed, and optimising these headers would take most of the command's build.
 set_source_files_properties(main.cpp mps.cpp processes.cpp bench/command.cpp bench/options.cpp bench/report.cpp
-                            channels/bench.cpp channels/measure.cpp channels/nics.cpp PROPERTIES COMPILE_OPTIONS -O0)
+                            channels/bench.cpp channels/measure.cpp channels/nics.cpp preload.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)
+add_dependencies(weft_command weft_nccl)
 install(TARGETS weft_command RUNTIME DESTINATION bin)
 
 if(MPI_CXX_FOUND)

@@ -3,6 +3,7 @@
 
 #include "cli/bench/options.hpp"
 #include "cli/channels/bench.hpp"
+#include "cli/preload.hpp"
 #include "cli/processes.hpp"
 
 namespace {
@@ -77,6 +78,9 @@ int dispatch(int argc, char** argv) {
   run->add_option("-n,--ranks", ranks, "The number of ranks")->required()->check(CLI::Range(1, kMaxProcesses));
   run->footer("When a rank fails, the others get 5 s to finish and are then ended. The status is that of the first.");
 
+  CLI::App* preload =
+      app.add_subcommand("preload", "Run an NCCL program on Weft: weft preload -- COMMAND [ARGUMENT...]");
+
   BenchOptions options;
   CLI::App* bench =
       app.add_subcommand("bench", "Time collectives or the channels, and check the results")->require_subcommand(0, 1);
@@ -92,13 +96,15 @@ int dispatch(int argc, char** argv) {
   const weft::cli::Command command(std::min(separator + 1, argv + argc), argv + argc);
   try {
     app.parse(static_cast<int>(separator - argv), argv);
-    if (*run && command.empty()) throw CLI::RequiredError("A command after --");
-    if (!*run && !command.empty()) throw CLI::ExtrasError(command);
+    const bool takesCommand = *run || *preload;
+    if (takesCommand && command.empty()) throw CLI::RequiredError("A command after --");
+    if (!takesCommand && !command.empty()) throw CLI::ExtrasError(command);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
 
   if (*run) return weft::cli::run(weft::cli::ranksOf(command, ranks));
+  if (*preload) return weft::cli::preload(command);
   if (!options.collectives.empty()) return benchCollectives(options, {argv + 1, separator});
   if (*channels) return benchChannels(channelOptions, {argv + 1, separator});
   std::cerr << app.help();

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/processes.hpp"
+
+namespace weft::cli {
+
+/// Turns this process into `command`, with Weft's libnccl.so.2 in NCCL's place. Returns only if that cannot be started,
+/// with the status that a shell would give.
+int preload(const Command& command);
+
+}  // namespace weft::cli

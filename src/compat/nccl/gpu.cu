@@ -1,0 +1,196 @@
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <vector>
+#include <weft/buffer.hpp>
+#include <weft/cuda/guards.hpp>
+
+#include "compat/nccl/errors.hpp"
+#include "compat/nccl/gpu.hpp"
+
+namespace weft::nccl {
+
+namespace {
+
+constexpr size_t kThreads = 512;
+constexpr size_t kMaxBlocks = 4096;
+
+struct ContextCalls {
+  decltype(&cuCtxGetCurrent) get = detail::findDriverFunction<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  decltype(&cuCtxSetCurrent) set = detail::findDriverFunction<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+};
+
+const ContextCalls& contextCalls() {
+  static const ContextCalls kCalls;
+  if (kCalls.get == nullptr || kCalls.set == nullptr) refuse(Result::CudaError, "the NVIDIA driver is not usable");
+  return kCalls;
+}
+
+CUcontext currentContext() {
+  CUcontext context = nullptr;
+  WEFT_CU_THROW(contextCalls().get(&context));
+  return context;
+}
+
+/// Unlike `CudaDeviceGuard` it restores the context, and so opens none on GPU 0 for a thread that had none.
+class OnGpu {
+ public:
+  explicit OnGpu(int device) {
+    WEFT_CUDA_THROW(cudaSetDevice(device));
+    outsideCaptures_.emplace();  // Only now: without a context, the runtime would open one.
+  }
+  ~OnGpu() {
+    outsideCaptures_.reset();
+    set_(previous_);
+  }
+  OnGpu(const OnGpu&) = delete;
+  OnGpu& operator=(const OnGpu&) = delete;
+
+ private:
+  decltype(&cuCtxSetCurrent) set_ = contextCalls().set;
+  CUcontext previous_ = currentContext();
+  std::optional<AvoidCudaGraphCaptureGuard> outsideCaptures_;
+};
+
+template <class Format, class Stored = typename Format::Stored>
+__global__ void scaleKernel(const Stored* in, Stored* out, size_t count, const Stored* address, uint64_t bits) {
+  const Stored by = address != nullptr ? *address : static_cast<Stored>(bits);
+  const size_t threads = size_t{gridDim.x} * blockDim.x;
+  for (size_t at = size_t{blockIdx.x} * blockDim.x + threadIdx.x; at < count; at += threads) {
+    out[at] = product<Format>(in[at], by);
+  }
+}
+
+struct FindKernel {
+  template <class Format>
+  const void* operator()(Format /*format*/) const {
+    return reinterpret_cast<const void*>(scaleKernel<Format>);
+  }
+};
+
+/// A kernel that touched such memory would destroy the program's CUDA context.
+void checkReachable(const void* pointer, DataType type, const char* role) {
+  cudaPointerAttributes attributes{};
+  WEFT_CUDA_THROW(cudaPointerGetAttributes(&attributes, pointer));
+  if (attributes.devicePointer == nullptr || attributes.type == cudaMemoryTypeUnregistered) {
+    refuseArgument(role, " of a pre-multiplied sum is not memory that this GPU can reach");
+  }
+  if (detail::addressOf(pointer) % sizeOf(type) != 0) {
+    refuseArgument(role, " of a pre-multiplied sum is not aligned to its elements");
+  }
+}
+
+class GpuScaler final : public Scaler {
+ public:
+  explicit GpuScaler(int device) : device_(device) {
+    const OnGpu scope(device_);
+    for (int type = 0; type < detail::kDataTypeCount; ++type) {
+      cudaFuncAttributes attributes{};
+      WEFT_CUDA_THROW(
+          cudaFuncGetAttributes(&attributes, detail::withFormat(static_cast<DataType>(type), FindKernel())));
+    }
+  }
+
+  ~GpuScaler() override {
+    if (pool_ != nullptr) release(device_, [this] { cudaMemPoolDestroy(pool_); });
+  }
+
+  void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) override {
+    const OnGpu scope(device_);
+    checkReachable(in, factor.type, "the input");
+    checkReachable(out, factor.type, "the output");
+    if (factor.address != nullptr) checkReachable(factor.address, factor.type, "the scalar");
+    Factor by = factor;
+    std::array<void*, 5> arguments{static_cast<void*>(&in), static_cast<void*>(&out), &count,
+                                   static_cast<void*>(&by.address), &by.bits};
+    const dim3 blocks(std::min(detail::divideUp(count, kThreads), kMaxBlocks));
+    WEFT_CUDA_THROW(cudaLaunchKernel(detail::withFormat(by.type, FindKernel()), blocks, dim3(kThreads),
+                                     arguments.data(), 0, stream));
+  }
+
+  std::shared_ptr<void> borrow(size_t bytes, Stream stream) override {
+    const OnGpu scope(device_);
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    cudaGraph_t graph = nullptr;
+    WEFT_CUDA_THROW(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
+    if (status == cudaStreamCaptureStatusActive) return {std::shared_ptr<void>(), lendTo(graph, bytes)};
+
+    void* memory = nullptr;
+    WEFT_CUDA_THROW(cudaMallocFromPoolAsync(&memory, bytes, pool(), stream));
+    return {memory, [device = device_, stream](void* lent) { release(device, [=] { cudaFreeAsync(lent, stream); }); }};
+  }
+
+ private:
+  using Flag = std::shared_ptr<std::atomic<bool>>;
+
+  struct Loan {
+    Buffer memory;
+    Flag isOver;
+  };
+
+  template <class Free>
+  static void release(int device, Free free) noexcept {
+    try {
+      const OnGpu scope(device);
+      free();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU is lost, and the memory with it
+    }
+  }
+
+  /// In a pool that others use too, an allocation may wait for their streams, and so for their peers.
+  cudaMemPool_t pool() {
+    if (pool_ != nullptr) return pool_;
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = device_;
+    WEFT_CUDA_THROW(cudaMemPoolCreate(&pool_, &properties));
+    uint64_t keep = UINT64_MAX;  // Else each synchronisation returns the memory, and the next call maps it again.
+    WEFT_CUDA_THROW(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep));
+    return pool_;
+  }
+
+  /// An allocation node would have no memory behind it yet when the team checks its buffers, and would keep the
+  /// user's graph from being cloned, nested or instantiated twice.
+  void* lendTo(cudaGraph_t graph, size_t bytes) {
+    loans_.erase(std::remove_if(loans_.begin(), loans_.end(), [](const Loan& loan) { return loan.isOver->load(); }),
+                 loans_.end());
+    loans_.push_back({Buffer({DeviceType::GPU, device_}, bytes), std::make_shared<std::atomic<bool>>(false)});
+    // CUDA calls this when the graph and its replays are gone, on a thread that may not free GPU memory.
+    const cudaHostFn_t end = [](void* flag) { (*std::unique_ptr<Flag>(static_cast<Flag*>(flag)))->store(true); };
+    cudaUserObject_t object = nullptr;
+    WEFT_CUDA_THROW(
+        cudaUserObjectCreate(&object, new Flag(loans_.back().isOver), end, 1, cudaUserObjectNoDestructorSync));
+    WEFT_CUDA_THROW(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+    return loans_.back().memory.data();
+  }
+
+  int device_;
+  cudaMemPool_t pool_ = nullptr;
+  std::vector<Loan> loans_;
+};
+
+}  // namespace
+
+int gpuCount() {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  // With a driver that fails in another way, the CPU would be handed GPU memory.
+  if (driver == 0 || result == cudaErrorNoDevice || result == cudaErrorStubLibrary) return 0;
+  detail::checkRuntimeCall(result, "cudaGetDeviceCount", __FILE__, __LINE__);
+  return count;
+}
+
+// Without a context, this library's copy of the runtime would name the last GPU that `OnGpu` chose.
+int currentGpu() { return currentContext() != nullptr ? detail::currentCudaDevice() : 0; }
+
+void recordEvent(int device, Event event, Stream stream) {
+  const OnGpu scope(device);
+  WEFT_CUDA_THROW(cudaEventRecord(event, stream));
+}
+
+std::unique_ptr<Scaler> makeGpuScaler(int device) { return std::make_unique<GpuScaler>(device); }
+
+}  // namespace weft::nccl

@@ -1,0 +1,31 @@
+#include <dlfcn.h>
+
+#include "compat/nccl/errors.hpp"
+#include "compat/nccl/gpu.hpp"
+
+namespace weft::nccl {
+
+namespace {
+
+[[noreturn]] void refuseGpus() {
+  refuse(Result::InvalidUsage, "this program uses CUDA, but Weft was built without it; rebuild with -DWEFT_CUDA=ON");
+}
+
+}  // namespace
+
+int gpuCount() {
+  // Such a program would pass GPU memory, which this build cannot tell from the host's.
+  if (void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
+    dlclose(driver);
+    refuseGpus();
+  }
+  return 0;
+}
+
+int currentGpu() { refuseGpus(); }
+
+void recordEvent(int /*device*/, Event /*event*/, Stream /*stream*/) { refuseGpus(); }
+
+std::unique_ptr<Scaler> makeGpuScaler(int /*device*/) { refuseGpus(); }
+
+}  // namespace weft::nccl
