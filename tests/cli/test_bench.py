@@ -47,6 +47,11 @@ class Bench(unittest.TestCase):
         for result in results:
             self.assertGreater(min(result["rows"][0]["peer_us"], result["start_ms"], result["peer_start_ms"]), 0)
 
+    def test_measures_every_collective_through_the_nccl_interface(self):
+        results = measure("--device cpu --interface nccl --registered --sizes 4K", "all")
+        self.assertEqual(sizes_in(results), dict.fromkeys(COLLECTIVES, [4096]) | {"barrier": [0]})
+        self.assertEqual(results[0]["interface"], "nccl")
+
     def test_catches_a_library_that_does_nothing(self):
         idle = os.path.join(self.enterContext(tempfile.TemporaryDirectory()), "idle.so")
         source = "int MPI_Gather(void) { return 0; } int MPI_Barrier(void) { return 0; }"
@@ -194,6 +199,11 @@ class GpuBench(unittest.TestCase):
         results = measure("-n 3 --sizes 1K:1M --factor 1024", "all", env=self.environment)
         self.assertEqual(sizes_in(results), dict.fromkeys(COLLECTIVES, [1 << 10, 1 << 20]) | {"barrier": [0]})
         self.assertGreater(results[0]["start_gpu_mib"], 0)
+
+    def test_never_takes_weft_for_nccl(self):
+        command = [*BENCH, "-n", 1, "--against", "nccl", "--nccl", BUILD / "lib/weft/libnccl.so.2"]
+        self.assertIn("is Weft's own", run(*command, env=self.environment).stderr)
+        self.assertIn("preloaded", run(WEFT, "preload", "--", *command, env=self.environment).stderr)
 
     @unittest.skipUnless(shutil.which("nvidia-cuda-mps-control"), "it needs a GPU with MPS")
     def test_channels(self):
