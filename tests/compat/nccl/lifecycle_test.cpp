@@ -108,6 +108,19 @@ TEST_P(NcclLifecycle, AScalableStartUsesUpEveryId) {
   });
 }
 
+TEST_P(NcclLifecycle, SpansHosts) {
+  run(3, [](Rank& rank) {
+    setenv("WEFT_HOSTID", rank.rank == 1 ? "one" : "other", 1);
+    Session session(rank);
+    Comm part = nullptr;
+    EXPECT_NCCL(ncclCommSplit(session.comm, rank.rank / 2, 0, &part, nullptr));
+    EXPECT_EQ(session.sum(rank.rank + 1, session.comm), 6);
+    EXPECT_EQ(session.sum(rank.rank + 5, part), rank.rank < 2 ? 11 : 7);
+    EXPECT_NCCL(ncclCommFinalize(part));
+    EXPECT_NCCL(ncclCommDestroy(part));
+  });
+}
+
 TEST_P(NcclLifecycle, AbortingAnIdleCommunicatorIsNoFaultOfItsPeers) {
   run(2, [](Rank& rank) {
     Session session(rank);
@@ -286,7 +299,10 @@ TEST_F(NcclInOneProcess, WrongArgumentsOfAStart) {
     EXPECT_REFUSED(ncclCommInitRank(nullptr, 1, id, 0), InvalidArgument);
     EXPECT_REFUSED(ncclGroupEnd(), InvalidArgument);
     EXPECT_EQ(comm, nullptr);
-    EXPECT_NCCL(ncclCommAbort(nullptr));
+    EXPECT_NCCL(ncclCommAbort(comm));
+
+    EXPECT_NCCL(startWith({}));  // None of those has used up the id.
+    EXPECT_NCCL(ncclCommDestroy(comm));
   });
 }
 

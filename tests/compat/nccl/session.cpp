@@ -46,6 +46,7 @@ Session::Session(const Rank& rank, const Config* config) : rank_(rank), arena_(B
   const Result started = ncclCommInitRankConfig(&comm, rank.size, sharedId(rank), rank.rank, config);
   if (started != Result::Success && started != Result::InProgress) throw std::runtime_error(ncclGetLastError(nullptr));
   EXPECT_NCCL(awaitState(comm));
+  rank.bootstrap->barrier();  // A test may cause a fault next.
 }
 
 Session::~Session() {
