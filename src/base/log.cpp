@@ -7,9 +7,10 @@
 
 #include <array>
 #include <mutex>
+#include <weft/version.hpp>
 
 #include "base/errors.hpp"
-#include "base/settings.hpp"
+#include "base/nccl_settings.hpp"
 
 namespace weft::detail {
 
@@ -20,6 +21,7 @@ struct Log {
   std::mutex mutex;
   LogLevel level = LogLevel::Warning;
   std::string file;
+  bool toldVersion = false;
   spdlog::logger logger{"weft"};
 
   void use(spdlog::sink_ptr sink) {
@@ -27,6 +29,19 @@ struct Log {
     logger.set_pattern("%Y-%m-%d %H:%M:%S.%e weft[%P] %l: %v");
     logger.set_level(spdlog::level::trace);
     logger.flush_on(spdlog::level::trace);
+  }
+
+  void useFile(const std::string& name) {
+    try {
+      if (name.empty()) {
+        use(std::make_shared<spdlog::sinks::stderr_sink_st>());
+      } else {
+        use(std::make_shared<spdlog::sinks::basic_file_sink_st>(name));
+      }
+    } catch (const spdlog::spdlog_ex& error) {
+      settings::kLogFile.reject(text("a file that can be written ({})", error.what()));
+    }
+    file = name;
   }
 };
 
@@ -50,17 +65,10 @@ void configureLog() {
   Log& state = theLog();
   const std::scoped_lock lock(state.mutex);
   state.level = level;
-  if (file == state.file) return;
-  try {
-    if (file.empty()) {
-      state.use(std::make_shared<spdlog::sinks::stderr_sink_st>());
-    } else {
-      state.use(std::make_shared<spdlog::sinks::basic_file_sink_st>(file));
-    }
-  } catch (const spdlog::spdlog_ex& error) {
-    settings::kLogFile.reject(text("a file that can be written ({})", error.what()));
+  if (file != state.file) state.useFile(file);
+  if (level != LogLevel::None && ncclAsksForVersion() && !std::exchange(state.toldVersion, true)) {
+    state.logger.log(spdlog::level::info, text("Weft {}", version()));
   }
-  state.file = file;
 }
 
 void log(LogLevel level, const std::string& message) noexcept {

@@ -4,15 +4,28 @@
 #include <cstdlib>
 
 #include "base/errors.hpp"
+#include "base/nccl_settings.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-std::string variableOf(const Setting& setting) {
-  std::string own = text("WEFT_{}", setting.name);
-  if (!setting.sharedWithMscclpp || !environment(own).empty()) return own;
-  return text("MSCCLPP_{}", setting.name);
+struct Given {
+  std::string variable;
+  std::string value;
+};
+
+Given lookUp(const Setting& setting) {
+  const std::string own = text("WEFT_{}", setting.name);
+  if (std::string value = environment(own); !value.empty()) return {own, std::move(value)};
+  if (setting.sharedWithMscclpp) {
+    const std::string theirs = text("MSCCLPP_{}", setting.name);
+    if (std::string value = environment(theirs); !value.empty()) return {theirs, std::move(value)};
+  }
+  if (std::string value = ncclValueOf(setting); !value.empty()) {
+    return {std::string(ncclVariableOf(setting)), std::move(value)};
+  }
+  return {own, std::string(setting.fallback)};
 }
 
 template <class Number>
@@ -33,10 +46,7 @@ std::string environment(const std::string& name) {
 
 std::optional<int> parseInteger(std::string_view value) { return parseNumber<int>(value); }
 
-std::string Setting::string() const {
-  const std::string value = environment(variableOf(*this));
-  return value.empty() ? std::string(fallback) : value;
-}
+std::string Setting::string() const { return lookUp(*this).value; }
 
 bool Setting::flag() const {
   const std::string value = lowerCase(string());
@@ -75,7 +85,8 @@ std::optional<int> Setting::integerIn(int lowest, int highest) const {
 }
 
 void Setting::reject(std::string_view expected) const {
-  throwInvalid("{} is \"{}\", but must be {}", variableOf(*this), printable(string()), expected);
+  const Given given = lookUp(*this);
+  throwInvalid("{} is \"{}\", but must be {}", given.variable, printable(given.value), expected);
 }
 
 std::string settings::markdownTable() {

@@ -1,7 +1,7 @@
 #pragma once
 
-// Every environment variable that Weft reads. Values may have spaces around them, and words may be in any case.
-// They are read when an object is made, on the caller's thread.
+// Weft's own environment variables. Values may have spaces around them, and words may be in any case. They are read
+// when an object is made, on the caller's thread. nccl_settings.hpp has those of NCCL that stand in for some.
 
 #include <array>
 #include <cstdint>
@@ -43,8 +43,10 @@ inline constexpr Setting kHeartbeatTimeout{"HEARTBEAT_TIMEOUT", "30", "",
 inline constexpr Setting kLogLevel{"LOG_LEVEL", "warn", "debug, info, warn, error, none", "What is logged.", true};
 inline constexpr Setting kLogFile{"LOG_FILE", "", "", "A file to append the log to, instead of standard error.", true};
 inline constexpr Setting kSecret{"SECRET", "", "", "The key of jobs that meet at an address instead of an id."};
-inline constexpr Setting kCommId{
-    "COMM_ID", "", "", "Rank 0's `ip:port` or `interface:ip:port`. Ranks that are given an id then meet there.", true};
+inline constexpr Setting kCommId{"COMM_ID", "", "",
+                                 "Rank 0's `ip:port` or `interface:ip:port`. Ranks that are given an id, or that a "
+                                 "launcher started, then meet there.",
+                                 true};
 inline constexpr Setting kSocketInterface{
     "SOCKET_IFNAME", "", "",
     "The network interface for other hosts: a comma-separated list of prefixes. A leading `=` asks for exact names, "

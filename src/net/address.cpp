@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/name_filter.hpp"
 #include "base/settings.hpp"
 
 namespace weft::detail {
@@ -22,23 +23,9 @@ int wantedFamily() {
   return kFamilies[settings::kSocketFamily.choice()];
 }
 
-/// Follows the syntax of `NCCL_SOCKET_IFNAME`.
-bool allows(std::string_view filter, std::string_view name) {
-  const bool excluding = filter.starts_with('^');
-  filter.remove_prefix(excluding ? 1 : 0);
-  const bool exact = filter.starts_with('=');
-  filter.remove_prefix(exact ? 1 : 0);
-  std::istringstream items{std::string(filter)};
-  for (std::string item; std::getline(items, item, ',');) {
-    const std::string_view wanted = trimmed(item);
-    if (!wanted.empty() && (exact ? name == wanted : name.starts_with(wanted))) return !excluding;
-  }
-  return excluding;
-}
-
 /// Lower is better: real interfaces before a container bridge before loopback, and IPv4 before IPv6.
 int rankOf(const ifaddrs& candidate) {
-  const bool bridge = allows("docker,virbr,br-,veth", candidate.ifa_name);
+  const bool bridge = NameFilter("docker,virbr,br-,veth").allows(candidate.ifa_name);
   const bool loopback = (candidate.ifa_flags & IFF_LOOPBACK) != 0;
   return (loopback ? 4 : 0) + (bridge ? 2 : 0) + (candidate.ifa_addr->sa_family == AF_INET ? 0 : 1);
 }
@@ -154,7 +141,7 @@ Address outwardAddress(const std::string& exactly) {
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
   const ifaddrs* best = nullptr;
   for (const ifaddrs* at = first; at != nullptr; at = at->ifa_next) {
-    if (!usable(*at, family) || (!filter.empty() && !allows(filter, at->ifa_name))) continue;
+    if (!usable(*at, family) || !NameFilter(filter).allows(at->ifa_name)) continue;
     if (best == nullptr || rankOf(*at) < rankOf(*best)) best = at;
   }
   if (best != nullptr) return {best->ifa_addr, sizeOfFamily(best->ifa_addr->sa_family)};

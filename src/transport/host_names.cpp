@@ -7,7 +7,8 @@
 #include <weft/utils.hpp>
 
 #include "base/errors.hpp"
-#include "base/settings.hpp"
+#include "base/name_filter.hpp"
+#include "base/nccl_settings.hpp"
 #include "platform/device.hpp"
 #include "transport/ib/site.hpp"
 
@@ -28,12 +29,29 @@ std::vector<std::string> parseNames(const std::string& list) {
   return names;
 }
 
+bool allowsAPort(const detail::NameFilter& filter, const std::string& nic) {
+  if (filter.allows(nic, 1)) return true;
+  if (!filter.namesPortOf(nic)) return false;
+  try {
+    const int ports = detail::ib::Nic::open(nic)->limits().phys_port_cnt;
+    for (int port = 2; port <= ports; ++port) {
+      if (filter.allows(nic, port)) return true;
+    }
+    return false;
+  } catch (const BaseError&) {
+    return false;  // A NIC that cannot be opened has no port to offer.
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> detail::ibDeviceNames() {
   if (const std::string list = settings::kHcaDevices.string(); !list.empty()) return parseNames(list);
   std::vector<std::string> names;
-  for (const ib::NicEntry& nic : ib::listNics()) names.push_back(nic.name);
+  const NameFilter filter(ncclNicChoice());
+  for (const ib::NicEntry& nic : ib::listNics()) {
+    if (allowsAPort(filter, nic.name)) names.push_back(nic.name);
+  }
   return names;
 }
 
@@ -47,6 +65,8 @@ std::string detail::describeIbDevices() {
   std::string list;
   for (const std::string& name : ibDeviceNames()) list += (list.empty() ? "" : ", ") + printable(name);
   if (!settings::kHcaDevices.string().empty()) return "WEFT_HCA_DEVICES lists " + list;
+  if (!ncclNicChoice().empty() && !ib::listNics().empty())
+    return "NCCL_IB_HCA allows " + (list.empty() ? "none" : list);
   if (!list.empty()) return "this host has " + list;
   const std::string& problem = ib::verbs().problem;
   return text("this host has none that can be used ({}). The transports Ethernet and Auto need none",

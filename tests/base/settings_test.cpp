@@ -3,6 +3,8 @@
 #include <fstream>
 
 #include "base/log.hpp"
+#include "base/name_filter.hpp"
+#include "net/address.hpp"
 #include "support/ranks.hpp"
 
 namespace weft::test {
@@ -58,6 +60,50 @@ TEST(Settings, SomeAreAlsoReadUnderMscclppsNames) {
     setenv("MSCCLPP_SOCKET_FAMILY", "ipx", 1);
     EXPECT_FAILS(settings::kSocketFamily.choice(), "MSCCLPP_SOCKET_FAMILY");
   });
+}
+
+TEST(Settings, NcclsVariablesComeLast) {
+  runAlone([] {
+    setenv("NCCL_HOSTID", "last", 1);
+    EXPECT_EQ(settings::kHostId.string(), "last");
+    setenv("MSCCLPP_HOSTID", "theirs", 1);
+    EXPECT_EQ(settings::kHostId.string(), "theirs");
+
+    setenv("NCCL_SOCKET_IFNAME", "nosuchinterface", 1);
+    EXPECT_TRUE(detail::outwardAddress().isLoopback());
+    unsetenv("WEFT_SOCKET_IFNAME");
+    EXPECT_FAILS(detail::outwardAddress(), "NCCL_SOCKET_IFNAME", "nosuchinterface");
+    setenv("NCCL_SOCKET_IFNAME", "=nosuchinterface:2,lo:1", 1);
+    EXPECT_EQ(settings::kSocketInterface.string(), "=nosuchinterface,lo");
+  });
+}
+
+TEST(Settings, NothingThatNcclTakesIsAnError) {
+  runAlone([] {
+    unsetenv("WEFT_LOG_LEVEL");
+    using enum detail::LogLevel;
+    for (const auto& [value, level] : {std::pair{"VERSION", Warning},
+                                       {"warn", Warning},
+                                       {"Info", Info},
+                                       {"ABORT", Info},
+                                       {"tRACE", Debug},
+                                       {"NONE", None},
+                                       {"loud", Warning}}) {
+      setenv("NCCL_DEBUG", value, 1);
+      EXPECT_EQ(settings::kLogLevel.choice(), static_cast<int>(level)) << value;
+    }
+    unsetenv("WEFT_IB_DISABLE");
+    for (const auto& [value, disabled] :
+         {std::pair{"1", true}, {"2", true}, {"0x1", true}, {"-1", true}, {"0", false}, {"true", false}, {"", false}}) {
+      setenv("NCCL_IB_DISABLE", value, 1);
+      EXPECT_EQ(settings::kIbDisable.flag(), disabled) << value;
+    }
+  });
+}
+
+TEST(Settings, AnInterfaceMayHaveAColonInItsName) {
+  EXPECT_TRUE(detail::NameFilter("=eth0:1").allows("eth0:1"));
+  EXPECT_FALSE(detail::NameFilter("=eth0:1").allows("eth0"));
 }
 
 TEST(Settings, TheManualHasTheTable) {

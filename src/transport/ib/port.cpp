@@ -2,6 +2,9 @@
 
 #include <netinet/in.h>
 
+#include "base/name_filter.hpp"
+#include "base/nccl_settings.hpp"
+
 namespace weft::detail::ib {
 
 namespace {
@@ -18,7 +21,11 @@ ibv_port_attr findActivePort(Port& port) {
   const int wanted = port.options.config.port;
   const int count = nic.limits().phys_port_cnt;
   if (wanted == 0 || wanted > count) throwInvalid("{} has no port {}; it has 1 to {}", nic.name(), wanted, count);
-  for (int number = std::max(wanted, 1); number <= (wanted > 0 ? wanted : count); ++number) {
+  const NameFilter filter(ncclNicChoice());
+  int tried = 0;
+  for (int number = 1; number <= count; ++number) {
+    if (wanted > 0 ? number != wanted : !filter.allows(nic.name(), number)) continue;
+    ++tried;
     ibv_port_attr state{};
     nic.check(verbs().ibv_query_port(nic.context(), number, reinterpret_cast<_compat_ibv_port_attr*>(&state)),
               "tell the state of a port");
@@ -28,7 +35,7 @@ ibv_port_attr findActivePort(Port& port) {
   throwInvalid(
       "{} is down; check its cable, and that its interface is up or a subnet manager runs, or choose another NIC with "
       "WEFT_HCA_DEVICES",
-      wanted > 0 || count == 1 ? port.describe() : "each port of " + nic.name());
+      tried == 1 ? port.describe() : "each port of " + nic.name());
 }
 
 std::optional<ibv_gid_entry> readGid(const Port& port, uint32_t index) {

@@ -9,6 +9,7 @@
 #include <weft/utils.hpp>
 
 #include "base/deadline.hpp"
+#include "transport/host_names.hpp"
 #include "transport/ib/affinity.hpp"
 #include "transport/ib/loop.hpp"
 
@@ -104,6 +105,46 @@ TEST(ModelSetUp, PicksTheFirstActivePortAndARoutableGid) {
     setenv("MSCCLPP_IB_GID_INDEX", "1", 1);
     EXPECT_TRUE(NicLoop().works());
     EXPECT_EQ(model::counters().latestHostQp.gidIndex, 1U);
+  });
+}
+
+TEST(ModelSetUp, NcclsListChoosesNics) {
+  runWithNics(Rdma::Host, "nics=11,ports=2", [] {
+    const auto numbersUnder = [](const char* list) {
+      setenv("NCCL_IB_HCA", list, 1);
+      std::string numbers;
+      for (const std::string& name : detail::ibDeviceNames()) numbers += name.substr(name.find('_'));
+      return numbers;
+    };
+    EXPECT_EQ(numbersUnder("mlx5_1"), "_1_10");
+    EXPECT_EQ(numbersUnder("=mlx5_3,mlx5_1,,mlx4"), "_1_3");
+    EXPECT_EQ(numbersUnder("^mlx5_1,mlx5_0"), "_2_3_4_5_6_7_8_9");
+    EXPECT_EQ(numbersUnder("^=mlx5_1,mlx5_0"), "_2_3_4_5_6_7_8_9_10");
+    EXPECT_EQ(numbersUnder("=mlx5_0:1,mlx5_1:2:0,mlx5_2:3,mlx5_3:"), "_0_1_3");
+    EXPECT_EQ(numbersUnder("^mlx5:1,mlx5_1:2"), "_0_2_3_4_5_6_7_8_9");
+    EXPECT_EQ(numbersUnder("="), numbersUnder("mlx5"));
+
+    EXPECT_EQ(numbersUnder("^mlx"), "");
+    EXPECT_FAILS(getIBDeviceName(Transport::IB0), "NCCL_IB_HCA allows none");
+    unsetenv("WEFT_IB_DISABLE");
+    EXPECT_NO_THROW(Context::create()->createEndpoint({Transport::Auto, DeviceType::CPU}));
+    setenv("WEFT_HCA_DEVICES", "mlx5_4", 1);
+    EXPECT_EQ(numbersUnder("^mlx"), "_4");
+  });
+}
+
+TEST(ModelSetUp, NcclsListChoosesPorts) {
+  runWithNics(Rdma::Host, "ports=3,down=1", [] {
+    const auto portUnder = [](const char* list, const Ib& ib = {}) {
+      setenv("NCCL_IB_HCA", list, 1);
+      EXPECT_TRUE(NicLoop(ib).works());
+      return model::counters().latestHostQp.port;
+    };
+    EXPECT_EQ(portUnder("mlx5:3"), 3U);
+    EXPECT_EQ(portUnder("^mlx5:2"), 3U);
+    EXPECT_EQ(portUnder("mlx5:3", with(&Ib::port, 2)), 2U);
+    setenv("NCCL_IB_HCA", "mlx5:1", 1);
+    EXPECT_FAILS(NicLoop(), "mlx5_0 port 1 is down");
   });
 }
 
