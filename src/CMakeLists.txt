@@ -3,6 +3,7 @@ find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/mlx5dv.h REQUIRED)
+find_path(PMIX_INCLUDE_DIR pmix.h PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2/include REQUIRED)
 
 set(layers base platform net bootstrap transport transport/local transport/stream transport/ib
            transport/ib/device core channel collective
@@ -20,7 +21,7 @@ endif()
 # The tests link these objects directly, to reach what the library hides.
 add_library(weft_objects OBJECT ${sources})
 target_include_directories(weft_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_include_directories(weft_objects SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR})
+target_include_directories(weft_objects SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR} ${PMIX_INCLUDE_DIR})
 target_include_directories(weft_objects SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
 target_compile_definitions(weft_objects PRIVATE SPDLOG_FMT_EXTERNAL)
 target_link_libraries(weft_objects PUBLIC fmt::fmt-header-only OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})

@@ -41,7 +41,7 @@ include(GoogleTest)
 gtest_discover_tests(weft_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 if(NOT WEFT_SANITIZER)
-  foreach(suite compat/test_nccl compat/test_clients cli/test_run cli/test_bench test_examples test_install)
+  foreach(suite compat/test_nccl compat/test_clients cli/test_run cli/test_launchers cli/test_bench test_examples test_install)
     add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest -v ${suite}.py
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     set_tests_properties(${suite} PROPERTIES ENVIRONMENT WEFT_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)

@@ -19,9 +19,9 @@ need_packages() {
 }
 
 build_packages=(g++ cmake ninja-build libfmt-dev libspdlog-dev libssl-dev libcli11-dev nlohmann-json3-dev libibverbs-dev
-  libopenmpi-dev openmpi-bin)
+  libopenmpi-dev openmpi-bin libpmix-dev)
 test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 pkgconf python3
-  qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers)
+  qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers slurmctld slurmd slurm-client)
 
 need_build_packages() { need_packages "${build_packages[@]}"; }
 need_test_packages() { need_packages "${test_packages[@]}"; }
@@ -31,6 +31,20 @@ need_lint_packages() {
   [[ -x .tools/python/bin/mypy ]] && return
   python3 -m venv .tools/python
   .tools/python/bin/pip install -q ruff==0.14.0 mypy==1.18.2
+}
+
+# For the tests with torchrun. The build without MKL and CUDA is the quickest to install.
+need_torch() {
+  local folder=$PWD/.tools/torch
+  if [[ -x $folder/bin/torchrun ]] || command -v torchrun >/dev/null; then return; fi
+  echo "Installing PyTorch into $folder" >&2
+  if command -v micromamba >/dev/null; then
+    micromamba create -y -q --no-pyc -p "$folder" -c conda-forge 'pytorch=2.13.0=cpu_generic*' python=3.11 >&2
+  else
+    need_packages python3-venv
+    python3 -m venv "$folder"
+    "$folder/bin/pip" install -q 'torch>=2.4' >&2
+  fi
 }
 
 # Prints the NCCL to measure against. Only 2.32 and later can put several ranks on one GPU.

@@ -59,9 +59,9 @@ struct ElementRange {
 /// later one is all ones, which is NaN in each floating-point type, and host calls throw.
 class WEFT_API Team : public detail::Handle<detail::TeamState> {
  public:
-  /// The ranks that `weft run` or Open MPI's `mpirun` started, or a team of one for a process that runs alone.
-  /// Unless `options` names a GPU or the thread has one already, rank r takes GPU r, modulo their number. The team's
-  /// GPU becomes the current device.
+  /// Collective. The ranks that `weft run`, `mpirun`, `srun` or `torchrun` started, or a team of one for a process that
+  /// runs alone. Unless `options` names a GPU or the thread has one already, the n-th rank on a host takes GPU n,
+  /// modulo their number. The team's GPU becomes the current device.
   static Team fromEnvironment(TeamOptions options = {});
 
   /// An empty handle, whose other methods throw.

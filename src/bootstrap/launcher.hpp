@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <string>
 #include <weft/bootstrap.hpp>
+
+#include "base/deadline.hpp"
 
 namespace weft::detail {
 
@@ -10,8 +12,8 @@ namespace weft::detail {
 struct Launch {
   int rank;
   int size;
-  /// The same for all ranks of the job, and known to nobody else.
-  std::string job;
+  /// Collective. Gives every rank the id under which they meet.
+  std::function<UniqueId(const Deadline&)> agreeOnId;
 
   /// A process that runs alone is a job of one. One of several that Weft cannot join up is an error, since a sum over
   /// one rank would pass for the job's.
@@ -20,5 +22,8 @@ struct Launch {
   /// Collective.
   std::shared_ptr<Bootstrap> meet() const;
 };
+
+/// Collective. How many lower ranks share the caller's host.
+int indexOnHost(Bootstrap& bootstrap);
 
 }  // namespace weft::detail

@@ -18,12 +18,13 @@ std::shared_ptr<detail::TeamState> form(const std::shared_ptr<Bootstrap>& bootst
 }  // namespace
 
 Team Team::fromEnvironment(TeamOptions options) {
-  const detail::Launch launch = detail::Launch::fromEnvironment();
+  const std::shared_ptr<Bootstrap> bootstrap = detail::Launch::fromEnvironment().meet();
+  const int index = detail::indexOnHost(*bootstrap);  // On all ranks, whose options may differ.
   detail::Gpu* gpu = detail::isGpu(options.device) ? detail::findGpu() : nullptr;
   if (gpu != nullptr && options.device.id == -1) {
-    options.device.id = gpu->chosenDevice().value_or(launch.rank % gpu->deviceCount());
+    options.device.id = gpu->chosenDevice().value_or(index % gpu->deviceCount());
   }
-  Team team(launch.meet(), options);
+  Team team(bootstrap, options);
   if (gpu != nullptr) gpu->makeCurrent(options.device.id);
   return team;
 }

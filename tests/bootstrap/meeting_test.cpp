@@ -1,6 +1,7 @@
 // How ranks find each other, and what they say when they cannot.
 
 #include "base/settings.hpp"
+#include "bootstrap/launcher.hpp"
 #include "net/socket.hpp"
 #include "support/ranks.hpp"
 
@@ -83,6 +84,17 @@ TEST(Meeting, WorksAcrossHostsUnderAnIdFromAProcessThatIsNoRank) {
     ASSERT_EQ(write(done[1], id.data(), 1), 1);
   });
   for (const int end : {pipeEnds[0], pipeEnds[1], done[0], done[1]}) close(end);
+}
+
+TEST(Meeting, LaunchedRanksLearnTheirIndexOnTheirHost) {
+  const std::string address = "127.0.0.1:" + freePort();
+  runProcesses(5, [&](int rank) {
+    setenv("WEFT_COMM_ID", address.c_str(), 1);
+    setenv("WEFT_NRANKS", "5", 1);
+    setenv("WEFT_RANK", std::to_string(rank).c_str(), 1);
+    setenv("WEFT_HOSTID", rank % 2 == 0 ? "a" : "b", 1);
+    EXPECT_EQ(detail::indexOnHost(*detail::Launch::fromEnvironment().meet()), rank / 2);
+  });
 }
 
 TEST(Meeting, WorksAtTheAddressInTheSettings) {
