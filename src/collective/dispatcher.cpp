@@ -12,6 +12,17 @@ CheckedCall onlyInto(char* out, uint64_t bytes, Stream stream) {
   return {{Collective::Recv, nullptr, out, bytes}, 0, bytes, 0, {}, {}, stream};
 }
 
+bool tryAbridge(const Transfers& work, size_t messages, BriefTransfers& brief) {
+  if (messages == 0 || messages > BriefTransfers::kMaxMessages) return false;
+  brief = {work.sendingQueues, work.queueCount, work.type, false, {}, {}};
+  std::copy_n(work.queues, work.queueCount, brief.queues);
+  std::copy_n(work.messages, messages, brief.messages);
+  return std::all_of(work.queues, work.queues + work.queueCount, [&](const TransferQueue& queue) {
+    return std::all_of(work.messages + queue.first, work.messages + queue.end,
+                       [&](const TransferMessage& message) { return isBrief(queue.pipe.shape, message.bytes); });
+  });
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(const Census& census, const Island& island, Relay* relay, Executor& executor,
@@ -149,6 +160,11 @@ void Dispatcher::runWave(std::span<const Transfer> wave, Executor::Request reque
     request.combines = request.combines || each.addend != nullptr;
   }
   request.transfers = &work;
+  BriefTransfers brief;
+  if (island_.shape().onGpu && !request.combines && tryAbridge(work, wave.size(), brief)) {
+    request.briefTransfers = &brief;
+    request.plan.threads = brief.queueCount * kWarpLanes;
+  }
   start(request);
 }
 

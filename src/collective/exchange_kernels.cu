@@ -63,6 +63,13 @@ __global__ void __launch_bounds__(kBulkThreads, 2)
 }
 
 __global__ void __launch_bounds__(kBulkThreads, 2)
+    briefTransfer(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
+                  const __grid_constant__ BriefTransfers work) {
+  awaitEarlierKernel();
+  runBriefTransfers(team, call, work);
+}
+
+__global__ void __launch_bounds__(kBulkThreads, 2)
     rowCopy(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
             const __grid_constant__ Rows rows) {
   awaitEarlierKernel();
@@ -89,6 +96,8 @@ const void* findCopyingKernel(Algorithm algorithm) {
 }
 
 const void* findTransferKernel(bool combines) { return combines ? erased(transfer<true>) : erased(transfer<false>); }
+
+const void* findBriefTransferKernel() { return erased(briefTransfer); }
 
 const void* findRowKernel() { return erased(rowCopy); }
 

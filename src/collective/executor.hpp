@@ -19,6 +19,7 @@ class Executor {
     Stream stream;
     const Exchange* exchange = nullptr;
     const Transfers* transfers = nullptr;
+    const BriefTransfers* briefTransfers = nullptr;  ///< Only on a GPU.
     const Rows* rows = nullptr;
     bool combines = false;  ///< Some of the transfers do.
     Placement placement;    ///< Set only for the bulk algorithm.

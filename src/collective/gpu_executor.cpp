@@ -51,10 +51,10 @@ class GpuExecutor final : public Executor {
       gpu_.waitInStream(request.stream, device_, &latest_->progress->launched, latest_->units());
     }
 
-    const bool isErrand = request.transfers != nullptr || request.rows != nullptr;
-    const void* work = request.transfers != nullptr ? request.transfers
-                       : request.rows != nullptr    ? request.rows
-                                                    : static_cast<const void*>(request.exchange);
+    const void* errand =
+        request.briefTransfers != nullptr ? static_cast<const void*>(request.briefTransfers) : request.transfers;
+    if (request.rows != nullptr) errand = request.rows;
+    const void* work = errand != nullptr ? errand : request.exchange;
     std::array<void*, 4> arguments{&call, &view_, work != nullptr ? const_cast<void*>(work) : &request.placement,
                                    &request.placement};
     gpu_.launch(kernels_.find(request), device_, request.plan.blocks, request.plan.threads, request.stream,
@@ -62,7 +62,7 @@ class GpuExecutor final : public Executor {
     if (stream.capturing) {
       captures_->mark(request.stream);
     } else {
-      latest_ = isErrand ? &errands_ : &turns_;
+      latest_ = errand != nullptr ? &errands_ : &turns_;
       ++latest_->count;
       lastStream_ = stream.id;
     }

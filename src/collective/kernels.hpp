@@ -22,6 +22,8 @@ const void* findReducingKernel(Algorithm algorithm, DataType type, bool usual, i
 const void* findCopyingKernel(Algorithm algorithm);
 /// `Transfers`.
 const void* findTransferKernel(bool combines);
+/// `BriefTransfers`.
+const void* findBriefTransferKernel();
 /// `Rows`.
 const void* findRowKernel();
 

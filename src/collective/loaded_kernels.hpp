@@ -21,6 +21,7 @@ class LoadedKernels {
   std::array<Family, kAlgorithms> reducing_{};
   std::array<Gpu::Kernel, kAlgorithms> copying_{};
   std::array<Gpu::Kernel, 2> transfers_{};
+  Gpu::Kernel briefTransfers_{};
   Gpu::Kernel rows_{};
 };
 

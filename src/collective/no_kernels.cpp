@@ -10,6 +10,7 @@ const void* findReducingKernel(Algorithm /*algorithm*/, DataType /*type*/, bool 
 }
 const void* findCopyingKernel(Algorithm /*algorithm*/) { return nullptr; }
 const void* findTransferKernel(bool /*combines*/) { return nullptr; }
+const void* findBriefTransferKernel() { return nullptr; }
 const void* findRowKernel() { return nullptr; }
 
 }  // namespace weft::detail

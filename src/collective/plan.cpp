@@ -98,7 +98,7 @@ Plan planSlices(const TeamShape& shape, const Exchange& exchange) {
   const uint64_t shortest = std::max<uint64_t>(16 * kKiB / shape.ranks, 2 * kKiB);
   const uint64_t blocks = std::clamp<uint64_t>(exchange.longest / shortest, 1, shape.maxBlocks);
   // Longer slices need fewer barriers, and shorter ones stay in cache.
-  const uint64_t room = std::min(128 * kKiB, Scratch::kExchangeBytes / blocks) / places;
+  const uint64_t room = std::min((exchange.isShared ? 112 : 112) * kKiB, Scratch::kExchangeBytes / blocks) / places;
   const uint64_t longest = (room < kMoveUnitBytes ? room : room / kMoveUnitBytes * kMoveUnitBytes) / kSliceUnit;
   const uint64_t units = std::max<uint64_t>(divideUp(exchange.longest, blocks * kSliceUnit), 1);
   const uint64_t slice = std::min(units, longest) * kSliceUnit;
@@ -109,6 +109,7 @@ Plan planSlices(const TeamShape& shape, const Exchange& exchange) {
 }  // namespace
 
 Plan planExchange(const TeamShape& shape, const Exchange& exchange) {
+  if (exchange.collector != Exchange::kEveryone) return planSlices(shape, exchange);
   const uint64_t items = wordsIn(exchange.longest) * divideUp(shape.ranks, kPacketGroup);
   // A thread's items take a trip to memory each, and a barrier costs about as much as three.
   const bool isSmall = shape.onGpu && items <= 2 * uint64_t{kMaxPacketThreads - kWarpLanes} * shape.maxBlocks;
@@ -123,8 +124,10 @@ Plan planExchange(const TeamShape& shape, const Exchange& exchange) {
 }
 
 bool sharesReduction(const TeamShape& shape, uint64_t bytes) {
-  return shape.ranks > 2 && bytes > 128 * kKiB && choose(shape, bytes) == Algorithm::Bulk;
+  return shape.ranks > 2 && bytes > 128 * kKiB && shape.preferred != Algorithm::OneShot;
 }
+
+bool isBrief(const PipeShape& pipe, uint64_t bytes) { return bytes <= pipe.lanes * 16 * kKiB; }
 
 PipeShape planPipes(const TeamShape& shape) {
   const uint32_t lanes = std::min(shape.maxBlocks, kMaxPipeLanes);

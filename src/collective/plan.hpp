@@ -33,8 +33,10 @@ inline constexpr int kPacketGroup = 4;
 
 Plan planAllReduce(const TeamShape& shape, uint64_t bytes);
 Plan planExchange(const TeamShape& shape, const Exchange& exchange);
-/// Whether a reduction to one rank is worth sharing among all, like an all-reduce.
+/// Whether a reduction to one rank is worth sharing among the others.
 bool sharesReduction(const TeamShape& shape, uint64_t bytes);
+/// Whether a warp for each lane moves the message sooner than a block.
+bool isBrief(const PipeShape& pipe, uint64_t bytes);
 /// Of those within an island.
 PipeShape planPipes(const TeamShape& shape);
 

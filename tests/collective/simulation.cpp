@@ -62,7 +62,9 @@ void checkForRaces(const Exchange& parts, size_t self, size_t members) {
   for (size_t peer = 0; peer < members; ++peer) {
     const Extent written = extentOf(parts.received[peer].to, parts.received[peer].bytes);
     const bool isInPlace = written == extentOf(parts.sent[peer].from, parts.sent[peer].bytes);
-    if (parts.reduces ? peer != self : peer == self && isInPlace) continue;  // Nothing changes.
+    const bool isKept =
+        parts.collector == Exchange::kEveryone ? peer == self : parts.collector == static_cast<int>(self);
+    if (parts.reduces ? !isKept : peer == self && isInPlace) continue;  // Nothing changes.
     for (size_t other = 0; other < members && written.bytes > 0; ++other) {
       require(
           (other == peer && isInPlace) || !written.overlaps(extentOf(parts.sent[other].from, parts.sent[other].bytes)),
@@ -220,9 +222,7 @@ void Simulation::allReduce(const std::vector<int>& members) {
     terms.push_back(seats_[rank].read(in, bytes));
   }
   const Content result = reductionOf(terms, true);
-  for (const int rank : members) {
-    if (stepOf(rank).out != nullptr) seats_[rank].write(stepOf(rank).out, result);
-  }
+  for (const int rank : members) seats_[rank].write(stepOf(rank).out, result);
 }
 
 void Simulation::exchange(const std::vector<int>& members) {
@@ -230,7 +230,8 @@ void Simulation::exchange(const std::vector<int>& members) {
     return *std::get<std::unique_ptr<ExchangeStep>>(seats_[members[index]].phase());
   };
   const auto agreed = [](const ExchangeStep& step) {
-    return std::tie(step.parts.longest, step.parts.sender, step.parts.isShared, step.parts.reduces, step.divides);
+    return std::tie(step.parts.longest, step.parts.sender, step.parts.isShared, step.parts.reduces,
+                    step.parts.collector, step.divides);
   };
   std::vector<std::vector<Content>> arriving(members.size(), std::vector<Content>(members.size()));
   for (size_t from = 0; from < members.size(); ++from) {
@@ -246,7 +247,8 @@ void Simulation::exchange(const std::vector<int>& members) {
       require(sent.bytes <= parts.longest, "a part is longer than the longest");
       require(parts.sender == Exchange::kEveryone || parts.sender == static_cast<int>(from),
               "there is a second sender");
-      require(islands_.size() > 1 || sent.begin == player(members[from]).input.begin + stepOf(to).parts.directOffset,
+      require(islands_.size() > 1 || parts.collector != Exchange::kEveryone ||
+                  sent.begin == player(members[from]).input.begin + stepOf(to).parts.directOffset,
               "a part is not where a peer would read it in a registered buffer");
       arriving[to][from] = player(members[from]).memory.read(sent);
     }
@@ -254,7 +256,11 @@ void Simulation::exchange(const std::vector<int>& members) {
   for (size_t to = 0; to < members.size(); ++to) {
     const ExchangeStep& step = stepOf(to);
     Seat& seat = seats_[members[to]];
-    if (step.parts.reduces) seat.write(step.parts.received[to].to, reductionOf(arriving[to], step.divides));
+    const size_t keeper = step.parts.collector == Exchange::kEveryone ? to : step.parts.collector;
+    const Exchange::Received& kept = stepOf(keeper).parts.received[to];
+    require(!step.parts.reduces || kept.bytes == step.parts.received[to].bytes,
+            "a result and its place differ in length");
+    if (step.parts.reduces) seats_[members[keeper]].write(kept.to, reductionOf(arriving[to], step.divides));
     for (size_t from = 0; from < members.size() && !step.parts.reduces; ++from) {
       seat.write(step.parts.received[from].to, arriving[to][from]);
     }

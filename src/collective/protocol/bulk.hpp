@@ -7,7 +7,6 @@
 
 namespace weft::detail {
 
-/// A rank with no output only helps to reduce for those that have one.
 template <class Math>
 class BulkAllReduce : BulkTurn {
  public:
@@ -66,15 +65,13 @@ class BulkAllReduce : BulkTurn {
       if (!meet(agreed || agree(team_, call_, turn_))) return false;
       agreed = true;
       const auto part = [&](int rank) { return rank == self ? in(self) : place(team_.own, rank); };
-      char* const kept = call_.out != nullptr ? out(self) : place(team_.own, self);
       if constexpr (Math::kAnswersInPlace) {
-        const auto answer = [&](int rank) { return rank == self ? kept : place(team_.own, rank); };
+        const auto answer = [&](int rank) { return rank == self ? out(self) : place(team_.own, rank); };
         math_.reduce(ranks(), part, ranks(), answer, sliceBytes(tile, self));
       } else {
-        math_.reduceStaged(ranks(), part, self, place(team_.own, self), kept, sliceBytes(tile, self));
+        math_.reduceStaged(ranks(), part, self, place(team_.own, self), out(self), sliceBytes(tile, self));
       }
       if (!meet(true)) return false;
-      if (call_.out == nullptr) continue;
       math_.copy(
           ranks(),
           [&](int peer) {

@@ -24,7 +24,7 @@ class BulkExchange : BulkTurn {
   bool mirror(PeerBuffers& buffers) const {
     const uint32_t region = turn_.half();
     if (turn_.healthy) {
-      push(0, region);
+      push<0>(0, region);
       announce(team_, call_, nullptr, turn_);
       keepOwn(0);
     }
@@ -60,17 +60,19 @@ class BulkExchange : BulkTurn {
     return peer < team_.size ? peer : peer - team_.size;
   }
 
+  template <uint32_t kSparedWarps>
   WEFT_DEVICE_INLINE void push(uint64_t at, uint32_t region) const {
-    makeMoves<Toward::Scratch>(smaller(team_.size - 1, parts_.isShared ? 1 : int{kMaxRanks}), [&](uint32_t index) {
-      const Exchange::Sent& part = parts_.sent[peerAt(index)];
-      return Move{staged(team_.rank, peerAt(index), region), part.from + at, sliceOf(part.bytes, at)};
-    });
+    makeMoves<Toward::Scratch, kSparedWarps>(
+        smaller(team_.size - 1, parts_.isShared ? 1 : int{kMaxRanks}), [&](uint32_t index) {
+          const Exchange::Sent& part = parts_.sent[peerAt(index)];
+          return Move{staged(team_.rank, peerAt(index), region), part.from + at, sliceOf(part.bytes, at)};
+        });
   }
 
   WEFT_DEVICE_INLINE void keepOwn(uint64_t at) const {
     if constexpr (!Math::kReduces) {
       const Exchange::Received& part = parts_.received[team_.rank];
-      makeMoves<Toward::Output>(
+      makeMoves<Toward::Output, 1>(
           1, [&](uint32_t) { return Move{part.to + at, parts_.sent[team_.rank].from + at, sliceOf(part.bytes, at)}; });
     }
   }
@@ -82,17 +84,22 @@ class BulkExchange : BulkTurn {
 
   /// Takes each peer's slice from `offset` in its buffer.
   WEFT_DEVICE_INLINE void collect(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
-    const int self = team_.rank;
+    Math::kReduces ? reduce(at, buffers, offset, parts_.received[team_.rank].to + at) : copyIn(at, buffers, offset);
+  }
+
+  WEFT_DEVICE_INLINE void copyIn(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
+    makeMoves<Toward::Output>(team_.size - 1, [&](uint32_t index) {
+      const Exchange::Received& part = parts_.received[peerAt(index)];
+      return Move{part.to + at, buffers.in[peerAt(index)] + offset, sliceOf(part.bytes, at)};
+    });
+  }
+
+  WEFT_DEVICE_INLINE void reduce([[maybe_unused]] uint64_t at, [[maybe_unused]] const PeerBuffers& buffers,
+                                 [[maybe_unused]] uint64_t offset, [[maybe_unused]] char* to) const {
     if constexpr (Math::kReduces) {
-      const Exchange::Received& own = parts_.received[self];
-      if (at >= own.bytes) return;
-      reduceSlice(math_, team_.size, self, buffers, offset,
-                  {own.to + at, parts_.sent[self].from + at, sliceOf(own.bytes, at)});
-    } else {
-      makeMoves<Toward::Output>(team_.size - 1, [&](uint32_t index) {
-        const Exchange::Received& part = parts_.received[peerAt(index)];
-        return Move{part.to + at, buffers.in[peerAt(index)] + offset, sliceOf(part.bytes, at)};
-      });
+      const int self = team_.rank;
+      const uint32_t bytes = sliceOf(parts_.received[self].bytes, at);
+      if (bytes > 0) reduceSlice(math_, team_.size, self, buffers, offset, {to, parts_.sent[self].from + at, bytes});
     }
   }
 
@@ -112,24 +119,36 @@ class BulkExchange : BulkTurn {
     return retreat;
   }
 
-  /// Rounds use two regions in turn, and each barrier frees the one of the round before. The first is written before
-  /// any barrier, while a peer may still be reading the last call's, so calls take turns with that one too.
+  /// A round's slices are pushed while the barrier of the round before is under way, so rounds go through three
+  /// regions. The first is written before the call is checked, while a peer may still be reading the last call's, so
+  /// calls take turns with that one.
+  WEFT_DEVICE_INLINE uint32_t regionAfter(uint32_t region) const {
+    return region < 2 ? 2 : region == 2 ? 3 : turn_.half();
+  }
+
   WEFT_DEVICE_INLINE bool goThroughScratch(PeerBuffers& buffers, bool agreed) const {
-    constexpr uint32_t kOddRegion = 2;
+    const bool hasCollector = Math::kReduces && parts_.collector != Exchange::kEveryone;
+    const uint64_t end = parts_.longest + (hasCollector ? sliceStep() : 0);
     uint32_t region = turn_.half();
-    uint64_t at = firstSlice();
     locateStaged(buffers);
-    do {
-      push(at, region);
-      if (!arrive(agreed || agree(team_, call_, turn_))) return false;
-      agreed = true;
+    push<0>(firstSlice(), region);
+    if (!arrive(agreed || agree(team_, call_, turn_))) return false;
+    for (uint64_t at = firstSlice();; at += sliceStep(), region = regionAfter(region)) {
+      const bool isLast = at + sliceStep() >= end;
+      if (!isLast) push<1>(at + sliceStep(), regionAfter(region));  // The first warp is busy with the barrier.
       keepOwn(at);
       if (!awaitPeers()) return false;
-      collect(at, buffers, region * uint64_t{Scratch::kExchangeBytes});
-      region = region == kOddRegion ? turn_.half() : kOddRegion;
-      at += sliceStep();
-    } while (at < parts_.longest);
-    return true;
+      const uint64_t offset = region * uint64_t{Scratch::kExchangeBytes};
+      if (!hasCollector) {
+        collect(at, buffers, offset);
+      } else if (team_.rank != parts_.collector) {
+        reduce(at, buffers, offset, staged(team_.rank, parts_.collector, regionAfter(region)));
+      } else if (at != firstSlice()) {
+        copyIn(at - sliceStep(), buffers, offset);
+      }
+      if (isLast) return true;
+      arrive(true);
+    }
   }
 
   const Exchange& parts_;

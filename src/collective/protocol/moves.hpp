@@ -39,12 +39,14 @@ __device__ __forceinline__ void moveUnit(char* to, const char* from, uint32_t by
 
 #endif
 
-/// The block makes `move(0)` to `move(count - 1)`, of any lengths and alignments. Its warps take their units in turn.
-template <Toward kToward, class MoveOf>
+/// The block makes `move(0)` to `move(count - 1)`, of any lengths and alignments. Its warps take their units in turn,
+/// except for the first `kSparedWarps`.
+template <Toward kToward, uint32_t kSparedWarps = 0, class MoveOf>
 WEFT_DEVICE_INLINE void makeMoves(uint32_t count, MoveOf move) {
 #if WEFT_ON_GPU
-  constexpr uint32_t kWarps = kBulkThreads / kWarpLanes;
-  uint32_t unit = threadIdx.x / kWarpLanes;
+  constexpr uint32_t kWarps = kBulkThreads / kWarpLanes - kSparedWarps;
+  uint32_t unit = threadIdx.x / kWarpLanes - kSparedWarps;
+  if (unit >= kWarps) return;
   WEFT_NO_UNROLL
   for (uint32_t index = 0; index < count; ++index) {
     const Move each = move(index);

@@ -18,8 +18,8 @@ inline constexpr uint32_t kMaxBlocks = 256;
 struct Scratch {
   static constexpr uint32_t kPackets = (4 << 20) / sizeof(LL16Packet);
   static constexpr uint32_t kMirrorBytes = 1 << 20;
-  static constexpr uint32_t kStageBytes = 16 << 20;
-  static constexpr uint32_t kExchangeBytes = 4 << 20;
+  static constexpr uint32_t kStageBytes = 8 << 20;
+  static constexpr uint32_t kExchangeBytes = 5 << 20;
   static constexpr uint32_t kPipeBytes = 16 << 20;
 
   /// Touched by the owner alone. The counters live here, not on the host, so that a replayed graph sees fresh ones.
@@ -65,7 +65,7 @@ struct Scratch {
   alignas(128) char mirrors[2][kMirrorBytes];
   /// One region for each rank. A peer's holds its part of the input; on a GPU the owner's holds the result.
   alignas(128) char stage[kStageBytes];
-  alignas(128) char exchange[3][kExchangeBytes];
+  alignas(128) char exchange[4][kExchangeBytes];
   PipeEnds pipes[kMaxRanks];
   alignas(128) char pipeSlots[kPipeBytes];  ///< The peers share it evenly.
 

@@ -3,9 +3,8 @@
 // Sends and receives. A block serves its lane of every pipe: in each pass it moves a slot on all that are ready, so no
 // message waits behind another pipe's, whatever their order.
 
-#include "collective/protocol/agreement.hpp"
 #include "collective/protocol/moves.hpp"
-#include "collective/protocol/work.hpp"
+#include "collective/protocol/pipe_cursor.hpp"
 
 namespace weft::detail {
 
@@ -24,150 +23,71 @@ class TransferRun {
       : team_(team), call_(call), work_(work), pass_(pass), host_(host) {}
 
   WEFT_DEVICE_INLINE bool run() {
-    forEachQueue([&](Cursor& cursor, uint32_t index) {
-      const Transfers::Queue& queue = work_.queues[index];
-      cursor.position =
-          Block::index() < queue.pipe.shape.lanes ? loadInBlock(queue.pipe.positions + Block::index()) : 0;
-      cursor.message = queue.first;
-      cursor.mustDrain = false;
-      return true;
+    const Turn turn = Errand::look(team_, call_);
+    forEachQueue([&](Own& own, uint32_t index) {
+      return own.cursor.attach(work_.queues[index], work_.messages, index < work_.sendingQueues), true;
     });
-    const Turn turn = Turn::begin(team_, call_, team_.own->errands);
+    const Errand errand(team_, call_, turn);
     if (Block::isLeader()) pass_.isOn = false;
-    bool ok = Block::all(turn.healthy && claimErrand(team_, turn));
-    if (ok) forEachQueue([&](Cursor& cursor, uint32_t index) { return openMessage(cursor, index), true; });
-    const auto isOver = [&](const Cursor& cursor, uint32_t index) { return !hasWork(cursor, index); };
-    const auto hasSent = [&](const Cursor& cursor, uint32_t index) {
-      return !sends(index) || !hasMessage(cursor, index);
+    bool ok = Block::all(errand.isHealthy());
+    if (ok) forEachQueue([&](Own& own, uint32_t) { return own.cursor.start(), true; });
+    const auto isOver = [&](const Own& own, uint32_t) { return !own.cursor.hasWork(); };
+    const auto hasSent = [&](const Own& own, uint32_t index) {
+      return index >= work_.sendingQueues || !own.cursor.hasMessage();
     };
     for (bool holdsReceives = work_.sendsFirst; ok && !Block::all(forEachQueue(isOver));) {
       holdsReceives = holdsReceives && !Block::all(forEachQueue(hasSent));
       ok = Block::all(awaitAny(holdsReceives ? work_.sendingQueues : work_.queueCount)) && takePass();
     }
-    return endErrand(team_, call_, turn, ok, [&work = work_] { spoilReceived(work); });
+    return errand.end(ok, [&work = work_] { spoilReceived(work); });
   }
 
  private:
   static_assert(Transfers::kMaxQueues <= kWarpLanes);
-  static constexpr uint64_t kShareUnit = 512;
 
-  /// Where a block stands in one queue.
-  struct Cursor {
-    uint64_t position;
-    uint64_t at;  ///< Within the message, up to the `end` of this lane's share.
-    uint64_t end;
-    uint64_t label;  ///< The signature on the slot that is being received.
-    uint32_t message;
-    bool isReady;
-    bool mustDrain;  ///< A relay has yet to take what was sent. After that this rank may leave.
+  struct Own {
+    PipeCursor cursor;
+    bool isInPass;
   };
 
   /// On a GPU the lanes of the first warp have a queue each. Says whether `visit` was true for all of this thread's.
   template <class Visit>
   WEFT_DEVICE_INLINE bool forEachQueue(Visit visit) {
 #if WEFT_ON_GPU
-    return threadIdx.x >= work_.queueCount || visit(cursors_[0], threadIdx.x);
+    return threadIdx.x >= work_.queueCount || visit(own_[0], threadIdx.x);
 #else
     bool all = true;
-    for (uint32_t index = 0; index < work_.queueCount; ++index) all = visit(cursors_[index], index) && all;
+    for (uint32_t index = 0; index < work_.queueCount; ++index) all = visit(own_[index], index) && all;
     return all;
 #endif
   }
 
-  WEFT_DEVICE_INLINE bool sends(uint32_t index) const { return index < work_.sendingQueues; }
-  WEFT_DEVICE_INLINE bool hasMessage(const Cursor& cursor, uint32_t index) const {
-    return cursor.message < work_.queues[index].end;
-  }
-  WEFT_DEVICE_INLINE bool hasWork(const Cursor& cursor, uint32_t index) const {
-    return hasMessage(cursor, index) || cursor.mustDrain;
-  }
-
-  /// Goes on to the next message of which this lane has a share. The first lane has one of each, if only an empty one.
-  WEFT_DEVICE_INLINE void openMessage(Cursor& cursor, uint32_t index) const {
-    const Pipe& pipe = work_.queues[index].pipe;
-    for (; hasMessage(cursor, index); ++cursor.message) {
-      const uint64_t bytes = work_.messages[cursor.message].bytes;
-      const uint32_t lanes = pipe.shape.lanesFor(bytes);
-      if (Block::index() >= lanes) continue;
-      const uint64_t share = lanes == 1 ? bytes : divideUp(bytes, lanes * kShareUnit) * kShareUnit;
-      cursor.at = smaller(bytes, share * Block::index());
-      cursor.end = smaller(bytes, cursor.at + share);
-      if (pipe.peer == Pipe::kRelayed && !sends(index)) {
-        const uint64_t slots = larger<uint64_t>(divideUp<uint64_t>(cursor.end - cursor.at, pipe.shape.slotBytes), 1);
-        storeRelaxed(&pipe.tails[Block::index()].wanted, cursor.position + slots);
-      }
-      return;
-    }
-  }
-
-  /// The acquires pair with the other end's release in `finishSlot`, or with its relay's.
-  WEFT_DEVICE_INLINE bool isReady(const Cursor& cursor, uint32_t index) const {
-    const Pipe& pipe = work_.queues[index].pipe;
-    const bool isSender = sends(index);
-    const uint64_t count =
-        loadAcquire(isSender ? &pipe.tails[Block::index()].freed : &pipe.heads[Block::index()].filled);
-    const uint64_t ahead = !isSender ? 0 : hasMessage(cursor, index) ? pipe.shape.slots : 1;
-    return count + ahead > cursor.position;
-  }
-
-  WEFT_DEVICE_INLINE Stall stallOf(const Cursor& cursor, uint32_t index) const {
-    const Transfers::Queue& queue = work_.queues[index];
-    const Watch watch{queue.pipe.status, team_.faulted};
-    const uint64_t ownCall = work_.messages[smaller(cursor.message, queue.end - 1)].ownCall;
-    // A peer that is in a collective cannot get out of it before this rank has come to it too.
-    uint64_t theirCall = 0;
-    if (queue.pipe.peer != Pipe::kRelayed && hasBegunNextTurn(team_, queue.pipe.peer, theirCall) &&
-        !isReady(cursor, index)) {
-      recordFault(watch, FaultCause::DifferentCalls, Awaited::Transfer, ownCall, theirCall);
-    }
-    return {watch, Awaited::Transfer, ownCall, 0};
-  }
-
   /// Waits until any of the first `count` queues is ready, and describes the pass.
   WEFT_DEVICE_INLINE bool awaitAny(uint32_t count) {
-    const auto isWaiting = [&](const Cursor& cursor, uint32_t index) {
-      return index < count && hasWork(cursor, index);
-    };
-    const auto poll = [&](Cursor& cursor, uint32_t index) {
-      cursor.isReady = isWaiting(cursor, index) && isReady(cursor, index);
-      if (cursor.isReady) pass_.isOn = true;
-      return !isWaiting(cursor, index);
+    const auto isWaiting = [&](const Own& own, uint32_t index) { return index < count && own.cursor.hasWork(); };
+    const auto poll = [&](Own& own, uint32_t index) {
+      own.isInPass = isWaiting(own, index) && own.cursor.isReady();
+      if (own.isInPass) pass_.isOn = true;
+      return !isWaiting(own, index);
     };
     const auto isOn = [&] { return host_.relay(), forEachQueue(poll) || pass_.isOn; };
     const auto stall = [&] {
       Stall chosen{};
-      forEachQueue([&](const Cursor& cursor, uint32_t index) {
-        if (!isWaiting(cursor, index)) return true;
-        const Stall each = stallOf(cursor, index);
+      forEachQueue([&](Own& own, uint32_t index) {
+        if (!isWaiting(own, index)) return true;
+        const Stall each = own.cursor.stall(team_);
         if (chosen.watch.peer == nullptr || loadRelaxed(&each.watch.peer->news) != 0) chosen = each;
         return true;
       });
       return chosen;
     };
     const bool ok = waitUntil(isOn, stall);
-    forEachQueue([&](Cursor& cursor, uint32_t index) { return describeMove(cursor, index), true; });
+    forEachQueue([&](Own& own, uint32_t index) {
+      pass_.moves[index] = own.isInPass ? own.cursor.begin() : Move{};
+      pass_.addends[index] = own.isInPass ? own.cursor.addend() : nullptr;
+      return true;
+    });
     return ok;
-  }
-
-  WEFT_DEVICE_INLINE void describeMove(Cursor& cursor, uint32_t index) const {
-    pass_.moves[index] = {};
-    pass_.addends[index] = nullptr;
-    if (!cursor.isReady || !hasMessage(cursor, index)) return;
-    const Pipe& pipe = work_.queues[index].pipe;
-    const Transfers::Message& message = work_.messages[cursor.message];
-    char* slot = pipe.slots + pipe.shape.offsetOf(Block::index(), cursor.position);
-    char* data = message.data + cursor.at;
-    const auto bytes = static_cast<uint32_t>(smaller<uint64_t>(cursor.end - cursor.at, pipe.shape.slotBytes));
-    PipeHead::Label& label = pipe.heads[Block::index()].labels[pipe.shape.slotAt(cursor.position)];
-    if (sends(index)) {
-      pass_.moves[index] = {slot, data, bytes};
-      storeRelaxed(&label.signature, message.signature);
-      storeRelaxed(&label.bytes, bytes);
-    } else {
-      pass_.moves[index] = {data, slot, bytes};
-      if (message.addend != nullptr) pass_.addends[index] = message.addend + cursor.at;
-      cursor.label = loadRelaxed(&label.signature);  // Not needed before the data has been moved.
-    }
   }
 
   WEFT_DEVICE_INLINE bool takePass() {
@@ -180,43 +100,11 @@ class TransferRun {
     for (uint32_t index = first; index < work_.queueCount; ++index) {
       if (pass_.addends[index] != nullptr) host_.combine(pass_.moves[index], pass_.addends[index]);
     }
-    if (!Block::all(forEachQueue([&](const Cursor& cursor, uint32_t index) { return checkLabel(cursor, index); }))) {
+    if (!Block::all(forEachQueue([&](const Own& own, uint32_t) { return !own.isInPass || own.cursor.check(team_); }))) {
       return false;
     }
-    forEachQueue([&](Cursor& cursor, uint32_t index) { return finishSlot(cursor, index), true; });
+    forEachQueue([&](Own& own, uint32_t) { return own.isInPass && (own.cursor.finish(), true); });
     return true;
-  }
-
-  WEFT_DEVICE_INLINE bool checkLabel(const Cursor& cursor, uint32_t index) const {
-    if (!cursor.isReady || sends(index)) return true;
-    const Transfers::Message& message = work_.messages[cursor.message];
-    if (cursor.label == message.signature) return true;
-    const Watch watch{work_.queues[index].pipe.status, team_.faulted};
-    recordFault(watch, FaultCause::DifferentCalls, Awaited::Transfer, message.ownCall, cursor.label);
-    return false;
-  }
-
-  WEFT_DEVICE_INLINE void finishSlot(Cursor& cursor, uint32_t index) const {
-    if (!cursor.isReady) return;
-    const Pipe& pipe = work_.queues[index].pipe;
-    const bool hasMoved = hasMessage(cursor, index);
-    cursor.mustDrain = hasMoved && sends(index) && pipe.peer == Pipe::kRelayed;
-    if (!hasMoved) return;
-    storeRelease(sends(index) ? &pipe.heads[Block::index()].filled : &pipe.tails[Block::index()].freed,
-                 ++cursor.position);
-    storeRelaxed(pipe.positions + Block::index(), cursor.position);
-    cursor.at += pipe.shape.slotBytes;
-    if (cursor.at < cursor.end) return;
-    ++cursor.message;
-    openMessage(cursor, index);
-  }
-
-  WEFT_DEVICE_COLD static void spoilReceived(const Transfers& work) {
-    for (uint32_t index = work.sendingQueues; index < work.queueCount; ++index) {
-      for (uint32_t at = work.queues[index].first; at < work.queues[index].end; ++at) {
-        spoil(work.messages[at].data, work.messages[at].bytes);
-      }
-    }
   }
 
   const TeamView& team_;
@@ -224,7 +112,43 @@ class TransferRun {
   const Transfers& work_;
   Pass& pass_;
   const Host host_;
-  Cursor cursors_[WEFT_ON_GPU ? 1 : Transfers::kMaxQueues];
+  Own own_[WEFT_ON_GPU ? 1 : Transfers::kMaxQueues];
 };
+
+#if defined(__CUDACC__)
+
+/// The same for a few short messages that are only copied. Each queue has a warp, which waits for no other.
+__device__ __forceinline__ void runBriefTransfers(const TeamView& team, const Call& call, const BriefTransfers& work) {
+#if WEFT_ON_GPU
+  const auto fromLeader = [](auto value) { return __shfl_sync(~0U, value, 0); };
+  const uint32_t index = threadIdx.x / kWarpLanes;
+  const bool leads = threadIdx.x % kWarpLanes == 0;
+  const Turn turn = Errand::look(team, call);
+  PipeCursor cursor{};
+  if (leads) cursor.attach(work.queues[index], work.messages, index < work.sendingQueues);
+  const Errand errand(team, call, turn);
+  bool ok = __all_sync(~0U, errand.isHealthy()) != 0;
+  if (ok && leads) cursor.start();
+  while (fromLeader(static_cast<int>(leads && ok && cursor.hasWork())) != 0) {
+    if (leads) ok = waitUntil([&] { return cursor.isReady(); }, [&] { return cursor.stall(team); });
+    const Move own = leads && ok ? cursor.begin() : Move{};
+    __syncwarp();                                                       // Passes on what the leader has acquired.
+    auto* to = reinterpret_cast<char*>(fromLeader(addressOf(own.to)));  // NOLINT(performance-no-int-to-ptr)
+    const auto* from =
+        reinterpret_cast<const char*>(fromLeader(addressOf(own.from)));  // NOLINT(performance-no-int-to-ptr)
+    const uint32_t bytes = fromLeader(own.bytes);
+    WEFT_NO_UNROLL
+    for (uint32_t at = 0; at < bytes; at += kMoveUnitBytes) {
+      moveUnit<Toward::Scratch>(to + at, from + at, smaller(bytes - at, uint32_t{kMoveUnitBytes}));
+    }
+    __syncwarp();
+    ok = ok && (!leads || cursor.check(team));
+    if (ok && leads) cursor.finish();
+  }
+  errand.end(ok, [&work] { spoilReceived(work); });
+#endif
+}
+
+#endif
 
 }  // namespace weft::detail

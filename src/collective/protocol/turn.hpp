@@ -104,33 +104,4 @@ WEFT_DEVICE_INLINE bool endTurn(const TeamView& team, const Call& call, Turn tur
   return true;
 }
 
-// An errand is a kernel that is no turn, since not all ranks run it.
-
-/// False if another kernel of this rank has the same number, as graphs that are replayed side by side would.
-WEFT_DEVICE_INLINE bool claimErrand(const TeamView& team, Turn errand) {
-  if (Block::index() != 0 || !Block::isLeader()) return true;
-  if (exchangeInDevice(&team.own->errands.running, errand.number) != errand.number) return true;
-  recordFault(team.watch(team.rank), FaultCause::ConcurrentCalls, Awaited::Nothing, 0, 0);
-  return false;
-}
-
-template <class SpoilMore>
-WEFT_DEVICE_COLD void failErrand(const TeamView& team, const Call& call, Turn errand, SpoilMore spoilMore) {
-  if (becomesCloser(team, call, errand, team.own->errands)) {
-    spoil(call.out, call.bytes);
-    spoilMore();
-    Block::all(true);
-  }
-  if (Block::isLeader()) addRelease(counterOf(team.own->errands, call), blockWeight());
-}
-
-/// Like `endTurn`.
-template <class SpoilMore>
-WEFT_DEVICE_INLINE bool endErrand(const TeamView& team, const Call& call, Turn errand, bool succeeded,
-                                  SpoilMore spoilMore) {
-  if (__builtin_expect(!Block::all(succeeded), 0)) return failErrand(team, call, errand, spoilMore), false;
-  if (Block::isLeader()) addRelaxed(counterOf(team.own->errands, call), blockWeight());
-  return true;
-}
-
 }  // namespace weft::detail

@@ -31,6 +31,8 @@ struct Exchange {
   int sender;     ///< If there is only one.
   bool isShared;  ///< Each sender gives the same to all.
   bool reduces;   ///< All ranks' parts are reduced into this rank's own entry of `received`.
+  /// Unless it is `kEveryone`, this rank reduces nothing, and gets the others' results as their parts for it.
+  int collector;
 
   /// How many parts wait in one rank's scratch at a time.
   WEFT_DEVICE_INLINE uint32_t places(int ranks) const {
@@ -38,33 +40,37 @@ struct Exchange {
   }
 };
 
+struct TransferMessage {
+  char* data;
+  const char* addend;  ///< Unless it is null, what is received is reduced with this.
+  uint64_t bytes;
+  uint64_t signature;  ///< Of the sender's call.
+  uint64_t ownCall;
+};
+
+struct TransferQueue {
+  Pipe pipe;
+  uint32_t first;  ///< Its messages.
+  uint32_t end;
+};
+
 /// Messages that all travel at once. Those of one pipe keep their order.
-struct Transfers {
-  static constexpr uint32_t kMaxQueues = 32;
-  static constexpr uint32_t kMaxMessages = 40;
-
-  struct Message {
-    char* data;
-    const char* addend;  ///< Unless it is null, what is received is reduced with this.
-    uint64_t bytes;
-    uint64_t signature;  ///< Of the sender's call.
-    uint64_t ownCall;
-  };
-
-  struct Queue {
-    Pipe pipe;
-    uint32_t first;  ///< Its messages.
-    uint32_t end;
-  };
+template <uint32_t kQueues, uint32_t kMessages>
+struct TransfersOf {
+  static constexpr uint32_t kMaxQueues = kQueues;
+  static constexpr uint32_t kMaxMessages = kMessages;
 
   uint32_t sendingQueues;  ///< These come first.
   uint32_t queueCount;
   DataType type;
   /// Nothing is received before all has been sent, which must fit in the pipes. So the two may be in one place.
   bool sendsFirst;
-  Queue queues[kMaxQueues];
-  Message messages[kMaxMessages];
+  TransferQueue queues[kQueues];
+  TransferMessage messages[kMessages];
 };
+
+using Transfers = TransfersOf<32, 40>;
+using BriefTransfers = TransfersOf<8, 8>;
 
 /// A copy within a rank, between packed rows and rows that lie apart and in another order.
 struct Rows {

@@ -2,13 +2,33 @@
 
 namespace weft::detail {
 
+namespace {
+
+/// The others reduce a part each for the root, whose link could not carry all their inputs as fast.
+void addSharedReduction(int members, int self, const Task& task, std::vector<Step>& steps) {
+  const auto begin = [&](int member) {
+    return cutAt(task.bytes, members - 1, member > task.root ? member - 1 : member);
+  };
+  const auto bytesOf = [&](int member) { return begin(member + 1) - begin(member); };
+  ExchangeStep& step = addExchange(
+      steps, members, cutAt(task.bytes, members - 1, 1),
+      [&](int to) { return Exchange::Sent{task.in + begin(to), bytesOf(to)}; },
+      [&](int from) {
+        if (self == task.root) return Exchange::Received{task.out + begin(from), bytesOf(from)};
+        return Exchange::Received{nullptr, from == self ? bytesOf(self) : 0};
+      });
+  step.parts.collector = task.root;
+  step.parts.reduces = step.divides = true;
+}
+
+}  // namespace
+
 void addIslandTask(const TeamShape& island, int self, const Task& task, std::vector<Step>& steps) {
   using enum Collective;
   const Collective kind = task.collective;
-  if (kind == AllReduce || kind == Barrier || (kind == Reduce && sharesReduction(island, task.bytes))) {
-    steps.emplace_back(AllReduceStep{task.in, kind != Reduce || self == task.root ? task.out : nullptr, task.bytes});
-    return;
-  }
+  if (kind == AllReduce || kind == Barrier)
+    return static_cast<void>(steps.emplace_back(AllReduceStep{task.in, task.out, task.bytes}));
+  if (kind == Reduce && sharesReduction(island, task.bytes)) return addSharedReduction(island.ranks, self, task, steps);
 
   const bool hasOneSender = kind == Broadcast || kind == Scatter;
   const bool hasOneReceiver = kind == Reduce || kind == Gather;

@@ -11,12 +11,6 @@ namespace weft::detail {
 
 namespace {
 
-/// Where the `index`-th of `parts` begins. No element is cut, and aligned buffers give aligned parts.
-uint64_t cutAt(uint64_t bytes, int parts, int index) {
-  constexpr uint64_t kUnit = 128;
-  return std::min(bytes, divideUp(bytes, parts * kUnit) * kUnit * index);
-}
-
 class Scheduler {
  public:
   Scheduler(const Seating& seating, const Task& task, std::vector<Step>& steps)

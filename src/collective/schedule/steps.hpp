@@ -19,7 +19,7 @@ struct Task {
   int root = 0;
 };
 
-/// With all of the island. A rank whose `out` is null gets no result.
+/// With all of the island.
 struct AllReduceStep {
   const char* in;
   char* out;
@@ -38,7 +38,7 @@ struct Transfer {
   char* data;
   uint64_t bytes;
   const char* addend = nullptr;  ///< Unless it is null, what is received is reduced with this.
-  /// Those of `Transfers::Message`, unless they are the collective's.
+  /// Those of `TransferMessage`, unless they are the collective's.
   uint64_t signature = 0;
   uint64_t ownCall = 0;
 };

@@ -1,0 +1,138 @@
+#pragma once
+
+#include "collective/protocol/errand.hpp"
+#include "collective/protocol/work.hpp"
+
+namespace weft::detail {
+
+/// Where a block stands in its lane of one queue. One thread uses it: for each slot that `isReady`, it calls `begin`,
+/// has the move made, and calls `check` and `finish`.
+class PipeCursor {
+ public:
+  /// Only loads, so that it can come before a look at the fault.
+  WEFT_DEVICE_INLINE void attach(const TransferQueue& queue, const TransferMessage* messages, bool sends) {
+    queue_ = &queue;
+    message_ = messages + queue.first;
+    last_ = messages + queue.end - 1;
+    sends_ = sends;
+    mustDrain_ = false;
+    const bool hasLane = Block::index() < pipe().shape.lanes;
+    position_ = hasLane ? loadInBlock(pipe().positions + Block::index()) : 0;
+    known_ = hasLane && sends ? loadAcquire(&tail().freed) : 0;
+  }
+
+  WEFT_DEVICE_INLINE void start() {
+    openMessage();
+    if (sends_ || isRelayed() || !hasMessage()) return;
+    // See `finish`. On a GPU the end of the earlier kernel has released that slot.
+    WEFT_ON_GPU ? storeRelaxed(&tail().freed, position_) : storeRelease(&tail().freed, position_);
+  }
+
+  WEFT_DEVICE_INLINE bool hasMessage() const { return message_ <= last_; }
+  WEFT_DEVICE_INLINE bool hasWork() const { return hasMessage() || mustDrain_; }
+
+  /// The acquires pair with the other end's release in `finish`, or with its relay's.
+  WEFT_DEVICE_INLINE bool isReady() {
+    const uint64_t ahead = !sends_ ? 0 : hasMessage() ? pipe().shape.slots : 1;
+    if (known_ + ahead <= position_) known_ = loadAcquire(sends_ ? &tail().freed : &head().filled);
+    return known_ + ahead > position_;
+  }
+
+  WEFT_DEVICE_INLINE Stall stall(const TeamView& team) {
+    const Watch watch{pipe().status, team.faulted};
+    const uint64_t ownCall = (hasMessage() ? message_ : last_)->ownCall;
+    // A peer that is in a collective cannot get out of it before this rank has come to it too.
+    uint64_t theirCall = 0;
+    if (!isRelayed() && hasBegunNextTurn(team, pipe().peer, theirCall) && !isReady()) {
+      recordFault(watch, FaultCause::DifferentCalls, Awaited::Transfer, ownCall, theirCall);
+    }
+    return {watch, Awaited::Transfer, ownCall, 0};
+  }
+
+  WEFT_DEVICE_INLINE Move begin() {
+    if (!hasMessage()) return {};
+    char* slot = pipe().slots + pipe().shape.offsetOf(Block::index(), position_);
+    char* data = message_->data + at_;
+    const auto bytes = static_cast<uint32_t>(smaller<uint64_t>(end_ - at_, pipe().shape.slotBytes));
+    PipeHead::Label& label = head().labels[pipe().shape.slotAt(position_)];
+    if (!sends_) {
+      label_ = loadRelaxed(&label.signature);  // Not needed before the data has been moved.
+      return {data, slot, bytes};
+    }
+    storeRelaxed(&label.signature, message_->signature);
+    storeRelaxed(&label.bytes, bytes);
+    return {slot, data, bytes};
+  }
+
+  /// Unless it is null, the move reduces with this.
+  WEFT_DEVICE_INLINE const char* addend() const {
+    return hasMessage() && message_->addend != nullptr ? message_->addend + at_ : nullptr;
+  }
+
+  /// False if the slot was of another call, which is a fault.
+  WEFT_DEVICE_INLINE bool check(const TeamView& team) const {
+    if (sends_ || label_ == message_->signature) return true;
+    recordFault({pipe().status, team.faulted}, FaultCause::DifferentCalls, Awaited::Transfer, message_->ownCall,
+                label_);
+    return false;
+  }
+
+  WEFT_DEVICE_INLINE void finish() {
+    mustDrain_ = hasMessage() && sends_ && isRelayed();
+    if (!hasMessage()) return;
+    storeRelaxed(pipe().positions + Block::index(), ++position_);
+    at_ += pipe().shape.slotBytes;
+    if (at_ >= end_) {
+      ++message_;
+      openMessage();
+    }
+    // A release costs a microsecond, so the last slot goes back to a peer only when the next receive starts.
+    if (sends_ || isRelayed() || hasMessage()) storeRelease(sends_ ? &head().filled : &tail().freed, position_);
+  }
+
+ private:
+  WEFT_DEVICE_INLINE const Pipe& pipe() const { return queue_->pipe; }
+  WEFT_DEVICE_INLINE PipeHead& head() const { return pipe().heads[Block::index()]; }
+  WEFT_DEVICE_INLINE PipeTail& tail() const { return pipe().tails[Block::index()]; }
+  WEFT_DEVICE_INLINE bool isRelayed() const { return pipe().peer == Pipe::kRelayed; }
+
+  /// Goes on to the next message of which this lane has a share. The first lane has one of each, if only an empty one.
+  WEFT_DEVICE_INLINE void openMessage() {
+    constexpr uint64_t kShareUnit = 512;
+    for (; hasMessage(); ++message_) {
+      const uint64_t bytes = message_->bytes;
+      const uint32_t lanes = pipe().shape.lanesFor(bytes);
+      if (Block::index() >= lanes) continue;
+      const uint64_t share = lanes == 1 ? bytes : divideUp(bytes, lanes * kShareUnit) * kShareUnit;
+      at_ = smaller(bytes, share * Block::index());
+      end_ = smaller(bytes, at_ + share);
+      if (isRelayed() && !sends_) {
+        storeRelaxed(&tail().wanted,
+                     position_ + larger<uint64_t>(divideUp<uint64_t>(end_ - at_, pipe().shape.slotBytes), 1));
+      }
+      return;
+    }
+  }
+
+  const TransferQueue* queue_;
+  const TransferMessage* message_;
+  const TransferMessage* last_;
+  uint64_t position_;
+  uint64_t known_;  ///< The other end's count, when this one last looked.
+  uint64_t at_;     ///< Within the message, up to the end of this lane's share.
+  uint64_t end_;
+  uint64_t label_;
+  bool sends_;
+  bool mustDrain_;  ///< A relay has yet to take what was sent. After that this rank may leave.
+};
+
+template <class Work>
+WEFT_DEVICE_INLINE void spoilReceived(const Work& work) {
+  for (uint32_t index = work.sendingQueues; index < work.queueCount; ++index) {
+    for (uint32_t at = work.queues[index].first; at < work.queues[index].end; ++at) {
+      spoil(work.messages[at].data, work.messages[at].bytes);
+    }
+  }
+}
+
+}  // namespace weft::detail
