@@ -27,9 +27,7 @@ class CpuExecutor final : public Executor {
 
   bool run(Request& request) override {
     const StrictFloatingPoint strict;
-    isBusy_.store(true, std::memory_order_relaxed);
     const bool succeeded = runProtocol(request);
-    isBusy_.store(false, std::memory_order_relaxed);
     if (!succeeded) domain_.awaitRecord();
     return succeeded;
   }
@@ -37,8 +35,6 @@ class CpuExecutor final : public Executor {
   void meet(Request& request) override {
     if (!run(request)) domain_.check();
   }
-
-  bool isIdle() override { return !isBusy_; }
 
  private:
   struct TransferHost {
@@ -84,7 +80,6 @@ class CpuExecutor final : public Executor {
   FaultDomain& domain_;
   Relay* const relay_;
   const VectorSet vectors_;
-  std::atomic<bool> isBusy_ = false;  ///< Orders nothing.
   Gpu* const gpu_ = findStartedGpu();
 };
 

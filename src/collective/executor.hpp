@@ -36,8 +36,8 @@ class Executor {
   virtual void meet(Request& request) = 0;
   /// Puts what `later` gets from now on after what `earlier` has got.
   virtual void order(Stream /*earlier*/, Stream /*later*/) {}
-  /// Any thread may ask.
-  virtual bool isIdle() = 0;
+  /// Whether all that `run` has left running is over. Any thread may ask.
+  virtual bool isIdle() { return true; }
   /// These wait until the calls that the host has started are over, and until no graph is replaying any. They return
   /// false if time ran out first.
   virtual bool finishLaunches() noexcept { return true; }

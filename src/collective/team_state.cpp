@@ -98,7 +98,11 @@ void TeamState::batch(const std::function<void()>& calls) {
 }
 
 void TeamState::startUnlessInBatch() {
-  if (openBatches_ == 0) batch_.start(*dispatcher_, *executor_, *domain_);
+  if (openBatches_ > 0) return;
+  const auto clear = [](std::atomic<bool>* flag) { flag->store(false, std::memory_order_release); };
+  const std::unique_ptr<std::atomic<bool>, decltype(clear)> starting(&isStarting_);
+  isStarting_.store(true, std::memory_order_relaxed);
+  batch_.start(*dispatcher_, *executor_, *domain_);
 }
 
 void TeamState::meet(Collective collective) {

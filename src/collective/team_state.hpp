@@ -17,7 +17,7 @@ class TeamState {
   const TeamView& view() const { return island_.view(); }
   void check() const { domain_->check(); }
   void abort();
-  bool isIdle() const { return executor_->isIdle(); }
+  bool isIdle() const { return !isStarting_ && executor_->isIdle(); }
 
   void call(const TeamCall& call);
   void allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
@@ -50,6 +50,7 @@ class TeamState {
 
   Batch batch_;
   int openBatches_ = 0;
+  std::atomic<bool> isStarting_ = false;  ///< Its end releases a CPU call's output to `isIdle`.
   uint64_t rejectedCalls_ = 0;
 };
 
