@@ -79,6 +79,7 @@ class WEFT_API TcpBootstrap : public Bootstrap {
   void broadcast(void* data, int size, int root);
 
  private:
+  friend detail::Mesh& meshOf(const TcpBootstrap& bootstrap) { return bootstrap.mesh(); }
   detail::Mesh& mesh() const;
 
   int rank_;

@@ -90,6 +90,12 @@ void Mesh::fail(const Fault& fault) {
   fault.raise();
 }
 
+void Mesh::interrupt(const Fault& fault) {
+  const std::scoped_lock lock(mutex_);
+  if (!fault_) fault_ = fault;
+  changed_.notify_all();
+}
+
 void Mesh::send(ByteView message, int peer, Tag tag, const Deadline& deadline) {
   Bytes tagged = Writer().put(tag).putRaw(message).take();
   if (peer == rank_) return deliver(peer, std::move(tagged));

@@ -29,6 +29,8 @@ class Mesh final : private Link::Owner {
   void check() const;
   /// Makes `fault` the first one, unless there is one already, and throws the first.
   [[noreturn]] void fail(const Fault& fault);
+  /// Ends this rank's waits with a fault that reaches its peers in another way. It does not wait.
+  void interrupt(const Fault& fault);
 
   /// Returns once the kernel has the message, which is at most 2 GiB.
   void send(ByteView message, int peer, Tag tag, const Deadline& deadline);

@@ -76,6 +76,10 @@ void Dispatcher::start(Executor::Request& request) { isDoomed_ = !executor_.run(
 void Dispatcher::spoil(char* out, uint64_t bytes, Stream stream) { take(Rows{}, onlyInto(out, bytes, stream), true); }
 
 void Dispatcher::meet(Collective collective) {
+  if (relay_ != nullptr && !island_.shape().onGpu) {
+    run({{Collective::Barrier, nullptr, nullptr, 0}, 0, 0, signatureOf(collective, 0, {}, {}, 0), {}, {}, nullptr});
+    return domain_.check();
+  }
   Executor::Request request = requestFor(onlyInto(nullptr, 0, nullptr), false, false);
   request.call.signature = signatureOf(collective, 0, {}, {}, 0);
   request.plan = planAllReduce(island_.shape(), 0);

@@ -19,7 +19,7 @@ class Dispatcher {
   void transfer(std::vector<Transfer> transfers, Stream stream);
   /// Once it has learnt of a fault, all that it does is to spoil outputs.
   bool isDoomed() const { return isDoomed_; }
-  /// See `Executor::meet`.
+  /// See `Executor::meet`. On a GPU it covers only the island.
   void meet(Collective collective);
 
  private:

@@ -1,12 +1,13 @@
 #include "collective/team_state.hpp"
 
+#include "bootstrap/mesh.hpp"
 #include "core/state.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-std::shared_ptr<Bootstrap> meetUnder(const UniqueId& id, int rank, int ranks) {
+std::shared_ptr<TcpBootstrap> meetUnder(const UniqueId& id, int rank, int ranks) {
   auto bootstrap = std::make_shared<TcpBootstrap>(rank, ranks);
   bootstrap->initialize(id);
   return bootstrap;
@@ -30,6 +31,8 @@ TeamState::TeamState(const Census& census, const TeamOptions& options)
       checker_(census.rank, census.ranks(), relay_ == nullptr, *executor_, windows_),
       dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)) {
   bootstrap_->barrier();  // No kernel may start while a rank on its GPU is still loading them.
+  interrupter_.emplace(domain_, census.device, "the bootstrap",
+                       [&mesh = meshOf(*bootstrap_)](const Fault& fault) { mesh.interrupt(fault); });
 }
 
 TeamState::~TeamState() {

@@ -39,7 +39,8 @@ class TeamState {
   const Census census_;
   const TeamOptions options_;
   std::shared_ptr<FaultDomain> domain_;
-  std::shared_ptr<Bootstrap> bootstrap_;
+  std::shared_ptr<TcpBootstrap> bootstrap_;
+  std::optional<FaultDomain::Member> interrupter_;  ///< Ends waits on the bootstrap when the team has a fault.
   Communicator communicator_;
   Island island_;
   std::shared_ptr<Relay> relay_;  ///< Null with one island.
