@@ -17,6 +17,8 @@ namespace {
 
 constexpr size_t kDeviceSlabBytes = 2 << 20;
 constexpr size_t kPinnedSlabBytes = 64 << 10;
+/// Fresh pages are zero, and take no memory until they are used.
+constexpr size_t kLeastMappedBytes = 256 << 10;
 
 struct DeviceSlabs {
   struct Slab {
@@ -59,6 +61,11 @@ std::shared_ptr<void> allocatePrivateBlock(Device device, size_t bytes) {
 
 std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes) {
   bytes = divideUp(bytes, kCellBytes) * kCellBytes;
+  if (!isGpu(device) && bytes >= kLeastMappedBytes) {
+    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw SysError("could not allocate host memory", ENOMEM);
+    return {pages, [bytes](void* used) { munmap(used, bytes); }};
+  }
   if (!isGpu(device)) {
     const std::align_val_t alignment{alignmentFor(bytes)};
     return {std::memset(operator new(bytes, alignment), 0, bytes),
