@@ -98,6 +98,75 @@ TEST_P(StuckCalls, NameAKilledRankOnAllSurvivorsWhoThenAbort) {
   run(4, body, 1);
 }
 
+TEST_P(StuckCalls, OfTheHostEndWithAnAbortToo) {
+  run(2, [](Rank& self) {
+    for (const bool splits : {false, true}) {
+      Team team = teamOf(self);
+      const auto call = [&] {
+        if (self.rank == 1) return std::this_thread::sleep_for(30ms), team.abort();
+        splits ? void(team.split(0, 0)) : void(team.allocate(8));
+      };
+      EXPECT_TRUE(mentions(faultAfter(self, team, call, ErrorCode::Aborted), {"rank 1 aborted"}));
+      self.settle();
+    }
+  });
+}
+
+TEST_P(StuckCalls, NameAPeerThatIsLateOrHasLeft) {
+  run(2, [](Rank& self) {
+    for (const bool leaves : {false, true}) {
+      for (const Problem& problem : {Problem{.count = 100, .call = Call::Send, .root = 1},
+                                     {.count = 4'000'000, .call = Call::Broadcast},
+                                     {.count = 100, .call = Call::ReduceScatter}}) {
+        Team team(self.bootstrap, {self.device, leaves ? 20s : 100ms});
+        const Block block = Block::plain(self, 8'000'000);
+        const auto call = [&] { makeCall(team, problem, block.data(), block.data(), self.stream); };
+        if (self.rank == 0) {
+          EXPECT_TRUE(
+              mentions(faultAfter(self, team, call, leaves ? ErrorCode::RemoteError : ErrorCode::Timeout),
+                       {leaves ? "rank 1 has left" : "rank 1 is late", "(count " + std::to_string(problem.count)}));
+        } else if (leaves) {
+          team = Team();
+        }
+        self.settle();
+      }
+    }
+  });
+}
+
+TEST_P(StuckCalls, AreNotWhatARankCausesByLeavingRightAfterItsOwn) {
+  run(3, [](Rank& self) {
+    for (const Problem& problem : Inventor(self, 0).everyCall({self.stream != nullptr ? 20'000U : 300'000U})) {
+      std::optional<Team> team = teamOf(self);
+      const Block block = Block::plain(self, 2'000'000);
+      self.settle();
+      if (self.rank == (problem.root + 1) % self.size) std::this_thread::sleep_for(20ms);
+      makeCall(*team, problem, block.data(), block.data() + 1'000'000, self.stream);
+      self.finish();
+      team->check();
+      team.reset();
+    }
+  });
+}
+
+TEST(CpuTeams, AreNotIdleBetweenTheStepsOfABatch) {
+  constexpr int kBarriers = 2000;
+  std::atomic<bool> mayEnd = false;
+  runRanks(kCpuThreads, 2, [&](Rank& self) {
+    Team team = teamOf(self);
+    const auto barriers = [&](int count) {
+      while (count-- > 0) team.barrier();
+    };
+    if (self.rank == 1) return barriers(kBarriers - 1), mayEnd = true, team.barrier();
+    const std::jthread watcher([&] {
+      while (team.idle() && !mayEnd) std::this_thread::yield();
+      while (!team.idle()) std::this_thread::yield();
+      EXPECT_TRUE(mayEnd);
+    });
+    team.batch([&] { barriers(kBarriers); });
+  });
+}
+
 // Not on a GPU, where a client of MPS that is killed while its kernels run can take the others with it.
 TEST(CpuTeams, AreNeverWrongWhenARankIsKilledInTheMiddleOfACall) {
   const auto body = [](Rank& self) {

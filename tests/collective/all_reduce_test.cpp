@@ -14,6 +14,9 @@ class AllReduce : public LayoutTest {
 };
 WEFT_ON_EVERY_LAYOUT(AllReduce);
 
+class AllReduceAnywhere : public LayoutTest {};
+WEFT_INSTANTIATE(AllReduceAnywhere, kCpuThreads, kCpuHosts, kGpuThreads, kGpuProcesses, kGpuHosts);
+
 /// Sizes in bytes that reach every algorithm at every team size.
 constexpr std::array<size_t, 5> kSizes{64, 24'000, 200'000, 1'200'000, 3'000'000};
 
@@ -87,7 +90,7 @@ TEST_P(AllReduce, GivesTheSameBitsWithEachAlgorithm) {
   }
 }
 
-TEST_P(AllReduce, GivesARowTheSameBitsAloneAndInABatch) {
+TEST_P(AllReduceAnywhere, GivesARowTheSameBitsAloneAndInABatch) {
   run(4, [](Rank& self) {
     constexpr size_t kRow = 1500;
     constexpr size_t kRowBytes = 2 * kRow;
@@ -133,10 +136,10 @@ TEST_P(AllReduce, CopiesNothingOnRegisteredBuffers) {
   });
 }
 
-TEST_P(AllReduce, TwoTeamsWorkAtOnceFromTwoThreads) {
+TEST_P(AllReduceAnywhere, TwoTeamsWorkAtOnceFromTwoThreads) {
   run(2, [](Rank& self) {
     const auto second = self.stream != nullptr ? gpu::openStream(self.device.id) : nullptr;
-    const Rank twin{self.rank, self.size, self.device, self.bootstrap, second.get()};
+    const Rank twin{self.rank, self.size, self.device, self.bootstrap, second.get(), self.hosts};
     Workbench left(self, Team(self.bootstrap, {self.device}), 8 << 20);
     Workbench right(twin, Team(self.bootstrap, {self.device}), 8 << 20);
     runThreads(2, [&](int index) {

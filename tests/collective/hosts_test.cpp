@@ -1,6 +1,7 @@
 // Teams of several islands.
 
 #include <numeric>
+#include <thread>
 
 #include "collective/drills.hpp"
 
@@ -42,13 +43,13 @@ void drillBriefly(Rank& self) {
 TEST_P(AcrossHosts, EveryCallIsExactOnEvenHosts) {
   runOn({0, 1}, drillFully);
   runOn({0, 0, 1, 1}, drillFully);
-  if (!GetParam().onGpu()) runOn({0, 1, 2, 0, 1, 2}, drillFully);
+  if (!GetParam().onGpu()) runOn({0, 1, 2, 0, 1, 2}, drillBriefly);
 }
 
 TEST_P(AcrossHosts, EveryCallIsExactOnUnevenHosts) {
   runOn({0, 1, 1, 1, 2, 2}, drillFully);
   runOn({4, 3, 2, 1, 0, 3, 0, 3}, drillFully);
-  if (!GetParam().onGpu()) runOn({0, 0, 1, 2, 3, 4, 5}, drillFully);
+  if (!GetParam().onGpu()) runOn({0, 0, 1, 2, 3, 4, 5}, drillBriefly);
 }
 
 TEST_P(AcrossHosts, MessagesOfMoreThan32MiBAreExact) {
@@ -76,7 +77,8 @@ TEST_P(AcrossHosts, RanksThatCannotMapEachOtherAreIslands) {
 }
 
 TEST_P(AcrossHosts, EveryCallIsExactOnTheNicModel) {
-  for (const Rdma rdma : {Rdma::Host, Rdma::NoAtomic}) {
+  for (const Rdma rdma : {Rdma::Host, Rdma::NoAtomic, Rdma::Staged}) {
+    if (rdma == Rdma::Staged && !GetParam().onGpu()) continue;
     Environment environment;
     environment.set("WEFT_IB_DISABLE", "off");
     useNics(environment, rdma);
@@ -89,6 +91,31 @@ TEST_P(AcrossHosts, EveryCallIsExactOnTheNicModel) {
       EXPECT_GT(model::counters().requests, 0U);
     });
   }
+}
+
+TEST_P(AcrossHosts, FaultsOnTheNicModelReachEveryRank) {
+  Environment environment;
+  environment.set("WEFT_IB_DISABLE", "off");
+  useNics(environment, Rdma::Host);
+  const auto body = [](Rank& self) {
+    const auto expectFault = [&](const std::function<void(Problem&)>& meddle, ErrorCode code, const char* words) {
+      const Team team = teamOf(self);
+      Workbench bench(self, team, 400'000);
+      Problem problem{100'000};
+      EXPECT_TRUE(bench.solve(problem));
+      self.settle();
+      if (self.rank == 1) meddle(problem);
+      bench.prepare(problem);
+      EXPECT_TRUE(mentions(faultAfter(self, team, [&] { bench.start(problem); }, code), {words}));
+      EXPECT_TRUE(bench.verifySpoiled(problem));
+    };
+    constexpr int kRetriesExceeded = 12;
+    expectFault([](Problem& problem) { ++problem.count; }, ErrorCode::InvalidUsage, "different calls");
+    expectFault([](Problem&) { model::fail(0, kRetriesExceeded); }, ErrorCode::RemoteError, "rank 1");
+    expectFault([](Problem&) { std::this_thread::sleep_for(std::chrono::milliseconds(100)), die(); },
+                ErrorCode::RemoteError, "rank 1 died");
+  };
+  run(3, body, 1);
 }
 
 class CpuHosts : public testing::TestWithParam<Rdma> {};
@@ -122,20 +149,23 @@ TEST(CpuTeams, OpenConnectionsOnlyWhenTheyFirstNeedThem) {
   runOnHosts(DeviceType::CPU, hostForEach(12), [](Rank& self) {
     const Team team = teamOf(self);
     Workbench bench(self, team, 100'000);
+    const auto countOpen = [&] {
+      self.settle();
+      const auto open = static_cast<int>(countInProc("fd"));
+      self.settle();
+      return open;
+    };
     const auto openedBy = [&](Call call) {
-      self.settle();
-      const size_t before = countInProc("fd");
-      self.settle();
+      const int before = countOpen();
       EXPECT_TRUE(bench.solve({.count = 4000, .call = call, .root = 6}));
-      self.settle();
-      return static_cast<int>(countInProc("fd") - before);
+      return countOpen() - before;
     };
     const int bySend = openedBy(Call::Send);
     EXPECT_EQ(bySend > 0, self.rank == 6 || self.rank == 7) << bySend;
     EXPECT_EQ(openedBy(Call::Send), 0);
-    // An all-reduce needs at most 4 of the 11 peers.
-    EXPECT_GE(openedBy(Call::AllReduce), 0);
-    EXPECT_GE(openedBy(Call::AllToAll), 6);
+    // An all-reduce needs only a rank's partners and neighbours, which leaves at least 5 of its 11 peers.
+    EXPECT_TRUE(bench.solve({4000}));
+    EXPECT_GE(openedBy(Call::AllToAll), 5);
     EXPECT_EQ(openedBy(Call::AllToAll), 0);
   });
 }

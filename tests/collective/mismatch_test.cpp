@@ -77,9 +77,9 @@ TEST_P(Mismatches, OfCollectivesAreAnErrorOnEveryRank) {
   run(4, [&](Rank& self) {
     for (size_t index = 0; index < differences.size(); ++index) {
       const auto& [usual, odd] = differences[index];
-      // The ranks take turns at being the odd one. Forming a team takes long on a GPU, so there each case has one.
-      for (size_t turn = 0; turn < (self.stream != nullptr ? 1 : 2); ++turn) {
-        const auto culprit = static_cast<int>(index + turn) % self.size;
+      // The ranks take turns at being the odd one. Across hosts it matters whether that is an island's first.
+      for (size_t turn = 0; turn < (self.stream != nullptr || self.hosts.empty() ? 1 : 2); ++turn) {
+        const auto culprit = static_cast<int>(index + 2 * turn) % self.size;
         const std::string fault =
             expectMismatch(self, self.rank == culprit ? odd : usual,
                            {describedAs(usual), describedAs(odd), rankName(culprit)}, (index / 2 + turn) % 2 == 0);
@@ -123,9 +123,24 @@ TEST_P(Mismatches, AfterABatchThatOneRankDroppedGiveNoWrongResult) {
     if (self.rank == 1) {
       EXPECT_FAILS(team.batch(giveUp), "never mind");
     }
-    EXPECT_TRUE(mentions(faultAfter(self, team, [&] { bench.start(problem); }, ErrorCode::InvalidUsage),
+    EXPECT_TRUE(mentions(faultAfter(
+                             self, team, [&] { bench.start(problem); }, ErrorCode::InvalidUsage),
                          {"different calls", "after 1 that it rejected"}));
     EXPECT_TRUE(bench.verifySpoiled(problem));
+  });
+}
+
+TEST(CpuTeams, TellASplitFromTheCallsOfOtherHosts) {
+  runRanks(kCpuHosts, 2, [](Rank& self) {
+    for (const bool allocates : {false, true}) {
+      Team team = teamOf(self);
+      const auto call = [&] {
+        self.rank == 0 ? void(team.split(0, 0)) : allocates ? void(team.allocate(8)) : team.barrier();
+      };
+      EXPECT_TRUE(mentions(faultAfter(self, team, call, ErrorCode::InvalidUsage),
+                           {"different calls", "split", allocates ? "allocate" : "barrier"}));
+      self.settle();
+    }
   });
 }
 

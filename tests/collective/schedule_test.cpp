@@ -148,6 +148,7 @@ class Cluster {
   /// One for each rank, or one for all.
   std::vector<Role> rolesIn(const Problem& problem) const {
     std::vector<Role> roles;
+    roles.reserve(ranks_);
     for (int rank = 0; rank < (problem.call == Call::AllGather ? 1 : ranks_); ++rank) {
       roles.emplace_back(problem, problem.call == Call::ReduceScatter ? placeOf(problem, rank) : rank, ranks_);
     }

@@ -82,23 +82,23 @@ Bytes Workbench::stretchOf(const Problem& problem, int rank) const {
   return problem.reduces() ? sampleInput(count, problem.type, seed) : noise(count * sizeOf(problem.type), seed);
 }
 
-Bytes Workbench::inputOf(const Problem& problem, const Places& places) const {
-  Bytes input(places.inBytes);
-  repeatInto(input.data(), input.size(), stretchOf(problem, rank_.rank));
-  return input;
+const Bytes& Workbench::inputOf(const Problem& problem, const Places& places) const {
+  draft_.resize(places.inBytes);
+  repeatInto(draft_.data(), draft_.size(), stretchOf(problem, rank_.rank));
+  return draft_;
 }
 
-Bytes Workbench::frameOf(const Problem& problem, const Places& places, Outcome outcome) const {
-  Bytes frame(places.frameBytes, kFiller);
-  if (problem.inPlace) repeatInto(&frame[places.inAt], places.inBytes, stretchOf(problem, rank_.rank));
+const Bytes& Workbench::frameOf(const Problem& problem, const Places& places, Outcome outcome) const {
+  draft_.assign(places.frameBytes, kFiller);
+  if (problem.inPlace) repeatInto(&draft_[places.inAt], places.inBytes, stretchOf(problem, rank_.rank));
   for (const Role::Piece& piece : places.role.pieces) {
-    char* target = &frame[places.outAt + piece.at * places.width];
+    char* target = &draft_[places.outAt + piece.at * places.width];
     const size_t bytes = piece.count * places.width;
     if (outcome == Outcome::Spoiled) std::memset(target, 0xff, bytes);
-    if (outcome == Outcome::Exact)
-      repeatInto(target, bytes, stretchOf(problem, piece.from), piece.offset * places.width);
+    if (outcome != Outcome::Exact) continue;
+    repeatInto(target, bytes, stretchOf(problem, piece.from), piece.offset * places.width);
   }
-  return frame;
+  return draft_;
 }
 
 void Workbench::prepare(const Problem& problem) {
@@ -119,11 +119,17 @@ void Workbench::start(const Problem& problem, Stream stream) {
            passesNull && places.role.outCount == 0 ? nullptr : frame + places.outAt, stream);
 }
 
+testing::AssertionResult Workbench::holds(const Block& block, size_t offset, const Bytes& expected) const {
+  if (rank_.stream == nullptr && std::equal(expected.begin(), expected.end(), block.data() + offset)) {
+    return testing::AssertionSuccess();
+  }
+  return sameBytes(block.read(offset, expected.size()), expected);
+}
+
 testing::AssertionResult Workbench::expect(const Problem& problem, Outcome outcome) const {
   const Places places(problem, rank_);
-  testing::AssertionResult result =
-      sameBytes(blocks_[1].read(problem.outOffset, places.frameBytes), frameOf(problem, places, outcome));
-  if (result && !problem.inPlace && blocks_[0].read(problem.inOffset, places.inBytes) != inputOf(problem, places)) {
+  testing::AssertionResult result = holds(blocks_[1], problem.outOffset, frameOf(problem, places, outcome));
+  if (result && !problem.inPlace && !holds(blocks_[0], problem.inOffset, inputOf(problem, places))) {
     result = testing::AssertionFailure() << "the input changed";
   }
   if (result) return result;

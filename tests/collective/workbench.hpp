@@ -36,15 +36,18 @@ class Workbench {
 
   /// What the input of `rank`, or the reduction of all, repeats.
   Bytes stretchOf(const Problem& problem, int rank) const;
-  Bytes inputOf(const Problem& problem, const Places& places) const;
+  // What these two return lasts until either is called again.
+  const Bytes& inputOf(const Problem& problem, const Places& places) const;
   /// The output, with the margins around it.
-  Bytes frameOf(const Problem& problem, const Places& places, Outcome outcome) const;
+  const Bytes& frameOf(const Problem& problem, const Places& places, Outcome outcome) const;
+  testing::AssertionResult holds(const Block& block, size_t offset, const Bytes& expected) const;
   testing::AssertionResult expect(const Problem& problem, Outcome outcome) const;
 
   const Rank& rank_;
   Team team_;
   std::vector<Block> blocks_;
   std::vector<TeamBuffer> registrations_;
+  mutable Bytes draft_;  ///< Kept, since fresh pages would take most of a test's time.
 };
 
 /// Problems with buffers of their own, so that they can run with nothing in between.

@@ -24,6 +24,7 @@ Value joinIslands(std::vector<Value> values, const Join& join) {
     // The first round leaves a power of two, and each later one half of that.
     const size_t pairs = values.size() - std::bit_floor(values.size() - 1);
     std::vector<Value> next;
+    next.reserve(values.size());
     for (size_t i = 0; i < pairs; ++i) next.push_back(join(values[2 * i], values[2 * i + 1], values.size() == 2));
     next.insert(next.end(), values.begin() + static_cast<ptrdiff_t>(2 * pairs), values.end());
     values = std::move(next);
