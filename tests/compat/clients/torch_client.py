@@ -259,7 +259,8 @@ def cuda_graphs() -> None:
 def registered_pools() -> None:
     backend = dist.group.WORLD._get_backend(DEVICE)
     for as_window in (False, True):
-        pool = torch.cuda.MemPool(backend.mem_allocator)
+        # PyTorch offers NCCL's allocator only on a GPU that has multicast.
+        pool = torch.cuda.MemPool(backend.mem_allocator if backend.supports_tensor_alloc(DEVICE) else None)
         with torch.cuda.use_mem_pool(pool):
             tensor = torch.empty(4 << 20, device=DEVICE)
         backend.register_mem_pool(pool, symm=as_window)
