@@ -90,7 +90,7 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   // In the next five, `count` is what one rank gives to one other. Larger buffers have that much for each rank.
 
   void allGather(const void* in, void* out, size_t count, DataType type, Stream stream = {});
-  /// In place only if `in` equals `out`, and the ranks share one host.
+  /// In place if `in` equals `out`.
   void allToAll(const void* in, void* out, size_t count, DataType type, Stream stream = {});
   void broadcast(const void* in, void* out, size_t count, DataType type, int root, Stream stream = {});
   void gather(const void* in, void* out, size_t count, DataType type, int root, Stream stream = {});
@@ -106,7 +106,8 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   void send(const void* in, size_t count, DataType type, int peer, Stream stream = {});
   void recv(void* out, size_t count, DataType type, int peer, Stream stream = {});
   /// Starts the calls that `calls` makes of this team as one: the collectives in their order, and then all sends and
-  /// receives at once, whatever their order. If `calls` throws, none is started. Batches may nest.
+  /// receives at once, whatever their order. What is received must overlap no other message. If `calls` throws, none
+  /// is started. Batches may nest.
   void batch(const std::function<void()>& calls);
 
   /// Collective. Zeroed memory on which large calls copy nothing.

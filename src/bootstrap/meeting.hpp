@@ -21,7 +21,7 @@ struct Meeting {
 };
 
 /// Opens a rendezvous in this process.
-UniqueId openMeeting();
+WEFT_API UniqueId openMeeting();
 /// The same, unless `WEFT_COMM_ID` names one.
 UniqueId createMeetingId();
 /// An id under which ranks meet on this host, whatever the settings say. Its secrecy is that of `seed`.

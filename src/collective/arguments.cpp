@@ -53,7 +53,7 @@ CheckedCall ArgumentChecker::check(const TeamCall& call, uint64_t rejected) cons
   const CheckedCall checked{task,
                             inParts * bytes,
                             outParts * bytes,
-                            signatureOf(kind, call.count, call.type, call.op, rejected, call.root),
+                            signatureOf(kind, call.count, call.type, call.op, rejected, call.root, call.isScaled),
                             call.type,
                             call.op,
                             call.stream};
@@ -77,8 +77,7 @@ void ArgumentChecker::checkOverlap(const CheckedCall& call) const {
   if (in >= out + call.outBytes || out >= in + call.inBytes) return;
   if (call.inBytes == call.outBytes) {
     if (in != out) throwInvalid("the input and the output overlap; they must be the same or disjoint");
-    if (call.task.collective != Collective::AllToAll || isOneIsland_) return;
-    throwInvalid("an all-to-all cannot be in place among ranks that do not map each other's memory");
+    return;
   }
   if ((call.inBytes < call.outBytes ? in - out : out - in) == rank_ * call.task.bytes) return;
   throwInvalid(

@@ -2,21 +2,10 @@
 
 #include "collective/executor.hpp"
 #include "collective/schedule/steps.hpp"
+#include "collective/team_call.hpp"
 #include "collective/window_index.hpp"
 
 namespace weft::detail {
-
-/// A call of a team, as its user made it.
-struct TeamCall {
-  Collective collective;
-  const void* in = nullptr;
-  void* out = nullptr;
-  size_t count = 0;
-  DataType type{};
-  ReduceOp op{};
-  int root = 0;  ///< Or the peer.
-  Stream stream = nullptr;
-};
 
 /// A call whose arguments are sound. A buffer that this rank does not use is null and empty.
 struct CheckedCall {
@@ -32,8 +21,8 @@ struct CheckedCall {
 /// Throws for the arguments that no call of one rank can have.
 class ArgumentChecker {
  public:
-  ArgumentChecker(int rank, int ranks, bool isOneIsland, const Executor& executor, const WindowIndex& windows)
-      : rank_(rank), ranks_(ranks), isOneIsland_(isOneIsland), executor_(executor), windows_(windows) {}
+  ArgumentChecker(int rank, int ranks, const Executor& executor, const WindowIndex& windows)
+      : rank_(rank), ranks_(ranks), executor_(executor), windows_(windows) {}
 
   /// `rejected` goes into the signature.
   CheckedCall check(const TeamCall& call, uint64_t rejected) const;
@@ -44,7 +33,6 @@ class ArgumentChecker {
 
   const int rank_;
   const int ranks_;
-  const bool isOneIsland_;
   const Executor& executor_;
   const WindowIndex& windows_;
 };

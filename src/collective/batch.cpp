@@ -46,6 +46,7 @@ void Batch::Messages::checkOwn(int rank) const {
 }
 
 void Batch::Messages::checkDisjoint() const {
+  if (transfers.size() < 2) return;
   std::vector<Transfer> sorted = transfers;
   std::erase_if(sorted, [](const Transfer& each) { return each.bytes == 0; });
   std::ranges::sort(sorted, std::less<>(), &Transfer::data);
@@ -69,14 +70,18 @@ size_t Batch::dropSince(Mark mark) {
 }
 
 void Batch::start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain) {
+  const uint64_t stepsBefore = dispatcher.stepsStarted();
   try {
     for (Entry& entry : collectives_) {
       dispatcher.run(entry.call);
       startMessages(entry.messages, dispatcher, executor);
     }
     startMessages(messages_, dispatcher, executor);
-  } catch (...) {
-    dropSince({});
+  } catch (const std::exception& error) {
+    if (dispatcher.stepsStarted() != stepsBefore) {
+      domain.raise({ErrorCode::SystemError,
+                    text("{} could start only a part of a call: {}", domain.options().ownName, error.what())});
+    }
     throw;
   }
   dropSince({});

@@ -37,7 +37,8 @@ class Batch {
   Mark mark() const { return {collectives_.size(), messages_.transfers.size()}; }
   /// Returns the number of collectives that it drops.
   size_t dropSince(Mark mark);
-  /// Leaves it empty. After a fault it goes on, to spoil all outputs, and then throws.
+  /// Leaves it empty, unless a step cannot be started; that is a fault if others have been. After any other fault it
+  /// goes on, to spoil all outputs, and then throws.
   void start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain);
 
  private:

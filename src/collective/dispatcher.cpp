@@ -71,7 +71,10 @@ void Dispatcher::transfer(std::vector<Transfer> transfers, Stream stream) {
 
 bool Dispatcher::hasFault() { return isDoomed_ = isDoomed_ || domain_.hasFault(); }
 
-void Dispatcher::start(Executor::Request& request) { isDoomed_ = !executor_.run(request) || isDoomed_; }
+void Dispatcher::start(Executor::Request& request) {
+  isDoomed_ = !executor_.run(request) || isDoomed_;
+  ++stepsStarted_;
+}
 
 void Dispatcher::spoil(char* out, uint64_t bytes, Stream stream) { take(Rows{}, onlyInto(out, bytes, stream), true); }
 

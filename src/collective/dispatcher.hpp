@@ -19,6 +19,7 @@ class Dispatcher {
   void transfer(std::vector<Transfer> transfers, Stream stream);
   /// Once it has learnt of a fault, all that it does is to spoil outputs.
   bool isDoomed() const { return isDoomed_; }
+  uint64_t stepsStarted() const { return stepsStarted_; }
   /// See `Executor::meet`. On a GPU it covers only the island.
   void meet(Collective collective);
 
@@ -43,6 +44,7 @@ class Dispatcher {
   Seating seating_;
   std::vector<Step> steps_;  ///< Kept for its room.
   bool isDoomed_ = false;
+  uint64_t stepsStarted_ = 0;
 };
 
 }  // namespace weft::detail

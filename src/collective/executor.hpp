@@ -38,18 +38,21 @@ class Executor {
   virtual void order(Stream /*earlier*/, Stream /*later*/) {}
   /// Whether all that `run` has left running is over. Any thread may ask.
   virtual bool isIdle() { return true; }
-  /// These wait until the calls that the host has started are over, and until no graph is replaying any. They return
-  /// false if time ran out first.
+  /// Waits until the calls that the host has started are over. False if time ran out first.
   virtual bool finishLaunches() noexcept { return true; }
+  /// From now on a replayed call only spoils its output, with the memory that its graph holds. Any thread may call it.
+  virtual void stopReplays() {}
+  /// Stops them once they pause, and waits for the last that runs in full. False if time ran out first.
   virtual bool finishReplays() noexcept { return true; }
 };
 
+class Island;
 class Relay;
 
 /// `relay` is null in a team of one island.
 std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
                                           Relay* relay);
-std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
+std::unique_ptr<Executor> makeGpuExecutor(const Island& island, const Census& census, FaultDomain& domain,
                                           bool hasRelay);
 
 }  // namespace weft::detail

@@ -1,8 +1,10 @@
 #include "base/log.hpp"
 #include "collective/executor.hpp"
+#include "collective/island.hpp"
 #include "collective/loaded_kernels.hpp"
 #include "collective/probe.hpp"
 #include "collective/protocol/agreement.hpp"
+#include "platform/graph_memory.hpp"
 
 namespace weft::detail {
 
@@ -10,13 +12,19 @@ namespace {
 
 class GpuExecutor final : public Executor {
  public:
-  GpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, bool hasRelay)
-      : view_(view),
+  GpuExecutor(const Island& island, const Census& census, FaultDomain& domain, bool hasRelay)
+      : view_(island.view()),
         domain_(domain),
         device_(census.device.id),
         sharesProcess_(census.sharesProcess),
         timeout_(census.timeout),
-        kernels_(device_, view.size, hasRelay) {}
+        kernels_(device_, view_.size, hasRelay),
+        remains_(std::make_shared<Remains>(Remains{island.scratch(), domain.faultedOn(census.device)})) {
+    releaseGraphMemory();
+  }
+  ~GpuExecutor() override { releaseGraphMemory(); }
+  GpuExecutor(const GpuExecutor&) = delete;
+  GpuExecutor& operator=(const GpuExecutor&) = delete;
 
   void checkBuffer(const void* pointer, uint64_t bytes, const char* role) const override {
     const PointerInfo info = gpu_.describe(pointer);
@@ -44,7 +52,7 @@ class GpuExecutor final : public Executor {
     call.captured = stream.capturing;
     if (stream.capturing) {
       if (call.doomed) return true;
-      if (!captures_) captures_ = gpu_.createChain(device_);
+      if (!captures_) captures_ = gpu_.createChain(device_, remains_);
       captures_->follow(request.stream);
     } else if (latest_ != nullptr && stream.id != lastStream_) {
       // Calls share the scratch, so they must not overlap. An event would need the old stream, which may be gone.
@@ -75,27 +83,30 @@ class GpuExecutor final : public Executor {
     // A kernel would take a turn, and its place among replays that the host cannot see might differ between ranks.
     const uint64_t signature = request.call.signature;
     const Deadline deadline(timeout_);
-    Probe probe(device_);
-    probe.write(&view_.own->meetings, ++meetings_);
+    Probe ownProbe(device_);
+    ownProbe.write(&view_.own->meeting.signature, signature);
+    ownProbe.write(&view_.own->meeting.number, ++meetings_);
     for (int peer = 0; peer < view_.size; ++peer) {
+      const Scratch::Meeting* theirs = &view_.scratch[peer]->meeting;
       const bool came = deadline.poll([&] {
         domain_.check();
-        if (probe.read(&view_.scratch[peer]->meetings) >= meetings_) return true;
-        refuseCallsAhead(probe, signature);
+        if (ownProbe.read(&theirs->number) >= meetings_) return true;
+        refuseCallsAhead(ownProbe, signature);
         return false;
       });
       if (!came)
         domain_.fail(
             domain_.explain({0, view_.status[peer], FaultCause::TimedOut, Awaited::Call, signature, turns_.count + 1}));
+      // The peer stays at this meeting, since the bootstrap comes next.
+      if (const uint64_t call = ownProbe.read(&theirs->signature); call != signature) refuse(peer, signature, call);
     }
   }
 
   bool isIdle() override {
     const std::scoped_lock lock(probeMutex_);
-    if (!probe_) probe_.emplace(device_);
-    if (!probe_->answersWithin(std::chrono::milliseconds(200), &view_.own->meetings)) return false;
-    const Reading now = read(*probe_);
-    return now.hasFinishedLaunches && now.isBetweenKernels;
+    if (!probe().answersWithin(std::chrono::milliseconds(200), &view_.own->meeting.number)) return false;
+    const Reading now = read();
+    return now.hasFinishedLaunches && now.isBetweenKernels();
   }
 
   bool finishLaunches() noexcept override {
@@ -103,19 +114,42 @@ class GpuExecutor final : public Executor {
            watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
   }
 
+  void stopReplays() override {
+    const std::scoped_lock lock(probeMutex_);
+    probe().write(view_.faulted, 1);
+    isStopped_ = true;
+  }
+
   bool finishReplays() noexcept override {
+    if (!captures_) return true;
     // The host cannot see replays. One that is under way shows in the counters, which then do not stand still.
     constexpr std::chrono::milliseconds kStill{2};
     uint64_t replayed = 0;
     Deadline still(kStill);
-    return !captures_ || watchProgress([&](const Reading& now) {
-      if (std::exchange(replayed, now.replayed) != now.replayed || !now.isBetweenKernels) still = Deadline(kStill);
-      return still.passed();
+    const bool paused = watchProgress([&](const Reading& now) {
+      if (std::exchange(replayed, now.replayed) != now.replayed || !now.isBetweenKernels()) still = Deadline(kStill);
+      if (!still.passed() && !isStopped_ && !domain_.hasFault()) return false;
+      probe().write(view_.faulted, 1);
+      return true;
     });
+    // A kernel that has read the word too early needs a moment to show that it has begun.
+    std::optional<Deadline> shown;
+    std::optional<uint64_t> begun;
+    return paused && watchProgress([&](const Reading& now) {
+             if (!shown) shown.emplace(kStill);
+             if (!begun && shown->passed()) begun = read().begun;
+             return begun && now.ended >= *begun;
+           });
   }
 
  private:
   using Progress = Scratch::Progress;
+
+  /// All of the team's that a kernel touches once the team has stopped.
+  struct Remains {
+    Buffer scratch;
+    std::shared_ptr<uint64_t> faulted;
+  };
 
   /// The kernels of one kind that the host has started itself.
   struct Launches {
@@ -127,32 +161,43 @@ class GpuExecutor final : public Executor {
 
   struct Reading {
     bool hasFinishedLaunches = true;
-    bool isBetweenKernels = true;
     uint64_t replayed = 0;
+    uint64_t begun = 0;
+    uint64_t ended = 0;
+
+    bool isBetweenKernels() const { return begun == ended; }
   };
 
-  Reading read(Probe& probe) const {
+  /// These two need `probeMutex_`.
+  Probe& probe() { return probe_ ? *probe_ : probe_.emplace(device_); }
+
+  Reading read() {
     Reading reading;
     for (const Launches* launches : {&turns_, &errands_}) {
-      const Progress now = probe.read(launches->progress);
+      const Progress now = probe().read(launches->progress);
+      const uint64_t ended = (now.launched + now.replayed) / Progress::kCallUnit;
       reading.hasFinishedLaunches &= now.launched >= launches->units();
-      reading.isBetweenKernels &= now.running <= (now.launched + now.replayed) / Progress::kCallUnit;
       reading.replayed += now.replayed;
+      reading.begun += std::max(now.running, ended);
+      reading.ended += ended;
     }
     return reading;
   }
 
   /// No peer can be past the meeting, so a call that this rank has not made was made instead of it.
-  void refuseCallsAhead(Probe& probe, uint64_t signature) {
+  void refuseCallsAhead(Probe& through, uint64_t signature) {
     if (captures_) return;  // This rank's call may be a replay that is still queued.
     const Turn next{turns_.count + 1, true};
     for (int peer = 0; peer < view_.size; ++peer) {
-      const LL16Packet note = probe.read(&view_.own->notes[next.half()][peer].words[Note::kSignature]);
+      const LL16Packet note = through.read(&view_.own->notes[next.half()][peer].words[Note::kSignature]);
       uint2 call{};
-      if (note.readOnce(next.flag(), call)) continue;
-      domain_.fail(domain_.explain(
-          {0, view_.status[peer], FaultCause::DifferentCalls, Awaited::Call, signature, joinHalves(call)}));
+      if (!note.readOnce(next.flag(), call)) refuse(peer, signature, joinHalves(call));
     }
+  }
+
+  [[noreturn]] void refuse(int peer, uint64_t ownCall, uint64_t theirCall) {
+    domain_.fail(
+        domain_.explain({0, view_.status[peer], FaultCause::DifferentCalls, Awaited::Call, ownCall, theirCall}));
   }
 
   template <class Done>
@@ -160,8 +205,7 @@ class GpuExecutor final : public Executor {
     try {
       return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] {
         const std::scoped_lock lock(probeMutex_);
-        if (!probe_) probe_.emplace(device_);
-        return done(read(*probe_));
+        return done(read());
       });
     } catch (const std::exception& error) {
       log(LogLevel::Debug, error.what());  // The GPU is lost or shutting down, and runs no kernel any more.
@@ -176,12 +220,14 @@ class GpuExecutor final : public Executor {
   const bool sharesProcess_;
   const Duration timeout_;
   const LoadedKernels kernels_;
+  const std::shared_ptr<const Remains> remains_;
 
   Launches turns_{&view_.own->progress};
   Launches errands_{&view_.own->errands};
   Launches* latest_ = nullptr;
   std::mutex probeMutex_;
   std::optional<Probe> probe_;  ///< Kept, since a copy of its may be under way until the kernels have finished.
+  bool isStopped_ = false;
   uint64_t lastStream_ = 0;
   uint64_t meetings_ = 0;
   std::unique_ptr<CaptureChain> captures_;  ///< Null until a call is captured.
@@ -189,9 +235,9 @@ class GpuExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
+std::unique_ptr<Executor> makeGpuExecutor(const Island& island, const Census& census, FaultDomain& domain,
                                           bool hasRelay) {
-  return std::make_unique<GpuExecutor>(view, census, domain, hasRelay);
+  return std::make_unique<GpuExecutor>(island, census, domain, hasRelay);
 }
 
 }  // namespace weft::detail

@@ -43,16 +43,13 @@ std::vector<int> labelIslands(const std::vector<std::vector<int>>& runs, const s
 
 }  // namespace
 
-RegisteredMemory allocateRegistered(Communicator& communicator, Device device, size_t bytes) {
-  const Buffer buffer(device, std::max<size_t>(bytes, 1));
-  return communicator.registerMemory(buffer.data(), buffer.size(), Transport::Auto);
-}
-
 Island::Island(const Census& census, Communicator& communicator) : shape_(census.shape) {
   Bootstrap& bootstrap = *communicator.bootstrap();
   std::map<int, RegisteredMemory> scratch;
   const std::vector<Bytes> descriptors = gatherBytes(bootstrap, "provide its memory", [&] {
-    return (scratch[census.rank] = allocateRegistered(communicator, census.device, sizeof(Scratch))).serialize();
+    scratch_ = Buffer(census.device, sizeof(Scratch));
+    scratch[census.rank] = communicator.registerMemory(scratch_.data(), scratch_.size(), Transport::Auto);
+    return scratch[census.rank].serialize();
   });
 
   const std::vector<std::vector<int>> runs = listNeighbours(census);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <weft/buffer.hpp>
 #include <weft/memory_channel.hpp>
 
 #include "collective/census.hpp"
@@ -7,9 +8,6 @@
 #include "collective/schedule/topology.hpp"
 
 namespace weft::detail {
-
-/// Registered, zeroed memory of `device`, which the registration keeps.
-RegisteredMemory allocateRegistered(Communicator& communicator, Device device, size_t bytes);
 
 /// The ranks whose scratch this one maps, and that map its own.
 class Island {
@@ -21,6 +19,7 @@ class Island {
   const std::vector<int>& members() const { return topology_->members(index_); }
   const TeamShape& shape() const { return shape_; }
   const TeamView& view() const { return view_; }
+  const Buffer& scratch() const { return scratch_; }
   bool has(int rank) const { return topology_->islandOf(rank) == index_; }
   /// With another member, by its rank in the team.
   Pipe pipeWith(int rank, bool sends) const;
@@ -34,6 +33,7 @@ class Island {
   int index_ = 0;
   TeamShape shape_;
   PipeShape pipes_{};
+  Buffer scratch_;
   /// One to each member, this one included. Their semaphores are not used; see `TeamView::channel`.
   std::vector<MemoryChannel> channels_;
   TeamView view_{};

@@ -8,11 +8,13 @@ LoadedKernels::LoadedKernels(int device, int islandRanks, bool hasRelay) {
   const auto load = [device](const void* kernel) { return requireGpu().loadKernel(kernel, device); };
   for (const Algorithm algorithm : {Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Bulk}) {
     const auto index = static_cast<size_t>(algorithm);
-    copying_[index] = load(findCopyingKernel(algorithm));
+    const bool exchanges = algorithm != Algorithm::TwoShot;
+    if (exchanges) copying_[index] = load(findCopyingKernel(algorithm));
     for (int type = 0; type < kDataTypeCount; ++type) {
       for (const int usual : {0, 1}) {
         allReduce_[index][type][usual] =
             load(findAllReduceKernel(algorithm, static_cast<DataType>(type), usual != 0, islandRanks));
+        if (!exchanges) continue;
         reducing_[index][type][usual] =
             load(findReducingKernel(algorithm, static_cast<DataType>(type), usual != 0, islandRanks));
       }

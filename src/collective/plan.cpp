@@ -91,14 +91,22 @@ Plan planBulk(const TeamShape& shape, uint64_t bytes) {
   return {Algorithm::Bulk, static_cast<uint32_t>(busy), kBulkThreads, static_cast<uint32_t>(slice)};
 }
 
-/// The same for an exchange.
+/// What a block stages in one round. Long tiles need fewer barriers, and short ones stay in a GPU's cache.
+uint64_t tileBytesFor(const TeamShape& shape, const Exchange& exchange, uint64_t blocks) {
+  constexpr uint64_t kLong = 112 * kKiB;
+  const bool fitsOneRound = exchange.longest * exchange.places(shape.ranks) <= blocks * kLong;
+  const bool isRelayedBroadcast = exchange.isShared && exchange.sender != Exchange::kEveryone && shape.ranks > 2;
+  const bool isPairReduction = exchange.reduces && shape.ranks == 2 && exchange.hasOneReceiver;
+  return !shape.onGpu || fitsOneRound || isRelayedBroadcast || isPairReduction ? kLong : kLong / 2;
+}
+
+/// The same as `planBulk`, for an exchange.
 Plan planSlices(const TeamShape& shape, const Exchange& exchange) {
   constexpr uint64_t kSliceUnit = 512;
   const uint64_t places = exchange.places(shape.ranks);
   const uint64_t shortest = std::max<uint64_t>(16 * kKiB / shape.ranks, 2 * kKiB);
   const uint64_t blocks = std::clamp<uint64_t>(exchange.longest / shortest, 1, shape.maxBlocks);
-  // Longer slices need fewer barriers, and shorter ones stay in cache.
-  const uint64_t room = std::min((exchange.isShared ? 112 : 112) * kKiB, Scratch::kExchangeBytes / blocks) / places;
+  const uint64_t room = std::min(tileBytesFor(shape, exchange, blocks), Scratch::kExchangeBytes / blocks) / places;
   const uint64_t longest = (room < kMoveUnitBytes ? room : room / kMoveUnitBytes * kMoveUnitBytes) / kSliceUnit;
   const uint64_t units = std::max<uint64_t>(divideUp(exchange.longest, blocks * kSliceUnit), 1);
   const uint64_t slice = std::min(units, longest) * kSliceUnit;
@@ -124,7 +132,8 @@ Plan planExchange(const TeamShape& shape, const Exchange& exchange) {
 }
 
 bool sharesReduction(const TeamShape& shape, uint64_t bytes) {
-  return shape.ranks > 2 && bytes > 128 * kKiB && shape.preferred != Algorithm::OneShot;
+  const uint64_t most = shape.onGpu ? 4096 * kKiB / shape.ranks : 128 * kKiB;
+  return shape.ranks > 2 && bytes > most && shape.preferred != Algorithm::OneShot;
 }
 
 bool isBrief(const PipeShape& pipe, uint64_t bytes) { return bytes <= pipe.lanes * 16 * kKiB; }

@@ -31,7 +31,8 @@ namespace detail {
 
 namespace {
 
-constexpr uint64_t kOps = static_cast<uint64_t>(ReduceOp::Average) + 1;
+constexpr uint64_t kScaledSum = static_cast<uint64_t>(ReduceOp::Average) + 1;
+constexpr uint64_t kOps = kScaledSum + 1;
 constexpr uint64_t kReducers = static_cast<uint64_t>(Collective::Reduce) + 1;
 
 struct Signature {
@@ -39,14 +40,18 @@ struct Signature {
   uint64_t countAndRoot : 52;
   uint64_t type : 4;
   uint64_t kind : 5;  ///< The collective, with the operation if it has one.
-  uint64_t rejected : 3;
+  uint64_t rejected : Rejections::kBits;
 };
+
+std::string nameOfOp(uint64_t op) { return op == kScaledSum ? "PreMulSum" : printed(static_cast<ReduceOp>(op)); }
 
 }  // namespace
 
-uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root) {
+uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root,
+                     bool isScaled) {
   const auto index = static_cast<uint64_t>(collective);
-  const uint64_t kind = reduces(collective) ? index * kOps + static_cast<uint64_t>(op) : index + kReducers * (kOps - 1);
+  const uint64_t how = isScaled ? kScaledSum : static_cast<uint64_t>(op);
+  const uint64_t kind = reduces(collective) ? index * kOps + how : index + kReducers * (kOps - 1);
   const uint64_t high = hasRoot(collective) ? static_cast<uint64_t>(root) << countBits(collective) : 0;
   return std::bit_cast<uint64_t>(Signature{high | count, static_cast<uint64_t>(type), kind, rejected});
 }
@@ -75,10 +80,10 @@ std::string describeSignature(uint64_t word) {
   std::string call = kNames[index];
   if (collective != Collective::Barrier && collective < Collective::RegisterBuffer) {
     const uint64_t root = uint64_t{signature.countAndRoot} >> countBits(collective);
-    call += text("(count {}, {}{}{})", signature.countAndRoot - (root << countBits(collective)),
-                 printed(static_cast<DataType>(signature.type)),
-                 reduces(collective) ? ", " + printed(static_cast<ReduceOp>(kind % kOps)) : "",
-                 hasRoot(collective) ? text(", root {}", root) : "");
+    call +=
+        text("(count {}, {}{}{})", signature.countAndRoot - (root << countBits(collective)),
+             printed(static_cast<DataType>(signature.type)), reduces(collective) ? ", " + nameOfOp(kind % kOps) : "",
+             hasRoot(collective) ? text(", root {}", root) : "");
   }
   return signature.rejected == 0 ? call : text("{} after {} that it rejected", call, uint64_t{signature.rejected});
 }

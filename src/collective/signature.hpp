@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <weft/data_type.hpp>
@@ -33,10 +34,26 @@ inline bool hasRoot(Collective collective) {
 /// A root takes some of the count's bits.
 inline unsigned countBits(Collective collective) { return hasRoot(collective) ? 38 : 44; }
 
-/// What tells calls apart, in one word. `rejected` counts calls that have thrown for their arguments: a rank that goes
-/// on after one, while its peers made theirs, is a call behind, and would add the wrong buffers.
-uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected,
-                     int root = 0);
+/// Counts calls that have thrown for their arguments: a rank that goes on after one, while its peers made theirs, is a
+/// call behind, and would add the wrong buffers.
+class Rejections {
+ public:
+  static constexpr unsigned kBits = 3;  ///< In a signature.
+
+  /// A long run of them stops counting before it would look like none.
+  uint64_t count() const { return settled_ + std::min<uint64_t>(run_, (1U << kBits) - 1); }
+  void add(uint64_t calls) { run_ += calls; }
+  /// A call has been started, which shows whether the ranks agree so far.
+  void settle() { settled_ = count(), run_ = 0; }
+
+ private:
+  uint64_t settled_ = 0;
+  uint64_t run_ = 0;
+};
+
+/// What tells calls apart, in one word.
+uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root = 0,
+                     bool isScaled = false);
 
 std::string describeSignature(uint64_t word);
 

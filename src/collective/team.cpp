@@ -104,4 +104,10 @@ TeamBuffer Team::allocate(size_t bytes) { return inside(*this).allocate(bytes); 
 
 TeamBuffer Team::registerBuffer(void* pointer, size_t bytes) { return inside(*this).registerBuffer(pointer, bytes); }
 
+void detail::checkCall(const Team& team, const TeamCall& call) { weft::inside(team).checkCall(call); }
+
+void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { weft::inside(team).startCalls(calls); }
+
+void detail::stopReplays(const Team& team) { weft::inside(team).stopReplays(); }
+
 }  // namespace weft

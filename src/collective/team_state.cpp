@@ -26,9 +26,9 @@ TeamState::TeamState(const Census& census, const TeamOptions& options)
       relay_(island_.topology().islands() > 1
                  ? std::make_shared<Relay>(census_, island_.topology(), communicator_, domain_)
                  : nullptr),
-      executor_(isGpu(census.device) ? makeGpuExecutor(view(), census, *domain_, relay_ != nullptr)
+      executor_(isGpu(census.device) ? makeGpuExecutor(island_, census, *domain_, relay_ != nullptr)
                                      : makeCpuExecutor(view(), census, *domain_, relay_.get())),
-      checker_(census.rank, census.ranks(), relay_ == nullptr, *executor_, windows_),
+      checker_(census.rank, census.ranks(), *executor_, windows_),
       dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)) {
   bootstrap_->barrier();  // No kernel may start while a rank on its GPU is still loading them.
   interrupter_.emplace(domain_, census.device, "the bootstrap",
@@ -44,16 +44,29 @@ TeamState::~TeamState() {
 
 void TeamState::abort() { domain_->raise({ErrorCode::Aborted, text("rank {} aborted the team", census_.rank)}); }
 
-void TeamState::call(const TeamCall& call) {
-  const uint64_t rejected = rejectedCalls_++;  // Stays counted if this call throws.
-  batch_.add({checker_.check(call, rejected), {}});
+template <class Check>
+void TeamState::addCollective(Check check) {
+  try {
+    batch_.add(check());
+  } catch (...) {
+    rejections_.add(1);
+    throw;
+  }
   startUnlessInBatch();
-  rejectedCalls_ = rejected;
+}
+
+void TeamState::call(const TeamCall& call) {
+  addCollective([&] { return Batch::Entry{checker_.check(call, rejections_.count()), {}}; });
 }
 
 void TeamState::allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
                           const std::vector<ElementRange>& received, DataType type, Stream stream) {
-  const uint64_t rejected = rejectedCalls_++;
+  addCollective([&] { return checkAllToAllV(in, sent, out, received, type, stream); });
+}
+
+Batch::Entry TeamState::checkAllToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
+                                       const std::vector<ElementRange>& received, DataType type, Stream stream) const {
+  const uint64_t rejected = rejections_.count();
   if (std::ssize(sent) != census_.ranks() || std::ssize(received) != census_.ranks()) {
     throwInvalid("allToAllV needs {} ranges in each list, one for each rank, not {} and {}", census_.ranks(),
                  sent.size(), received.size());
@@ -76,13 +89,15 @@ void TeamState::allToAllV(const void* in, const std::vector<ElementRange>& sent,
   }
   entry.messages.checkOwn(census_.rank);
   entry.messages.checkDisjoint();
-  batch_.add(std::move(entry));
-  startUnlessInBatch();
-  rejectedCalls_ = rejected;
+  return entry;
+}
+
+void TeamState::addMessage(const TeamCall& call) {
+  batch_.messages().add(checker_.check(call, 0), Collective::Send, call.collective);
 }
 
 void TeamState::transfer(const TeamCall& call) {
-  batch([&] { batch_.messages().add(checker_.check(call, 0), Collective::Send, call.collective); });
+  batch([&] { addMessage(call); });
 }
 
 void TeamState::batch(const std::function<void()>& calls) {
@@ -90,18 +105,42 @@ void TeamState::batch(const std::function<void()>& calls) {
   ++openBatches_;
   try {
     calls();
-    if (openBatches_ == 1) batch_.messages().checkOwn(census_.rank);
+    if (openBatches_ == 1) batch_.messages().checkOwn(census_.rank), batch_.messages().checkDisjoint();
   } catch (...) {
     --openBatches_;
-    rejectedCalls_ += batch_.dropSince(mark);
+    rejections_.add(batch_.dropSince(mark));
     throw;
   }
   --openBatches_;
   startUnlessInBatch();
 }
 
+void TeamState::startCalls(std::span<const TeamCall> calls) {
+  try {
+    for (const TeamCall& call : calls) {
+      call.isMessage() ? addMessage(call) : batch_.add({checker_.check(call, rejections_.count()), {}});
+    }
+    batch_.messages().checkOwn(census_.rank);
+    start();
+  } catch (...) {
+    batch_.dropSince({});
+    throw;
+  }
+}
+
 void TeamState::startUnlessInBatch() {
   if (openBatches_ > 0) return;
+  const bool hasCollectives = batch_.mark().collectives > 0;
+  try {
+    start();
+  } catch (...) {
+    rejections_.add(batch_.dropSince({}));
+    throw;
+  }
+  if (hasCollectives) rejections_.settle();
+}
+
+void TeamState::start() {
   const auto clear = [](std::atomic<bool>* flag) { flag->store(false, std::memory_order_release); };
   const std::unique_ptr<std::atomic<bool>, decltype(clear)> starting(&isStarting_);
   isStarting_.store(true, std::memory_order_relaxed);
@@ -116,7 +155,10 @@ void TeamState::meet(Collective collective) {
 }
 
 TeamBuffer TeamState::allocate(size_t bytes) {
-  return openWindow(bytes, true, [&] { return allocateRegistered(communicator_, census_.device, bytes); });
+  return openWindow(bytes, true, [&] {
+    const Buffer buffer(census_.device, std::max<size_t>(bytes, 1));  // The registration keeps it.
+    return communicator_.registerMemory(buffer.data(), buffer.size(), Transport::Auto);
+  });
 }
 
 TeamBuffer TeamState::registerBuffer(void* pointer, size_t bytes) {

@@ -25,13 +25,25 @@ class TeamState {
   void transfer(const TeamCall& call);
   void batch(const std::function<void()>& calls);
 
+  // See team_call.hpp.
+  void checkCall(const TeamCall& call) const { checker_.check(call, 0); }
+  void startCalls(std::span<const TeamCall> calls);
+  void stopReplays() { executor_->stopReplays(); }
+
   TeamBuffer allocate(size_t bytes);
   TeamBuffer registerBuffer(void* pointer, size_t bytes);
   /// Where the ranks of this color have met; null for a negative one.
   std::shared_ptr<Bootstrap> split(int color, int key);
 
  private:
+  /// `check` returns its entry in the batch, or rejects it.
+  template <class Check>
+  void addCollective(Check check);
+  Batch::Entry checkAllToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
+                              const std::vector<ElementRange>& received, DataType type, Stream stream) const;
+  void addMessage(const TeamCall& call);
   void startUnlessInBatch();
+  void start();
   /// Begins a collective of the host's.
   void meet(Collective collective);
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);
@@ -52,7 +64,7 @@ class TeamState {
   Batch batch_;
   int openBatches_ = 0;
   std::atomic<bool> isStarting_ = false;  ///< Its end releases a CPU call's output to `isIdle`.
-  uint64_t rejectedCalls_ = 0;
+  Rejections rejections_;
 };
 
 }  // namespace weft::detail

@@ -74,6 +74,8 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   /// Makes sure that `check` throws the fault that a device has just met.
   void awaitRecord();
   Fault explain(const FaultRecord& record);
+  /// The word that `Watch::faulted` points to.
+  std::shared_ptr<uint64_t> faultedOn(Device device) { return boardOf(device).faulted; }
 
  private:
   /// Where one device keeps its side of things.

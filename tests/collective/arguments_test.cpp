@@ -55,9 +55,6 @@ TEST_P(Arguments, ThatAreBadChangeNothingAndAreNoFault) {
     char* wrongPart = data + size_t{8} * (1 - self.rank);
     EXPECT_FAILS(team.allGather(wrongPart, data, 8, kType, stream), "overlap");
     EXPECT_FAILS(team.reduceScatter(data, wrongPart, 8, kType, ReduceOp::Sum, stream), "overlap");
-    if (!self.hosts.empty()) {
-      EXPECT_FAILS(team.allToAll(data, data, 8, kType, stream), "in place");
-    }
 
     EXPECT_FAILS(team.send(data, 1, kType, 2, stream), "2");
     EXPECT_FAILS(team.recv(data, 1, kType, -1, stream), "-1");
@@ -69,6 +66,10 @@ TEST_P(Arguments, ThatAreBadChangeNothingAndAreNoFault) {
       team.send(data, 3, kType, self.rank, stream), team.recv(data + 8, 4, kType, self.rank, stream);
     };
     EXPECT_FAILS(team.batch(toSelf), "count 3", "count 4");
+    const auto swapInPlace = [&] {
+      team.send(data, 8, kType, 1 - self.rank, stream), team.recv(data + 7, 8, kType, 1 - self.rank, stream);
+    };
+    EXPECT_FAILS(team.batch(swapInPlace), "overlaps");
 
     const std::vector<ElementRange> parts{{0, 8}, {8, 8}};
     EXPECT_FAILS(team.allToAllV(data, {{0, 8}}, data + 64, parts, kType, stream), "each rank");

@@ -161,5 +161,17 @@ TEST_P(Batches, StartTheirCallsAsOne) {
   });
 }
 
+TEST(GpuBatches, ThatStartOnlyInPartAreAFault) {
+  WEFT_NEEDS_GPU();
+  runRanks(kGpuThreads, 2, [](Rank& self) {
+    Team team = teamOf(self);
+    // Threads that share a GPU cannot use its default stream, which shows only at the launch.
+    if (self.rank == 0) {
+      EXPECT_FAILS(team.batch([&] { team.barrier(self.stream), team.barrier(nullptr); }), "default stream");
+    }
+    EXPECT_TRUE(mentions(faultAfter(self, team, [] {}, ErrorCode::SystemError), {"rank 0", "only a part"}));
+  });
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -17,9 +17,7 @@ size_t capacityFor(size_t bytes, const Rank& self) { return bytes + size_t{32} *
 }  // namespace
 
 Inventor::Inventor(const Rank& rank, uint64_t seed)
-    : rank_(rank),
-      isOneIsland_(islandsOf(rank.size, rank.hosts).size() == 1),
-      random_(seed * 1000 + rank.size + detail::hashOf(detail::environment("WEFT_TEST_SEED"))) {}
+    : rank_(rank), random_(seed * 1000 + rank.size + detail::hashOf(detail::environment("WEFT_TEST_SEED"))) {}
 
 Problem Inventor::invent(Call call, size_t bytes, Style style) {
   Problem problem{.count = 0,
@@ -39,7 +37,7 @@ Problem Inventor::invent(Call call, size_t bytes, Style style) {
     problem.outOffset = step * ((random_() + rank_.rank) % 2);
     problem.inPlace = (random_() + rank_.rank) % 3 == 0;
   }
-  if (call >= Call::AllToAllV || (call == Call::AllToAll && !isOneIsland_)) problem.inPlace = false;
+  if (call >= Call::AllToAllV) problem.inPlace = false;
   return problem;
 }
 

@@ -29,7 +29,6 @@ class Inventor {
 
  private:
   const Rank& rank_;
-  bool isOneIsland_;
   std::mt19937_64 random_;
 };
 

@@ -71,6 +71,17 @@ TEST_P(TeamFaults, ARankThatSkipsARejectedCallGetsNoWrongSum) {
   });
 }
 
+TEST_P(TeamFaults, ManyRejectedCallsDoNotLookLikeNone) {
+  run(2, [](Rank& self) {
+    Team team(self.bootstrap, {self.device});
+    Workbench bench(self, team, 200);
+    for (int call = 0; call < 8 * self.rank; ++call) {
+      EXPECT_FAILS(team.allReduce(nullptr, nullptr, 100, DataType::Float16), "null");
+    }
+    EXPECT_TRUE(callFailsWith(self, team, bench, {100}, {"different calls", "that it rejected"}));
+  });
+}
+
 TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
   // Rank 1 sends its note and then stalls. Rank 0 does its part, signals, times out and spoils its buffer.
   run(2, [](Rank& self) {

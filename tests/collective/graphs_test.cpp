@@ -44,5 +44,36 @@ TEST_P(Graphs, OfEveryCallAreRightWithNewInputsAmongDirectCalls) {
   });
 }
 
+TEST_P(Graphs, ThatOutliveTheirTeamSpoilTheirOutputsAndTouchNothingElse) {
+  run(2, [](Rank& self) {
+    constexpr size_t kBytes = 4 << 20;
+    const Block block = Block::plain(self, 4 * kBytes);
+    const auto part = [&](size_t index) { return block.data() + index * kBytes; };
+    std::function<void()> replay;
+    {
+      Team team = teamOf(self);
+      replay = gpu::capture(self.stream, [&] {
+        team.allReduce(part(0), part(1), 16, DataType::Int8, ReduceOp::Sum, self.stream);
+        team.allReduce(part(0), part(1) + 16, kBytes - 16, DataType::Int8, ReduceOp::Sum, self.stream);
+        team.allGather(part(0), part(2), kBytes / 2, DataType::Int8, self.stream);
+        team.batch([&] {
+          team.send(part(0), kBytes, DataType::Int8, 1 - self.rank, self.stream);
+          team.recv(part(3), kBytes, DataType::Int8, 1 - self.rank, self.stream);
+        });
+      });
+      self.settle();
+      replay();
+      self.settle();
+    }
+    block.write(Bytes(4 * kBytes, 0));
+    self.settle();
+    replay();
+    self.settle();
+    EXPECT_TRUE(sameBytes(block.read(kBytes, 3 * kBytes), Bytes(3 * kBytes, 0xff)));
+    const Team next = teamOf(self);
+    EXPECT_TRUE(Workbench(self, next, 200).solve({100}));
+  });
+}
+
 }  // namespace
 }  // namespace weft::test

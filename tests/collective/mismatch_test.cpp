@@ -130,6 +130,16 @@ TEST_P(Mismatches, AfterABatchThatOneRankDroppedGiveNoWrongResult) {
   });
 }
 
+TEST(GpuTeams, TellASplitFromAnAllocation) {
+  WEFT_NEEDS_GPU();
+  runRanks(kGpuProcesses, 2, [](Rank& self) {
+    Team team = teamOf(self);
+    const auto call = [&] { self.rank == 0 ? void(team.split(0, 0)) : void(team.allocate(8)); };
+    EXPECT_TRUE(
+        mentions(faultAfter(self, team, call, ErrorCode::InvalidUsage), {"different calls", "split", "allocate"}));
+  });
+}
+
 TEST(CpuTeams, TellASplitFromTheCallsOfOtherHosts) {
   runRanks(kCpuHosts, 2, [](Rank& self) {
     for (const bool allocates : {false, true}) {

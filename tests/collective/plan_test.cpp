@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "collective/protocol/scratch.hpp"
+#include "collective/protocol/work.hpp"
 
 namespace weft::detail {
 namespace {
@@ -67,6 +67,36 @@ TEST(Plan, StaysWithinTheScratchAndTheBudget) {
       const uint64_t slice = plan.sliceBytes;
       return slice % 16 == 0 && slice * plan.blocks <= Scratch::regionBytes(shape.ranks) &&
              slice * ranks * (plan.blocks - 1) < bytes;
+    });
+  }
+}
+
+bool fitsScratch(const TeamShape& shape, const Exchange& exchange) {
+  const Plan plan = planExchange(shape, exchange);
+  const uint64_t slice = plan.sliceBytes;
+  if (plan.blocks < 1 || plan.blocks > shape.maxBlocks || plan.threads > kMaxPacketThreads) return false;
+  if (plan.algorithm == Algorithm::OneShot) {
+    return divideUp<uint64_t>(exchange.longest, 8) * shape.ranks <= Scratch::kPackets;
+  }
+  if (plan.algorithm == Algorithm::Mirror && exchange.longest > slice) return false;
+  return plan.algorithm != Algorithm::TwoShot && slice > 0 && slice % 16 == 0 &&
+         slice * plan.blocks * exchange.places(shape.ranks) <= Scratch::kExchangeBytes &&
+         slice * (plan.blocks - 1) <= exchange.longest;
+}
+
+TEST(Plan, OfAnExchangeOrAPipeStaysWithinTheScratchToo) {
+  for (const Algorithm preferred : {Algorithm::Auto, Algorithm::OneShot, Algorithm::Bulk}) {
+    forEveryCase(preferred, [](const TeamShape& shape, uint64_t bytes, const Plan&) {
+      Exchange exchange{};
+      exchange.longest = bytes;
+      exchange.collector = Exchange::kEveryone;
+      for (const int kind : {0, 1, 2, 3}) {
+        exchange.isShared = kind % 2 == 0;
+        exchange.sender = kind < 2 ? 0 : Exchange::kEveryone;
+        if (!fitsScratch(shape, exchange)) return false;
+      }
+      const PipeShape pipe = planPipes(shape);
+      return pipe.slotBytes > 0 && pipe.bytes() * (shape.ranks - 1) <= Scratch::kPipeBytes;
     });
   }
 }

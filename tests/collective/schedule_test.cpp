@@ -53,8 +53,7 @@ class Cluster {
         temporary_{kTemporaryAddress, temporaryBytes} {}
 
   /// Whether every rank ends with the right output.
-  testing::AssertionResult solves(Problem problem) const {
-    problem.inPlace = problem.inPlace && (problem.call != Call::AllToAll || islands_.size() == 1);
+  testing::AssertionResult solves(const Problem& problem) const {
     return explained(problem, [&] {
       const std::vector<Role> roles = rolesIn(problem);
       Simulation simulation(islands_);

@@ -7,28 +7,32 @@ namespace weft::detail {
 
 /// Where a block stands in its lane of one queue. One thread uses it: for each slot that `isReady`, it calls `begin`,
 /// has the move made, and calls `check` and `finish`.
+///
+/// It keeps indices into `work`, not pointers: then a GPU reads that from its constant bank, not from memory anew after
+/// each acquire.
+template <class Work>
 class PipeCursor {
  public:
-  /// Only loads, so that it can come before a look at the fault.
-  WEFT_DEVICE_INLINE void attach(const TransferQueue& queue, const TransferMessage* messages, bool sends) {
-    queue_ = &queue;
-    message_ = messages + queue.first;
-    last_ = messages + queue.end - 1;
-    sends_ = sends;
+  /// Only loads, so that it can come before a look at the fault. After one, a relay's memory may be gone.
+  WEFT_DEVICE_INLINE void attach(const Work& work, uint32_t queue) {
+    work_ = &work;
+    queue_ = queue;
+    message_ = work.queues[queue].first;
+    sends_ = queue < work.sendingQueues;
     mustDrain_ = false;
-    const bool hasLane = Block::index() < pipe().shape.lanes;
-    position_ = hasLane ? loadInBlock(pipe().positions + Block::index()) : 0;
-    known_ = hasLane && sends ? loadAcquire(&tail().freed) : 0;
+    position_ = known_ = 0;
+    if (!isRelayed()) loadCounts();
   }
 
   WEFT_DEVICE_INLINE void start() {
+    if (isRelayed()) loadCounts();
     openMessage();
     if (sends_ || isRelayed() || !hasMessage()) return;
     // See `finish`. On a GPU the end of the earlier kernel has released that slot.
     WEFT_ON_GPU ? storeRelaxed(&tail().freed, position_) : storeRelease(&tail().freed, position_);
   }
 
-  WEFT_DEVICE_INLINE bool hasMessage() const { return message_ <= last_; }
+  WEFT_DEVICE_INLINE bool hasMessage() const { return message_ < work_->queues[queue_].end; }
   WEFT_DEVICE_INLINE bool hasWork() const { return hasMessage() || mustDrain_; }
 
   /// The acquires pair with the other end's release in `finish`, or with its relay's.
@@ -40,7 +44,7 @@ class PipeCursor {
 
   WEFT_DEVICE_INLINE Stall stall(const TeamView& team) {
     const Watch watch{pipe().status, team.faulted};
-    const uint64_t ownCall = (hasMessage() ? message_ : last_)->ownCall;
+    const uint64_t ownCall = work_->messages[hasMessage() ? message_ : message_ - 1].ownCall;
     // A peer that is in a collective cannot get out of it before this rank has come to it too.
     uint64_t theirCall = 0;
     if (!isRelayed() && hasBegunNextTurn(team, pipe().peer, theirCall) && !isReady()) {
@@ -52,27 +56,27 @@ class PipeCursor {
   WEFT_DEVICE_INLINE Move begin() {
     if (!hasMessage()) return {};
     char* slot = pipe().slots + pipe().shape.offsetOf(Block::index(), position_);
-    char* data = message_->data + at_;
+    char* data = message().data + at_;
     const auto bytes = static_cast<uint32_t>(smaller<uint64_t>(end_ - at_, pipe().shape.slotBytes));
     PipeHead::Label& label = head().labels[pipe().shape.slotAt(position_)];
     if (!sends_) {
       label_ = loadRelaxed(&label.signature);  // Not needed before the data has been moved.
       return {data, slot, bytes};
     }
-    storeRelaxed(&label.signature, message_->signature);
+    storeRelaxed(&label.signature, message().signature);
     storeRelaxed(&label.bytes, bytes);
     return {slot, data, bytes};
   }
 
   /// Unless it is null, the move reduces with this.
   WEFT_DEVICE_INLINE const char* addend() const {
-    return hasMessage() && message_->addend != nullptr ? message_->addend + at_ : nullptr;
+    return hasMessage() && message().addend != nullptr ? message().addend + at_ : nullptr;
   }
 
   /// False if the slot was of another call, which is a fault.
   WEFT_DEVICE_INLINE bool check(const TeamView& team) const {
-    if (sends_ || label_ == message_->signature) return true;
-    recordFault({pipe().status, team.faulted}, FaultCause::DifferentCalls, Awaited::Transfer, message_->ownCall,
+    if (sends_ || label_ == message().signature) return true;
+    recordFault({pipe().status, team.faulted}, FaultCause::DifferentCalls, Awaited::Transfer, message().ownCall,
                 label_);
     return false;
   }
@@ -91,16 +95,23 @@ class PipeCursor {
   }
 
  private:
-  WEFT_DEVICE_INLINE const Pipe& pipe() const { return queue_->pipe; }
+  WEFT_DEVICE_INLINE const Pipe& pipe() const { return work_->queues[queue_].pipe; }
+  WEFT_DEVICE_INLINE const TransferMessage& message() const { return work_->messages[message_]; }
   WEFT_DEVICE_INLINE PipeHead& head() const { return pipe().heads[Block::index()]; }
   WEFT_DEVICE_INLINE PipeTail& tail() const { return pipe().tails[Block::index()]; }
   WEFT_DEVICE_INLINE bool isRelayed() const { return pipe().peer == Pipe::kRelayed; }
+
+  WEFT_DEVICE_INLINE void loadCounts() {
+    if (Block::index() >= pipe().shape.lanes) return;
+    position_ = loadInBlock(pipe().positions + Block::index());
+    if (sends_) known_ = loadAcquire(&tail().freed);
+  }
 
   /// Goes on to the next message of which this lane has a share. The first lane has one of each, if only an empty one.
   WEFT_DEVICE_INLINE void openMessage() {
     constexpr uint64_t kShareUnit = 512;
     for (; hasMessage(); ++message_) {
-      const uint64_t bytes = message_->bytes;
+      const uint64_t bytes = message().bytes;
       const uint32_t lanes = pipe().shape.lanesFor(bytes);
       if (Block::index() >= lanes) continue;
       const uint64_t share = lanes == 1 ? bytes : divideUp(bytes, lanes * kShareUnit) * kShareUnit;
@@ -114,9 +125,9 @@ class PipeCursor {
     }
   }
 
-  const TransferQueue* queue_;
-  const TransferMessage* message_;
-  const TransferMessage* last_;
+  const Work* work_;
+  uint32_t queue_;
+  uint32_t message_;
   uint64_t position_;
   uint64_t known_;  ///< The other end's count, when this one last looked.
   uint64_t at_;     ///< Within the message, up to the end of this lane's share.

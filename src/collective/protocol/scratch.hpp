@@ -33,6 +33,12 @@ struct Scratch {
     uint64_t closer;    ///< Elects the block that cleans up after a call.
   };
 
+  /// The latest time that a GPU's host has come to `Executor::meet`.
+  struct alignas(128) Meeting {
+    uint64_t number;  ///< Written last.
+    uint64_t signature;
+  };
+
   /// A peer's account of the call that it is making.
   struct alignas(128) Note {
     enum Word { kSignature, kWindows, kInOffset, kOutOffset, kWords };
@@ -57,8 +63,7 @@ struct Scratch {
   Progress errands;   ///< Of the other kernels.
   /// Set by a peer, to its rank plus 1, before it spoils a registered buffer that this rank may be using.
   alignas(128) uint64_t retreat;
-  /// How often a GPU's host has come to `Executor::meet`.
-  alignas(128) uint64_t meetings;
+  Meeting meeting;
   Note notes[2][kMaxRanks];
   Semaphores semaphores[kMaxBlocks];
   LL16Packet packets[2][kPackets];

@@ -24,9 +24,7 @@ class TransferRun {
 
   WEFT_DEVICE_INLINE bool run() {
     const Turn turn = Errand::look(team_, call_);
-    forEachQueue([&](Own& own, uint32_t index) {
-      return own.cursor.attach(work_.queues[index], work_.messages, index < work_.sendingQueues), true;
-    });
+    forEachQueue([&](Own& own, uint32_t index) { return own.cursor.attach(work_, index), true; });
     const Errand errand(team_, call_, turn);
     if (Block::isLeader()) pass_.isOn = false;
     bool ok = Block::all(errand.isHealthy());
@@ -46,7 +44,7 @@ class TransferRun {
   static_assert(Transfers::kMaxQueues <= kWarpLanes);
 
   struct Own {
-    PipeCursor cursor;
+    PipeCursor<Transfers> cursor;
     bool isInPass;
   };
 
@@ -124,8 +122,8 @@ __device__ __forceinline__ void runBriefTransfers(const TeamView& team, const Ca
   const uint32_t index = threadIdx.x / kWarpLanes;
   const bool leads = threadIdx.x % kWarpLanes == 0;
   const Turn turn = Errand::look(team, call);
-  PipeCursor cursor{};
-  if (leads) cursor.attach(work.queues[index], work.messages, index < work.sendingQueues);
+  PipeCursor<BriefTransfers> cursor{};
+  cursor.attach(work, index);
   const Errand errand(team, call, turn);
   bool ok = __all_sync(~0U, errand.isHealthy()) != 0;
   if (ok && leads) cursor.start();

@@ -28,7 +28,8 @@ struct Exchange {
 
   // All ranks agree on the rest.
   uint64_t longest;
-  int sender;     ///< If there is only one.
+  int sender;  ///< If there is only one.
+  bool hasOneReceiver;
   bool isShared;  ///< Each sender gives the same to all.
   bool reduces;   ///< All ranks' parts are reduced into this rank's own entry of `received`.
   /// Unless it is `kEveryone`, this rank reduces nothing, and gets the others' results as their parts for it.

@@ -43,7 +43,7 @@ const Pipe& Relay::pipeFor(int peer, bool sends, uint64_t bytes) {
 }
 
 bool Relay::advance(uint32_t thread) {
-  if (domain_->hasFault()) return false;
+  if (domain_->hasFault() || isAdding_.load(std::memory_order_relaxed)) return false;
   const std::shared_lock lock(mutex_);
   bool moved = false;
   for (const auto& [peer, link] : links_) moved = link->advance(thread) || moved;
@@ -61,7 +61,9 @@ RemoteLink& Relay::linkTo(int peer) {
                                                                shapeOf(peer, census_.tcpStreams, 64 << 10),
                                                                shapeOf(peer, kRdmaLanes, 32 << 10)});
   exposed_.push_back(link->exposed());
+  isAdding_.store(true, std::memory_order_relaxed);
   const std::scoped_lock lock(mutex_);
+  isAdding_.store(false, std::memory_order_relaxed);
   return *(links_[peer] = std::move(link));
 }
 

@@ -35,7 +35,8 @@ class Relay {
   Endpoint endpoint_;
   std::vector<Bytes> roster_;
 
-  std::shared_mutex mutex_;  ///< The caller's thread takes it only to add.
+  std::shared_mutex mutex_;             ///< The caller's thread takes it only to add.
+  std::atomic<bool> isAdding_ = false;  ///< The mutex favours readers, and those might never all pause at once.
   std::map<int, std::unique_ptr<RemoteLink>> links_;
   std::deque<ProxyThread> threads_;
 };

@@ -45,6 +45,7 @@ void addIslandTask(const TeamShape& island, int self, const Task& task, std::vec
       });
   step.parts.directOffset = self * inStride;
   step.parts.sender = hasOneSender ? task.root : Exchange::kEveryone;
+  step.parts.hasOneReceiver = hasOneReceiver;
   step.parts.isShared = kind == AllGather || kind == Broadcast;
   step.parts.reduces = step.divides = reduces(kind);
 }

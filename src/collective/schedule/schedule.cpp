@@ -133,6 +133,11 @@ class Scheduler {
     if (to != from) steps_.emplace_back(Rows{to, from, task_.bytes, 0, nullptr, 1, false});
   }
 
+  /// A piece of each rank's part of the input goes to that rank's row.
+  void addPacking(uint64_t at, uint64_t bytes) const {
+    steps_.emplace_back(Rows{temporary_, task_.in + at, bytes, task_.bytes, seating_.ranksByRow, rows(), true});
+  }
+
   void addReduction(const char* in, char* buffer, uint64_t bytes, Rail::Island target) const {
     const Shares shares = evenShares(bytes);
     if (!isAlone()) reduceToRails(shares, in, buffer);
@@ -183,7 +188,7 @@ class Scheduler {
 
   void addReduceScatter(uint64_t at, uint64_t bytes) const {
     const int rails = topology_.rails();
-    steps_.emplace_back(Rows{temporary_, task_.in + at, bytes, task_.bytes, seating_.ranksByRow, rows(), true});
+    addPacking(at, bytes);
     if (!isAlone()) reduceToRails(rowShares(bytes), temporary_, temporary_);
     if (self_ < rails) {
       Rail rail = rowRail(bytes);
@@ -202,24 +207,39 @@ class Scheduler {
 
   /// Each byte has one way to go, so it goes there in a message of its own.
   void addDirect() const {
+    addIslandBarrier();
+    if (self_ == 0) steps_.emplace_back(TransferStep{});  // For the check, which must not wait behind other messages.
+    if (task_.collective != Collective::AllToAll) return addMessages(0, task_.bytes);
+    // Always in pieces, since a peer may be working in place.
+    inPieces(seating_.temporary.size() / topology_.ranks(),
+             [&](uint64_t at, uint64_t bytes) { addMessages(at, bytes); });
+  }
+
+  void addMessages(uint64_t at, uint64_t bytes) const {
     const bool scatters = task_.collective != Collective::Gather;
     const bool gathers = task_.collective != Collective::Scatter;
+    const bool setsAside = scatters && gathers && task_.in == task_.out;
     const auto flows = [&](int sender, int receiver) {
       return (gathers || sender == task_.root) && (scatters || receiver == task_.root);
     };
-    const auto from = [&](int peer) { return task_.in + (scatters ? peer * task_.bytes : 0); };
-    const auto to = [&](int peer) { return task_.out + (gathers ? peer * task_.bytes : 0); };
+    const auto from = [&](int peer) -> const char* {
+      return setsAside ? temporary_ + topology_.rowOf(peer) * bytes
+                       : task_.in + (scatters ? peer * task_.bytes : 0) + at;
+    };
+    const auto to = [&](int peer) { return task_.out + (gathers ? peer * task_.bytes : 0) + at; };
     const int self = seating_.rank;
 
-    addIslandBarrier();
-    if (self_ == 0) steps_.emplace_back(TransferStep{});  // For the check, which must not wait behind other messages.
-    if (flows(self, self)) addCopy(to(self), from(self));
+    if (setsAside) {
+      addPacking(at, bytes);
+    } else if (at == 0 && flows(self, self)) {
+      addCopy(to(self), from(self));
+    }
     TransferStep step;
     const bool meetsAll = (scatters && gathers) || isRoot();
     for (int peer = meetsAll ? 0 : task_.root; peer < (meetsAll ? topology_.ranks() : task_.root + 1); ++peer) {
       if (peer != self && flows(self, peer))
-        step.transfers.push_back({peer, true, const_cast<char*>(from(peer)), task_.bytes});
-      if (peer != self && flows(peer, self)) step.transfers.push_back({peer, false, to(peer), task_.bytes});
+        step.transfers.push_back({peer, true, const_cast<char*>(from(peer)), bytes});
+      if (peer != self && flows(peer, self)) step.transfers.push_back({peer, false, to(peer), bytes});
     }
     steps_.emplace_back(std::move(step));
   }

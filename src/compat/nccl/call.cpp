@@ -1,5 +1,7 @@
 #include "compat/nccl/call.hpp"
 
+#include <algorithm>
+
 #include "compat/nccl/errors.hpp"
 #include "compat/nccl/gpu.hpp"
 
@@ -11,8 +13,8 @@ namespace {
 std::shared_ptr<void> prepare(const Team& team, Scaler& scaler, Call& call) {
   std::shared_ptr<void> temporary;
   if (call.factor && call.count > 0) {
-    const size_t count = call.kind == Kind::ReduceScatter ? call.count * team.size() : call.count;
-    const bool outputFits = call.kind != Kind::ReduceScatter && call.out != nullptr;
+    const size_t count = call.collective == Collective::ReduceScatter ? call.count * team.size() : call.count;
+    const bool outputFits = call.collective != Collective::ReduceScatter && call.out != nullptr;
     if (!outputFits) temporary = scaler.borrow(count * sizeOf(call.type), call.stream);
     void* scaled = outputFits ? call.out : temporary.get();
     scaler.scale(call.in, scaled, count, *call.factor, call.stream);
@@ -22,46 +24,34 @@ std::shared_ptr<void> prepare(const Team& team, Scaler& scaler, Call& call) {
   return temporary;
 }
 
-void pass(Team& team, const Call& call) {
-  switch (call.kind) {
-    case Kind::AllReduce:
-      return team.allReduce(call.in, call.out, call.count, call.type, call.op, call.stream);
-    case Kind::ReduceScatter:
-      return team.reduceScatter(call.in, call.out, call.count, call.type, call.op, call.stream);
-    case Kind::Reduce:
-      return team.reduce(call.in, call.out, call.count, call.type, call.op, call.peer, call.stream);
-    case Kind::AllGather:
-      return team.allGather(call.in, call.out, call.count, call.type, call.stream);
-    case Kind::AllToAll:
-      return team.allToAll(call.in, call.out, call.count, call.type, call.stream);
-    case Kind::Broadcast:
-      return team.broadcast(call.in, call.out, call.count, call.type, call.peer, call.stream);
-    case Kind::Gather:
-      return team.gather(call.in, call.out, call.count, call.type, call.peer, call.stream);
-    case Kind::Scatter:
-      return team.scatter(call.in, call.out, call.count, call.type, call.peer, call.stream);
-    case Kind::Send:
-      return team.send(call.in, call.count, call.type, call.peer, call.stream);
-    case Kind::Recv:
-      return team.recv(call.out, call.count, call.type, call.peer, call.stream);
-  }
-}
-
 }  // namespace
 
 void startAlone(Team& team, Scaler& scaler, Call call) {
-  const std::shared_ptr<void> temporary = prepare(team, scaler, call);
-  blamingArguments(team, [&] { pass(team, call); });
+  blamingArguments(team, [&] {
+    if (call.isScaled) detail::checkCall(team, call);  // The multiplication writes to the output.
+    const std::shared_ptr<void> temporary = prepare(team, scaler, call);
+    detail::startCalls(team, {static_cast<detail::TeamCall*>(&call), 1});
+  });
 }
 
-void startAsBatch(Team& team, Scaler& scaler, std::span<Call> calls) {
+void startAsBatch(Team& team, Scaler& scaler, std::span<const Call> calls) {
+  const auto checkEach = [&] {
+    for (const Call& call : calls) blamingArguments(team, [&] { detail::checkCall(team, call); });
+  };
+  if (std::ranges::any_of(calls, &Call::isScaled)) checkEach();
   std::vector<std::shared_ptr<void>> temporaries;
-  for (Call& call : calls) {
+  std::vector<detail::TeamCall> prepared;
+  prepared.reserve(calls.size());
+  for (Call call : calls) {
     if (std::shared_ptr<void> temporary = prepare(team, scaler, call)) temporaries.push_back(std::move(temporary));
+    prepared.push_back(static_cast<const detail::TeamCall&>(call));
   }
-  team.batch([&] {
-    for (const Call& call : calls) blamingArguments(team, [&] { pass(team, call); });
-  });
+  try {
+    detail::startCalls(team, prepared);
+  } catch (const Error&) {
+    checkEach();  // A bad argument has another code than calls that do not fit together.
+    throw;
+  }
 }
 
 }  // namespace weft::nccl

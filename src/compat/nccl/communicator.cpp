@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/deadline.hpp"
+#include "collective/team_call.hpp"
 
 namespace weft::nccl {
 
@@ -33,11 +34,22 @@ void abortUnlessIdle(Team& team) {
   constexpr std::chrono::milliseconds kPatience{250};
   std::future<bool> idle;
   try {
-    idle = std::async(std::launch::async, [&team] { return team.idle(); });
+    idle = std::async(std::launch::async, [&team] {
+      if (!team.idle()) return false;
+      detail::stopReplays(team);  // A graph may be between two calls.
+      return team.idle();
+    });
     if (idle.wait_for(kPatience) == std::future_status::ready && idle.get()) return;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed is a reason to abort
   }
   team.abort();
+}
+
+void awaitCalls(const Team& team) {
+  try {
+    detail::Deadline(std::chrono::seconds(secondsToMeet())).poll([&] { return team.check(), team.idle(); });
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a fault ends them
+  }
 }
 
 }  // namespace
@@ -84,7 +96,15 @@ void Communicator::adopt(Team team, std::unique_ptr<Scaler> scaler) {
 }
 
 void Communicator::close(Closing closing) {
-  if (closed_.exchange(true)) return;
+  const bool isFirst = !closed_.exchange(true);
+  {
+    const User user(users_);
+    Team team = copyTeam();
+    if (team && closing == Closing::AtOnce) users_ > 1 ? team.abort() : abortUnlessIdle(team);
+    // Here an abort can still reach a destroy that waits.
+    if (team && closing == Closing::AfterCalls && isFirst) awaitCalls(team);
+  }
+  if (!isFirst) return;
   {
     const std::scoped_lock lock(openCommunicators().mutex);
     openCommunicators().byHandle.erase(this);
@@ -93,17 +113,17 @@ void Communicator::close(Closing closing) {
   std::unique_ptr<Scaler> scaler;
   Team team;
   std::list<Registration> registrations;
-  {
-    const std::scoped_lock lock(mutex_);
-    team = team_;
-  }
-  if (team && closing == Closing::AtOnce) users_ > 0 ? team.abort() : abortUnlessIdle(team);
   waitFor([this] { return users_ == 0; });
 
   const std::scoped_lock lock(mutex_);
-  team_ = {};
+  team = std::exchange(team_, {});
   scaler = std::move(scaler_);
   registrations = std::move(registrations_);
+}
+
+Team Communicator::copyTeam() const {
+  const std::scoped_lock lock(mutex_);
+  return team_;
 }
 
 void Communicator::waitUntilIdle() {

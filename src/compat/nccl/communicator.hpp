@@ -83,6 +83,7 @@ class Communicator {
     std::atomic<int>& users_;
   };
 
+  Team copyTeam() const;
   std::list<Registration>::iterator locate(const void* handle, bool isWindow);
 
   const Device device_;

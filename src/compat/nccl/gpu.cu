@@ -1,12 +1,11 @@
 #include <algorithm>
-#include <atomic>
 #include <optional>
-#include <vector>
 #include <weft/buffer.hpp>
 #include <weft/cuda/guards.hpp>
 
 #include "compat/nccl/errors.hpp"
 #include "compat/nccl/gpu.hpp"
+#include "platform/graph_memory.hpp"
 
 namespace weft::nccl {
 
@@ -111,9 +110,8 @@ class GpuScaler final : public Scaler {
   std::shared_ptr<void> borrow(size_t bytes, Stream stream) override {
     const OnGpu scope(device_);
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    cudaGraph_t graph = nullptr;
-    WEFT_CUDA_THROW(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
-    if (status == cudaStreamCaptureStatusActive) return {std::shared_ptr<void>(), lendTo(graph, bytes)};
+    WEFT_CUDA_THROW(cudaStreamIsCapturing(stream, &status));
+    if (status == cudaStreamCaptureStatusActive) return lendToGraph(bytes, stream);
 
     void* memory = nullptr;
     WEFT_CUDA_THROW(cudaMallocFromPoolAsync(&memory, bytes, pool(), stream));
@@ -121,13 +119,6 @@ class GpuScaler final : public Scaler {
   }
 
  private:
-  using Flag = std::shared_ptr<std::atomic<bool>>;
-
-  struct Loan {
-    Buffer memory;
-    Flag isOver;
-  };
-
   template <class Free>
   static void release(int device, Free free) noexcept {
     try {
@@ -152,22 +143,14 @@ class GpuScaler final : public Scaler {
 
   /// An allocation node would have no memory behind it yet when the team checks its buffers, and would keep the
   /// user's graph from being cloned, nested or instantiated twice.
-  void* lendTo(cudaGraph_t graph, size_t bytes) {
-    loans_.erase(std::remove_if(loans_.begin(), loans_.end(), [](const Loan& loan) { return loan.isOver->load(); }),
-                 loans_.end());
-    loans_.push_back({Buffer({DeviceType::GPU, device_}, bytes), std::make_shared<std::atomic<bool>>(false)});
-    // CUDA calls this when the graph and its replays are gone, on a thread that may not free GPU memory.
-    const cudaHostFn_t end = [](void* flag) { (*std::unique_ptr<Flag>(static_cast<Flag*>(flag)))->store(true); };
-    cudaUserObject_t object = nullptr;
-    WEFT_CUDA_THROW(
-        cudaUserObjectCreate(&object, new Flag(loans_.back().isOver), end, 1, cudaUserObjectNoDestructorSync));
-    WEFT_CUDA_THROW(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
-    return loans_.back().memory.data();
+  std::shared_ptr<void> lendToGraph(size_t bytes, Stream stream) const {
+    const auto memory = std::make_shared<Buffer>(Device(DeviceType::GPU, device_), bytes);
+    detail::keepForGraph(stream, device_, memory);
+    return {memory, memory->data()};
   }
 
   int device_;
   cudaMemPool_t pool_ = nullptr;
-  std::vector<Loan> loans_;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 // The start and the end of communicators.
 
+#include "bootstrap/meeting.hpp"
 #include "compat/nccl/api.hpp"
 #include "compat/nccl/gpu.hpp"
 #include "compat/nccl/group.hpp"
@@ -85,7 +86,7 @@ Result ncclGetVersion(int* version) {
 Result ncclGetUniqueId(Id* id) {
   return guarded(__func__, [&] {
     notNull(id, "the place for the id");
-    id->bytes = TcpBootstrap::createUniqueId();
+    id->bytes = detail::openMeeting();
   });
 }
 
@@ -109,7 +110,7 @@ Result ncclCommInitAll(Comm* made, int ranks, const int* devices) {
     notNull(made, "the place for the communicators");
     if (ranks < 1) refuseArgument("a communicator cannot have ", ranks, " ranks");
     const std::vector<Device> chosen = chooseDevices(ranks, devices);
-    const Id id{TcpBootstrap::createUniqueId()};
+    const Id id{detail::openMeeting()};
     startGroup();
     try {
       for (int rank = 0; rank < ranks; ++rank) initialize(&made[rank], ranks, rank, {&id, 1}, nullptr, chosen[rank]);

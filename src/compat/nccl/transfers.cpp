@@ -25,6 +25,7 @@ void setOperation(Call& call, Op op, const Communicator& communicator) {
     return;
   }
   call.factor = communicator.factorOf(op);
+  call.isScaled = true;
   if (call.factor->type != call.type) {
     refuseArgument("the operation was created for ", call.factor->type, ", and the call has ", call.type);
   }
@@ -32,10 +33,10 @@ void setOperation(Call& call, Op op, const Communicator& communicator) {
 
 /// Programs pass anything for a buffer that this rank does not use.
 void checkBuffers(Call& call, const Communicator& communicator) {
-  const bool isRoot = call.peer == communicator.rank();
-  const Kind kind = call.kind;
-  const bool reads = kind == Kind::Broadcast || kind == Kind::Scatter ? isRoot : kind != Kind::Recv;
-  const bool writes = kind == Kind::Reduce || kind == Kind::Gather ? isRoot : kind != Kind::Send;
+  const bool isRoot = call.root == communicator.rank();
+  const Collective kind = call.collective;
+  const bool reads = kind == Collective::Broadcast || kind == Collective::Scatter ? isRoot : kind != Collective::Recv;
+  const bool writes = kind == Collective::Reduce || kind == Collective::Gather ? isRoot : kind != Collective::Send;
   if (!reads) call.in = nullptr;
   if (!writes) call.out = nullptr;
   if (call.count == 0) return;
@@ -48,11 +49,11 @@ void checkBuffers(Call& call, const Communicator& communicator) {
 }
 
 void checkPeer(const Call& call, const Communicator& communicator) {
-  const bool isMessage = call.kind == Kind::Send || call.kind == Kind::Recv;
-  if (call.peer < 0 || call.peer >= communicator.size()) {
-    refuseArgument(isMessage ? "peer " : "root ", call.peer, " is out of range for ", communicator.size(), " ranks");
+  if (call.root < 0 || call.root >= communicator.size()) {
+    refuseArgument(call.isMessage() ? "peer " : "root ", call.root, " is out of range for ", communicator.size(),
+                   " ranks");
   }
-  if (isMessage && call.peer == communicator.rank() && !inGroup()) {
+  if (call.isMessage() && call.root == communicator.rank() && !inGroup()) {
     refuse(Result::InvalidUsage, "a rank's message to itself needs its send and its receive in one group");
   }
 }
@@ -63,12 +64,12 @@ Event eventOf(const CallConfig* config) {
   return config->header.size >= sizeof(CallConfig) ? config->launched : nullptr;
 }
 
-Result transfer(const char* function, Kind kind, const void* in, void* out, size_t count, Type type, Op op, int peer,
-                Comm comm, Stream stream, const CallConfig* config = nullptr) {
+Result transfer(const char* function, Collective kind, const void* in, void* out, size_t count, Type type, Op op,
+                int peer, Comm comm, Stream stream, const CallConfig* config = nullptr) {
   return groupable(function, [&] {
     const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
     communicator->requireRunning();
-    Call call{kind, in, out, count, translate(type), ReduceOp::Sum, peer, stream, std::nullopt, eventOf(config)};
+    Call call{{kind, in, out, count, translate(type), ReduceOp::Sum, peer, stream}, std::nullopt, eventOf(config)};
     setOperation(call, op, *communicator);
     checkPeer(call, *communicator);
     checkBuffers(call, *communicator);
@@ -79,87 +80,87 @@ Result transfer(const char* function, Kind kind, const void* in, void* out, size
 }  // namespace
 
 Result ncclAllReduce(const void* in, void* out, size_t count, Type type, Op op, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::AllReduce, in, out, count, type, op, 0, comm, stream);
+  return transfer(__func__, Collective::AllReduce, in, out, count, type, op, 0, comm, stream);
 }
 
 Result ncclReduceScatter(const void* in, void* out, size_t count, Type type, Op op, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::ReduceScatter, in, out, count, type, op, 0, comm, stream);
+  return transfer(__func__, Collective::ReduceScatter, in, out, count, type, op, 0, comm, stream);
 }
 
 Result ncclReduce(const void* in, void* out, size_t count, Type type, Op op, int root, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::Reduce, in, out, count, type, op, root, comm, stream);
+  return transfer(__func__, Collective::Reduce, in, out, count, type, op, root, comm, stream);
 }
 
 Result ncclAllGather(const void* in, void* out, size_t count, Type type, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::AllGather, in, out, count, type, {}, 0, comm, stream);
+  return transfer(__func__, Collective::AllGather, in, out, count, type, {}, 0, comm, stream);
 }
 
 Result ncclAlltoAll(const void* in, void* out, size_t count, Type type, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::AllToAll, in, out, count, type, {}, 0, comm, stream);
+  return transfer(__func__, Collective::AllToAll, in, out, count, type, {}, 0, comm, stream);
 }
 
 Result ncclBroadcast(const void* in, void* out, size_t count, Type type, int root, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::Broadcast, in, out, count, type, {}, root, comm, stream);
+  return transfer(__func__, Collective::Broadcast, in, out, count, type, {}, root, comm, stream);
 }
 
 Result ncclGather(const void* in, void* out, size_t count, Type type, int root, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::Gather, in, out, count, type, {}, root, comm, stream);
+  return transfer(__func__, Collective::Gather, in, out, count, type, {}, root, comm, stream);
 }
 
 Result ncclScatter(const void* in, void* out, size_t count, Type type, int root, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::Scatter, in, out, count, type, {}, root, comm, stream);
+  return transfer(__func__, Collective::Scatter, in, out, count, type, {}, root, comm, stream);
 }
 
 Result ncclBcast(void* buffer, size_t count, Type type, int root, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::Broadcast, buffer, buffer, count, type, {}, root, comm, stream);
+  return transfer(__func__, Collective::Broadcast, buffer, buffer, count, type, {}, root, comm, stream);
 }
 
 Result ncclSend(const void* in, size_t count, Type type, int peer, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::Send, in, nullptr, count, type, {}, peer, comm, stream);
+  return transfer(__func__, Collective::Send, in, nullptr, count, type, {}, peer, comm, stream);
 }
 
 Result ncclRecv(void* out, size_t count, Type type, int peer, Comm comm, Stream stream) {
-  return transfer(__func__, Kind::Recv, nullptr, out, count, type, {}, peer, comm, stream);
+  return transfer(__func__, Collective::Recv, nullptr, out, count, type, {}, peer, comm, stream);
 }
 
 Result ncclAllReduceConfig(const void* in, void* out, size_t count, Type type, Op op, Comm comm, Stream stream,
                            const CallConfig* config) {
-  return transfer(__func__, Kind::AllReduce, in, out, count, type, op, 0, comm, stream, config);
+  return transfer(__func__, Collective::AllReduce, in, out, count, type, op, 0, comm, stream, config);
 }
 
 Result ncclReduceScatterConfig(const void* in, void* out, size_t count, Type type, Op op, Comm comm, Stream stream,
                                const CallConfig* config) {
-  return transfer(__func__, Kind::ReduceScatter, in, out, count, type, op, 0, comm, stream, config);
+  return transfer(__func__, Collective::ReduceScatter, in, out, count, type, op, 0, comm, stream, config);
 }
 
 Result ncclReduceConfig(const void* in, void* out, size_t count, Type type, Op op, int root, Comm comm, Stream stream,
                         const CallConfig* config) {
-  return transfer(__func__, Kind::Reduce, in, out, count, type, op, root, comm, stream, config);
+  return transfer(__func__, Collective::Reduce, in, out, count, type, op, root, comm, stream, config);
 }
 
 Result ncclAllGatherConfig(const void* in, void* out, size_t count, Type type, Comm comm, Stream stream,
                            const CallConfig* config) {
-  return transfer(__func__, Kind::AllGather, in, out, count, type, {}, 0, comm, stream, config);
+  return transfer(__func__, Collective::AllGather, in, out, count, type, {}, 0, comm, stream, config);
 }
 
 Result ncclAlltoAllConfig(const void* in, void* out, size_t count, Type type, Comm comm, Stream stream,
                           const CallConfig* config) {
-  return transfer(__func__, Kind::AllToAll, in, out, count, type, {}, 0, comm, stream, config);
+  return transfer(__func__, Collective::AllToAll, in, out, count, type, {}, 0, comm, stream, config);
 }
 
 Result ncclBroadcastConfig(const void* in, void* out, size_t count, Type type, int root, Comm comm, Stream stream,
                            const CallConfig* config) {
-  return transfer(__func__, Kind::Broadcast, in, out, count, type, {}, root, comm, stream, config);
+  return transfer(__func__, Collective::Broadcast, in, out, count, type, {}, root, comm, stream, config);
 }
 
 Result ncclGatherConfig(const void* in, void* out, size_t count, Type type, int root, Comm comm, Stream stream,
                         const CallConfig* config) {
-  return transfer(__func__, Kind::Gather, in, out, count, type, {}, root, comm, stream, config);
+  return transfer(__func__, Collective::Gather, in, out, count, type, {}, root, comm, stream, config);
 }
 
 Result ncclScatterConfig(const void* in, void* out, size_t count, Type type, int root, Comm comm, Stream stream,
                          const CallConfig* config) {
-  return transfer(__func__, Kind::Scatter, in, out, count, type, {}, root, comm, stream, config);
+  return transfer(__func__, Collective::Scatter, in, out, count, type, {}, root, comm, stream, config);
 }
 
 Result ncclRedOpCreatePreMulSum(Op* op, const void* scalar, Type type, Residence residence, Comm comm) {

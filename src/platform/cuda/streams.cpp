@@ -3,6 +3,7 @@
 #include "base/errors.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
+#include "platform/graph_memory.hpp"
 
 namespace weft::detail::cuda {
 
@@ -15,7 +16,7 @@ void checkRuntime(cudaError_t result, const char* action) {
 /// In a capture, an event adds an edge and no node.
 class CudaChain final : public CaptureChain {
  public:
-  explicit CudaChain(int device) : device_(device) {
+  CudaChain(int device, std::shared_ptr<const void> needed) : device_(device), needed_(std::move(needed)) {
     const SideScope scope(device_);
     check(driver().cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create an event");
   }
@@ -27,7 +28,8 @@ class CudaChain final : public CaptureChain {
 
   void follow(GpuStream stream) override {
     const DeviceScope scope(device_);
-    if (stream == stream_ || captureOf(stream) != capture_) return;
+    if (captureOf(stream) != capture_) return keepForGraph(stream, device_, needed_);
+    if (stream == stream_) return;
     check(driver().cuStreamWaitEvent(stream, event_, 0), "order a captured call after the one before");
   }
 
@@ -47,6 +49,7 @@ class CudaChain final : public CaptureChain {
   }
 
   int device_;
+  std::shared_ptr<const void> needed_;
   CUevent event_ = nullptr;
   GpuStream stream_ = nullptr;
   std::optional<unsigned long long> capture_;
@@ -54,7 +57,23 @@ class CudaChain final : public CaptureChain {
 
 }  // namespace
 
-std::unique_ptr<CaptureChain> CudaGpu::createChain(int device) { return std::make_unique<CudaChain>(device); }
+std::unique_ptr<CaptureChain> CudaGpu::createChain(int device, std::shared_ptr<const void> needed) {
+  return std::make_unique<CudaChain>(device, std::move(needed));
+}
+
+void CudaGpu::callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) {
+  std::unique_ptr<void, void (*)(void*)> pending(state, end);
+  const SideScope scope(device);
+  cudaStreamCaptureStatus status{};
+  cudaGraph_t graph = nullptr;
+  checkRuntime(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph), "use the stream");
+  cudaUserObject_t object = nullptr;
+  checkRuntime(cudaUserObjectCreate(&object, state, end, 1, cudaUserObjectNoDestructorSync), "create a user object");
+  std::ignore = pending.release();
+  const cudaError_t result = cudaGraphRetainUserObject(graph, object, 1, 0);
+  cudaUserObjectRelease(object, 1);
+  checkRuntime(result, "tie memory to the graph");
+}
 
 Gpu::Kernel CudaGpu::loadKernel(const void* kernel, int device) {
   const SideScope scope(device);

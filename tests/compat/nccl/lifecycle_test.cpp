@@ -155,6 +155,31 @@ TEST_P(NcclLifecycle, AnAbortFromAnotherThreadEndsACallThatWaits) {
   });
 }
 
+TEST_P(NcclLifecycle, AnAbortEndsADestroyThatWaits) {
+  run(2, [](Rank& rank) {
+    Session session(rank);
+    if (rank.rank == 1) {
+      EXPECT_REFUSED(awaitState(session.comm, true), RemoteError, "abort");
+      return;
+    }
+    char* buffer = session.upload(std::vector<float>{1});
+    Comm comm = std::exchange(session.comm, nullptr);
+    const std::shared_ptr<nccl::Communicator> communicator = nccl::Communicator::find(comm);
+    const std::jthread caller([&] { ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, comm, rank.stream); });
+    communicator->use(
+        [](const Team& team, Scaler&) { EXPECT_TRUE(detail::Deadline(60s).poll([&] { return !team.idle(); })); });
+    const std::jthread destroyer([comm] { EXPECT_NCCL(ncclCommDestroy(comm)); });
+    EXPECT_TRUE(detail::Deadline(60s).poll([&] {
+      try {
+        return communicator->requireOpen(), false;
+      } catch (const Refusal&) {
+        return true;
+      }
+    }));
+    EXPECT_NCCL(ncclCommAbort(comm));
+  });
+}
+
 TEST_P(NcclLifecycle, APeerThatIsKilledIsNamedAndTheAbortIsQuick) {
   const auto body = [](Rank& rank) {
     Session session(rank);
@@ -272,6 +297,20 @@ TEST_F(NcclInOneProcess, ARankThatNeverComesIsNamedAfterTheTimeLimit) {
     std::jthread([] { EXPECT_NE(std::string(ncclGetLastError(nullptr)).find("rank 1"), std::string::npos); }).join();
     EXPECT_REFUSED(ncclCommFinalize(comm), RemoteError, "rank 1 did not arrive");
     EXPECT_NCCL(ncclCommAbort(comm));
+  });
+}
+
+TEST_F(NcclInOneProcess, IdsDifferEvenWhereTheRanksHaveAFixedAddress) {
+  runAlone([] {
+    setenv("WEFT_COMM_ID", "127.0.0.1:1", 1);
+    std::array<Id, 2> ids{};
+    for (Id& id : ids) {
+      Comm comm = nullptr;
+      EXPECT_NCCL(ncclGetUniqueId(&id));
+      EXPECT_NCCL(ncclCommInitRank(&comm, 1, id, 0));
+      EXPECT_NCCL(ncclCommDestroy(comm));
+    }
+    EXPECT_NE(ids[0].bytes, ids[1].bytes);
   });
 }
 

@@ -215,8 +215,8 @@ TEST_P(NcclTransfers, WrongArgumentsGetNcclsCodesAndLeaveTheCommunicatorUsable) 
     char* buffer = session.upload(Floats(4));
     Comm comm = session.comm;
     Stream stream = rank.stream;
-    EXPECT_REFUSED(ncclAllReduce(buffer, buffer + 4, 2, kFloat, Op::Sum, comm, stream), InvalidArgument, "overlap");
     if (rank.rank == 0) {
+      EXPECT_REFUSED(ncclAllReduce(buffer, buffer + 4, 2, kFloat, Op::Sum, comm, stream), InvalidArgument, "overlap");
       const CallConfig blank{.header = {}};
       Op op{};
       EXPECT_REFUSED(ncclBcast(buffer, 1, kFloat, 0, nullptr, stream), InvalidArgument, "ncclBcast", "null");
@@ -249,6 +249,27 @@ TEST_P(NcclTransfers, RanksThatDisagreeGetBothCalls) {
     EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls", "count 3", "count 4");
     EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
     EXPECT_REFUSED(ncclBcast(buffer, 1, kFloat, 0, session.comm, rank.stream), InvalidUsage, "different calls");
+  });
+}
+
+TEST_P(NcclTransfers, APreMultipliedSumIsCheckedLikeAnyOther) {
+  run(2, [](Rank& rank, Session& session) {
+    char* buffer = session.upload(Floats(4, 1));
+    const float factor = 3;
+    Op op{};
+    EXPECT_NCCL(ncclRedOpCreatePreMulSum(&op, &factor, kFloat, Residence::Host, session.comm));
+    const auto sum = [&](char* out, Op how) {
+      return ncclAllReduce(buffer, out, 2, kFloat, how, session.comm, rank.stream);
+    };
+    EXPECT_REFUSED(sum(buffer + 4, op), InvalidArgument, "overlap");
+    EXPECT_NCCL(ncclGroupStart());
+    EXPECT_NCCL(sum(buffer, op));
+    EXPECT_NCCL(sum(buffer + 4, Op::Sum));
+    EXPECT_REFUSED(ncclGroupEnd(), InvalidArgument, "overlap");
+    EXPECT_EQ(session.floats(buffer, 4), Floats(4, 1));
+
+    sum(buffer, rank.rank == 0 ? op : Op::Sum);
+    EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls", "PreMulSum", ", Sum");
   });
 }
 

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <weft/team.hpp>
+
+#include "collective/signature.hpp"
+
+namespace weft::detail {
+
+/// A call of a team, as its user made it.
+struct TeamCall {
+  Collective collective;
+  const void* in = nullptr;
+  void* out = nullptr;
+  size_t count = 0;
+  DataType type{};
+  ReduceOp op{};
+  int root = 0;  ///< Or the peer.
+  Stream stream = nullptr;
+  bool isScaled = false;  ///< It is a sum whose input has been multiplied, on which the ranks must agree too.
+
+  bool isMessage() const { return collective == Collective::Send || collective == Collective::Recv; }
+};
+
+// What libnccl needs of a team besides its methods.
+
+/// Throws for a bad argument, and does nothing else.
+WEFT_API void checkCall(const Team& team, const TeamCall& call);
+/// Like a batch of these calls, but by NCCL's rules: one that is refused leaves no trace, and messages may overlap.
+WEFT_API void startCalls(const Team& team, std::span<const TeamCall> calls);
+/// From any thread, before the team is dropped: calls that graphs replay from now on only spoil their outputs.
+WEFT_API void stopReplays(const Team& team);
+
+}  // namespace weft::detail
