@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <weft/buffer.hpp>
 
 #include "collective/census.hpp"
 #include "collective/protocol/work.hpp"
@@ -40,19 +41,20 @@ class Executor {
   virtual bool isIdle() { return true; }
   /// Waits until the calls that the host has started are over. False if time ran out first.
   virtual bool finishLaunches() noexcept { return true; }
+  /// Before the first call: memory that a call touches even when all that it does is to spoil.
+  virtual void holdInGraphs(const Buffer& /*memory*/) {}
   /// From now on a replayed call only spoils its output, with the memory that its graph holds. Any thread may call it.
   virtual void stopReplays() {}
   /// Stops them once they pause, and waits for the last that runs in full. False if time ran out first.
   virtual bool finishReplays() noexcept { return true; }
 };
 
-class Island;
 class Relay;
 
 /// `relay` is null in a team of one island.
 std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
                                           Relay* relay);
-std::unique_ptr<Executor> makeGpuExecutor(const Island& island, const Census& census, FaultDomain& domain,
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
                                           bool hasRelay);
 
 }  // namespace weft::detail

@@ -1,6 +1,5 @@
 #include "base/log.hpp"
 #include "collective/executor.hpp"
-#include "collective/island.hpp"
 #include "collective/loaded_kernels.hpp"
 #include "collective/probe.hpp"
 #include "collective/protocol/agreement.hpp"
@@ -12,14 +11,14 @@ namespace {
 
 class GpuExecutor final : public Executor {
  public:
-  GpuExecutor(const Island& island, const Census& census, FaultDomain& domain, bool hasRelay)
-      : view_(island.view()),
+  GpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, bool hasRelay)
+      : view_(view),
         domain_(domain),
         device_(census.device.id),
         sharesProcess_(census.sharesProcess),
         timeout_(census.timeout),
         kernels_(device_, view_.size, hasRelay),
-        remains_(std::make_shared<Remains>(Remains{island.scratch(), domain.faultedOn(census.device)})) {
+        remains_(std::make_shared<Remains>(Remains{domain.faultedOn(census.device), {}})) {
     releaseGraphMemory();
   }
   ~GpuExecutor() override { releaseGraphMemory(); }
@@ -114,6 +113,8 @@ class GpuExecutor final : public Executor {
            watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
   }
 
+  void holdInGraphs(const Buffer& memory) override { remains_->buffers.push_back(memory); }
+
   void stopReplays() override {
     const std::scoped_lock lock(probeMutex_);
     probe().write(view_.faulted, 1);
@@ -147,8 +148,8 @@ class GpuExecutor final : public Executor {
 
   /// All of the team's that a kernel touches once the team has stopped.
   struct Remains {
-    Buffer scratch;
     std::shared_ptr<uint64_t> faulted;
+    std::vector<Buffer> buffers;
   };
 
   /// The kernels of one kind that the host has started itself.
@@ -220,7 +221,7 @@ class GpuExecutor final : public Executor {
   const bool sharesProcess_;
   const Duration timeout_;
   const LoadedKernels kernels_;
-  const std::shared_ptr<const Remains> remains_;
+  const std::shared_ptr<Remains> remains_;
 
   Launches turns_{&view_.own->progress};
   Launches errands_{&view_.own->errands};
@@ -235,9 +236,9 @@ class GpuExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> makeGpuExecutor(const Island& island, const Census& census, FaultDomain& domain,
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
                                           bool hasRelay) {
-  return std::make_unique<GpuExecutor>(island, census, domain, hasRelay);
+  return std::make_unique<GpuExecutor>(view, census, domain, hasRelay);
 }
 
 }  // namespace weft::detail

@@ -26,7 +26,7 @@ TeamState::TeamState(const Census& census, const TeamOptions& options)
       relay_(island_.topology().islands() > 1
                  ? std::make_shared<Relay>(census_, island_.topology(), communicator_, domain_)
                  : nullptr),
-      executor_(isGpu(census.device) ? makeGpuExecutor(island_, census, *domain_, relay_ != nullptr)
+      executor_(isGpu(census.device) ? makeGpuExecutor(view(), census, *domain_, relay_ != nullptr)
                                      : makeCpuExecutor(view(), census, *domain_, relay_.get())),
       checker_(census.rank, census.ranks(), *executor_, windows_),
       dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)) {
