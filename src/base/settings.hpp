@@ -58,7 +58,7 @@ inline constexpr Setting kHostId{"HOSTID", "", "", "Ranks with the same value co
 inline constexpr Setting kCrossMemoryAttach{
     "CROSS_MEMORY_ATTACH", "on", "",
     "Whether transfers with a peer's unmapped host memory may use `process_vm_writev` and `process_vm_readv`. If not, "
-    "they go through a socket."};
+    "they go through a socket, or a team's scratch."};
 inline constexpr Setting kTcpStreams{"TCP_STREAMS", "", "",
                                      "The most sockets, from 1 to 8, over which a TCP connection spreads a large "
                                      "transfer. Unset, it is one for every four cores, up to 4."};

@@ -11,7 +11,7 @@ void startMessages(Batch::Messages& messages, Dispatcher& dispatcher, Executor& 
   std::set<Stream> others;
   std::ranges::remove_copy(messages.streams, std::inserter(others, others.end()), chosen);
   for (const Stream other : others) executor.order(other, chosen);
-  dispatcher.transfer(std::move(messages.transfers), chosen);
+  dispatcher.transfer(messages.transfers, chosen);
   for (const Stream other : others) executor.order(chosen, other);
 }
 

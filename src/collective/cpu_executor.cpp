@@ -1,5 +1,6 @@
 #include "collective/executor.hpp"
 #include "collective/math/cpu_math.hpp"
+#include "collective/peer_reader.hpp"
 #include "collective/protocol/bulk.hpp"
 #include "collective/protocol/bulk_exchange.hpp"
 #include "collective/protocol/mirror.hpp"
@@ -16,8 +17,9 @@ namespace {
 
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, Relay* relay)
-      : view_(view), domain_(domain), relay_(relay), vectors_(census.vectors) {}
+  CpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, Relay* relay,
+              std::unique_ptr<PeerReader> reader)
+      : view_(view), domain_(domain), relay_(relay), reader_(std::move(reader)), vectors_(census.vectors) {}
 
   void checkBuffer(const void* pointer, uint64_t /*bytes*/, const char* role) const override {
     if (gpu_ != nullptr && gpu_->describe(pointer).kind == MemoryKind::Gpu) {
@@ -38,13 +40,25 @@ class CpuExecutor final : public Executor {
 
  private:
   struct TransferHost {
+    static constexpr bool kLends = true;
+
     void relay() const {
-      if (relayOrNull != nullptr) relayOrNull->advance(0);
+      if (owner.relay_ != nullptr) owner.relay_->advance(0);
     }
     void combine(Move move, const char* addend) const { math.reducePair(move, addend); }
+    bool lends(const TransferMessage& message) const {
+      if (!owner.reader_->suits(message.bytes) || !owner.reader_->canLend(message.data)) return false;
+      return hasLent = true;
+    }
+    bool borrow(int peer, const char* from, const TransferMessage& message) const {
+      return owner.reader_->read(owner.view_, peer, message.data, from, message.bytes) ||
+             followRetreat(owner.view_, call, Turn::begin(owner.view_, call));
+    }
 
-    Relay* relayOrNull;
+    const CpuExecutor& owner;
+    const Call& call;
     const CpuMath& math;
+    bool& hasLent;
   };
 
   bool runProtocol(const Request& request) const {
@@ -53,9 +67,30 @@ class CpuExecutor final : public Executor {
     if (request.exchange != nullptr && !request.exchange->reduces) return exchange(request, NoMath());
     const CpuMath math(findCpuReduce(request.type, call.rule.combine, vectors_), call.rule);
     if (request.exchange != nullptr) return exchange(request, math);
-    if (request.transfers == nullptr) return allReduce(request, math);
+    return request.transfers != nullptr ? transfer(request, math) : allReduce(request, math);
+  }
+
+  bool transfer(const Request& request, const CpuMath& math) const {
     Pass pass;
-    return TransferRun(view_, call, *request.transfers, pass, TransferHost{relay_, math}).run();
+    bool hasLent = false;
+    const TransferHost host{*this, request.call, math, hasLent};
+    const bool succeeded = TransferRun(view_, request.call, *request.transfers, pass, host).run();
+    if (!succeeded && hasLent) soundRetreat(view_);
+    return succeeded;
+  }
+
+  bool lends(const Exchange& parts) const {
+    // For a lone rank that reduces, the others' copies cost no time.
+    const bool reducesForOne = parts.reduces && (parts.hasOneReceiver || parts.collector != Exchange::kEveryone);
+    if (reducesForOne || !reader_->suits(parts.longest)) return false;
+    for (int peer = 0; peer < view_.size; ++peer) {
+      const Exchange::Sent& part = parts.sent[peer];
+      if (peer == view_.rank || part.bytes == 0) continue;
+      const bool isOverwritten =
+          !parts.reduces && parts.received[peer].bytes > 0 && parts.received[peer].to == part.from;
+      if (isOverwritten || !reader_->canLend(part.from)) return false;
+    }
+    return true;
   }
 
   template <class Math>
@@ -64,7 +99,9 @@ class CpuExecutor final : public Executor {
       return PacketExchange(view_, request.call, *request.exchange, math).run();
     const BulkExchange bulk(view_, request.call, *request.exchange, math);
     PeerBuffers buffers;
-    return request.plan.algorithm == Algorithm::Mirror ? bulk.mirror(buffers) : bulk.run(request.placement, buffers);
+    if (request.plan.algorithm == Algorithm::Mirror) return bulk.mirror(buffers);
+    if (request.placement.windows == 0 && lends(*request.exchange)) return bulk.lend(*reader_, buffers);
+    return bulk.run(request.placement, buffers);
   }
 
   bool allReduce(const Request& request, const CpuMath& math) const {
@@ -79,15 +116,16 @@ class CpuExecutor final : public Executor {
   const TeamView view_;
   FaultDomain& domain_;
   Relay* const relay_;
+  const std::unique_ptr<PeerReader> reader_;
   const VectorSet vectors_;
   Gpu* const gpu_ = findStartedGpu();
 };
 
 }  // namespace
 
-std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
-                                          Relay* relay) {
-  return std::make_unique<CpuExecutor>(view, census, domain, relay);
+std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, Relay* relay,
+                                          std::unique_ptr<PeerReader> reader) {
+  return std::make_unique<CpuExecutor>(view, census, domain, relay, std::move(reader));
 }
 
 }  // namespace weft::detail

@@ -55,17 +55,16 @@ void Dispatcher::run(const CheckedCall& call) {
   if (isDoomed_) spoil(call.task.out, call.outBytes, call.stream);
 }
 
-void Dispatcher::transfer(std::vector<Transfer> transfers, Stream stream) {
-  const auto own =
-      std::ranges::stable_partition(transfers, [&](const Transfer& each) { return each.peer != seating_.rank; });
+void Dispatcher::transfer(std::span<Transfer> transfers, Stream stream) {
+  const auto isWithPeer = [&](const Transfer& each) { return each.peer != seating_.rank; };
+  const std::span own(std::ranges::stable_partition(transfers, isWithPeer));
   const auto ownReceives = std::ranges::stable_partition(own, &Transfer::sends);
   for (size_t index = 0; index < ownReceives.size() && !hasFault(); ++index) {
     const Transfer& received = ownReceives[index];
     take(Rows{received.data, own[index].data, received.bytes, 0, nullptr, 1, false},
          onlyInto(received.data, received.bytes, stream), true);
   }
-  TransferStep step{{transfers.begin(), own.begin()}};
-  take(step, onlyInto(nullptr, 0, stream), false);
+  runWaves(transfers.first(transfers.size() - own.size()), onlyInto(nullptr, 0, stream), false);
   for (const Transfer& each : transfers) {
     if (isDoomed_ && !each.sends) spoil(each.data, each.bytes, stream);
   }
@@ -136,12 +135,16 @@ void Dispatcher::take(const ExchangeStep& step, const CheckedCall& call, bool sp
 }
 
 void Dispatcher::take(TransferStep& step, const CheckedCall& call, bool spoils) {
-  const std::vector<size_t> ends = cutIntoWaves(step.transfers, seating_.rank, seating_.topology.ranks());
+  runWaves(step.transfers, call, spoils, step.divides, step.sendsFirst);
+}
+
+void Dispatcher::runWaves(std::span<Transfer> transfers, const CheckedCall& call, bool spoils, bool divides,
+                          bool sendsFirst) {
+  const std::vector<size_t> ends = cutIntoWaves(transfers, seating_.rank, seating_.topology.ranks());
   size_t begin = 0;
   for (const size_t end : ends) {
     if (hasFault()) return;
-    runWave(std::span(step.transfers).subspan(begin, end - begin),
-            requestFor(call, spoils && end == ends.back(), step.divides), step.sendsFirst);
+    runWave(transfers.subspan(begin, end - begin), requestFor(call, spoils && end == ends.back(), divides), sendsFirst);
     begin = end;
   }
 }

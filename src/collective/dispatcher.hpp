@@ -16,7 +16,7 @@ class Dispatcher {
 
   void run(const CheckedCall& call);
   /// Sends and receives, all at once. Those of this rank with itself pair up, which has been checked.
-  void transfer(std::vector<Transfer> transfers, Stream stream);
+  void transfer(std::span<Transfer> transfers, Stream stream);
   /// Once it has learnt of a fault, all that it does is to spoil outputs.
   bool isDoomed() const { return isDoomed_; }
   uint64_t stepsStarted() const { return stepsStarted_; }
@@ -32,6 +32,8 @@ class Dispatcher {
   void take(const ExchangeStep& step, const CheckedCall& call, bool spoils);
   void take(TransferStep& step, const CheckedCall& call, bool spoils);
   void take(const Rows& rows, const CheckedCall& call, bool spoils);
+  void runWaves(std::span<Transfer> transfers, const CheckedCall& call, bool spoils, bool divides = false,
+                bool sendsFirst = false);
   void runWave(std::span<const Transfer> wave, Executor::Request request, bool sendsFirst);
   void place(const char* in, uint64_t inBytes, const char* out, uint64_t outBytes, Placement& placement) const;
 

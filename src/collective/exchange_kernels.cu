@@ -44,6 +44,8 @@ __device__ __noinline__ void reducePair(Rule rule, Move move, const char* addend
 /// One kernel serves all types, since the network is what bounds it.
 template <bool kCombines>
 struct TransferHost {
+  static constexpr bool kLends = false;
+
   __device__ void relay() const {}
   __device__ void combine(Move move, const char* addend) const {
     if constexpr (kCombines) withFormat(type, [&](auto format) { reducePair<decltype(format)>(rule, move, addend); });

@@ -49,11 +49,12 @@ class Executor {
   virtual bool finishReplays() noexcept { return true; }
 };
 
+class PeerReader;
 class Relay;
 
 /// `relay` is null in a team of one island.
-std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
-                                          Relay* relay);
+std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, Relay* relay,
+                                          std::unique_ptr<PeerReader> reader);
 std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
                                           bool hasRelay);
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <weft/data_type.hpp>
@@ -40,8 +39,8 @@ class Rejections {
  public:
   static constexpr unsigned kBits = 3;  ///< In a signature.
 
-  /// A long run of them stops counting before it would look like none.
-  uint64_t count() const { return settled_ + std::min<uint64_t>(run_, (1U << kBits) - 1); }
+  /// A long run of them skips the number at which it would look like none.
+  uint64_t count() const { return settled_ + (run_ == 0 ? 0 : 1 + (run_ - 1) % ((1U << kBits) - 1)); }
   void add(uint64_t calls) { run_ += calls; }
   /// A call has been started, which shows whether the ranks agree so far.
   void settle() { settled_ = count(), run_ = 0; }

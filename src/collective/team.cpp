@@ -110,4 +110,6 @@ void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { wef
 
 void detail::stopReplays(const Team& team) { weft::inside(team).stopReplays(); }
 
+void detail::finishCalls(const Team& team) { weft::inside(team).finishCalls(); }
+
 }  // namespace weft

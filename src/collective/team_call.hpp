@@ -30,5 +30,7 @@ WEFT_API void checkCall(const Team& team, const TeamCall& call);
 WEFT_API void startCalls(const Team& team, std::span<const TeamCall> calls);
 /// From any thread, before the team is dropped: calls that graphs replay from now on only spoil their outputs.
 WEFT_API void stopReplays(const Team& team);
+/// The wait with which a team is dropped. After it no kernel touches the peers' memory, unless time has run out.
+WEFT_API void finishCalls(const Team& team);
 
 }  // namespace weft::detail

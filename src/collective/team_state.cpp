@@ -1,6 +1,7 @@
 #include "collective/team_state.hpp"
 
 #include "bootstrap/mesh.hpp"
+#include "collective/peer_reader.hpp"
 #include "core/state.hpp"
 
 namespace weft::detail {
@@ -26,8 +27,10 @@ TeamState::TeamState(const Census& census, const TeamOptions& options)
       relay_(island_.topology().islands() > 1
                  ? std::make_shared<Relay>(census_, island_.topology(), communicator_, domain_)
                  : nullptr),
-      executor_(isGpu(census.device) ? makeGpuExecutor(view(), census, *domain_, relay_ != nullptr)
-                                     : makeCpuExecutor(view(), census, *domain_, relay_.get())),
+      executor_(isGpu(census.device)
+                    ? makeGpuExecutor(view(), census, *domain_, relay_ != nullptr)
+                    : makeCpuExecutor(view(), census, *domain_, relay_.get(),
+                                      std::make_unique<PeerReader>(*bootstrap_, island_.members(), *domain_))),
       checker_(census.rank, census.ranks(), *executor_, windows_),
       dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)) {
   bootstrap_->barrier();  // No kernel may start while a rank on its GPU is still loading them.
@@ -36,10 +39,15 @@ TeamState::TeamState(const Census& census, const TeamOptions& options)
 }
 
 TeamState::~TeamState() {
-  if (executor_->finishLaunches() && executor_->finishReplays()) return;
+  if (finishCalls()) return;
   island_.abandon();
   abandon(relay_);
   abandon(dispatcher_);
+}
+
+bool TeamState::finishCalls() {
+  if (!hasFinished_) hasFinished_ = executor_->finishLaunches() && executor_->finishReplays();
+  return *hasFinished_;
 }
 
 void TeamState::abort() { domain_->raise({ErrorCode::Aborted, text("rank {} aborted the team", census_.rank)}); }

@@ -29,6 +29,8 @@ class TeamState {
   void checkCall(const TeamCall& call) const { checker_.check(call, 0); }
   void startCalls(std::span<const TeamCall> calls);
   void stopReplays() { executor_->stopReplays(); }
+  /// False if time ran out.
+  bool finishCalls();
 
   TeamBuffer allocate(size_t bytes);
   TeamBuffer registerBuffer(void* pointer, size_t bytes);
@@ -65,6 +67,7 @@ class TeamState {
   int openBatches_ = 0;
   std::atomic<bool> isStarting_ = false;  ///< Its end releases a CPU call's output to `isIdle`.
   Rejections rejections_;
+  std::optional<bool> hasFinished_;
 };
 
 }  // namespace weft::detail

@@ -26,7 +26,6 @@ struct GraphMemory {
 }  // namespace
 
 void keepForGraph(GpuStream stream, int device, std::shared_ptr<const void> memory) {
-  releaseGraphMemory();
   Gpu& gpu = requireGpu();
   gpu.callAfterGraph(stream, device, GraphMemory::takeBack, new GraphMemory::List{std::move(memory)});
 }

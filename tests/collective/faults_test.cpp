@@ -71,14 +71,16 @@ TEST_P(TeamFaults, ARankThatSkipsARejectedCallGetsNoWrongSum) {
   });
 }
 
-TEST_P(TeamFaults, ManyRejectedCallsDoNotLookLikeNone) {
+TEST_P(TeamFaults, ManyRejectedCallsDoNotLookLikeFewer) {
   run(2, [](Rank& self) {
-    Team team(self.bootstrap, {self.device});
-    Workbench bench(self, team, 200);
-    for (int call = 0; call < 8 * self.rank; ++call) {
-      EXPECT_FAILS(team.allReduce(nullptr, nullptr, 100, DataType::Float16), "null");
+    for (const int onRankZero : {0, 7}) {
+      Team team(self.bootstrap, {self.device});
+      Workbench bench(self, team, 200);
+      for (int call = 0; call < (self.rank == 0 ? onRankZero : 8); ++call) {
+        EXPECT_FAILS(team.allReduce(nullptr, nullptr, 100, DataType::Float16), "null");
+      }
+      EXPECT_TRUE(callFailsWith(self, team, bench, {100}, {"different calls", "that it rejected"}));
     }
-    EXPECT_TRUE(callFailsWith(self, team, bench, {100}, {"different calls", "that it rejected"}));
   });
 }
 

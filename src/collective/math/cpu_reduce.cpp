@@ -56,6 +56,11 @@ template <class Convert, Combine kHow>
   constexpr size_t kMaxSources = 16;
   size_t at = 0;
   for (; at + sizeof(Strip) <= bytes; at += sizeof(Strip)) {
+    for (const char* source : sources) {
+      // The hardware's prefetcher stops at each page.
+      for (size_t line = 0; line < sizeof(Strip); line += 64)
+        __builtin_prefetch(source + std::min(at + line + 2048, bytes));
+    }
     Strip result;
     reduceStrip<Convert, kHow>(sources, at, rule, result.data());
     for (char* target : targets) std::memcpy(target + at, result.data(), sizeof result);

@@ -20,6 +20,19 @@ class BulkExchange : BulkTurn {
         [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }
 
+  /// On the CPU, with a `PeerReader`. If all ranks do this, each reads its parts where the others have them.
+  template <class Reader>
+  bool lend(const Reader& reader, PeerBuffers& buffers) const {
+    constexpr uint64_t kNoWindows = ~uint64_t{0};
+    for (int peer = 0; peer < team_.size && turn_.healthy; ++peer) team_.own->lent[peer] = parts_.sent[peer].from;
+    return take(
+        Placement{kNoWindows, 0, 0, {}, {}}, buffers, true,
+        [&](uint64_t retreat) {
+          return retreat != 0 || borrow(reader, buffers) ? retreat : loadRelaxed(&team_.own->retreat);
+        },
+        [&](bool agreed) { return goThroughScratch(buffers, agreed); });
+  }
+
   /// For parts of one slice, on the CPU, where the note can be the signal: its packets are released and acquired.
   bool mirror(PeerBuffers& buffers) const {
     const uint32_t region = turn_.half();
@@ -62,11 +75,11 @@ class BulkExchange : BulkTurn {
 
   template <uint32_t kSparedWarps>
   WEFT_DEVICE_INLINE void push(uint64_t at, uint32_t region) const {
-    makeMoves<Toward::Scratch, kSparedWarps>(
-        smaller(team_.size - 1, parts_.isShared ? 1 : int{kMaxRanks}), [&](uint32_t index) {
-          const Exchange::Sent& part = parts_.sent[peerAt(index)];
-          return Move{staged(team_.rank, peerAt(index), region), part.from + at, sliceOf(part.bytes, at)};
-        });
+    const uint32_t count = smaller(team_.size - 1, parts_.isShared ? 1 : int{kMaxRanks});
+    stageMoves<kSparedWarps>(count, [&](uint32_t index) {
+      const Exchange::Sent& part = parts_.sent[peerAt(index)];
+      return Move{staged(team_.rank, peerAt(index), region), part.from + at, sliceOf(part.bytes, at)};
+    });
   }
 
   WEFT_DEVICE_INLINE void keepOwn(uint64_t at) const {
@@ -117,6 +130,26 @@ class BulkExchange : BulkTurn {
       collect(at, buffers, parts_.directOffset + at);
     }
     return retreat;
+  }
+
+  /// What is to be reduced comes through this rank's scratch, a slice at a time.
+  template <class Reader>
+  bool borrow(const Reader& reader, PeerBuffers& buffers) const {
+    const auto read = [&](int peer, char* to, uint64_t at, uint64_t bytes) {
+      return bytes == 0 || reader.read(team_, peer, to, team_.scratch[peer]->lent[team_.rank] + at, bytes);
+    };
+    const Exchange::Received& own = parts_.received[team_.rank];
+    locateStaged(buffers);
+    for (uint64_t at = 0; at < own.bytes; at += sliceStep()) {
+      const auto stage = [&](int peer) { return read(peer, staged(peer, team_.rank, 0), at, sliceOf(own.bytes, at)); };
+      if (Math::kReduces && !forEachPeer(team_, stage)) return false;
+      Math::kReduces ? collect(at, buffers, 0) : keepOwn(at);
+    }
+    for (int index = 0; !Math::kReduces && index < team_.size - 1; ++index) {
+      const Exchange::Received& part = parts_.received[peerAt(index)];
+      if (!read(peerAt(index), part.to, 0, part.bytes)) return false;
+    }
+    return true;
   }
 
   /// A round's slices are pushed while the barrier of the round before is under way, so rounds go through three

@@ -16,6 +16,7 @@ struct PeerBuffers {
 WEFT_DEVICE_COLD void soundRetreat(const TeamView& team) {
   constexpr int64_t kGraceNanoseconds = 20'000'000;
   forEachPeer(team, [&](int peer) { return storeRelease(&team.scratch[peer]->retreat, team.rank + 1), true; });
+  fence();  // Before whatever is written to those buffers next.
   const int64_t end = nowNanoseconds() + kGraceNanoseconds;
   for (uint64_t polls = 1; nowNanoseconds() < end; ++polls) rest(polls);
 }

@@ -4,6 +4,8 @@
 
 #if WEFT_ON_GPU
 #include "collective/math/gpu_access.hpp"
+#else
+#include "collective/math/cpu_stream.hpp"
 #endif
 
 namespace weft::detail {
@@ -62,6 +64,19 @@ WEFT_DEVICE_INLINE void makeMoves(uint32_t count, MoveOf move) {
   for (uint32_t index = 0; index < count; ++index) {
     const Move each = move(index);
     if (each.bytes > 0 && each.to != each.from) std::memcpy(each.to, each.from, each.bytes);
+  }
+#endif
+}
+
+/// The same, toward scratch that a peer reads next.
+template <uint32_t kSparedWarps = 0, class MoveOf>
+WEFT_DEVICE_INLINE void stageMoves(uint32_t count, MoveOf move) {
+#if WEFT_ON_GPU
+  makeMoves<Toward::Scratch, kSparedWarps>(count, move);
+#else
+  for (uint32_t index = 0; index < count; ++index) {
+    const Move each = move(index);
+    copyForOtherCore(each.to, each.from, each.bytes);
   }
 #endif
 }

@@ -19,6 +19,8 @@ struct alignas(128) PipeHead {
 
   uint64_t filled;  ///< Releases the slots and labels that it counts.
   Label labels[kMaxPipeSlots];
+  /// Unless it is null, a CPU's slot is empty and its bytes lie here, in the sender's addresses.
+  const char* lent[kMaxPipeSlots];
 };
 
 /// What a lane's receiver writes.
@@ -46,7 +48,9 @@ struct PipeShape {
 
 /// One end. The three arrays have an entry for each lane.
 struct Pipe {
-  static constexpr int kRelayed = -1;
+  // For `peer`.
+  static constexpr int kOverSocket = -1;
+  static constexpr int kOverRdma = -2;
 
   PipeHead* heads;
   PipeTail* tails;

@@ -5,6 +5,8 @@
 
 namespace weft::detail {
 
+enum class Loan { None, Made, Failed };
+
 /// Where a block stands in its lane of one queue. One thread uses it: for each slot that `isReady`, it calls `begin`,
 /// has the move made, and calls `check` and `finish`.
 ///
@@ -27,9 +29,8 @@ class PipeCursor {
   WEFT_DEVICE_INLINE void start() {
     if (isRelayed()) loadCounts();
     openMessage();
-    if (sends_ || isRelayed() || !hasMessage()) return;
-    // See `finish`. On a GPU the end of the earlier kernel has released that slot.
-    WEFT_ON_GPU ? storeRelaxed(&tail().freed, position_) : storeRelease(&tail().freed, position_);
+    // See `finish`. The end of the earlier kernel has released that slot.
+    if (!sends_ && holdsLastSlot() && hasMessage()) storeRelaxed(&tail().freed, position_);
   }
 
   WEFT_DEVICE_INLINE bool hasMessage() const { return message_ < work_->queues[queue_].end; }
@@ -68,6 +69,29 @@ class PipeCursor {
     return {slot, data, bytes};
   }
 
+  /// On the CPU, before `begin`. If it is not `Loan::None`, it has taken the place of that and all that follows. A peer
+  /// borrows a whole message, and a socket a slot's worth.
+  template <class Lender>
+  Loan tryLoan(const TeamView& team, const Lender& lender) {
+    if (!hasMessage()) return Loan::None;
+    PipeHead::Label& label = head().labels[pipe().shape.slotAt(position_)];
+    const char*& lent = head().lent[pipe().shape.slotAt(position_)];
+    if (sends_) {
+      const bool lends =
+          isRelayed() ? pipe().peer == Pipe::kOverSocket && !work_->sendsFirst : at_ == 0 && lender.lends(message());
+      if (lends || lent != nullptr) lent = lends ? message().data + at_ : nullptr;
+      if (!lends) return Loan::None;
+      label = {message().signature, smaller<uint64_t>(end_ - at_, pipe().shape.slotBytes)};
+      mustDrain_ = true;
+    } else {
+      if (lent == nullptr) return Loan::None;
+      label_ = label.signature;
+      if (!check(team) || !lender.borrow(pipe().peer, lent, message())) return Loan::Failed;
+    }
+    if (!isRelayed()) at_ = end_;
+    return finish(), Loan::Made;
+  }
+
   /// Unless it is null, the move reduces with this.
   WEFT_DEVICE_INLINE const char* addend() const {
     return hasMessage() && message().addend != nullptr ? message().addend + at_ : nullptr;
@@ -82,16 +106,16 @@ class PipeCursor {
   }
 
   WEFT_DEVICE_INLINE void finish() {
-    mustDrain_ = hasMessage() && sends_ && isRelayed();
+    mustDrain_ = hasMessage() && sends_ && (isRelayed() || (!WEFT_ON_GPU && mustDrain_));
     if (!hasMessage()) return;
     storeRelaxed(pipe().positions + Block::index(), ++position_);
+    if (!WEFT_ON_GPU && sends_) knownFreed() = known_;
     at_ += pipe().shape.slotBytes;
     if (at_ >= end_) {
       ++message_;
       openMessage();
     }
-    // A release costs a microsecond, so the last slot goes back to a peer only when the next receive starts.
-    if (sends_ || isRelayed() || hasMessage()) storeRelease(sends_ ? &head().filled : &tail().freed, position_);
+    if (sends_ || !holdsLastSlot() || hasMessage()) storeRelease(sends_ ? &head().filled : &tail().freed, position_);
   }
 
  private:
@@ -99,12 +123,16 @@ class PipeCursor {
   WEFT_DEVICE_INLINE const TransferMessage& message() const { return work_->messages[message_]; }
   WEFT_DEVICE_INLINE PipeHead& head() const { return pipe().heads[Block::index()]; }
   WEFT_DEVICE_INLINE PipeTail& tail() const { return pipe().tails[Block::index()]; }
-  WEFT_DEVICE_INLINE bool isRelayed() const { return pipe().peer == Pipe::kRelayed; }
+  /// A CPU has one lane. The next one's place keeps `known_` between calls, which saves a cache miss.
+  WEFT_DEVICE_INLINE uint64_t& knownFreed() const { return pipe().positions[1]; }
+  WEFT_DEVICE_INLINE bool isRelayed() const { return pipe().peer < 0; }
+  /// A release costs a GPU a microsecond, so the last slot goes back to a peer only when the next receive starts.
+  WEFT_DEVICE_INLINE bool holdsLastSlot() const { return WEFT_ON_GPU && !isRelayed(); }
 
   WEFT_DEVICE_INLINE void loadCounts() {
     if (Block::index() >= pipe().shape.lanes) return;
     position_ = loadInBlock(pipe().positions + Block::index());
-    if (sends_) known_ = loadAcquire(&tail().freed);
+    if (sends_) known_ = WEFT_ON_GPU ? loadAcquire(&tail().freed) : knownFreed();
   }
 
   /// Goes on to the next message of which this lane has a share. The first lane has one of each, if only an empty one.
@@ -134,7 +162,7 @@ class PipeCursor {
   uint64_t end_;
   uint64_t label_;
   bool sends_;
-  bool mustDrain_;  ///< A relay has yet to take what was sent. After that this rank may leave.
+  bool mustDrain_;  ///< A relay or a borrower has yet to take what was sent. After that this rank may leave.
 };
 
 template <class Work>

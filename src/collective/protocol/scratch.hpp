@@ -61,7 +61,7 @@ struct Scratch {
 
   Progress progress;  ///< Of turns, which all ranks take together.
   Progress errands;   ///< Of the other kernels.
-  /// Set by a peer, to its rank plus 1, before it spoils a registered buffer that this rank may be using.
+  /// Set by a peer, to its rank plus 1, before it spoils or gives up a buffer that this rank may be using.
   alignas(128) uint64_t retreat;
   Meeting meeting;
   Note notes[2][kMaxRanks];
@@ -73,6 +73,8 @@ struct Scratch {
   alignas(128) char exchange[4][kExchangeBytes];
   PipeEnds pipes[kMaxRanks];
   alignas(128) char pipeSlots[kPipeBytes];  ///< The peers share it evenly.
+  /// On the CPU: where the owner has each peer's part of an exchange, in its own addresses. Its note releases them.
+  const char* lent[kMaxRanks];
 
   static WEFT_DEVICE_INLINE constexpr uint32_t regionBytes(int ranks) { return kStageBytes / ranks / 4096 * 4096; }
 };

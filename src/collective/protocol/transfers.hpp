@@ -3,6 +3,8 @@
 // Sends and receives. A block serves its lane of every pipe: in each pass it moves a slot on all that are ready, so no
 // message waits behind another pipe's, whatever their order.
 
+#include <utility>
+
 #include "collective/protocol/moves.hpp"
 #include "collective/protocol/pipe_cursor.hpp"
 
@@ -15,7 +17,8 @@ struct Pass {
   volatile bool isOn;
 };
 
-/// `Host` has `combine(move, addend)` for the block, and `relay()` for a thread that is about to poll.
+/// `Host` has `combine(move, addend)` for the block, and `relay()` for a thread that is about to poll. If it `kLends`,
+/// it has what `PipeCursor::tryLoan` needs.
 template <class Host>
 class TransferRun {
  public:
@@ -79,8 +82,13 @@ class TransferRun {
       });
       return chosen;
     };
-    const bool ok = waitUntil(isOn, stall);
+    bool ok = waitUntil(isOn, stall);
     forEachQueue([&](Own& own, uint32_t index) {
+      if constexpr (Host::kLends) {
+        const Loan loan = ok && own.isInPass ? own.cursor.tryLoan(team_, host_) : Loan::None;
+        ok = ok && loan != Loan::Failed;
+        own.isInPass = own.isInPass && loan == Loan::None;
+      }
       pass_.moves[index] = own.isInPass ? own.cursor.begin() : Move{};
       pass_.addends[index] = own.isInPass ? own.cursor.addend() : nullptr;
       return true;
@@ -91,7 +99,16 @@ class TransferRun {
   WEFT_DEVICE_INLINE bool takePass() {
     if (Block::isLeader()) pass_.isOn = false;
     const uint32_t first = work_.sendingQueues;
-    makeMoves<Toward::Scratch>(first, [&](uint32_t index) { return pass_.moves[index]; });
+#if WEFT_ON_GPU
+    stageMoves(first, [&](uint32_t index) { return pass_.moves[index]; });
+#else
+    // The peers need not wait while this rank receives. On a GPU that would take another barrier.
+    for (uint32_t index = 0; index < first; ++index) {
+      if (!std::exchange(own_[index].isInPass, false)) continue;
+      stageMoves(1, [&](uint32_t) { return pass_.moves[index]; });
+      own_[index].cursor.finish();
+    }
+#endif
     makeMoves<Toward::Output>(work_.queueCount - first, [&](uint32_t index) {
       return pass_.addends[first + index] == nullptr ? pass_.moves[first + index] : Move{};
     });

@@ -31,7 +31,7 @@ RemoteLink::RemoteLink(const Options& options)
                 static_cast<char*>(slots_.get()) + side * shape.bytes(),
                 peer_->watch().peer,
                 shape,
-                Pipe::kRelayed};
+                connection_ ? Pipe::kOverRdma : Pipe::kOverSocket};
   };
   outbound_ = pipeAt(0);
   inbound_ = pipeAt(1);

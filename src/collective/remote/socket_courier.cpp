@@ -25,7 +25,9 @@ Flow SocketCourier::send() {
   uint64_t skipped = sent_.bytes;
   for (uint64_t position = sent_.slots; position < filled; ++position) {
     PipeHead::Label& label = lane_.labelOf(side, position);
-    for (const iovec& part : {iovec{&label, kLabelBytes}, {lane_.slotOf(side, position), label.bytes}}) {
+    const char* lent = side.head.lent[lane_.shape.slotAt(position)];
+    char* bytes = lent != nullptr ? const_cast<char*>(lent) : lane_.slotOf(side, position);
+    for (const iovec& part : {iovec{&label, kLabelBytes}, {bytes, label.bytes}}) {
       const uint64_t cut = std::min(skipped, part.iov_len);
       skipped -= cut;
       if (cut < part.iov_len) parts[count++] = {static_cast<char*>(part.iov_base) + cut, part.iov_len - cut};

@@ -42,7 +42,8 @@ std::vector<size_t> cutIntoWaves(std::span<Transfer> transfers, int rank, int ra
   std::vector<size_t> ends = fitsOne ? std::vector{transfers.size()} : sortAndCut(transfers, rank, ranks);
   size_t begin = 0;
   for (const size_t end : ends) {
-    std::ranges::stable_sort(transfers.subspan(begin, end - begin), {}, pipeOf);
+    const std::span wave = transfers.subspan(begin, end - begin);
+    if (!std::ranges::is_sorted(wave, {}, pipeOf)) std::ranges::stable_sort(wave, {}, pipeOf);
     begin = end;
   }
   return ends;

@@ -45,13 +45,6 @@ void abortUnlessIdle(Team& team) {
   team.abort();
 }
 
-void awaitCalls(const Team& team) {
-  try {
-    detail::Deadline(std::chrono::seconds(secondsToMeet())).poll([&] { return team.check(), team.idle(); });
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a fault ends them
-  }
-}
-
 }  // namespace
 
 std::shared_ptr<Communicator> Communicator::open(Device device, Choices choices) {
@@ -101,15 +94,16 @@ void Communicator::close(Closing closing) {
     const User user(users_);
     Team team = copyTeam();
     if (team && closing == Closing::AtOnce) users_ > 1 ? team.abort() : abortUnlessIdle(team);
-    // Here an abort can still reach a destroy that waits.
-    if (team && closing == Closing::AfterCalls && isFirst) awaitCalls(team);
+    if (!isFirst) return;
+    // The handle stays for now, so that an abort can end these waits.
+    waitFor([this] { return users_ == 1; });
+    if (team) detail::finishCalls(team);
   }
-  if (!isFirst) return;
   {
     const std::scoped_lock lock(openCommunicators().mutex);
     openCommunicators().byHandle.erase(this);
   }
-  // These are dropped in reverse, and without the lock, because they wait for the team's kernels.
+  // These are dropped in reverse, and without the lock.
   std::unique_ptr<Scaler> scaler;
   Team team;
   std::list<Registration> registrations;

@@ -144,6 +144,7 @@ class GpuScaler final : public Scaler {
   /// An allocation node would have no memory behind it yet when the team checks its buffers, and would keep the
   /// user's graph from being cloned, nested or instantiated twice.
   std::shared_ptr<void> lendToGraph(size_t bytes, Stream stream) const {
+    detail::releaseGraphMemory();
     const auto memory = std::make_shared<Buffer>(Device(DeviceType::GPU, device_), bytes);
     detail::keepForGraph(stream, device_, memory);
     return {memory, memory->data()};
