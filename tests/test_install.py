@@ -116,4 +116,6 @@ class MovedInstall(unittest.TestCase):
         names = [line.split(maxsplit=2)[2] for line in output("nm", "-DC", "--defined-only", self.library).splitlines()]
         self.assertGreater(len(names), 50)
         own = re.compile(r"(.* for )?(weft::(?!detail)|mscclpp::v0_1::)")
-        self.assertEqual([name for name in names if not own.match(name)], [])
+        # The two libraries are installed together, so the one may use insides of the other.
+        for_nccl = output("nm", "-DC", "--undefined-only", self.prefix / "lib/weft/libnccl.so.2")
+        self.assertEqual([name for name in names if not own.match(name) and f" {name}\n" not in for_nccl], [])
