@@ -128,10 +128,12 @@ void forEachPiece(const Qp& qp, uint64_t begin, uint64_t end, Visit visit) {
 
 uint32_t readDoorbellRecord(const Qp& qp) {
   const Memory record = qp.record.memory() + MLX5_SND_DBR * sizeof(uint32_t);
-  // Pairs with the program's store of the record, which follows the entries.
-  if (!record.gpu) return be32toh(__atomic_load_n(reinterpret_cast<uint32_t*>(record.at), __ATOMIC_ACQUIRE));
   uint32_t value = 0;
-  record.read(&value, sizeof value);
+  if (record.gpu) return record.read(&value, sizeof value), be32toh(value);
+  // Pairs with the program's store, which follows the entries. That may be of both counts at once, and ThreadSanitizer
+  // pairs only accesses that start at one address.
+  value = __atomic_load_n(reinterpret_cast<uint32_t*>(record.at), __ATOMIC_ACQUIRE);
+  __atomic_load_n(reinterpret_cast<uint64_t*>(qp.record.memory().at), __ATOMIC_ACQUIRE);
   return be32toh(value);
 }
 
