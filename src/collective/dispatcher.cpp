@@ -33,12 +33,12 @@ Dispatcher::Dispatcher(const Census& census, const Island& island, Relay* relay,
       windows_(windows),
       domain_(domain),
       seating_{island.topology(), census.rank, island.shape(), {}, nullptr} {
-  executor.holdInGraphs(island.scratch());
+  executor.keepPastEnd(island.scratch());
   if (relay == nullptr) return;
   constexpr size_t kTemporaryBytes = 32 << 20;
   const std::span<const uint32_t> ranksByRow = island.topology().ranksByRow();
   temporary_ = Buffer(census.device, kTemporaryBytes + ranksByRow.size_bytes());
-  executor.holdInGraphs(temporary_);
+  executor.keepPastEnd(temporary_);
   char* start = static_cast<char*>(temporary_.data());
   copyWith(census.device, start + kTemporaryBytes, ranksByRow.data(), ranksByRow.size_bytes());
   seating_.temporary = {start, kTemporaryBytes};

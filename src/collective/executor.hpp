@@ -42,8 +42,8 @@ class Executor {
   /// Waits until the calls that the host has started are over. False if time ran out first.
   virtual bool finishLaunches() noexcept { return true; }
   /// Before the first call: memory that a call touches even when all that it does is to spoil.
-  virtual void holdInGraphs(const Buffer& /*memory*/) {}
-  /// From now on a replayed call only spoils its output, with the memory that its graph holds. Any thread may call it.
+  virtual void keepPastEnd(const Buffer& /*memory*/) {}
+  /// From now on a replayed call only spoils its output. Any thread may call it.
   virtual void stopReplays() {}
   /// Stops them once they pause, and waits for the last that runs in full. False if time ran out first.
   virtual bool finishReplays() noexcept { return true; }

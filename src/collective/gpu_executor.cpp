@@ -21,7 +21,11 @@ class GpuExecutor final : public Executor {
         remains_(std::make_shared<Remains>(Remains{domain.faultedOn(census.device), {}})) {
     releaseGraphMemory();
   }
-  ~GpuExecutor() override { releaseGraphMemory(); }
+  ~GpuExecutor() override {
+    releaseGraphMemory();
+    // Not through the graphs themselves, which would slow down every replay.
+    if (captures_) keepForReplays(remains_, std::chrono::minutes(1));
+  }
   GpuExecutor(const GpuExecutor&) = delete;
   GpuExecutor& operator=(const GpuExecutor&) = delete;
 
@@ -51,7 +55,7 @@ class GpuExecutor final : public Executor {
     call.captured = stream.capturing;
     if (stream.capturing) {
       if (call.doomed) return true;
-      if (!captures_) captures_ = gpu_.createChain(device_, remains_);
+      if (!captures_) captures_ = gpu_.createChain(device_);
       captures_->follow(request.stream);
     } else if (latest_ != nullptr && stream.id != lastStream_) {
       // Calls share the scratch, so they must not overlap. An event would need the old stream, which may be gone.
@@ -113,7 +117,7 @@ class GpuExecutor final : public Executor {
            watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
   }
 
-  void holdInGraphs(const Buffer& memory) override { remains_->buffers.push_back(memory); }
+  void keepPastEnd(const Buffer& memory) override { remains_->buffers.push_back(memory); }
 
   void stopReplays() override {
     const std::scoped_lock lock(probeMutex_);

@@ -121,8 +121,7 @@ class Gpu {
   virtual std::shared_ptr<void> mapRegister(void* word, int device) = 0;
 
   virtual std::unique_ptr<CopyQueue> createQueue(int device) = 0;
-  /// Each graph in which the chain is followed holds `needed`.
-  virtual std::unique_ptr<CaptureChain> createChain(int device, std::shared_ptr<const void> needed) = 0;
+  virtual std::unique_ptr<CaptureChain> createChain(int device) = 0;
   /// Has `end(state)` called once: when the graph that `stream` is capturing is gone, or when this fails.
   virtual void callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) = 0;
 

@@ -1,7 +1,9 @@
 #include "platform/graph_memory.hpp"
 
 #include <list>
+#include <map>
 
+#include "base/deadline.hpp"
 #include "base/per_process.hpp"
 #include "platform/gpu.hpp"
 
@@ -14,6 +16,7 @@ struct GraphMemory {
 
   std::mutex mutex;
   List unused;
+  std::multimap<Clock::time_point, std::shared_ptr<const void>> byEnd;
 
   static void takeBack(void* lent) noexcept {
     const std::unique_ptr<List> memory(static_cast<List*>(lent));
@@ -30,11 +33,20 @@ void keepForGraph(GpuStream stream, int device, std::shared_ptr<const void> memo
   gpu.callAfterGraph(stream, device, GraphMemory::takeBack, new GraphMemory::List{std::move(memory)});
 }
 
+void keepForReplays(std::shared_ptr<const void> memory, std::chrono::nanoseconds time) {
+  auto& all = perProcess<GraphMemory>();
+  const std::scoped_lock lock(all.mutex);
+  all.byEnd.emplace(Clock::now() + time, std::move(memory));
+}
+
 void releaseGraphMemory() {
   GraphMemory::List unused;  // Outlives the lock.
   auto& all = perProcess<GraphMemory>();
   const std::scoped_lock lock(all.mutex);
   unused.swap(all.unused);
+  while (!all.byEnd.empty() && all.byEnd.begin()->first <= Clock::now()) {
+    unused.push_back(std::move(all.byEnd.extract(all.byEnd.begin()).mapped()));
+  }
 }
 
 }  // namespace weft::detail

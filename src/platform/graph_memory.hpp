@@ -2,6 +2,7 @@
 
 // Memory that a graph's kernels need for as long as the graph can be replayed.
 
+#include <chrono>
 #include <memory>
 #include <weft/export.hpp>
 
@@ -9,8 +10,11 @@ struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name
 
 namespace weft::detail {
 
-/// Holds `memory` until the graph that `stream` is capturing, its copies and their replays are gone.
+/// Holds `memory` until the graph that `stream` is capturing, its copies and their replays are gone. That slows
+/// down each replay.
 WEFT_API void keepForGraph(CUstream_st* stream, int device, std::shared_ptr<const void> memory);
+/// Holds `memory` for at least `time`, for replays that may be queued already.
+void keepForReplays(std::shared_ptr<const void> memory, std::chrono::nanoseconds time);
 /// Drops what no graph needs any more. CUDA says so on a thread that may not free memory, so it waits for this call.
 WEFT_API void releaseGraphMemory();
 

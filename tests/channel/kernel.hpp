@@ -39,6 +39,8 @@ class Kernel {
     cudaFuncAttributes attributes{};
     if (rank.stream != nullptr) cudaFuncGetAttributes(&attributes, runBody<Body>);
 #endif
+    // Not before each launch, where the copy might be held up by the kernel of a rank that waits for this one.
+    failures_.write(Bytes(sizeof(int)));
     rank.settle();
   }
 
@@ -58,12 +60,13 @@ class Kernel {
  private:
   bool launch([[maybe_unused]] const Body& body, [[maybe_unused]] uint32_t blocks, [[maybe_unused]] uint32_t lanes,
               const std::function<void()>& meanwhile) const {
-    failures_.write(Bytes(sizeof(int)));
 #if defined(__CUDACC__)
     runBody<<<blocks, lanes, 0, rank_.stream>>>(body, reinterpret_cast<int*>(failures_.data()));
 #endif
     if (meanwhile) meanwhile();
-    return failures_.read() == Bytes(sizeof(int));
+    if (failures_.read() == Bytes(sizeof(int))) return true;
+    failures_.write(Bytes(sizeof(int)));
+    return false;
   }
 
   const Rank& rank_;

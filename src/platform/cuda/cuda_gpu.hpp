@@ -32,7 +32,7 @@ class CudaGpu final : public Gpu {
   std::unique_ptr<CopyQueue> createQueue(int device) override;
 
   // streams.cpp
-  std::unique_ptr<CaptureChain> createChain(int device, std::shared_ptr<const void> needed) override;
+  std::unique_ptr<CaptureChain> createChain(int device) override;
   void callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) override;
   Kernel loadKernel(const void* kernel, int device) override;
   void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,

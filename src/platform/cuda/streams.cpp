@@ -3,7 +3,6 @@
 #include "base/errors.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
-#include "platform/graph_memory.hpp"
 
 namespace weft::detail::cuda {
 
@@ -16,7 +15,7 @@ void checkRuntime(cudaError_t result, const char* action) {
 /// In a capture, an event adds an edge and no node.
 class CudaChain final : public CaptureChain {
  public:
-  CudaChain(int device, std::shared_ptr<const void> needed) : device_(device), needed_(std::move(needed)) {
+  explicit CudaChain(int device) : device_(device) {
     const SideScope scope(device_);
     check(driver().cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create an event");
   }
@@ -28,8 +27,7 @@ class CudaChain final : public CaptureChain {
 
   void follow(GpuStream stream) override {
     const DeviceScope scope(device_);
-    if (captureOf(stream) != capture_) return keepForGraph(stream, device_, needed_);
-    if (stream == stream_) return;
+    if (stream == stream_ || captureOf(stream) != capture_) return;
     check(driver().cuStreamWaitEvent(stream, event_, 0), "order a captured call after the one before");
   }
 
@@ -49,7 +47,6 @@ class CudaChain final : public CaptureChain {
   }
 
   int device_;
-  std::shared_ptr<const void> needed_;
   CUevent event_ = nullptr;
   GpuStream stream_ = nullptr;
   std::optional<unsigned long long> capture_;
@@ -57,9 +54,7 @@ class CudaChain final : public CaptureChain {
 
 }  // namespace
 
-std::unique_ptr<CaptureChain> CudaGpu::createChain(int device, std::shared_ptr<const void> needed) {
-  return std::make_unique<CudaChain>(device, std::move(needed));
-}
+std::unique_ptr<CaptureChain> CudaGpu::createChain(int device) { return std::make_unique<CudaChain>(device); }
 
 void CudaGpu::callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) {
   std::unique_ptr<void, void (*)(void*)> pending(state, end);
