@@ -15,6 +15,11 @@ bool mirrorAllReduce(const TeamView& team, const Call& call, const Math& math) {
   if (turn.healthy) {
     if (bytes > 0) std::memcpy(team.own->mirrors[turn.half()], call.in, bytes);
     announce(team, call, nullptr, turn);
+    // The last rank to come then waits for the notes and for short inputs at once.
+    for (uint32_t at = 0; at < smaller(bytes, 256U); at += 64) {
+      forEachPeer(team,
+                  [&](int peer) { return __builtin_prefetch(team.scratch[peer]->mirrors[turn.half()] + at), true; });
+    }
   }
   const bool ok = turn.healthy && agree(team, call, turn);
   if (ok) {

@@ -71,10 +71,11 @@ RemoteLink& Relay::linkTo(int peer) {
 PipeShape Relay::shapeOf(int peer, uint32_t lanes, uint32_t leastShare) const {
   constexpr uint64_t kBudget = 256 << 20;
   constexpr uint32_t kLeastSlot = 4 << 10;
-  constexpr uint32_t kMostSlot = 128 << 10;
-  static_assert(kMaxWholeBytes <= (kMaxPipeSlots - 1) * kMostSlot, "a whole message and the call check fit in a lane");
-  PipeShape shape{kMostSlot, leastShare, static_cast<uint16_t>(std::min(lanes, census_.shape.maxBlocks)),
-                  kMaxPipeSlots};
+  constexpr uint32_t kSlot = 128 << 10;
+  static_assert(kMaxWholeBytes <= (kMaxPipeSlots - 1) * kSlot, "a whole message and the call check fit in a lane");
+  // The CPU has one lane, so its slots can be longer, which saves system calls.
+  PipeShape shape{census_.shape.onGpu ? kSlot : 4 * kSlot, leastShare,
+                  static_cast<uint16_t>(std::min(lanes, census_.shape.maxBlocks)), kMaxPipeSlots};
   if (topology_.arePartners(census_.rank, peer)) return shape;
   while (2 * shape.bytes() * topology_.ranks() > kBudget && shape.slotBytes > kLeastSlot) {
     shape.lanes > 1 ? shape.lanes /= 2 : shape.slotBytes /= 2;
