@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "collective/drills.hpp"
+#include "collective/team_call.hpp"
 
 namespace weft::test {
 namespace {
@@ -35,6 +36,26 @@ TEST_P(Loans, ThatTheSenderHasTakenBackGiveNoWrongData) {
     }
     self.settle();
   });
+}
+
+// NCCL's groups allow it.
+TEST(LoansOfAnyLayout, AreNotMadeOfWhatTheSameGroupOverwrites) {
+  for (const Layout layout : {kCpuThreads, kCpuProcesses, kCpuHosts}) {
+    runRanks(layout, 2, [](Rank& self) {
+      constexpr size_t kCount = 64 << 10;
+      const Team team = teamOf(self);
+      const int peer = 1 - self.rank;
+      for (int round = 0; round < 20; ++round) {
+        Bytes buffer = noise(kCount, 2 * round + self.rank);
+        self.settle();
+        const std::array<detail::TeamCall, 2> swap{
+            {{detail::Collective::Send, buffer.data(), nullptr, kCount, DataType::Int8, {}, peer},
+             {detail::Collective::Recv, nullptr, buffer.data(), kCount, DataType::Int8, {}, peer}}};
+        detail::startCalls(team, swap);
+        EXPECT_TRUE(sameBytes(buffer, noise(kCount, 2 * round + peer)));
+      }
+    });
+  }
 }
 
 // Threads, because a host may forbid processes to read each other.

@@ -77,8 +77,8 @@ class PipeCursor {
     PipeHead::Label& label = head().labels[pipe().shape.slotAt(position_)];
     const char*& lent = head().lent[pipe().shape.slotAt(position_)];
     if (sends_) {
-      const bool lends =
-          isRelayed() ? pipe().peer == Pipe::kOverSocket && !work_->sendsFirst : at_ == 0 && lender.lends(message());
+      const bool suits = isRelayed() ? pipe().peer == Pipe::kOverSocket : at_ == 0 && lender.lends(message());
+      const bool lends = suits && !isOverwritten();
       if (lends || lent != nullptr) lent = lends ? message().data + at_ : nullptr;
       if (!lends) return Loan::None;
       label = {message().signature, smaller<uint64_t>(end_ - at_, pipe().shape.slotBytes)};
@@ -128,6 +128,18 @@ class PipeCursor {
   WEFT_DEVICE_INLINE bool isRelayed() const { return pipe().peer < 0; }
   /// A release costs a GPU a microsecond, so the last slot goes back to a peer only when the next receive starts.
   WEFT_DEVICE_INLINE bool holdsLastSlot() const { return WEFT_ON_GPU && !isRelayed(); }
+
+  /// Whether a receive of the same work overlaps this send.
+  bool isOverwritten() const {
+    const uintptr_t start = addressOf(message().data);
+    for (uint32_t queue = work_->sendingQueues; queue < work_->queueCount; ++queue) {
+      for (uint32_t at = work_->queues[queue].first; at < work_->queues[queue].end; ++at) {
+        const TransferMessage& other = work_->messages[at];
+        if (addressOf(other.data) < start + message().bytes && start < addressOf(other.data) + other.bytes) return true;
+      }
+    }
+    return false;
+  }
 
   WEFT_DEVICE_INLINE void loadCounts() {
     if (Block::index() >= pipe().shape.lanes) return;
