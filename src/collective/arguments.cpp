@@ -72,9 +72,9 @@ void ArgumentChecker::checkBuffer(const void* pointer, uint64_t bytes, const cha
 }
 
 void ArgumentChecker::checkOverlap(const CheckedCall& call) const {
+  if (!overlap(call.task.in, call.inBytes, call.task.out, call.outBytes)) return;
   const uintptr_t in = addressOf(call.task.in);
   const uintptr_t out = addressOf(call.task.out);
-  if (in >= out + call.outBytes || out >= in + call.inBytes) return;
   if (call.inBytes == call.outBytes) {
     if (in != out) throwInvalid("the input and the output overlap; they must be the same or disjoint");
     return;

@@ -81,8 +81,7 @@ class CpuExecutor final : public Executor {
 
   bool lends(const Exchange& parts) const {
     // For a lone rank that reduces, the others' copies cost no time.
-    const bool reducesForOne = parts.reduces && (parts.hasOneReceiver || parts.collector != Exchange::kEveryone);
-    if (reducesForOne || !reader_->suits(parts.longest)) return false;
+    if ((parts.reduces && parts.hasOneReceiver) || !reader_->suits(parts.longest)) return false;
     for (int peer = 0; peer < view_.size; ++peer) {
       const Exchange::Sent& part = parts.sent[peer];
       if (peer == view_.rank || part.bytes == 0) continue;

@@ -134,20 +134,26 @@ class BulkExchange : BulkTurn {
 
   /// What is to be reduced comes through this rank's scratch, a slice at a time.
   template <class Reader>
-  bool borrow(const Reader& reader, PeerBuffers& buffers) const {
+  bool borrow(const Reader& reader, [[maybe_unused]] PeerBuffers& buffers) const {
     const auto read = [&](int peer, char* to, uint64_t at, uint64_t bytes) {
       return bytes == 0 || reader.read(team_, peer, to, team_.scratch[peer]->lent[team_.rank] + at, bytes);
     };
     const Exchange::Received& own = parts_.received[team_.rank];
-    locateStaged(buffers);
-    for (uint64_t at = 0; at < own.bytes; at += sliceStep()) {
-      const auto stage = [&](int peer) { return read(peer, staged(peer, team_.rank, 0), at, sliceOf(own.bytes, at)); };
-      if (Math::kReduces && !forEachPeer(team_, stage)) return false;
-      Math::kReduces ? collect(at, buffers, 0) : keepOwn(at);
-    }
-    for (int index = 0; !Math::kReduces && index < team_.size - 1; ++index) {
-      const Exchange::Received& part = parts_.received[peerAt(index)];
-      if (!read(peerAt(index), part.to, 0, part.bytes)) return false;
+    if constexpr (Math::kReduces) {
+      locateStaged(buffers);
+      for (uint64_t at = 0; at < own.bytes; at += sliceStep()) {
+        const auto stage = [&](int peer) {
+          return read(peer, staged(peer, team_.rank, 0), at, sliceOf(own.bytes, at));
+        };
+        if (!forEachPeer(team_, stage)) return false;
+        collect(at, buffers, 0);
+      }
+    } else {
+      for (uint64_t at = 0; at < own.bytes; at += sliceStep()) keepOwn(at);
+      for (int index = 0; index < team_.size - 1; ++index) {
+        const Exchange::Received& part = parts_.received[peerAt(index)];
+        if (!read(peerAt(index), part.to, 0, part.bytes)) return false;
+      }
     }
     return true;
   }

@@ -131,11 +131,10 @@ class PipeCursor {
 
   /// Whether a receive of the same work overlaps this send.
   bool isOverwritten() const {
-    const uintptr_t start = addressOf(message().data);
     for (uint32_t queue = work_->sendingQueues; queue < work_->queueCount; ++queue) {
       for (uint32_t at = work_->queues[queue].first; at < work_->queues[queue].end; ++at) {
         const TransferMessage& other = work_->messages[at];
-        if (addressOf(other.data) < start + message().bytes && start < addressOf(other.data) + other.bytes) return true;
+        if (overlap(message().data, message().bytes, other.data, other.bytes)) return true;
       }
     }
     return false;

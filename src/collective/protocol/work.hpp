@@ -6,6 +6,10 @@
 
 namespace weft::detail {
 
+inline bool overlap(const char* a, uint64_t aBytes, const char* b, uint64_t bBytes) {
+  return addressOf(a) < addressOf(b) + bBytes && addressOf(b) < addressOf(a) + aBytes;
+}
+
 /// Each rank of an island gives a part to each, itself included. Any part may be empty.
 struct Exchange {
   static constexpr int kEveryone = -1;

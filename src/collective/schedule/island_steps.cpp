@@ -18,6 +18,7 @@ void addSharedReduction(int members, int self, const Task& task, std::vector<Ste
         return Exchange::Received{nullptr, from == self ? bytesOf(self) : 0};
       });
   step.parts.collector = task.root;
+  step.parts.hasOneReceiver = true;
   step.parts.reduces = step.divides = true;
 }
 

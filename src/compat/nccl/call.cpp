@@ -12,6 +12,7 @@ namespace {
 /// Does what comes before the team's part of a call. Returns memory that must be kept until that has been started.
 std::shared_ptr<void> prepare(const Team& team, Scaler& scaler, Call& call) {
   std::shared_ptr<void> temporary;
+  call.isScaled = call.factor.has_value();
   if (call.factor && call.count > 0) {
     const size_t count = call.collective == Collective::ReduceScatter ? call.count * team.size() : call.count;
     const bool outputFits = call.collective != Collective::ReduceScatter && call.out != nullptr;
@@ -28,7 +29,7 @@ std::shared_ptr<void> prepare(const Team& team, Scaler& scaler, Call& call) {
 
 void startAlone(Team& team, Scaler& scaler, Call call) {
   blamingArguments(team, [&] {
-    if (call.isScaled) detail::checkCall(team, call);  // The multiplication writes to the output.
+    if (call.factor) detail::checkCall(team, call);  // The multiplication writes to the output.
     const std::shared_ptr<void> temporary = prepare(team, scaler, call);
     detail::startCalls(team, {static_cast<detail::TeamCall*>(&call), 1});
   });
@@ -38,7 +39,7 @@ void startAsBatch(Team& team, Scaler& scaler, std::span<const Call> calls) {
   const auto checkEach = [&] {
     for (const Call& call : calls) blamingArguments(team, [&] { detail::checkCall(team, call); });
   };
-  if (std::ranges::any_of(calls, &Call::isScaled)) checkEach();
+  if (std::ranges::any_of(calls, [](const Call& call) { return call.factor.has_value(); })) checkEach();
   std::vector<std::shared_ptr<void>> temporaries;
   std::vector<detail::TeamCall> prepared;
   prepared.reserve(calls.size());

@@ -25,7 +25,6 @@ void setOperation(Call& call, Op op, const Communicator& communicator) {
     return;
   }
   call.factor = communicator.factorOf(op);
-  call.isScaled = true;
   if (call.factor->type != call.type) {
     refuseArgument("the operation was created for ", call.factor->type, ", and the call has ", call.type);
   }

@@ -135,48 +135,52 @@ TEST_P(NcclLifecycle, AbortingAnIdleCommunicatorIsNoFaultOfItsPeers) {
   });
 }
 
+/// Rank 0 runs `aborts`, which must end `comm`. Rank 1 makes no call, and must hear of the abort.
+void abortOnRankZero(Rank& rank, const std::function<void(Session& session, Comm comm, char* buffer)>& aborts) {
+  Session session(rank);
+  if (rank.rank == 1) {
+    EXPECT_REFUSED(awaitState(session.comm, true), RemoteError, "abort");
+    return;
+  }
+  char* buffer = session.upload(std::vector<float>{1});
+  aborts(session, std::exchange(session.comm, nullptr), buffer);
+}
+
+void awaitCall(Comm comm) {
+  nccl::Communicator::find(comm)->use(
+      [](const Team& team, Scaler&) { EXPECT_TRUE(detail::Deadline(60s).poll([&] { return !team.idle(); })); });
+}
+
 TEST_P(NcclLifecycle, AnAbortFromAnotherThreadEndsACallThatWaits) {
   run(2, [](Rank& rank) {
-    Session session(rank);
-    if (rank.rank == 1) {
-      EXPECT_REFUSED(awaitState(session.comm, true), RemoteError, "abort");
-      return;
-    }
-    char* buffer = session.upload(std::vector<float>{1});
-    Comm comm = std::exchange(session.comm, nullptr);
-    std::jthread watchdog([comm] {
-      nccl::Communicator::find(comm)->use(
-          [](const Team& team, Scaler&) { EXPECT_TRUE(detail::Deadline(60s).poll([&] { return !team.idle(); })); });
-      EXPECT_NCCL(ncclCommAbort(comm));
+    abortOnRankZero(rank, [&](Session& session, Comm comm, char* buffer) {
+      std::jthread watchdog([comm] {
+        awaitCall(comm);
+        EXPECT_NCCL(ncclCommAbort(comm));
+      });
+      const Result result = ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, comm, rank.stream);
+      EXPECT_EQ(result, rank.stream != nullptr ? Result::Success : Result::RemoteError);
+      EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
     });
-    const Result result = ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, comm, rank.stream);
-    EXPECT_EQ(result, rank.stream != nullptr ? Result::Success : Result::RemoteError);
-    EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
   });
 }
 
 TEST_P(NcclLifecycle, AnAbortEndsADestroyThatWaits) {
   run(2, [](Rank& rank) {
-    Session session(rank);
-    if (rank.rank == 1) {
-      EXPECT_REFUSED(awaitState(session.comm, true), RemoteError, "abort");
-      return;
-    }
-    char* buffer = session.upload(std::vector<float>{1});
-    Comm comm = std::exchange(session.comm, nullptr);
-    const std::shared_ptr<nccl::Communicator> communicator = nccl::Communicator::find(comm);
-    const std::jthread caller([&] { ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, comm, rank.stream); });
-    communicator->use(
-        [](const Team& team, Scaler&) { EXPECT_TRUE(detail::Deadline(60s).poll([&] { return !team.idle(); })); });
-    const std::jthread destroyer([comm] { EXPECT_NCCL(ncclCommDestroy(comm)); });
-    EXPECT_TRUE(detail::Deadline(60s).poll([&] {
-      try {
-        return communicator->requireOpen(), false;
-      } catch (const Refusal&) {
-        return true;
-      }
-    }));
-    EXPECT_NCCL(ncclCommAbort(comm));
+    abortOnRankZero(rank, [&](Session&, Comm comm, char* buffer) {
+      const std::shared_ptr<nccl::Communicator> communicator = nccl::Communicator::find(comm);
+      const std::jthread caller([&] { ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, comm, rank.stream); });
+      awaitCall(comm);
+      const std::jthread destroyer([comm] { EXPECT_NCCL(ncclCommDestroy(comm)); });
+      EXPECT_TRUE(detail::Deadline(60s).poll([&] {
+        try {
+          return communicator->requireOpen(), false;
+        } catch (const Refusal&) {
+          return true;
+        }
+      }));
+      EXPECT_NCCL(ncclCommAbort(comm));
+    });
   });
 }
 
