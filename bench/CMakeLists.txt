@@ -8,6 +8,20 @@ if(WEFT_HAS_CUDA)
   target_link_libraries(bench_channels PRIVATE weft::weft)
 endif()
 
+if(WEFT_GPU)
+  weft_kernel_sources(heap_signal.cu)
+  add_executable(bench_heap_signal heap_signal.cu)
+  target_link_libraries(bench_heap_signal PRIVATE weft::weft)
+endif()
+
+add_executable(bench_shmem shmem.c)
+target_link_libraries(bench_shmem PRIVATE weft::shmem)
+
+foreach(name growth strangers)
+  add_executable(bench_${name} ${name}.cpp)
+  target_link_libraries(bench_${name} PRIVATE weft::weft)
+endforeach()
+
 add_executable(bench_nic_batch nic_batch.cpp heap_use.cpp)
 add_executable(bench_nic_memory nic_memory.cpp heap_use.cpp)
 add_executable(bench_nic_posting nic_posting.cu)
@@ -16,14 +30,14 @@ foreach(target bench_nic_batch bench_nic_memory bench_nic_posting)
   target_link_libraries(${target} PRIVATE weft::weft ${CMAKE_DL_LIBS})
   add_dependencies(${target} nic_model)
 endforeach()
-# These only count, so optimising them would only slow the build.
-set_source_files_properties(heap_use.cpp nic_batch.cpp nic_memory.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# These only count or call the library, so optimising them would only slow the build.
+set_source_files_properties(growth.cpp heap_use.cpp nic_batch.cpp nic_memory.cpp strangers.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)
 if(WEFT_HAS_CUDA)
   target_compile_definitions(bench_nic_memory PRIVATE WEFT_HAS_CUDA)
   target_link_libraries(bench_nic_memory PRIVATE CUDA::cudart_static)
-else()
-  set_source_files_properties(nic_posting.cu PROPERTIES LANGUAGE CXX)
 endif()
+weft_kernel_sources(nic_posting.cu)
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)

@@ -1,20 +1,21 @@
 // Measures what is not a collective's speed. Prints one figure a line, as "NAME VALUE".
 //
-// usage: bench_limits cpu|gpu
+// usage: bench_limits cpu|gpu [endurance]
+//   `endurance` gives what a process gains over ten million calls, and over 1,002 teams: made, split off and shrunk.
 //   On the GPU, run it under MPS: tools/with-mps 60 bench_limits gpu
 
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <chrono>
-#include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 #include <functional>
+#include <map>
 #include <random>
 #include <thread>
+#include <weft/buffer.hpp>
 #include <weft/team.hpp>
 
 #ifdef WEFT_HAS_CUDA
@@ -46,7 +47,7 @@ void runRank(const weft::UniqueId& id, int rank, int count, const Body& body) {
   body(bootstrap);
 }
 
-/// False if a rank failed, other than by being killed.
+/// False if a rank failed.
 bool runProcesses(int count, const Body& body) {
   const weft::UniqueId id = randomId();
   for (int rank = 0; rank < count; ++rank) {
@@ -55,36 +56,75 @@ bool runProcesses(int count, const Body& body) {
     std::exit(0);
   }
   bool well = true;
-  for (int state = 0; wait(&state) > 0;) well = well && (state == 0 || state == SIGKILL);
+  for (int state = 0; wait(&state) > 0;) well = well && state == 0;
   return well;
 }
 
-void finish([[maybe_unused]] const weft::Team& team) {
+void copyWord(int* to, const int* from, bool onGpu) {
+  if (!onGpu) *to = *from;
 #ifdef WEFT_HAS_CUDA
-  if (team.device().type == weft::DeviceType::GPU) cudaStreamSynchronize(nullptr);
+  if (onGpu) cudaMemcpy(to, from, sizeof(int), cudaMemcpyDefault);
 #endif
-  team.check();
 }
 
-bool measureTimeToError(weft::Device device) {
-  void* shared = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  auto* killedAt = new (shared) std::atomic<Clock::time_point>;
-  return runProcesses(4, [&](const auto& bootstrap) {
-    weft::Team team(bootstrap, {device});
-    const weft::TeamBuffer buffer = team.allocate(1024);
-    if (team.rank() == 1) {
-      std::this_thread::sleep_for(500ms);
-      killedAt->store(Clock::now());
-      kill(getpid(), SIGKILL);
-    }
-    try {
-      team.allReduce(buffer.data(), buffer.data(), 256, weft::DataType::Float32);
-      finish(team);
-    } catch (const weft::Error& error) {
-      if (std::string(error.what()).find("rank 1") == std::string::npos) throw;
-      return report("kill_to_error_ms", millisecondsSince(killedAt->load()));
-    }
-    std::abort();
+double countInProc(const char* folder) {
+  return static_cast<double>(std::distance(std::filesystem::directory_iterator(folder), {}));
+}
+
+double freeGpuMebibytes(weft::Bootstrap& bootstrap) {
+  size_t available = 0;
+  bootstrap.barrier();
+#ifdef WEFT_HAS_CUDA
+  size_t total = 0;
+  cudaMemGetInfo(&available, &total);
+#endif
+  bootstrap.barrier();
+  return static_cast<double>(available) / (1 << 20);
+}
+
+/// What a process gains over `rounds`, after a twentieth as many to warm up.
+void reportGains(const std::string& name, weft::Bootstrap& bootstrap, bool onGpu, int rounds,
+                 const std::function<void(int)>& round) {
+  const auto measureAfter = [&](int count) {
+    for (int index = 0; index < count; ++index) round(index);
+    bootstrap.barrier();
+    std::this_thread::sleep_for(200ms);  // Links close in the background.
+    // The resident total would rise while the calls first touch the team's scratch, whose size is fixed.
+    double mapped = 0;
+    double resident = 0;
+    double shared = 0;
+    std::ifstream("/proc/self/statm") >> mapped >> resident >> shared;
+    const double page = getpagesize() / static_cast<double>(1 << 20);
+    return std::map<std::string, double>{{"_mapped_mib", mapped * page},
+                                         {"_private_mib", (resident - shared) * page},
+                                         {"_descriptors", countInProc("/proc/self/fd")},
+                                         {"_threads", countInProc("/proc/self/task")},
+                                         {"_gpu_mib", onGpu ? -freeGpuMebibytes(bootstrap) : 0}};
+  };
+  const auto before = measureAfter(rounds / 20);
+  for (const auto& [what, after] : measureAfter(rounds)) report((name + what).c_str(), after - before.at(what));
+}
+
+bool measureEndurance(weft::Device device) {
+  return runProcesses(2, [&](const auto& bootstrap) {
+    const bool onGpu = device.type == weft::DeviceType::GPU;
+    const weft::Buffer buffer(device, 2 * sizeof(int));
+    int* words = static_cast<int*>(buffer.data());
+    const auto sum = [&](weft::Team& team, int calls, int value) {
+      copyWord(words, &value, onGpu);
+      while (calls-- > 0) team.allReduce(words, words + 1, 1, weft::DataType::Int32);
+      int result = 0;
+      copyWord(&result, words + 1, onGpu);
+      if (result != 2 * value) throw std::runtime_error("a sum is wrong");
+    };
+    weft::Team first(bootstrap, {device});
+    reportGains("calls", *bootstrap, onGpu, 1000, [&](int round) { sum(first, 10'000, round); });
+    reportGains("teams", *bootstrap, onGpu, 334, [&](int round) {
+      weft::Team made(bootstrap, {device});
+      weft::Team split = made.split(0, 0);
+      weft::Team shrunk = split.shrink();
+      for (weft::Team* team : {&made, &split, &shrunk}) sum(*team, 1, round);
+    });
   });
 }
 
@@ -97,8 +137,7 @@ bool measureLargeBootstrap() {
       bootstrap->barrier();
       if (bootstrap->getRank() == 0) {
         report("bootstrap_1024_ms", millisecondsSince(start));
-        const auto descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-        report("bootstrap_1024_sockets_per_rank", static_cast<double>(descriptors) / kRanks);
+        report("bootstrap_1024_sockets_per_rank", countInProc("/proc/self/fd") / kRanks);
       }
       bootstrap->barrier();
     };
@@ -113,21 +152,14 @@ bool measureGpuMemory() {
   static constexpr int kRanks = 4;
   static constexpr size_t kBytes = size_t{1} << 30;
   return runProcesses(kRanks, [](const auto& bootstrap) {
-    const auto freeMebibytes = [&] {
-      size_t available = 0;
-      size_t total = 0;
-      bootstrap->barrier();
-      cudaMemGetInfo(&available, &total);
-      bootstrap->barrier();
-      return static_cast<double>(available) / (1 << 20);
-    };
     void* data = nullptr;
     if (cudaMalloc(&data, kBytes) != cudaSuccess) std::abort();
-    const double before = freeMebibytes();
+    const double before = freeGpuMebibytes(*bootstrap);
     weft::Team team(bootstrap);
     for (const size_t count : {size_t{256}, kBytes / 4}) team.allReduce(data, data, count, weft::DataType::Float32);
-    finish(team);
-    const double used = before - freeMebibytes();
+    cudaStreamSynchronize(nullptr);
+    team.check();
+    const double used = before - freeGpuMebibytes(*bootstrap);
     if (team.rank() == 0) report("gpu_mib_per_rank", used / kRanks);
   });
 }
@@ -136,12 +168,14 @@ bool measureGpuMemory() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::string device = argc == 2 ? argv[1] : "";
-  setenv("WEFT_LOG_LEVEL", "none", 0);
-  if (device == "cpu") return measureTimeToError(weft::DeviceType::CPU) && measureLargeBootstrap() ? 0 : 1;
+  const std::string device = argc > 1 ? argv[1] : "";
+  const bool endures = argc == 3 && std::string_view(argv[2]) == "endurance";
+  if (device == "cpu" && argc == 2) return measureLargeBootstrap() ? 0 : 1;
+  if (device == "cpu" && endures) return measureEndurance(weft::DeviceType::CPU) ? 0 : 1;
 #ifdef WEFT_HAS_CUDA
-  if (device == "gpu") return measureGpuMemory() && measureTimeToError({weft::DeviceType::GPU, 0}) ? 0 : 1;
+  if (device == "gpu" && argc == 2) return measureGpuMemory() ? 0 : 1;
+  if (device == "gpu" && endures) return measureEndurance({weft::DeviceType::GPU, 0}) ? 0 : 1;
 #endif
-  std::fprintf(stderr, "usage: bench_limits cpu|gpu; the GPU needs a build with CUDA\n");
+  std::fprintf(stderr, "usage: bench_limits cpu|gpu [endurance]; the GPU needs a build with CUDA\n");
   return 2;
 }

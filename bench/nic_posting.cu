@@ -13,7 +13,7 @@
 
 #include "nic_rig.hpp"
 
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
 #include <weft/gpu_utils.hpp>
 #endif
 
@@ -116,7 +116,7 @@ struct Cpu {
   }
 };
 
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
 __global__ void runWork(Work work) { work(blockIdx.x, threadIdx.x, blockDim.x); }
 
 /// Large blocks need the bound to start at all. It makes registers spill, which the others should not pay for.
@@ -145,7 +145,7 @@ class Gpu {
   }
 
  private:
-  static std::shared_ptr<CUevent_st> makeEvent() {
+  static std::shared_ptr<weft::detail::EventObject> makeEvent() {
     cudaEvent_t event = nullptr;
     WEFT_CUDA_THROW(cudaEventCreate(&event));
     return {event, cudaEventDestroy};
@@ -158,8 +158,8 @@ class Gpu {
   }
 
   weft::CudaStreamWithFlags stream_{cudaStreamNonBlocking};
-  std::shared_ptr<CUevent_st> start_ = makeEvent();
-  std::shared_ptr<CUevent_st> end_ = makeEvent();
+  std::shared_ptr<weft::detail::EventObject> start_ = makeEvent();
+  std::shared_ptr<weft::detail::EventObject> end_ = makeEvent();
 };
 #endif
 
@@ -273,7 +273,7 @@ void measure(const Words& settings) {
 int main(int argc, char** argv) {
   const std::string device = argc >= 2 ? argv[1] : "";
   if (device == "cpu") return statusOf([&] { measure<Cpu>({argv + 2, argv + argc}); });
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
   if (device == "gpu") return statusOf([&] { measure<Gpu>({argv + 2, argv + argc}); });
 #endif
   std::fputs(

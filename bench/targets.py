@@ -7,10 +7,12 @@ Without --nccl only the CPU is measured. The status is 1 if a target is missed.
 import argparse
 import json
 import math
+import os
 import re
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,12 +35,19 @@ MSCCLPP: dict[str, dict[str, tuple[float, float, float]]] = {
 }
 # The same three as multiples of those, then µs after a pause and MiB of host memory.
 PORT_TARGETS = {"ipc": (0.25, 20, 1, 450, 8), "tcp": (0.5, 10, 2.5, 900, 32)}
+RECOVERY_MS = {"kill_to_error_median_ms": 100, "kill_to_error_ms": 1000, "kill_to_next_sum_ms": 1000}
+RECOVERY_MS |= {"freeze_to_error_past_heartbeat_ms": 1000, "cut_to_error_past_heartbeat_ms": 1000}
+RECOVERY_MS |= {"abort_returns_ms": 100, "abort_to_error_ms": 1000}
 
 Result = dict[str, Any]
 
 
 def output_of(command: list[str]) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def as_nccl_needs(ranks: int) -> list[str]:
+    return ["NCCL_MULTI_RANK_GPU_ENABLE=1", "NCCL_SOCKET_IFNAME=lo", f"NCCL_MAX_CTAS={128 // ranks}"]
 
 
 def size_text(size: int) -> str:
@@ -50,6 +59,7 @@ class Scorecard:
     def __init__(self, build: Path, nccl: str, gpu_ranks: list[int]) -> None:
         self.programs = build / "bin"
         self.against_nccl = ["--device", "gpu", "--against", "nccl", "--nccl", nccl]
+        self.nccl = nccl
         self.gpu_ranks = gpu_ranks
         self.verdicts: list[str] = []
         self.missed = False
@@ -79,14 +89,78 @@ class Scorecard:
         self.judge(f"{what}: mean ratio", result["mean_ratio"], low=mean)
         self.judge(f"{what}: lowest ratio (at {size_text(worst['bytes'])})", worst["ratio"], low=lowest)
 
-    def limits(self, device: str) -> dict[str, float]:
-        command = [str(self.programs / "bench_limits"), device]
+    def figures_of(self, device: str, *command: object) -> dict[str, float]:
+        """The highest value of each name, from lines of "NAME VALUE"."""
         figures: dict[str, float] = {}
-        for line in output_of(WITH_MPS + command if device == "gpu" else command).splitlines():
+        for line in output_of((WITH_MPS if device == "gpu" else []) + list(map(str, command))).splitlines():
             name, value = line.split()
-            figures[name] = max(figures.get(name, 0), float(value))
-        self.judge(f"{device.upper()}: from a kill to the last error, ms", figures["kill_to_error_ms"], high=2000)
+            figures[name] = max(figures.get(name, -math.inf), float(value))
         return figures
+
+    def limits(self, device: str, *words: str) -> dict[str, float]:
+        return self.figures_of(device, self.programs / "bench_limits", device, *words)
+
+    def recovery(self, device: str) -> None:
+        script = Path(__file__).with_name("recovery.py")
+        for name, value in self.figures_of(device, sys.executable, "-B", script, self.programs.parent, device).items():
+            self.judge(f"{device.upper()}: {name}", value, high=RECOVERY_MS[name])
+
+    def endurance(self, device: str) -> None:
+        for name, value in self.limits(device, "endurance").items():
+            self.judge(f"{device.upper()}: gain over many {name}", value, high=2 if name.endswith("mib") else 0)
+
+    def cpu_shmem(self) -> None:
+        oshrun = "oshrun -n 2 --oversubscribe --bind-to core --allow-run-as-root --mca oob_tcp_if_include lo"
+        oshrun += " -x UCX_TLS=sm,self --mca memory ^patcher"
+        with tempfile.TemporaryDirectory() as folder:
+            theirs = Path(folder, "shmem")
+            output_of(["oshcc", "-O3", str(Path(__file__).with_name("shmem.c")), "-o", str(theirs)])
+            programs = [self.programs / "bench_shmem", theirs]
+            runs = [[self.figures_of("cpu", *oshrun.split(), each) for each in programs] for _ in range(5)]
+        print("\nOpenSHMEM, ns of Weft and of Open MPI")
+        for name in runs[0][0]:
+            own, peer = (statistics.median(run[index][name] for run in runs) for index in (0, 1))
+            print(f"{name:24} {own:10.1f} {peer:10.1f}")
+            self.judge(f"CPU, OpenSHMEM, {name}: ratio", peer / own, low=1)
+
+    def gpu_heap(self) -> None:
+        two_ranks = [self.programs / "weft", "run", "-n", 2, "--"]
+        figures = self.figures_of("gpu", *two_ranks, self.programs / "bench_heap_signal")
+        stencil = ["env", *as_nccl_needs(2), self.programs / "example_stencil", self.nccl]
+        figures |= self.figures_of("gpu", *two_ranks, *stencil)
+        print("", *(f"{name:24} {value:8.2f} µs" for name, value in figures.items()), sep="\n")
+        for name, value in figures.items():
+            kind, _, size = name.partition("_")
+            if kind == "heap":
+                self.judge(
+                    f"GPU, put and signal of {size}, over a memory channel",
+                    value / figures[f"channel_{size}"],
+                    high=1.05,
+                )
+            if kind == "nccl":
+                self.judge(f"GPU, stencil on tiles of {size}: ratio", value / figures[f"weft_{size}"], low=2)
+
+    def python(self, device: str, ranks: int, *settings: str) -> dict[str, float]:
+        local = [f"PYTHONPATH={self.programs.parent}/python", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"]
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+        program = ["--nproc-per-node", ranks, Path(__file__).with_name("pytorch.py"), device]
+        figures = self.figures_of(device, "env", *local, "WEFT_SOCKET_IFNAME==lo", *settings, *torchrun, *program)
+        print("", *(f"{name:28} {value:10.2f} µs" for name, value in figures.items()), sep="\n")
+        return figures
+
+    def cpu_python(self) -> None:
+        figures = self.python("cpu", 2)
+        native = self.bench("--device", "cpu", "--sizes", "1K")["rows"][0]["us"]
+        for library in ("numpy", "torch"):
+            self.judge(f"a call from Python on {library}: µs over C++", figures[f"call_{library}"] - native, high=2)
+        ratios = [figures[f"peer_all_reduce_{size}"] / figures[f"weft_all_reduce_{size}"] for size in MEAN_SIZES]
+        self.judge("CPU, dist.all_reduce: mean ratio to gloo", statistics.geometric_mean(ratios), low=3)
+
+    def gpu_python(self) -> None:
+        for ranks in self.gpu_ranks:
+            figures = self.python("gpu", ranks, f"LD_PRELOAD={self.nccl}", *as_nccl_needs(ranks))
+            for name in (name.removeprefix("weft_") for name in figures if name.startswith("weft_")):
+                self.judge(f"GPU, {ranks} ranks, {name}: ratio", figures[f"peer_{name}"] / figures[f"weft_{name}"], 1)
 
     def run_bare(self, program: str, ranks: int, runs: int) -> str:
         mpirun = f"mpirun -n {ranks} --oversubscribe --allow-run-as-root --mca btl ^tcp --mca oob_tcp_if_include lo"
@@ -233,7 +307,7 @@ class Scorecard:
         for ranks in self.gpu_ranks:
             common = ["-n", str(ranks), *self.against_nccl]
             plain = self.bench(*common, "--sizes", "8:1G")
-            self.judge_ratios(f"GPU, {ranks} ranks, plain", plain, 2.5)
+            self.judge_ratios(f"GPU, {ranks} ranks, plain", plain, 2.7 if ranks == 2 else 3)
             extra = plain["host_us"] - plain["empty_launch_host_us"]
             self.judge(f"GPU, {ranks} ranks: host µs over an empty launch", extra, high=1.5)
 
@@ -241,7 +315,7 @@ class Scorecard:
             self.judge(f"GPU, {ranks} ranks, registered: mean ratio", registered["mean_ratio"], low=2)
             floor = self.floor(ranks)
             over, size = max((row["us"] / floor[row["bytes"]], row["bytes"]) for row in registered["rows"])
-            self.judge(f"GPU, {ranks} ranks, registered: worst over bare (at {size_text(size)})", over, high=1.25)
+            self.judge(f"GPU, {ranks} ranks, registered: worst over bare (at {size_text(size)})", over, high=1.15)
         self.judge("GPU memory for each rank, MiB", self.limits("gpu")["gpu_mib_per_rank"], high=64)
 
 
@@ -251,11 +325,19 @@ GROUPS: dict[str, Callable[[Scorecard], None]] = {
     "cpu-tcp": Scorecard.cpu_tcp,
     "cpu-channels": Scorecard.cpu_channels,
     "cpu-nic": Scorecard.cpu_nic,
+    "cpu-shmem": Scorecard.cpu_shmem,
+    "cpu-python": Scorecard.cpu_python,
+    "cpu-recovery": lambda card: card.recovery("cpu"),
+    "cpu-endurance": lambda card: card.endurance("cpu"),
     "gpu-all-reduce": Scorecard.gpu_all_reduce,
     "gpu-collectives": Scorecard.gpu_collectives,
     "gpu-tcp": Scorecard.gpu_tcp,
     "gpu-channels": Scorecard.gpu_channels,
     "gpu-nic": Scorecard.gpu_nic,
+    "gpu-heap": Scorecard.gpu_heap,
+    "gpu-python": Scorecard.gpu_python,
+    "gpu-recovery": lambda card: card.recovery("gpu"),
+    "gpu-endurance": lambda card: card.endurance("gpu"),
 }
 
 
@@ -272,6 +354,7 @@ def main() -> int:
     if not groups or groups != (arguments.only or groups):
         parser.error("a group for the GPU needs --nccl, and one for the CPU does not go with --no-cpu")
 
+    os.environ["WEFT_TUNING"] = "none"
     card = Scorecard(arguments.build.resolve(), arguments.nccl or "", arguments.gpu_ranks)
     print("Columns: Weft's µs, [without a graph,] the peer's µs, the ratio[, the peer without a graph].")
     for group in groups:

@@ -1,7 +1,7 @@
 # Sets WEFT_HAS_CUDA, and enables the language if it is true.
 
 set(WEFT_HAS_CUDA OFF CACHE INTERNAL "")
-if(NOT WEFT_CUDA)
+if(NOT WEFT_CUDA OR WEFT_HIP)
   return()
 endif()
 

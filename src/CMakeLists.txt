@@ -7,15 +7,18 @@ find_path(PMIX_INCLUDE_DIR pmix.h PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/p
 
 set(layers base platform net bootstrap transport transport/local transport/stream transport/ib
            transport/ib/device core channel collective
-           collective/math collective/remote collective/schedule compat/mscclpp)
-if(WEFT_HAS_CUDA)
-  list(APPEND layers platform/cuda)
+           collective/diagnosis collective/group collective/math collective/remote collective/schedule
+           collective/status collective/trace heap compat/mscclpp)
+if(WEFT_GPU)
+  list(APPEND layers platform/${WEFT_GPU})
 endif()
 list(TRANSFORM layers APPEND /*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${layers})
-if(WEFT_HAS_CUDA)
+if(WEFT_GPU)
   list(REMOVE_ITEM sources platform/no_gpu.cpp collective/no_kernels.cpp)
-  list(PREPEND sources collective/all_reduce_kernels.cu collective/exchange_kernels.cu platform/cuda/queue_kernels.cu)
+  set(kernels collective/all_reduce_kernels.cu collective/exchange_kernels.cu platform/queue_kernels.cu)
+  weft_kernel_sources(${kernels})
+  list(PREPEND sources ${kernels})
 endif()
 
 # The tests link these objects directly, to reach what the library hides.
@@ -23,19 +26,21 @@ add_library(weft_objects OBJECT ${sources})
 target_include_directories(weft_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(weft_objects SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR} ${PMIX_INCLUDE_DIR})
 target_include_directories(weft_objects SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
-target_compile_definitions(weft_objects PRIVATE SPDLOG_FMT_EXTERNAL)
+target_compile_definitions(weft_objects PRIVATE SPDLOG_FMT_EXTERNAL $<$<BOOL:${WEFT_HAS_CUDA}>:WEFT_HAS_CUDA>)
 target_link_libraries(weft_objects PUBLIC fmt::fmt-header-only OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/precompiled.hpp>)
 weft_unite_folders(weft_objects)
-if(WEFT_HAS_CUDA)
-  target_link_libraries(weft_objects PUBLIC CUDA::cudart_static)
-endif()
+target_link_libraries(weft_objects PUBLIC weft_gpu_runtime)
 
 # GCC 13 sees an overflow in fmt 9 that is not there.
-set_source_files_properties(base/log.cpp PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(base/log.cpp PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
+endif()
+# Some loops over ranks have a fixed length in only some kernels, and Clang tells of the others that it cannot unroll.
+target_compile_options(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-Wno-pass-failed>)
 # Results must have the same bits everywhere, so nothing may be fused. Without traps, selects become vectors.
 set_source_files_properties(collective/all_reduce_kernels.cu collective/exchange_kernels.cu
-                            PROPERTIES COMPILE_OPTIONS --fmad=false)
+                            PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${WEFT_HIP}>,-ffp-contract=off,--fmad=false>)
 set_source_files_properties(collective/math/cpu_reduce.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "$<IF:$<CONFIG:Release,RelWithDebInfo>,-O3,-O1>;-ffp-contract=off;-fno-trapping-math")
 
@@ -44,9 +49,13 @@ add_library(weft::weft ALIAS weft)
 target_link_libraries(weft PRIVATE weft_objects)
 target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(weft PUBLIC cxx_std_17)
+if(WEFT_HIP)
+  target_compile_definitions(weft INTERFACE __HIP_PLATFORM_AMD__)
+endif()
 # The service thread and the fork handlers outlive a dlclose.
 target_link_options(weft PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 add_subdirectory(compat/nccl)
+add_subdirectory(compat/shmem)
 add_subdirectory(cli)

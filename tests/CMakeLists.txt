@@ -1,21 +1,22 @@
 find_package(GTest REQUIRED)
 find_path(RAPIDCHECK_INCLUDE_DIR rapidcheck.h REQUIRED)
 find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_package(Python REQUIRED COMPONENTS Interpreter)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-list(FILTER sources EXCLUDE REGEX ^nic_model/)
+list(FILTER sources EXCLUDE REGEX "^(chaos|fuzz|nic_model)/")
 # CMake 3.25 unites no CUDA sources, and nvcc spends most of its time on the headers that these share.
 file(GLOB channel_sources CONFIGURE_DEPENDS channel/*.cu)
 list(TRANSFORM channel_sources REPLACE "(.+)" "#include \"\\1\"\n")
 string(CONCAT includes ${channel_sources})
 file(CONFIGURE OUTPUT Unity/unity_channel.cu CONTENT "${includes}" @ONLY)
-set(device_sources ${CMAKE_CURRENT_BINARY_DIR}/Unity/unity_channel.cu compat/device_helpers_test.cu)
-if(WEFT_HAS_CUDA)
+set(device_sources ${CMAKE_CURRENT_BINARY_DIR}/Unity/unity_channel.cu compat/device_helpers_test.cu
+                   heap/device_test.cu)
+weft_kernel_sources(${device_sources})
+if(WEFT_GPU)
   list(REMOVE_ITEM sources support/no_gpu.cpp)
 else()
   list(REMOVE_ITEM sources support/gpu.cpp)
-  set_source_files_properties(${device_sources} PROPERTIES LANGUAGE CXX)
 endif()
 
 add_executable(weft_tests ${sources} ${device_sources})
@@ -28,7 +29,7 @@ set_source_files_properties(support/memory.cpp support/oracle.cpp collective/wor
                             PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 weft_unite_folders(weft_tests)
 # These include headers that exclude each other.
-set_source_files_properties(compat/first_generation_test.cpp compat/device_helpers_test.cu PROPERTIES
+set_source_files_properties(compat/first_generation_test.cpp compat/device_helpers_test.cu heap/device_test.cu PROPERTIES
                             SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(weft_tests PRIVATE weft_objects nccl_objects GTest::gtest ${RAPIDCHECK_LIBRARY})
 target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>"
@@ -36,17 +37,35 @@ target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/g
 
 add_subdirectory(nic_model)
 add_dependencies(weft_tests nic_model gdr_model)
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 include(GoogleTest)
 gtest_discover_tests(weft_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 if(NOT WEFT_SANITIZER)
-  foreach(suite compat/test_nccl compat/test_clients cli/test_run cli/test_launchers cli/test_bench test_examples test_install)
-    add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest -v ${suite}.py
+  add_subdirectory(compat/shmem)
+
+  add_executable(chaos_worker chaos/worker.cpp)
+  target_link_libraries(chaos_worker PRIVATE weft::weft)
+  if(WEFT_GPU)
+    target_compile_definitions(chaos_worker PRIVATE WEFT_HAS_GPU)
+    target_link_libraries(chaos_worker PRIVATE weft_gpu_runtime)
+  endif()
+  add_test(NAME chaos COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/chaos/chaos.py ${PROJECT_BINARY_DIR}
+                              --faults 15 --heartbeat 2)
+
+  file(GLOB_RECURSE suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+  list(TRANSFORM suites REPLACE "\\.py$" "")
+  if(NOT WEFT_PYTHON)
+    list(FILTER suites EXCLUDE REGEX ^python/)
+  endif()
+  foreach(suite ${suites})
+    add_test(NAME ${suite} COMMAND ${Python_EXECUTABLE} -m unittest -v ${suite}.py
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     set_tests_properties(${suite} PROPERTIES ENVIRONMENT WEFT_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
   endforeach()
 
   add_test(NAME softroce COMMAND ${PROJECT_SOURCE_DIR}/tools/test-softroce ${PROJECT_BINARY_DIR})
-  set_tests_properties(softroce PROPERTIES PROCESSORS 2 TIMEOUT 900 SKIP_RETURN_CODE 77)
+  # Alone: one busy process beside the guest doubles its tests' times, and they have limits.
+  set_tests_properties(softroce PROPERTIES RUN_SERIAL ON TIMEOUT 900 SKIP_RETURN_CODE 77)
 endif()

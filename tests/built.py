@@ -12,10 +12,11 @@ WEFT = BUILD / "bin/weft"
 HAS_CUDA = (BUILD / "bin/example_memory_channel").exists()
 
 os.environ["WEFT_SOCKET_IFNAME"] = "=lo"
+os.environ["WEFT_TUNING"] = "none"
 
 
-def run(*command, **options):
-    return subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=300, **options)
+def run(*command, timeout=300, **options):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=timeout, **options)
 
 
 def output(*command, **options):

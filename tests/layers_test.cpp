@@ -37,15 +37,15 @@ size_t placeIn(const std::vector<std::string>& order, const std::string& name) {
   return found - order.begin();
 }
 
-const std::vector<std::string> kLayers{"base", "platform", "net",        "bootstrap", "transport",
-                                       "core", "channel",  "collective", "compat",    "cli"};
+const std::vector<std::string> kLayers{"base",    "platform",   "net",  "bootstrap", "transport", "core",
+                                       "channel", "collective", "heap", "compat",    "cli"};
 
 /// The layer that implements each public header.
 std::string layerOfHeader(const std::string& header) {
   std::string name = fs::path(header).stem();
   const auto is = [&](const std::vector<std::string>& names) { return std::ranges::count(names, name) > 0; };
   if (header.starts_with("device/") || name.ends_with("_device")) return "base";  // Header-only.
-  if (is({"export", "version", "errors", "handle"})) return "base";
+  if (is({"export", "version", "errors", "handle", "vendor"})) return "base";
   if (is({"device_type", "buffer"})) return "platform";
   if (header.starts_with("cuda/") || is({"gpu_utils", "numa"})) return "platform";
   if (name == "utils") return "transport";
@@ -55,7 +55,9 @@ std::string layerOfHeader(const std::string& header) {
           "core"}))
     return "core";
   if (is({"semaphore", "memory_channel", "fifo", "proxy", "port_channel", "nic_context"})) return "channel";
-  return is({"data_type", "team"}) ? "collective" : header;
+  if (name.starts_with("shmem_")) return "compat";
+  if (name == "symmetric_heap") return "heap";
+  return is({"data_type", "team", "status", "tuning", "diagnosis"}) ? "collective" : header;
 }
 
 TEST(Layers, AFolderIncludesOnlyFromThoseBeforeIt) {

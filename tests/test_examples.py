@@ -31,14 +31,28 @@ class Examples(unittest.TestCase):
             lines_of("cache_blocks"), ["fetched 2 blocks, from 5 to 99", "fetched 3 blocks, from 17 to 42"]
         )
 
+    def test_heap(self):
+        printed = output(WEFT, "run", "-n", 3, "--", BUILD / "bin/example_heap")
+        self.assertEqual(sorted(printed.splitlines()), ["rank 0 got 102", "rank 1 got 100", "rank 2 got 101"])
+
+    def test_regroup(self):
+        result = run(WEFT, "run", "-n", 4, "--keep-going", "--", BUILD / "bin/example_regroup")
+        first, fault, *rest = result.stdout.splitlines()
+        steps = [(0, 3, 3), (1, 2, 3), (2, 2, 3), (3, 3, 6)]
+        self.assertEqual(
+            [first, *rest], ["step {}: {} ranks, whose names add up to {}".format(*each) for each in steps]
+        )
+        self.assertIn("rank 0 died", fault)
+        self.assertEqual(result.returncode, 128 + 9, result.stderr)
+
     def test_are_short(self):
         for example in (ROOT / "examples").glob("*.c*"):
             self.assertLess(len(example.read_text().splitlines()), 60, example)
 
     def test_the_code_in_the_docs_is_theirs(self):
-        programs = [example.read_text() for example in (ROOT / "examples").glob("*.c*")]
+        programs = [example.read_text() for example in (ROOT / "examples").rglob("*.*") if example.suffix != ".pyc"]
         pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-        excerpts = [code for page in pages for code in re.findall(r"```cpp\n(.*?)```", page.read_text(), re.DOTALL)]
+        excerpts = re.findall(r"(?s)```(?:cpp|python)\n(.*?)```", "".join(page.read_text() for page in pages))
         self.assertTrue(excerpts)
         for code in excerpts:
             self.assertTrue(any(code in program for program in programs), code)
@@ -54,6 +68,10 @@ class GpuExamples(unittest.TestCase):
         model = {"WEFT_IBV_SO": str(BUILD / "lib/libnic_model.so"), "WEFT_HCA_DEVICES": "", "NIC_MODEL": "seed=1"}
         lines = lines_of("nic_context", env=os.environ | model)
         self.assertEqual(lines, ["rank 0 found 256 of 256 right", "rank 1 found 256 of 256 right"])
+
+    def test_stencil_beside_weft_s_own_nccl(self):
+        command = [WEFT, "run", "-n", 2, "--", BUILD / "bin/example_stencil", BUILD / "lib/weft/libnccl.so.2"]
+        self.assertIn("nccl_256x256", output(ROOT / "tools/with-mps", 100, *command))
 
     def test_packets(self):
         self.assertEqual(lines_of("packets"), ["rank 0 has 1536", "rank 1 has 1536"])

@@ -6,7 +6,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from built import BUILD, ROOT, output, run
+from built import BUILD, HAS_CUDA, ROOT, output, run
 
 EXAMPLE = ROOT / "examples/all_reduce.cpp"
 PROGRAMS = ROOT / "tests/compat/programs"
@@ -115,7 +115,10 @@ class MovedInstall(unittest.TestCase):
         self.assertNotRegex(output("readelf", "-d", self.library), "cuda|verbs|mpi|fmt|spdlog")
         names = [line.split(maxsplit=2)[2] for line in output("nm", "-DC", "--defined-only", self.library).splitlines()]
         self.assertGreater(len(names), 50)
-        own = re.compile(r"(.* for )?(weft::(?!detail)|mscclpp::v0_1::)")
-        # The two libraries are installed together, so the one may use insides of the other.
-        for_nccl = output("nm", "-DC", "--undefined-only", self.prefix / "lib/weft/libnccl.so.2")
-        self.assertEqual([name for name in names if not own.match(name) and f" {name}\n" not in for_nccl], [])
+        own = re.compile(r"(.* for )?(weft::(?!detail)|weft::detail::Vigil\b|mscclpp::v0_1::)")
+        # These are installed with the library, so they may use its insides.
+        users = [self.prefix / "lib/weft/libnccl.so.2", self.prefix / "lib/libweft_shmem.so", self.weft]
+        used = output("nm", "-DC", "--undefined-only", *users)
+        if not HAS_CUDA:
+            names = [name for name in names if "Graph" not in name]  # Only NCCL's GPU side calls these.
+        self.assertEqual([name for name in names if not own.match(name) and f" {name}\n" not in used], [])

@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # What ./dev installs. The names are those of Debian and Ubuntu.
 
+has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU'; }
+
 need_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "Without apt-get, install the equivalents of these yourself: $*" >&2
@@ -20,31 +22,39 @@ need_packages() {
 
 build_packages=(g++ cmake ninja-build libfmt-dev libspdlog-dev libssl-dev libcli11-dev nlohmann-json3-dev libibverbs-dev
   libopenmpi-dev openmpi-bin libpmix-dev)
-test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 pkgconf python3
+test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 nftables pkgconf python3 spin doxygen git
   qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers slurmctld slurmd slurm-client)
+nanobind=nanobind==3.1.0
+hip_headers=(libamdhip64-dev libhsa-runtime-dev)
 
 need_build_packages() { need_packages "${build_packages[@]}"; }
 need_test_packages() { need_packages "${test_packages[@]}"; }
+need_clang_packages() { need_packages "${test_packages[@]}" clang-22 libclang-rt-22-dev llvm-22; }
+need_hip_packages() { need_packages "${test_packages[@]}" clang-22 hipcc rocm-device-libs "${hip_headers[@]}"; }
 
 need_lint_packages() {
-  need_packages "${test_packages[@]}" clang-format-19 clang-22 clang-tidy-22 git shellcheck python3-venv
-  [[ -x .tools/python/bin/mypy ]] && return
+  need_packages "${test_packages[@]}" "${hip_headers[@]}" clang-format-19 clang-22 clang-tidy-22 shellcheck python3-venv \
+    python3-dev
+  .tools/python/bin/python -c 'import nanobind' 2>/dev/null && return
   python3 -m venv .tools/python
-  .tools/python/bin/pip install -q ruff==0.14.0 mypy==1.18.2
+  .tools/python/bin/pip install -q ruff==0.14.0 mypy==1.18.2 "$nanobind"
 }
 
-# For the tests with torchrun. The build without MKL and CUDA is the quickest to install.
-need_torch() {
+# The Python of the tests. The build of PyTorch without MKL and CUDA is the quickest to install.
+test_python=$PWD/.tools/torch/bin/python
+need_test_python() {
   local folder=$PWD/.tools/torch
-  if [[ -x $folder/bin/torchrun ]] || command -v torchrun >/dev/null; then return; fi
-  echo "Installing PyTorch into $folder" >&2
-  if command -v micromamba >/dev/null; then
-    micromamba create -y -q --no-pyc -p "$folder" -c conda-forge 'pytorch=2.13.0=cpu_generic*' python=3.11 >&2
+  [[ ! -e $folder/complete ]] || return 0
+  echo "Installing PyTorch, JAX and nanobind into $folder" >&2
+  rm -rf "$folder"
+  if command -v micromamba >/dev/null && ! has_gpu; then
+    micromamba create -y -q --no-pyc -p "$folder" -c conda-forge 'pytorch=2.13.0=cpu_generic*' python=3.12 pip >&2
   else
-    need_packages python3-venv
-    python3 -m venv "$folder"
-    "$folder/bin/pip" install -q 'torch>=2.4' >&2
+    need_packages python3-venv python3-dev
+    python3 -m venv --system-site-packages "$folder"
   fi
+  "$test_python" -m pip install -q --no-compile --root-user-action ignore 'torch>=2.8' numpy jax "$nanobind" scikit-build-core==1.2.1 >&2
+  touch "$folder/complete"
 }
 
 # Prints the NCCL to measure against. Only 2.32 and later can put several ranks on one GPU.

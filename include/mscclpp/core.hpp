@@ -2,9 +2,10 @@
 
 #include <mscclpp/errors.hpp>
 #include <weft/core.hpp>
+#include <weft/vendor.hpp>
 
 // Programs count on this header for the runtime's declarations, but it also serves those that have no toolkit.
-#if __has_include(<cuda_runtime.h>)
+#if WEFT_FOR_AMD ? __has_include(<hip/hip_runtime.h>) : __has_include(<cuda_runtime.h>)
 #include <mscclpp/gpu.hpp>
 #endif
 

@@ -1,7 +1,4 @@
 #pragma once
 
 #include <mscclpp/version.hpp>
-
-// The vendor's driver and runtime.
-#include <cuda.h>
-#include <cuda_runtime.h>
+#include <weft/cuda/runtime.hpp>

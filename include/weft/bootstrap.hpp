@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -50,8 +51,12 @@ class WEFT_API TcpBootstrap : public Bootstrap {
  public:
   /// Opens a meeting place for one job in this process, which must live until the ranks have met.
   static UniqueId createUniqueId();
+  /// Collective. One on which the ranks that a launcher started have met, as for `Team::fromEnvironment`.
+  static std::shared_ptr<TcpBootstrap> fromEnvironment();
 
   TcpBootstrap(int rank, int nRanks);
+  /// For Weft's own use.
+  explicit TcpBootstrap(std::unique_ptr<detail::Mesh> mesh);
   ~TcpBootstrap() override;
   TcpBootstrap(const TcpBootstrap&) = delete;
   TcpBootstrap& operator=(const TcpBootstrap&) = delete;
@@ -62,6 +67,8 @@ class WEFT_API TcpBootstrap : public Bootstrap {
   void initialize(const std::string& address, int64_t timeoutSec = 30);
   /// The id under which the ranks met; all zero if they met at an address.
   UniqueId getUniqueId() const;
+  /// Once the ranks have met: bounds each later wait, in place of `WEFT_TIMEOUT`.
+  void setTimeout(std::chrono::milliseconds limit);
 
   int getRank() const override;
   int getNranks() const override;
@@ -79,7 +86,7 @@ class WEFT_API TcpBootstrap : public Bootstrap {
   void broadcast(void* data, int size, int root);
 
  private:
-  friend detail::Mesh& meshOf(const TcpBootstrap& bootstrap) { return bootstrap.mesh(); }
+  friend detail::Mesh* meshOf(const TcpBootstrap& bootstrap) { return bootstrap.mesh_.get(); }
   detail::Mesh& mesh() const;
 
   int rank_;

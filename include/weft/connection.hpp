@@ -52,6 +52,8 @@ class WEFT_API Connection : public detail::Handle<detail::ConnectionState> {
 
   /// Throws the first fault, if there is one. This is how the host learns why a kernel's wait returned false.
   void check() const;
+  /// From any thread: makes it a fault, which ends every wait at both ends, and on the rest of its communicator.
+  void abort() const;
 };
 
 }  // namespace weft

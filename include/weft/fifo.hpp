@@ -27,6 +27,8 @@ class WEFT_API Fifo : public detail::Handle<detail::FifoState> {
   int size() const;
   /// Throws the reason why a `push` or `sync` gave up, or a `Proxy` stopped, if one did.
   void check() const;
+  /// From any thread: makes it a fault, which ends every `push` and `sync`.
+  void abort() const;
 
   /// Valid while a copy of this object lives.
   DeviceHandle deviceHandle() const;

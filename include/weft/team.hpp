@@ -4,13 +4,13 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 #include <weft/bootstrap.hpp>
 #include <weft/data_type.hpp>
 #include <weft/device_type.hpp>
 #include <weft/handle.hpp>
-
-struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name
+#include <weft/vendor.hpp>
 
 namespace weft {
 
@@ -19,8 +19,8 @@ class TeamState;
 class Window;
 }  // namespace detail
 
-/// A `cudaStream_t`, named without the toolkit's headers.
-using Stream = CUstream_st*;
+/// A `cudaStream_t` or a `hipStream_t`, named without the toolkit's headers.
+using Stream = detail::StreamObject*;
 
 struct TeamOptions {
   /// The CPU, on a host without a GPU.
@@ -64,10 +64,14 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   /// modulo their number. The team's GPU becomes the current device.
   static Team fromEnvironment(TeamOptions options = {});
 
+  /// A newcomer's side of `grow`. `rank` is from the old size to `size` - 1. It waits as long as `options` allow.
+  static Team join(const UniqueId& id, int rank, int size, TeamOptions options = {});
+
   /// An empty handle, whose other methods throw.
   Team() = default;
   /// Collective. The team uses `bootstrap` only within this call.
   explicit Team(const std::shared_ptr<Bootstrap>& bootstrap, TeamOptions options = {});
+  explicit Team(Handle handle) : Handle(std::move(handle)) {}
 
   /// False if it is empty.
   explicit operator bool() const { return hasState(); }
@@ -120,7 +124,19 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   /// ranks here. A negative color gets an empty handle. It has this team's device, and its options unless given others.
   Team split(int color, int key);
   Team split(int color, int key, TeamOptions options);
-  /// From any thread: makes it a fault of the team, which ends its calls here and on all other ranks.
+  /// Collective among the ranks that are left, once for each team, whether or not it has a fault. Returns a team of
+  /// them, in their order. It leaves out ranks that have exited or dropped the team, that are silent, or that do not
+  /// call it within the time limit. It throws on those, and where the callers are no majority of the ranks that may be
+  /// alive; half of them will do if they have the lowest.
+  Team shrink();
+  /// Collective. A team of `size` ranks, in which these keep their numbers and the rest call `join`. At least one rank
+  /// gives the `id`, which serves once. Either all of these ranks get the new team, or all throw and this one stays.
+  Team grow(int size, const std::optional<UniqueId>& id = std::nullopt);
+  Team grow(int size, const std::optional<UniqueId>& id, TeamOptions options);
+  /// After `split` or `shrink`, each rank's number in the team on which this rank called that. Else empty.
+  const std::vector<int>& formerRanks() const;
+  /// From any thread: makes it a fault of the team, which ends its calls here and on all other ranks. A rank whose
+  /// `shrink` it ends is left out; one that comes before does not hinder that.
   void abort();
   /// Whether all calls that have been started have finished on this rank. Any thread may ask.
   bool idle() const;

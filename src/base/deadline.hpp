@@ -6,6 +6,8 @@
 #include <mutex>
 #include <weft/device/pace.hpp>
 
+#include "base/vigil.hpp"
+
 namespace weft::detail {
 
 using Clock = std::chrono::steady_clock;
@@ -39,7 +41,9 @@ class Deadline {
   template <class Ready>
   bool poll(Ready ready) const {
     for (uint64_t polls = 1; !ready(); ++polls) {
-      if (rest(polls) && passed()) return ready();
+      if (!rest(polls)) continue;
+      if (passed()) return ready();
+      if (keepsVigil()) Vigil::keep();
     }
     return true;
   }
@@ -52,10 +56,19 @@ class Deadline {
       sched_yield();
       lock.lock();
     }
+    while (keepsVigil() && !passed()) {
+      if (changed.wait_until(lock, std::min(end_, Clock::now() + Vigil::kPeriod), ready)) return true;
+      lock.unlock();
+      Vigil::keep();
+      lock.lock();
+    }
     return changed.wait_until(lock, end_, ready);
   }
 
  private:
+  /// Only a brief wait may hold locks.
+  bool keepsVigil() const { return limit_ > kStayAwake && Vigil::isKept(); }
+
   Duration limit_;
   Clock::time_point end_;
 };

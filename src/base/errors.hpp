@@ -11,6 +11,7 @@ namespace weft::detail {
 struct Fault {
   ErrorCode code;
   std::string message;
+  int culprit = -1;  ///< The rank that was lost or late, if it is about one.
 
   [[noreturn]] void raise() const { throw Error(message, code); }
 };

@@ -37,6 +37,13 @@ std::optional<Number> parseNumber(std::string_view value) {
   return number;
 }
 
+std::optional<bool> parseFlag(std::string_view word) {
+  const std::string value = lowerCase(word);
+  if (value == "1" || value == "true" || value == "on" || value == "yes") return true;
+  if (value == "0" || value == "false" || value == "off" || value == "no") return false;
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string environment(const std::string& name) {
@@ -49,10 +56,15 @@ std::optional<int> parseInteger(std::string_view value) { return parseNumber<int
 std::string Setting::string() const { return lookUp(*this).value; }
 
 bool Setting::flag() const {
-  const std::string value = lowerCase(string());
-  if (value == "1" || value == "true" || value == "on" || value == "yes") return true;
-  if (value == "0" || value == "false" || value == "off" || value == "no") return false;
+  if (const std::optional<bool> isOn = parseFlag(string())) return *isOn;
   reject("on or off (also 1, 0, true, false, yes, no)");
+}
+
+std::string Setting::path() const {
+  const std::string value = string();
+  const std::optional<bool> isOn = parseFlag(value);
+  if (isOn.value_or(false)) reject("the name of a file, or none");
+  return isOn.has_value() || lowerCase(value) == "none" ? "" : value;
 }
 
 int Setting::choice() const {

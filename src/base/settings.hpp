@@ -23,6 +23,8 @@ struct Setting {
   /// The value, else the fallback, which may be empty.
   std::string string() const;
   bool flag() const;
+  /// Empty for `none` and the words for off. The words for on are rejected.
+  std::string path() const;
   /// The value's position among `choices`.
   int choice() const;
   Duration seconds() const;
@@ -91,7 +93,8 @@ inline constexpr Setting kDisableGdrCopy{"FORCE_DISABLE_GDR", "off", "", "Keeps 
 inline constexpr Setting kIbConnection{"IB_CONNECTION", "reliable", "reliable, dynamic",
                                        "The kind of connection that devices post to."};
 inline constexpr Setting kIbQueueDepth{
-    "IB_QUEUE_DEPTH", "1024", "", "The entries in each queue that devices post to: a power of two from 256 to 16,384."};
+    "IB_QUEUE_DEPTH", "1024", "",
+    "The entries in each queue that devices post to: a power of two from 256 (512 on AMD) to 16,384."};
 inline constexpr Setting kIbSendQueue{"IB_SEND_QUEUE", "gpu", "gpu, host",
                                       "Where a GPU's send queues lie, if they can."};
 inline constexpr Setting kIbCompletionQueue{"IB_COMPLETION_QUEUE", "gpu", "gpu, host",
@@ -102,6 +105,12 @@ inline constexpr Setting kIbDoorbell{
 inline constexpr Setting kAlgorithm{"ALGORITHM", "auto", "auto, one-shot, two-shot, mirror, bulk",
                                     "The algorithm within a host, for the messages that it can carry. All ranks of a "
                                     "team need the same value."};
+inline constexpr Setting kTuning{"TUNING", "", "",
+                                 "The table that `weft tune` saved, or `none`. Unset, it is `weft/tuning` in "
+                                 "`XDG_CONFIG_HOME` or `~/.config`, if that exists."};
+inline constexpr Setting kTrace{
+    "TRACE", "", "",
+    "A file for a [trace](tracing.md) of all ranks' calls, which Perfetto opens, or `none`. A new job replaces it."};
 inline constexpr Setting kPeerMapping{
     "PEER_MAPPING", "on", "",
     "Whether a team's ranks on one host map each other's memory. If any says no, they use sockets."};
@@ -111,40 +120,15 @@ inline constexpr Setting kRank{"RANK", "", "", "This process's rank, for `Team::
 inline constexpr Setting kRankCount{"NRANKS", "", "", "The number of ranks. Set by `weft run`."};
 inline constexpr Setting kJob{"JOB", "", "", "A secret text that names the job on this host. Set by `weft run`."};
 
-inline constexpr std::array kAll{&kTimeout,
-                                 &kHeartbeatTimeout,
-                                 &kLogLevel,
-                                 &kLogFile,
-                                 &kSecret,
-                                 &kCommId,
-                                 &kSocketInterface,
-                                 &kSocketFamily,
-                                 &kHostId,
-                                 &kCrossMemoryAttach,
-                                 &kTcpStreams,
-                                 &kProxyBypass,
-                                 &kHcaDevices,
-                                 &kVerbsMode,
-                                 &kVerbsLibrary,
-                                 &kIbDisable,
-                                 &kIbGidIndex,
-                                 &kIbServiceLevel,
-                                 &kIbTrafficClass,
-                                 &kIbTimeout,
-                                 &kIbStripes,
-                                 &kIbGpuDirect,
-                                 &kDisableGdrCopy,
-                                 &kIbConnection,
-                                 &kIbQueueDepth,
-                                 &kIbSendQueue,
-                                 &kIbCompletionQueue,
-                                 &kIbDoorbell,
-                                 &kAlgorithm,
-                                 &kPeerMapping,
-                                 &kCpuVectors,
-                                 &kRank,
-                                 &kRankCount,
-                                 &kJob};
+inline constexpr std::array kAll{
+    &kTimeout,     &kHeartbeatTimeout,  &kLogLevel,       &kLogFile,        &kSecret,
+    &kCommId,      &kSocketInterface,   &kSocketFamily,   &kHostId,         &kCrossMemoryAttach,
+    &kTcpStreams,  &kProxyBypass,       &kHcaDevices,     &kVerbsMode,      &kVerbsLibrary,
+    &kIbDisable,   &kIbGidIndex,        &kIbServiceLevel, &kIbTrafficClass, &kIbTimeout,
+    &kIbStripes,   &kIbGpuDirect,       &kDisableGdrCopy, &kIbConnection,   &kIbQueueDepth,
+    &kIbSendQueue, &kIbCompletionQueue, &kIbDoorbell,     &kAlgorithm,      &kTuning,
+    &kTrace,       &kPeerMapping,       &kCpuVectors,     &kRank,           &kRankCount,
+    &kJob};
 
 /// The table of docs/settings.md.
 std::string markdownTable();

@@ -30,7 +30,9 @@ Writer& Writer::putRaw(ByteView bytes) {
 }
 
 Writer& Writer::putFault(const Fault& fault) {
-  return put(fault.code).putBytes(std::string_view(fault.message).substr(0, kMaxFaultBytes));
+  return put(fault.code)
+      .put<int32_t>(fault.culprit)
+      .putBytes(std::string_view(fault.message).substr(0, kMaxFaultBytes));
 }
 
 ByteView Reader::getRaw(size_t size) {
@@ -40,14 +42,16 @@ ByteView Reader::getRaw(size_t size) {
   return taken;
 }
 
-std::string Reader::getString() {
+std::string Reader::getString(size_t maxBytes) {
   const ByteView bytes = getBytes();
+  require(bytes.size() <= maxBytes);
   return {bytes.begin(), bytes.end()};
 }
 
 Fault Reader::getFault() {
   const ErrorCode code = getEnum(ErrorCode::ExecutorError);
-  return {code, printable(getString())};
+  const auto culprit = get<int32_t>();
+  return {code, printable(getString(kMaxFaultBytes)), culprit};
 }
 
 void Reader::require(bool valid) const {

@@ -61,7 +61,7 @@ class Reader {
     return static_cast<Enum>(value);
   }
   ByteView getBytes() { return getRaw(get<uint32_t>()); }
-  std::string getString();
+  std::string getString(size_t maxBytes = SIZE_MAX);
   Fault getFault();
   ByteView getRaw(size_t size);
   ByteView rest() const { return rest_; }

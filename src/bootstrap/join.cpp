@@ -12,10 +12,43 @@ using namespace std::chrono_literals;
 
 /// The rendezvous knows who is missing, so its word is worth waiting for beyond the deadline.
 constexpr Duration kVerdictWait = 2s;
+/// For the rendezvous to take the news of a fault. It may be the one that is frozen.
+constexpr Duration kCallOffWait = 200ms;
 
 Address outwardFor(const Meeting& meeting, const Address& rendezvous) {
   const bool chosen = !meeting.interface.empty() || !settings::kSocketInterface.string().empty();
   return chosen || rendezvous.family() == AF_UNIX ? outwardAddress(meeting.interface) : addressToward(rendezvous);
+}
+
+void sendFailure(BlockingLink& link, const Fault& fault) {
+  link.send(RendezvousFrame::Failure, Writer().putFault(fault).take());
+}
+
+/// Returns the roster if the news came too late. The others then count on this rank, and would blame it for leaving.
+std::optional<Frame> callOff(BlockingLink& link, const Fault& fault) {
+  sendFailure(link, fault);
+  const Deadline deadline(kCallOffWait);
+  std::optional<Frame> frame = link.receive(deadline);
+  while (frame && frame->as<RendezvousFrame>() != RendezvousFrame::Roster) frame = link.receive(deadline);
+  return frame;
+}
+
+std::optional<Frame> receiveUnlessCalledOff(BlockingLink& link, const Meeting& meeting, int rank,
+                                            const Deadline& deadline) {
+  if (!meeting.findFault && !Vigil::isKept()) return link.receive(deadline);
+  while (true) {
+    if (const std::optional<Fault> fault = meeting.findFault ? meeting.findFault() : std::nullopt) {
+      if (std::optional<Frame> roster = callOff(link, *fault)) return roster;
+      fault->raise();
+    }
+    // An interrupted rank is the one to blame, so it may leave at once.
+    if (const std::optional<Fault> interruption = Vigil::interruption(rank)) {
+      sendFailure(link, *interruption);
+      interruption->raise();
+    }
+    const bool isLast = link.end() || deadline.passed();
+    if (std::optional<Frame> frame = link.receive(Deadline(20ms)); frame || isLast) return frame;
+  }
 }
 
 /// Returns nothing, and sets `problem`, if the rendezvous was not there.
@@ -29,7 +62,7 @@ std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Addres
   link.send(RendezvousFrame::Join, request.take());
 
   const Deadline extended(deadline.left() + kVerdictWait);
-  while (const std::optional<Frame> frame = link.receive(extended)) {
+  while (const std::optional<Frame> frame = receiveUnlessCalledOff(link, meeting, applicant.rank, extended)) {
     Reader reader(frame->payload, "rendezvous's answer");
     if (frame->as<RendezvousFrame>() == RendezvousFrame::Failure) reader.getFault().raise();
     if (frame->as<RendezvousFrame>() == RendezvousFrame::Roster) {
@@ -50,6 +83,15 @@ std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Addres
 }
 
 }  // namespace
+
+void callOffMeeting(const Meeting& meeting, const Fault& fault) {
+  const Deadline deadline(kCallOffWait);
+  for (const Address& address : meeting.addresses) {
+    BlockingLink link(address, rendezvousOptions(meeting.key));
+    sendFailure(link, fault);
+    link.receive(deadline);
+  }
+}
 
 std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline) {
   LinkOptions options = rendezvousOptions(meeting.key);
@@ -82,6 +124,7 @@ std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, co
                  toSeconds(deadline.limit()), firstProblem);
     }
     std::this_thread::sleep_for(std::min(pause, deadline.left()));
+    Vigil::throwIfInterrupted();
   }
 }
 

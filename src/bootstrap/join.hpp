@@ -15,5 +15,7 @@ struct Applicant {
 
 /// A rank's side of the rendezvous. Returns the contacts of all ranks.
 std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline);
+/// Tells those that wait there, or come soon, why the meeting will not be complete. Gives up quickly, and in silence.
+void callOffMeeting(const Meeting& meeting, const Fault& fault);
 
 }  // namespace weft::detail

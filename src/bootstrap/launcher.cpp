@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "base/settings.hpp"
 #include "bootstrap/meeting.hpp"
 #include "bootstrap/pmix.hpp"
@@ -144,7 +146,21 @@ Launch Launch::fromEnvironment() {
   return alone();
 }
 
-std::shared_ptr<Bootstrap> Launch::meet() const {
+std::string Launch::nameOfJob() {
+  if (std::string job = settings::kJob.string(); !job.empty()) return job;
+  if (isSet("TORCHELASTIC_RUN_ID")) {
+    // The id is often "none", but each agent makes a folder of its own: FOLDER/attempt_N/RANK/error.json.
+    return std::filesystem::path(environment("TORCHELASTIC_ERROR_FILE")).parent_path().parent_path().parent_path();
+  }
+  if (isSet("OMPI_COMM_WORLD_SIZE")) {
+    return environment("PMIX_NAMESPACE") + environment("OMPI_MCA_orte_precondition_transports");
+  }
+  // A step of one task may be a shell, which runs job after job.
+  if (countIn("SLURM_STEP_NUM_TASKS") == 1) return "";
+  return text("{} {}", environment("SLURM_JOB_ID"), environment("SLURM_STEP_ID"));
+}
+
+std::shared_ptr<TcpBootstrap> Launch::meet() const {
   auto bootstrap = std::make_shared<TcpBootstrap>(rank, size);
   // Ranks may reach this point minutes apart, after loading a model, say.
   const Deadline deadline(settings::kTimeout.seconds());

@@ -18,9 +18,11 @@ struct Launch {
   /// A process that runs alone is a job of one. One of several that Weft cannot join up is an error, since a sum over
   /// one rank would pass for the job's.
   static Launch fromEnvironment();
+  /// What tells this job from others, at least on this host; empty if no launcher says. It may be a secret.
+  static std::string nameOfJob();
 
   /// Collective.
-  std::shared_ptr<Bootstrap> meet() const;
+  std::shared_ptr<TcpBootstrap> meet() const;
 };
 
 /// Collective. How many lower ranks share the caller's host.

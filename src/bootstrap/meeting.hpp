@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <weft/bootstrap.hpp>
 
 #include "net/address.hpp"
@@ -15,6 +16,9 @@ struct Meeting {
   bool openedByRankZero = true;
   /// The user's choice for links to other hosts; may be empty.
   std::string interface;
+  /// Asked while this rank waits for the others. A fault calls the meeting off for all, or for none if it is
+  /// complete by then. May be empty.
+  std::function<std::optional<Fault>()> findFault = {};
 
   static Meeting atAddress(std::string_view address);
   static Meeting underId(const UniqueId& id);

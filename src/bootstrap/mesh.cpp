@@ -18,6 +18,7 @@ enum class MeshFrame : uint16_t {
   Hello,    ///< The dialling rank's number.
   Message,  ///< A tag, then the message.
   Fault,
+  Complaint,
 };
 
 /// A receiver that has waited this long opens a link to the sender, just to learn if it is gone.
@@ -40,7 +41,21 @@ struct Outcome {
 
 }  // namespace
 
-Mesh::Mesh(int rank, int size) : rank_(rank), size_(size), timeout_(settings::kTimeout.seconds()) {}
+std::unique_ptr<Mesh> meetAt(const Meeting& meeting, int rank, int size, const Deadline& deadline) {
+  auto mesh = std::make_unique<Mesh>(meeting.key);
+  const auto listenOutward = [&](const Address& address) {
+    return mesh->listenOutward(address), mesh->contact().outward;
+  };
+  mesh->seat(rank, join(meeting, {rank, size, mesh->contact(), listenOutward}, deadline));
+  return mesh;
+}
+
+Mesh::Mesh(const Key& key)
+    : timeout_(settings::kTimeout.seconds()),
+      options_{key, settings::kHeartbeatTimeout.seconds(), uint32_t{INT_MAX} + sizeof(Tag)},
+      contact_{hostHash(), makeRandom<Token>(), {}} {
+  listen(Address::local(contact_.localName));
+}
 
 Mesh::~Mesh() {
   // Once a peer has had its messages, it may take the end of any link to this rank for the end of all.
@@ -50,42 +65,46 @@ Mesh::~Mesh() {
       if (link->isOpen()) link->afterDelivered(deliveries.emplace_back().done());
     }
   });
-  std::unique_lock lock(mutex_);
-  const Deadline deadline(fault_ ? 200ms : options_.silenceLimit);
-  lock.unlock();
+  const Deadline deadline(partsQuickly_ || fault() ? 50ms : options_.silenceLimit);
   for (Outcome& delivery : deliveries) delivery.reached(deadline);
 
   loop_->tearDown([this] {
+    inquiry_.reset();
     for (const auto& listener : std::exchange(listeners_, {})) listener->close();
     for (const auto& [link, entry] : std::exchange(links_, {})) link->leave();
     sendingLinks_.clear();
   });
 }
 
-void Mesh::meet(const Meeting& meeting, const Deadline& deadline) {
-  options_ = {meeting.key, settings::kHeartbeatTimeout.seconds(), uint32_t{INT_MAX} + sizeof(Tag)};
-  const auto listen = [this](const Address& address) {
-    Address bound;
-    loop_->call([&] { bound = listeners_.emplace_back(Listener::open(*loop_, address, options_, *this))->address(); });
-    return bound;
-  };
-  const Contact own{hostHash(), makeRandom<Token>(), {}};
-  listen(Address::local(own.localName));
-  std::vector<Contact> contacts = join(meeting, {rank_, size_, own, listen}, deadline);
-  loop_->call([&] { contacts_ = std::move(contacts); });
+Address Mesh::listen(const Address& address) {
+  Address bound;
+  loop_->call([&] { bound = listeners_.emplace_back(Listener::open(*loop_, address, options_, *this))->address(); });
+  return bound;
+}
+
+void Mesh::seat(int rank, std::vector<Contact> contacts) {
+  loop_->call([&] { rank_ = rank, contacts_ = std::move(contacts); });
 }
 
 int Mesh::ranksOnThisHost() const {
   return static_cast<int>(std::ranges::count(contacts_, contacts_[rank_].host, &Contact::host));
 }
 
-void Mesh::check() const {
+std::optional<Fault> Mesh::fault() const {
   const std::scoped_lock lock(mutex_);
-  if (fault_) fault_->raise();
+  return fault_;
+}
+
+void Mesh::check() const {
+  if (const std::optional<Fault> first = fault()) first->raise();
+}
+
+void Mesh::callOff(const Fault& fault) {
+  loop_->call([&] { spread(fault); });
 }
 
 void Mesh::fail(const Fault& fault) {
-  loop_->call([&] { spread(fault); });
+  callOff(fault);
   check();
   fault.raise();
 }
@@ -111,9 +130,10 @@ void Mesh::send(ByteView message, int peer, Tag tag, const Deadline& deadline) {
 size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& deadline) {
   const std::pair key(peer, tag);
   const auto arrived = [&] { return mailbox_.contains(key); };
-  const auto decided = [&] { return arrived() || fault_ || gone_.contains(peer); };
+  const auto decided = [&] { return arrived() || fault_ || gone_.contains(peer) || Vigil::interruption(rank_); };
 
   std::unique_lock lock(mutex_);
+  const auto wait = waits_.emplace(waits_.end(), peer, Clock::now());
   if (!Deadline(std::min(kPatience, deadline.left())).wait(lock, changed_, decided)) {
     lock.unlock();
     if (peer != rank_) loop_->call([&] { linkTo(peer); });
@@ -121,11 +141,12 @@ size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& de
     deadline.wait(lock, changed_, decided);
   }
   if (!Deadline(kOvertaking).wait(lock, changed_, arrived)) {
-    lock.unlock();
+    lock.unlock();  // The wait stays listed, for other ranks' inquiries.
     giveUpOn(peer, tag == static_cast<int>(tag) ? text("for its message with tag {}", tag) : "in a collective call",
              deadline);
   }
 
+  waits_.erase(wait);
   std::deque<Bytes>& queue = mailbox_.at(key);
   const size_t size = queue.front().size() - sizeof(Tag);
   if (size > room.size()) return size;
@@ -138,15 +159,45 @@ size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& de
 }
 
 void Mesh::giveUpOn(int peer, const std::string& doing, const Deadline& deadline) {
+  if (const std::optional<Fault> earlier = origin_ != nullptr ? origin_->fault() : std::nullopt) fail(*earlier);
   std::unique_lock lock(mutex_);
-  const auto gone = gone_.find(peer);
-  const Fault fault =
-      gone != gone_.end()
-          ? Fault{ErrorCode::RemoteError, text("rank {} {}, while rank {} waits {}", peer, gone->second, rank_, doing)}
-          : Fault{ErrorCode::Timeout, text("rank {} is late: rank {} gave up after waiting {} s {} (WEFT_TIMEOUT)",
-                                           peer, rank_, toSeconds(deadline.limit()), doing)};
+  if (fault_) fault_->raise();
+  if (const auto gone = gone_.find(peer); gone != gone_.end()) {
+    const Fault fault{ErrorCode::RemoteError,
+                      text("rank {} {}, while rank {} waits {}", peer, gone->second, rank_, doing), peer};
+    lock.unlock();
+    fail(fault);
+  }
   lock.unlock();
-  fail(fault);
+  if (const std::optional<Fault> interruption = Vigil::interruption(rank_)) fail(*interruption);
+  const Complaint complaint{
+      peer, deadline.limit(),
+      text("rank {} gave up after waiting {} s {} (WEFT_TIMEOUT)", rank_, toSeconds(deadline.limit()), doing)};
+  loop_->call([&] { inquire(complaint).ask(peer); });
+  lock.lock();
+  Deadline(Inquiry::kLimit).wait(lock, changed_, [this] { return fault_.has_value(); });
+  lock.unlock();
+  fail(complaint.blame(peer, Inquiry::kUndecided));
+}
+
+Inquiry& Mesh::inquire(const Complaint& complaint) {
+  Inquiry::Rank& self = *this;
+  return inquiry_ ? *inquiry_ : inquiry_.emplace(*loop_, self, rank_, complaint, Duration::zero());
+}
+
+std::vector<int> Mesh::awaitedFor(Duration least) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<int> peers;
+  for (const auto& [peer, since] : waits_) {
+    if (Clock::now() - since >= least) peers.push_back(peer);
+  }
+  return peers;
+}
+
+void Mesh::passOn(int peer, const Complaint& complaint, Receipt receipt) {
+  Link& link = linkTo(peer);
+  link.send(MeshFrame::Complaint, complaint.serialize());
+  link.afterDelivered([receipt = std::move(receipt)](bool) { receipt(true); });  // A link's end is news by itself.
 }
 
 Link& Mesh::linkTo(int peer) {
@@ -164,13 +215,15 @@ void Mesh::onFrame(Link& link, Frame frame) {
   const auto known = links_.find(&link);
   if (known == links_.end()) {
     const auto peer = reader.get<int32_t>();
-    reader.require(frame.as<MeshFrame>() == MeshFrame::Hello && peer >= 0 && peer < size_);
+    reader.require(frame.as<MeshFrame>() == MeshFrame::Hello && peer >= 0 && peer < kMaxBootstrapRanks);
     links_[&link] = {link.shared_from_this(), peer};
     sendingLinks_.emplace(peer, link.shared_from_this());
     const std::scoped_lock lock(mutex_);
     if (fault_) link.send(MeshFrame::Fault, Writer().putFault(*fault_).take());
   } else if (frame.as<MeshFrame>() == MeshFrame::Fault) {
     spread(reader.getFault());
+  } else if (frame.as<MeshFrame>() == MeshFrame::Complaint) {
+    inquire(Complaint::read(reader));
   } else {
     reader.require(frame.as<MeshFrame>() == MeshFrame::Message && frame.payload.size() >= sizeof(Tag));
     deliver(known->second.peer, std::move(frame.payload));
@@ -181,9 +234,11 @@ void Mesh::onEnd(Link& link, const LinkEnd& end) {
   const auto entry = links_.extract(&link);
   if (!entry) return;
   const int peer = entry.mapped().peer;
-  if (end.kind == LinkEnd::Kind::Lost) return spread({ErrorCode::RemoteError, text("rank {} {}", peer, end.reason)});
+  if (end.kind == LinkEnd::Kind::Lost)
+    return spread({ErrorCode::RemoteError, text("rank {} {}", peer, end.reason), peer});
   const std::scoped_lock lock(mutex_);
-  gone_.emplace(peer, end.kind == LinkEnd::Kind::Left ? end.reason : "has left or died");
+  const bool mayBeAlive = end.kind == LinkEnd::Kind::Unreachable && !end.isRefused;
+  gone_.emplace(peer, end.kind == LinkEnd::Kind::Left || mayBeAlive ? end.reason : "has left or died");
   changed_.notify_all();
 }
 
@@ -201,7 +256,7 @@ void Mesh::spread(const Fault& fault) {
     fault_ = fault;
     changed_.notify_all();
   }
-  log(LogLevel::Error, text("rank {}'s bootstrap: {}", rank_, fault.message));
+  if (!contacts_.empty()) log(LogLevel::Error, text("rank {}'s bootstrap: {}", rank_, fault.message));
   const Bytes news = Writer().putFault(fault).take();
   for (const auto& [link, entry] : links_) link->send(MeshFrame::Fault, news);
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <list>
+
+#include "bootstrap/inquiry.hpp"
 #include "bootstrap/join.hpp"
 #include "net/listener.hpp"
 
@@ -7,30 +10,43 @@ namespace weft::detail {
 
 /// Tagged messages between the ranks of a job, over links that open when first needed. A rank that learns of a fault
 /// passes it on along every link, so all survivors name the same cause.
-class Mesh final : private Link::Owner {
+class Mesh final : private Link::Owner, private Inquiry::Rank {
  public:
   /// Users' tags are `int`s; the rest are Weft's.
   using Tag = int64_t;
 
-  Mesh(int rank, int size);
+  explicit Mesh(const Key& key);
   ~Mesh() override;
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
 
-  void meet(const Meeting& meeting, const Deadline& deadline);
+  /// Before `seat`: takes links from other hosts too, at an address with port 0.
+  void listenOutward(const Address& address) { contact_.outward = listen(address); }
+  const Contact& contact() const { return contact_; }
+  /// Once, before all that follows. Peers that are seated already may have sent messages.
+  void seat(int rank, std::vector<Contact> contacts);
 
   int rank() const { return rank_; }
-  int size() const { return size_; }
+  int size() const { return static_cast<int>(contacts_.size()); }
   int ranksOnThisHost() const;
-  /// `WEFT_TIMEOUT` from now.
+  /// The time limit from now, which is `WEFT_TIMEOUT` until it is set.
   Deadline deadline() const { return Deadline(timeout_); }
+  void setTimeout(Duration limit) { timeout_ = limit; }
 
+  /// While it is set, its fault explains a peer's absence here: the peer may have met it on the way. May be null.
+  void deferTo(const Mesh* origin) { origin_ = origin; }
+
+  std::optional<Fault> fault() const;
   /// Throws the first fault, if there is one.
   void check() const;
-  /// Makes `fault` the first one, unless there is one already, and throws the first.
+  /// Makes `fault` the first one on all ranks, unless there is one already.
+  void callOff(const Fault& fault);
+  /// The same, and throws the first.
   [[noreturn]] void fail(const Fault& fault);
   /// Ends this rank's waits with a fault that reaches its peers in another way. It does not wait.
   void interrupt(const Fault& fault);
+  /// From now on its end waits only briefly for peers to take their messages, as after a fault.
+  void partQuickly() { partsQuickly_ = true; }
 
   /// Returns once the kernel has the message, which is at most 2 GiB.
   void send(ByteView message, int peer, Tag tag, const Deadline& deadline);
@@ -40,15 +56,21 @@ class Mesh final : private Link::Owner {
  private:
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
+  std::vector<int> awaitedFor(Duration least) override;
+  void passOn(int peer, const Complaint& complaint, Receipt receipt) override;
+  void conclude(const Fault& verdict) override { spread(verdict); }
+  Inquiry& inquire(const Complaint& complaint);
+  Address listen(const Address& address);
   Link& linkTo(int peer);
   void spread(const Fault& fault);
   void deliver(int peer, Bytes tagged);
   [[noreturn]] void giveUpOn(int peer, const std::string& doing, const Deadline& deadline);
 
-  const int rank_;
-  const int size_;
-  const Duration timeout_;
-  LinkOptions options_{};
+  std::atomic<Duration> timeout_;
+  const LinkOptions options_;
+  Contact contact_;
+  const Mesh* origin_ = nullptr;
+  std::atomic<bool> partsQuickly_ = false;  ///< It orders nothing.
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
 
   // Only on the service thread.
@@ -56,7 +78,9 @@ class Mesh final : private Link::Owner {
     std::shared_ptr<Link> link;
     int peer;
   };
-  std::vector<Contact> contacts_;  ///< Constant after `meet`.
+  int rank_ = 0;
+  std::vector<Contact> contacts_;  ///< These two are constant after `seat`.
+  std::optional<Inquiry> inquiry_;
   std::vector<std::shared_ptr<Listener>> listeners_;
   std::unordered_map<Link*, PeerLink> links_;
   /// Two ranks may dial each other at once. Each sticks to the link it knew first, which keeps its messages in order.
@@ -66,7 +90,11 @@ class Mesh final : private Link::Owner {
   std::condition_variable changed_;
   std::map<std::pair<int, Tag>, std::deque<Bytes>> mailbox_;
   std::map<int, std::string> gone_;
+  std::list<std::pair<int, Clock::time_point>> waits_;  ///< For whom, since when.
   std::optional<Fault> fault_;
 };
+
+/// The ranks meet at a rendezvous. A death is noticed only once they have sent each other something.
+std::unique_ptr<Mesh> meetAt(const Meeting& meeting, int rank, int size, const Deadline& deadline);
 
 }  // namespace weft::detail

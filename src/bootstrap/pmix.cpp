@@ -84,7 +84,9 @@ void pmixFence(const Deadline& deadline) {
   if (status == PMIX_OPERATION_SUCCEEDED) return;
   checkPmix(status, "wait for the other ranks");
   std::ignore = fence.release();  // To `finish`, which may run after the deadline.
-  if (outcome.wait_for(deadline.left()) != std::future_status::ready) {
+  while (outcome.wait_for(std::min<Duration>(deadline.left(), Vigil::kPeriod)) != std::future_status::ready) {
+    Vigil::throwIfInterrupted();
+    if (!deadline.passed()) continue;
     throwError(ErrorCode::Timeout, "not all ranks of the job asked for their team within {} s",
                toSeconds(deadline.limit()));
   }

@@ -37,6 +37,12 @@ class Rendezvous final : public Link::Owner {
 
   void onFrame(Link& link, Frame frame) override {
     Reader reader(frame.payload, "rendezvous request");
+    if (frame.as<RendezvousFrame>() == RendezvousFrame::Failure) {
+      const Fault fault = reader.getFault();
+      link.leave();  // That tells the sender that no roster will come.
+      guests_.erase(&link);
+      return callOff(fault);
+    }
     const auto guest = guests_.find(&link);
     if (guest == guests_.end()) {
       reader.require(frame.as<RendezvousFrame>() == RendezvousFrame::Join);
@@ -50,9 +56,8 @@ class Rendezvous final : public Link::Owner {
   void onEnd(Link& link, const LinkEnd& end) override {
     const auto guest = guests_.extract(&link);
     if (!guest) return;
-    const Fault fault{ErrorCode::RemoteError,
-                      text("rank {} {} before all ranks had met", guest.mapped().rank, end.reason)};
-    outwardsMissing_ > 0 ? fail(fault) : doom(fault);
+    const int rank = guest.mapped().rank;
+    callOff({ErrorCode::RemoteError, text("rank {} {} before all ranks had met", rank, end.reason), rank});
   }
 
  private:
@@ -100,6 +105,8 @@ class Rendezvous final : public Link::Owner {
     outwardsMissing_ = count_;
     for (const auto& [link, guest] : guests_) link->send(RendezvousFrame::SpansHosts);
   }
+
+  void callOff(const Fault& fault) { outwardsMissing_ > 0 ? fail(fault) : doom(fault); }
 
   /// The job cannot start. The news waits for the ranks that are still to come, so that all of them get it.
   void doom(const Fault& fault) {
@@ -154,7 +161,7 @@ class Rendezvous final : public Link::Owner {
   std::map<int, Contact> contacts_;
   int arrivals_ = 0;
   int count_ = 0;
-  int largestCount_ = 0;
+  int largestCount_ = 1;
   int firstRank_ = 0;
   int outwardsMissing_ = 0;
   std::optional<Fault> verdict_;

@@ -25,7 +25,7 @@ enum class RendezvousFrame : uint16_t {
   SpansHosts,  ///< To all ranks, which then listen for other hosts...
   Outward,     ///< ...and answer with that address.
   Roster,      ///< To all ranks: every `Contact`.
-  Failure,     ///< To all ranks: a `Fault`.
+  Failure,     ///< To all ranks, or from one that need not have joined: a `Fault`.
 };
 
 LinkOptions rendezvousOptions(const Key& key);

@@ -4,6 +4,7 @@
 #include "base/log.hpp"
 #include "bootstrap/checks.hpp"
 #include "bootstrap/group_barrier.hpp"
+#include "bootstrap/launcher.hpp"
 #include "bootstrap/tree.hpp"
 
 namespace weft {
@@ -24,10 +25,8 @@ void meet(std::unique_ptr<Mesh>& slot, int rank, int count, const detail::Meetin
   if (slot) detail::throwInvalid("this bootstrap is initialized already");
   const detail::Deadline deadline(timeoutSec < 0 ? detail::kForever
                                                  : detail::bounded(std::chrono::seconds(timeoutSec)));
-  auto mesh = std::make_unique<Mesh>(rank, count);
-  mesh->meet(meeting, deadline);
-  // Opens the tree's links, through which a death is noticed from now on.
-  treeAllGather(*mesh, nullptr, 0, mesh->deadline());
+  std::unique_ptr<Mesh> mesh = meetAt(meeting, rank, count, deadline);
+  treeAllGather(*mesh, nullptr, 0, mesh->deadline());  // Opens the links through which a death is noticed.
   slot = std::move(mesh);
 }
 
@@ -38,6 +37,8 @@ UniqueId TcpBootstrap::createUniqueId() {
   return detail::createMeetingId();
 }
 
+std::shared_ptr<TcpBootstrap> TcpBootstrap::fromEnvironment() { return detail::Launch::fromEnvironment().meet(); }
+
 TcpBootstrap::TcpBootstrap(int rank, int nRanks) : rank_(rank), nRanks_(nRanks) {
   detail::configureLog();
   if (nRanks < 1 || nRanks > detail::kMaxBootstrapRanks) {
@@ -45,6 +46,9 @@ TcpBootstrap::TcpBootstrap(int rank, int nRanks) : rank_(rank), nRanks_(nRanks) 
   }
   detail::checkRank(rank, nRanks);
 }
+
+TcpBootstrap::TcpBootstrap(std::unique_ptr<Mesh> mesh)
+    : rank_(mesh->rank()), nRanks_(mesh->size()), mesh_(std::move(mesh)) {}
 
 TcpBootstrap::~TcpBootstrap() = default;
 
@@ -58,6 +62,11 @@ void TcpBootstrap::initialize(const std::string& address, int64_t timeoutSec) {
 }
 
 UniqueId TcpBootstrap::getUniqueId() const { return uniqueId_; }
+
+void TcpBootstrap::setTimeout(std::chrono::milliseconds limit) {
+  if (limit.count() <= 0) detail::throwInvalid("a time limit must be positive, not {} ms", limit.count());
+  mesh().setTimeout(detail::bounded(limit));
+}
 
 Mesh& TcpBootstrap::mesh() const {
   if (!mesh_) detail::throwInvalid("this bootstrap is not initialized; call initialize() first");

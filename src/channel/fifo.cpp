@@ -77,6 +77,8 @@ int Fifo::size() const { return static_cast<int>(deviceHandle().cpuRing_.size); 
 
 void Fifo::check() const { inside(*this).domain->check(); }
 
+void Fifo::abort() const { inside(*this).domain->raise({ErrorCode::Aborted, "the FIFO was aborted"}); }
+
 Fifo::DeviceHandle Fifo::deviceHandle() const { return inside(*this).handle; }
 
 }  // namespace weft

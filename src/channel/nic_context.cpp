@@ -1,5 +1,4 @@
-#include <weft/nic_context.hpp>
-
+#include "channel/nic_context_pool.hpp"
 #include "core/connection_state.hpp"
 #include "platform/upload.hpp"
 #include "transport/ib/ib_carrier.hpp"
@@ -69,6 +68,10 @@ namespace {
 NicContextPoolState& poolOf(const NicContextPool& pool) { return *stateOf(pool, "NicContextPool"); }
 
 }  // namespace
+
+void finishPosts(const NicContextPool& pool) {
+  for (const ib::DevicePath& path : poolOf(pool).paths) path.finish();
+}
 
 }  // namespace detail
 

@@ -90,7 +90,8 @@ bool PortQueue::startSome() {
     const PortOrder* order = orderAt(next_.position);
     if (order == nullptr) break;
     const bool onlySignals = (order->actions & kKindOfTransfer) == 0 || next_.awaitsSignal;
-    if (!(onlySignals ? startSignal(*order) : startTransfer(*order))) break;
+    const bool changesWord = order->actions >= PortOrder::kStore;
+    if (!(changesWord ? startWord(*order) : onlySignals ? startSignal(*order) : startTransfer(*order))) break;
   }
   return started > 0;
 }
@@ -166,6 +167,26 @@ bool PortQueue::startSignal(const PortOrder& first) {
   semaphore.hostSignals += end - next_.position;
   noteStarted({end}, *ticket);
   return true;
+}
+
+bool PortQueue::startWord(const PortOrder& order) {
+  const WordOrder& word = ring_->slot(next_.position).word;
+  const Verb verb = order.actions == PortOrder::kStore      ? Verb::Store
+                    : order.actions == PortOrder::kFetchAdd ? Verb::FetchAdd
+                                                            : Verb::CompareSwap;
+  Operation operation{.verb = verb,
+                      .remote = &inside(tables_.memories.at(order.remote)),
+                      .offset = order.remoteOffset,
+                      .value = word.value,
+                      .expected = word.expected};
+  if (isAtomic(verb)) {
+    operation.result =
+        word.result != nullptr ? std::shared_ptr<uint64_t>(ring_, word.result) : std::make_shared<uint64_t>();
+  }
+  connection_.validate(operation);
+  const std::optional<Ticket> ticket = connection_.tryStart(operation);
+  if (ticket) noteStarted({next_.position + 1}, *ticket);
+  return ticket.has_value();
 }
 
 void PortQueue::noteStarted(Cursor after, Ticket ticket, uint64_t bytes) {

@@ -25,6 +25,8 @@ class PortQueue {
   ConnectionState& connection() const { return connection_; }
   RingHandle<PortSlot> handle() const { return ring_->handle(connection_.peer.watch()); }
   const DeviceRequests& requests() const { return *ring_; }
+  /// What keeps the handle's memory.
+  std::shared_ptr<const void> ring() const { return ring_; }
 
   // The rest is for the proxy's thread.
 
@@ -52,6 +54,7 @@ class PortQueue {
   bool startTransfer(const PortOrder& first);
   Cursor collect(const PortOrder& first, Operation operation, uint64_t& allowance);
   bool startSignal(const PortOrder& first);
+  bool startWord(const PortOrder& order);
   void noteStarted(Cursor after, Ticket ticket, uint64_t bytes = 0);
 
   const Connection held_;

@@ -23,11 +23,6 @@ char* tryAddress(const RegisteredMemory& memory, Device device) {
   }
 }
 
-/// On the caller's thread, since the driver may wait for running kernels, which may wait for the proxy.
-void grantAccess(const PortQueue& queue, const RegisteredMemory& memory) {
-  if (!crossesHosts(queue.connection().transport)) tryAddress(memory, queue.connection().local.device());
-}
-
 }  // namespace
 
 struct ProxyServiceState {
@@ -35,23 +30,30 @@ struct ProxyServiceState {
 
   PortQueue& queueOf(const Connection& connection) {
     const std::scoped_lock adding(addingMutex);
-    for (PortQueue* queue : listQueues()) {
-      if (&queue->connection() == &inside(connection)) return *queue;
-    }
+    PortQueue*& known = queuesByConnection[&inside(connection)];
+    if (known != nullptr) return *known;
     auto made = std::make_unique<PortQueue>(connection, tables, fifoSize);
-    for (MemoryId id = 0; id < tables.memories.next(0); ++id) grantAccess(*made, tables.memories.at(id));
+    if (!crossesHosts(connection.transport())) grantAccess(connection.localDevice());
+    known = made.get();
     const std::scoped_lock lock(listMutex);
     queueCount = queues.size() + 1;
     return *queues.emplace_back(std::move(made));
   }
 
+  /// To all memories, now and later. On the caller's thread, since the driver may wait for running kernels, which may
+  /// wait for the proxy. Under `addingMutex`.
+  void grantAccess(Device device) {
+    if (!isGpu(device) || !gpusWithAccess.insert(device.id).second) return;
+    for (MemoryId id = 0; id < tables.memories.next(0); ++id) tryAddress(tables.memories.at(id), device);
+  }
+
   /// Under `addingMutex`.
   NicPorts& nicPortsOf(const Connection& connection) {
-    for (const auto& ports : nicPorts) {
-      if (&ports->connection() == &inside(connection)) return *ports;
-    }
+    NicPorts*& known = nicPortsByConnection[&inside(connection)];
+    if (known != nullptr) return *known;
     auto made = std::make_unique<NicPorts>(connection);
     made->catchUp(tables);
+    known = made.get();
     const std::scoped_lock lock(listMutex);
     return *nicPorts.emplace_back(std::move(made));
   }
@@ -78,6 +80,10 @@ struct ProxyServiceState {
   PortTables tables;
 
   std::mutex addingMutex;  ///< Held while allocating, so the proxy never takes it.
+  std::unordered_map<const ConnectionState*, PortQueue*> queuesByConnection;
+  std::unordered_map<const ConnectionState*, NicPorts*> nicPortsByConnection;
+  std::set<int> gpusWithAccess;
+
   std::mutex listMutex;
   std::vector<std::unique_ptr<PortQueue>> queues;
   std::vector<std::unique_ptr<NicPorts>> nicPorts;  ///< For the connections that need no queue.
@@ -167,7 +173,7 @@ SemaphoreId ProxyService::addSemaphore(std::shared_ptr<Host2DeviceSemaphore> sem
 MemoryId ProxyService::addMemory(RegisteredMemory memory) {
   inside(memory);  // An empty one is an error now, not when a kernel names it.
   const std::scoped_lock adding(state_->addingMutex);
-  for (const detail::PortQueue* queue : state_->listQueues()) detail::grantAccess(*queue, memory);
+  for (const int gpu : state_->gpusWithAccess) detail::tryAddress(memory, {DeviceType::GPU, gpu});
   const MemoryId id = state_->tables.memories.add(std::move(memory));
   for (const auto& ports : state_->nicPorts) ports->catchUp(state_->tables);
   return id;

@@ -46,6 +46,10 @@ void ProxyThread::stop() noexcept {
     return;
   }
   if (runningProxy == this) return stopping_.store(true);
+  if (Vigil::isKept()) {  // A join would not keep it.
+    stopping_ = true;
+    Deadline(kForever).poll([this] { return phase_ == Phase::Ended || !stopping_; });
+  }
   const std::scoped_lock lock(mutex_);
   stopping_ = true;
   if (thread_.joinable()) thread_.join();

@@ -3,24 +3,29 @@ find_package(nlohmann_json REQUIRED)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 
-add_executable(weft_command main.cpp mps.cpp processes.cpp bench/call.cpp bench/command.cpp bench/contender.cpp
-                            bench/contest.cpp bench/cpu_rig.cpp bench/nccl.cpp bench/options.cpp bench/ranks.cpp
-                            bench/report.cpp channels/bench.cpp channels/measure.cpp channels/nics.cpp
-                            channels/plain_socket.cpp channels/worker.cu preload.cpp)
-if(WEFT_HAS_CUDA)
-  target_sources(weft_command PRIVATE bench/gpu_rig.cu)
+file(GLOB_RECURSE untimed CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+set(timed bench/call.cpp bench/contender.cpp bench/contest.cpp bench/cpu_rig.cpp bench/nccl.cpp bench/ranks.cpp
+          channels/plain_socket.cpp)
+list(REMOVE_ITEM untimed ${timed} bench/mpi_module.cpp bench/no_gpu_rig.cpp)
+weft_kernel_sources(bench/gpu_rig.cu channels/worker.cu)
+
+# Optimising the headers of these would take most of the command's build.
+add_library(command_untimed OBJECT ${untimed})
+target_compile_options(command_untimed PRIVATE -O0)
+set_target_properties(command_untimed PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(command_untimed PUBLIC ..)
+target_link_libraries(command_untimed PUBLIC weft CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only
+                                             Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(weft_command ${timed})
+weft_unite_folders(weft_command)
+if(WEFT_GPU)
+  target_sources(weft_command PRIVATE bench/gpu_rig.cu channels/worker.cu)
 else()
-  target_sources(weft_command PRIVATE bench/no_gpu_rig.cpp)
-  set_source_files_properties(channels/worker.cu PROPERTIES LANGUAGE CXX)
+  target_sources(weft_command PRIVATE bench/no_gpu_rig.cpp channels/worker.cu)
 endif()
-target_include_directories(weft_command PRIVATE ..)
-target_link_libraries(weft_command PRIVATE weft CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt-header-only
-                                           Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(weft_command PRIVATE command_untimed)
 set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft INSTALL_RPATH $ORIGIN/../lib)
-# Nothing here is timed, and optimising these headers would take most of the command's build.
-set_source_files_properties(main.cpp mps.cpp processes.cpp bench/command.cpp bench/options.cpp bench/report.cpp
-                            channels/bench.cpp channels/measure.cpp channels/nics.cpp preload.cpp
-                            PROPERTIES COMPILE_OPTIONS -O0)
 add_dependencies(weft_command weft_nccl)
 install(TARGETS weft_command RUNTIME DESTINATION bin)
 

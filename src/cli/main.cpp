@@ -3,8 +3,11 @@
 
 #include "cli/bench/options.hpp"
 #include "cli/channels/bench.hpp"
+#include "cli/doctor/doctor.hpp"
 #include "cli/preload.hpp"
 #include "cli/processes.hpp"
+#include "cli/status.hpp"
+#include "cli/tune/tune.hpp"
 
 namespace {
 
@@ -19,6 +22,17 @@ CLI::IsMember isCollective() {
   return CLI::IsMember(names);
 }
 
+void describeRanks(CLI::App& command, BenchOptions& options) {
+  command.option_defaults()->take_last();
+  command.add_option("-n,--ranks", options.ranks, "The number of ranks: 2, or those of the launcher")
+      ->check(CLI::Range(1, kMaxProcesses));
+  command.add_option("--device", options.device, "Where the buffers live; the GPU if there is one")
+      ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
+  command.add_option("--share", options.share, "How ranks share a GPU if there are too few; MPS where it is installed")
+      ->transform(CLI::IsMember({"mps", "threads"}, CLI::ignore_case));
+  command.add_flag("--as-rank", options.isRank)->group("");
+}
+
 void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::string>& collectives) {
   command.add_option("collectives", collectives, "Any of " + isCollective().get_description())->delimiter(',');
   // Only after parsing, or the value of a misspelt option would get the blame.
@@ -28,11 +42,7 @@ void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::st
     }
     options.collectives = weft::cli::collectivesNamed(collectives);
   });
-  command.option_defaults()->take_last();
-  command.add_option("-n,--ranks", options.ranks, "The number of ranks: 2, or those of the launcher")
-      ->check(CLI::Range(1, kMaxProcesses));
-  command.add_option("--device", options.device, "Where the buffers live; the GPU if there is one")
-      ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
+  describeRanks(command, options);
   command
       .add_option("--sizes", options.sizes,
                   "The first and last size of the larger buffer; K, M and G are powers of 1024")
@@ -49,10 +59,8 @@ void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::st
   command.add_flag("--tcp", options.overTcp,
                    "Put each rank on a pretended host of its own, so that data goes over TCP");
   command.add_flag("--registered", options.registered, "Use registered buffers; for NCCL, symmetric windows");
-  command.add_option("--share", options.share, "How ranks share a GPU if there are too few; MPS where it is installed")
-      ->transform(CLI::IsMember({"mps", "threads"}, CLI::ignore_case));
   command.add_flag("--json", options.json, "Print one JSON document instead of a table");
-  command.add_flag("--as-rank", options.isRank)->group("");
+  command.add_option("--plot", options.plot, "Also draw the figures in this file")->type_name("FILE.svg");
 }
 
 void describeBench(CLI::App& command, weft::cli::ChannelOptions& options) {
@@ -68,6 +76,19 @@ void describeBench(CLI::App& command, weft::cli::ChannelOptions& options) {
   command.add_flag("--as-rank", options.isRank)->group("");
 }
 
+void describeTune(CLI::App& command, weft::cli::TuneOptions& options) {
+  describeRanks(command, options.bench);
+  command.add_option("--sizes", options.bench.sizes, "The first and last size; others keep the built-in choice")
+      ->capture_default_str();
+  command.add_flag("--registered", options.bench.registered, "Measure on registered buffers");
+  command.add_option("--passes", options.passes, "How often everything is measured; the median counts")
+      ->check(CLI::Range(1, 99))
+      ->capture_default_str();
+  command.add_option("-o,--output", options.output, "The table to update: WEFT_TUNING, or ~/.config/weft/tuning")
+      ->type_name("FILE");
+  command.footer("Rows for another device or number of ranks are kept.");
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Weft moves data between GPUs, and between CPUs.", "weft");
   app.set_version_flag("--version", weft::version());
@@ -76,10 +97,25 @@ int dispatch(int argc, char** argv) {
   int ranks = 0;
   CLI::App* run = app.add_subcommand("run", "Start ranks on this host: weft run -n N -- COMMAND [ARGUMENT...]");
   run->add_option("-n,--ranks", ranks, "The number of ranks")->required()->check(CLI::Range(1, kMaxProcesses));
+  bool keepsGoing = false;
+  run->add_flag("--keep-going", keepsGoing,
+                "Let the others run on when a rank fails, for programs that shrink their team");
   run->footer("When a rank fails, the others get 5 s to finish and are then ended. The status is that of the first.");
 
   CLI::App* preload =
       app.add_subcommand("preload", "Run an NCCL program on Weft: weft preload -- COMMAND [ARGUMENT...]");
+
+  int process = 0;
+  bool asJson = false;
+  CLI::App* status = app.add_subcommand("status", "Say what a running or stuck job is doing, and who holds it up");
+  status->add_option("process", process, "A rank, or what started it. Left out, all of your jobs on this host")
+      ->check(CLI::PositiveNumber);
+  status->add_flag("--json", asJson, "Print one JSON document instead of text");
+
+  weft::cli::DoctorOptions doctorOptions;
+  CLI::App* doctor = app.add_subcommand("doctor", "Check this host or a launcher's hosts, and say how to fix them");
+  doctor->add_flag("--json", doctorOptions.json, "Print one JSON document instead of text");
+  doctor->add_option("--report-to", doctorOptions.reportTo)->group("");
 
   BenchOptions options;
   CLI::App* bench =
@@ -90,6 +126,11 @@ int dispatch(int argc, char** argv) {
   CLI::App* channels = bench->add_subcommand("channels", "Memory channels, port channels and connections of two ranks");
   describeBench(*channels, channelOptions);
   for (CLI::Option* option : bench->get_options()) channels->excludes(option);
+
+  weft::cli::TuneOptions tuneOptions;
+  CLI::App* tune =
+      app.add_subcommand("tune", "Find the fastest algorithms here, and save a table that later jobs load");
+  describeTune(*tune, tuneOptions);
 
   // The parser never sees the user's command, so it cannot reinterpret a word of it.
   char** separator = std::find(argv + 1, argv + argc, std::string_view("--"));
@@ -103,8 +144,15 @@ int dispatch(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
 
-  if (*run) return weft::cli::run(weft::cli::ranksOf(command, ranks));
+  if (*run) {
+    weft::cli::Job job = weft::cli::ranksOf(command, ranks);
+    job.keepsGoing = keepsGoing;
+    return weft::cli::run(job);
+  }
   if (*preload) return weft::cli::preload(command);
+  if (*status) return weft::cli::status(process, asJson);
+  if (*tune) return weft::cli::tune(tuneOptions, {argv + 1, separator});
+  if (*doctor) return weft::cli::doctor(doctorOptions);
   if (!options.collectives.empty()) return benchCollectives(options, {argv + 1, separator});
   if (*channels) return benchChannels(channelOptions, {argv + 1, separator});
   std::cerr << app.help();

@@ -31,7 +31,6 @@ constexpr auto kTimeToNotice = 5s;
 /// After a request to end, they get this long to do it.
 constexpr auto kTimeToEnd = 2s;
 constexpr int kCannotRun = 127;
-constexpr int kSignalled = 128;
 
 /// Never throws: nobody may be reading any more.
 void say(const std::string& line) { static_cast<void>(std::fputs(("weft: " + line + "\n").c_str(), stderr)); }
@@ -130,7 +129,7 @@ class Supervisor {
     close(nothing);
     named_ = ranks_.size() > 1;
 
-    std::optional<siginfo_t> request = await(Clock::time_point::max(), true);
+    std::optional<siginfo_t> request = await(Clock::time_point::max(), !job.keepsGoing);
     if (!request) request = await(Clock::now() + kTimeToNotice, false);
     if (request && status_ == 0) status_ = kSignalled + request->si_signo;
     if (ranks_.empty()) return status_;

@@ -11,12 +11,17 @@ namespace weft::cli {
 using Command = std::vector<std::string>;
 using Variables = std::map<std::string, std::string>;
 
+/// Plus the signal's number, the status of a job that a signal has ended.
+inline constexpr int kSignalled = 128;
+
 struct Job {
   Command command;
   /// One entry for each process: what it gets on top of this process's environment.
   std::vector<Variables> processes;
   /// Runs before processes that are still alive are ended.
   std::function<void()> beforeEnding;
+  /// A process that fails does not end the others.
+  bool keepsGoing = false;
 };
 
 /// `count` ranks that `Team::fromEnvironment` joins up.
@@ -25,7 +30,7 @@ Job ranksOf(Command command, int count);
 /// Keeps requests to end this process waiting until `run`, in this thread and in those that it starts.
 void holdSignals();
 
-/// Runs the job and returns its status: that of the first process to fail, or 128 plus a signal's number. The processes
+/// Runs the job and returns its status: that of the first process to fail, or a signal's. The processes
 /// write to this one's output, and the first reads its input. When it returns, none of their descendants is left.
 int run(const Job& job);
 

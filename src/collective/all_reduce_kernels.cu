@@ -7,7 +7,7 @@ namespace weft::detail {
 namespace {
 
 template <class Math>
-__global__ void __launch_bounds__(kMaxPacketThreads, 2)
+__global__ void WEFT_TWO_BLOCKS_OF(kMaxPacketThreads)
     oneShotAllReduce(const __grid_constant__ Call call, const __grid_constant__ TeamView team) {
   awaitEarlierKernel();
   const Math math(call.rule);
@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kMaxPacketThreads, 2)
 }
 
 template <class Math>
-__global__ void __launch_bounds__(kMaxPacketThreads, 2)
+__global__ void WEFT_TWO_BLOCKS_OF(kMaxPacketThreads)
     twoShotAllReduce(const __grid_constant__ Call call, const __grid_constant__ TeamView team) {
   awaitEarlierKernel();
   const Math math(call.rule);
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kMaxPacketThreads, 2)
 }
 
 template <class Math>
-__global__ void __launch_bounds__(kBulkThreads, 2)
+__global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
     bulkAllReduce(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
                   const __grid_constant__ Placement placement) {
   __shared__ PeerBuffers buffers;

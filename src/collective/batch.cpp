@@ -1,8 +1,19 @@
 #include "collective/batch.hpp"
 
+#include "collective/trace/observer.hpp"
+
 namespace weft::detail {
 
 namespace {
+
+/// Stands in for an `Observer`, and compiles to nothing.
+struct NoObserver {
+  struct Span {};
+  static Span collective(uint64_t /*signature*/, uint64_t /*number*/, std::span<const Transfer> /*parts*/) {
+    return {};
+  }
+  static Span messages(std::span<const Transfer> /*transfers*/) { return {}; }
+};
 
 /// One stream takes the kernel, between what the others have and what they get later.
 void startMessages(Batch::Messages& messages, Dispatcher& dispatcher, Executor& executor) {
@@ -69,13 +80,33 @@ size_t Batch::dropSince(Mark mark) {
   return dropped;
 }
 
+void Batch::noteIn(Journal& journal) const {
+  for (const Entry& entry : collectives_) journal.addCollective(entry.call.signature);
+  for (const Transfer& each : messages_.transfers) journal.addMessage(each.ownCall, each.peer);
+}
+
 void Batch::start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain) {
+  NoObserver nobody;
+  startBefore(nobody, 0, dispatcher, executor, domain);
+}
+
+void Batch::start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain, Observer& observer,
+                  uint64_t lastNumber) {
+  startBefore(observer, lastNumber, dispatcher, executor, domain);
+}
+
+template <class Audience>
+void Batch::startBefore(Audience& audience, uint64_t lastNumber, Dispatcher& dispatcher, Executor& executor,
+                        FaultDomain& domain) {
   const uint64_t stepsBefore = dispatcher.stepsStarted();
+  uint64_t number = lastNumber - collectives_.size();
   try {
     for (Entry& entry : collectives_) {
+      [[maybe_unused]] const auto span = audience.collective(entry.call.signature, ++number, entry.messages.transfers);
       dispatcher.run(entry.call);
       startMessages(entry.messages, dispatcher, executor);
     }
+    [[maybe_unused]] const auto span = audience.messages(messages_.transfers);
     startMessages(messages_, dispatcher, executor);
   } catch (const std::exception& error) {
     if (dispatcher.stepsStarted() != stepsBefore) {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include "collective/dispatcher.hpp"
+#include "collective/status/journal.hpp"
 
 namespace weft::detail {
+
+class Observer;
 
 /// Checked calls that have yet to be started.
 class Batch {
@@ -37,11 +40,18 @@ class Batch {
   Mark mark() const { return {collectives_.size(), messages_.transfers.size()}; }
   /// Returns the number of collectives that it drops.
   size_t dropSince(Mark mark);
+  void noteIn(Journal& journal) const;
   /// Leaves it empty, unless a step cannot be started; that is a fault if others have been. After any other fault it
   /// goes on, to spoil all outputs, and then throws.
   void start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain);
+  /// The same, and shows each call. `lastNumber` is that of its last collective.
+  void start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain, Observer& observer, uint64_t lastNumber);
 
  private:
+  template <class Audience>
+  void startBefore(Audience& audience, uint64_t lastNumber, Dispatcher& dispatcher, Executor& executor,
+                   FaultDomain& domain);
+
   std::vector<Entry> collectives_;
   Messages messages_;
 };

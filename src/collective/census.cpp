@@ -4,10 +4,6 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "bootstrap/checks.hpp"
-#include "bootstrap/meeting.hpp"
-#include "bootstrap/rendezvous.hpp"
-#include "collective/gather_bytes.hpp"
 #include "collective/protocol/scratch.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"
@@ -24,9 +20,9 @@ constexpr int kBlocksOnSharedGpu = 128;
 
 struct Entry {
   std::array<char, 512> problem;
-  Key seed;
   uint64_t host;
   uint64_t process;
+  uint64_t tuning;
   DeviceType deviceType;
   std::array<uint8_t, 16> gpu;
   int multiprocessors;
@@ -37,14 +33,11 @@ struct Entry {
   bool hasMps;
 };
 
-void describeSelf(Entry& entry, Census& census, const TeamOptions& options) {
-  configureLog();
-  if (options.timeout.count() < 0) throwInvalid("TeamOptions::timeout is negative");
+void describeSelf(Entry& entry, Census& census, const TeamOptions& options, const Census* parent) {
   if (options.maxBlocks < 0) throwInvalid("TeamOptions::maxBlocks is negative");
   census.device = resolve(options.device);
-  census.timeout = options.timeout.count() > 0 ? bounded(options.timeout) : settings::kTimeout.seconds();
+  census.timeout = timeoutOf(options);
   census.vectors = std::min(widestVectorSet(), static_cast<VectorSet>(settings::kCpuVectors.choice()));
-  entry.seed = makeRandom<Key>();
   entry.host = hostHash();
   entry.process = processHash();
   entry.deviceType = census.device.type;
@@ -52,6 +45,9 @@ void describeSelf(Entry& entry, Census& census, const TeamOptions& options) {
   entry.tcpStreams = StreamCarrier::tcpStreams();
   entry.mapsPeers = settings::kPeerMapping.flag();
   entry.algorithm = static_cast<Algorithm>(settings::kAlgorithm.choice());
+  // The file may have changed on some hosts since, and that must not end a running job.
+  census.tuning = parent != nullptr ? parent->tuning : Tuning::load();
+  entry.tuning = census.tuning.fingerprint();
   if (!isGpu(census.device)) return;
   const GpuProperties gpu = requireGpu().properties(census.device.id);
   entry.gpu = gpu.uuid;
@@ -73,6 +69,19 @@ void checkAlike(const std::vector<Entry>& entries) {
     }
     if (entry.algorithm != first.algorithm) throwInvalid("rank 0 and rank {} differ in WEFT_ALGORITHM", rank);
   }
+}
+
+/// Ranks that took different algorithms for one call would wait for each other until time ran out.
+void checkSameTuning(const std::vector<Entry>& entries, const Census& census) {
+  const std::string path = printable(census.tuning.path);
+  for (size_t rank = 1; rank < entries.size(); ++rank) {
+    if (entries[rank].tuning == entries.front().tuning) continue;
+    throwInvalid(
+        "rank 0 and rank {} have different tuning tables (rank {} has {}); give every host the same file, or set "
+        "WEFT_TUNING=none",
+        rank, census.rank, path.empty() ? "none" : path);
+  }
+  if (census.rank == 0 && !path.empty()) log(LogLevel::Info, text("the team takes the tuning table {}", path));
 }
 
 /// Kernels that wait for each other must all be resident, so no rank gets more than its share of its GPU.
@@ -98,43 +107,32 @@ void warnOfTimeSlicing(int rank) {
 
 }  // namespace
 
-std::vector<UniqueId> shareMeetings(Bootstrap& bootstrap, bool opens, bool spansHosts) {
-  const std::vector<Bytes> shared = gatherBytes(bootstrap, "open a meeting place", [&] {
-    if (!opens) return Bytes();
-    return Writer().put(spansHosts ? openMeeting() : hostMeetingId(asText(makeRandom<Key>()))).take();
-  });
-  std::vector<UniqueId> ids(shared.size());
-  for (size_t rank = 0; rank < ids.size(); ++rank) {
-    if (!shared[rank].empty()) ids[rank] = Reader(shared[rank], "unique id").get<UniqueId>();
-  }
-  return ids;
+Duration timeoutOf(const TeamOptions& options) {
+  if (options.timeout.count() < 0) throwInvalid("TeamOptions::timeout is negative");
+  return options.timeout.count() > 0 ? bounded(options.timeout) : settings::kTimeout.seconds();
 }
 
-Census Census::take(Bootstrap& bootstrap, const TeamOptions& options) {
+Census Census::take(Bootstrap& bootstrap, const TeamOptions& options, const Census* parent) {
   const int size = bootstrap.getNranks();
-  if (size < 1 || size > kMaxBootstrapRanks)
-    throwInvalid("a team has from 1 to {} ranks, not {}", kMaxBootstrapRanks, size);
   Census census{};
   census.rank = bootstrap.getRank();
-  checkRank(census.rank, size);
 
   std::vector<Entry> entries(size);
   Entry& own = entries[census.rank];
   try {
-    describeSelf(own, census, options);
+    describeSelf(own, census, options, parent);
   } catch (const BaseError& error) {
     std::string_view(error.what()).copy(own.problem.data(), own.problem.size() - 1);
   }
   bootstrap.allGather(entries.data(), sizeof(Entry));
   checkAlike(entries);
+  checkSameTuning(entries, census);
 
   const bool onGpu = isGpu(census.device);
   census.shape = {size, onGpu, static_cast<uint32_t>(blockBudget(entries)), own.algorithm};
   census.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
   census.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
   std::ranges::transform(entries, std::back_inserter(census.hosts), &Entry::host);
-  census.meeting = census.spansHosts() ? shareMeetings(bootstrap, census.rank == 0, true).front()
-                                       : hostMeetingId(asText(entries.front().seed));
   for (const Entry& other : entries) {
     if (!onGpu || &other == &own || other.gpu != own.gpu) continue;
     census.sharesProcess |= other.process == own.process;

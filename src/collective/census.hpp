@@ -5,32 +5,31 @@
 #include "base/deadline.hpp"
 #include "collective/math/cpu_reduce.hpp"
 #include "collective/plan.hpp"
+#include "collective/tuning.hpp"
 
 namespace weft::detail {
 
-/// What the ranks of a team settle among themselves, in their one use of the user's bootstrap.
+/// What the ranks of a team settle among themselves, first of all.
 struct Census {
   int rank;
   Device device;
   Duration timeout;
   TeamShape shape;  ///< With all ranks, of which an island may have fewer.
+  Tuning tuning;
   std::vector<uint64_t> hosts;
   bool mapsPeers;
   uint32_t tcpStreams;
   VectorSet vectors;
   /// Another rank uses this GPU from this process.
   bool sharesProcess;
-  /// Where the ranks meet again, on Weft's own links.
-  UniqueId meeting;
 
   int ranks() const { return shape.ranks; }
   bool spansHosts() const { return std::ranges::count(hosts, hosts.front()) < ranks(); }
 
-  /// If any rank cannot take part, all of them throw.
-  static Census take(Bootstrap& bootstrap, const TeamOptions& options);
+  /// If any rank cannot take part, all of them throw. Without a `parent`, it loads the tuning table.
+  static Census take(Bootstrap& bootstrap, const TeamOptions& options, const Census* parent);
 };
 
-/// Collective. For each rank that `opens` one, the id of a new meeting place.
-std::vector<UniqueId> shareMeetings(Bootstrap& bootstrap, bool opens, bool spansHosts);
+Duration timeoutOf(const TeamOptions& options);
 
 }  // namespace weft::detail

@@ -14,6 +14,7 @@ CheckedCall onlyInto(char* out, uint64_t bytes, Stream stream) {
 
 bool tryAbridge(const Transfers& work, size_t messages, BriefTransfers& brief) {
   if (messages == 0 || messages > BriefTransfers::kMaxMessages) return false;
+  if (work.queueCount > BriefTransfers::kMaxQueues) return false;
   brief = {work.sendingQueues, work.queueCount, work.type, false, {}, {}};
   std::copy_n(work.queues, work.queueCount, brief.queues);
   std::copy_n(work.messages, messages, brief.messages);

@@ -18,7 +18,7 @@ __device__ __forceinline__ Math mathOf(const Call& call) {
 }
 
 template <class Math>
-__global__ void __launch_bounds__(kMaxPacketThreads, 2)
+__global__ void WEFT_TWO_BLOCKS_OF(kMaxPacketThreads)
     packetExchange(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
                    const __grid_constant__ Exchange parts) {
   awaitEarlierKernel();
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kMaxPacketThreads, 2)
 }
 
 template <class Math>
-__global__ void __launch_bounds__(kBulkThreads, 2)
+__global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
     bulkExchange(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
                  const __grid_constant__ Exchange parts, const __grid_constant__ Placement placement) {
   __shared__ PeerBuffers buffers;
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kBulkThreads, 2)
 }
 
 template <class Format>
-__device__ __noinline__ void reducePair(Rule rule, Move move, const char* addend) {
+__device__ WEFT_NO_INLINE void reducePair(Rule rule, Move move, const char* addend) {
   GpuMath<Format, 0>(rule).reducePair(move, addend);
 }
 
@@ -56,7 +56,7 @@ struct TransferHost {
 };
 
 template <bool kCombines>
-__global__ void __launch_bounds__(kBulkThreads, 2)
+__global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
     transfer(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
              const __grid_constant__ Transfers work) {
   __shared__ Pass pass;
@@ -64,14 +64,14 @@ __global__ void __launch_bounds__(kBulkThreads, 2)
   TransferRun(team, call, work, pass, TransferHost<kCombines>{work.type, call.rule}).run();
 }
 
-__global__ void __launch_bounds__(kBulkThreads, 2)
+__global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
     briefTransfer(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
                   const __grid_constant__ BriefTransfers work) {
   awaitEarlierKernel();
   runBriefTransfers(team, call, work);
 }
 
-__global__ void __launch_bounds__(kBulkThreads, 2)
+__global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
     rowCopy(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
             const __grid_constant__ Rows rows) {
   awaitEarlierKernel();

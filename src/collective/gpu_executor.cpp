@@ -91,15 +91,22 @@ class GpuExecutor final : public Executor {
     ownProbe.write(&view_.own->meeting.number, ++meetings_);
     for (int peer = 0; peer < view_.size; ++peer) {
       const Scratch::Meeting* theirs = &view_.scratch[peer]->meeting;
+      const Stall stall{view_.watch(peer), Awaited::Call, signature, turns_.count + 1};
+      const auto giveUp = [&](FaultCause cause) {
+        domain_.fail(FaultRecord{0, stall.watch.peer, cause, stall.awaited, stall.expected, stall.seen});
+      };
+      std::optional<Deadline> parting;
       const bool came = deadline.poll([&] {
         domain_.check();
+        const uint64_t news = loadRelaxed(&stall.watch.peer->news);
+        if (questionIn(news) != 0) reportWait(stall, (timeout_ - deadline.left()).count(), questionIn(news));
+        if ((news & PeerStatus::kLeft) != 0 && !parting) parting.emplace(Duration(kPartingNanoseconds));
         if (ownProbe.read(&theirs->number) >= meetings_) return true;
         refuseCallsAhead(ownProbe, signature);
+        if (parting && parting->passed()) giveUp(FaultCause::PeerLeft);
         return false;
       });
-      if (!came)
-        domain_.fail(
-            domain_.explain({0, view_.status[peer], FaultCause::TimedOut, Awaited::Call, signature, turns_.count + 1}));
+      if (!came) giveUp(FaultCause::TimedOut);
       // The peer stays at this meeting, since the bootstrap comes next.
       if (const uint64_t call = ownProbe.read(&theirs->signature); call != signature) refuse(peer, signature, call);
     }
@@ -201,8 +208,7 @@ class GpuExecutor final : public Executor {
   }
 
   [[noreturn]] void refuse(int peer, uint64_t ownCall, uint64_t theirCall) {
-    domain_.fail(
-        domain_.explain({0, view_.status[peer], FaultCause::DifferentCalls, Awaited::Call, ownCall, theirCall}));
+    domain_.fail(FaultRecord{0, view_.status[peer], FaultCause::DifferentCalls, Awaited::Call, ownCall, theirCall});
   }
 
   template <class Done>

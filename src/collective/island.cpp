@@ -71,6 +71,7 @@ Island::Island(const Census& census, Communicator& communicator) : shape_(census
   topology_.emplace(labelIslands(runs, mapped));
   index_ = topology_->islandOf(census.rank);
   shape_.ranks = static_cast<int>(members().size());
+  shape_.tuned = census.tuning.rowsFor(shape_.onGpu, shape_.ranks);
   pipes_ = planPipes(shape_);
   connect(census, communicator, scratch);
 }

@@ -23,6 +23,8 @@ class Island {
   bool has(int rank) const { return topology_->islandOf(rank) == index_; }
   /// With another member, by its rank in the team.
   Pipe pipeWith(int rank, bool sends) const;
+  /// See `preferAlgorithm`.
+  void prefer(Algorithm algorithm) { shape_.preferred = algorithm; }
   /// Keeps the scratch for good.
   void abandon();
 

@@ -2,8 +2,17 @@
 
 // What the files of kernels share.
 
+#include <weft/cuda/runtime.hpp>
+
 #include "collective/kernels.hpp"
 #include "collective/math/gpu_math.hpp"
+
+/// Leaves room for two blocks on a multiprocessor. HIP counts the wavefronts on each of its four SIMD units instead.
+#if WEFT_FOR_AMD
+#define WEFT_TWO_BLOCKS_OF(threads) __launch_bounds__(threads, 2 * divideUp(threads, 4 * kWarpLanes))
+#else
+#define WEFT_TWO_BLOCKS_OF(threads) __launch_bounds__(threads, 2)
+#endif
 
 namespace weft::detail {
 

@@ -35,25 +35,14 @@ constexpr std::array kTable{
 
 uint64_t wordsIn(uint64_t bytes) { return divideUp<uint64_t>(bytes, sizeof(uint2)); }
 
-bool carries(Algorithm algorithm, const TeamShape& shape, uint64_t bytes) {
-  const uint64_t ranks = shape.ranks;
-  switch (algorithm) {
-    case Algorithm::OneShot:
-      return wordsIn(bytes) * ranks <= Scratch::kPackets;
-    case Algorithm::TwoShot:
-      return 2 * divideUp(wordsIn(bytes), ranks) * ranks <= Scratch::kPackets;
-    case Algorithm::Mirror:
-      return !shape.onGpu && bytes <= Scratch::kMirrorBytes;
-    case Algorithm::Bulk:
-      return bytes > 0;
-    case Algorithm::Auto:
-      break;
-  }
-  return false;
-}
-
 Algorithm choose(const TeamShape& shape, uint64_t bytes) {
   if (carries(shape.preferred, shape, bytes)) return shape.preferred;
+  for (const TuningRow& tuned : shape.tuned) {
+    if (bytes > tuned.bytes) continue;
+    // Barriers are empty all-reduces, which are not measured.
+    if (bytes > 0 && carries(tuned.algorithm, shape, bytes)) return tuned.algorithm;
+    break;
+  }
   const Row& row = *std::ranges::find_if(
       kTable, [&](const Row& each) { return each.onGpu == shape.onGpu && shape.ranks <= each.ranks; });
   if (bytes <= row.oneShot) return Algorithm::OneShot;
@@ -115,6 +104,23 @@ Plan planSlices(const TeamShape& shape, const Exchange& exchange) {
 }
 
 }  // namespace
+
+bool carries(Algorithm algorithm, const TeamShape& shape, uint64_t bytes) {
+  const uint64_t ranks = shape.ranks;
+  switch (algorithm) {
+    case Algorithm::OneShot:
+      return wordsIn(bytes) * ranks <= Scratch::kPackets;
+    case Algorithm::TwoShot:
+      return 2 * divideUp(wordsIn(bytes), ranks) * ranks <= Scratch::kPackets;
+    case Algorithm::Mirror:
+      return !shape.onGpu && bytes <= Scratch::kMirrorBytes;
+    case Algorithm::Bulk:
+      return bytes > 0;
+    case Algorithm::Auto:
+      break;
+  }
+  return false;
+}
 
 Plan planExchange(const TeamShape& shape, const Exchange& exchange) {
   if (exchange.collector != Exchange::kEveryone) return planSlices(shape, exchange);

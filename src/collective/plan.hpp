@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <weft/device/warp.hpp>
+#include <weft/tuning.hpp>
 
 namespace weft::detail {
-
-/// In the order of `WEFT_ALGORITHM`'s choices.
-enum class Algorithm : uint8_t { Auto, OneShot, TwoShot, Mirror, Bulk };
 
 /// What the choice of algorithm depends on, besides the message's size. It is the same on all ranks of an island.
 struct TeamShape {
@@ -13,6 +12,8 @@ struct TeamShape {
   bool onGpu;
   uint32_t maxBlocks;
   Algorithm preferred;
+  /// A saved table's rows for this device and number of ranks, by size.
+  std::vector<TuningRow> tuned = {};
 };
 
 struct Exchange;
@@ -26,11 +27,13 @@ struct Plan {
 };
 
 // Two blocks of either kind fit on a multiprocessor.
-inline constexpr uint32_t kMaxPacketThreads = 512 + 32;
+inline constexpr uint32_t kMaxPacketThreads = 512 + kWarpLanes;
 inline constexpr uint32_t kBulkThreads = 256;
 /// The ranks that a thread of a small exchange deals with at once.
 inline constexpr int kPacketGroup = 4;
 
+/// Whether the scratch has room for such an all-reduce. If so, it has for all smaller ones but the empty one.
+bool carries(Algorithm algorithm, const TeamShape& shape, uint64_t bytes);
 Plan planAllReduce(const TeamShape& shape, uint64_t bytes);
 Plan planExchange(const TeamShape& shape, const Exchange& exchange);
 /// Whether a reduction to one rank is worth sharing among the others.

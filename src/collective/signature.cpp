@@ -9,23 +9,21 @@ namespace weft {
 
 namespace {
 
+constexpr std::array kTypeNames{"Int8",    "UInt8",    "Int32",   "UInt32",  "Int64",      "UInt64",
+                                "Float16", "BFloat16", "Float32", "Float64", "Float8E4M3", "Float8E5M2"};
+constexpr std::array kOpNames{"Sum", "Product", "Min", "Max", "Average"};
+
 template <class Enum, size_t kCount>
-std::ostream& printName(std::ostream& out, Enum value, const std::array<const char*, kCount>& names) {
+std::string nameAmong(Enum value, const std::array<const char*, kCount>& names) {
   const auto index = static_cast<size_t>(value);
-  return index < kCount ? out << names[index] : out << static_cast<int>(value);
+  return index < kCount ? names[index] : std::to_string(static_cast<int>(value));
 }
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& out, DataType type) {
-  return printName(out, type,
-                   std::array{"Int8", "UInt8", "Int32", "UInt32", "Int64", "UInt64", "Float16", "BFloat16", "Float32",
-                              "Float64", "Float8E4M3", "Float8E5M2"});
-}
+std::ostream& operator<<(std::ostream& out, DataType type) { return out << detail::nameOf(type); }
 
-std::ostream& operator<<(std::ostream& out, ReduceOp op) {
-  return printName(out, op, std::array{"Sum", "Product", "Min", "Max", "Average"});
-}
+std::ostream& operator<<(std::ostream& out, ReduceOp op) { return out << nameAmong(op, kOpNames); }
 
 namespace detail {
 
@@ -43,7 +41,7 @@ struct Signature {
   uint64_t rejected : Rejections::kBits;
 };
 
-std::string nameOfOp(uint64_t op) { return op == kScaledSum ? "PreMulSum" : printed(static_cast<ReduceOp>(op)); }
+std::string_view nameOfOp(uint64_t op) { return op == kScaledSum ? "PreMulSum" : kOpNames[op]; }
 
 }  // namespace
 
@@ -56,7 +54,7 @@ uint64_t signatureOf(Collective collective, uint64_t count, DataType type, Reduc
   return std::bit_cast<uint64_t>(Signature{high | count, static_cast<uint64_t>(type), kind, rejected});
 }
 
-std::string describeSignature(uint64_t word) {
+std::optional<CallFacts> readSignature(uint64_t word) {
   constexpr std::array kNames{"allReduce",
                               "reduceScatter",
                               "reduce",
@@ -70,23 +68,37 @@ std::string describeSignature(uint64_t word) {
                               "send",
                               "recv",
                               "allocate or registerBuffer",
-                              "split"};
+                              "split",
+                              "grow",
+                              "a heap's collective call"};
   const auto signature = std::bit_cast<Signature>(word);
   const uint64_t kind = signature.kind;
   const uint64_t index = kind < kReducers * kOps ? kind / kOps : kind - kReducers * (kOps - 1);
-  if (index >= kNames.size()) return "an unknown call";
+  if (index >= kNames.size()) return std::nullopt;
   const auto collective = static_cast<Collective>(index);
-
-  std::string call = kNames[index];
-  if (collective != Collective::Barrier && collective < Collective::RegisterBuffer) {
-    const uint64_t root = uint64_t{signature.countAndRoot} >> countBits(collective);
-    call +=
-        text("(count {}, {}{}{})", signature.countAndRoot - (root << countBits(collective)),
-             printed(static_cast<DataType>(signature.type)), reduces(collective) ? ", " + nameOfOp(kind % kOps) : "",
-             hasRoot(collective) ? text(", root {}", root) : "");
-  }
-  return signature.rejected == 0 ? call : text("{} after {} that it rejected", call, uint64_t{signature.rejected});
+  const uint64_t root = uint64_t{signature.countAndRoot} >> countBits(collective);
+  return CallFacts{collective,
+                   kNames[index],
+                   signature.countAndRoot - (root << countBits(collective)),
+                   static_cast<DataType>(signature.type),
+                   nameOfOp(kind % kOps),
+                   root,
+                   signature.rejected};
 }
+
+std::string CallFacts::describe() const {
+  if (!hasElements()) return std::string(name);
+  return text("{}(count {}, {}{}{})", name, count, nameOf(type), reduces(collective) ? text(", {}", op) : "",
+              hasRoot(collective) ? text(", root {}", root) : "");
+}
+
+std::string describeSignature(uint64_t word) {
+  const std::optional<CallFacts> call = readSignature(word);
+  if (!call) return "an unknown call";
+  return call->describe() + (call->rejected == 0 ? "" : text(" after {} that it rejected", call->rejected));
+}
+
+std::string nameOf(DataType type) { return nameAmong(type, kTypeNames); }
 
 }  // namespace detail
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <weft/data_type.hpp>
 
 namespace weft::detail {
@@ -23,6 +25,8 @@ enum class Collective : uint8_t {
   Recv,
   RegisterBuffer,
   Split,
+  Grow,
+  Heap,
 };
 
 inline bool reduces(Collective collective) { return collective <= Collective::Reduce; }
@@ -54,6 +58,24 @@ class Rejections {
 uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root = 0,
                      bool isScaled = false);
 
+/// A signature, taken apart.
+struct CallFacts {
+  Collective collective;
+  std::string_view name;
+  uint64_t count;
+  DataType type;
+  std::string_view op;  ///< Only if it reduces.
+  uint64_t root;        ///< Only if it has one.
+  uint64_t rejected;
+
+  bool hasElements() const { return collective != Collective::Barrier && collective < Collective::RegisterBuffer; }
+  /// Such as "reduce(count 8, Int32, Sum, root 1)".
+  std::string describe() const;
+};
+
+/// Empty for a word that is no call's.
+std::optional<CallFacts> readSignature(uint64_t word);
 std::string describeSignature(uint64_t word);
+std::string nameOf(DataType type);
 
 }  // namespace weft::detail

@@ -1,5 +1,5 @@
 #include "bootstrap/launcher.hpp"
-#include "collective/team_state.hpp"
+#include "collective/regroup.hpp"
 #include "platform/device.hpp"
 
 namespace weft {
@@ -12,13 +12,21 @@ detail::TeamState& inside(const Team& team) { return *stateOf(team, "Team"); }
 
 std::shared_ptr<detail::TeamState> form(const std::shared_ptr<Bootstrap>& bootstrap, const TeamOptions& options) {
   if (!bootstrap) detail::throwInvalid("a team needs a bootstrap, and this one is null");
-  return std::make_shared<detail::TeamState>(detail::Census::take(*bootstrap, options), options);
+  const auto* own = dynamic_cast<const TcpBootstrap*>(bootstrap.get());
+  return detail::TeamState::form(detail::linkRanks(*bootstrap), own != nullptr ? meshOf(*own) : nullptr, options);
+}
+
+Team wrap(detail::TeamPointer state) { return state ? Team(detail::Handle(std::move(state))) : Team(); }
+
+TeamOptions onDeviceOf(const Team& team, TeamOptions options) {
+  options.device = team.device();
+  return options;
 }
 
 }  // namespace
 
 Team Team::fromEnvironment(TeamOptions options) {
-  const std::shared_ptr<Bootstrap> bootstrap = detail::Launch::fromEnvironment().meet();
+  const std::shared_ptr<Bootstrap> bootstrap = TcpBootstrap::fromEnvironment();
   const int index = detail::indexOnHost(*bootstrap);  // On all ranks, whose options may differ.
   detail::Gpu* gpu = detail::isGpu(options.device) ? detail::findGpu() : nullptr;
   if (gpu != nullptr && options.device.id == -1) {
@@ -91,10 +99,22 @@ void Team::batch(const std::function<void()>& calls) { inside(*this).batch(calls
 Team Team::split(int color, int key) { return split(color, key, inside(*this).options()); }
 
 Team Team::split(int color, int key, TeamOptions options) {
-  const std::shared_ptr<Bootstrap> bootstrap = inside(*this).split(color, key);
-  options.device = device();
-  return bootstrap ? Team(bootstrap, options) : Team();
+  return wrap(splitTeam(inside(*this), {color, key}, onDeviceOf(*this, options)));
 }
+
+Team Team::shrink() { return wrap(shrinkTeam(inside(*this), onDeviceOf(*this, inside(*this).options()))); }
+
+Team Team::grow(int size, const std::optional<UniqueId>& id) { return grow(size, id, inside(*this).options()); }
+
+Team Team::grow(int size, const std::optional<UniqueId>& id, TeamOptions options) {
+  return wrap(growTeam(inside(*this), size, id, onDeviceOf(*this, options)));
+}
+
+Team Team::join(const UniqueId& id, int rank, int size, TeamOptions options) {
+  return wrap(detail::joinTeam(id, rank, size, options));
+}
+
+const std::vector<int>& Team::formerRanks() const { return inside(*this).formerRanks(); }
 
 void Team::abort() { inside(*this).abort(); }
 
@@ -108,7 +128,18 @@ void detail::checkCall(const Team& team, const TeamCall& call) { weft::inside(te
 
 void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { weft::inside(team).startCalls(calls); }
 
+Team detail::splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options) {
+  return wrap(splitAmong(weft::inside(team), std::move(ranks), {color, key}, onDeviceOf(team, options)));
+}
+
 void detail::stopReplays(const Team& team) { weft::inside(team).stopReplays(); }
+
+void detail::abortWith(const Team& team, const std::string& reason) {
+  weft::inside(team).domain().raise({ErrorCode::Aborted, reason});
+  weft::inside(team).domain().fault();
+}
+
+void detail::partQuickly(const Team& team) { weft::inside(team).links().mesh().partQuickly(); }
 
 void detail::finishCalls(const Team& team) { weft::inside(team).finishCalls(); }
 

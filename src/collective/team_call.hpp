@@ -22,14 +22,20 @@ struct TeamCall {
   bool isMessage() const { return collective == Collective::Send || collective == Collective::Recv; }
 };
 
-// What libnccl needs of a team besides its methods.
+// What libnccl and libweft_shmem need of a team besides its methods.
 
 /// Throws for a bad argument, and does nothing else.
 WEFT_API void checkCall(const Team& team, const TeamCall& call);
 /// Like a batch of these calls, but by NCCL's rules: one that is refused leaves no trace, and messages may overlap.
 WEFT_API void startCalls(const Team& team, std::span<const TeamCall> calls);
+/// Like `split` among `ranks` alone, in rising order. The others make no call, and the team may have a fault.
+WEFT_API Team splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options);
 /// From any thread, before the team is dropped: calls that graphs replay from now on only spoil their outputs.
 WEFT_API void stopReplays(const Team& team);
+/// `Team::abort`, with the fault's text. It returns once that has been sent on.
+WEFT_API void abortWith(const Team& team, const std::string& reason);
+/// From any thread: the team's end will not wait for a peer that is silent.
+WEFT_API void partQuickly(const Team& team);
 /// The wait with which a team is dropped. After it no kernel touches the peers' memory, unless time has run out.
 WEFT_API void finishCalls(const Team& team);
 

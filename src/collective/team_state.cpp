@@ -1,41 +1,68 @@
 #include "collective/team_state.hpp"
 
-#include "bootstrap/mesh.hpp"
 #include "collective/peer_reader.hpp"
+#include "collective/status/port.hpp"
 #include "core/state.hpp"
 
 namespace weft::detail {
 
-namespace {
-
-std::shared_ptr<TcpBootstrap> meetUnder(const UniqueId& id, int rank, int ranks) {
-  auto bootstrap = std::make_shared<TcpBootstrap>(rank, ranks);
-  bootstrap->initialize(id);
-  return bootstrap;
+Fault failureToJoin(int rank, const std::exception& error) {
+  return {ErrorCode::RemoteError, text("rank {} could not join the team: {}", rank, error.what()), rank};
 }
 
-}  // namespace
+std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* origin, const TeamOptions& options,
+                                           std::vector<int> formerRanks, const Census* parent) {
+  links.mesh().deferTo(origin);
+  const std::shared_ptr<void> deferring(nullptr, [&](void*) { links.mesh().deferTo(nullptr); });
+  // A peer that has met a fault drops its memory, which can make this rank fail before it has heard why.
+  const auto throwEarlierFault = [&] {
+    Deadline(std::chrono::milliseconds(100)).poll([&] { return links.mesh().fault().has_value(); });
+    links.mesh().check();
+  };
+  try {
+    return std::make_shared<TeamState>(links, Census::take(*links.bootstrap, options, parent), options,
+                                       std::move(formerRanks));
+  } catch (const Error& error) {
+    // All ranks find the same misuse.
+    const bool isMisuse = error.getErrorCode() == ErrorCode::InvalidUsage;
+    isMisuse ? throwEarlierFault() : links.mesh().callOff({error.getErrorCode(), error.what()});
+    throw;
+  } catch (const std::exception& error) {
+    throwEarlierFault();
+    links.mesh().callOff(failureToJoin(links.mesh().rank(), error));
+    throw;
+  }
+}
 
-TeamState::TeamState(const Census& census, const TeamOptions& options)
-    : census_(census),
+TeamState::TeamState(TeamLinks links, const Census& census, const TeamOptions& options, std::vector<int> formerRanks)
+    : links_(std::move(links)),
+      census_(census),
       options_(options),
+      formerRanks_(std::move(formerRanks)),
+      observer_(Observer::open(headingOf(*links_.council, isGpu(census.device)), census.rank, census.timeout)),
       domain_(std::make_shared<FaultDomain>(
-          FaultDomain::Options{text("rank {}", census.rank), census.timeout, describeSignature})),
-      bootstrap_(meetUnder(census.meeting, census.rank, census.ranks())),
-      communicator_(makeCommunicator(bootstrap_, domain_)),
+          FaultDomain::Options{text("rank {}", census.rank), census.timeout, describeSignature, census.rank})),
+      communicator_(makeCommunicator(links_.bootstrap, domain_)),
       island_(census_, communicator_),
       relay_(island_.topology().islands() > 1
                  ? std::make_shared<Relay>(census_, island_.topology(), communicator_, domain_)
                  : nullptr),
-      executor_(isGpu(census.device)
-                    ? makeGpuExecutor(view(), census, *domain_, relay_ != nullptr)
-                    : makeCpuExecutor(view(), census, *domain_, relay_.get(),
-                                      std::make_unique<PeerReader>(*bootstrap_, island_.members(), *domain_))),
+      executor_(makeExecutor()),
       checker_(census.rank, census.ranks(), *executor_, windows_),
-      dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)) {
-  bootstrap_->barrier();  // No kernel may start while a rank on its GPU is still loading them.
-  interrupter_.emplace(domain_, census.device, "the bootstrap",
-                       [&mesh = meshOf(*bootstrap_)](const Fault& fault) { mesh.interrupt(fault); });
+      dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)),
+      reporter_(*links_.council, *domain_, journal_, isStarting_, isGpu(census.device)) {
+  confirm();  // No kernel may start while a rank on its GPU is still loading them.
+  bootstrapMember_.emplace(domain_, census.device, "the bootstrap", [this](const Fault& fault) {
+    links_.mesh().interrupt(fault);
+    if (observer_) observer_->noteFault(fault);  // Last, since a disk may be slow.
+  });
+}
+
+std::shared_ptr<Executor> TeamState::makeExecutor() {
+  if (isGpu(census_.device)) return makeGpuExecutor(view(), census_, *domain_, relay_ != nullptr);
+  auto reader = std::make_unique<PeerReader>(*links_.bootstrap, island_.members(), *domain_);
+  readsPeers_ = reader->suits(UINT64_MAX);
+  return makeCpuExecutor(view(), census_, *domain_, relay_.get(), std::move(reader));
 }
 
 TeamState::~TeamState() {
@@ -50,7 +77,30 @@ bool TeamState::finishCalls() {
   return *hasFinished_;
 }
 
-void TeamState::abort() { domain_->raise({ErrorCode::Aborted, text("rank {} aborted the team", census_.rank)}); }
+void TeamState::abort() {
+  domain_->abort("the team");
+  interrupter_.interrupt({ErrorCode::Aborted, text("rank {} aborted the team", census_.rank)});
+}
+
+void TeamState::confirm() {
+  try {
+    links_.bootstrap->barrier();
+  } catch (const Error& error) {
+    domain_->raise(
+        links_.mesh().fault().value_or(Fault{error.getErrorCode(), error.what()}));  // Others may be past it.
+    throw;
+  }
+}
+
+void TeamState::callOff(const Fault& fault) {
+  links_.mesh().callOff(fault);
+  domain_->raise(fault);
+}
+
+void TeamState::beginShrinking() {
+  if (openBatches_ > 0) throwInvalid("shrink cannot be part of a batch");
+  if (std::exchange(isShrunk_, true)) throwInvalid("a team can be shrunk only once; shrink the one that it gave");
+}
 
 template <class Check>
 void TeamState::addCollective(Check check) {
@@ -152,14 +202,25 @@ void TeamState::start() {
   const auto clear = [](std::atomic<bool>* flag) { flag->store(false, std::memory_order_release); };
   const std::unique_ptr<std::atomic<bool>, decltype(clear)> starting(&isStarting_);
   isStarting_.store(true, std::memory_order_relaxed);
+  batch_.noteIn(journal_);
+  if (observer_) [[unlikely]] {
+    return batch_.start(*dispatcher_, *executor_, *domain_, *observer_, journal_.collectives());
+  }
   batch_.start(*dispatcher_, *executor_, *domain_);
 }
 
-void TeamState::meet(Collective collective) {
-  if (openBatches_ > 0)
-    throwInvalid("{} cannot be part of a batch", describeSignature(signatureOf(collective, 0, {}, {}, 0)));
+uint64_t TeamState::meet(Collective collective) {
+  const uint64_t signature = signatureOf(collective, 0, {}, {}, 0);
+  if (openBatches_ > 0) throwInvalid("{} cannot be part of a batch", describeSignature(signature));
   check();
-  dispatcher_->meet(collective);
+  journal_.addCollective(signature);
+  if (observer_) {
+    const Observer::Span span = observer_->collective(signature, journal_.collectives());
+    dispatcher_->meet(collective);
+  } else {
+    dispatcher_->meet(collective);
+  }
+  return ++meetings_;
 }
 
 TeamBuffer TeamState::allocate(size_t bytes) {
@@ -180,27 +241,9 @@ TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::functi
   meet(Collective::RegisterBuffer);
   const auto window = std::make_shared<const Window>(
       windows_.nextId(), view().rank, census_.device, bytes,
-      Window::exchange(*bootstrap_, island_.members(), census_.device, prepare), executor_);
+      Window::exchange(*links_.bootstrap, island_.members(), census_.device, prepare), executor_);
   windows_.add(window, allocated);
   return TeamBuffer(window);
-}
-
-std::shared_ptr<Bootstrap> TeamState::split(int color, int key) {
-  meet(Collective::Split);
-  std::vector<std::array<int, 3>> choices(census_.ranks());
-  choices[census_.rank] = {color, key, census_.rank};
-  const std::array<int, 3> own = choices[census_.rank];
-  bootstrap_->allGather(choices.data(), sizeof own);
-  std::erase_if(choices, [&](const auto& each) { return each[0] != color; });
-  std::ranges::sort(choices);
-
-  const int first = choices.front()[2];
-  const bool spansHosts =
-      std::ranges::any_of(choices, [&](const auto& each) { return census_.hosts[each[2]] != census_.hosts[first]; });
-  const UniqueId id = shareMeetings(*bootstrap_, color >= 0 && first == census_.rank, spansHosts)[first];
-  if (color < 0) return nullptr;
-  return meetUnder(id, static_cast<int>(std::ranges::find(choices, own) - choices.begin()),
-                   static_cast<int>(choices.size()));
 }
 
 }  // namespace weft::detail

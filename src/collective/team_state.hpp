@@ -1,19 +1,29 @@
 #pragma once
 
 #include "collective/batch.hpp"
+#include "collective/group/interrupter.hpp"
+#include "collective/status/reporter.hpp"
+#include "collective/trace/observer.hpp"
 
 namespace weft::detail {
 
 /// What a team is made of, and the life of its calls.
 class TeamState {
  public:
-  TeamState(const Census& census, const TeamOptions& options);
+  /// Collective. If it fails on one rank, the others learn why. The ranks had their cards through `origin`, or null.
+  /// `parent` is of the team that they all were in, or null.
+  static std::shared_ptr<TeamState> form(const TeamLinks& links, const Mesh* origin, const TeamOptions& options,
+                                         std::vector<int> formerRanks = {}, const Census* parent = nullptr);
+
+  TeamState(TeamLinks links, const Census& census, const TeamOptions& options, std::vector<int> formerRanks);
   ~TeamState();
   TeamState(const TeamState&) = delete;
   TeamState& operator=(const TeamState&) = delete;
 
   const Census& census() const { return census_; }
   const TeamOptions& options() const { return options_; }
+  const std::vector<int>& formerRanks() const { return formerRanks_; }
+  Island& island() { return island_; }
   const TeamView& view() const { return island_.view(); }
   void check() const { domain_->check(); }
   void abort();
@@ -34,10 +44,28 @@ class TeamState {
 
   TeamBuffer allocate(size_t bytes);
   TeamBuffer registerBuffer(void* pointer, size_t bytes);
-  /// Where the ranks of this color have met; null for a negative one.
-  std::shared_ptr<Bootstrap> split(int color, int key);
+
+  // For `weft doctor`.
+  const Island& island() const { return island_; }
+  const Relay* relay() const { return relay_.get(); }
+  /// Whether the island's members read each other's plain memory by cross-memory attach.
+  bool readsPeers() const { return readsPeers_; }
+
+  // For regroup.hpp.
+  const TeamLinks& links() const { return links_; }
+  FaultDomain& domain() const { return *domain_; }
+  Interrupter& interrupter() { return interrupter_; }
+  /// Begins a collective of the host's, and returns how many there have been.
+  uint64_t meet(Collective collective);
+  /// Throws the second time.
+  void beginShrinking();
+  /// A barrier of the host's, whose failure is a fault of the team.
+  void confirm();
+  /// Makes it a fault of the team, and of its links at once.
+  void callOff(const Fault& fault);
 
  private:
+  std::shared_ptr<Executor> makeExecutor();
   /// `check` returns its entry in the batch, or rejects it.
   template <class Check>
   void addCollective(Check check);
@@ -46,18 +74,19 @@ class TeamState {
   void addMessage(const TeamCall& call);
   void startUnlessInBatch();
   void start();
-  /// Begins a collective of the host's.
-  void meet(Collective collective);
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);
 
+  const TeamLinks links_;
   const Census census_;
   const TeamOptions options_;
+  const std::vector<int> formerRanks_;
+  const std::unique_ptr<Observer> observer_;  ///< Null unless calls are traced or profiled.
   std::shared_ptr<FaultDomain> domain_;
-  std::shared_ptr<TcpBootstrap> bootstrap_;
-  std::optional<FaultDomain::Member> interrupter_;  ///< Ends waits on the bootstrap when the team has a fault.
+  std::optional<FaultDomain::Member> bootstrapMember_;  ///< Ends waits on the bootstrap when the team has a fault.
   Communicator communicator_;
   Island island_;
   std::shared_ptr<Relay> relay_;  ///< Null with one island.
+  bool readsPeers_ = false;       ///< Set with the executor.
   std::shared_ptr<Executor> executor_;
   WindowIndex windows_;
   const ArgumentChecker checker_;
@@ -68,6 +97,14 @@ class TeamState {
   std::atomic<bool> isStarting_ = false;  ///< Its end releases a CPU call's output to `isIdle`.
   Rejections rejections_;
   std::optional<bool> hasFinished_;
+  Interrupter interrupter_;
+  uint64_t meetings_ = 0;
+  bool isShrunk_ = false;
+  Journal journal_;
+  Reporter reporter_;
 };
+
+/// For an error that is not one of the ranks' faults.
+Fault failureToJoin(int rank, const std::exception& error);
 
 }  // namespace weft::detail

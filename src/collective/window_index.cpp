@@ -3,8 +3,9 @@
 namespace weft::detail {
 
 void WindowIndex::add(const std::shared_ptr<const Window>& window, bool allocated) {
-  std::erase_if(byStart_, [](const auto& each) { return each.second.window.expired(); });
   byStart_.insert({addressOf(window->data()), {window->size(), allocated, window}});
+  longest_ = std::max<uint64_t>(longest_, window->size());
+  if (!sweeper_.sweep(byStart_, [](const auto& each) { return each.second.window.expired(); })) return;
   longest_ = 0;
   for (const auto& [start, entry] : byStart_) longest_ = std::max(longest_, entry.bytes);
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/sweeper.hpp"
 #include "collective/window.hpp"
 
 namespace weft::detail {
@@ -30,6 +31,7 @@ class WindowIndex {
   void forEachAt(const void* pointer, Visit visit) const;
 
   std::multimap<uintptr_t, Entry> byStart_;
+  Sweeper sweeper_;
   uint64_t longest_ = 0;
   uint32_t lastId_ = 0;
 };

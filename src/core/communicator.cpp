@@ -14,6 +14,7 @@ struct detail::CommunicatorState {
   std::shared_ptr<Context> context;
   std::shared_ptr<FaultDomain> domain;
   Inbox inbox{bootstrap};
+  std::atomic<int> ranksOnThisHost = 0;  ///< Only saves the bootstrap counting them for each connection.
 };
 
 namespace {
@@ -28,7 +29,7 @@ State makeState(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<Context> c
   if (!bootstrap) detail::throwInvalid("a communicator needs a bootstrap, and this one is null");
   if (!context) context = Context::create();
   auto domain = std::make_shared<detail::FaultDomain>(detail::FaultDomain::Options{
-      detail::text("rank {}", bootstrap->getRank()), detail::settings::kTimeout.seconds(), {}});
+      detail::text("rank {}", bootstrap->getRank()), detail::settings::kTimeout.seconds(), {}, bootstrap->getRank()});
   return std::make_shared<detail::CommunicatorState>(std::move(bootstrap), std::move(context), std::move(domain));
 }
 
@@ -93,6 +94,8 @@ std::shared_ptr<Context> Communicator::context() const { return inside(*this)->c
 
 void Communicator::check() const { inside(*this)->domain->check(); }
 
+void Communicator::abort() const { inside(*this)->domain->abort("the communicator"); }
+
 RegisteredMemory Communicator::registerMemory(void* ptr, size_t size, TransportFlags transports) {
   return context()->registerMemory(ptr, size, transports);
 }
@@ -119,7 +122,9 @@ std::shared_future<Connection> Communicator::connect(const Endpoint& local, int 
 }
 
 std::shared_future<Connection> Communicator::connect(const EndpointConfig& config, int remoteRank, int tag) {
-  const bool oneHost = bootstrap()->getNranksPerNode() == bootstrap()->getNranks();
+  std::atomic<int>& ranksOnThisHost = inside(*this)->ranksOnThisHost;
+  if (ranksOnThisHost == 0) ranksOnThisHost = bootstrap()->getNranksPerNode();
+  const bool oneHost = ranksOnThisHost == bootstrap()->getNranks();
   return connect(makeEndpoint(config, oneHost ? detail::Reach::ThisHost : detail::Reach::AnyHost), remoteRank, tag);
 }
 

@@ -96,6 +96,8 @@ void Connection::flush(int64_t timeoutUsec) const {
 
 void Connection::check() const { inside(*this).check(); }
 
+void Connection::abort() const { inside(*this).peer.domain().abort("a connection"); }
+
 Transport Connection::transport() const { return inside(*this).transport; }
 
 Transport Connection::remoteTransport() const { return transportOfPeer(transport(), inside(*this).remote); }

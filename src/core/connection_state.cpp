@@ -41,7 +41,7 @@ ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoin
       transport(chooseTransport(local, remote, role.peerName)),
       remoteRank(role.remoteRank),
       tag(role.tag),
-      peer(role.domain, local.device(), role.peerName, serviceOf(local), inside(local).address.id,
+      peer(role.domain, local.device(), role.peerName, role.remoteRank, serviceOf(local), inside(local).address.id,
            inside(remote).address, local.hostHash() == remote.hostHash()),
       carrier_(makeCarrier(transport, local, remote, peer)),
       deviceCarrier_(asDeviceCarrier(*carrier_)) {}

@@ -54,6 +54,26 @@ std::shared_ptr<ib::Site> openSite(const EndpointConfig& config, Reach reach) {
   }
 }
 
+AutoChoice chooseForAuto(const Endpoint& local, const Endpoint& remote) {
+  if (local.hostHash() == remote.hostHash()) {
+    // A process without a GPU can use CudaIpc too, since its peer then moves the GPU's data.
+    const bool hasGpu = isGpu(local.device()) || isGpu(remote.device());
+    return {hasGpu ? Transport::CudaIpc : Transport::SharedMemory, "they are on one host"};
+  }
+  const std::vector<ib::PortAddress>& ours = railsOf(local);
+  const std::vector<ib::PortAddress>& theirs = railsOf(remote);
+  if (ours.empty() && theirs.empty()) {
+    return {Transport::Ethernet, "they are on different hosts, and neither has an InfiniBand NIC in use"};
+  }
+  if (ours.empty() || theirs.empty()) {
+    return {Transport::Ethernet, "they are on different hosts, and only one has an InfiniBand NIC in use", true};
+  }
+  if (!ib::shareFabric(ours.front(), theirs.front())) {
+    return {Transport::Ethernet, "they are on different hosts, with NICs on different fabrics", true};
+  }
+  return {Transport::IB0, "they are on different hosts, with NICs on one fabric"};
+}
+
 Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const std::string& peerName) {
   const Transport ours = local.transport();
   const Transport theirs = remote.transport();
@@ -63,14 +83,7 @@ Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const s
   const bool sameHost = local.hostHash() == remote.hostHash();
   const bool haveNics = !railsOf(local).empty() && !railsOf(remote).empty();
   Transport chosen = ours != Transport::Auto ? ours : theirs;
-  if (chosen == Transport::Auto && sameHost) {
-    // A process without a GPU can use CudaIpc too, since its peer then moves the GPU's data.
-    return isGpu(local.device()) || isGpu(remote.device()) ? Transport::CudaIpc : Transport::SharedMemory;
-  }
-  if (chosen == Transport::Auto) {
-    chosen = haveNics && ib::shareFabric(railsOf(local).front(), railsOf(remote).front()) ? Transport::IB0
-                                                                                          : Transport::Ethernet;
-  }
+  if (chosen == Transport::Auto) chosen = chooseForAuto(local, remote).transport;
 
   if (isIb(chosen) && !haveNics) {
     throwInvalid("of this endpoint and that of {}, one uses {}, and the other has no NIC open; name one at both ends",

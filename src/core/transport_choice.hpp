@@ -10,6 +10,13 @@ namespace weft::detail {
 void requireTransport(Transport transport);
 /// The NICs of an endpoint with a resolved device; null if it needs none, or if it is `Auto` and can do without.
 std::shared_ptr<ib::Site> openSite(const EndpointConfig& config, Reach reach);
+/// What two endpoints take if both are `Auto`. `IB0` stands for any NIC.
+struct AutoChoice {
+  Transport transport;
+  std::string_view reason;
+  bool wastesNic = false;  ///< One of them has a NIC open, and it goes unused.
+};
+AutoChoice chooseForAuto(const Endpoint& local, const Endpoint& remote);
 /// Both ends come to the same answer, but that each names its own NIC. Throws if no transport joins them.
 Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const std::string& peerName);
 /// What the other end has chosen, where this one has chosen `ours`.

@@ -82,7 +82,9 @@ Address Address::read(Reader& reader) {
   const ByteView bytes = reader.getBytes();
   if (bytes.empty()) return {};
   reader.require(bytes.size() <= sizeof(sockaddr_in6));
-  const Address address(reinterpret_cast<const sockaddr*>(bytes.data()), bytes.size());
+  Address address;
+  std::memcpy(&address.storage_, bytes.data(), bytes.size());  // They need not be aligned as a `sockaddr` is.
+  address.size_ = bytes.size();
   const int family = address.family();
   reader.require((family == AF_INET || family == AF_INET6) && bytes.size() == sizeOfFamily(family));
   return address;
@@ -94,6 +96,7 @@ AddressText AddressText::parse(std::string_view given) {
                  printable(given), reason);
   };
   std::string_view rest = trimmed(given);
+  if (printable(rest) != rest) reject("has a control character");
   const size_t lastColon = rest.rfind(':');
   if (lastColon == std::string_view::npos) reject("has no port");
   const int port = parseInteger(rest.substr(lastColon + 1)).value_or(0);

@@ -26,6 +26,9 @@ class Handshake {
   /// Takes that message. Returns the answer, which may be empty, or nothing if the peer failed.
   std::optional<Bytes> advance(ByteView message);
 
+  /// What a crowded server sends in place of its proof.
+  static Bytes comeAgain() { return Bytes(sizeof(Key)); }
+
  private:
   Key proofOf(Role role) const;
 

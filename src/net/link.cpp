@@ -16,11 +16,18 @@ constexpr uint16_t kPong = 0xff01;
 constexpr uint16_t kGoodbye = 0xff02;
 
 /// Silence is counted in ticks, not by the clock, so that a job that is stopped and resumed as a whole survives.
-constexpr int kTicksOfSilence = 8;
+constexpr int kFewestTicks = 8;
+/// A link ends at most two ticks later than its limit after the peer has stopped.
+constexpr Duration kLongestTick = 400ms;
 /// More than a process has descriptors to send.
 constexpr size_t kMaxQueuedFrames = 1 << 17;
 /// Lets other links have their turn.
 constexpr int kReadsPerTurn = 64;
+
+/// Room for a payload grows as it arrives, so that a header alone cannot claim much memory.
+size_t roomFor(size_t payloadBytes, size_t received) {
+  return std::min(payloadBytes, std::max<size_t>(4 * received, 64 << 10));
+}
 
 bool wouldBlock(ssize_t result) { return result < 0 && (errno == EAGAIN || errno == EINTR); }
 
@@ -31,9 +38,10 @@ Link::Link(EventLoop& loop, Handshake::Role role, const LinkOptions& options, Ow
 
 std::shared_ptr<Link> Link::dial(EventLoop& loop, const Address& address, const LinkOptions& options, Owner& owner) {
   auto link = std::make_shared<Link>(loop, Handshake::Role::Client, options, owner);
+  link->address_ = address;
   link->socket_ = openSocket(address.family());
   link->tick();
-  loop.after(0ms, [link, address] { link->connect(address); });
+  loop.after(0ms, [link] { link->connect(); });
   return link;
 }
 
@@ -46,16 +54,36 @@ std::shared_ptr<Link> Link::accept(EventLoop& loop, File socket, const LinkOptio
   return link;
 }
 
-void Link::connect(const Address& address) {
+void Link::connect() {
   if (state_ == State::Closed) return;
-  if (::connect(socket_.get(), address.get(), address.size()) == 0 || errno == EINPROGRESS) {
+  keepNetworkErrors(socket_, address_.family(), true);
+  if (::connect(socket_.get(), address_.get(), address_.size()) == 0 || errno == EINPROGRESS) {
     loop_.watch(socket_, EPOLLIN | EPOLLOUT, shared_from_this());
     beginProving();              // The server speaks first, so a connection that fails later shows as a failed read.
   } else if (errno == EAGAIN) {  // A Unix listener's backlog is full.
-    loop_.after(5ms, [link = shared_from_this(), address] { link->connect(address); });
+    loop_.after(5ms, [link = shared_from_this()] { link->connect(); });
   } else {
-    end(Kind::Unreachable, text("cannot be reached ({})", describeErrno(errno)));
+    endAfterHangUp(errno);
   }
+}
+
+/// The pause grows, or a crowd of slow diallers could push each other out for ever. `silenceLimit` bounds all tries.
+void Link::redial() {
+  redialPause_ = std::clamp<Duration>(2 * redialPause_, 5ms, 1s);
+  loop_.after(redialPause_, [link = shared_from_this()] { link->connect(); });
+  loop_.forget(socket_);
+  socket_ = openSocket(address_.family());
+  state_ = State::Connecting;
+  handshake_ = Handshake(Handshake::Role::Client, options_.key);
+  proofs_.clear();
+  blocked_ = true;
+  greeted_ = false;
+}
+
+void Link::turnAway() {
+  if (state_ != State::Proving) return;
+  sendSome(socket_, Handshake::comeAgain(), {});
+  end(Kind::Rejected, "had not proved the key when others needed its place");
 }
 
 void Link::beginProving() {
@@ -65,12 +93,13 @@ void Link::beginProving() {
 }
 
 void Link::tick() {
-  if (++silentTicks_ > kTicksOfSilence) {
+  const int64_t ticks = std::max<int64_t>(kFewestTicks, options_.silenceLimit / kLongestTick + 1);
+  if (++silentTicks_ > ticks + 1) {
     return end(Kind::Lost, text("has been silent for {} s, so it is frozen or cut off (WEFT_HEARTBEAT_TIMEOUT)",
                                 toSeconds(options_.silenceLimit)));
   }
   if (isOpen() && silentTicks_ > 1) afterDelivered({});
-  ticker_ = loop_.after(options_.silenceLimit / kTicksOfSilence, [link = shared_from_this()] { link->tick(); });
+  ticker_ = loop_.after(options_.silenceLimit / ticks, [link = shared_from_this()] { link->tick(); });
 }
 
 void Link::enqueue(uint16_t type, Bytes payload, File file) {
@@ -133,12 +162,12 @@ File Link::takeSocket() {
   return taken;
 }
 
-void Link::end(Kind kind, const std::string& reason) {
+void Link::end(Kind kind, const std::string& reason, bool isRefused) {
   const auto self = shared_from_this();
   Owner* owner = owner_;
   const bool wasOpen = isOpen();
   drop();
-  if (owner != nullptr) owner->onEnd(*this, {kind, reason, wasOpen});
+  if (owner != nullptr) owner->onEnd(*this, {kind, reason, wasOpen, isRefused});
 }
 
 void Link::onExit() {
@@ -187,31 +216,42 @@ bool Link::transmit(std::deque<Outgoing>& queue) {
 }
 
 void Link::receive() {
-  for (int reads = 0; reads < kReadsPerTurn && state_ != State::Closed; ++reads) {
+  for (int reads = 0; reads < kReadsPerTurn && (isOpen() || state_ == State::Proving); ++reads) {
     const ssize_t count = receiveSome(socket_, std::span(incoming_).subspan(received_), files_);
     if (wouldBlock(count)) return;
-    if (count <= 0) return endAfterHangUp();
+    if (count <= 0) return endAfterHangUp(count < 0 ? errno : ECONNRESET);
     if (files_.size() > (isOpen() ? 1 : 0)) throwInvalid("a file that nobody asked for");
     if (isOpen()) silentTicks_ = 0;
     received_ += count;
-    if (received_ == incoming_.size()) {
+    if (received_ < incoming_.size()) continue;
+    if (header_ && received_ < header_->payloadBytes) {
+      incoming_.resize(roomFor(header_->payloadBytes, received_));
+    } else {
       received_ = 0;
       consume(std::exchange(incoming_, Bytes(sizeof(Header))));
     }
   }
 }
 
-void Link::endAfterHangUp() {
+void Link::endAfterHangUp(int error) {
   if (isOpen()) return end(Kind::Lost, "died, or its link broke");
   if (greeted_) return end(Kind::Rejected, "hung up when shown this job's key");
-  end(Kind::Unreachable, "cannot be reached (nothing listens there)");
+  // A firewall's refusal gives the same error as a closed port, but comes as an ICMP message.
+  if (error == ECONNREFUSED && address_.family() != AF_UNIX && hasNetworkError(socket_)) {
+    return end(Kind::Unreachable, "cannot be reached (a firewall refuses the connection)");
+  }
+  const bool isClosed = error == ECONNREFUSED || error == ECONNRESET;
+  end(Kind::Unreachable, text("cannot be reached ({})", isClosed ? "nothing listens there" : describeErrno(error)),
+      error == ECONNREFUSED);
 }
 
 void Link::consume(Bytes bytes) {
   if (state_ == State::Proving) {
+    if (options_.needsOwnUser && !isOwnUsers(socket_)) return end(Kind::Rejected, "belongs to another user");
+    if (bytes == Handshake::comeAgain()) return redial();
     std::optional<Bytes> answer = handshake_.advance(bytes);
     if (!answer) return end(Kind::Rejected, "belongs to another job, program or release of Weft");
-    greeted_ = true;
+    if (!std::exchange(greeted_, true) && !address_.empty()) keepNetworkErrors(socket_, address_.family(), false);
     proofs_.push_back({std::move(*answer), {}, {}});
     if (handshake_.expectedBytes() == 0) {
       state_ = State::Open;
@@ -226,7 +266,7 @@ void Link::consume(Bytes bytes) {
     if (header_->payloadBytes > options_.maxPayloadBytes) {
       throwInvalid("a frame of {} bytes, where the limit is {}", header_->payloadBytes, options_.maxPayloadBytes);
     }
-    if (header_->payloadBytes > 0) return incoming_.resize(header_->payloadBytes);
+    if (header_->payloadBytes > 0) return incoming_.resize(roomFor(header_->payloadBytes, 0));
     bytes.clear();
   }
   const Header header = *header_;

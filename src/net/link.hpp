@@ -24,6 +24,8 @@ struct LinkOptions {
   /// A peer that stays silent this long, although asked, is lost.
   Duration silenceLimit;
   uint32_t maxPayloadBytes;
+  /// For a Unix socket whose key is no secret.
+  bool needsOwnUser = false;
 };
 
 struct LinkEnd {
@@ -39,6 +41,8 @@ struct LinkEnd {
   std::string reason;
   /// Whether the peer had proved itself.
   bool wasOpen;
+  /// The peer's host has said that nothing listens there, which is more than silence or a missing route.
+  bool isRefused = false;
 };
 
 /// An authenticated stream of frames, which notices when its peer is gone. Nothing is parsed before the peer has proved
@@ -84,8 +88,11 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   void leave();
   /// Closes at once.
   void drop();
+  /// Ends an accepted link, unless it is open, in a way that makes its dialler try again. The owner hears of it.
+  void turnAway();
 
   void handOver(Owner& owner) { owner_ = &owner; }
+  void allowPayloads(uint32_t bytes) { options_.maxPayloadBytes = bytes; }
   bool isOpen() const { return state_ == State::Open; }
   pid_t peerProcess() const;
 
@@ -108,7 +115,8 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
     size_t sent = 0;
   };
 
-  void connect(const Address& address);
+  void connect();
+  void redial();
   void beginProving();
   void tick();
   void report(Done done, bool reached);
@@ -118,18 +126,20 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   void receive();
   void consume(Bytes bytes);
   void dispatch(Frame frame);
-  void endAfterHangUp();
-  void end(LinkEnd::Kind kind, const std::string& reason);
+  void endAfterHangUp(int error);
+  void end(LinkEnd::Kind kind, const std::string& reason, bool isRefused = false);
 
   EventLoop& loop_;
   LinkOptions options_;
   Owner* owner_;
   Handshake handshake_;
   State state_ = State::Connecting;
+  Address address_;  ///< Only of a dialler.
   File socket_;
 
   EventLoop::TimerId ticker_;
-  int silentTicks_ = 0;
+  int64_t silentTicks_ = 0;
+  Duration redialPause_{};
 
   std::deque<Outgoing> proofs_;  ///< Frames wait until these have gone and the peer's have come.
   std::deque<Outgoing> frames_;

@@ -20,26 +20,55 @@ std::shared_ptr<Listener> Listener::open(EventLoop& loop, const Address& address
 }
 
 void Listener::close() {
-  for (const auto& [pointer, link] : std::exchange(newcomers_, {})) link->leave();
+  for (const auto& [link, newcomer] : std::exchange(newcomers_, {})) {
+    lobby_.leave(newcomer.seat);
+    link->leave();
+  }
   loop_.cancel(resume_);
   const File socket = std::move(socket_);
   loop_.forget(socket);
 }
 
 void Listener::onReady(uint32_t /*events*/) {
-  while (File client = acceptClient(socket_)) {
-    std::shared_ptr<Link> link = Link::accept(loop_, std::move(client), options_, *this);
-    newcomers_.emplace(link.get(), link);
+  constexpr int kClientsPerTurn = 64;  // Lets the links have their turn.
+  const size_t seats = Lobby::seats();
+  for (int count = 0; count < kClientsPerTurn; ++count) {
+    if (!lobby_.makeRoom(seats)) return pause(Lobby::kGrace);
+    File client = acceptClient(socket_);
+    if (!client) return afterFailedAccept(errno);
+    admit(std::move(client));
   }
-  if (errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM) return;
+}
 
-  log(LogLevel::Warning, text("cannot accept a link for now: {}; see ulimit -n", describeErrno(errno)));
+void Listener::admit(File client) {
+  const std::shared_ptr<Link> link = Link::accept(loop_, std::move(client), options_, *this);
+  newcomers_[link.get()] = {link, lobby_.enter(*link)};
+  link->onReady(0);  // Its grace has begun, so it gets its challenge now.
+}
+
+void Listener::afterFailedAccept(int error) {
+  if (error != EMFILE && error != ENFILE && error != ENOBUFS && error != ENOMEM) return;
+  if (lobby_.size() == 0) {
+    log(LogLevel::Warning, text("cannot accept a link for now: {}; see ulimit -n", describeErrno(error)));
+    pause(500ms);
+  } else if (!lobby_.makeRoom(lobby_.size())) {
+    pause(Lobby::kGrace);
+  }
+}
+
+void Listener::pause(Duration time) {
+  if (!socket_) return;  // A client's first frame may have led to `close`.
   loop_.rewatch(socket_, 0);
-  resume_ = loop_.after(500ms, [this] { loop_.rewatch(socket_, EPOLLIN); });
+  loop_.cancel(resume_);
+  resume_ = loop_.after(time, [this] { loop_.rewatch(socket_, EPOLLIN); });
+}
+
+void Listener::dismiss(Link& link) {
+  if (const auto newcomer = newcomers_.extract(&link)) lobby_.leave(newcomer.mapped().seat);
 }
 
 void Listener::onFrame(Link& link, Frame frame) {
-  newcomers_.erase(&link);
+  dismiss(link);
   link.handOver(owner_);
   owner_.onFrame(link, std::move(frame));
 }
@@ -48,7 +77,7 @@ void Listener::onEnd(Link& link, const LinkEnd& end) {
   if (end.kind == LinkEnd::Kind::Rejected) {
     log(LogLevel::Info, text("dropped a client at {} that {}", address_.toString(), end.reason));
   }
-  newcomers_.erase(&link);
+  dismiss(link);
 }
 
 }  // namespace weft::detail

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "net/link.hpp"
+#include "net/lobby.hpp"
 
 namespace weft::detail {
 
@@ -24,6 +24,15 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   void onExit() override { close(); }
 
  private:
+  struct Newcomer {
+    std::shared_ptr<Link> link;
+    Lobby::Seat seat;
+  };
+
+  void admit(File client);
+  void afterFailedAccept(int error);
+  void dismiss(Link& link);
+  void pause(Duration time);
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
 
@@ -33,7 +42,8 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   File socket_;
   Address address_;
   EventLoop::TimerId resume_;
-  std::unordered_map<Link*, std::shared_ptr<Link>> newcomers_;
+  Lobby& lobby_ = Lobby::ofThisThread();
+  std::unordered_map<Link*, Newcomer> newcomers_;
 };
 
 }  // namespace weft::detail

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <unistd.h>
 
 namespace weft::detail {
 
@@ -27,6 +28,13 @@ struct Message {
   msghdr header{};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
 };
+
+ucred credentialsOfPeer(const File& socket) {
+  ucred peer{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
+  socklen_t size = sizeof peer;
+  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
+}
 
 }  // namespace
 
@@ -70,6 +78,16 @@ File acceptClient(const File& listener) {
   return client < 0 ? File() : File(client);
 }
 
+void keepNetworkErrors(const File& socket, int family, bool keeps) {
+  if (family != AF_UNIX) set(socket, IPPROTO_IP, IP_RECVERR, keeps ? 1 : 0);
+  if (family == AF_INET6) set(socket, IPPROTO_IPV6, IPV6_RECVERR, keeps ? 1 : 0);
+}
+
+bool hasNetworkError(const File& socket) {
+  msghdr header{};
+  return recvmsg(socket.get(), &header, MSG_ERRQUEUE | MSG_DONTWAIT) >= 0;
+}
+
 ssize_t sendSome(const File& socket, ByteView bytes, const File& attached) {
   Message message(bytes.data(), bytes.size());
   if (attached) {
@@ -97,10 +115,8 @@ ssize_t receiveSome(const File& socket, std::span<char> room, std::deque<File>& 
   return received;
 }
 
-pid_t peerProcess(const File& socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
-}
+pid_t peerProcess(const File& socket) { return credentialsOfPeer(socket).pid; }
+
+bool isOwnUsers(const File& socket) { return credentialsOfPeer(socket).uid == geteuid(); }
 
 }  // namespace weft::detail

@@ -19,6 +19,10 @@ Address addressToward(const Address& target);
 /// Empty, with `errno` set, if there is no client to take.
 File acceptClient(const File& listener);
 
+/// While this is on, errors that the network reports for a TCP socket are kept, and each ends the connection.
+void keepNetworkErrors(const File& socket, int family, bool keeps);
+bool hasNetworkError(const File& socket);
+
 /// Like `send`. `attached` travels with the first byte.
 ssize_t sendSome(const File& socket, ByteView bytes, const File& attached);
 /// Like `recv`. Files that come along are added to `files`.
@@ -26,5 +30,7 @@ ssize_t receiveSome(const File& socket, std::span<char> room, std::deque<File>& 
 
 /// The process at the other end of a Unix socket, or 0 if this one cannot see it.
 pid_t peerProcess(const File& socket);
+/// Whether that process runs as this one's user.
+bool isOwnUsers(const File& socket);
 
 }  // namespace weft::detail

@@ -9,15 +9,14 @@
 #include <string>
 #include <vector>
 #include <weft/device_type.hpp>
+#include <weft/vendor.hpp>
 
 #include "base/file.hpp"
 #include "platform/work.hpp"
 
-struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name
-
 namespace weft::detail {
 
-using GpuStream = CUstream_st*;
+using GpuStream = StreamObject*;
 
 enum class MemoryKind : uint8_t { Pageable, Pinned, Managed, Gpu };
 
@@ -96,6 +95,8 @@ class Gpu {
   /// The exception to the rule above.
   virtual void makeCurrent(int device) = 0;
   virtual GpuProperties properties(int device) = 0;
+  /// Whether `device` can load and store in the memory of `owner`, another GPU.
+  virtual bool hasPeerAccess(int device, int owner) = 0;
   virtual PointerInfo describe(const void* pointer) = 0;
 
   /// Memory that is not yet zeroed, and not yet mapped anywhere.

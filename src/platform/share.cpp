@@ -11,6 +11,7 @@
 #include "base/errors.hpp"
 #include "base/per_process.hpp"
 #include "platform/device.hpp"
+#include "platform/upload.hpp"
 
 namespace weft {
 
@@ -84,6 +85,12 @@ std::shared_ptr<const Share> findAllocation(uintptr_t address, size_t bytes) {
 
 }  // namespace
 
+uint64_t totalBytes(std::span<const Piece> pieces) {
+  uint64_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.bytes;
+  return bytes;
+}
+
 std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, Device device) {
   if (isGpu(device)) return requireGpu().mapPieces(pieces, device.id);
   if (pieces.size() != 1) throwInvalid("shared host memory comes in one piece, not {}", pieces.size());
@@ -97,12 +104,14 @@ std::shared_ptr<const Share> Share::allocate(Device device, size_t bytes) {
   made.pieces.push_back(isGpu(device) ? requireGpu().allocate(device.id, bytes) : allocateHost(bytes));
   const std::shared_ptr<char> mapping = mapPieces(made.pieces, device);
   made.base = mapping.get();
-  if (isGpu(device)) {
-    const std::unique_ptr<CopyQueue> queue = requireGpu().createQueue(device.id);
-    queue->zero(made.base, made.pieces.front().bytes);
-    drain(*queue);
-  }
+  if (isGpu(device)) fillWithZeros(device, made.base, made.pieces.front().bytes);
   return publish(std::move(made), mapping, bytes);
+}
+
+std::shared_ptr<const Share> Share::replace(std::span<char> pages, const std::function<void(const File&)>& move) {
+  Pieces made{pages.data(), {}};
+  move(made.pieces.emplace_back(allocateHost(pages.size())).file);
+  return publish(std::move(made), {pages.data(), [](char* /*kept*/) {}}, pages.size());
 }
 
 std::shared_ptr<const Share> Share::around(const void* pointer, size_t bytes, const PointerInfo& info) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <weft/device_type.hpp>
 
@@ -13,6 +14,8 @@ class Share {
  public:
   /// Zeroed memory on a resolved device, which lives as long as the share or any mapping of it.
   static std::shared_ptr<const Share> allocate(Device device, size_t bytes);
+  /// For pages of this process that stay for good. `move` puts the new share's file in their place.
+  static std::shared_ptr<const Share> replace(std::span<char> pages, const std::function<void(const File&)>& move);
   /// The share that `allocate` made around a range, else a new one for the user's own virtual-memory mappings, else
   /// null.
   static std::shared_ptr<const Share> around(const void* pointer, size_t bytes, const PointerInfo& info);
@@ -35,6 +38,7 @@ class Share {
   std::shared_ptr<char> ownMapping_;
 };
 
+uint64_t totalBytes(std::span<const Piece> pieces);
 /// Maps the pieces of a share, one after the other, for `device`.
 std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, Device device);
 

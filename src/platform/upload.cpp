@@ -16,6 +16,13 @@ void copyWith(Device device, void* to, const void* from, size_t bytes) {
   queue->await(queue->copy({&copy, 1}, GpuQueue::Means::Plain));
 }
 
+void fillWithZeros(Device device, void* to, size_t bytes) {
+  if (!isGpu(device)) return static_cast<void>(std::memset(to, 0, bytes));
+  const std::unique_ptr<CopyQueue> queue = requireGpu().createQueue(device.id);
+  queue->zero(to, bytes);
+  drain(*queue);
+}
+
 void publishToDevice(Device device, uint64_t* word, uint64_t value) {
   if (!isGpu(device)) return storeRelease(word, value);
   const std::shared_ptr<GpuQueue> queue = GpuQueue::of(device.id);

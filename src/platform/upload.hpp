@@ -8,6 +8,7 @@
 namespace weft::detail {
 
 void copyWith(Device device, void* to, const void* from, size_t bytes);
+void fillWithZeros(Device device, void* to, size_t bytes);
 /// Releases a word of the device, behind earlier copies.
 void publishToDevice(Device device, uint64_t* word, uint64_t value);
 

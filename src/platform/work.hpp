@@ -21,7 +21,7 @@ struct WordUpdate {
 
   /// Returns what the word held.
   WEFT_DEVICE_INLINE uint64_t apply() const {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
     auto* target = reinterpret_cast<unsigned long long*>(word);
     return compares ? atomicCAS_system(target, expected, value) : atomicAdd_system(target, value);
 #else

@@ -6,6 +6,7 @@
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 #include "platform/gpu_queue.hpp"
+#include "transport/tracer.hpp"
 
 namespace weft::detail {
 
@@ -16,38 +17,45 @@ using namespace std::chrono_literals;
 /// A device cannot call the host, so the service thread looks at its record this often.
 constexpr Duration kMonitorPeriod = 20ms;
 constexpr Duration kTimeToFinish = 50ms;
+/// An exception may end the process. Peers that had not been told by then would blame this rank for dying.
+constexpr Duration kTimeToTell = 20ms;
 
+static_assert(sizeof(PeerStatus) <= kCellBytes);
+
+/// Under the domain's mutex.
 void announce(PeerStatus& status, uint64_t news) { __atomic_fetch_or(&status.news, news, __ATOMIC_RELAXED); }
 
 }  // namespace
 
 FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
-                            std::function<void(const Fault&)> tell)
+                            std::function<void(const Fault&)> tell, const Route& route)
     : domain_(std::move(domain)),
-      name_(std::move(name)),
+      party_{std::move(name), route.rank},
+      route_(route),
       tell_(std::move(tell)),
       status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
       board_(&domain_->boardOf(device)) {
-  *status_ = {0, domain_->options_.timeout.count(), board_->record.get(),
-              board_->outlets ? board_->outlets->list() : nullptr};
+  *status_ = {0,
+              domain_->options_.timeout.count(),
+              board_->record.get(),
+              board_->outlets ? board_->outlets->list() : nullptr,
+              {}};
 
   const std::scoped_lock lock(domain_->mutex_);
-  domain_->members_.push_back(this);
-  if (domain_->fault_) {
-    announce(*status_, PeerStatus::kStopped);
-    tell_(*domain_->fault_);
-  }
+  entry_ = domain_->members_.insert(domain_->members_.end(), this);
+  if (domain_->fault_) announce(*status_, PeerStatus::kStopped);
+  if (domain_->isFinal_) tell_(*domain_->fault_);
 }
 
 FaultDomain::Member::~Member() {
-  domain_->hasFault();  // A record may name this member.
+  domain_->fault();  // A record may name this member, and its peer must hear the verdict.
   const std::scoped_lock lock(domain_->mutex_);
-  domain_->members_.remove(this);
+  domain_->members_.erase(entry_);
 }
 
 void FaultDomain::Member::markLeft(std::string how) {
   const std::scoped_lock lock(domain_->mutex_);
-  howLeft_ = std::move(how);
+  party_.howLeft = std::move(how);
   announce(*status_, PeerStatus::kLeft);
 }
 
@@ -66,6 +74,8 @@ FaultDomain::~FaultDomain() {
   loop_->tearDown([this] {
     loop_->cancel(monitoring_);
     loop_->cancel(raising_);
+    loop_->cancel(deciding_);
+    tracer_.reset();
   });
 }
 
@@ -91,45 +101,98 @@ bool FaultDomain::hasFault() {
   if (raised_.load()) return true;
   for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
     if (loadAcquire(&board->record->complete) != 0) {  // Pairs with the release in `recordFault`.
-      keep(explain(*board->record));
+      take(*board->record);
       return true;
     }
   }
   return false;
 }
 
-void FaultDomain::check() {
-  if (!hasFault()) return;
+std::optional<Fault> FaultDomain::fault() {
+  if (!hasFault()) return std::nullopt;
+  std::unique_lock lock(mutex_);
+  // The service thread decides within the limit, unless this is that thread.
+  if (!Deadline(2 * Inquiry::kLimit).wait(lock, decided_, [this] { return isFinal_.load(); })) publish(*fault_);
+  const std::shared_future<void> told = told_;
+  lock.unlock();
+  told.wait_for(kTimeToTell);
+  return fault_;  // It is final.
+}
+
+std::optional<Fault> FaultDomain::peekFault() {
+  if (!hasFault()) return std::nullopt;
   const std::scoped_lock lock(mutex_);
-  if (fault_) fault_->raise();
+  return fault_;
+}
+
+void FaultDomain::check() {
+  if (hasFault()) fault()->raise();  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 void FaultDomain::raise(const Fault& fault) {
-  if (!hasFault()) keep(fault);
+  if (hasFault()) return;
+  const std::scoped_lock lock(mutex_);
+  if (!fault_) publish(fault);
 }
 
-void FaultDomain::keep(const Fault& fault) {
+void FaultDomain::adopt(const Fault& fault) {
+  hasFault();
+  const std::scoped_lock lock(mutex_);
+  if (!isFinal_) publish(fault);
+}
+
+void FaultDomain::abort(std::string_view what) {
+  raise({ErrorCode::Aborted, text("{} aborted {}", options_.ownName, what)});
+}
+
+void FaultDomain::take(const FaultRecord& record) {
   const std::scoped_lock lock(mutex_);
   if (fault_) return;
+  const auto found = std::ranges::find(members_, record.peer, [](Member* each) { return each->status_.get(); });
+  const Member* member = found != members_.end() ? *found : nullptr;
+  const Fault fault = explainRecord(record, member != nullptr ? member->party_ : Party(), options_);
+  const bool mayBeUpstream =
+      record.cause == FaultCause::TimedOut && member != nullptr && isForRank(record.awaited, *member);
+  if (!mayBeUpstream || !describeHoldUp().empty()) return publish(fault);
+
+  stop(fault);
+  // The member keeps the domain until there is a verdict, and the domain's end comes after this task.
+  loop_->post([this, route = member->route_,
+               complaint = Complaint{member->rank(), options_.timeout, describeTimeOut(record, options_)}] {
+    deciding_ = loop_->after(Inquiry::kLimit, [=, this] { adopt(complaint.blame(route.rank, Inquiry::kUndecided)); });
+    inquire(complaint, &route);
+  });
+}
+
+std::string FaultDomain::describeHoldUp() const { return GpuQueue::describeHoldUp(options_.timeout / 2); }
+
+void FaultDomain::stop(const Fault& fault) {
   fault_ = fault;
-  // Whichever rank ran out of time, the cause may lie here.
-  const std::string holdUp = fault.code == ErrorCode::Timeout ? GpuQueue::describeHoldUp(options_.timeout / 2) : "";
-  if (!holdUp.empty() && fault.message.find(holdUp) == std::string::npos) fault_->message += ". " + holdUp;
   raised_.store(true);
-  log(LogLevel::Error, text("{}: {}", options_.ownName, fault_->message));
   // A GPU's word is set by the first of its waits that reads the news.
   for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
     if (!isGpu(board->device)) exchangeInDevice(board->faulted.get(), 1);
   }
-  for (Member* member : members_) {
-    announce(*member->status_, PeerStatus::kStopped);
-    member->tell_(*fault_);
-  }
+  for (Member* member : members_) announce(*member->status_, PeerStatus::kStopped);
+}
+
+void FaultDomain::publish(Fault fault) {
+  // Whichever rank ran out of time, the cause may lie here.
+  const std::string holdUp = fault.code == ErrorCode::Timeout ? describeHoldUp() : "";
+  if (!holdUp.empty() && fault.message.find(holdUp) == std::string::npos) fault.message += ". " + holdUp;
+  isFinal_ = true;
+  stop(fault);
+  log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));
+  for (Member* member : members_) member->tell_(fault);
+  const auto telling = std::make_shared<std::promise<void>>();
+  told_ = telling->get_future();
+  loop_->post([telling] { telling->set_value(); });
+  decided_.notify_all();
 }
 
 void FaultDomain::raiseSoon(const Fault& fault) {
   if (raising_ != EventLoop::TimerId()) return;
-  raising_ = loop_->after(kTimeToFinish, [this, fault] { raise(fault); });
+  raising_ = loop_->after(kTimeToFinish, [this, fault] { adopt(fault); });
 }
 
 void FaultDomain::fail(const Fault& fault) {
@@ -138,88 +201,57 @@ void FaultDomain::fail(const Fault& fault) {
   fault.raise();
 }
 
+void FaultDomain::fail(const FaultRecord& record) {
+  if (!hasFault()) take(record);
+  fault()->raise();  // NOLINT(bugprone-unchecked-optional-access)
+}
+
 void FaultDomain::awaitRecord() {
   // The wait may have ended on the word of another thread, which is still writing its record.
   Deadline(10s).poll([this] { return hasFault(); });
   raise({ErrorCode::InternalError, "a wait failed and left no record"});
 }
 
-Fault FaultDomain::explain(const FaultRecord& record) {
+std::shared_ptr<const uint64_t> FaultDomain::askWaits() {
+  const auto put = [this](uint64_t question) {
+    const std::scoped_lock lock(mutex_);
+    for (Member* member : members_) {
+      uint64_t* news = &member->status_->news;
+      storeRelaxed(news, loadRelaxed(news) % PeerStatus::kQuestion + question * PeerStatus::kQuestion);
+    }
+  };
+  ++askers_;
+  put(++questions_);
+  return {new uint64_t(questions_), [this, put](const uint64_t* question) {
+            delete question;
+            if (--askers_ == 0) put(0);
+          }};
+}
+
+std::vector<FaultDomain::Wait> FaultDomain::waitsSince(uint64_t question) {
   const std::scoped_lock lock(mutex_);
-  const auto member = std::ranges::find(members_, record.peer, [](Member* each) { return each->status_.get(); });
-  const std::string peer = member != members_.end() ? (*member)->name_ : "a peer";
-  const std::string& self = options_.ownName;
-  const auto call = [this](uint64_t word) { return options_.describeCall ? options_.describeCall(word) : "a call"; };
-
-  std::string awaited = text("signal {} (it has sent {})", record.expected, record.seen);
-  if (record.awaited == Awaited::Packet) {
-    awaited = text("a packet with flag {} (the flag is {})", record.expected, record.seen);
-  } else if (record.awaited == Awaited::Call) {
-    awaited = text("its part in collective call {}, {}", record.seen, call(record.expected));
-  } else if (record.awaited == Awaited::Transfer) {
-    awaited = text("its part in {}", call(record.expected));
-  } else if (record.awaited == Awaited::Proxy) {
-    awaited = text("the proxy to finish request {} (it has finished {})", record.expected, record.seen);
-  } else if (record.awaited == Awaited::Nic) {
-    awaited = text("the NIC to finish request {} (it has finished {})", record.expected, record.seen);
+  std::vector<Wait> waits;
+  for (const Member* member : members_) {
+    for (const WaitReport& report : member->status_->reports) {
+      if (loadAcquire(&report.question) < question) continue;  // Pairs with `reportWait`.
+      const auto awaited = static_cast<Awaited>(loadRelaxed(&report.awaited));
+      if (!isForRank(awaited, *member)) continue;
+      waits.push_back({member->route_, Duration(loadRelaxed(&report.nanoseconds)), awaited,
+                       loadRelaxed(&report.expected), loadRelaxed(&report.seen)});
+    }
   }
+  return waits;
+}
 
-  switch (record.cause) {
-    case FaultCause::TimedOut:
-      if (record.awaited == Awaited::Context) {
-        return {ErrorCode::Timeout, text("{} timed out after {} s waiting for one of a pool's {} contexts. Does each "
-                                         "block release the one that it took?",
-                                         self, toSeconds(options_.timeout), record.expected)};
-      }
-      if (record.awaited == Awaited::Proxy) {
-        return {ErrorCode::Timeout, text("{} timed out after {} s waiting for {}. Was the proxy started, and does {} "
-                                         "keep up?",
-                                         self, toSeconds(options_.timeout), awaited, peer)};
-      }
-      return {ErrorCode::Timeout, text("{} is late: {} timed out after {} s waiting for {}. If it is only slow, raise "
-                                       "WEFT_TIMEOUT",
-                                       peer, self, toSeconds(options_.timeout), awaited)};
-    case FaultCause::PeerLeft:
-      return {ErrorCode::RemoteError, text("{} {}, while {} waits for {}", peer,
-                                           member != members_.end() ? (*member)->howLeft_ : "has left", self, awaited)};
-    case FaultCause::OutOfRange:
-      return {ErrorCode::InvalidUsage,
-              text("on {}'s channel to {}, the range of {} bytes at offset {} goes outside its "
-                   "memory",
-                   self, peer, record.seen, record.expected)};
-    case FaultCause::MisalignedPackets:
-      return {ErrorCode::InvalidUsage,
-              text("on {}'s channel to {}, the packets at offset {} are not aligned to {} bytes", self, peer,
-                   record.expected, record.seen)};
-    case FaultCause::MisalignedWord:
-      return {ErrorCode::InvalidUsage, text("on {}'s channel to {}, the word at offset {} is not aligned to 8 bytes",
-                                            self, peer, record.expected)};
-    case FaultCause::UnusableMemory:
-      return {ErrorCode::InvalidUsage,
-              text("on {}'s channel to {}, there is no memory with id {} for that end: {}", self, peer, record.expected,
-                   record.expected >= record.seen ? text("the proxy has {}", record.seen)
-                                                  : "it belongs to another process, or the NIC cannot reach it")};
-    case FaultCause::WrongPeer:
-      return {ErrorCode::InvalidUsage, text("a request of {} names memory of peer {} of a pool, which is not the one "
-                                            "that it goes to",
-                                            self, record.expected)};
-    case FaultCause::NoPacketBuffer:
-      return {ErrorCode::InvalidUsage, text("{}'s channel to {} has no packet buffer to unpack", self, peer)};
-    case FaultCause::ReservedBit:
-      return {ErrorCode::InvalidUsage, text("the trigger {:#x}, {:#x} has its reserved top bit set, or was made from a "
-                                            "value that is too wide for its field",
-                                            record.expected, record.seen)};
-    case FaultCause::DifferentCalls:
-      return {ErrorCode::InvalidUsage, text("the ranks made different calls: {} called {}, and {} called {}", self,
-                                            call(record.expected), peer, call(record.seen))};
-    case FaultCause::ConcurrentCalls:
-      return {ErrorCode::InvalidUsage, text("two calls of one team ran at once on {}; order a graph's replays with the "
-                                            "team's other calls, or give each stream a team",
-                                            self)};
-    case FaultCause::Stopped:
-      break;
-  }
-  return {ErrorCode::Aborted, "a wait was stopped"};
+bool FaultDomain::isForRank(Awaited awaited, const Member& member) const {
+  const bool isForProgram = awaited != Awaited::Proxy && awaited != Awaited::Nic && awaited != Awaited::Context;
+  return isForProgram && member.rank() >= 0 && member.rank() != options_.rank;
+}
+
+void FaultDomain::inquire(const Complaint& complaint, const Route* lateRank) {
+  if (isFinal_) return;
+  if (!tracer_) tracer_ = std::make_unique<Tracer>(*this, *loop_, complaint);
+  if (lateRank != nullptr) tracer_->follow(*lateRank);
 }
 
 }  // namespace weft::detail

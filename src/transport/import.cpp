@@ -2,6 +2,7 @@
 
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
+#include "base/sweeper.hpp"
 #include "net/blocking_link.hpp"
 #include "platform/share.hpp"
 
@@ -17,6 +18,7 @@ struct Import {
 struct Imports {
   std::mutex mutex;
   std::map<std::pair<Token, int>, std::weak_ptr<Import>> byShareAndDevice;
+  Sweeper sweeper;
 };
 
 std::vector<Piece> fetchPieces(const ServiceAddress& owner, const Token& share) {
@@ -46,10 +48,10 @@ std::shared_ptr<char> importShare(const ServiceAddress& owner, const Token& shar
     const std::vector<Piece> pieces = fetchPieces(owner, share);
     mapped = std::make_shared<Import>();
     mapped->base = mapPieces(pieces, device);
-    for (const Piece& piece : pieces) mapped->bytes += piece.bytes;
+    mapped->bytes = totalBytes(pieces);
 
     const std::scoped_lock adding(imports.mutex);
-    std::erase_if(imports.byShareAndDevice, [](const auto& entry) { return entry.second.expired(); });
+    imports.sweeper.sweep(imports.byShareAndDevice, [](const auto& entry) { return entry.second.expired(); });
     imports.byShareAndDevice[key] = mapped;
   }
   if (bytes > mapped->bytes) throwInvalid("it is smaller than its descriptor says");

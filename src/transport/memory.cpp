@@ -74,7 +74,7 @@ Memory::Memory(ByteView sealed, Device device) {
   Reader reader = unseal(Descriptor::Memory, sealed);
   facts_ = reader.get<Facts>();
   reader.require(facts_.kind <= static_cast<uint32_t>(MemoryKind::Gpu) && facts_.route <= Route::GpuAllocation &&
-                 fits(facts_.offset, size(), INT64_MAX));
+                 (facts_.route != Route::GpuAllocation || onGpu()) && fits(facts_.offset, size(), INT64_MAX));
   try {
     map(device);
   } catch (const BaseError& error) {
@@ -82,13 +82,21 @@ Memory::Memory(ByteView sealed, Device device) {
   }
 }
 
+void Memory::requireWithin(std::span<char> memory) const {
+  if (fits(facts_.address - addressOf(memory.data()), size(), memory.size())) return;
+  throwInvalid("it does not lie where its descriptor says");
+}
+
 void Memory::map(Device device) {
   if (facts_.process == processHash()) {
     if (facts_.route == Route::Share) {
-      mapping_ = Share::find(facts_.share);
-      if (!mapping_) throwInvalid("its owner has dropped it");
+      const std::shared_ptr<const Share> share = Share::find(facts_.share);
+      if (!share) throwInvalid("its owner has dropped it");
+      requireWithin({share->base(), totalBytes(share->pieces())});
+      mapping_ = share;
     }
     if (const std::shared_ptr<Region> owned = Region::find(region())) {
+      requireWithin(owned->memory());
       gpuQueue_ = owned->gpu();
     } else if (onGpu()) {
       const PointerInfo info = describePointer(ownersAddress());
@@ -123,7 +131,7 @@ void Memory::noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const {
   const std::scoped_lock lock(usersMutex_);
   const auto [entry, isNew] = users_.try_emplace(std::move(user), ticket);
   entry->second = std::max(entry->second, ticket);
-  if (isNew) std::erase_if(users_, [](const auto& each) { return each.first.expired(); });
+  if (isNew) usersSweeper_.sweep(users_, [](const auto& each) { return each.first.expired(); });
 }
 
 std::optional<ib::MemoryKey> Memory::knownKey(uint64_t nic) const {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <weft/transport.hpp>
 
+#include "base/sweeper.hpp"
 #include "platform/device.hpp"
 #include "transport/region.hpp"
 #include "transport/service.hpp"
@@ -93,6 +94,7 @@ class Memory {
   };
 
   void findRoute(const PointerInfo& info);
+  void requireWithin(std::span<char> memory) const;
   void map(Device device);
 
   Facts facts_{};
@@ -104,6 +106,7 @@ class Memory {
   std::shared_ptr<Region> region_;
   mutable std::mutex usersMutex_;
   mutable std::map<std::weak_ptr<MemoryUser>, Ticket, std::owner_less<>> users_;
+  mutable Sweeper usersSweeper_;
   mutable std::mutex keysMutex_;
   mutable std::map<uint64_t, ib::MemoryKey> keys_;
   mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Only saves asking the driver again.

@@ -2,16 +2,20 @@
 
 namespace weft::detail {
 
-Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, Service& service, const Token& own,
-           const EndpointAddress& remote, bool sameHost)
+Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, int rank, Service& service,
+           const Token& own, const EndpointAddress& remote, bool sameHost)
     : service_(service),
       endpoints_{remote.id, own},
       serviceAddress_(sameHost ? Address::local(remote.service.name) : remote.tcp),
       tcpAddress_(remote.tcp),
       linkOptions_(Service::linkOptions(remote.service.key)),
       member_(std::move(domain), device, std::move(name),
-              [&service, pair = EndpointPair{own, remote.id}](const Fault& fault) { service.notify(pair, fault); }),
-      complaints_(service.subscribe({own, remote.id}, [this](const std::string& reason) { blame(reason); })),
+              [&service, pair = EndpointPair{own, remote.id}](const Fault& fault) { service.notify(pair, fault); },
+              {rank, serviceAddress_, remote.service.key, endpoints_}),
+      subscription_(service.subscribe({own, remote.id},
+                                      {[this](const Complaint& complaint) { this->domain().inquire(complaint); },
+                                       [this](const std::string& reason) { blame(reason); },
+                                       [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})),
       link_(serviceAddress_, linkOptions_,
             {[this](const Frame& frame) { return takeFrame(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}) {
   link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
@@ -27,7 +31,7 @@ bool Peer::takeFrame(const Frame& frame) {
   Reader body(frame.payload, "notice or answer");
   const auto type = frame.as<ServiceFrame>();
   if (type == ServiceFrame::Notice) {
-    domain().raise(body.getFault());
+    domain().adopt(body.getFault());
     return true;
   }
   const std::scoped_lock lock(questionsMutex_);
@@ -47,7 +51,7 @@ void Peer::noteEnd(const LinkEnd& end) {
   const bool doubtful = serviceAddress_.family() != AF_UNIX && !end.wasOpen && end.kind != LinkEnd::Kind::Left;
   const std::string hint = doubtful ? text(" at {} (see WEFT_SOCKET_IFNAME)", tcpAddress_.toString()) : "";
   if (end.kind == LinkEnd::Kind::Lost) {
-    return domain().raiseSoon({ErrorCode::RemoteError, text("{} {}{}", name(), end.reason, hint)});
+    return domain().raiseSoon({ErrorCode::RemoteError, text("{} {}{}", name(), end.reason, hint), member_.rank()});
   }
   hasLeft_ = !doubtful;
   howGone_ = doubtful ? "has left, or cannot be reached" + hint : "has left or died";

@@ -20,9 +20,9 @@ struct EndpointAddress {
 /// The other end of a connection. Watches its fate, and tells it of faults here.
 class Peer {
  public:
-  /// Returns at once. `service` holds the endpoint `own`, and must outlive this object.
-  Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, Service& service, const Token& own,
-       const EndpointAddress& remote, bool sameHost);
+  /// Returns at once. `service` holds the endpoint `own`, and must outlive this object. `rank` may be -1.
+  Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, int rank, Service& service,
+       const Token& own, const EndpointAddress& remote, bool sameHost);
 
   const std::string& name() const { return member_.name(); }
   FaultDomain& domain() const { return member_.domain(); }
@@ -57,7 +57,6 @@ class Peer {
   const Address tcpAddress_;
   const LinkOptions linkOptions_;
   FaultDomain::Member member_;
-  Service::Subscription complaints_;
   std::atomic<bool> hasLeft_ = false;  ///< These two order nothing.
   std::atomic<pid_t> process_ = 0;
   std::string howGone_;
@@ -65,6 +64,7 @@ class Peer {
 
   std::mutex questionsMutex_;
   std::deque<std::promise<Bytes>> unanswered_;
+  Service::Subscription subscription_;
   BlockingLink link_;
 };
 

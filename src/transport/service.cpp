@@ -18,6 +18,8 @@ constexpr Duration kLaneSpin = 200us;
 
 constexpr size_t kSetUpLane = Service::kMaxLanes;
 
+void sendNotice(Link& link, const Fault& fault) { link.send(ServiceFrame::Notice, Writer().putFault(fault).take()); }
+
 void sendPieces(Link& link, Reader& request) {
   std::vector<Piece> pieces = Share::copyPieces(request.get<Token>());
   for (Piece& piece : pieces) link.send(ServiceFrame::Piece, Writer().put(piece.bytes).take(), std::move(piece.file));
@@ -77,15 +79,15 @@ void Service::closeEndpoint(const Token& endpoint) {
     for (const std::weak_ptr<Responder>& stream : closed.streams) {
       if (std::shared_ptr<Responder> responder = stream.lock()) streams.push_back(std::move(responder));
     }
-    std::erase_if(clients_, [&](const auto& entry) {
-      const bool watching = entry.second.watching.own == endpoint;
-      if (watching) entry.first->leave();
-      return watching;
-    });
+    for (const auto& [remote, link] : closed.watchers) {
+      link->leave();
+      clients_.erase(link);
+    }
   });
   Responder::closeAll(streams);
   std::unique_lock lock(socketsMutex_);
-  std::erase_if(sockets_, [&](const auto& each) { return std::get<0>(each.first) == endpoint; });
+  auto kept = sockets_.lower_bound({endpoint, {}, 0});
+  while (kept != sockets_.end() && std::get<0>(kept->first) == endpoint) kept = sockets_.erase(kept);
   lock.unlock();
   if (closed.site == nullptr) return;
   // Also with no targets left, so that the questions of former ones are through.
@@ -95,17 +97,32 @@ void Service::closeEndpoint(const Token& endpoint) {
 }
 
 void Service::notify(const EndpointPair& pair, const Fault& fault) {
-  loop_->post([this, pair, fault] { tell(pair, fault); });
+  loop_->post([this, pair, fault] { pair.remote == Token() ? tellAll(pair.own, fault) : tell(pair, fault); });
+}
+
+std::vector<Link*> Service::watchersOf(const EndpointPair& pair) const {
+  std::vector<Link*> links;
+  const auto endpoint = endpoints_.find(pair.own);
+  if (endpoint == endpoints_.end()) return links;
+  const auto& watchers = endpoint->second.watchers;
+  for (auto at = watchers.lower_bound({pair.remote, nullptr}); at != watchers.end() && at->first == pair.remote; ++at) {
+    links.push_back(at->second);
+  }
+  return links;
+}
+
+std::vector<Service::Subscriber*> Service::subscribersOf(const EndpointPair& pair) {
+  std::vector<Subscriber*> found;
+  for (auto [at, end] = subscribers_.equal_range(pair); at != end; ++at) found.push_back(&at->second);
+  return found;
 }
 
 void Service::tell(const EndpointPair& pair, const Fault& fault) {
   const auto endpoint = endpoints_.find(pair.own);
   if (endpoint == endpoints_.end()) return;
-  bool watched =
-      std::ranges::any_of(subscribers_, [&](const Subscriber& each) { return each.pair == pair && each.watched; });
-  for (const auto& [link, client] : clients_) {
-    if (client.watching != pair) continue;
-    link->send(ServiceFrame::Notice, Writer().putFault(fault).take());
+  bool watched = std::ranges::any_of(subscribersOf(pair), &Subscriber::watched);
+  for (Link* link : watchersOf(pair)) {
+    sendNotice(*link, fault);
     watched = true;
   }
   // Kept only for a watcher that has yet to come, so that a later connection of the same endpoints starts afresh.
@@ -115,24 +132,24 @@ void Service::tell(const EndpointPair& pair, const Fault& fault) {
   notices.emplace(pair.remote, fault);
 }
 
-Service::Subscription Service::subscribe(const EndpointPair& pair, Complaints complaints) {
-  std::list<Subscriber>::iterator entry;
-  loop_->call([&] {
-    const bool watched = std::ranges::any_of(clients_, [&](const auto& each) { return each.second.watching == pair; });
-    entry = subscribers_.insert(subscribers_.end(), {pair, std::move(complaints), watched});
-  });
+void Service::tellAll(const Token& endpoint, const Fault& fault) {
+  const auto open = endpoints_.find(endpoint);
+  if (open == endpoints_.end()) return;
+  open->second.noticeToAll = fault;
+  for (const auto& [remote, link] : open->second.watchers) sendNotice(*link, fault);
+}
+
+Service::Subscription Service::subscribe(const EndpointPair& pair, Hooks hooks) {
+  decltype(subscribers_)::iterator entry;
+  loop_->call([&] { entry = subscribers_.insert({pair, {std::move(hooks), !watchersOf(pair).empty()}}); });
   return {nullptr, [this, entry](void*) { loop_->tearDown([&] { subscribers_.erase(entry); }); }};
 }
 
-void Service::complain(const EndpointPair& pair, const std::string& reason) {
-  bool heard = false;
-  for (const Subscriber& each : subscribers_) {
-    if (each.pair != pair) continue;
-    each.complaints(reason);
-    heard = true;
-  }
+void Service::noteRefusal(const EndpointPair& pair, const std::string& reason) {
+  const std::vector<Subscriber*> subscribers = subscribersOf(pair);
+  for (const Subscriber* each : subscribers) each->hooks.refusals(reason);
   // This end has not connected yet. Once it does, it gets the fault back from the other.
-  if (!heard) tell(pair, {ErrorCode::RemoteError, "a request was refused: " + reason});
+  if (subscribers.empty()) tell(pair, {ErrorCode::RemoteError, "a request was refused: " + reason});
 }
 
 void Service::onFrame(Link& link, Frame frame) {
@@ -140,12 +157,13 @@ void Service::onFrame(Link& link, Frame frame) {
   Reader request(frame.payload, "request");
   const auto type = frame.as<ServiceFrame>();
   if (type == ServiceFrame::Fetch) return sendPieces(link, request);
-  request.require(type <= ServiceFrame::Question);
+  if (type == ServiceFrame::Visit) return showToDesk(link, request);
+  request.require(type <= ServiceFrame::Complaint);
 
   const auto pair = request.get<EndpointPair>();
   const auto endpoint = endpoints_.find(pair.own);
   if (endpoint == endpoints_.end()) {
-    clients_.erase(&link);
+    forget(link);
     link.leave();
   } else if (type == ServiceFrame::Stream || type == ServiceFrame::Socket) {
     const auto index = request.get<uint32_t>();
@@ -154,31 +172,61 @@ void Service::onFrame(Link& link, Frame frame) {
   } else if (type == ServiceFrame::Question) {
     request.require(clients_[&link].watching == pair && endpoint->second.site != nullptr);
     passOn(link, pair, request.rest());
+  } else if (type == ServiceFrame::Complaint) {
+    takeComplaint(link, pair, Complaint::read(request));
   } else {
     request.require(clients_[&link].watching == EndpointPair{});
     clients_[&link].watching = pair;
-    for (Subscriber& each : subscribers_) each.watched = each.watched || each.pair == pair;
+    endpoint->second.watchers.emplace(pair.remote, &link);
+    for (Subscriber* each : subscribersOf(pair)) each->watched = true;
     if (const auto notice = endpoint->second.notices.extract(pair.remote)) tell(pair, notice.mapped());
+    if (const std::optional<Fault>& notice = endpoint->second.noticeToAll) sendNotice(link, *notice);
   }
 }
 
-void Service::onEnd(Link& link, const LinkEnd& /*end*/) {
+void Service::onEnd(Link& link, const LinkEnd& end) {
+  // Else a peer that thaws just now would find its link broken, and be the first to lay blame.
+  const auto client = clients_.find(&link);
+  if (end.kind == LinkEnd::Kind::Lost && client != clients_.end() && client->second.watching.remote != Token()) {
+    for (const Subscriber* each : subscribersOf(client->second.watching)) each->hooks.losses(end);
+  }
+  forget(link);
+}
+
+void Service::forget(Link& link) {
   const auto client = clients_.extract(&link);
   const auto endpoint = client ? endpoints_.find(client.mapped().watching.own) : endpoints_.end();
   if (endpoint == endpoints_.end()) return;
+  endpoint->second.watchers.erase({client.mapped().watching.remote, &link});
   if (const auto ended = endpoint->second.targets.extract(&link)) {
     lane(kSetUpLane).post([target = ended.mapped()] { target->close(false); });
   }
 }
 
-Service::Complaints Service::complainer(const EndpointPair& pair) {
-  return [this, pair](const std::string& reason) { loop_->post([this, pair, reason] { complain(pair, reason); }); };
+void Service::showToDesk(Link& link, Reader& request) {
+  const auto desk = desks_.find(request.get<Token>());
+  request.require(clients_[&link].watching == EndpointPair{});
+  clients_.erase(&link);
+  if (desk == desks_.end()) return link.leave();
+  link.handOver(*desk->second);
+  desk->second->onFrame(link, {0, {request.rest().begin(), request.rest().end()}, {}});
+}
+
+void Service::takeComplaint(Link& link, const EndpointPair& pair, const Complaint& complaint) {
+  std::vector<Subscriber*> subscribers = subscribersOf(pair);
+  std::ranges::copy(subscribersOf({pair.own, {}}), std::back_inserter(subscribers));
+  for (const Subscriber* each : subscribers) each->hooks.complaints(complaint);
+  link.send(subscribers.empty() ? ServiceFrame::Refused : ServiceFrame::Done);
+}
+
+Service::Refusals Service::refusalsOf(const EndpointPair& pair) {
+  return [this, pair](const std::string& reason) { loop_->post([this, pair, reason] { noteRefusal(pair, reason); }); };
 }
 
 void Service::passOn(Link& link, const EndpointPair& pair, ByteView question) {
   OpenEndpoint& endpoint = endpoints_.at(pair.own);
   std::shared_ptr<ib::Target>& target = endpoint.targets[&link];
-  if (!target) target = std::make_shared<ib::Target>(*endpoint.site, *this, complainer(pair));
+  if (!target) target = std::make_shared<ib::Target>(*endpoint.site, *this, refusalsOf(pair));
   lane(kSetUpLane).post([this, target, asker = link.weak_from_this(), asked = Bytes(question.begin(), question.end())] {
     std::pair<ServiceFrame, Bytes> reply;
     try {
@@ -209,10 +257,10 @@ void Service::openStream(Link& link, const EndpointPair& pair, uint32_t index) {
   EventLoop& thread = lane(index);
   clients_.erase(&link);
   link.sendLast(ServiceFrame::Done);
-  const auto responder = std::make_shared<Responder>(thread, wireOver(link.takeSocket()), complainer(pair));
-  std::vector<std::weak_ptr<Responder>>& streams = endpoints_.at(pair.own).streams;
-  std::erase_if(streams, [](const auto& stream) { return stream.expired(); });
-  streams.push_back(responder);
+  const auto responder = std::make_shared<Responder>(thread, wireOver(link.takeSocket()), refusalsOf(pair));
+  OpenEndpoint& endpoint = endpoints_.at(pair.own);
+  endpoint.streamsSweeper.sweep(endpoint.streams, [](const auto& stream) { return stream.expired(); });
+  endpoint.streams.push_back(responder);
   thread.post([responder] { responder->start(); });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <list>
-
+#include "base/sweeper.hpp"
+#include "bootstrap/inquiry.hpp"
 #include "net/listener.hpp"
 
 namespace weft::detail {
@@ -24,17 +24,20 @@ struct EndpointPair {
   Token own;
   Token remote;
 
-  bool operator==(const EndpointPair&) const = default;
+  auto operator<=>(const EndpointPair&) const = default;
 };
 
 enum class ServiceFrame : uint16_t {
   // Requests. Those that name endpoints get a goodbye if this one has closed.
-  Watch,     ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
-  Fetch,     ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
-  Stream,    ///< An `EndpointPair` and a lane. After `Done` the socket carries what stream/frames.hpp describes.
-  Socket,    ///< The same, but the endpoint's owner takes the socket, for bytes of its own.
-  Question,  ///< An `EndpointPair` and one of ib/questions.hpp. Answered by `Done` with the answer, or by `Refused`
-             ///< with a `Fault`.
+  Watch,      ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
+  Fetch,      ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
+  Stream,     ///< An `EndpointPair` and a lane. After `Done` the socket carries what stream/frames.hpp describes.
+  Socket,     ///< The same, but the endpoint's owner takes the socket, for bytes of its own.
+  Question,   ///< An `EndpointPair` and one of ib/questions.hpp. Answered by `Done` with the answer, or by `Refused`
+              ///< with a `Fault`.
+  Complaint,  ///< An `EndpointPair` and a `Complaint`. Answered by `Done`, or by `Refused` if this end is not
+              ///< connected.
+  Visit,      ///< A desk's name, and more for its owner, who takes the link over. A goodbye if it has closed.
 
   Piece,  ///< Its size, with the file attached.
   Done,
@@ -49,8 +52,17 @@ class Service final : private Link::Owner {
  public:
   static constexpr size_t kMaxLanes = 8;
 
-  /// Told, on the service thread, why a request was refused.
-  using Complaints = std::function<void(const std::string&)>;
+  /// Is told why a request was refused.
+  using Refusals = std::function<void(const std::string&)>;
+
+  /// All are called on the service thread.
+  struct Hooks {
+    std::function<void(const Complaint&)> complaints;
+    Refusals refusals = {};
+    /// The link over which the remote end watches this one has been lost.
+    std::function<void(const LinkEnd&)> losses = {};
+  };
+
   /// Ends when it is dropped, which must be before the service.
   using Subscription = std::shared_ptr<void>;
 
@@ -73,11 +85,17 @@ class Service final : private Link::Owner {
   Token openEndpoint(ib::Site* site);
   /// Afterwards no request that came for it is under way.
   void closeEndpoint(const Token& endpoint);
-  /// Tells the remote endpoint's owner of a fault, now or when it comes to watch. Does not wait.
+  /// Tells the remote endpoint's owner of a fault, now or when it comes to watch. A remote endpoint of zeros
+  /// stands for all. Does not wait.
   void notify(const EndpointPair& pair, const Fault& fault);
   /// The socket that the remote endpoint has opened for a lane; empty if it has not yet.
   File takeSocket(const EndpointPair& pair, uint32_t lane);
-  Subscription subscribe(const EndpointPair& pair, Complaints complaints);
+  /// A remote endpoint of zeros stands for all, and gets only complaints.
+  Subscription subscribe(const EndpointPair& pair, Hooks hooks);
+
+  /// These two are for the service thread. `owner` gets each visitor's link, with what is left of its first frame.
+  void openDesk(const Token& name, Link::Owner& owner) { desks_[name] = &owner; }
+  void closeDesk(const Token& name) { desks_.erase(name); }
 
  private:
   struct Client {
@@ -86,26 +104,34 @@ class Service final : private Link::Owner {
   };
 
   struct Subscriber {
-    EndpointPair pair;
-    Complaints complaints;
+    Hooks hooks;
     bool watched;  ///< The remote end is watching, or has been.
   };
 
   struct OpenEndpoint {
     std::map<Token, Fault> notices;  ///< By the remote endpoint.
+    std::optional<Fault> noticeToAll;
     std::vector<std::weak_ptr<Responder>> streams;
+    Sweeper streamsSweeper;
+    std::set<std::pair<Token, Link*>> watchers;  ///< With their remote endpoints.
     ib::Site* site = nullptr;
     std::map<const Link*, std::shared_ptr<ib::Target>> targets;
   };
 
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
+  void forget(Link& link);
   void openStream(Link& link, const EndpointPair& pair, uint32_t index);
   void keepSocket(Link& link, const EndpointPair& pair, uint32_t index);
   void passOn(Link& link, const EndpointPair& pair, ByteView question);
-  Complaints complainer(const EndpointPair& pair);
-  void complain(const EndpointPair& pair, const std::string& reason);
+  void showToDesk(Link& link, Reader& request);
+  void takeComplaint(Link& link, const EndpointPair& pair, const Complaint& complaint);
+  Refusals refusalsOf(const EndpointPair& pair);
+  void noteRefusal(const EndpointPair& pair, const std::string& reason);
+  std::vector<Link*> watchersOf(const EndpointPair& pair) const;
+  std::vector<Subscriber*> subscribersOf(const EndpointPair& pair);
   void tell(const EndpointPair& pair, const Fault& fault);
+  void tellAll(const Token& endpoint, const Fault& fault);
 
   const ServiceAddress address_{makeRandom<Token>(), makeRandom<Key>()};
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
@@ -121,7 +147,8 @@ class Service final : private Link::Owner {
   std::map<std::string, std::shared_ptr<Listener>> listeners_;
   std::unordered_map<Link*, Client> clients_;
   std::map<Token, OpenEndpoint> endpoints_;
-  std::list<Subscriber> subscribers_;
+  std::multimap<EndpointPair, Subscriber> subscribers_;
+  std::map<Token, Link::Owner*> desks_;
 };
 
 }  // namespace weft::detail

@@ -107,10 +107,16 @@ TEST(Settings, AnInterfaceMayHaveAColonInItsName) {
 }
 
 TEST(Settings, TheManualHasTheTable) {
+  constexpr const char* kPath = WEFT_SOURCE_DIR "/docs/settings.md";
   std::string manual;
-  std::getline(std::ifstream(WEFT_SOURCE_DIR "/docs/settings.md"), manual, '\0');
-  EXPECT_NE(manual.find(settings::markdownTable()), std::string::npos) << "put this in docs/settings.md:\n"
-                                                                       << settings::markdownTable();
+  std::getline(std::ifstream(kPath), manual, '\0');
+  const size_t begin = manual.find("| setting |");
+  const size_t length = manual.find("\n\n", begin) + 1 - begin;
+  if (!detail::environment("WEFT_TEST_REWRITE").empty()) {
+    ASSERT_TRUE(std::ofstream(kPath) << manual.replace(begin, length, settings::markdownTable()));
+    return;
+  }
+  EXPECT_EQ(manual.substr(begin, length), settings::markdownTable()) << "./dev reference rewrites it";
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "base/settings.hpp"
 #include "bootstrap/launcher.hpp"
+#include "bootstrap/mesh.hpp"
 #include "net/socket.hpp"
 #include "support/ranks.hpp"
 
@@ -46,6 +47,27 @@ TEST(Meeting, WorksAtEachFormOfAddress) {
     const std::string address = host + freePort();
     runProcesses(3, [&](int rank) { meetAndWork(address, rank, 3); });
   }
+}
+
+// Else those that have met blame the absence of a rank that only brought the news of a fault.
+TEST(Meeting, IsCalledOffForAllRanksOrForNone) {
+  runAlone([] {
+    for (const int late : {0, 1}) {
+      const UniqueId id = TcpBootstrap::createUniqueId();
+      std::array<std::string, 2> outcomes;
+      runThreads(2, [&](int rank) {
+        detail::Meeting meeting = detail::Meeting::underId(id);
+        if (rank == 0) meeting.findFault = [] { return detail::Fault{ErrorCode::RemoteError, "a third has died"}; };
+        if (rank == late) std::this_thread::sleep_for(50ms);
+        try {
+          meetAt(meeting, rank, 2, detail::Deadline(60s));
+        } catch (const Error& error) {
+          outcomes[rank] = error.what();
+        }
+      });
+      EXPECT_EQ(outcomes[0], outcomes[1]) << "when rank " << late << " comes last";
+    }
+  });
 }
 
 TEST(Meeting, AnIdServesOneJob) {

@@ -169,6 +169,17 @@ TEST(Liveness, ASlowRankIsNotDeadUntilTheTimeLimit) {
   });
 }
 
+TEST(Liveness, ABootstrapsOwnLimitReplacesTheSetting) {
+  const UniqueId id = randomId();
+  runProcesses(2, [&](int rank) {
+    setenv("WEFT_TIMEOUT", "3600", 1);
+    const auto bootstrap = meet(id, rank, 2);
+    EXPECT_FAILS(bootstrap->setTimeout(0ms), "must be positive");
+    if (rank == 0) bootstrap->setTimeout(200ms);
+    EXPECT_FAILS(receiveInt(*bootstrap, 1 - rank, 9), "0.2 s");
+  });
+}
+
 TEST(Liveness, ExitingWithLiveObjectsIsNoCrash) {
   runRanks(kCpuProcesses, 3, [](Rank& self) {
     if (self.rank == 2) std::exit(0);

@@ -64,6 +64,20 @@ TEST_P(Fifos, TakeEachTriggerOnceAndInOrderFrom256Threads) {
   });
 }
 
+TEST_P(Fifos, AnAbortEndsPushesThatFindNoRoom) {
+  run(1, [](Rank& self) {
+    const Kernel<Push> kernel(self);
+    const Fifo fifo(4);
+    std::thread aborting([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      fifo.abort();
+    });
+    EXPECT_FALSE(kernel({fifo.deviceHandle(), 0, 100}, 64));
+    aborting.join();
+    EXPECT_FAILS(fifo.check(), "aborted");
+  });
+}
+
 TEST_P(Fifos, ServeADeviceAndACpuThreadAtOnceWithOneSlot) {
   run(1, [](Rank& self) {
     const Kernel<Push> kernel(self);

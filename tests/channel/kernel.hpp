@@ -7,6 +7,10 @@
 
 #include "support/memory.hpp"
 
+#if WEFT_COMPILES_KERNELS
+#include <weft/cuda/runtime.hpp>
+#endif
+
 namespace weft::test {
 
 struct Lane {
@@ -22,10 +26,10 @@ struct Lane {
   }
 };
 
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
 template <class Body>
 __global__ void runBody(Body body, int* failures) {
-  if (!body(Lane{threadIdx.x, blockDim.x, blockIdx.x, gridDim.x})) atomicAdd(failures, 1);
+  if (failures != nullptr && !body(Lane{threadIdx.x, blockDim.x, blockIdx.x, gridDim.x})) atomicAdd(failures, 1);
 }
 #endif
 
@@ -33,11 +37,11 @@ __global__ void runBody(Body body, int* failures) {
 template <class Body>
 class Kernel {
  public:
-  /// Collective: loading a kernel waits for those of other ranks in the process, so all load before any runs.
+  /// Collective: a kernel's first launch can wait for those of other ranks in the process, so all make an empty one
+  /// first.
   explicit Kernel(const Rank& rank) : rank_(rank), failures_(Block::plain(rank, sizeof(int))) {
-#if defined(__CUDACC__)
-    cudaFuncAttributes attributes{};
-    if (rank.stream != nullptr) cudaFuncGetAttributes(&attributes, runBody<Body>);
+#if WEFT_COMPILES_KERNELS
+    if (rank.stream != nullptr) runBody<<<1, 1, 0, rank.stream>>>(Body{}, nullptr);
 #endif
     // Not before each launch, where the copy might be held up by the kernel of a rank that waits for this one.
     failures_.write(Bytes(sizeof(int)));
@@ -60,7 +64,7 @@ class Kernel {
  private:
   bool launch([[maybe_unused]] const Body& body, [[maybe_unused]] uint32_t blocks, [[maybe_unused]] uint32_t lanes,
               const std::function<void()>& meanwhile) const {
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
     runBody<<<blocks, lanes, 0, rank_.stream>>>(body, reinterpret_cast<int*>(failures_.data()));
 #endif
     if (meanwhile) meanwhile();

@@ -26,7 +26,7 @@ class NicContexts : public testing::TestWithParam<NicCase> {
     if (GetParam().layout.onGpu()) {
       WEFT_NEEDS_GPU();
     }
-    environment.set("WEFT_IB_QUEUE_DEPTH", "256");
+    environment.set("WEFT_IB_QUEUE_DEPTH", std::to_string(detail::NicQueue::kLeastDepth));
     environment.set("WEFT_IB_DOORBELL", GetParam().hostRings ? "host" : "device");
     environment.set("WEFT_IB_COMPLETION_QUEUE", GetParam().hostRings ? "host" : "gpu");
   }
@@ -178,14 +178,15 @@ TEST(GpuLanesOverModel, MergeNeighbouringMessagesAndShareADoorbell) {
   runRanks(kGpuProcesses, 2, [](Rank& self) {
     const Kernel<Scatter> kernel(self);
     const NicPair pair(self, 4096);
+    constexpr uint32_t kLanes = detail::kWarpLanes;
     for (const uint32_t bytes : {32, 64}) {
       const NicModelCounters before = model::counters();
-      EXPECT_TRUE(kernel({pair.ends, 32, 64, bytes}, 32));
-      EXPECT_EQ(model::counters().writes - before.writes, bytes == 64 ? 1U : 32U);
+      EXPECT_TRUE(kernel({pair.ends, kLanes, 64, bytes}, kLanes));
+      EXPECT_EQ(model::counters().writes - before.writes, bytes == 64 ? 1U : kLanes);
       EXPECT_EQ(model::counters().completions - before.completions, 2U);  // The other is that of `quiet`.
     }
     self.settle();
-    EXPECT_TRUE(sameBytes(pair.inbox.read(0, 2048), noise(2048, pair.peer)));
+    EXPECT_TRUE(sameBytes(pair.inbox.read(0, size_t{64} * kLanes), noise(size_t{64} * kLanes, pair.peer)));
   });
 }
 
@@ -238,7 +239,7 @@ TEST_P(NicContexts, AFlagNeverShowsBeforeItsData) {
     const Kernel<Flagged> kernel(self);
     for (const bool onHost : {false, true}) {
       const NicPair pair(self, 4096, 1, onHost);
-      EXPECT_TRUE(kernel({pair.ends}, 32)) << onHost;
+      EXPECT_TRUE(kernel({pair.ends}, detail::kWarpLanes)) << onHost;
       pair.pool.check();
       self.settle();
     }
@@ -377,7 +378,8 @@ TEST_P(NicContexts, ReachManyPeersAndDynamicOnesNeedNoMoreQueuesForThat) {
       proxy.buildAndAddSemaphore(communicator, peers.back());
     }
     const bool isDynamic = GetParam().rdma == Rdma::Dynamic;
-    const auto queues = [&] { return model::counters().directSendQueueBytes / (isDynamic ? 256 * 128 : 256 * 64); };
+    const uint64_t queueBytes = uint64_t{detail::NicQueue::kLeastDepth} * (isDynamic ? 128 : 64);
+    const auto queues = [&] { return model::counters().directSendQueueBytes / queueBytes; };
     if (GetParam().layout.mode == Mode::Processes) {
       EXPECT_EQ(queues(), isDynamic ? 4U : 5U);
     }
@@ -390,7 +392,7 @@ TEST_P(NicContexts, ReachManyPeersAndDynamicOnesNeedNoMoreQueuesForThat) {
     const RegisteredMemory remote = communicator.recvMemory(1 - self.rank).get();
     ToAll body{pool.deviceHandle(), pool.localMemory(local), {}, 64};
     for (int index = 0; index < 5; ++index) body.remotes[index] = pool.remoteMemory(index, remote);
-    EXPECT_TRUE(kernel(body, 32));
+    EXPECT_TRUE(kernel(body, detail::kWarpLanes));
     self.settle();
     EXPECT_TRUE(sameBytes(block.read(64, 40), noise(40, 1 - self.rank)));
   });

@@ -1,4 +1,3 @@
-#include <csignal>
 #include <thread>
 
 #include "channel/ports.hpp"
@@ -168,6 +167,27 @@ TEST_P(PortFaults, AKilledPeerIsNamedWhileRequestsAreInFlight) {
   run(body, 1);
 }
 
+TEST_P(PortFaults, ASlowPeerIsWaitedForAndAFrozenOneIsNamed) {
+  run([](Rank& self) {
+    const Kernel<Ask> kernel(self);
+    const Freezer freezer(self);
+    // The emulated guest that has real NICs can starve a thread for seconds.
+    const int heartbeat = getenv("WEFT_TEST_NICS") != nullptr ? 4 : 1;
+    setenv("WEFT_HEARTBEAT_TIMEOUT", std::to_string(heartbeat).c_str(), 1);
+    PortPair pair(self, way());
+    if (self.rank == 1) std::this_thread::sleep_for(heartbeat * 1200ms);
+    EXPECT_TRUE(kernel({pair.handle, Kind::PutAndFlush, 0, 0, 1000}) && kernel({pair.handle, Kind::Wait}));
+    self.settle();
+    if (self.rank == 0) {
+      freezer.freeze(1);
+      EXPECT_FALSE(kernel({pair.handle, Kind::Wait}));
+      EXPECT_FAILS(pair.proxy.check(), "rank 1", "frozen or cut off");
+      freezer.thaw(1);
+    }
+    self.settle();
+  });
+}
+
 TEST(SlowLinks, HoldUpNoOtherOnTheSameProxy) {
   runRanks(kCpuProcesses, 3, [](Rank& self) {
     constexpr size_t kBytes = 16 << 20;
@@ -184,15 +204,13 @@ TEST(SlowLinks, HoldUpNoOtherOnTheSameProxy) {
       channels.push_back(proxy.portChannel(semaphore, remote, proxy.addMemory(local)).deviceHandle());
     }
     proxy.startProxy();
-    std::array<pid_t, 3> processes{};
-    processes[self.rank] = getpid();
-    self.bootstrap->allGather(processes.data(), sizeof(pid_t));
+    const Freezer freezer(self);
     if (self.rank == 0) {
-      kill(processes[1], SIGSTOP);
+      freezer.freeze(1);
       for (int count = 0; count < 15; ++count) channels[0].put(0, kBytes);
       channels[0].signal();
       for (int round = 0; round < 100; ++round) EXPECT_TRUE(channels[1].putWithSignalAndFlush(0, 100'000));
-      kill(processes[1], SIGCONT);
+      freezer.thaw(1);
       EXPECT_TRUE(channels[0].flush());
     } else {
       for (int round = 0; round < (self.rank == 1 ? 1 : 100); ++round) EXPECT_TRUE(channels[0].wait());
@@ -201,7 +219,7 @@ TEST(SlowLinks, HoldUpNoOtherOnTheSameProxy) {
   });
 }
 
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
 
 enum class Disturbance { Launch, FirstLaunch, Free, DefaultStream, OneHardwareQueue };
 

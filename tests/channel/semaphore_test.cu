@@ -197,22 +197,67 @@ TEST_P(LostPeers, EndAWaitForPackets) {
   run(2, body, 1);
 }
 
-TEST_P(LostPeers, AreNamedEvenByRanksThatWaitForSomeoneElse) {
-  // A chain: rank 3 waits for 2, 2 for 0, and 0 for 1, with which the others have no connection.
-  const auto body = [](Rank& self) {
+/// Rank 3 waits for 2, 2 for 0, and 0 for 1, with which the others have no connection.
+struct Chain {
+  explicit Chain(const Rank& self) : communicator(self.bootstrap) {
     const std::vector<std::vector<int>> neighbours{{1, 2}, {0}, {0, 3}, {2}};
-    Communicator communicator(self.bootstrap);
-    std::vector<BaseMemoryChannel> channels;
     for (const int peer : neighbours[self.rank]) {
-      const Connection connection = communicator.connect({Transport::Auto, self.device}, peer).get();
-      channels.emplace_back(communicator.buildSemaphore(connection, peer).get());
+      connections.push_back(communicator.connect({Transport::Auto, self.device}, peer).get());
+      channels.emplace_back(communicator.buildSemaphore(connections.back(), peer).get());
     }
+  }
+
+  Step wait(Act kind = Act::WaitWithoutLimit) const { return {channels.front().deviceHandle(), kind}; }
+
+  Communicator communicator;
+  std::vector<Connection> connections;
+  std::vector<BaseMemoryChannel> channels;
+};
+
+TEST_P(LostPeers, AreNamedEvenByRanksThatWaitForSomeoneElse) {
+  const auto body = [](Rank& self) {
+    const Chain chain(self);
     const Kernel<Step> kernel(self);
     if (self.rank == 1) std::this_thread::sleep_for(300ms), die();
-    EXPECT_FALSE(kernel({channels.front().deviceHandle(), Act::WaitWithoutLimit}));
-    EXPECT_FAILS(communicator.check(), "rank 1 died");
+    EXPECT_FALSE(kernel(chain.wait()));
+    EXPECT_FAILS(chain.communicator.check(), "rank 1 died");
   };
   run(4, body, 1);
+}
+
+TEST_P(LostPeers, ThatNeverSignalAreNamedAtTheFarEndOfAChain) {
+  run(4, [](Rank& self) {
+    setenv("WEFT_TIMEOUT", "2", 1);
+    const Chain chain(self);
+    const Kernel<Step> kernel(self);
+    if (self.rank != 1) {
+      EXPECT_FALSE(kernel(chain.wait(self.rank == 3 ? Act::Wait : Act::WaitWithoutLimit)));
+      EXPECT_FAILS(chain.communicator.check(), "rank 1 is late, and holds up rank 2", "rank 3 timed out");
+    }
+    self.settle();
+  });
+}
+
+TEST_P(LostPeers, AnAbortEndsEveryWaitAlongAChainAndLeavesOthersAlone) {
+  run(4, [](Rank& self) {
+    const Kernel<Step> kernel(self);
+    const Chain other(self);
+    for (const bool isOfConnection : {false, true}) {
+      const Chain chain(self);
+      self.settle();
+      std::thread aborting([&] {
+        std::this_thread::sleep_for(50ms);
+        if (self.rank == 3) isOfConnection ? chain.connections.front().abort() : chain.communicator.abort();
+      });
+      EXPECT_FALSE(kernel(chain.wait()));
+      aborting.join();
+      EXPECT_FAILS(chain.communicator.check(), "rank 3 aborted");
+      self.settle();
+    }
+    for (const BaseMemoryChannel& channel : other.channels) kernel({channel.deviceHandle(), Act::Signal});
+    EXPECT_TRUE(kernel(other.wait()));
+    self.settle();
+  });
 }
 
 TEST(HostSemaphores, ThrowWhenThePeerIsKilled) {

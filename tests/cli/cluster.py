@@ -50,7 +50,7 @@ class Cluster:
         (self.folder / "hosts").write_text("".join(f"{address} {host}\n" for host, address in names.items()))
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
         self.environment |= {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin", "TMPDIR": str(self.folder)}
-        self.environment |= {"WEFT_TIMEOUT": "60", "WEFT_IB_DISABLE": "on"}
+        self.environment |= {"WEFT_TIMEOUT": "60", "WEFT_IB_DISABLE": "on", "WEFT_TUNING": "none"}
 
         namespaces = ["--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
         self._keeper = subprocess.Popen(

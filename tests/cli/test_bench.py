@@ -1,10 +1,14 @@
 import json
+import math
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import tempfile
 import unittest
+from pathlib import Path
+from xml.etree import ElementTree
 
 from built import BUILD, WEFT, needs_gpu, output, run
 
@@ -114,6 +118,46 @@ class Bench(unittest.TestCase):
             self.assertNotEqual(result.returncode, 0, arguments)
             self.assertIn(words, result.stderr)
             self.assertEqual(result.stdout, "")
+
+
+class Plot(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.file = self.folder / "plot.svg"
+
+    def shapes(self, tag, look=""):
+        shapes = ElementTree.parse(self.file).findall(f"{{*}}{tag}")
+        return [shape for shape in shapes if look in ["", *shape.get("class").split()]]
+
+    def test_draws_the_figures_beside_a_peer_of_any_name(self):
+        renamed = self.folder / "renamed.so"
+        source = r"""#include <stdio.h>
+            int MPI_Get_library_version(char* to, int* size) { *size = sprintf(to, "<M&PI\1\377>"); return 0; }"""
+        output("cc", "-shared", "-fPIC", "-o", renamed, "-x", "c", "-", input=source)
+        arguments = f"--against mpi --sizes 4:256K --factor 256 --plot {self.file}"
+        result = measure(arguments, env=os.environ | {"LD_PRELOAD": str(renamed)})
+        words = " ".join(text.text for text in self.shapes("text"))
+        for part in ["4 1K 256K", "MPI's time over Weft's", "against <M&PI??>", " ".join(result["hardware"].split())]:
+            self.assertIn(part, words)
+        # On a logarithmic axis, heights lie on one line with the times' logarithms.
+        times = [math.log(row[field]) for field in ["peer_us", "us"] for row in result["rows"]]
+        heights = [float(dot.get("cy")) for dot in self.shapes("circle")[2:]]
+        self.assertLess(statistics.correlation(times, heights), -0.999)
+        bars = [bar.get("class") for bar in self.shapes("rect")[1:]]
+        self.assertEqual(bars, ["peer" if row["ratio"] < 1 else "weft" for row in result["rows"]])
+
+    def test_has_a_panel_for_each_collective_and_needs_no_peer(self):
+        measure(f"--device cpu --sizes 1K --plot {self.file}", "gather barrier")
+        self.assertEqual([title.text for title in self.shapes("text", "title")], ["gather", "barrier"])
+        self.assertEqual((self.shapes("circle", "peer"), list(self.folder.iterdir())), ([], [self.file]))
+
+    def test_refuses_a_bad_path_before_it_measures(self):
+        self.file.mkdir()
+        for name, words in [("plot.png", "end in .svg"), ("no/plot.svg", "No such file"), ("plot.svg", "regular file")]:
+            for launcher in [[], [WEFT, "run", "-n", 2, "--"]]:
+                result = run(*launcher, *BENCH, "--device", "cpu", "--plot", self.folder / name)
+                self.assertEqual((result.returncode, result.stdout), (2, ""))
+                self.assertIn(words, result.stderr)
 
 
 def measure_channels(*arguments, **options):

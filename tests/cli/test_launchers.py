@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-import shutil
+import sys
 import unittest
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -13,7 +13,7 @@ from cli.cluster import HOSTS, Cluster, becomes_true, finish
 
 ALL_REDUCE = BUILD / "bin/example_all_reduce"
 BENCH = [WEFT, "bench", "all-reduce", "--device", "cpu", "--sizes", "1K", "--json"]
-TORCHRUN = shutil.which("torchrun", path=f"{ROOT}/.tools/torch/bin:{os.environ['PATH']}")
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 # A rank that looked for an interface to listen on would fail.
 NO_NETWORK = {"WEFT_SOCKET_IFNAME": "=none"}
 AT_AN_ADDRESS = {"WEFT_COMM_ID": f"{HOSTS['left']}:5000", "WEFT_SECRET": "shared"}
@@ -135,6 +135,10 @@ class Srun(Launcher):
     def test_two_nodes_meet_through_pmix(self) -> None:
         self.expect_sums(self.srun("--mpi=pmix -N 2 -n 3 --distribution=cyclic", ALL_REDUCE), 3)
 
+    def test_an_openshmem_program_runs_on_two_nodes(self) -> None:
+        result = self.srun("--mpi=pmix -N 2 -n 3", BUILD / "bin/shmem_version_1_5")
+        self.expect_lines(result, [f"PE {pe} of 3 passed" for pe in range(3)])
+
     def test_programs_may_follow_each_other_in_one_task(self) -> None:
         # Rank 0's first program leaves PMIx while its neighbour's second is waiting already.
         script = f"{with_mpi()} weft $([ $PMIX_RANK = 0 ] && echo linger) && {with_mpi()} weft"
@@ -162,8 +166,7 @@ class Srun(Launcher):
 
 class Torchrun(Launcher):
     def torchrun(self, options: str, script: str) -> list[object]:
-        self.assertIsNotNone(TORCHRUN, "./dev test installs PyTorch")
-        return [TORCHRUN, *options.split(), "--no-python", "sh", "-c", script]
+        return [*TORCHRUN, *options.split(), "--no-python", "sh", "-c", script]
 
     def on_both_nodes(self, script: str) -> CompletedProcess[str]:
         options = "--nnodes 2 --master-addr left --master-port 29501 --node-rank"

@@ -39,6 +39,11 @@ class Run(unittest.TestCase):
         self.assertEqual(result.returncode, 128 + signal.SIGKILL)
         self.assertIn("rank 1 was ended by signal 9", result.stderr)
 
+    def test_keep_going_lets_ranks_outlast_a_failure(self):
+        script = "[ $WEFT_RANK = 1 ] && exit 7; sleep 5.5; echo alive"
+        result = run(WEFT, "run", "-n", 2, "--keep-going", "--", "sh", "-c", script)
+        self.assertEqual((result.returncode, result.stdout), (7, "alive\n"))
+
     def expect_nothing_left(self, script, processes_each, stop, status):
         with subprocess.Popen(shell(2, script), stdout=subprocess.PIPE, text=True, start_new_session=True) as job:
             started = [int(job.stdout.readline()) for _ in range(2 * processes_each)]

@@ -135,6 +135,22 @@ void drillBarrier(const Rank& self, Team team) {
   }
 }
 
+Rank amongMembers(const Rank& self, const std::vector<int>& members) {
+  Rank member = self;
+  member.rank = static_cast<int>(std::ranges::find(members, self.rank) - members.begin());
+  member.size = static_cast<int>(members.size());
+  member.hosts.clear();
+  for (const int rank : members) member.hosts.push_back(self.hosts.empty() ? 0 : self.hosts[rank]);
+  return member;
+}
+
+void expectWorking(const Rank& member, const Team& team) {
+  ASSERT_TRUE(static_cast<bool>(team));
+  ASSERT_EQ(std::pair(team.rank(), team.size()), std::pair(member.rank, member.size));
+  EXPECT_EQ(team.device().type, member.device.type);
+  EXPECT_TRUE(Sequence(member, team, Inventor(member, 0).everyCall({100, 200'000})).solve());
+}
+
 std::string faultAfter(const Rank& self, const Team& team, const std::function<void()>& calls, ErrorCode code) {
   const detail::Deadline deadline(std::chrono::seconds(10));
   try {

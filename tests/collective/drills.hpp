@@ -45,6 +45,11 @@ void drillMixture(const Rank& self, const Team& team, size_t length, size_t most
 /// No rank leaves a barrier before the last has come.
 void drillBarrier(const Rank& self, Team team);
 
+/// What `self` is in a team of `members`. It still settles with all ranks of the test.
+Rank amongMembers(const Rank& self, const std::vector<int>& members);
+/// The team has that rank and size, and every call is exact.
+void expectWorking(const Rank& member, const Team& team);
+
 /// Makes `calls`, and gives the text of the fault that they lead to, or nothing if none has come within 10 s. A rank
 /// that needed nothing from the culprit may finish its calls, and learn of it afterwards.
 std::string faultAfter(const Rank& self, const Team& team, const std::function<void()>& calls, ErrorCode code);

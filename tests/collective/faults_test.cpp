@@ -99,7 +99,7 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
       for (const uint64_t word :
            {detail::signatureOf(detail::Collective::AllReduce, kLarge, problem.type, problem.op, 0),
             uint64_t{2} << 32U | 2, uint64_t{64}, uint64_t{64}}) {
-        note.emplace_back(std::bit_cast<uint2>(word), turn.flag());
+        note.emplace_back(uint2{detail::dataOf(word), detail::flagOf(word)}, turn.flag());
       }
       at(scratch->notes[turn.half()][1]).write(bytesOf(note));
       EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"rank 1 is late", "signal"}));

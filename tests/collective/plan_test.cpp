@@ -71,6 +71,17 @@ TEST(Plan, StaysWithinTheScratchAndTheBudget) {
   }
 }
 
+TEST(Plan, TakesATunedAlgorithmOnlyForWhatItCarries) {
+  for (const Algorithm tuned :
+       {Algorithm::Auto, Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Mirror, Algorithm::Bulk}) {
+    forEveryCase(Algorithm::Auto, [&](TeamShape shape, uint64_t bytes, const Plan& builtIn) {
+      shape.tuned = {{shape.onGpu, shape.ranks, 1 << 30, tuned}};
+      const bool holds = bytes > 0 && bytes <= 1 << 30 && carries(tuned, shape, bytes);
+      return planAllReduce(shape, bytes).algorithm == (holds ? tuned : builtIn.algorithm);
+    });
+  }
+}
+
 bool fitsScratch(const TeamShape& shape, const Exchange& exchange) {
   const Plan plan = planExchange(shape, exchange);
   const uint64_t slice = plan.sliceBytes;

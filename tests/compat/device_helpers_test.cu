@@ -11,8 +11,8 @@
 #include <optional>
 #endif
 
-#if defined(MSCCLPP_DEVICE_CUDA) != defined(__CUDACC__) || defined(MSCCLPP_HOST_COMPILE) == defined(__CUDACC__) || \
-    defined(MSCCLPP_DEVICE_HIP)
+#if defined(MSCCLPP_DEVICE_CUDA) != defined(__CUDACC__) || defined(MSCCLPP_DEVICE_HIP) != defined(__HIP__) || \
+    defined(MSCCLPP_HOST_COMPILE) == WEFT_COMPILES_KERNELS
 #error "<mscclpp/device.hpp> mistakes the compiler"
 #endif
 
@@ -38,7 +38,7 @@ struct Place {
   int lanes;
 };
 
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
 template <class Body>
 __global__ void runBlock(Body body, int* failures) {
   const auto lane = static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x);
@@ -61,15 +61,15 @@ void runGrid(const Rank& rank, int blocks, const Body& body) {
   if (rank.stream == nullptr) {
     return runThreads(blocks, [&](int block) { EXPECT_TRUE(body(Place{block, blocks, 0, 1})); });
   }
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
   const Block failures = zeroed(rank, sizeof(int));
   runBlock<<<blocks, dim3(kGpuLanes / 2, 2), 0, rank.stream>>>(body, reinterpret_cast<int*>(failures.data()));
   EXPECT_EQ(failures.read(), Bytes(sizeof(int)));
 #endif
 }
 
-#if defined(__CUDACC__)
-__device__ mscclpp::DeviceSyncer gpuSyncer;
+#if WEFT_COMPILES_KERNELS
+[[maybe_unused]] __device__ mscclpp::DeviceSyncer gpuSyncer;
 #endif
 [[maybe_unused]] mscclpp::DeviceSyncer cpuSyncer;
 
@@ -220,7 +220,11 @@ TEST_P(DeviceHelpers, ReadAndWriteCountInElements) {
 // The helpers that need the toolkit. They share this file because each CUDA file is slow to build and to lint.
 #if defined(MSCCLPP_DEVICE_COMPILE)
 
+#if defined(MSCCLPP_DEVICE_HIP)
+static_assert(sizeof(__half) == 2 && sizeof(hip_bfloat16) == 2);
+#else
 static_assert(sizeof(__half) == 2 && sizeof(__nv_bfloat16) == 2);
+#endif
 
 TEST(CudaHelpers, FailedCallsThrowTheirTextAndCode) {
   runAlone([] {
@@ -287,8 +291,12 @@ TEST_P(GpuUtils, CopiesOfABufferShareItsMemory) {
 }
 
 MSCCLPP_DEVICE_INLINE void awaitRelease(int* gate) {
+#if defined(MSCCLPP_DEVICE_CUDA)
   POLL_MAYBE_JAILBREAK((mscclpp::atomicLoad<int, ::cuda::thread_scope_system>(gate, ::cuda::memory_order_acquire) == 0),
                        100);
+#else
+  POLL_MAYBE_JAILBREAK(mscclpp::atomicLoad(gate, __ATOMIC_ACQUIRE) == 0, 100);
+#endif
 }
 
 __device__ mscclpp::DeviceSemaphore twoPermits(2);
@@ -373,9 +381,9 @@ TEST_P(GpuUtils, AGuardRestoresTheDevice) {
 
 TEST_P(GpuUtils, TheDriverAnswersWithoutBeingLinked) {
   run(1, [](Rank& self) {
-    EXPECT_TRUE(mscclpp::isCuMemMapAllocated(Block::buffer(self, 100).data()));
+    EXPECT_EQ(mscclpp::isCuMemMapAllocated(Block::buffer(self, 100).data()), !WEFT_FOR_AMD);
     EXPECT_FALSE(mscclpp::isCuMemMapAllocated(mscclpp::GpuBuffer<>(100).data()));
-    EXPECT_FAILS(MSCCLPP_CUTHROW(CUDA_ERROR_OUT_OF_MEMORY), "out of memory");
+    EXPECT_FAILS(MSCCLPP_CUTHROW(CUDA_ERROR_OUT_OF_MEMORY), cudaGetErrorString(cudaErrorMemoryAllocation));
     EXPECT_NO_THROW(mscclpp::numaBind(mscclpp::getDeviceNumaNode(self.device.id)));
   });
 }

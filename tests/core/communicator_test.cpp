@@ -125,13 +125,14 @@ TEST(Communicator, WorksOnAUsersOwnBootstrap) {
     semaphore.wait();
     bootstrap->barrier();
 
-    bootstrap->calls = 0;
     Team team(bootstrap, {DeviceType::CPU});
+    bootstrap->calls = 0;
     const TeamBuffer buffer = team.allocate(4);
     *static_cast<int*>(buffer.data()) = self.rank + 1;
     team.allReduce(buffer.data(), buffer.data(), 1, DataType::Int32);
     EXPECT_EQ(*static_cast<int*>(buffer.data()), 3);
-    EXPECT_EQ(bootstrap->calls, 1);
+    EXPECT_EQ(team.split(0, 0).shrink().size(), 2);
+    EXPECT_EQ(bootstrap->calls, 0) << "a team needs it only to start";
   });
 }
 

@@ -1,11 +1,15 @@
+#include <list>
+
 #include "net/blocking_link.hpp"
 #include "net/listener.hpp"
 #include "support/memory.hpp"
+#include "support/postbox.hpp"
+#include "support/raw_socket.hpp"
 
 namespace weft::test {
 namespace {
 
-using namespace std::chrono_literals;
+using namespace std::literals;
 using detail::Address;
 using detail::AddressText;
 using detail::BlockingLink;
@@ -18,8 +22,10 @@ constexpr uint32_t kLimit = 1 << 20;
 /// Sends every frame back.
 class Echo final : public detail::Link::Owner {
  public:
-  explicit Echo(const LinkOptions& options) {
-    loop_->call([&] { listener_ = detail::Listener::open(*loop_, address, options, *this); });
+  explicit Echo(const LinkOptions& options,
+                const Address& wanted = Address::local(detail::makeRandom<detail::Token>())) {
+    loop_->call([&] { listener_ = detail::Listener::open(*loop_, wanted, options, *this); });
+    address = listener_->address();
   }
   ~Echo() override {
     loop_->tearDown([this] {
@@ -28,7 +34,7 @@ class Echo final : public detail::Link::Owner {
     });
   }
 
-  const Address address = Address::local(detail::makeRandom<detail::Token>());
+  Address address;
   std::atomic<int> frames = 0;
 
  private:
@@ -81,6 +87,69 @@ TEST(Link, DeliversNothingWithoutTheKey) {
   });
 }
 
+TEST(Link, TellsAClosedPortFromAFirewallsRefusal) {
+  if (!succeedsAlone([] { return unshare(CLONE_NEWNET) == 0; }))
+    GTEST_SKIP() << "skipped: it needs root, for a network";
+  runAlone([] {
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+    // NOLINTNEXTLINE(cert-env33-c, bugprone-command-processor): a fixed text
+    ASSERT_EQ(std::system("PATH=$PATH:/usr/sbin; ip link set lo up && nft 'add table inet t; "
+                          "add chain inet t c { type filter hook input priority 0; }; "
+                          "add rule inet t c tcp dport 7001 reject'"),
+              0);
+    for (const std::string_view port : {"127.0.0.1:7000", "127.0.0.1:7001", "[::1]:7000", "[::1]:7001"}) {
+      BlockingLink link(AddressText::parse(port).resolve().front(), {detail::deriveKey("a"), 30s, kLimit});
+      EXPECT_FALSE(answerOf(link));
+      EXPECT_TRUE(endedAs(link, LinkEnd::Kind::Unreachable));
+      EXPECT_EQ(link.end().value_or(LinkEnd()).isRefused, port.ends_with("7000")) << port;
+    }
+  });
+}
+
+TEST(Link, TakesNoMemoryForAPayloadThatHasNotCome) {
+  runAlone([] {
+    const LinkOptions options{detail::deriveKey("a"), 30s, UINT32_MAX};
+    const Echo echo(options);
+    capMemoryAndTime();
+    const RawSocket socket = RawSocket::dial(echo.address);
+    ASSERT_TRUE(socket.prove(options.key));
+    // More than the kernel takes unless the link goes on reading.
+    EXPECT_TRUE(socket.send(detail::Writer().put<uint64_t>(UINT32_MAX).putRaw(Bytes(4 << 20)).take()));
+  });
+}
+
+TEST(Link, ThatIsTurnedAwayByACrowdedListenerDialsAgain) {
+  constexpr size_t kDescriptors = 256;
+  const LinkOptions options{detail::deriveKey("a"), 120s, kLimit};
+  for (const Address& wanted : {Address::loopback(), Address::local(detail::makeRandom<detail::Token>())}) {
+    const Postbox<Address> bound;
+    const Postbox<bool> finished;
+    runProcesses(2, [&](int index) {
+      if (index == 0) {
+        capDescriptors(kDescriptors);
+        const Echo echo(options, wanted);
+        bound.put(echo.address);
+        finished.await();
+        return;
+      }
+      const Address address = bound.await();
+      const std::shared_ptr<detail::EventLoop> loop = detail::EventLoop::shared();
+      std::list<BlockingLink> links;
+      loop->call([&] {
+        while (links.size() < 3 * kDescriptors / 4) links.emplace_back(address, options).send(7, Bytes(1));
+        // They connect, and then their thread is held up until a later client has lost its seat too.
+        loop->after(0s, [&] {
+          std::vector<RawSocket> idle;
+          while (idle.size() < kDescriptors / 2) idle.push_back(RawSocket::dial(address));
+          EXPECT_TRUE(idle.front().isClosed());
+        });
+      });
+      for (BlockingLink& link : links) EXPECT_TRUE(answerOf(link) == Bytes(1));
+      finished.put(true);
+    });
+  }
+}
+
 TEST(Handshake, AProofServesOnlyItsOwnChallengeAndRole) {
   using Role = detail::Handshake::Role;
   const detail::Key key = detail::deriveKey("a");
@@ -106,7 +175,16 @@ TEST(Address, IsReadInEachForm) {
        {"", "localhost", "localhost:", ":5000", "a:0", "a:65536", "a:5x", "::1:5000", "[::1:5000"}) {
     EXPECT_FAILS(AddressText::parse(wrong), "address", "ip:port") << wrong;
   }
+  EXPECT_FAILS(AddressText::parse("localhost\0.other:5000"sv), "control character");
   EXPECT_FAILS(AddressText::parse("nosuch0:127.0.0.1:5000").resolve(), "interface", "nosuch0");
+}
+
+TEST(Address, IsReadAtAnyAlignment) {
+  detail::Writer writer;
+  Address::loopback().write(writer.put('x'));
+  const Bytes bytes = writer.take();
+  detail::Reader reader(detail::ByteView(bytes).subspan(1), "address");
+  EXPECT_EQ(Address::read(reader).toString(), "127.0.0.1:0");
 }
 
 }  // namespace

@@ -9,6 +9,12 @@ function(add_stand_in target soname)
   # Never unloaded, because the engine's thread runs until the process ends.
   target_link_options(${target} PRIVATE LINKER:-soname,${soname} LINKER:-z,nodelete LINKER:-Bsymbolic)
   target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  if(WEFT_HIP)
+    target_sources(${target} PRIVATE hip.cpp)
+    target_link_libraries(${target} PRIVATE weft_gpu_runtime)
+  else()
+    target_sources(${target} PRIVATE cuda.cpp)
+  endif()
 endfunction()
 
 add_stand_in(nic_model libmlx5.so.1

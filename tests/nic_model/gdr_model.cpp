@@ -1,4 +1,6 @@
 // A stand-in for GDRCopy. Unlike the real one it also takes host memory, so that it can be tested without a GPU.
+#include "gdr_model.hpp"
+
 #include <sys/mman.h>
 
 #include <cerrno>
@@ -11,10 +13,6 @@
 #include "memory.hpp"
 
 namespace nic_model {
-
-struct GdrHandle {
-  unsigned long value;
-};
 
 namespace {
 

@@ -42,11 +42,11 @@ struct Memory {
     if (bytes == 0) return;
     if (gpu) return startCopyToGpu(*gpu, at, from, bytes);
     finishGpuCopies();
-    uint64_t value = 0;
-    if (isWord(bytes)) {
-      std::memcpy(&value, from, 8);
-      return __atomic_store_n(word(0), value, __ATOMIC_RELEASE);  // Pairs with the load of whoever waits for a flag.
+    if (tryStoreFlag<uint64_t>(from, bytes) || tryStoreFlag<uint32_t>(from, bytes) ||
+        tryStoreFlag<uint16_t>(from, bytes) || tryStoreFlag<uint8_t>(from, bytes)) {
+      return;
     }
+    uint64_t value = 0;
     // Packets are polled while they land, and memcpy may tear a word or store it twice.
     size_t done = std::min(bytes, -reinterpret_cast<uintptr_t>(at) % 8);
     if (done > 0) std::memcpy(at, from, done);
@@ -71,6 +71,16 @@ struct Memory {
     while (!__atomic_compare_exchange_n(word(0), &old, change(old), false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
     }
     return old;
+  }
+
+  /// False unless the bytes are one aligned `Flag`. Pairs with the load of whoever waits for it.
+  template <class Flag>
+  bool tryStoreFlag(const std::byte* from, size_t bytes) const {
+    if (bytes != sizeof(Flag) || reinterpret_cast<uintptr_t>(at) % sizeof(Flag) != 0) return false;
+    Flag value = 0;
+    std::memcpy(&value, from, sizeof value);
+    __atomic_store_n(reinterpret_cast<Flag*>(at), value, __ATOMIC_RELEASE);
+    return true;
   }
 
   uint64_t* word(size_t index) const { return reinterpret_cast<uint64_t*>(at) + index; }

@@ -9,6 +9,7 @@
 #include <functional>
 #include <numeric>
 
+#include "gdr_model.hpp"
 #include "rig.hpp"
 
 namespace nic_model::test {
@@ -290,13 +291,19 @@ TEST(GdrModel, CopiesThroughAMappingThatCannotBeTouched) {
   constexpr size_t kBytes = 64 << 10;
   auto* words = static_cast<uint64_t*>(std::aligned_alloc(kBytes, kBytes));
   void* session = reinterpret_cast<void* (*)()>(dlsym(library, "gdr_open"))();
-  uint64_t handle = 0, value = 5, *mapping = nullptr;
-  EXPECT_DEATH(call("gdr_pin_buffer", session, words + 1, kBytes, 0UL, 0U, &handle), "64 KiB");
-  call("gdr_pin_buffer", session, words, kBytes, 0UL, 0U, &handle);
+  const auto address = reinterpret_cast<unsigned long>(words);
+  GdrHandle handle{};
+  void* mapping = nullptr;
+  const auto store = [&](size_t index, const uint64_t value) {
+    void* to = static_cast<uint64_t*>(mapping) + index;
+    call("gdr_copy_to_mapping", handle, to, static_cast<const void*>(&value), sizeof value);
+  };
+  EXPECT_DEATH(call("gdr_pin_buffer", session, address + 8, kBytes, 0UL, 0U, &handle), "64 KiB");
+  call("gdr_pin_buffer", session, address, kBytes, 0UL, 0U, &handle);
   call("gdr_map", session, handle, &mapping, kBytes);
-  call("gdr_copy_to_mapping", handle, mapping + 3, &value, sizeof value);
+  store(3, 5);
   EXPECT_EQ(words[3], 5U);
-  EXPECT_DEATH(call("gdr_copy_to_mapping", handle, mapping + kBytes / 8, &value, sizeof value), "outside");
+  EXPECT_DEATH(store(kBytes / 8, 5), "outside");
   call("gdr_unmap", session, handle, mapping, kBytes);
   call("gdr_unpin_buffer", session, handle);
   call("gdr_close", session);

@@ -1,23 +1,52 @@
 #include "support/gpu.hpp"
 
-#include <cuda_runtime_api.h>
+#include <weft/cuda/runtime.hpp>
 
+#if !WEFT_FOR_AMD
 #include "platform/cuda/driver.hpp"
+#endif
 
 namespace weft::test::gpu {
 
 namespace {
 
-using detail::cuda::driver;
-
 void check(cudaError_t result) {
   if (result != cudaSuccess) throw CudaError(cudaGetErrorString(result), result);
 }
 
+constexpr size_t kPiece = 2 << 20;
+
+#if WEFT_FOR_AMD
+
+std::shared_ptr<char> allocateMappings(size_t bytes) {
+  const size_t total = (bytes + kPiece - 1) / kPiece * kPiece;
+  hipMemAllocationProp wanted{};
+  wanted.type = hipMemAllocationTypePinned;
+  wanted.location = {hipMemLocationTypeDevice, current()};
+  const hipMemAccessDesc access{wanted.location, hipMemAccessFlagsProtReadWrite};
+
+  void* base = nullptr;
+  check(hipMemAddressReserve(&base, total, 0, nullptr, 0));
+  for (size_t at = 0; at < total; at += kPiece) {
+    hipMemGenericAllocationHandle_t handle = nullptr;
+    check(hipMemCreate(&handle, kPiece, &wanted, 0));
+    check(hipMemMap(static_cast<char*>(base) + at, kPiece, 0, handle, 0));
+    check(hipMemRelease(handle));
+  }
+  check(hipMemSetAccess(base, total, &access, 1));
+  return {static_cast<char*>(base), [total](char* start) {
+            for (size_t at = 0; at < total; at += kPiece) static_cast<void>(hipMemUnmap(start + at, kPiece));
+            static_cast<void>(hipMemAddressFree(start, total));
+          }};
+}
+
+#else
+
+using detail::cuda::driver;
+
 void check(CUresult result) { detail::cuda::check(result, "make mappings for a test"); }
 
 std::shared_ptr<char> allocateMappings(size_t bytes) {
-  constexpr size_t kPiece = 2 << 20;
   const size_t total = (bytes + kPiece - 1) / kPiece * kPiece;
   CUmemAllocationProp wanted{};
   wanted.type = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -40,6 +69,8 @@ std::shared_ptr<char> allocateMappings(size_t bytes) {
           }};
 }
 
+#endif
+
 }  // namespace
 
 int count() {
@@ -53,7 +84,7 @@ int current() {
   return device;
 }
 
-std::shared_ptr<CUstream_st> openStream(int device) {
+std::shared_ptr<detail::StreamObject> openStream(int device) {
   cudaStream_t stream = nullptr;
   check(cudaSetDevice(device));
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -69,7 +100,7 @@ void order(Stream stream, Stream earlier) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
   check(cudaEventRecord(event, earlier));
-  check(cudaStreamWaitEvent(stream, event));
+  check(cudaStreamWaitEvent(stream, event, 0));
   check(cudaEventDestroy(event));
 }
 
@@ -117,11 +148,13 @@ std::function<void()> capture(Stream stream, const std::function<void()>& work, 
   check(cudaStreamBeginCapture(stream, global ? cudaStreamCaptureModeGlobal : cudaStreamCaptureModeThreadLocal));
   work();
   check(cudaStreamEndCapture(stream, &graph));
-  check(cudaGraphInstantiate(&executable, graph, 0));
+  check(cudaGraphInstantiateWithFlags(&executable, graph, 0));
   check(cudaGraphDestroy(graph));
+#if !WEFT_FOR_AMD
   // Else the first replay does it, behind a kernel that may wait for another rank of this process.
   check(cudaGraphUpload(executable, stream));
-  return [owner = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy), stream] {
+#endif
+  return [owner = std::shared_ptr<std::remove_pointer_t<cudaGraphExec_t>>(executable, cudaGraphExecDestroy), stream] {
     check(cudaGraphLaunch(owner.get(), stream));
   };
 }

@@ -13,7 +13,7 @@ enum class Allocator { Malloc, Pinned, Managed, Pool, Mappings };
 int count();
 int current();
 /// Also makes the device current.
-std::shared_ptr<CUstream_st> openStream(int device);
+std::shared_ptr<detail::StreamObject> openStream(int device);
 void synchronize(Stream stream);
 /// Puts later work in `stream` after what is in `earlier` now; in a capture, this forks or joins.
 void order(Stream stream, Stream earlier);

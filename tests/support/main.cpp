@@ -13,6 +13,7 @@ extern "C" __attribute__((visibility("default"))) const char* __tsan_default_sup
 int main(int argc, char** argv) {
   setenv("WEFT_SOCKET_IFNAME", "=lo", 1);
   setenv("WEFT_IB_DISABLE", "on", 1);
+  setenv("WEFT_TUNING", "none", 1);
   setenv("WEFT_TIMEOUT", "120", 0);
   setenv("WEFT_LOG_LEVEL", "none", 0);  // Many tests cause faults on purpose.
   setenv("RC_PARAMS", "seed=1 max_success=200", 0);

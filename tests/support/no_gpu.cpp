@@ -12,7 +12,7 @@ namespace {
 
 int count() { return 0; }
 int current() { unavailable(); }
-std::shared_ptr<CUstream_st> openStream(int /*device*/) { unavailable(); }
+std::shared_ptr<detail::StreamObject> openStream(int /*device*/) { unavailable(); }
 void synchronize(Stream /*stream*/) { unavailable(); }
 void order(Stream /*stream*/, Stream /*earlier*/) { unavailable(); }
 void copy(void* /*dst*/, const void* /*src*/, size_t /*bytes*/, Stream /*stream*/) { unavailable(); }

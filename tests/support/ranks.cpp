@@ -1,10 +1,12 @@
 #include "support/ranks.hpp"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "base/deadline.hpp"
@@ -34,10 +36,15 @@ pid_t startChild(const std::function<int()>& work) {
   std::exit(work());  // Not _exit: the sanitizers report at exit.
 }
 
+void cap(decltype(RLIMIT_AS) resource, rlim_t value) {
+  const rlimit limit{value, value};
+  ASSERT_EQ(setrlimit(resource, &limit), 0);
+}
+
 void runRank(DeviceType type, const UniqueId& id, int index, int count, const std::function<void(Rank&)>& body) {
   const bool onGpu = type == DeviceType::GPU;
   const Device device = onGpu ? Device(type, index % std::max(gpu::count(), 1)) : Device(type);
-  const std::shared_ptr<CUstream_st> stream = onGpu ? gpu::openStream(device.id) : nullptr;
+  const std::shared_ptr<detail::StreamObject> stream = onGpu ? gpu::openStream(device.id) : nullptr;
   Rank rank{index, count, device, meet(id, index, count), stream.get()};
   body(rank);
 }
@@ -138,6 +145,22 @@ void die() {
   std::abort();
 }
 
+Freezer::Freezer(const Rank& self) : processes_(self.size, getpid()) {
+  self.bootstrap->allGather(processes_.data(), sizeof(pid_t));
+}
+
+void Freezer::freeze(int rank) const {
+  kill(processes_[rank], SIGSTOP);
+  const auto isStopped = [&] {
+    std::string line;
+    std::getline(std::ifstream("/proc/" + std::to_string(processes_[rank]) + "/stat"), line);
+    return line.find(") T ") != std::string::npos;
+  };
+  EXPECT_TRUE(processes_[rank] == getpid() || detail::Deadline(10s).poll(isStopped));
+}
+
+void Freezer::thaw(int rank) const { kill(processes_[rank], SIGCONT); }
+
 const std::string& whyNoGpu() {
   static const std::string kReason =
       succeedsAlone([] { return gpu::count() > 0; }) ? "" : "it needs a GPU and a build with CUDA";
@@ -157,6 +180,15 @@ testing::AssertionResult failsWith(const std::function<void()>& action, const st
   }
   return testing::AssertionFailure() << "nothing was thrown";
 }
+
+void capMemoryAndTime() {
+  size_t pages = 0;  // A sanitizer has reserved terabytes by now.
+  std::ifstream("/proc/self/statm") >> pages;
+  cap(RLIMIT_AS, pages * getpagesize() + (size_t{1} << 30));
+  cap(RLIMIT_CPU, 20);
+}
+
+void capDescriptors(size_t count) { cap(RLIMIT_NOFILE, count); }
 
 size_t countInProc(const char* folder) {
   return std::distance(std::filesystem::directory_iterator(std::filesystem::path("/proc/self") / folder), {});

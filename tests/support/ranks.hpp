@@ -68,6 +68,19 @@ std::shared_ptr<TcpBootstrap> meet(const UniqueId& id, int rank, int count);
 /// Ends this process as a crash would.
 [[noreturn]] void die();
 
+/// Collective. Lets the ranks of a test stop and continue each other's processes.
+class Freezer {
+ public:
+  explicit Freezer(const Rank& self);
+
+  /// Returns once that process stands still; for its own, once it has been thawed.
+  void freeze(int rank) const;
+  void thaw(int rank) const;
+
+ private:
+  std::vector<pid_t> processes_;
+};
+
 /// Why GPU tests cannot run; empty if they can.
 const std::string& whyNoGpu();
 
@@ -97,6 +110,13 @@ class LayoutTest : public testing::TestWithParam<Layout> {
 testing::AssertionResult failsWith(const std::function<void()>& action, const std::vector<std::string>& words);
 
 #define EXPECT_FAILS(statement, ...) EXPECT_TRUE(::weft::test::failsWith([&] { statement; }, {__VA_ARGS__}))
+
+// These two hold for the rest of the process's life, so they are for one that the test has started.
+
+/// From now on it may take 1 GiB more memory, and 20 s of processor time in all.
+void capMemoryAndTime();
+/// Also the hard limit.
+void capDescriptors(size_t count);
 
 /// Entries of a folder in /proc/self, such as "fd" or "task".
 size_t countInProc(const char* folder);

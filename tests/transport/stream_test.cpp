@@ -1,6 +1,5 @@
 // The two ends of a stream, each against a peer that the test plays on a raw socket.
 
-#include <fcntl.h>
 #include <malloc.h>
 
 #include <future>
@@ -8,6 +7,7 @@
 
 #include "core/connection_state.hpp"
 #include "support/memory.hpp"
+#include "support/raw_socket.hpp"
 #include "transport/stream/dial.hpp"
 #include "transport/stream/requester.hpp"
 
@@ -24,40 +24,6 @@ using detail::Verb;
 
 constexpr size_t kMargin = 4096;
 constexpr size_t kRegionBytes = 1 << 20;
-
-/// A blocking socket, whose calls give up after `limit`.
-class RawSocket {
- public:
-  explicit RawSocket(File socket, timeval limit = {60, 0}) : socket_(std::move(socket)) {
-    fcntl(socket_.get(), F_SETFL, 0);
-    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-      setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit);
-  }
-
-  bool send(const Bytes& bytes) const {
-    return ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
-  }
-  Bytes receive(size_t size) const {
-    Bytes bytes(size);
-    bytes.resize(std::max<ssize_t>(recv(socket_.get(), bytes.data(), size, MSG_WAITALL), 0));
-    return bytes;
-  }
-  template <class T>
-  T receive() const {
-    return detail::Reader(receive(sizeof(T)), "frame").get<T>();
-  }
-  void hangUp() const { shutdown(socket_.get(), SHUT_WR); }
-  /// Skips replies.
-  bool isClosed() const {
-    std::array<char, 4096> rest{};
-    ssize_t received = 1;
-    while (received > 0) received = recv(socket_.get(), rest.data(), rest.size(), 0);
-    return received == 0 || errno == ECONNRESET;
-  }
-
- private:
-  File socket_;
-};
 
 /// Both ends of a TCP connection, and memory with margins that are not registered.
 struct Loop {
@@ -118,6 +84,7 @@ TEST(Responder, ClosesTheStreamWithAFaultOnABadFrameAndChangesNothing) {
       {[](const Loop& loop) { return slice(loop.request(Verb::Write, {{0, 8}}), 0, 45); }, "cut short"},
   };
   runAlone([&] {
+    capMemoryAndTime();
     const Loop bystander;
     for (const auto& [make, words] : cases) {
       const Loop loop;

@@ -2,14 +2,13 @@
 
 // Turns CUDA's results into exceptions.
 
-#include <cuda.h>
-#include <cuda_runtime.h>
-
 #include <string>
+#include <weft/cuda/runtime.hpp>
 #include <weft/errors.hpp>
 
 namespace weft::detail {
 
+#if !WEFT_FOR_AMD
 /// A function of the driver, or null without one. It comes through the runtime, so that programs need no -lcuda.
 template <class Function>
 Function* findDriverFunction(const char* name) {
@@ -22,6 +21,7 @@ Function* findDriverFunction(const char* name) {
 #endif
   return result == cudaSuccess ? reinterpret_cast<Function*>(function) : nullptr;
 }
+#endif
 
 inline std::string describeFailedCall(const char* call, const char* file, int line, const char* reason) {
   const std::string text = std::string(call) + " failed at " + file + ":" + std::to_string(line);
@@ -34,8 +34,12 @@ inline void checkRuntimeCall(cudaError_t result, const char* call, const char* f
 
 inline void checkDriverCall(CUresult result, const char* call, const char* file, int line) {
   if (result == CUDA_SUCCESS) return;
+#if WEFT_FOR_AMD
+  const char* reason = hipGetErrorString(result);
+#else
   const char* reason = nullptr;
   if (auto* explain = findDriverFunction<decltype(cuGetErrorString)>("cuGetErrorString")) explain(result, &reason);
+#endif
   throw CuError(describeFailedCall(call, file, line, reason), result);
 }
 

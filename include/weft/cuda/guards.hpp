@@ -20,7 +20,7 @@ void releaseOutsideCaptures(Release release) noexcept {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   if (cudaThreadExchangeStreamCaptureMode(&mode) != cudaSuccess) return;
   release();
-  cudaThreadExchangeStreamCaptureMode(&mode);
+  static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode));
 }
 
 }  // namespace detail
@@ -36,7 +36,7 @@ class CudaDeviceGuard {
     previous_ = current;
   }
   ~CudaDeviceGuard() {
-    if (previous_ != -1) cudaSetDevice(previous_);
+    if (previous_ != -1) static_cast<void>(cudaSetDevice(previous_));
   }
   CudaDeviceGuard(const CudaDeviceGuard&) = delete;
   CudaDeviceGuard& operator=(const CudaDeviceGuard&) = delete;
@@ -49,7 +49,7 @@ class CudaDeviceGuard {
 class AvoidCudaGraphCaptureGuard {
  public:
   AvoidCudaGraphCaptureGuard() { WEFT_CUDA_THROW(cudaThreadExchangeStreamCaptureMode(&mode_)); }
-  ~AvoidCudaGraphCaptureGuard() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~AvoidCudaGraphCaptureGuard() { static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode_)); }
   AvoidCudaGraphCaptureGuard(const AvoidCudaGraphCaptureGuard&) = delete;
   AvoidCudaGraphCaptureGuard& operator=(const AvoidCudaGraphCaptureGuard&) = delete;
 

@@ -51,13 +51,13 @@ namespace detail {
 
 struct FreeOnGpu {
   void operator()(void* memory) const {
-    if (memory != nullptr) releaseOutsideCaptures([=] { cudaFree(memory); });
+    if (memory != nullptr) releaseOutsideCaptures([=] { static_cast<void>(cudaFree(memory)); });
   }
 };
 
 struct FreePinned {
   void operator()(void* memory) const {
-    if (memory != nullptr) releaseOutsideCaptures([=] { cudaFreeHost(memory); });
+    if (memory != nullptr) releaseOutsideCaptures([=] { static_cast<void>(cudaFreeHost(memory)); });
   }
 };
 
@@ -119,8 +119,16 @@ class GpuBuffer {
 /// Weft offers no multicast through NVLink switches, whatever the hardware can do.
 inline bool isNvlsSupported() { return false; }
 
-/// Whether `ptr` lies in a mapping made by `cuMemMap`, as a `Buffer` on a GPU does.
+/// Whether `ptr` lies in a mapping made by `cuMemMap`, as a `Buffer` on an NVIDIA GPU does.
 inline bool isCuMemMapAllocated(const void* ptr) {
+#if WEFT_FOR_AMD
+  hipMemGenericAllocationHandle_t handle = nullptr;
+  if (hipMemRetainAllocationHandle(&handle, const_cast<void*>(ptr)) != hipSuccess || handle == nullptr) {
+    static_cast<void>(hipGetLastError());
+    return false;
+  }
+  WEFT_CU_THROW(hipMemRelease(handle));
+#else
   auto* retain = detail::findDriverFunction<decltype(cuMemRetainAllocationHandle)>("cuMemRetainAllocationHandle");
   auto* release = detail::findDriverFunction<decltype(cuMemRelease)>("cuMemRelease");
   if (ptr == nullptr || retain == nullptr || release == nullptr) return false;
@@ -128,6 +136,7 @@ inline bool isCuMemMapAllocated(const void* ptr) {
   CUmemGenericAllocationHandle handle = 0;
   if (retain(&handle, const_cast<void*>(ptr)) != CUDA_SUCCESS) return false;
   WEFT_CU_THROW(release(handle));
+#endif
   return true;
 }
 

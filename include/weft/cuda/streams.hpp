@@ -31,10 +31,10 @@ class CudaStreamWithFlags {
 
  private:
   struct Destroy {
-    void operator()(cudaStream_t stream) const { cudaStreamDestroy(stream); }
+    void operator()(cudaStream_t stream) const { static_cast<void>(cudaStreamDestroy(stream)); }
   };
 
-  std::unique_ptr<CUstream_st, Destroy> stream_;
+  std::unique_ptr<detail::StreamObject, Destroy> stream_;
   int deviceId_;
 };
 

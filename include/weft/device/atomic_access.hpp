@@ -1,7 +1,8 @@
 #pragma once
 
 // Atomic access to plain memory, for users' own protocols. Under a CUDA compiler the orders and scopes are libcu++'s,
-// so its names may be passed too. A CPU thread has only the system's scope.
+// so its names may be passed too. A CPU thread has only the system's scope, and so have all but integers
+// on AMD's GPUs.
 
 #include <type_traits>
 #include <weft/device/target.hpp>
@@ -36,11 +37,23 @@ inline constexpr MemoryScope scopeSystem = 0;
 inline constexpr MemoryScope scopeDevice = 1;
 #endif
 
+#if WEFT_ON_AMD
+namespace detail {
+template <class T, MemoryScope kScope>
+inline constexpr bool kHasAgentScope = std::is_integral_v<T> && kScope == scopeDevice;
+}  // namespace detail
+#endif
+
 template <class T, MemoryScope kScope = scopeSystem>
 WEFT_DEVICE_INLINE T atomicLoad(const volatile T* pointer, MemoryOrder order) {
 #if defined(__CUDACC__)
   return ::cuda::atomic_ref<T, kScope>(*const_cast<T*>(pointer)).load(order);
 #else
+#if WEFT_ON_AMD
+  if constexpr (detail::kHasAgentScope<T, kScope>) {
+    return __hip_atomic_load(pointer, order, __HIP_MEMORY_SCOPE_AGENT);
+  }
+#endif
   T value;
   __atomic_load(pointer, &value, order);
   return value;
@@ -53,6 +66,11 @@ WEFT_DEVICE_INLINE void atomicStore(volatile T* pointer, std::remove_cv_t<T> val
 #if defined(__CUDACC__)
   ::cuda::atomic_ref<T, kScope>(*const_cast<T*>(pointer)).store(value, order);
 #else
+#if WEFT_ON_AMD
+  if constexpr (detail::kHasAgentScope<T, kScope>) {
+    return __hip_atomic_store(pointer, value, order, __HIP_MEMORY_SCOPE_AGENT);
+  }
+#endif
   __atomic_store(pointer, &value, order);
 #endif
 }
@@ -65,6 +83,12 @@ WEFT_DEVICE_INLINE bool atomicCompareExchange(volatile T* pointer, T& expected, 
   return ::cuda::atomic_ref<T, kScope>(*const_cast<T*>(pointer))
       .compare_exchange_strong(expected, value, order, memoryOrderRelaxed);
 #else
+#if WEFT_ON_AMD
+  if constexpr (detail::kHasAgentScope<T, kScope>) {
+    return __hip_atomic_compare_exchange_strong(pointer, &expected, value, order, memoryOrderRelaxed,
+                                                __HIP_MEMORY_SCOPE_AGENT);
+  }
+#endif
   return __atomic_compare_exchange(pointer, &expected, &value, false, order, memoryOrderRelaxed);
 #endif
 }
@@ -75,6 +99,11 @@ WEFT_DEVICE_INLINE T atomicFetchAdd(volatile T* pointer, std::remove_cv_t<T> val
 #if defined(__CUDACC__)
   return ::cuda::atomic_ref<T, kScope>(*const_cast<T*>(pointer)).fetch_add(value, order);
 #else
+#if WEFT_ON_AMD
+  if constexpr (detail::kHasAgentScope<T, kScope>) {
+    return __hip_atomic_fetch_add(pointer, value, order, __HIP_MEMORY_SCOPE_AGENT);
+  }
+#endif
   if constexpr (std::is_integral_v<T>) {
     return __atomic_fetch_add(pointer, value, order);
   } else {

@@ -6,6 +6,7 @@
 
 #include <weft/device/atomic_access.hpp>
 #include <weft/device/wait.hpp>
+#include <weft/device/warp.hpp>
 
 namespace weft {
 
@@ -20,7 +21,7 @@ class DeviceSyncer {
     __syncthreads();
     if (blocks <= 1) return true;
     const bool leads = threadIdx.x == 0 && threadIdx.y == 0 && threadIdx.z == 0;
-    return __syncthreads_and(!leads || meet(blocks, maxSpinCount)) != 0;
+    return detail::allInBlock(!leads || meet(blocks, maxSpinCount));
 #else
     return blocks <= 1 || meet(blocks, maxSpinCount);
 #endif

@@ -53,9 +53,24 @@ __device__ __forceinline__ void copyNarrow(char* dst, const char* src, uint64_t 
 }
 
 /// For addresses that are differently aligned. That is rare, so its loops stay out of the callers' registers.
-__device__ __noinline__ inline void copySkewed(char* dst, const char* src, uint64_t bytes, uint32_t lane,
-                                               uint32_t lanes) {
+__device__ WEFT_NO_INLINE inline void copySkewed(char* dst, const char* src, uint64_t bytes, uint32_t lane,
+                                                 uint32_t lanes) {
   copyNarrow(dst, src, bytes, lane, lanes);
+}
+
+#else
+
+/// On AMD, glibc gives up the string instruction for a slower loop once a copy exceeds the L2 cache, so this one goes
+/// in pieces. A copy too large for any cache stays whole, so that `memcpy` can write past them.
+inline void copyInPieces(char* dst, const char* src, uint64_t bytes) {
+  constexpr uint64_t kPieceBytes = 256 << 10;
+  constexpr uint64_t kLargestCachedBytes = 16 << 20;
+  if (bytes <= kLargestCachedBytes) {
+    for (; bytes > kPieceBytes; bytes -= kPieceBytes, dst += kPieceBytes, src += kPieceBytes) {
+      std::memcpy(dst, src, kPieceBytes);
+    }
+  }
+  std::memcpy(dst, src, bytes);
 }
 
 #endif
@@ -92,7 +107,7 @@ WEFT_DEVICE_INLINE Word loadAligned(const char* from) {
   return *reinterpret_cast<const Word*>(from);
 #else
   Word word;
-  std::memcpy(&word, from, sizeof word);
+  std::memcpy(static_cast<void*>(&word), from, sizeof word);
   return word;
 #endif
 }
@@ -115,7 +130,7 @@ WEFT_DEVICE_INLINE Word loadBytes(const char* from, Size available) {
     word = loadAligned<Word>(from);
   } else {
     const uint64_t bits = loadByteByByte(from, static_cast<uint32_t>(smaller<Size>(available, sizeof word)));
-    std::memcpy(&word, &bits, sizeof word);
+    __builtin_memcpy(static_cast<void*>(&word), &bits, sizeof word);
   }
   return word;
 }
@@ -128,7 +143,7 @@ WEFT_DEVICE_INLINE void storeBytes(char* to, Size room, Word word) {
     storeAligned(to, word);
   } else {
     uint64_t bits = 0;
-    std::memcpy(&bits, &word, sizeof word);
+    __builtin_memcpy(&bits, &word, sizeof word);
     storeByteByByte(to, static_cast<uint32_t>(smaller<Size>(room, sizeof word)), bits);
   }
 }
@@ -153,7 +168,7 @@ WEFT_DEVICE_INLINE void copy(void* dst, const void* src, uint64_t bytes, uint32_
   constexpr uint64_t kCacheLine = 64;
   const uint64_t share = detail::divideUp(bytes, kCacheLine * numThreads) * kCacheLine;
   const uint64_t begin = share * threadId;
-  if (begin < bytes) std::memcpy(to + begin, from + begin, detail::smaller(share, bytes - begin));
+  if (begin < bytes) detail::copyInPieces(to + begin, from + begin, detail::smaller(share, bytes - begin));
 #endif
 }
 

@@ -6,7 +6,7 @@
 
 namespace weft::detail {
 
-enum class Awaited : uint32_t { Nothing, Signal, Packet, Call, Proxy, Nic, Context, Transfer };
+enum class Awaited : uint32_t { Nothing, Signal, Packet, Call, Proxy, Nic, Context, Transfer, Barrier, Value, Lock };
 
 enum class FaultCause : uint32_t {
   Stopped,  ///< The host knew of a fault first.
@@ -21,6 +21,11 @@ enum class FaultCause : uint32_t {
   ReservedBit,      ///< `expected` and `seen` are a trigger's words.
   DifferentCalls,   ///< `expected` is this rank's call, and `seen` the peer's.
   ConcurrentCalls,  ///< Two kernels of one team ran at once.
+  NoSuchRank,       ///< `expected` is the rank, and `seen` their number.
+  NoSuchOperation,  ///< `expected` is its number.
+  NotSymmetric,     ///< In these three `expected` is the address, and `seen` the size.
+  MisalignedValue,
+  NotLocked,
 };
 
 struct PeerStatus;
@@ -50,15 +55,30 @@ struct OutletList {
   uint64_t walked;  ///< Tells the host that the counters must stay mapped.
 };
 
+/// What a long wait tells the host when it is asked, and when a fault ends it. Several threads may write at once.
+struct WaitReport {
+  static constexpr uint64_t kLastWords = ~uint64_t{0};
+
+  uint64_t question;  ///< The number of the one that it answers. Released after the fields below.
+  uint64_t nanoseconds;
+  uint64_t awaited;
+  uint64_t expected;
+  uint64_t seen;
+};
+
 /// What the host knows of one peer, in host memory. A device reads it only once a wait has grown long.
 struct PeerStatus {
   static constexpr uint64_t kLeft = 1;     ///< The peer left in good order.
   static constexpr uint64_t kStopped = 2;  ///< There is a fault, here or on another rank.
+  /// The rest of the news is 0, or the number of the host's question, who is waiting.
+  static constexpr uint64_t kQuestion = 4;
 
   uint64_t news;
   int64_t timeoutNanoseconds;
   FaultRecord* record;
   OutletList* outlets;  ///< Null for the CPU.
+  /// The waits that name a call have the second, so that no mix of two reports makes up a call.
+  mutable WaitReport reports[2];
 };
 
 /// Ties a device handle to its peer's status and to the first fault of its communicator.
@@ -82,7 +102,11 @@ WEFT_DEVICE_INLINE void jamOutlets([[maybe_unused]] Watch watch) {
   for (uint64_t next = loadAcquire(&list->first); next != 0 && loadRelaxed(watch.faulted) == 0;) {
     const auto* outlet = reinterpret_cast<const Outlet*>(next);
     auto* counter = reinterpret_cast<unsigned long long*>(loadRelaxed(&outlet->counter));
+#if WEFT_ON_AMD
+    if (counter != nullptr) changeBySwapping(counter, [](unsigned long long count) { return count | 1ULL << 63U; });
+#else
     if (counter != nullptr) atomicOr_system(counter, 1ULL << 63U);
+#endif
     next = loadAcquire(&outlet->next);
   }
   fence();  // Before the signals that this thread, or one that reads `faulted`, makes from now on.

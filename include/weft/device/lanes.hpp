@@ -1,21 +1,38 @@
 #pragma once
 
-#include <weft/device/target.hpp>
+#include <weft/device/warp.hpp>
 
 namespace weft::detail {
 
 /// Lanes of a warp that work together for a while. On the CPU, the calling thread alone.
 class Lanes {
  public:
-  using Mask = uint32_t;
-  static constexpr uint32_t kMost = 32;
+  using Mask = LaneMask;
+  static constexpr uint32_t kMost = kWarpLanes;
+
+#if WEFT_ON_AMD
+  /// Of the lanes that make this call together, those with the same `subject` run `work` to its end before others
+  /// begin.
+  template <class Work>
+  __device__ __forceinline__ static void takeTurns(const void* subject, Work work) {
+    // All leave the loop at once, or the compiler could move `work` behind it.
+    for (Mask left = __ballot(1); left != 0;) {
+      const bool hasTurn = valueOfLane(left, addressOf(subject), highest(left)) == addressOf(subject);
+      left &= ~__ballot(hasTurn);
+      if (hasTurn) work();
+    }
+  }
+#endif
 
   /// Those that make this call together and with the same `subject`. Each sees what the others wrote before.
   WEFT_DEVICE_INLINE static Lanes sharing([[maybe_unused]] const void* subject) {
     Lanes lanes;
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
     lanes.members_ = __match_any_sync(__activemask(), static_cast<unsigned long long>(addressOf(subject)));
     asm("mov.u32 %0, %%laneid;" : "=r"(lanes.own_));
+#elif WEFT_ON_AMD
+    takeTurns(subject, [&] { lanes.members_ = __ballot(1); });
+    lanes.own_ = __lane_id();
 #endif
     lanes.join();
     return lanes;
@@ -35,27 +52,12 @@ class Lanes {
 
   // All members make these calls.
 
-  WEFT_DEVICE_INLINE void join() const {
-#if WEFT_ON_GPU
-    __syncwarp(members_);
-#endif
-  }
-
-  WEFT_DEVICE_INLINE Mask vote(bool yes) const {
-#if WEFT_ON_GPU
-    return __ballot_sync(members_, yes);
-#else
-    return yes ? members_ : 0;
-#endif
-  }
+  WEFT_DEVICE_INLINE void join() const { joinLanes(members_); }
+  WEFT_DEVICE_INLINE Mask vote(bool yes) const { return voteOfLanes(members_, yes); }
 
   template <class Value>
-  WEFT_DEVICE_INLINE Value from([[maybe_unused]] uint32_t lane, Value value) const {
-#if WEFT_ON_GPU
-    return __shfl_sync(members_, value, lane);
-#else
-    return value;
-#endif
+  WEFT_DEVICE_INLINE Value from(uint32_t lane, Value value) const {
+    return valueOfLane(members_, value, lane);
   }
 
   /// The sum of `count`, which is below 8, over the members before this one.
@@ -67,10 +69,10 @@ class Lanes {
   }
 
   WEFT_DEVICE_INLINE static uint32_t countBits(Mask mask) {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
     return __popc(mask);
 #else
-    return __builtin_popcount(mask);
+    return __builtin_popcountll(mask);
 #endif
   }
 
@@ -84,10 +86,10 @@ class Lanes {
   }
 
   WEFT_DEVICE_INLINE static uint32_t highest(Mask mask) {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
     return kMost - 1 - __clz(mask);
 #else
-    return kMost - 1 - __builtin_clz(mask);
+    return 63 - __builtin_clzll(mask);
 #endif
   }
 

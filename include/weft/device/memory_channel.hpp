@@ -133,7 +133,7 @@ struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
   WEFT_DEVICE_INLINE typename Packet::Payload unpackPacket(uint64_t index, uint32_t flag,
                                                            int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     typename Packet::Payload payload;
-    std::memset(&payload, 0xff, sizeof payload);
+    __builtin_memset(static_cast<void*>(&payload), 0xff, sizeof payload);
     const auto* packets = static_cast<const Packet*>(packetBuffer_);
     if (hasPacketBuffer() && aligned(packets, 0)) {
       detail::awaitPacket<true>(packets[index], flag, payload, semaphore_.watch_, maxSpinCount);

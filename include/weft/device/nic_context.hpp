@@ -3,16 +3,13 @@
 // A kernel's own way to the NIC, on connections in the mode `Ib::Mode::Device`: it builds the work requests, rings the
 // doorbell and polls the completions. Requests see what the calling threads wrote before. They are in no order with
 // each other, except as `putWithSignal`, `fence` and `quiet` say. Local memory is used at any time up to the next
-// `quiet`. A bad range is a fault.
+// `quiet`. A bad range is a fault. Lanes that make their own calls together share one doorbell, and their
+// neighbouring ranges become one message.
 
+#include <weft/device/callers.hpp>
 #include <weft/device/nic_path.hpp>
 
 namespace weft {
-
-/// Who makes a call. With `Thread`, each caller asks for something of its own; lanes that do so together share one
-/// doorbell, and their neighbouring ranges become one message. With the others, all threads of the warp or block make
-/// the same call, and it is carried out once.
-enum class Callers { Thread, Warp, Block };
 
 /// These two come from a `NicContextPool`, and work with its contexts.
 struct NicLocalMemory {
@@ -23,31 +20,6 @@ struct NicRemoteMemory {
   detail::NicWindow window_;
   uint32_t peer_;
 };
-
-namespace detail {
-
-/// One of the callers runs `work` once all have come, and all get its result.
-template <Callers kCallers, class Work>
-WEFT_DEVICE_INLINE bool onceAmong(Work work) {
-#if WEFT_ON_GPU
-  const uint32_t thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-  if constexpr (kCallers == Callers::Warp) {
-    __syncwarp();
-    const bool done = thread % warpSize != 0 || work();
-    __syncwarp();
-    return __all_sync(~0U, done) != 0;
-  } else if constexpr (kCallers == Callers::Block) {
-    __syncthreads();
-    return __syncthreads_and(thread != 0 || work()) != 0;
-  } else {
-    return work();
-  }
-#else
-  return work();
-#endif
-}
-
-}  // namespace detail
 
 /// Queues to all peers of a pool. Any number of threads may use one at once. Calls return false on a fault.
 struct NicContext {
@@ -156,20 +128,9 @@ struct NicContext {
 
   template <Callers kCallers, class Change>
   WEFT_DEVICE_INLINE static bool fetch(uint64_t& previous, Change change) {
-#if WEFT_ON_GPU
-    if constexpr (kCallers == Callers::Block) {
-      __shared__ uint64_t held;
-      const bool done = detail::onceAmong<kCallers>([&] { return change(held); });
-      if (done) previous = held;
-      return done;
-    }
-#endif
     uint64_t held = 0;
     if (!detail::onceAmong<kCallers>([&] { return change(held); })) return false;
-#if WEFT_ON_GPU
-    if constexpr (kCallers == Callers::Warp) held = __shfl_sync(~0U, held, 0);
-#endif
-    previous = held;
+    previous = detail::Crew<kCallers>::fromFirst(held);
     return true;
   }
 

@@ -7,7 +7,7 @@
 namespace weft::detail {
 
 WEFT_DEVICE_INLINE uint32_t swapped(uint32_t value) {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
   return __byte_perm(value, 0, 0x0123);
 #else
   return __builtin_bswap32(value);
@@ -49,6 +49,7 @@ struct NicEntry {
   uint64_t value;
   uint64_t expected;
 
+  static constexpr uint32_t kInlineBytes = 28;  ///< At least this many are few enough.
   static constexpr uint32_t kCompletes = 0x08;  ///< It gets a completion, which stands for those before it too.
   static constexpr uint32_t kFenced = 0x80;     ///< It waits for earlier reads and atomics.
 
@@ -64,7 +65,7 @@ struct NicEntry {
     if (opcode == NicOpcode::FetchAdd || opcode == NicOpcode::CompareSwap) {
       *next++ = {bigEndian(value), bigEndian(expected)};
     }
-    if (readable != nullptr && bytes <= (route != nullptr ? 44U : 28U)) {
+    if (readable != nullptr && bytes <= kInlineBytes + (route != nullptr ? sizeof(NicSegment) : 0)) {
       *next++ = {swapped(bytes | kInline) | wordAt(0) << 32U, wordAt(4) | wordAt(8) << 32U};
       WEFT_NO_UNROLL
       for (uint32_t at = 12; at < bytes; at += sizeof(NicSegment)) {

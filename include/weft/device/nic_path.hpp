@@ -25,9 +25,18 @@ struct NicPath {
     Part part;
     WEFT_NO_UNROLL
     while (order.steps != 0) {
+#if WEFT_ON_AMD
+      // Paths can share a queue. In lockstep, one's batch could wait for room behind another's, and keep that unfilled.
+      Lanes::takeTurns(this, [&] {
+        reserve(order, part);
+        if (part.mustWait && !queue->awaitRoom(part.first + part.count, watch)) part.first = 0;
+        end = fill(order, part);
+      });
+#else
       reserve(order, part);
       if (part.mustWait && !queue->awaitRoom(part.first + part.count, watch)) part.first = 0;
       end = fill(order, part);
+#endif
       if (end == 0) return false;
     }
     return true;

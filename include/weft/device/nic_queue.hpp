@@ -6,6 +6,7 @@
 
 #include <weft/device/nic_entry.hpp>
 #include <weft/device/wait.hpp>
+#include <weft/device/warp.hpp>
 
 namespace weft::detail {
 
@@ -21,7 +22,7 @@ struct NicQueue {
   static constexpr uint64_t kStart = (uint64_t{1} << 32U) - (1U << 16U);
   /// Atomics that can wait for their results at once. One more word takes what nobody reads.
   static constexpr uint32_t kResults = 255;
-  static constexpr uint32_t kLeastDepth = 256;
+  static constexpr uint32_t kLeastDepth = 8 * kWarpLanes;
 
   WEFT_DEVICE_INLINE bool isDynamic() const { return blocksPerEntry > 1; }
 

@@ -10,16 +10,29 @@
 namespace weft::detail {
 
 WEFT_DEVICE_INLINE int64_t nowNanoseconds() {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
   int64_t now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   return now;
+#elif WEFT_ON_AMD
+  // This counter keeps its rate whatever the shaders' clock does: 25 MHz up to gfx90a, and 100 MHz after it.
+#if defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__)
+  constexpr int64_t kNanosecondsPerTick = 40;
+#else
+  constexpr int64_t kNanosecondsPerTick = 10;
+#endif
+  return static_cast<int64_t>(__builtin_amdgcn_s_memrealtime()) * kNanosecondsPerTick;
 #else
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 #endif
 }
+
+#if !WEFT_ON_GPU
+/// What this thread does now and then in a long wait. Only the library sets it, and each binary has its own.
+inline thread_local void (*whileWaiting)() = nullptr;
+#endif
 
 /// Rests after the failed poll number `polls`, and says whether it is time to look for a reason to give up.
 /// A CPU thread spins briefly, then yields, then sleeps, because the rank that it waits for may need its core.

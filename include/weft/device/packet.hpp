@@ -10,9 +10,11 @@ namespace weft {
 
 namespace detail {
 
-/// A CPU stores and loads packets as such words. It releases and acquires them, which costs little there, so that a
-/// packet that answers another also orders the reuse of their places.
+/// CPUs and AMD's GPUs store and load packets as such words. A CPU releases and acquires them, which costs little
+/// there, so that a packet that answers another also orders the reuse of their places.
 using PacketWord [[gnu::may_alias]] = uint64_t;
+inline constexpr int kPacketStoreOrder = WEFT_ON_GPU ? __ATOMIC_RELAXED : __ATOMIC_RELEASE;
+inline constexpr int kPacketLoadOrder = WEFT_ON_GPU ? __ATOMIC_RELAXED : __ATOMIC_ACQUIRE;
 
 WEFT_DEVICE_INLINE uint64_t packetWord(uint32_t data, uint32_t flag) { return uint64_t{flag} << 32U | data; }
 WEFT_DEVICE_INLINE uint32_t dataOf(uint64_t word) { return static_cast<uint32_t>(word); }
@@ -42,7 +44,7 @@ WEFT_DEVICE_INLINE bool awaitPacket(const Packet& packet, uint32_t flag, typenam
     }
   };
   if (waitUntil<kHasHandle>(arrived, stall, maxSpinCount)) return true;
-  std::memset(&payload, 0xff, sizeof payload);
+  __builtin_memset(static_cast<void*>(&payload), 0xff, sizeof payload);
   return false;
 }
 
@@ -60,10 +62,10 @@ struct alignas(8) LL8Packet {
 
   WEFT_DEVICE_INLINE void write(uint32_t payload, uint32_t newFlag) {
     const uint64_t word = detail::packetWord(payload, newFlag);
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
     asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(this), "l"(word) : "memory");
 #else
-    __atomic_store_n(reinterpret_cast<detail::PacketWord*>(this), word, __ATOMIC_RELEASE);
+    __atomic_store_n(reinterpret_cast<detail::PacketWord*>(this), word, detail::kPacketStoreOrder);
 #endif
   }
 
@@ -87,12 +89,12 @@ struct alignas(8) LL8Packet {
 
  private:
   WEFT_DEVICE_INLINE uint64_t load() const {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
     uint64_t word;
     asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(word) : "l"(this) : "memory");
     return word;
 #else
-    return __atomic_load_n(reinterpret_cast<const detail::PacketWord*>(this), __ATOMIC_ACQUIRE);
+    return __atomic_load_n(reinterpret_cast<const detail::PacketWord*>(this), detail::kPacketLoadOrder);
 #endif
   }
 };
@@ -113,12 +115,12 @@ struct alignas(16) LL16Packet {
   WEFT_DEVICE_INLINE void write(uint32_t low, uint32_t high, uint32_t flag) {
     const uint64_t first = detail::packetWord(low, flag);
     const uint64_t second = detail::packetWord(high, flag);
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
     asm volatile("st.relaxed.sys.v2.u64 [%0], {%1, %2};" ::"l"(this), "l"(first), "l"(second) : "memory");
 #else
     auto* words = reinterpret_cast<detail::PacketWord*>(this);
-    __atomic_store_n(words, first, __ATOMIC_RELEASE);
-    __atomic_store_n(words + 1, second, __ATOMIC_RELEASE);
+    __atomic_store_n(words, first, detail::kPacketStoreOrder);
+    __atomic_store_n(words + 1, second, detail::kPacketStoreOrder);
 #endif
   }
   WEFT_DEVICE_INLINE void write(uint2 payload, uint32_t flag) { write(payload.x, payload.y, flag); }
@@ -151,7 +153,7 @@ struct alignas(16) LL16Packet {
   };
 
   WEFT_DEVICE_INLINE Words load() const {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
     Words words;
     asm volatile("ld.relaxed.sys.v2.u64 {%0, %1}, [%2];"
                  : "=l"(words.first), "=l"(words.second)
@@ -160,7 +162,7 @@ struct alignas(16) LL16Packet {
     return words;
 #else
     const auto* words = reinterpret_cast<const detail::PacketWord*>(this);
-    return {__atomic_load_n(words, __ATOMIC_ACQUIRE), __atomic_load_n(words + 1, __ATOMIC_ACQUIRE)};
+    return {__atomic_load_n(words, detail::kPacketLoadOrder), __atomic_load_n(words + 1, detail::kPacketLoadOrder)};
 #endif
   }
 };
@@ -169,10 +171,10 @@ using LLPacket = LL16Packet;
 
 namespace detail {
 
-/// A `write` that a GPU leaves out without a branch, so that it loads `veto` and the payload side by side.
+/// A `write` that an NVIDIA GPU leaves out without a branch, so that it loads `veto` and the payload side by side.
 template <class Packet>
 WEFT_DEVICE_INLINE void writeUnless(uint64_t veto, Packet& packet, typename Packet::Payload payload, uint32_t flag) {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
   const auto vetoed = static_cast<uint32_t>(veto);
   if constexpr (sizeof(Packet) == sizeof(LL8Packet)) {
     asm volatile("{.reg .pred go; setp.eq.u32 go, %0, 0; @go st.relaxed.sys.global.u64 [%1], %2;}" ::"r"(vetoed),

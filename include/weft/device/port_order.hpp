@@ -16,6 +16,10 @@ struct PortOrder {
   static constexpr uint32_t kGet = 2;
   static constexpr uint32_t kSignal = 4;
   static constexpr uint32_t kInline = 8;  ///< The slot has a copy of the put's bytes.
+  // Each of these comes alone, and changes the word at `remoteOffset` as the slot's `word` says.
+  static constexpr uint32_t kStore = 16;
+  static constexpr uint32_t kFetchAdd = 32;
+  static constexpr uint32_t kCompareSwap = 64;
 
   uint32_t actions;
   SemaphoreId semaphore;
@@ -26,12 +30,21 @@ struct PortOrder {
   uint64_t bytes;
 };
 
+struct WordOrder {
+  uint64_t value;
+  uint64_t expected;
+  uint64_t* result;  ///< In host memory, or null.
+};
+
 struct alignas(128) PortSlot {
   static constexpr uint64_t kInlineBytes = 64;
 
   PortOrder order;
   uint64_t filledFor;  ///< The position plus one. Released by the device, and acquired by the proxy.
-  alignas(16) char payload[kInlineBytes];
+  union alignas(16) {
+    char payload[kInlineBytes];
+    WordOrder word;
+  };
 };
 
 /// A service's memories by their ids, as one connection's NICs know them. The host adds to it while kernels run.

@@ -1,8 +1,10 @@
 #pragma once
 
-// The headers of this folder compile for a CUDA kernel and for a CPU thread, which counts as a block of one lane.
+// The headers of this folder compile for a CUDA or HIP kernel and for a CPU thread, which counts as a block of one
+// lane.
 
 #include <cstdint>
+#include <weft/vendor.hpp>
 
 #if defined(__CUDACC__)
 // nvcc rewrites host code, which can change the order of a lambda's captures. The tag keeps the linker from pairing its
@@ -13,6 +15,14 @@
 #define WEFT_DEVICE_INLINE __attribute__((abi_tag("cuda"))) __host__ __device__ __forceinline__
 #define WEFT_DEVICE_OUTLINE __attribute__((abi_tag("cuda"))) __host__ __device__ __noinline__ inline
 #define WEFT_DEVICE_COLD WEFT_DEVICE_OUTLINE
+#define WEFT_NO_INLINE __noinline__
+#elif defined(__HIP__)
+#include <hip/hip_runtime.h>
+// The tag does the same between Clang and g++. HIP 5 defines `__noinline__` as nothing.
+#define WEFT_DEVICE_INLINE __attribute__((abi_tag("hip"))) __host__ __device__ __forceinline__
+#define WEFT_DEVICE_OUTLINE __attribute__((abi_tag("hip"), noinline)) __host__ __device__ inline
+#define WEFT_DEVICE_COLD WEFT_DEVICE_OUTLINE
+#define WEFT_NO_INLINE __attribute__((noinline))
 #else
 #define WEFT_DEVICE_INLINE inline __attribute__((always_inline))
 #define WEFT_DEVICE_OUTLINE inline
@@ -20,6 +30,17 @@
 #endif
 
 #if defined(__CUDA_ARCH__)
+#define WEFT_ON_NVIDIA 1
+#else
+#define WEFT_ON_NVIDIA 0
+#endif
+#if defined(__HIP_DEVICE_COMPILE__)
+#define WEFT_ON_AMD 1
+#else
+#define WEFT_ON_AMD 0
+#endif
+
+#if WEFT_ON_NVIDIA || WEFT_ON_AMD
 #define WEFT_ON_GPU 1
 #define WEFT_UNROLL _Pragma("unroll")
 #define WEFT_NO_UNROLL _Pragma("unroll 1")
@@ -29,7 +50,9 @@
 #define WEFT_NO_UNROLL
 #endif
 
-#if __has_include(<vector_types.h>)
+#if WEFT_FOR_AMD && __has_include(<hip/hip_vector_types.h>)
+#include <hip/hip_vector_types.h>
+#elif __has_include(<vector_types.h>)
 #include <vector_types.h>
 #else
 struct alignas(8) uint2 {  // NOLINT(readability-identifier-naming): CUDA's name
@@ -54,6 +77,11 @@ WEFT_DEVICE_INLINE constexpr T divideUp(T value, T divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+template <class T>
+WEFT_DEVICE_INLINE constexpr T roundUp(T value, T multiple) {
+  return divideUp(value, multiple) * multiple;
+}
+
 WEFT_DEVICE_INLINE uintptr_t addressOf(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
 /// Whether `bytes` from `offset` lie within `capacity`, without wrapping around.
@@ -61,10 +89,19 @@ WEFT_DEVICE_INLINE constexpr bool fits(uint64_t offset, uint64_t bytes, uint64_t
   return offset <= capacity && bytes <= capacity - offset;
 }
 
-/// Has a GPU thread keep its copy of a large object in local memory, and not in its few registers.
+/// Has a thread of an NVIDIA GPU keep its copy of a large object in local memory, and not in its few registers.
 WEFT_DEVICE_INLINE void keepInMemory([[maybe_unused]] const void* object) {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
   asm volatile("" ::"l"(object));
+#endif
+}
+
+/// Ends the kernel, and with it all that the process does on this GPU.
+WEFT_DEVICE_INLINE void trap() {
+#if WEFT_ON_NVIDIA
+  __trap();
+#else
+  __builtin_trap();
 #endif
 }
 

@@ -24,21 +24,47 @@ struct Stall {
 
 inline constexpr int64_t kNotStarted = 0;
 inline constexpr int64_t kGiveUp = -1;
-inline constexpr int64_t kNever = INT64_MAX;
+/// Some seventy years, which can still be added to the clock.
+inline constexpr int64_t kNoLimit = int64_t{1} << 61U;
+
+WEFT_DEVICE_INLINE uint64_t questionIn(uint64_t news) { return news / PeerStatus::kQuestion; }
+
+WEFT_DEVICE_INLINE void reportWait(Stall stall, int64_t nanoseconds, uint64_t question) {
+  constexpr int64_t kWorthTelling = 10'000'000;
+  WaitReport& report = stall.watch.peer->reports[stall.awaited == Awaited::Call || stall.awaited == Awaited::Transfer];
+  // Thousands of threads may be here, and each store crosses the bus.
+  const uint64_t known = loadRelaxed(&report.question) == question ? loadRelaxed(&report.nanoseconds) : 0;
+  if (nanoseconds < static_cast<int64_t>(known) + kWorthTelling) return;
+  storeRelaxed(&report.nanoseconds, nanoseconds);
+  storeRelaxed(&report.awaited, static_cast<uint64_t>(stall.awaited));
+  storeRelaxed(&report.expected, stall.expected);
+  storeRelaxed(&report.seen, stall.seen);
+  storeRelease(&report.question, question);  // Pairs with `FaultDomain::waitsSince`.
+}
+
+WEFT_DEVICE_INLINE int64_t limitOf(Watch watch, bool limited) {
+  return limited ? watch.peer->timeoutNanoseconds : kNoLimit;
+}
 
 /// Returns the wait's deadline, which may have come nearer, or `kGiveUp` after recording why.
 WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t polls, bool limited) {
   const Watch watch = stall.watch;
   if (loadRelaxed(watch.faulted) != 0) {
     fence();  // Pairs with the last in `jamOutlets`, and drops this block's cached copy, for `hasFault`.
+    if (deadline == kNotStarted) return kGiveUp;
+    reportWait(stall, nowNanoseconds() - deadline + limitOf(watch, limited), WaitReport::kLastWords);
     return kGiveUp;
   }
   if (WEFT_ON_GPU && polls % 1024 != 0) return deadline;  // The rest reads host memory, which takes microseconds.
+#if !WEFT_ON_GPU
+  if (whileWaiting != nullptr) whileWaiting();
+#endif
 
   const uint64_t news = loadRelaxed(&watch.peer->news);
   const int64_t now = nowNanoseconds();
   const bool left = (news & PeerStatus::kLeft) != 0 && stall.awaited != Awaited::Context;  // That needs no peer.
-  if (deadline == kNotStarted) deadline = limited ? now + watch.peer->timeoutNanoseconds : kNever;
+  if (deadline == kNotStarted) deadline = now + limitOf(watch, limited);
+  if (questionIn(news) != 0) reportWait(stall, now - deadline + limitOf(watch, limited), questionIn(news));
   if (left) deadline = smaller(deadline, now + kPartingNanoseconds);
 
   FaultCause cause = FaultCause::Stopped;
@@ -75,7 +101,7 @@ WEFT_DEVICE_INLINE void printStall(BareStall stall) {
 /// `reviewWait` for a wait that has no handle, and so can only watch the clock and print.
 WEFT_DEVICE_COLD int64_t reviewBareWait(BareStall stall, int64_t deadline, uint64_t /*polls*/, bool limited) {
   const int64_t now = nowNanoseconds();
-  if (deadline == kNotStarted) return limited ? now + kDefaultTimeoutNanoseconds : kNever;
+  if (deadline == kNotStarted) return now + (limited ? kDefaultTimeoutNanoseconds : kNoLimit);
   if (now < deadline) return deadline;
   static uint64_t printed = 0;
   if (exchangeInDevice(&printed, 1) == 0) printStall(stall);
@@ -87,6 +113,25 @@ WEFT_DEVICE_COLD int64_t reviewBareWait(BareStall stall, int64_t deadline, uint6
 template <bool kHasHandle = true, class Ready, class Describe>
 WEFT_DEVICE_INLINE bool waitUntil(Ready ready, Describe stall, int64_t maxSpinCount = kDefaultSpinCount) {
   int64_t deadline = kNotStarted;
+#if WEFT_ON_AMD
+  // A wavefront's lanes run in lockstep, so what one does on its way out of a loop waits until all have left. Here they
+  // leave together, which keeps all of `ready()` inside: a neighbour may be waiting for what it does.
+  bool isReady = false;
+  WEFT_NO_UNROLL
+  for (uint64_t polls = 1;; ++polls) {
+    if (!isReady && deadline != kGiveUp) {
+      isReady = ready();
+      if (!isReady && rest(polls)) {
+        if constexpr (kHasHandle) {
+          deadline = reviewWait(stall(), deadline, polls, maxSpinCount >= 0);
+        } else {
+          deadline = reviewBareWait(stall(), deadline, polls, maxSpinCount >= 0);
+        }
+      }
+    }
+    if (__ballot(!isReady && deadline != kGiveUp) == 0) return isReady;
+  }
+#else
   WEFT_NO_UNROLL
   for (uint64_t polls = 1;; ++polls) {
     if (ready()) return true;
@@ -98,6 +143,7 @@ WEFT_DEVICE_INLINE bool waitUntil(Ready ready, Describe stall, int64_t maxSpinCo
     }
     if (deadline == kGiveUp) return false;
   }
+#endif
 }
 
 }  // namespace weft::detail

@@ -1,25 +1,37 @@
-// Starts the ranks of the benchmark, and is also what each of them runs.
-
 #include <fmt/format.h>
-#include <unistd.h>
+#include <strings.h>
 
-#include <future>
-#include <random>
+#include <filesystem>
+#include <weft/diagnosis.hpp>
 
+#include "cli/bench/launch.hpp"
 #include "cli/bench/report.hpp"
-#include "cli/mps.hpp"
-#include "cli/processes.hpp"
+#include "cli/saving.hpp"
 
 namespace weft::cli {
 
 namespace {
 
-/// The blocks that Weft's ranks divide on a shared GPU. NCCL gets the same.
-constexpr int kSharedGpuBlocks = 128;
+void checkPlotFile(const BenchOptions& options) {
+  if (!options.plot) return;
+  if (strcasecmp(std::filesystem::path(*options.plot).extension().c_str(), ".svg") != 0) {
+    throw Error(fmt::format("--plot draws SVG, and \"{}\" does not end in .svg", *options.plot),
+                ErrorCode::InvalidUsage);
+  }
+  checkCanSave(*options.plot);
+}
 
-[[noreturn]] void reject(const std::string& message) { throw Error(message, ErrorCode::InvalidUsage); }
+void prepareBench(const BenchOptions& options, bool isRank) {
+  if (!isRank) checkPlotFile(options);
+}
 
-void runRank(const BenchOptions& options, Ranks& ranks) {
+void benchAsRank(const BenchOptions& options, Ranks& ranks) {
+  requireOfAll(ranks, [&] {
+    if (ranks.rank() == 0) checkPlotFile(options);
+  });
+  if (ranks.rank() == 0 && detail::isTraced()) {
+    fmt::print(stderr, "weft: WEFT_TRACE is set, which slows each of Weft's calls by microseconds\n");
+  }
   const Placement placement(ranks, options.onGpu(), options.share == "threads");
   Contest contest(options, ranks, placement);
   std::optional<Report> report;
@@ -33,128 +45,13 @@ void runRank(const BenchOptions& options, Ranks& ranks) {
     const std::optional<HostCost> hostCost = contest.measureHostCost(collective);
     if (report) report->close(hostCost);
   }
-}
-
-void runThreads(const BenchOptions& options) {
-  const UniqueId id = TcpBootstrap::createUniqueId();
-  std::vector<std::future<void>> threads;
-  threads.reserve(options.ranks);
-  for (int rank = 0; rank < options.ranks; ++rank) {
-    threads.push_back(std::async(std::launch::async, [&, rank] {
-      const auto bootstrap = std::make_shared<TcpBootstrap>(rank, options.ranks);
-      bootstrap->initialize(id);
-      Ranks ranks(bootstrap);
-      runRank(options, ranks);
-    }));
-  }
-  // A rank's failure makes the others fail too, so the cause may be in any of the errors.
-  std::string errors;
-  for (std::future<void>& thread : threads) {
-    try {
-      thread.get();
-    } catch (const std::exception& error) {
-      if (errors.find(error.what()) == std::string::npos) errors += fmt::format("\n  {}", error.what());
-    }
-  }
-  if (!errors.empty()) throw Error("ranks failed:" + errors, ErrorCode::RemoteError);
-}
-
-/// Fills in what the user left open, and rejects what cannot work.
-void settle(BenchOptions& options, int launched) {
-  if (launched > 1 && options.ranks != 0 && options.ranks != launched) {
-    reject(fmt::format("-n {} does not go with the {} ranks that the launcher has started", options.ranks, launched));
-  }
-  if (options.ranks == 0) options.ranks = std::max(launched, 2);
-  const bool wantsCpu = options.device == "cpu" || (options.device.empty() && options.against == "mpi");
-  const int gpus = wantsCpu ? 0 : countGpus();
-  if (options.device.empty()) options.device = gpus > 0 || options.against == "nccl" ? "gpu" : "cpu";
-  if (options.onGpu() && gpus == 0) reject(kNoGpu);
-  if (options.against == (options.onGpu() ? "mpi" : "nccl")) {
-    reject(fmt::format("--against {} does not go with --device {}", options.against, options.device));
-  }
-  for (const Collective collective : options.collectives) options.byteCountsOf(collective);
-
-  if (launched > 1 && !options.isRank && !options.share.empty()) {
-    reject("--share is for ranks that weft bench starts itself");
-  }
-  if (!options.onGpu() || gpus >= options.ranks) {
-    options.share.clear();
-  } else if (options.share.empty() && launched == 1) {
-    options.share = PrivateMps::available() ? "mps" : "threads";
-  }
-  if (options.share == "threads" && (options.against == "nccl" || options.overTcp)) {
-    reject(fmt::format("with {}, ranks can share a GPU only through MPS (nvidia-cuda-mps-control)",
-                       options.overTcp ? "--tcp" : "NCCL"));
-  }
-  if (options.against == "mpi" && launched == 1 && !isInstalled("mpirun")) {
-    reject("--against mpi needs Open MPI's mpirun, which is not on the PATH");
-  }
-}
-
-/// Before any of the libraries has read its settings.
-void prepareRank(const BenchOptions& options) {
-  // NCCL's interface has no other way to ask for the CPU.
-  if (options.throughNccl() && !options.onGpu()) setenv("CUDA_VISIBLE_DEVICES", "", 1);
-  if (!options.overTcp) return;
-  const std::string host = fmt::format("bench-{}-{:x}", getpid(), std::random_device("/dev/urandom")());
-  const Variables settings{{"WEFT_HOSTID", host},  {"WEFT_IB_DISABLE", "1"}, {"NCCL_HOSTID", host},
-                           {"NCCL_NET", "Socket"}, {"OMPI_MCA_pml", "ob1"},  {"OMPI_MCA_btl", "self,tcp"}};
-  for (const auto& [name, value] : settings) setenv(name.c_str(), value.c_str(), 1);
-}
-
-Job underMpirun(const Command& command, int ranks) {
-  Command launcher{"mpirun", "-n", std::to_string(ranks), "--oversubscribe", "--allow-run-as-root"};
-  // Shared memory for the data, unless a rank asks for TCP, and no network beyond loopback.
-  launcher.insert(launcher.end(), {"--mca", "pml", "ob1", "--mca", "btl", "^tcp,openib,ofi,uct"});
-  launcher.insert(launcher.end(), {"--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"});
-  launcher.insert(launcher.end(), command.begin(), command.end());
-  return {launcher, {{}}, {}};
-}
-
-int launch(const BenchOptions& options, const std::vector<std::string>& arguments) {
-  Command command{ownPath()};
-  command.insert(command.end(), arguments.begin(), arguments.end());
-  command.insert(command.end(), {"--as-rank", "--device", options.device});
-  keepToLoopback();
-  if (options.against == "mpi") return run(underMpirun(command, options.ranks));
-  if (options.share.empty()) return run(ranksOf(command, options.ranks));
-
-  command.insert(command.end(), {"--share", options.share});
-  if (options.share == "threads") {
-    // Streams that share a hardware queue wait for each other.
-    return run({command, {{{"CUDA_DEVICE_MAX_CONNECTIONS", "32"}}}, {}});
-  }
-  const int sharers = (options.ranks + countGpus() - 1) / countGpus();
-  setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
-  setenv("NCCL_MAX_CTAS", std::to_string(kSharedGpuBlocks / sharers).c_str(), 0);
-  return PrivateMps::run(ranksOf(command, options.ranks));
+  if (report && options.plot) save(*options.plot, [&] { return drawSvg(report->plot()); });
 }
 
 }  // namespace
 
-int benchCollectives(BenchOptions options, const std::vector<std::string>& arguments) {
-  const int launched = countLaunchedRanks();
-  const bool isRank = options.isRank || launched > 1;
-  if (!isRank) holdSignals();  // Before the GPU driver starts threads, to which they could be delivered.
-  try {
-    settle(options, launched);
-    if (isRank) prepareRank(options);
-    loadContenders(options);
-  } catch (const Error& error) {
-    fmt::print(stderr, "weft: {}\n", error.what());
-    return kUsageStatus;
-  }
-  if (!isRank) return launch(options, arguments);
-
-  if (options.share == "mps") PrivateMps::leaveInterruptsToLauncher();
-  if (options.share == "threads") {
-    runThreads(options);
-  } else {
-    Ranks ranks;
-    options.ranks = ranks.size();
-    runRank(options, ranks);
-  }
-  return 0;
+int benchCollectives(const BenchOptions& options, const std::vector<std::string>& arguments) {
+  return runOnRanks(options, arguments, {prepareBench, benchAsRank});
 }
 
 }  // namespace weft::cli

@@ -14,6 +14,7 @@ class WeftTeam final : public Contender {
       : team_(ranks.meet(), {device}), type_(device.type == DeviceType::GPU ? DataType::Float16 : DataType::Float32) {}
 
   std::string name() const override { return "Weft"; }
+  const Team* team() const override { return &team_; }
   void check() const override { team_.check(); }
   void* allocate(size_t bytes) override { return registered_.emplace_back(team_.allocate(bytes)).data(); }
   void adopt(void* memory, size_t bytes) override { registered_.push_back(team_.registerBuffer(memory, bytes)); }

@@ -15,6 +15,8 @@ class Contender {
   Contender& operator=(const Contender&) = delete;
 
   virtual std::string name() const = 0;
+  /// Null unless the library is called through one.
+  virtual const Team* team() const { return nullptr; }
   virtual void start(const Call& call, Stream stream) = 0;
   /// Throws if a call has failed since it was started.
   virtual void check() const {}

@@ -18,6 +18,9 @@ struct Row {
   uint64_t exactBytes;
   Timing weft;
   std::optional<Timing> peer;
+
+  /// The peer's time over Weft's, or 0 without a peer.
+  double ratio() const { return peer ? peer->call / weft.call : 0; }
 };
 
 /// Of a communicator, through its first all-reduce.
@@ -38,6 +41,8 @@ class Contest {
 
   /// With its version; empty if there is none.
   std::string peerName() const { return peer_ ? peer_->name() : ""; }
+  /// Null if Weft is called through NCCL's interface.
+  const Team* team() const { return weft_->team(); }
   const StartCost& weftStart() const { return weftStart_; }
   const std::optional<StartCost>& peerStart() const { return peerStart_; }
 

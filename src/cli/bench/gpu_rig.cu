@@ -1,6 +1,12 @@
-#include <cuda_fp16.h>
+#include <weft/cuda/runtime.hpp>
 
 #include "cli/bench/rig.hpp"
+
+#if WEFT_FOR_AMD
+#include <hip/hip_fp16.h>
+#else
+#include <cuda_fp16.h>
+#endif
 
 namespace weft::cli {
 
@@ -84,8 +90,8 @@ class CudaRig final : public GpuRig {
     check(cudaStreamEndCapture(stream(), &graph));
     const Owned<cudaGraph_t> owner(graph, cudaGraphDestroy);
     cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, graph));
-    const std::shared_ptr<CUgraphExec_st> kept(executable, cudaGraphExecDestroy);
+    check(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+    const std::shared_ptr<std::remove_pointer_t<cudaGraphExec_t>> kept(executable, cudaGraphExecDestroy);
     return [this, kept] { check(cudaGraphLaunch(kept.get(), stream())); };
   }
 
@@ -114,10 +120,17 @@ int countGpus() {
 GpuFacts describeGpu(int gpu) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, gpu));
+#if WEFT_FOR_AMD
+  const int underMps = 1;  // Processes run side by side without it.
+  hipUUID uuid{};
+  check(hipDeviceGetUuid(&uuid, gpu));
+#else
   int underMps = 0;
   check(cudaDeviceGetAttribute(&underMps, cudaDevAttrMpsEnabled, gpu));
+  const cudaUUID_t uuid = properties.uuid;
+#endif
   std::string id;
-  for (const char byte : properties.uuid.bytes) id += std::to_string(static_cast<unsigned char>(byte)) + ".";
+  for (const char byte : uuid.bytes) id += std::to_string(static_cast<unsigned char>(byte)) + ".";
   return {properties.name, id, underMps != 0};
 }
 

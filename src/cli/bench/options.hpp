@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <vector>
+#include <weft/tuning.hpp>
 
 #include "cli/bench/call.hpp"
 
@@ -24,7 +25,8 @@ struct BenchOptions {
   bool registered = false;
   std::string share;  ///< "mps" or "threads" where ranks outnumber GPUs, else empty.
   bool json = false;
-  bool isRank = false;  ///< This process was started by the benchmark.
+  std::optional<std::string> plot;  ///< The file to draw in.
+  bool isRank = false;              ///< This process was started by the benchmark.
 
   bool onGpu() const { return device == "gpu"; }
   bool throughNccl() const { return interface == "nccl"; }
@@ -39,10 +41,9 @@ struct BenchOptions {
 
 /// Those that the words name, each once; "all" names every one.
 std::vector<Collective> collectivesNamed(const std::vector<std::string>& words);
-/// As `--sizes` takes it, such as "16K".
-std::string sizeText(uint64_t bytes);
+using detail::sizeText;
 
 /// `weft bench COLLECTIVE...`. `arguments` are the command's own, for the ranks that it starts.
-int benchCollectives(BenchOptions options, const std::vector<std::string>& arguments);
+int benchCollectives(const BenchOptions& options, const std::vector<std::string>& arguments);
 
 }  // namespace weft::cli

@@ -85,6 +85,8 @@ double Ranks::time(const std::function<void()>& work) {
   return largest(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
 }
 
+Ranks Ranks::island() { return Ranks(team_.split(detail::islandMembers(team_).front(), rank())); }
+
 Placement::Placement(Ranks& ranks, bool onGpu, bool asThreads) : hardware(describeCpu()), hosts(countHosts(ranks)) {
   if (!onGpu) return;
   if (countGpus() == 0) throw Error("a rank sees no GPU", ErrorCode::SystemError);

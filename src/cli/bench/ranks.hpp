@@ -34,8 +34,12 @@ class Ranks {
   std::vector<std::string> gather(std::string own);
   /// The microseconds that the slowest rank takes over `work`, which all begin together.
   double time(const std::function<void()>& work);
+  /// Those that map each other's memory with this one: as a rule, those of its host.
+  Ranks island();
 
  private:
+  explicit Ranks(Team team) : team_(std::move(team)) {}
+
   Team team_;
 };
 

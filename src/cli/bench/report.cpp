@@ -5,28 +5,20 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
-#include <nlohmann/json.hpp>
 #include <weft/version.hpp>
+
+#include "cli/json.hpp"
 
 namespace weft::cli {
 
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int kJsonVersion = 1;
-
-double ratioOf(const Row& row) { return row.peer ? row.peer->call / row.weft.call : 0; }
 
 /// The members of an object, without its braces.
 std::string membersOf(const Json& object) {
-  const std::string text = object.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string text = toText(object);
   return text.substr(1, text.size() - 2);
-}
-
-template <class T>
-Json orNull(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
 }
 
 std::string textOf(const StartCost& cost) {
@@ -40,34 +32,47 @@ const char* peerOf(const BenchOptions& options) { return options.onGpu() ? "NCCL
 
 }  // namespace
 
+std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement) {
+  std::vector<std::string> lines{fmt::format("{} on {} buffers, {} ranks on {}", typeOf(options), buffersOf(options),
+                                             options.ranks, placement.hardware)};
+  if (options.overTcp) {
+    lines.emplace_back("Each rank pretends to have a host of its own, so data goes over TCP.");
+  } else if (placement.hosts > 1) {
+    lines.push_back(fmt::format("The ranks are on {} hosts.", placement.hosts));
+  }
+  if (const std::string& sharing = placement.sharing; !sharing.empty()) {
+    lines.push_back(
+        fmt::format("The ranks share a GPU, {}. These figures show software cost, and say nothing about links.",
+                    sharing == "mps" ? "through MPS" : (sharing == "threads" ? "as " : "in ") + sharing));
+  }
+  return lines;
+}
+
 Report::Report(const BenchOptions& options, const Placement& placement, const Contest& contest)
     : options_(options), placement_(placement), contest_(contest), peerName_(contest.peerName()) {
   if (!options.json) printPreamble();
 }
 
+std::vector<std::string> Report::caption(std::string_view unit) const {
+  std::vector<std::string> lines = describeSetting(options_, placement_);
+  lines.push_back(fmt::format("Weft {}{}{}. {} per call{}, for the slowest rank; every result is checked.", version(),
+                              options_.throughNccl() ? " through NCCL's interface" : "",
+                              peerName_.empty() ? "" : " against " + peerName_, unit,
+                              options_.onGpu() ? " in a graph" : ""));
+  return lines;
+}
+
+Plot Report::plot() const { return {caption("Time"), peerName_.empty() ? "" : peerOf(options_), panels_}; }
+
 void Report::printPreamble() const {
-  fmt::print("{} on {} buffers, {} ranks on {}\n", typeOf(options_), buffersOf(options_), options_.ranks,
-             placement_.hardware);
-  if (options_.overTcp) {
-    fmt::print("Each rank pretends to have a host of its own, so data goes over TCP.\n");
-  } else if (placement_.hosts > 1) {
-    fmt::print("The ranks are on {} hosts.\n", placement_.hosts);
-  }
-  if (const std::string& sharing = placement_.sharing; !sharing.empty()) {
-    fmt::print("The ranks share a GPU, {}. These figures show software cost, and say nothing about links.\n",
-               sharing == "mps" ? "through MPS" : (sharing == "threads" ? "as " : "in ") + sharing);
-  }
-  fmt::print("Weft {}{}{}. Microseconds per call{}, for the slowest rank; every result is checked.\n", version(),
-             options_.throughNccl() ? " through NCCL's interface" : "",
-             peerName_.empty() ? "" : " against " + peerName_, options_.onGpu() ? " in a graph" : "");
+  for (const std::string& line : caption("Microseconds")) fmt::print("{}\n", line);
   const std::optional<StartCost>& peer = contest_.peerStart();
   fmt::print("To start, through the first all-reduce: Weft {}{}.\n", textOf(contest_.weftStart()),
              peer ? fmt::format("; {} {}", peerOf(options_), textOf(*peer)) : "");
 }
 
 void Report::open(Collective collective) {
-  rows_.clear();
-  ++opened_;
+  panels_.push_back({nameOf(collective), {}, std::nullopt});
   if (options_.json) {
     Json head{{"format", kJsonVersion},
               {"weft", version()},
@@ -87,7 +92,7 @@ void Report::open(Collective collective) {
     };
     addStart("", contest_.weftStart());
     if (const std::optional<StartCost>& peer = contest_.peerStart()) addStart("peer_", *peer);
-    if (options_.collectives.size() > 1) std::cout << (opened_ == 1 ? '[' : ',');
+    if (options_.collectives.size() > 1) std::cout << (panels_.size() == 1 ? '[' : ',');
     std::cout << '{' << membersOf(head) << ",\"rows\":[" << std::flush;
     return;
   }
@@ -103,43 +108,43 @@ void Report::add(const Row& row) {
   if (options_.json) {
     Json entry{{"bytes", row.bytes}, {"us", row.weft.call}, {"gb_per_s", gigabytesPerSecond}};
     if (row.weft.withoutGraph) entry["us_without_graph"] = *row.weft.withoutGraph;
-    if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", ratioOf(row)}});
+    if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", row.ratio()}});
     if (row.peer && row.peer->withoutGraph) entry["peer_us_without_graph"] = *row.peer->withoutGraph;
-    std::cout << (rows_.empty() ? "\n" : ",\n") << entry.dump() << std::flush;
+    std::cout << (rows().empty() ? "\n" : ",\n") << entry.dump() << std::flush;
   } else {
     std::string line = fmt::format("{:>8} {:11.2f} {:9.2f}", sizeText(row.bytes), row.weft.call, gigabytesPerSecond);
-    if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, ratioOf(row));
+    if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, row.ratio());
     if (row.weft.withoutGraph) line += fmt::format("{:22.2f}", *row.weft.withoutGraph);
     if (row.peer && row.peer->withoutGraph) line += fmt::format(" {:11.2f}", *row.peer->withoutGraph);
     std::cout << line << '\n' << std::flush;
   }
-  rows_.push_back(row);
+  panels_.back().rows.push_back(row);
 }
 
 std::optional<double> Report::meanRatio() const {
   double product = 1;
   int sizes = 0;
   for (uint64_t bytes = 1 << 10; bytes <= 64 << 20; bytes *= 16, ++sizes) {
-    const auto row = std::ranges::find(rows_, bytes, &Row::bytes);
-    if (row == rows_.end() || !row->peer) return std::nullopt;
-    product *= ratioOf(*row);
+    const auto row = std::ranges::find(rows(), bytes, &Row::bytes);
+    if (row == rows().end() || !row->peer) return std::nullopt;
+    product *= row->ratio();
   }
   return std::pow(product, 1.0 / sizes);
 }
 
-void Report::close(const std::optional<HostCost>& hostCost) const {
-  const std::optional<double> mean = meanRatio();
+void Report::close(const std::optional<HostCost>& hostCost) {
+  const std::optional<double> mean = panels_.back().meanRatio = meanRatio();
   if (options_.json) {
     Json summary{{"mean_ratio", orNull(mean)}};
     if (hostCost) summary.update({{"host_us", hostCost->call}, {"empty_launch_host_us", hostCost->emptyLaunch}});
-    std::cout << "\n]," << membersOf(summary) << (opened_ > 1 && opened_ == options_.collectives.size() ? "}]" : "}")
-              << '\n'
+    std::cout << "\n]," << membersOf(summary)
+              << (panels_.size() > 1 && panels_.size() == options_.collectives.size() ? "}]" : "}") << '\n'
               << std::flush;
     return;
   }
   if (!peerName_.empty()) {
-    const Row& worst = *std::ranges::min_element(rows_, {}, ratioOf);
-    fmt::print("The ratio is the peer's time over Weft's. Lowest: {:.2f}x at {}.\n", ratioOf(worst),
+    const Row& worst = *std::ranges::min_element(rows(), {}, &Row::ratio);
+    fmt::print("The ratio is the peer's time over Weft's. Lowest: {:.2f}x at {}.\n", worst.ratio(),
                sizeText(worst.bytes));
   }
   if (mean) fmt::print("Geometric mean at 1K, 16K, 256K, 4M and 64M: {:.2f}x.\n", *mean);

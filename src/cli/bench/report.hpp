@@ -1,8 +1,11 @@
 #pragma once
 
-#include "cli/bench/contest.hpp"
+#include "cli/bench/plot.hpp"
 
 namespace weft::cli {
+
+/// Lines that name the data and the hardware, and say what the ranks share.
+std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement);
 
 /// Prints each row as it comes: as tables, or as JSON with a row on each line. That is one object for a collective,
 /// and an array of them for several.
@@ -12,9 +15,14 @@ class Report {
 
   void open(Collective collective);
   void add(const Row& row);
-  void close(const std::optional<HostCost>& hostCost) const;
+  void close(const std::optional<HostCost>& hostCost);
+  /// Of all that has been added.
+  Plot plot() const;
 
  private:
+  std::vector<std::string> caption(std::string_view unit) const;
+  /// Of the collective that is open.
+  const std::vector<Row>& rows() const { return panels_.back().rows; }
   void printPreamble() const;
   /// Geometric, over 1K, 16K, 256K, 4M and 64M, if all of those were measured.
   std::optional<double> meanRatio() const;
@@ -23,8 +31,7 @@ class Report {
   const Placement& placement_;
   const Contest& contest_;
   const std::string peerName_;
-  size_t opened_ = 0;
-  std::vector<Row> rows_;
+  std::vector<Plot::Panel> panels_;
 };
 
 }  // namespace weft::cli

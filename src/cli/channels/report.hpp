@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <iostream>
-#include <nlohmann/json.hpp>
 #include <weft/version.hpp>
 
 #include "cli/channels/measure.hpp"
 #include "cli/channels/nics.hpp"
+#include "cli/json.hpp"
 
 namespace weft::cli {
 
@@ -52,12 +52,10 @@ class ChannelReport {
   }
 
   void close() const {
-    if (printsJson_) std::cout << document_.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
+    if (printsJson_) std::cout << toText(document_) << '\n' << std::flush;
   }
 
  private:
-  using Json = nlohmann::ordered_json;
-
   static constexpr int kJsonVersion = 1;
 
   static std::string labelOf(const IbMode& mode) { return fmt::format("ib {:<15}", mode.name); }
@@ -71,8 +69,7 @@ class ChannelReport {
     } else if (onOneHost && first == second) {
       note = "The ranks share a NIC, so these figures say nothing about its link.";
     }
-    document_.update(
-        {{"nics", nics.names()}, {"note", note.empty() ? Json() : Json(note)}, {"skipped", Json::array()}});
+    document_.update({{"nics", nics.names()}, {"note", orNull(note)}, {"skipped", Json::array()}});
     printLine(fmt::format("Rank 0 uses the NIC {}, and rank 1 uses {}.", first, second));
     if (!note.empty()) printLine(note);
   }

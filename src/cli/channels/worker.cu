@@ -3,7 +3,7 @@
 
 #include "cli/channels/worker.hpp"
 
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
 #include <weft/gpu_utils.hpp>
 #endif
 
@@ -165,7 +165,7 @@ struct StreamPuts {
   }
 };
 
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
 template <class Body>
 __global__ void runBody(Body body) {
   body(Lane{blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x});
@@ -175,7 +175,7 @@ __global__ void runBody(Body body) {
 }  // namespace
 
 Worker::Worker(Device device) : device_(device), count_(std::make_shared<uint64_t>()) {
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
   if (!onGpu()) return;
   WEFT_CUDA_THROW(cudaSetDevice(device.id));
   cudaStream_t stream = nullptr;
@@ -190,14 +190,14 @@ Worker::Worker(Device device) : device_(device), count_(std::make_shared<uint64_
 template <class Body>
 void Worker::launch(const Body& body, [[maybe_unused]] int blocks, [[maybe_unused]] int threads) const {
   if (!onGpu()) return body(Lane{0, 1});
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
   runBody<<<blocks, threads, 0, stream_.get()>>>(body);
   WEFT_CUDA_THROW(cudaGetLastError());
 #endif
 }
 
 uint64_t Worker::takeCount() const {
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
   if (onGpu()) WEFT_CUDA_THROW(cudaStreamSynchronize(stream_.get()));
 #endif
   return std::exchange(*count_, 0);

@@ -55,7 +55,7 @@ class Worker {
   uint64_t takeCount() const;
 
   Device device_;
-  std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<detail::StreamObject> stream_;
   std::shared_ptr<uint64_t> count_;  ///< Of wrong words, or of bare waits that gave up; the device can reach it.
 };
 

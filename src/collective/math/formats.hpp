@@ -7,7 +7,7 @@
 #include <cstring>
 #include <weft/device/target.hpp>
 
-#if WEFT_ON_GPU && __CUDA_ARCH__ >= 890
+#if WEFT_ON_NVIDIA && __CUDA_ARCH__ >= 890
 #define WEFT_HAS_FP8_INSTRUCTIONS 1
 #else
 #define WEFT_HAS_FP8_INSTRUCTIONS 0
@@ -19,7 +19,7 @@ template <class To, class From>
 WEFT_DEVICE_INLINE To bitCast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  std::memcpy(&to, &from, sizeof to);
+  __builtin_memcpy(static_cast<void*>(&to), &from, sizeof to);
   return to;
 }
 
@@ -88,7 +88,7 @@ struct SmallFloat {
 };
 
 struct Float16 : SmallFloat<uint16_t, 10, 0x7bff, true, false> {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
   static WEFT_DEVICE_INLINE Wide widen(Stored bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -99,6 +99,9 @@ struct Float16 : SmallFloat<uint16_t, 10, 0x7bff, true, false> {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
   }
+#elif WEFT_ON_AMD
+  // Its instruction for narrowing keeps a NaN's sign and payload.
+  static WEFT_DEVICE_INLINE Wide widen(Stored bits) { return bitCast<_Float16>(bits); }
 #endif
 };
 

@@ -7,6 +7,25 @@
 
 namespace weft::detail {
 
+#if WEFT_FOR_AMD
+
+using NativeVector [[gnu::may_alias]] = uint32_t __attribute__((ext_vector_type(4)));
+
+__device__ __forceinline__ uint4 loadVector(const char* from, bool passing) {
+  const auto* source = reinterpret_cast<const NativeVector*>(from);
+  const NativeVector v = passing ? __builtin_nontemporal_load(source) : *source;
+  return {v.x, v.y, v.z, v.w};
+}
+
+__device__ __forceinline__ void storeVector(char* to, uint4 v, bool passing) {
+  auto* target = reinterpret_cast<NativeVector*>(to);
+  const NativeVector native{v.x, v.y, v.z, v.w};
+  if (passing) return __builtin_nontemporal_store(native, target);
+  *target = native;
+}
+
+#else
+
 __device__ __forceinline__ uint4 loadVector(const char* from, bool passing) {
   uint4 v;
   if (passing) {  // NOLINT(bugprone-branch-clone): it does not read the assembly
@@ -32,5 +51,7 @@ __device__ __forceinline__ void storeVector(char* to, uint4 v, bool passing) {
                  : "memory");
   }
 }
+
+#endif
 
 }  // namespace weft::detail

@@ -6,7 +6,7 @@
 
 namespace weft::detail {
 
-__device__ __noinline__ inline void copyRagged(char* to, const char* from, uint32_t bytes) {
+__device__ WEFT_NO_INLINE inline void copyRagged(char* to, const char* from, uint32_t bytes) {
   weft::copy<8>(to, from, bytes, threadIdx.x, blockDim.x);
 }
 
@@ -174,7 +174,7 @@ class GpuMath {
   }
 
   template <class Wide>
-  static __device__ __noinline__ Wide divideOutOfLine(Wide value, Rule rule) {
+  static __device__ WEFT_NO_INLINE Wide divideOutOfLine(Wide value, Rule rule) {
     return divide(value, rule);
   }
 
@@ -222,7 +222,7 @@ class GpuMath {
   __device__ __forceinline__ void reduceFixed(int ranks, Source source, int targets, Target target, uint32_t at,
                                               uint32_t stride, uint32_t end, int passing) const {
     uint4 held[kDepth][kBatch<kRanks>];
-    if constexpr (kLeastTargets == 1) std::memset(held, 0, sizeof held);  // As in `moveUnit`.
+    if constexpr (kLeastTargets == 1) __builtin_memset(held, 0, sizeof held);  // As in `moveUnit`.
     WEFT_UNROLL
     for (int d = 0; d < kDepth; ++d) {
       WEFT_UNROLL

@@ -13,7 +13,7 @@ WEFT_DEVICE_INLINE uint64_t joinHalves(uint2 halves) { return uint64_t{halves.y}
 
 /// Returns the old value, or 0 unless `wanted`. With no branch around it, a GPU goes on until the result is needed.
 WEFT_DEVICE_INLINE uint64_t exchangeInDeviceIf(bool wanted, uint64_t* word, uint64_t value) {
-#if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
   uint64_t old = 0;
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p atom.relaxed.gpu.global.exch.b64 %0, [%2], %3; }"
                : "+l"(old)

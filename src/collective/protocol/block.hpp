@@ -7,8 +7,6 @@
 
 namespace weft::detail {
 
-inline constexpr uint32_t kWarpLanes = 32;
-
 /// A thread's items in a loop that many share.
 struct Portion {
   uint32_t first;
@@ -21,7 +19,7 @@ struct Block {
   static __device__ uint32_t count() { return gridDim.x; }
   static __device__ Portion lanes() { return {threadIdx.x, blockDim.x}; }
   /// Joins the block's threads, and tells each whether all came with `holds`.
-  static __device__ bool all(bool holds) { return __syncthreads_and(holds) != 0; }
+  static __device__ bool all(bool holds) { return allInBlock(holds); }
 
   // In the packet algorithms a block's first warp checks the call while the others move data, so it costs no time.
   static __device__ bool checks() { return threadIdx.x < kWarpLanes; }

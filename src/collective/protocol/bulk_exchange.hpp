@@ -53,6 +53,13 @@ class BulkExchange : BulkTurn {
   WEFT_DEVICE_INLINE uint32_t sliceOf(uint64_t bytes, uint64_t at) const {
     return static_cast<uint32_t>(smaller<uint64_t>(bytes - smaller(bytes, at), call_.sliceBytes));
   }
+  // These stay within the part, which may be null if it is empty.
+  WEFT_DEVICE_INLINE static const char* placeIn(const Exchange::Sent& part, uint64_t at) {
+    return part.from + smaller(part.bytes, at);
+  }
+  WEFT_DEVICE_INLINE static char* placeIn(const Exchange::Received& part, uint64_t at) {
+    return part.to + smaller(part.bytes, at);
+  }
 
   /// A part waits with its receiver. One that is shared waits with its sender, unless that is the only one: then its
   /// blocks take turns among the receivers, so that all links carry it and none twice.
@@ -78,15 +85,16 @@ class BulkExchange : BulkTurn {
     const uint32_t count = smaller(team_.size - 1, parts_.isShared ? 1 : int{kMaxRanks});
     stageMoves<kSparedWarps>(count, [&](uint32_t index) {
       const Exchange::Sent& part = parts_.sent[peerAt(index)];
-      return Move{staged(team_.rank, peerAt(index), region), part.from + at, sliceOf(part.bytes, at)};
+      return Move{staged(team_.rank, peerAt(index), region), placeIn(part, at), sliceOf(part.bytes, at)};
     });
   }
 
   WEFT_DEVICE_INLINE void keepOwn(uint64_t at) const {
     if constexpr (!Math::kReduces) {
       const Exchange::Received& part = parts_.received[team_.rank];
+      const Exchange::Sent own{parts_.sent[team_.rank].from, part.bytes};
       makeMoves<Toward::Output, 1>(
-          1, [&](uint32_t) { return Move{part.to + at, parts_.sent[team_.rank].from + at, sliceOf(part.bytes, at)}; });
+          1, [&](uint32_t) { return Move{placeIn(part, at), placeIn(own, at), sliceOf(part.bytes, at)}; });
     }
   }
 
@@ -97,13 +105,14 @@ class BulkExchange : BulkTurn {
 
   /// Takes each peer's slice from `offset` in its buffer.
   WEFT_DEVICE_INLINE void collect(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
-    Math::kReduces ? reduce(at, buffers, offset, parts_.received[team_.rank].to + at) : copyIn(at, buffers, offset);
+    Math::kReduces ? reduce(at, buffers, offset, placeIn(parts_.received[team_.rank], at))
+                   : copyIn(at, buffers, offset);
   }
 
   WEFT_DEVICE_INLINE void copyIn(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
     makeMoves<Toward::Output>(team_.size - 1, [&](uint32_t index) {
       const Exchange::Received& part = parts_.received[peerAt(index)];
-      return Move{part.to + at, buffers.in[peerAt(index)] + offset, sliceOf(part.bytes, at)};
+      return Move{placeIn(part, at), buffers.in[peerAt(index)] + offset, sliceOf(part.bytes, at)};
     });
   }
 

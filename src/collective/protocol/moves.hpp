@@ -15,7 +15,7 @@ inline constexpr uint32_t kMoveUnitBytes = 8 << 10;
 
 #if WEFT_ON_GPU
 
-__device__ __noinline__ inline void moveRagged(char* to, const char* from, uint32_t bytes) {
+__device__ WEFT_NO_INLINE inline void moveRagged(char* to, const char* from, uint32_t bytes) {
   const uint32_t lane = threadIdx.x % kWarpLanes;
   if ((addressOf(to) ^ addressOf(from)) % sizeof(uint4) == 0)
     return copyWords<uint4>(to, from, bytes, lane, kWarpLanes);

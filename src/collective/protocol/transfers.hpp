@@ -130,24 +130,26 @@ class TransferRun {
   Own own_[WEFT_ON_GPU ? 1 : Transfers::kMaxQueues];
 };
 
-#if defined(__CUDACC__)
+#if WEFT_COMPILES_KERNELS
 
 /// The same for a few short messages that are only copied. Each queue has a warp, which waits for no other.
-__device__ __forceinline__ void runBriefTransfers(const TeamView& team, const Call& call, const BriefTransfers& work) {
+__device__ __forceinline__ void runBriefTransfers([[maybe_unused]] const TeamView& team,
+                                                  [[maybe_unused]] const Call& call,
+                                                  [[maybe_unused]] const BriefTransfers& work) {
 #if WEFT_ON_GPU
-  const auto fromLeader = [](auto value) { return __shfl_sync(~0U, value, 0); };
+  const auto fromLeader = [](auto value) { return valueOfLane(kAllLanes, value, 0); };
   const uint32_t index = threadIdx.x / kWarpLanes;
   const bool leads = threadIdx.x % kWarpLanes == 0;
   const Turn turn = Errand::look(team, call);
   PipeCursor<BriefTransfers> cursor{};
   cursor.attach(work, index);
   const Errand errand(team, call, turn);
-  bool ok = __all_sync(~0U, errand.isHealthy()) != 0;
+  bool ok = allOfLanes(kAllLanes, errand.isHealthy());
   if (ok && leads) cursor.start();
   while (fromLeader(static_cast<int>(leads && ok && cursor.hasWork())) != 0) {
     if (leads) ok = waitUntil([&] { return cursor.isReady(); }, [&] { return cursor.stall(team); });
     const Move own = leads && ok ? cursor.begin() : Move{};
-    __syncwarp();                                                       // Passes on what the leader has acquired.
+    joinLanes(kAllLanes);                                               // Passes on what the leader has acquired.
     auto* to = reinterpret_cast<char*>(fromLeader(addressOf(own.to)));  // NOLINT(performance-no-int-to-ptr)
     const auto* from =
         reinterpret_cast<const char*>(fromLeader(addressOf(own.from)));  // NOLINT(performance-no-int-to-ptr)
@@ -156,7 +158,7 @@ __device__ __forceinline__ void runBriefTransfers(const TeamView& team, const Ca
     for (uint32_t at = 0; at < bytes; at += kMoveUnitBytes) {
       moveUnit<Toward::Scratch>(to + at, from + at, smaller(bytes - at, uint32_t{kMoveUnitBytes}));
     }
-    __syncwarp();
+    joinLanes(kAllLanes);
     ok = ok && (!leads || cursor.check(team));
     if (ok && leads) cursor.finish();
   }

@@ -2,6 +2,7 @@
 
 // What a kernel other than the all-reduce is to do. The `Call` beside it names the output that a fault spoils.
 
+#include "collective/plan.hpp"
 #include "collective/protocol/team_view.hpp"
 
 namespace weft::detail {
@@ -75,7 +76,8 @@ struct TransfersOf {
 };
 
 using Transfers = TransfersOf<32, 40>;
-using BriefTransfers = TransfersOf<8, 8>;
+/// Each queue takes a warp of one block.
+using BriefTransfers = TransfersOf<kBulkThreads / kWarpLanes, 8>;
 
 /// A copy within a rank, between packed rows and rows that lie apart and in another order.
 struct Rows {

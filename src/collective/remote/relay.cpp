@@ -25,6 +25,11 @@ Relay::Relay(const Census& census, const Topology& topology, const Communicator&
     endpoint_ = makeEndpoint({Transport::Auto, census.device}, census.spansHosts() ? Reach::AnyHost : Reach::ThisHost);
     return endpoint_.serialize();
   });
+  Service& service = *inside(endpoint_).service;
+  const EndpointPair withAll{inside(endpoint_).address.id, {}};
+  complaints_ = service.subscribe(withAll, {[this](const Complaint& complaint) { domain_->inquire(complaint); }});
+  watchers_.emplace(domain_, census.device, "another island",
+                    [&service, withAll](const Fault& fault) { service.notify(withAll, fault); });
   // Through this ring a fault reaches every island.
   if (topology.indexOf(census.rank) != 0) return;
   for (const int distance : {1, topology.islands() - 1}) {
@@ -55,7 +60,7 @@ RemoteLink& Relay::linkTo(int peer) {
   constexpr uint32_t kRdmaLanes = Service::kMaxLanes;
   auto link = std::make_unique<RemoteLink>(RemoteLink::Options{context_,
                                                                endpoint_,
-                                                               Endpoint::deserialize(roster_[peer]),
+                                                               endpointOf(peer),
                                                                {domain_, text("rank {}", peer), peer},
                                                                census_.rank < peer,
                                                                shapeOf(peer, census_.tcpStreams, 64 << 10),

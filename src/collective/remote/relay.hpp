@@ -20,6 +20,8 @@ class Relay {
   const Pipe& pipeFor(int peer, bool sends, uint64_t bytes);
   /// One turn of one of the threads. Says whether anything moved.
   bool advance(uint32_t thread);
+  const Endpoint& endpoint() const { return endpoint_; }
+  Endpoint endpointOf(int rank) const { return Endpoint::deserialize(roster_[rank]); }
 
  private:
   class Work;
@@ -33,6 +35,9 @@ class Relay {
   const std::shared_ptr<FaultDomain> domain_;
   std::vector<std::shared_ptr<const void>> exposed_;
   Endpoint endpoint_;
+  /// These two serve ranks that wait for this one, which has made no link to them yet.
+  Service::Subscription complaints_;
+  std::optional<FaultDomain::Member> watchers_;
   std::vector<Bytes> roster_;
 
   std::shared_mutex mutex_;             ///< The caller's thread takes it only to add.

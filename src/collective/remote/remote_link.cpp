@@ -8,17 +8,21 @@
 
 namespace weft::detail {
 
+bool RemoteLink::takesNic(const Endpoint& local, const Endpoint& remote, const std::string& peerName) {
+  return AllIBTransports.has(chooseTransport(local, remote, peerName));
+}
+
 RemoteLink::RemoteLink(const Options& options)
     : dials_(options.dials),
       words_(std::static_pointer_cast<Words>(allocateHostBlock(options.local.device(), sizeof(Words)))),
       positions_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(options.local.device()))) {
   const Endpoint& local = options.local;
-  if (AllIBTransports.has(chooseTransport(local, options.remote, options.role.peerName))) {
+  if (takesNic(local, options.remote, options.role.peerName)) {
     connection_ = std::make_shared<ConnectionState>(options.context, local, options.remote, options.role);
     peer_ = &connection_->peer;
   } else {
-    peer_ = &ownPeer_.emplace(options.role.domain, local.device(), options.role.peerName, *inside(local).service,
-                              inside(local).address.id, inside(options.remote).address,
+    peer_ = &ownPeer_.emplace(options.role.domain, local.device(), options.role.peerName, options.role.remoteRank,
+                              *inside(local).service, inside(local).address.id, inside(options.remote).address,
                               local.hostHash() == options.remote.hostHash());
   }
 

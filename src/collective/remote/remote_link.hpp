@@ -23,6 +23,9 @@ class RemoteLink {
     PipeShape rdmaShape;
   };
 
+  /// Else a link takes sockets: Unix ones within a host, and TCP between hosts.
+  static bool takesNic(const Endpoint& local, const Endpoint& remote, const std::string& peerName);
+
   explicit RemoteLink(const Options& options);
 
   const Pipe& pipe(bool sends) const { return sends ? outbound_ : inbound_; }

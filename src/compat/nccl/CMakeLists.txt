@@ -1,16 +1,14 @@
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-if(WEFT_HAS_CUDA)
+if(WEFT_GPU)
   list(TRANSFORM sources REPLACE no_gpu.cpp gpu.cu)
+  weft_kernel_sources(gpu.cu)
 endif()
 
 # The tests link these objects too, beside libweft's.
 add_library(nccl_objects OBJECT ${sources})
 target_include_directories(nccl_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(nccl_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(nccl_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS} weft_gpu_runtime)
 weft_unite_folders(nccl_objects)
-if(WEFT_HAS_CUDA)
-  target_link_libraries(nccl_objects PUBLIC CUDA::cudart_static)
-endif()
 
 # In a folder of its own, so that only programs that ask for it get it in NCCL's place.
 set(folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft)

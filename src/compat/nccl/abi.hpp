@@ -6,9 +6,7 @@
 #include <climits>
 #include <cstddef>
 #include <cstdint>
-
-struct CUevent_st;   // NOLINT(readability-identifier-naming): CUDA's name
-struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name
+#include <weft/vendor.hpp>
 
 namespace weft::nccl {
 
@@ -51,6 +49,7 @@ enum class Encryption { None, SharedKey };
 
 inline constexpr int kUnset = INT_MIN;
 inline constexpr int kNoColor = -1;
+inline constexpr int kShrinkAbort = 1;
 inline constexpr int kSuspendMemory = 1;
 inline constexpr float kNoEstimate = -1;
 inline constexpr unsigned kMagic = 0xcafebeef;
@@ -59,7 +58,7 @@ inline constexpr unsigned kSimulationMagic = 0x74685283;
 class Communicator;
 struct Parameter;
 using Comm = Communicator*;
-using Event = CUevent_st*;
+using Event = detail::EventObject*;
 
 struct Id {
   std::array<uint8_t, 128> bytes;

@@ -23,6 +23,10 @@ Result ncclCommInitRankConfig(Comm* made, int ranks, Id id, int rank, const Conf
 Result ncclCommInitRankScalable(Comm* made, int ranks, int rank, int idCount, const Id* ids, const Config* config);
 Result ncclCommInitAll(Comm* made, int ranks, const int* devices);
 Result ncclCommSplit(Comm comm, int color, int key, Comm* made, const Config* config);
+Result ncclCommShrink(Comm comm, const int* excluded, int excludedCount, Comm* made, const Config* config, int flags);
+Result ncclCommGrow(Comm comm, int ranks, const Id* id, int rank, Comm* made, const Config* config);
+Result ncclCommGetUniqueId(Comm comm, Id* id);
+Result ncclCommRevoke(Comm comm, int flags);
 Result ncclCommFinalize(Comm comm);
 Result ncclCommDestroy(Comm comm);
 Result ncclCommAbort(Comm comm);
@@ -108,10 +112,6 @@ void ncclResetDebugInit();
 void ncclResetDebugInitInternal();
 
 // unsupported.cpp
-Result ncclCommShrink(Comm, const int*, int, Comm*, const Config*, int);
-Result ncclCommGrow(Comm, int, const Id*, int, Comm*, const Config*);
-Result ncclCommGetUniqueId(Comm, Id*);
-Result ncclCommRevoke(Comm, int);
 Result ncclSetEncryption(const EncryptionConfig* config);
 Result ncclPutSignal(const void*, size_t, Type, int, void*, size_t, int, int, unsigned, Comm, Stream);
 Result ncclSignal(int, int, int, unsigned, Comm, Stream);

@@ -32,6 +32,7 @@ void waitFor(Done done) {
 void abortUnlessIdle(Team& team) {
   // The question goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
   constexpr std::chrono::milliseconds kPatience{250};
+  detail::partQuickly(team);
   std::future<bool> idle;
   try {
     idle = std::async(std::launch::async, [&team] {
@@ -71,6 +72,7 @@ std::shared_ptr<Communicator> Communicator::findReady(Comm handle) {
 
 void Communicator::requireRunning() const {
   if (phase_ == Phase::Suspended) refuse(Result::InvalidUsage, "the communicator is suspended");
+  if (phase_ == Phase::Revoked) refuse(Result::InvalidUsage, "the communicator has been revoked");
   if (phase_ == Phase::Finalized) refuse(Result::InvalidUsage, "the communicator has been finalized");
 }
 
@@ -88,15 +90,32 @@ void Communicator::adopt(Team team, std::unique_ptr<Scaler> scaler) {
   phase_ = Phase::Running;
 }
 
+/// An abort does not end a shrink that begins after it, so it is repeated.
+bool Communicator::isOnlyUser(Team& team, bool abortsOthers) const {
+  if (users_ == 1) return true;
+  if (team && abortsOthers) team.abort();
+  return false;
+}
+
+void Communicator::revoke() {
+  use([this](Team& team, Scaler&) {
+    if (phase_.exchange(Phase::Revoked) == Phase::Revoked) return;
+    users_ > 1 ? team.abort() : abortUnlessIdle(team);
+    waitFor([&] { return closed_ || isOnlyUser(team, true); });
+    if (users_ == 1) detail::finishCalls(team);
+  });
+}
+
 void Communicator::close(Closing closing) {
   const bool isFirst = !closed_.exchange(true);
+  if (closing == Closing::AtOnce) isAborted_ = true;
   {
     const User user(users_);
     Team team = copyTeam();
     if (team && closing == Closing::AtOnce) users_ > 1 ? team.abort() : abortUnlessIdle(team);
     if (!isFirst) return;
     // The handle stays for now, so that an abort can end these waits.
-    waitFor([this] { return users_ == 1; });
+    waitFor([&] { return isOnlyUser(team, isAborted_); });
     if (team) detail::finishCalls(team);
   }
   {
@@ -138,9 +157,10 @@ void Communicator::endBackgroundWork(const std::exception_ptr& failure) {
 
 Result Communicator::state() const {
   const std::scoped_lock lock(mutex_);
-  if (failure_) std::rethrow_exception(failure_);
+  const bool isRevoked = phase_ == Phase::Revoked;  // Which puts its failures behind it.
+  if (failure_ && !isRevoked) std::rethrow_exception(failure_);
   if (backgroundWork_ > 0 || !team_) return Result::InProgress;
-  team_.check();
+  if (!isRevoked) team_.check();
   return Result::Success;
 }
 

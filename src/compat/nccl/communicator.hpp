@@ -15,7 +15,7 @@ namespace weft::nccl {
 /// Any thread may ask for its state, or close it.
 class Communicator {
  public:
-  enum class Phase { Starting, Running, Suspended, Finalized };
+  enum class Phase { Starting, Running, Suspended, Revoked, Finalized };
   enum class Closing { AfterCalls, AtOnce };
 
   struct Registration {
@@ -44,6 +44,8 @@ class Communicator {
 
   /// Ends the start. If the communicator was closed meanwhile, the team is dropped.
   void adopt(Team team, std::unique_ptr<Scaler> scaler);
+  /// Ends its calls, and returns once they have. It can still be split, shrunk and closed.
+  void revoke();
   void close(Closing closing);
 
   /// Calls `work(team, scaler)`, during which the team stays.
@@ -84,6 +86,7 @@ class Communicator {
   };
 
   Team copyTeam() const;
+  bool isOnlyUser(Team& team, bool abortsOthers) const;
   std::list<Registration>::iterator locate(const void* handle, bool isWindow);
 
   const Device device_;
@@ -94,6 +97,7 @@ class Communicator {
   /// `use` counts itself and then reads `closed_`; `close` does the reverse, so one of them sees the other.
   std::atomic<int> users_ = 0;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> isAborted_ = false;  ///< It orders nothing.
   int rank_ = 0;
   int size_ = 0;
 

@@ -14,6 +14,28 @@ namespace {
 constexpr size_t kThreads = 512;
 constexpr size_t kMaxBlocks = 4096;
 
+#if WEFT_FOR_AMD
+
+class OnGpu {
+ public:
+  explicit OnGpu(int device) : device_(device) {}
+
+ private:
+  CudaDeviceGuard device_;
+  AvoidCudaGraphCaptureGuard outsideCaptures_;
+};
+
+bool isReachable(const void* pointer) {
+  hipPointerAttribute_t attributes{};
+  if (hipPointerGetAttributes(&attributes, pointer) == hipSuccess) return attributes.devicePointer == pointer;
+  static_cast<void>(hipGetLastError());
+  return false;
+}
+
+bool meansNoGpu(hipError_t result) { return result == hipErrorNoDevice; }
+
+#else
+
 struct ContextCalls {
   decltype(&cuCtxGetCurrent) get = detail::findDriverFunction<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
   decltype(&cuCtxSetCurrent) set = detail::findDriverFunction<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
@@ -51,6 +73,20 @@ class OnGpu {
   std::optional<AvoidCudaGraphCaptureGuard> outsideCaptures_;
 };
 
+bool isReachable(const void* pointer) {
+  cudaPointerAttributes attributes{};
+  WEFT_CUDA_THROW(cudaPointerGetAttributes(&attributes, pointer));
+  return attributes.devicePointer != nullptr && attributes.type != cudaMemoryTypeUnregistered;
+}
+
+bool meansNoGpu(cudaError_t result) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  return driver == 0 || result == cudaErrorNoDevice || result == cudaErrorStubLibrary;
+}
+
+#endif
+
 template <class Format, class Stored = typename Format::Stored>
 __global__ void scaleKernel(const Stored* in, Stored* out, size_t count, const Stored* address, uint64_t bits) {
   const Stored by = address != nullptr ? *address : static_cast<Stored>(bits);
@@ -69,9 +105,7 @@ struct FindKernel {
 
 /// A kernel that touched such memory would destroy the program's CUDA context.
 void checkReachable(const void* pointer, DataType type, const char* role) {
-  cudaPointerAttributes attributes{};
-  WEFT_CUDA_THROW(cudaPointerGetAttributes(&attributes, pointer));
-  if (attributes.devicePointer == nullptr || attributes.type == cudaMemoryTypeUnregistered) {
+  if (!isReachable(pointer)) {
     refuseArgument(role, " of a pre-multiplied sum is not memory that this GPU can reach");
   }
   if (detail::addressOf(pointer) % sizeOf(type) != 0) {
@@ -91,7 +125,7 @@ class GpuScaler final : public Scaler {
   }
 
   ~GpuScaler() override {
-    if (pool_ != nullptr) release(device_, [this] { cudaMemPoolDestroy(pool_); });
+    if (pool_ != nullptr) release(device_, [this] { return cudaMemPoolDestroy(pool_); });
   }
 
   void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) override {
@@ -115,7 +149,8 @@ class GpuScaler final : public Scaler {
 
     void* memory = nullptr;
     WEFT_CUDA_THROW(cudaMallocFromPoolAsync(&memory, bytes, pool(), stream));
-    return {memory, [device = device_, stream](void* lent) { release(device, [=] { cudaFreeAsync(lent, stream); }); }};
+    return {memory,
+            [device = device_, stream](void* lent) { release(device, [=] { return cudaFreeAsync(lent, stream); }); }};
   }
 
  private:
@@ -123,7 +158,7 @@ class GpuScaler final : public Scaler {
   static void release(int device, Free free) noexcept {
     try {
       const OnGpu scope(device);
-      free();
+      static_cast<void>(free());
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU is lost, and the memory with it
     }
   }
@@ -159,16 +194,19 @@ class GpuScaler final : public Scaler {
 int gpuCount() {
   int count = 0;
   const cudaError_t result = cudaGetDeviceCount(&count);
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
   // With a driver that fails in another way, the CPU would be handed GPU memory.
-  if (driver == 0 || result == cudaErrorNoDevice || result == cudaErrorStubLibrary) return 0;
+  if (meansNoGpu(result)) return 0;
   detail::checkRuntimeCall(result, "cudaGetDeviceCount", __FILE__, __LINE__);
   return count;
 }
 
-// Without a context, this library's copy of the runtime would name the last GPU that `OnGpu` chose.
-int currentGpu() { return currentContext() != nullptr ? detail::currentCudaDevice() : 0; }
+int currentGpu() {
+#if !WEFT_FOR_AMD
+  // Without a context, this library's copy of the runtime would name the last GPU that `OnGpu` chose.
+  if (currentContext() == nullptr) return 0;
+#endif
+  return detail::currentCudaDevice();
+}
 
 void recordEvent(int device, Event event, Stream stream) {
   const OnGpu scope(device);

@@ -12,15 +12,6 @@ namespace {
 using Phase = Communicator::Phase;
 using Closing = Communicator::Closing;
 
-/// Gives the caller its handle before the start, so that it can ask about it, or abort it.
-std::function<void()> handOut(const std::shared_ptr<Communicator>& communicator, Comm* made) {
-  *made = communicator.get();
-  return [communicator, made] {
-    *made = nullptr;
-    communicator->close(Closing::AtOnce);
-  };
-}
-
 /// An id's maker listens until a job has met there. One id is enough for Weft, so a job of one rank uses up another.
 void useUp(const Id& id) {
   try {
@@ -121,29 +112,12 @@ Result ncclCommInitAll(Comm* made, int ranks, const int* devices) {
   });
 }
 
-Result ncclCommSplit(Comm comm, int color, int key, Comm* made, const Config* config) {
-  return groupable(__func__, [&] {
-    const std::shared_ptr<Communicator> parent = Communicator::findReady(comm);
-    *notNull(made, "the place for the communicator") = nullptr;
-    parent->requireRunning();
-    if (color < kNoColor) refuseArgument("the color ", color, " is negative, and not NCCL_SPLIT_NOCOLOR");
-    const Choices choices = config != nullptr ? Choices::from(config) : parent->choices();
-    const auto child = color != kNoColor ? Communicator::open(parent->device(), choices) : nullptr;
-    const auto split = [=] {
-      parent->use([&](Team& team, Scaler&) {
-        Team part = team.split(color, key, (child ? child : parent)->teamOptions());
-        if (child) child->adopt(std::move(part), makeScaler(child->device()));
-      });
-    };
-    return submitSetUp({parent, split, child ? handOut(child, made) : nullptr, child});
-  });
-}
-
 Result ncclCommFinalize(Comm comm) {
   if (comm == nullptr) return Result::Success;
   return groupable(__func__, [&] {
     const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
     if (communicator->phase() == Phase::Finalized) refuseArgument("the communicator has been finalized already");
+    if (communicator->phase() == Phase::Revoked) refuseArgument("a revoked communicator cannot be finalized");
     return settle(communicator, Phase::Finalized);
   });
 }

@@ -82,6 +82,14 @@ void runSideBySide(std::vector<Sequence>& sequences) {
 
 }  // namespace
 
+std::function<void()> handOut(const std::shared_ptr<Communicator>& communicator, Comm* made) {
+  *made = communicator.get();
+  return [communicator, made] {
+    *made = nullptr;
+    communicator->close(Communicator::Closing::AtOnce);
+  };
+}
+
 Result runSteps(std::vector<Step> steps, bool mustFinish) {
   Result result = Result::Success;
   std::vector<Sequence> awaited;

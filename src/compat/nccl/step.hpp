@@ -20,6 +20,9 @@ struct Step {
   bool alwaysBlocks = false;
 };
 
+/// Gives the caller its handle before the start, so that it can ask about it, or abort it. Returns the step's `undo`.
+std::function<void()> handOut(const std::shared_ptr<Communicator>& communicator, Comm* made);
+
 /// Runs each communicator's steps in their order, beside those of the others, whose ranks they may be waiting for.
 /// Throws the first failure. Unless `mustFinish`, non-blocking communicators go on alone, and the result says so.
 Result runSteps(std::vector<Step> steps, bool mustFinish);

@@ -7,7 +7,6 @@ namespace weft::nccl {
 
 namespace {
 
-constexpr const char* kRegrouping = "shrinking, growing or revoking a communicator";
 constexpr const char* kOneSided = "NCCL's one-sided API";
 constexpr const char* kDeviceApi = "NCCL's device-side API";
 
@@ -25,11 +24,6 @@ Result ncclSetEncryption(const EncryptionConfig* config) {
     if (config->mode != Encryption::None) refuseArgument(static_cast<int>(config->mode), " is no mode of encryption");
   });
 }
-
-Result ncclCommShrink(Comm, const int*, int, Comm*, const Config*, int) { return unsupported(__func__, kRegrouping); }
-Result ncclCommGrow(Comm, int, const Id*, int, Comm*, const Config*) { return unsupported(__func__, kRegrouping); }
-Result ncclCommGetUniqueId(Comm, Id*) { return unsupported(__func__, kRegrouping); }
-Result ncclCommRevoke(Comm, int) { return unsupported(__func__, kRegrouping); }
 
 Result ncclPutSignal(const void*, size_t, Type, int, void*, size_t, int, int, unsigned, Comm, Stream) {
   return unsupported(__func__, kOneSided);

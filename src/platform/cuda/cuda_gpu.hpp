@@ -11,6 +11,7 @@ class CudaGpu final : public Gpu {
   std::optional<int> chosenDevice() override;
   void makeCurrent(int device) override;
   GpuProperties properties(int device) override;
+  bool hasPeerAccess(int device, int owner) override;
 
   // memory.cpp
   PointerInfo describe(const void* pointer) override;

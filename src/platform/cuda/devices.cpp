@@ -22,8 +22,8 @@ std::optional<int> CudaGpu::chosenDevice() {
 
 void CudaGpu::makeCurrent(int device) { check(driver().cuCtxSetCurrent(primaryContext(device)), "switch to a GPU"); }
 
+// These calls need no context, which would cost memory on a GPU that is only asked about.
 GpuProperties CudaGpu::properties(int device) {
-  const SideScope scope(device);
   std::array<char, 256> name{};
   std::array<char, 32> bus{};
   CUuuid uuid{};
@@ -33,6 +33,12 @@ GpuProperties CudaGpu::properties(int device) {
   check(driver().cuDeviceGetUuid(&uuid, device), "read a GPU's id");
   check(driver().cuDeviceGetPCIBusId(bus.data(), static_cast<int>(bus.size()), device), "read a GPU's PCI address");
   return {name.data(), std::bit_cast<std::array<uint8_t, 16>>(uuid), multiprocessors, mps != 0, lowerCase(bus.data())};
+}
+
+bool CudaGpu::hasPeerAccess(int device, int owner) {
+  int possible = 0;
+  check(driver().cuDeviceCanAccessPeer(&possible, device, owner), "ask about peer access");
+  return possible != 0;
 }
 
 }  // namespace cuda

@@ -201,9 +201,7 @@ void CudaGpu::grantAccess(const void* pointer, size_t bytes, int device) {
   const int owner = describe(pointer).device;
   if (mapped || owner == device || owner < 0) return;
 
-  int possible = 0;
-  check(driver().cuDeviceCanAccessPeer(&possible, device, owner), "ask about peer access");
-  if (possible == 0) throwInvalid("GPU {} has no peer access to the memory of GPU {}", device, owner);
+  if (!hasPeerAccess(device, owner)) throwInvalid("GPU {} has no peer access to the memory of GPU {}", device, owner);
   const CUresult result = driver().cuCtxEnablePeerAccess(primaryContext(owner), 0);
   if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "enable peer access");
 }

@@ -1,8 +1,7 @@
-#include <algorithm>
-
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
-#include "platform/cuda/queue_kernels.hpp"
+#include "platform/gather.hpp"
+#include "platform/queue_kernels.hpp"
 
 namespace weft::detail::cuda {
 
@@ -58,20 +57,8 @@ class CudaQueue final : public CopyQueue {
   }
 
   void gather(std::span<const Copy> copies) override {
-    constexpr uint32_t kThreads = 256;
-    constexpr uint64_t kBytesPerBlock = 32 << 10;
-    constexpr uint64_t kMaxBlocksPerCopy = 32;
     const SideScope scope(device_);
-    while (!copies.empty()) {
-      const auto part = copies.first(std::min<size_t>(copies.size(), CopyTable::kCapacity));
-      copies = copies.subspan(part.size());
-      CopyTable table{};
-      std::ranges::copy(part, table.copies);
-      const uint64_t longest = std::ranges::max(part, {}, &Copy::bytes).bytes;
-      table.blocksPerCopy = std::min(divideUp(longest, kBytesPerBlock), kMaxBlocksPerCopy);
-      std::array<void*, 1> arguments{&table};
-      gpu_.launch(gather_, device_, part.size() * table.blocksPerCopy, kThreads, stream_, arguments.data());
-    }
+    launchGather(gpu_, gather_, device_, stream_, copies);
   }
 
   void store(uint64_t* word, uint64_t value) override {

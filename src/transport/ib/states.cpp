@@ -40,8 +40,13 @@ PairAddress PairAddress::of(const ibv_qp& pair) {
   return {pair.qp_num, std::bit_cast<uint32_t>(makeRandom<std::array<uint8_t, 4>>()) >> 8U};
 }
 
+void requirePairNumber(uint64_t number) {
+  if (number >> 24U != 0) throwInvalid("the peer's queue pair has a number of more than 24 bits");
+}
+
 void connectReliable(ibv_qp& pair, const Port& port, const PairAddress& own, const PortAddress& remotePort,
                      const PairAddress& remote) {
+  requirePairNumber(remote.number | remote.firstPacket);
   ibv_qp_attr attributes = attributesToward(port, remotePort);
   attributes.dest_qp_num = remote.number;
   attributes.rq_psn = remote.firstPacket;

@@ -15,6 +15,9 @@ struct PairAddress {
   uint32_t firstPacket;
 };
 
+/// Pairs and packets count in 24 bits. A NIC would drop the rest, and so reach another pair.
+void requirePairNumber(uint64_t number);
+
 void connectReliable(ibv_qp& pair, const Port& port, const PairAddress& own, const PortAddress& remotePort,
                      const PairAddress& remote);
 void startDynamicInitiator(ibv_qp& pair, const Port& port);

@@ -3,7 +3,7 @@
 #include <sys/uio.h>
 
 #include <climits>
-#include <weft/device/atomic.hpp>
+#include <weft/device/word.hpp>
 
 namespace weft::detail {
 
@@ -24,7 +24,9 @@ void applyMapped(const Operation& operation) {
   if (isTransfer(operation.verb)) {
     char* local = operation.local->data();
     const auto [to, from] = operation.verb == Verb::Write ? std::pair(remote, local) : std::pair(local, remote);
-    for (const Segment& each : operation.segments) std::memmove(to + each.dstOffset, from + each.srcOffset, each.size);
+    for (const auto& [toOffset, fromOffset, size] : operation.segments) {
+      if (!tryStoreWord(to + toOffset, from + fromOffset, size)) std::memmove(to + toOffset, from + fromOffset, size);
+    }
     return;
   }
   auto* word = reinterpret_cast<uint64_t*>(remote + operation.offset);

@@ -1,5 +1,7 @@
 #include "transport/stream/body.hpp"
 
+#include <weft/device/word.hpp>
+
 #include "base/pages.hpp"
 
 namespace weft::detail {
@@ -53,7 +55,8 @@ void Body::fill(ByteView bytes) {
       region_->requireWritable(start, size);
       writable = pagesAround(start, size);
     }
-    std::memcpy(start, bytes.data() + before, size);
+    // A word may be a flag that a thread waits for, and memcpy may store it twice or in pieces.
+    if (!tryStoreWord(start, bytes.data() + before, size)) std::memcpy(start, bytes.data() + before, size);
   });
   advance(bytes.size());
 }

@@ -23,8 +23,9 @@ ByteView FrameReader::takeBuffered(size_t limit) {
 
 Flow FrameReader::receive(Wire& wire, Body& body, Ticket& ticket) {
   if (body.gpu()) return receiveStaged(wire, body, ticket);
-  if (!buffered().empty() || !wire.checksMemory()) {
-    const Flow flow = await(wire, 1);
+  const bool mayBeWord = body.bytesLeft() <= sizeof(uint64_t);  // That must land in one piece.
+  if (mayBeWord || !buffered().empty() || !wire.checksMemory()) {
+    const Flow flow = await(wire, mayBeWord ? body.bytesLeft() : 1);
     if (flow == Flow::Moved) body.fill(takeBuffered(body.bytesLeft()));
     return flow;
   }

@@ -11,16 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class NcclLifecycle : public LayoutTest {
- protected:
-  void SetUp() override {
-    LayoutTest::SetUp();
-    if (!GetParam().onGpu()) hidden_.emplace();
-  }
-
- private:
-  std::optional<HiddenGpus> hidden_;
-};
+class NcclLifecycle : public NcclTest {};
 WEFT_ON_PROCESSES(NcclLifecycle);
 
 class NcclInOneProcess : public testing::Test {
@@ -28,14 +19,6 @@ class NcclInOneProcess : public testing::Test {
 };
 
 const Config kNonBlocking{.blocking = 0};
-
-/// The rank and the size.
-std::pair<int, int> placeIn(Comm comm) {
-  std::pair place{-1, -1};
-  EXPECT_NCCL(ncclCommUserRank(comm, &place.first));
-  EXPECT_NCCL(ncclCommCount(comm, &place.second));
-  return place;
-}
 
 Id newId() {
   Id id{};
@@ -146,11 +129,6 @@ void abortOnRankZero(Rank& rank, const std::function<void(Session& session, Comm
   aborts(session, std::exchange(session.comm, nullptr), buffer);
 }
 
-void awaitCall(Comm comm) {
-  nccl::Communicator::find(comm)->use(
-      [](const Team& team, Scaler&) { EXPECT_TRUE(detail::Deadline(60s).poll([&] { return !team.idle(); })); });
-}
-
 TEST_P(NcclLifecycle, AnAbortFromAnotherThreadEndsACallThatWaits) {
   run(2, [](Rank& rank) {
     abortOnRankZero(rank, [&](Session& session, Comm comm, char* buffer) {
@@ -254,7 +232,7 @@ TEST(NcclInOneThread, DrivesEveryGpuRankAndKeepsItsDevice) {
   WEFT_NEEDS_GPU();
   runRanks(kGpuThreads, 1, [](Rank& first) {
     const Device last(DeviceType::GPU, gpu::count() - 1);
-    const std::shared_ptr<CUstream_st> stream = gpu::openStream(last.id);
+    const std::shared_ptr<detail::StreamObject> stream = gpu::openStream(last.id);
     driveFromOneThread({first, {1, 2, last, nullptr, stream.get()}});
     EXPECT_EQ(gpu::current(), last.id);
   });
@@ -370,7 +348,6 @@ TEST_F(NcclInOneProcess, SuspendsAndSaysWhatItLacks) {
     EXPECT_REFUSED(ncclSetEncryption(&encryption), InvalidUsage, "not supported");
     EXPECT_REFUSED(ncclDevCommCreate(comm, nullptr, nullptr), InvalidUsage, "device-side API is not supported");
     EXPECT_REFUSED(ncclSignal(0, 0, 0, 0, comm, nullptr), InvalidUsage, "one-sided API is not supported");
-    EXPECT_REFUSED(ncclCommRevoke(comm, 0), InvalidUsage, "ncclCommRevoke", "not supported");
     EXPECT_EQ(session.sum(1, comm), 2);
   });
 }

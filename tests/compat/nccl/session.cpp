@@ -3,6 +3,7 @@
 #include <weft/device/target.hpp>
 
 #include "base/deadline.hpp"
+#include "compat/nccl/communicator.hpp"
 
 namespace weft::test {
 
@@ -33,6 +34,13 @@ Id sharedId(const Rank& rank) {
   return id;
 }
 
+std::pair<int, int> placeIn(Comm comm) {
+  std::pair place{-1, -1};
+  EXPECT_NCCL(ncclCommUserRank(comm, &place.first));
+  EXPECT_NCCL(ncclCommCount(comm, &place.second));
+  return place;
+}
+
 Result awaitState(Comm comm, bool wantsFault) {
   Result state = Result::InProgress;
   detail::Deadline(std::chrono::seconds(60)).poll([&] {
@@ -40,6 +48,12 @@ Result awaitState(Comm comm, bool wantsFault) {
     return state != Result::InProgress && !(wantsFault && state == Result::Success);
   });
   return state;
+}
+
+void awaitCall(Comm comm) {
+  nccl::Communicator::find(comm)->use([](const Team& team, Scaler&) {
+    EXPECT_TRUE(detail::Deadline(std::chrono::seconds(60)).poll([&] { return !team.idle(); }));
+  });
 }
 
 Session::Session(const Rank& rank, const Config* config) : rank_(rank), arena_(Block::plain(rank, 4 << 20)) {

@@ -26,10 +26,25 @@ class HiddenGpus {
   std::optional<std::string> visible_;
 };
 
+class NcclTest : public LayoutTest {
+ protected:
+  void SetUp() override {
+    LayoutTest::SetUp();
+    if (!GetParam().onGpu()) hidden_.emplace();
+  }
+
+ private:
+  std::optional<HiddenGpus> hidden_;
+};
+
 /// Collective.
 Id sharedId(const Rank& rank);
+/// The rank and the size.
+std::pair<int, int> placeIn(Comm comm);
 /// The first state that is not "in progress", or with `wantsFault` not success either.
 Result awaitState(Comm comm, bool wantsFault = false);
+/// Until another thread has started a call.
+void awaitCall(Comm comm);
 
 /// A rank's communicator, and its buffers. Making and dropping it are collective.
 class Session {

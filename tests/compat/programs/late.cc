@@ -34,6 +34,7 @@ bool givesUp(const std::string& wait) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): those of libc are reserved
 extern "C" int clock_gettime(clockid_t /*clock*/, timespec* now) noexcept {
   *now = {seconds += 100, 0};
   return 0;

@@ -12,6 +12,8 @@
 #include "transport/host_names.hpp"
 #include "transport/ib/affinity.hpp"
 #include "transport/ib/loop.hpp"
+#include "transport/ib/queue_pair.hpp"
+#include "transport/ib/site.hpp"
 
 namespace weft::test {
 namespace {
@@ -34,6 +36,14 @@ Ib with(int Ib::* field, int value) {
   Ib ib;
   ib.*field = value;
   return ib;
+}
+
+TEST(ModelSetUp, APeersPairNumberMustFitIn24Bits) {
+  runWithNics(Rdma::Host, "", [] {
+    const detail::ib::Port port = detail::ib::nearestPort(DeviceType::CPU, detail::ib::Options({}));
+    EXPECT_FAILS(detail::ib::QueuePair(port, {}).connect(port.address, {1 << 24, 0}), "24 bits");
+    EXPECT_FAILS(detail::ib::QueuePair(port, {}).connect(port.address, {1, 1 << 24}), "24 bits");
+  });
 }
 
 TEST(ModelSetUp, WhatIsMissingIsNamedWithWhatToChange) {

@@ -101,6 +101,7 @@ DevicePath::DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue)
                    port.describe(), partner.peer().name());
     }
     const auto [key, number] = partner.askAndWait(DynamicQuestion{});
+    requirePairNumber(number);
     start_.route = std::bit_cast<NicRoute>(addressVector(port, theirs, number, key));
   } else {
     const PairAddress own = PairAddress::of(queue_->pair());
@@ -110,7 +111,5 @@ DevicePath::DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue)
   }
   naming_ = queue_->addPeer(partner.peer());
 }
-
-DevicePath::~DevicePath() { queue_->finish(partner_.peer()); }
 
 }  // namespace weft::detail::ib

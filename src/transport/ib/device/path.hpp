@@ -16,11 +16,12 @@ class DevicePath {
 
   /// Waits for the peer's service. A reliable `queue` is new.
   DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue);
-  /// Lets what has been posted finish, within the time limit.
-  ~DevicePath();
+  ~DevicePath() { finish(); }
   DevicePath(const DevicePath&) = delete;
   DevicePath& operator=(const DevicePath&) = delete;
 
+  /// Lets what has been posted finish, within the time limit.
+  void finish() const noexcept { queue_->finish(partner_.peer()); }
   const std::shared_ptr<DeviceQueue>& queue() const { return queue_; }
   /// What a device starts from, in memory of its own.
   const NicPath& start() const { return start_; }

@@ -155,9 +155,10 @@ uint64_t DeviceQueue::knownComplete() const { return made() - shape_.depth; }
 
 void DeviceQueue::finish(const Peer& peer) const noexcept {
   const uint64_t end = madeFor(peer);
-  Deadline(domain_->options().timeout).poll([&] {
-    return completed() >= end || domain_->hasFault() || peer.howGone() != nullptr;
-  });
+  const Deadline deadline(domain_->options().timeout);
+  if (deadline.poll([&] { return completed() >= end || domain_->hasFault() || peer.howGone() != nullptr; })) return;
+  domain_->raise({ErrorCode::Timeout, text("what {}'s device has posted to {} did not finish within {} s",
+                                           domain_->options().ownName, peer.name(), toSeconds(deadline.limit()))});
 }
 
 void DeviceQueue::halt() noexcept {

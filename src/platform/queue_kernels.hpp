@@ -2,7 +2,7 @@
 
 #include "platform/work.hpp"
 
-namespace weft::detail::cuda {
+namespace weft::detail {
 
 /// As many copies as fit a kernel's arguments.
 struct CopyTable {
@@ -18,5 +18,9 @@ const void* gatherKernel();
 const void* updateKernel();
 /// Takes a word and its value, and runs as one thread.
 const void* storeKernel();
+#if WEFT_FOR_AMD
+/// The same, and ends once the word has reached the value.
+const void* holdKernel();
+#endif
 
-}  // namespace weft::detail::cuda
+}  // namespace weft::detail

@@ -1,9 +1,10 @@
+#include <weft/cuda/runtime.hpp>
 #include <weft/device/atomic.hpp>
 #include <weft/device/copy.hpp>
 
-#include "platform/cuda/queue_kernels.hpp"
+#include "platform/queue_kernels.hpp"
 
-namespace weft::detail::cuda {
+namespace weft::detail {
 
 namespace {
 
@@ -20,6 +21,13 @@ __global__ void update(WordUpdate asked, uint64_t* result) {
 
 __global__ void store(uint64_t* word, uint64_t value) { storeRelease(word, value); }
 
+#if WEFT_FOR_AMD
+/// It needs no limit of its own, since the kernel that raises the word has one.
+__global__ void hold(const uint64_t* word, uint64_t value) {
+  while (loadAcquire(word) < value) continue;
+}
+#endif
+
 }  // namespace
 
 const void* gatherKernel() { return reinterpret_cast<const void*>(gather); }
@@ -28,4 +36,8 @@ const void* updateKernel() { return reinterpret_cast<const void*>(update); }
 
 const void* storeKernel() { return reinterpret_cast<const void*>(store); }
 
-}  // namespace weft::detail::cuda
+#if WEFT_FOR_AMD
+const void* holdKernel() { return reinterpret_cast<const void*>(hold); }
+#endif
+
+}  // namespace weft::detail

@@ -1,0 +1,151 @@
+#!/usr/bin/env python3
+"""One rank of the benchmarks of the Python package, under torchrun. Rank 0 prints lines of "NAME MICROSECONDS".
+
+Weft and its peer take turns, and every result is checked. A figure is the median of the slowest rank's times.
+"""
+
+import argparse
+import copy
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import weft.torch
+
+SIZES = [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
+ROUNDS = 9
+HIDDEN, LAYERS, BATCHES = 4096, 32, [1, 2, 4, 8, 16, 32, 64]
+
+Call = Callable[[], object]
+
+
+def report(calls: dict[str, Call], repeats: int, settle: Call = lambda: None) -> None:
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(1 + ROUNDS):
+        for name, call in calls.items():
+            dist.barrier()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                call()
+            settle()
+            taken = torch.tensor((time.perf_counter() - start) * 1e6 / repeats)
+            dist.all_reduce(taken, dist.ReduceOp.MAX)
+            times[name].append(taken.item())
+    if dist.get_rank() == 0:
+        print(*(f"{name} {statistics.median(each[1:]):.3f}" for name, each in times.items()), sep="\n", flush=True)
+
+
+def check_sums(calls: dict[str, Call], source: Tensor, target: Tensor) -> None:
+    """Leaves zeros, which repeated sums do not overflow."""
+    for name, call in calls.items():
+        target.zero_()
+        source.fill_(dist.get_rank() + 1)
+        call()
+        if not target.eq(sum(range(dist.get_world_size() + 1))).all():
+            raise SystemExit(f"{name} gave a wrong sum")
+    source.zero_()
+
+
+def calls_of_a_team() -> None:
+    """Of 1 KiB, to set beside `weft bench`."""
+    team = weft.Team.from_environment("cpu")
+    source, target = torch.zeros(256), torch.zeros(256)
+    arrays = source.numpy(), target.numpy()
+    calls: dict[str, Call] = {
+        "call_numpy": lambda: team.all_reduce(arrays[0], arrays[1]),
+        "call_torch": lambda: team.all_reduce(source, target),
+    }
+    check_sums(calls, source, target)
+    report(calls, 5000)
+
+
+def all_reduce(groups: dict[str, Any], size: int) -> None:
+    tensor = torch.empty(size // 4)
+
+    def through(group: Any) -> Call:
+        return lambda: dist.all_reduce(tensor, group=group)
+
+    calls = {f"{name}_all_reduce_{size}": through(group) for name, group in groups.items()}
+    check_sums(calls, tensor, tensor)
+    report(calls, max(2, min(100, (16 << 20) // size)))
+
+
+def decode(groups: dict[str, Any], batch: int, weights: list[Tensor]) -> None:
+    """Each layer is two pairs of matrices, for attention's projections and the MLP. A pair ends in an all-reduce."""
+    torch.manual_seed(0)
+    tokens = torch.randn(batch, HIDDEN, dtype=torch.bfloat16, device="cuda")
+
+    def step(group: Any) -> Tensor:
+        state = tokens
+        for widening, narrowing in zip(weights[::2], weights[1::2], strict=True):
+            part = torch.nn.functional.silu(torch.nn.functional.rms_norm(state, [HIDDEN]) @ widening) @ narrowing
+            dist.all_reduce(part, group=group)
+            state = state + part
+        return state
+
+    calls: dict[str, Call] = {}
+    results = []
+    for name, group in groups.items():
+        step(group)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            results.append(step(group))
+        calls[f"{name}_decode_{batch}"] = graph.replay
+    report(calls, 5, torch.cuda.synchronize)
+    torch.testing.assert_close(*results, rtol=0.05, atol=0.25)
+
+
+def weights_to_decode_with() -> list[Tensor]:
+    torch.manual_seed(dist.get_rank())
+    weights = []
+    for inner in [HIDDEN, 4 * HIDDEN] * LAYERS:
+        for rows, columns in ((HIDDEN, inner // dist.get_world_size()), (inner // dist.get_world_size(), HIDDEN)):
+            weights.append(torch.randn(rows, columns, dtype=torch.bfloat16, device="cuda") * (0.5 / HIDDEN**0.5))
+    return weights
+
+
+def ddp(groups: dict[str, Any], device: torch.device) -> None:
+    width, batch = (4096, 256) if device.type == "cuda" else (1024, 16)
+    torch.manual_seed(dist.get_rank())
+    layers = [each for _ in range(8) for each in (torch.nn.Linear(width, width), torch.nn.GELU())]
+    original, inputs = torch.nn.Sequential(*layers).to(device), torch.randn(batch, width, device=device)
+    models = []
+
+    def trainer(group: Any) -> Call:
+        model = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(original), process_group=group)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        models.append(model)
+        return lambda: (optimizer.zero_grad(), model(inputs).square().mean().backward(), optimizer.step())
+
+    calls = {f"{name}_ddp": trainer(group) for name, group in groups.items()}
+    report(calls, 3, torch.cuda.synchronize if device.type == "cuda" else lambda: None)
+    torch.testing.assert_close(*(model.state_dict() for model in models))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", choices=("cpu", "gpu"))
+    on_gpu = parser.parse_args().device == "gpu"
+    dist.init_process_group("weft")
+    groups = {"weft": dist.group.WORLD, "peer": dist.new_group(backend="nccl" if on_gpu else "gloo")}
+    if on_gpu:
+        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()))
+        weights = weights_to_decode_with()
+        for batch in BATCHES:
+            decode(groups, batch, weights)
+    else:
+        device = torch.device("cpu")
+        calls_of_a_team()
+        for size in SIZES:
+            all_reduce(groups, size)
+    ddp(groups, device)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,2 @@
+/* The deprecated place of OpenSHMEM's header. */
+#include <shmem.h>

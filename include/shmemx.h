@@ -1,0 +1,2 @@
+/* OpenSHMEM asks for this header, which would declare extensions. Weft has none. */
+#include <shmem.h>

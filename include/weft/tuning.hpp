@@ -1,0 +1,48 @@
+#pragma once
+
+// What `weft tune` needs of the library. Nothing here is for other programs; they can run the command.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+#include <weft/export.hpp>
+
+namespace weft {
+class Team;
+}
+
+namespace weft::detail {
+
+/// In the order of `WEFT_ALGORITHM`'s choices.
+enum class Algorithm : uint8_t { Auto, OneShot, TwoShot, Mirror, Bulk };
+
+/// The algorithm of all-reduces of up to `bytes`, unless a row of fewer bytes has them. `Auto` is the built-in choice.
+struct TuningRow {
+  bool onGpu;
+  int ranks;
+  uint64_t bytes;
+  Algorithm algorithm;
+};
+
+WEFT_API std::string_view algorithmName(Algorithm algorithm);
+/// Takes "4096", "4K" or "4 kib". A size that 64 bits cannot hold comes back as the largest that they can.
+WEFT_API std::optional<uint64_t> parseSize(std::string_view word);
+/// Such as "16K".
+WEFT_API std::string sizeText(uint64_t bytes);
+
+/// Where teams look for a table; empty if they look nowhere.
+WEFT_API std::string tuningPath();
+/// The text of the table at `path`, which need not exist, with `rows` in place of those for their device and number of
+/// ranks. `note` becomes the first one's comment. Throws if the file is no table.
+WEFT_API std::string tuningWith(const std::string& path, const std::vector<TuningRow>& rows, std::string_view note);
+
+/// The ranks whose memory this one maps, itself included. Their number picks the rows of a table.
+WEFT_API std::vector<int> islandMembers(const Team& team);
+/// Stands in for `WEFT_ALGORITHM` in the team's later all-reduces. All ranks must do it between the same two.
+WEFT_API void preferAlgorithm(const Team& team, Algorithm algorithm);
+/// That of an all-reduce within the island.
+WEFT_API Algorithm algorithmFor(const Team& team, uint64_t bytes);
+
+}  // namespace weft::detail

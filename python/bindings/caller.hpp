@@ -1,0 +1,96 @@
+#pragma once
+
+#include "array.hpp"
+#include "waiting.hpp"
+
+namespace weft::python {
+
+/// The arrays of one call, and what they mean to the team.
+struct Operands {
+  Array in;
+  Array out;
+  const void* from = nullptr;
+  void* to = nullptr;
+  size_t count = 0;
+  DataType type{};
+  ReduceOp op{};
+  Stream stream{};
+};
+
+/// What a call asks of its arrays.
+struct Form {
+  enum class Size { Unused, OnePart, PartForEach, Any };
+
+  Size in;
+  Size out;
+  bool mayBeInPlace = false;  ///< Without an output, the input is that too.
+  bool isMessage = false;
+};
+
+/// Makes a team's calls for Python, at once or as a batch. Everything here runs under the GIL.
+class Caller {
+ public:
+  explicit Caller(Team team) : team_(std::move(team)) {}
+  Caller(Caller&&) = default;
+  ~Caller() { dropWithoutGil(team_); }
+
+  /// Throws once it is closed.
+  Team& team();
+  void close();
+
+  /// Runs a method of the team that may wait.
+  template <class Work>
+  auto use(Work work) {
+    Team& used = team();
+    const Turn turn(*this);
+    return waitOn(used, [&] { return work(used); });
+  }
+
+  /// `prepare` gives the operands, and `start` takes them with the team.
+  template <class Prepare, class Start>
+  void call(bool isMessage, Prepare prepare, Start start) {
+    Operands operands;
+    try {
+      operands = prepare();
+    } catch (...) {
+      noteRejected(isMessage ? 0 : 1);
+      throw;
+    }
+    if (marks_.empty()) return use([&](Team& team) { start(team, operands); });
+    pending_.push_back({std::move(operands), std::move(start), isMessage});
+  }
+
+  /// `op` is null for a call that only moves.
+  Operands operandsOf(Form form, ArrayArgument in, ArrayArgument out, OpArgument op, StreamArgument stream);
+
+  void openBatch();
+  void closeBatch(bool isDropped);
+
+ private:
+  struct Pending {
+    Operands operands;
+    std::function<void(Team&, const Operands&)> start;
+    bool isMessage;
+  };
+
+  /// Without the GIL, nothing else keeps a second thread out.
+  class Turn {
+   public:
+    explicit Turn(Caller& caller);
+    ~Turn() { caller_.isBusy_ = false; }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+
+   private:
+    Caller& caller_;
+  };
+
+  void noteRejected(size_t collectives);
+
+  Team team_;
+  bool isBusy_ = false;
+  std::vector<Pending> pending_;
+  std::vector<size_t> marks_;  ///< Where the calls of each open batch begin.
+};
+
+}  // namespace weft::python

@@ -1,0 +1,133 @@
+#include <nanobind/stl/pair.h>
+
+#include "module.hpp"
+
+namespace weft::python {
+
+namespace {
+
+using enum Form::Size;
+using Ranges = std::vector<std::pair<size_t, size_t>>;
+
+/// Makes the call that `start` stands for, on arrays of this form.
+template <class Start>
+void callWith(Caller& self, Form form, ArrayArgument in, ArrayArgument out, OpArgument op, StreamArgument stream,
+              Start start) {
+  self.call(form.isMessage, [&] { return self.operandsOf(form, in, out, op, stream); }, start);
+}
+
+Form::Size atRoot(Caller& self, int root, Form::Size size) { return self.team().rank() == root ? size : Unused; }
+
+template <auto kMethod, Form kForm>
+void reducing(Caller& self, ArrayArgument in, ArrayArgument out, OpArgument op, StreamArgument stream) {
+  callWith(self, kForm, in, out, op, stream, [](Team& team, const Operands& it) {
+    (team.*kMethod)(it.from, it.to, it.count, it.type, it.op, it.stream);
+  });
+}
+
+template <auto kMethod, Form kForm>
+void moving(Caller& self, ArrayArgument in, ArrayArgument out, StreamArgument stream) {
+  callWith(self, kForm, in, out, {}, stream,
+           [](Team& team, const Operands& it) { (team.*kMethod)(it.from, it.to, it.count, it.type, it.stream); });
+}
+
+template <auto kMethod>
+void rooted(Caller& self, Form form, ArrayArgument in, ArrayArgument out, int root, StreamArgument stream) {
+  callWith(self, form, in, out, {}, stream, [root](Team& team, const Operands& it) {
+    (team.*kMethod)(it.from, it.to, it.count, it.type, root, it.stream);
+  });
+}
+
+void reduce(Caller& self, ArrayArgument in, ArrayArgument out, int root, OpArgument op, StreamArgument stream) {
+  callWith(self, {OnePart, atRoot(self, root, OnePart), true}, in, out, op, stream,
+           [root](Team& team, const Operands& it) {
+             team.reduce(it.from, it.to, it.count, it.type, it.op, root, it.stream);
+           });
+}
+
+void broadcast(Caller& self, ArrayArgument in, ArrayArgument out, int root, StreamArgument stream) {
+  rooted<&Team::broadcast>(self, {atRoot(self, root, OnePart), OnePart, true}, in, out, root, stream);
+}
+
+void gather(Caller& self, ArrayArgument in, ArrayArgument out, int root, StreamArgument stream) {
+  rooted<&Team::gather>(self, {OnePart, atRoot(self, root, PartForEach)}, in, out, root, stream);
+}
+
+void scatter(Caller& self, ArrayArgument in, ArrayArgument out, int root, StreamArgument stream) {
+  rooted<&Team::scatter>(self, {atRoot(self, root, PartForEach), OnePart}, in, out, root, stream);
+}
+
+/// A team knows no sizes of arrays, and counts the elements of a type that it lacks as bytes.
+std::vector<ElementRange> rangesIn(const Array& array, DataType type, const Ranges& ranges, const char* role) {
+  const size_t scale = array.elementBytes() / sizeOf(type);
+  std::vector<ElementRange> scaled;
+  for (const auto& [offset, count] : ranges) {
+    if (offset > array.count() || count > array.count() - offset) {
+      reject(std::to_string(count) + " elements at offset " + std::to_string(offset) + " lie outside " + role +
+             ", which has " + std::to_string(array.count()));
+    }
+    scaled.push_back({offset * scale, count * scale});
+  }
+  return scaled;
+}
+
+void allToAllV(Caller& self, ArrayArgument in, const Ranges& sent, ArrayArgument out, const Ranges& received,
+               StreamArgument stream) {
+  const auto lists = std::make_shared<std::array<std::vector<ElementRange>, 2>>();
+  const auto prepare = [&] {
+    Operands it = self.operandsOf({Any, Any}, in, out, {}, stream);
+    *lists = {rangesIn(it.in, it.type, sent, "the input"), rangesIn(it.out, it.type, received, "the output")};
+    return it;
+  };
+  self.call(false, prepare, [lists](Team& team, const Operands& it) {
+    team.allToAllV(it.from, lists->front(), it.to, lists->back(), it.type, it.stream);
+  });
+}
+
+void barrier(Caller& self, StreamArgument stream) {
+  callWith(self, {Unused, Unused}, nb::none(), nb::none(), {}, stream,
+           [](Team& team, const Operands& it) { team.barrier(it.stream); });
+}
+
+void send(Caller& self, ArrayArgument in, int peer, StreamArgument stream) {
+  callWith(self, {OnePart, Unused, false, true}, in, nb::none(), {}, stream,
+           [peer](Team& team, const Operands& it) { team.send(it.from, it.count, it.type, peer, it.stream); });
+}
+
+void recv(Caller& self, ArrayArgument out, int peer, StreamArgument stream) {
+  callWith(self, {Unused, OnePart, false, true}, nb::none(), out, {}, stream,
+           [peer](Team& team, const Operands& it) { team.recv(it.to, it.count, it.type, peer, it.stream); });
+}
+
+}  // namespace
+
+void bindCollectives(nb::class_<Caller>& team) {
+  const auto optionalOut = "out"_a = nb::none();
+  const auto op = "op"_a = "sum";
+  const auto stream = "stream"_a = nb::none();
+  const nb::kw_only byName;
+  team.def("all_reduce", reducing<&Team::allReduce, Form{OnePart, OnePart, true}>, "array"_a, optionalOut, byName, op,
+           stream, "Gives every rank the reduction. Without `out` it is in place.")
+      .def("reduce_scatter", reducing<&Team::reduceScatter, Form{PartForEach, OnePart}>, "array"_a, "out"_a, byName, op,
+           stream, "`array` has a part for each rank, and rank r gets the reduction of the r-th parts.")
+      .def("reduce", reduce, "array"_a, optionalOut, byName, "root"_a, op, stream,
+           "Gives `root` the reduction. Without `out` it is in place.")
+      .def("all_gather", moving<&Team::allGather, Form{OnePart, PartForEach}>, "array"_a, "out"_a, byName, stream,
+           "`out` gets every rank's array, in their order.")
+      .def("all_to_all", moving<&Team::allToAll, Form{PartForEach, PartForEach, true}>, "array"_a, optionalOut, byName,
+           stream, "Rank r gets the r-th part of every rank's array. Without `out` it is in place.")
+      .def("all_to_all_v", allToAllV, "array"_a, "sent"_a, "out"_a, "received"_a, byName, stream,
+           "Sends `sent[r]` to rank r, and puts what it sends at `received[r]`. Each is an offset and a count.")
+      .def("broadcast", broadcast, "array"_a.none(), optionalOut, byName, "root"_a, stream,
+           "Gives every rank the array of `root`. Without `out` it is in place.")
+      .def("gather", gather, "array"_a, optionalOut, byName, "root"_a, stream,
+           "The `out` of `root` gets every rank's array. The others need none.")
+      .def("scatter", scatter, "array"_a.none(), "out"_a, byName, "root"_a, stream,
+           "Rank r gets the r-th part of the array of `root`. The others may give None.")
+      .def("barrier", barrier, byName, stream, "No rank gets past it before all have come to it.")
+      .def("send", send, "array"_a, "peer"_a, byName, stream,
+           "It may wait for its `recv`, so ranks that send to each other need a `batch`.")
+      .def("recv", recv, "out"_a, "peer"_a, byName, stream, "Messages from one peer arrive in order.");
+}
+
+}  // namespace weft::python

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "caller.hpp"
+
+namespace weft::python {
+
+/// A registration, with the array that it must not outlive.
+struct Memory {
+  std::shared_ptr<const Array> array;  ///< Null for a peer's.
+  RegisteredMemory handle;
+};
+
+void bindBootstrap(nb::module_& module);
+void bindCollectives(nb::class_<Caller>& team);
+void bindTeam(nb::module_& module);
+void bindConnections(nb::module_& module);
+void bindSetUp(nb::module_& module);
+void bindChannels(nb::module_& module);
+
+}  // namespace weft::python

@@ -1,0 +1,122 @@
+#include "module.hpp"
+
+namespace weft::python {
+
+namespace {
+
+struct Batch {
+  Caller& caller;
+};
+
+/// What a block of `allocate` or `register` keeps.
+struct Registered {
+  Registered(Array array, TeamBuffer buffer) : array(std::move(array)), buffer(std::move(buffer)) {}
+  ~Registered() { dropWithoutGil(buffer); }
+
+  Array array;
+  TeamBuffer buffer;
+};
+
+TeamOptions optionsOf(DeviceArgument device, Seconds timeout, int maxBlocks) {
+  return {deviceOf(device), std::chrono::milliseconds(ticksOf(timeout, 1e3, 0)), maxBlocks};
+}
+
+void bindForming(nb::class_<Caller>& team) {
+  const auto device = "device"_a = "gpu";
+  const auto timeout = "timeout"_a = nb::none();
+  const auto maxBlocks = "max_blocks"_a = 0;
+  const nb::kw_only byName;
+  team.def_static(
+          "from_environment",
+          [](DeviceArgument device, Seconds timeout, int maxBlocks) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks);
+            return Caller(waitFor([&] { return Team::fromEnvironment(options); }));
+          },
+          device, byName, timeout, maxBlocks,
+          "The ranks that `weft run`, mpirun, srun or torchrun started, or one alone. Without a GPU, 'gpu' is the CPU.")
+      .def(
+          "__init__",
+          [](Caller* self, const AbortableBootstrap& bootstrap, DeviceArgument device, Seconds timeout, int maxBlocks) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks);
+            new (self) Caller(bootstrap.wait([&] { return Team(bootstrap.shared, options); }));
+          },
+          "bootstrap"_a, device, byName, timeout, maxBlocks, "The ranks of a bootstrap, which serves only this call.")
+      .def_static(
+          "join",
+          [](const nb::bytes& id, int rank, int size, DeviceArgument device, Seconds timeout, int maxBlocks) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks);
+            return Caller(waitFor([&, place = uniqueIdOf(id)] { return Team::join(place, rank, size, options); }));
+          },
+          "id"_a, "rank"_a, "size"_a, device, byName, timeout, maxBlocks, "A newcomer's side of `grow`.")
+      .def(
+          "split",
+          [](Caller& self, int color, int key) -> std::optional<Caller> {
+            Team part = self.use([&](Team& team) { return team.split(color, key); });
+            if (!part) return std::nullopt;
+            return Caller(std::move(part));
+          },
+          "color"_a, "key"_a = 0, "A team of the ranks of this color, by their keys. A negative color gets None.")
+      .def(
+          "shrink", [](Caller& self) { return Caller(self.use([](Team& team) { return team.shrink(); })); },
+          "A team of the ranks that are left, also after a fault.")
+      .def(
+          "grow",
+          [](Caller& self, int size, const std::optional<nb::bytes>& id) {
+            const std::optional<UniqueId> place = id ? std::optional(uniqueIdOf(*id)) : std::nullopt;
+            return Caller(self.use([&](Team& team) { return team.grow(size, place); }));
+          },
+          "size"_a, "id"_a = nb::none(), "A team of `size` ranks, the rest of which `join`. Some rank gives the id.");
+}
+
+Block allocate(Caller& self, size_t bytes) {
+  const auto kept = std::make_shared<Registered>(Array(), self.use([&](Team& team) { return team.allocate(bytes); }));
+  return {kept->buffer.data(), bytes, self.team().device(), kept};
+}
+
+Block registerArray(Caller& self, ArrayArgument object) {
+  const Device device = self.team().device();
+  Array array(object, "the array", Access::Write, &device, streamFor(nb::none(), object, device));
+  TeamBuffer buffer = self.use([&](Team& team) { return team.registerBuffer(array.data(), array.bytes()); });
+  return {array.data(), array.bytes(), device, std::make_shared<Registered>(std::move(array), std::move(buffer))};
+}
+
+}  // namespace
+
+void bindTeam(nb::module_& module) {
+  nb::class_<Batch>(module, "Batch", "What `Team.batch` gives, for a `with` statement.")
+      .def("__enter__", [](Batch& self) { self.caller.openBatch(); })
+      .def(
+          "__exit__", [](Batch& self, const nb::args& exception) { self.caller.closeBatch(!exception[0].is_none()); },
+          nb::sig("def __exit__(self, *exception: object) -> None"));
+
+  nb::class_<Caller> team(module, "Team",
+                          "Ranks that call collectives together, each in the same order and one thread at a time.");
+  bindForming(team);
+  team.def_prop_ro("rank", [](Caller& self) { return self.team().rank(); })
+      .def_prop_ro("size", [](Caller& self) { return self.team().size(); })
+      .def_prop_ro("device", [](Caller& self) { return nameOf(self.team().device()); })
+      .def_prop_ro(
+          "former_ranks", [](Caller& self) { return self.team().formerRanks(); },
+          "After `split` or `shrink`, each rank's number in the team before.");
+  bindCollectives(team);
+  team.def(
+          "batch", [](Caller& self) { return Batch{self}; }, nb::keep_alive<0, 1>(),
+          "The calls of its `with` block start as one when that ends: the collectives, then all messages at once.")
+      .def("allocate", allocate, "nbytes"_a, "Collective. Zeroed memory on which large calls copy nothing.")
+      .def("register", registerArray, "array"_a, "Collective. The same for an array, while the result is kept.")
+      .def(
+          "check", [](Caller& self) { waitFor([team = self.team()] { team.check(); }); },
+          "Raises the team's first fault, if there is one.")
+      .def(
+          "idle", [](Caller& self) { return self.team().idle(); }, "Whether all calls have finished on this rank.")
+      .def(
+          "abort", [](Caller& self) { self.team().abort(); }, "From any thread: ends the team's calls on all ranks.")
+      .def("close", &Caller::close, "Leaves the team now, instead of when it is collected.")
+      .def(
+          "__enter__", [](Caller& self) -> Caller& { return self; }, nb::rv_policy::reference)
+      .def(
+          "__exit__", [](Caller& self, const nb::args&) { self.close(); },
+          nb::sig("def __exit__(self, *exception: object) -> None"));
+}
+
+}  // namespace weft::python

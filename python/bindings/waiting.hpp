@@ -1,0 +1,82 @@
+#pragma once
+
+// How a call that may wait lets other threads run, and ends on Ctrl-C.
+
+#include <atomic>
+#include <functional>
+
+#include "arguments.hpp"
+#include "base/vigil.hpp"
+
+namespace weft::python {
+
+/// Runs Python's signal handlers during the thread's long waits. One that raises ends the wait.
+class SignalWatch final : detail::Vigil {
+ public:
+  /// `abort` ends the waits of the call's object; set-up needs none, and also ends once `isCalledOff` holds.
+  SignalWatch(std::function<void()> abort, const std::atomic<bool>* isCalledOff)
+      : abort_(std::move(abort)), isCalledOff_(isCalledOff) {}
+
+  /// Throws what a handler has raised, if any has.
+  void passOn();
+
+  static void learnMainThread();
+
+ private:
+  bool look() noexcept override;
+
+  const std::function<void()> abort_;
+  const std::atomic<bool>* const isCalledOff_;
+  std::exception_ptr raised_;
+};
+
+/// Runs `work`, which touches nothing of Python's, without the GIL.
+template <class Work>
+auto waitFor(Work work, std::function<void()> abort = {}, const std::atomic<bool>* isCalledOff = nullptr) {
+  if constexpr (std::is_void_v<decltype(work())>) {
+    waitFor([&] { return work(), true; }, std::move(abort), isCalledOff);
+  } else {
+    SignalWatch watch(std::move(abort), isCalledOff);
+    std::optional<decltype(work())> result;
+    std::exception_ptr failure;
+    try {
+      const nb::gil_scoped_release released;
+      result.emplace(work());
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    watch.passOn();
+    if (!result) std::rethrow_exception(failure);
+    return std::move(*result);
+  }
+}
+
+/// The same for a call of `object`, or of a thing that its `abort` ends.
+template <class Object, class Work>
+auto waitOn(Object& object, Work work) {
+  return waitFor(work, [&object] { object.abort(); });
+}
+
+/// For a handle whose end waits for the GPU. Another thread may have to abort that.
+template <class Handle>
+void dropWithoutGil(Handle& handle) {
+  Handle leaving = std::exchange(handle, {});
+  const nb::gil_scoped_release released;
+  leaving = {};
+}
+
+/// A bootstrap whose waits another thread can end. Copies share it.
+struct AbortableBootstrap {
+  TcpBootstrap* operator->() const { return shared.get(); }
+
+  template <class Work>
+  auto wait(Work work) const {
+    if (*isAborted) throw Error("the bootstrap was aborted", ErrorCode::Aborted);
+    return waitFor(work, {}, isAborted.get());
+  }
+
+  std::shared_ptr<TcpBootstrap> shared;
+  std::shared_ptr<std::atomic<bool>> isAborted = std::make_shared<std::atomic<bool>>(false);
+};
+
+}  // namespace weft::python

@@ -1,0 +1,159 @@
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+import weft
+from weft.torch._work import LaterWork, Outcome, Work
+
+Job = Callable[[weft.Team], None]
+_Step = Callable[[], torch.cuda.Event | None]
+
+
+class Lane:
+    """A team on one device, and the calls that wait for their turn on it."""
+
+    def __init__(self, device: torch.device, form: Callable[[], weft.Team], abort_group: Callable[[], None]) -> None:
+        self.abort_group = abort_group
+        self._form = form
+        self._team: weft.Team | None = None
+        self._failure: Exception | None = None
+        self._is_aborted = False
+        self.stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+        # Held by whoever calls the team or adds to the queue, but for the thread, whose calls the backlog counts.
+        self._turn = threading.RLock()
+        self._backlog: list[Outcome] = []
+        self._queue: queue.SimpleQueue[tuple[_Step, Outcome] | None] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._server: threading.Thread | None = None  # The same, also while it ends.
+
+    def team(self) -> weft.Team:
+        """Forms it, if that is still to be done."""
+        if self._team is None:
+            if self._failure is not None:
+                raise self._failure
+            try:
+                self._team = self._form()
+            except Exception as error:
+                self._failure = error
+                raise
+            if self._is_aborted:
+                self._team.abort()
+        return self._team
+
+    def run(self, job: Job, inputs: list[Tensor], results: list[Tensor], is_async: bool) -> Work:
+        results = results or inputs  # A future waits only for the tensors that it gives.
+        if self.is_in_callback():
+            self._do(job)  # It has the turn, so its calls come before all that wait.
+            return Work(results)
+        with self._turn:
+            # Forming waits for the peer, and an isend may not.
+            is_free = self._team is not None and not self._backlog
+            if is_free and not is_async:
+                self._do(job)
+                return Work(results)
+            step = self._step_of(job, inputs + results)
+            outcome = Outcome()
+            if is_free and self.stream is not None:
+                outcome.set_result(step())
+            else:
+                self._hand_over(step, outcome)
+        work = LaterWork(results, outcome, self)
+        if not is_async:
+            work.wait()
+        return work
+
+    def in_turn(self, step: Callable[[], None]) -> None:
+        """Runs it after the calls that have been made, and before all later ones."""
+        with self._turn:
+            self._hand_over(step, Outcome())
+
+    def is_in_callback(self) -> bool:
+        return threading.current_thread() is self._server
+
+    def drain(self) -> None:
+        """Waits for its calls on the host, and raises their fault."""
+        self.run(lambda _: None, [], [], is_async=False)
+        if self.stream is not None:
+            ends = self.stream.record_event(), torch.cuda.current_stream(self.stream.device).record_event()
+            try:
+                while not all(end.query() for end in ends):  # `synchronize` would ignore Ctrl-C.
+                    time.sleep(1e-5)
+            except KeyboardInterrupt:
+                self.abort_group()
+                raise
+        self.team().check()
+
+    def is_busy(self) -> bool:
+        return bool(self._backlog) or (self._team is not None and not self._team.idle())
+
+    def abort(self) -> None:
+        self._is_aborted = True
+        if self._team is not None:
+            with contextlib.suppress(weft.InvalidUsage):  # It is closed.
+                self._team.abort()
+
+    def close(self) -> None:
+        """Lets the calls that have been made finish."""
+        with self._turn:
+            thread, self._thread = self._thread, None
+        if thread is not None:
+            self._queue.put(None)
+            if not self.is_in_callback():
+                thread.join()
+        if self._team is not None:
+            self._team.close()
+
+    def _do(self, job: Job) -> None:
+        team = self.team()
+        try:
+            job(team)
+        except BaseException:
+            # It may have failed before its call, as when memory runs out. A team counts the calls of a dropped batch,
+            # which keeps this rank's next from pairing up with the others' present one.
+            with team.batch():
+                team.barrier()
+                raise
+
+    def _step_of(self, job: Job, tensors: list[Tensor]) -> _Step:
+        stream = self.stream
+        if stream is None:
+            return lambda: self._do(job)
+        ready = torch.cuda.current_stream(stream.device).record_event()
+        for tensor in tensors:
+            tensor.record_stream(stream)
+
+        def launch() -> torch.cuda.Event:
+            with torch.cuda.stream(stream):
+                stream.wait_event(ready)
+                self._do(job)
+                return stream.record_event()
+
+        return launch
+
+    def _hand_over(self, step: _Step, outcome: Outcome) -> None:
+        self._backlog.append(outcome)
+        self._queue.put((step, outcome))
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._serve, name="weft-torch", daemon=True)
+            self._thread.start()
+
+    def _serve(self) -> None:
+        self._server = threading.current_thread()
+        if self.stream is not None:
+            torch.cuda.set_device(self.stream.device)  # Or leaving a stream's block would make a context on GPU 0.
+        while (entry := self._queue.get()) is not None:
+            step, outcome = entry
+            try:
+                event = step()
+            except Exception as error:
+                self._backlog.remove(outcome)
+                outcome.set_exception(error)
+            else:
+                self._backlog.remove(outcome)
+                outcome.set_result(event)
+            del entry, step, outcome  # They hold the tensors.

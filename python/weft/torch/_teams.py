@@ -1,0 +1,123 @@
+"""The teams of one process group, each of which forms when it is first needed."""
+
+import atexit
+import sys
+import threading
+import time
+import weakref
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+import weft
+from weft.torch._lane import Lane
+
+_ID_KEY = "weft/id"
+_TAKEN = b"taken"
+_CPU = torch.device("cpu")
+_SECONDS_AT_EXIT = 5
+
+
+def _meet(store: dist.Store, rank: int, size: int, seconds: float) -> weft.TcpBootstrap:
+    bootstrap = weft.TcpBootstrap(rank, size)
+    if rank == 0:
+        place = weft.create_unique_id()
+        store.set(_ID_KEY, place)
+    else:
+        # The store's own wait ignores Ctrl-C.
+        deadline, pause = time.monotonic() + seconds, 0.001
+        while not store.check([_ID_KEY]) or (place := store.get(_ID_KEY)) == _TAKEN:
+            if time.monotonic() > deadline:
+                raise weft.Timeout(f"rank 0 did not come to the process group within {seconds} s")
+            time.sleep(pause := min(2 * pause, 0.1))
+    try:
+        bootstrap.initialize(place, seconds)
+    finally:
+        if rank == 0:
+            store.set(_ID_KEY, _TAKEN)  # A later group may have this one's name.
+    return bootstrap
+
+
+class Teams:
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+        self._seconds = timeout.total_seconds()
+        self._limit = None if timeout == dist.constants.default_pg_timeout else self._seconds
+        self._bootstrap = _meet(store, rank, size, self._seconds)
+        if self._limit is not None:
+            self._bootstrap.set_timeout(self._limit)
+        self._meetings: weakref.WeakSet[weft.TcpBootstrap] = weakref.WeakSet([self._bootstrap])
+        self._lock = threading.RLock()
+        self._gpu: torch.device | None = None
+        self._lanes: dict[object, Lane] = {}
+        self._is_closed = False
+        self.for_collectives(_CPU)
+        atexit.register(self._leave)
+
+    def for_collectives(self, device: torch.device) -> Lane:
+        if (lane := self._lanes.get(device)) is not None:
+            return lane
+        with self._lock:
+            self._admit(device)
+            lane = Lane(device, lambda: weft.Team(self._bootstrap, device, timeout=self._limit), self.abort)
+            lane.team()
+            return self._lanes.setdefault(device, lane)
+
+    def for_messages(self, device: torch.device, peer: int, sends: bool) -> Lane:
+        """Each direction has its own, so that no message waits for one that the peer takes later."""
+        with self._lock:
+            if (device, peer, sends) not in self._lanes:
+                self._admit(device)
+                lane = Lane(device, lambda: self._form_pair(device, peer, sends), self.abort)
+                self._lanes[device, peer, sends] = lane
+            return self._lanes[device, peer, sends]
+
+    def drain_gpu(self) -> None:
+        if (lane := self._lanes.get(self._gpu)) is not None:
+            lane.drain()
+
+    def abort(self) -> None:
+        self._abort(list(self._lanes.values()))
+
+    def close(self) -> None:
+        self._is_closed = True
+        for lane in list(self._lanes.values()):
+            lane.close()
+        atexit.unregister(self._leave)
+
+    def _leave(self) -> None:
+        """The program is ending. Its open calls may yet serve the other ranks, but must not keep it alive."""
+        has_failed = hasattr(sys, "last_value")
+        deadline = time.monotonic() + (0 if has_failed else _SECONDS_AT_EXIT)
+        while (busy := [lane for lane in self._lanes.values() if lane.is_busy()]) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        self._abort(busy)
+        self.close()
+
+    def _abort(self, lanes: list[Lane]) -> None:
+        for meeting in list(self._meetings):
+            meeting.abort()
+        for lane in lanes:
+            lane.abort()
+
+    def _admit(self, device: torch.device) -> None:
+        if self._is_closed:
+            raise weft.InvalidUsage("this process group has been destroyed")
+        if device.type not in ("cpu", "cuda"):
+            raise weft.InvalidUsage(f"Weft takes CPU and CUDA tensors, and this one is on {device}")
+        if device.type == "cuda":
+            self._gpu = self._gpu or device
+            if device != self._gpu:
+                raise weft.InvalidUsage(f"this rank of the group is on {self._gpu}, and the tensor is on {device}")
+
+    def _form_pair(self, device: torch.device, peer: int, sends: bool) -> weft.Team:
+        pair = weft.TcpBootstrap(0 if sends else 1, 2)
+        self._meetings.add(pair)
+        tag = int(device.type == "cuda")
+        if sends:
+            place = weft.create_unique_id()
+            self._bootstrap.send(place, peer, tag)
+        else:
+            place = self._bootstrap.recv(peer, tag)
+        pair.initialize(place, self._seconds)
+        return weft.Team(pair, device, timeout=self._limit)

@@ -1,0 +1,78 @@
+"""PyTorch's tensors and operations, as a team's."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+import weft
+from weft import _types
+
+_Kind: TypeAlias = ReduceOp.RedOpType
+_NAMES: dict[_Kind, _types.ReduceOp] = {
+    _Kind.SUM: "sum",
+    _Kind.PRODUCT: "product",
+    _Kind.MIN: "min",
+    _Kind.MAX: "max",
+    _Kind.AVG: "average",
+    _Kind.PREMUL_SUM: "sum",
+}
+_ON_BOOLS: dict[_Kind, _types.ReduceOp] = {_Kind.SUM: "max", _Kind.MAX: "max", _Kind.PRODUCT: "min", _Kind.MIN: "min"}
+_BITWISE = {_Kind.BAND: torch.bitwise_and, _Kind.BOR: torch.bitwise_or, _Kind.BXOR: torch.bitwise_xor}
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """The tensor itself, if a team can borrow it."""
+    if tensor.layout != torch.strided:
+        raise weft.InvalidUsage(f"Weft takes only strided tensors, and this one is {tensor.layout}")
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return tensor.contiguous().resolve_conj().resolve_neg()
+
+
+def fill(tensor: Tensor, source: Tensor) -> None:
+    """Does nothing if they are the same memory."""
+    if source is not tensor and source.data_ptr() != tensor.data_ptr():
+        # This mode alone may write to parameters and to inference tensors.
+        with torch.inference_mode():
+            tensor.copy_(source.view(tensor.shape))
+
+
+def joined(tensors: list[Tensor]) -> Tensor:
+    if len({tensor.dtype for tensor in tensors}) > 1:
+        raise weft.InvalidUsage(f"the tensors of a list must have one type, not {[each.dtype for each in tensors]}")
+    return torch.cat([dense(tensor).view(-1) for tensor in tensors])
+
+
+def fill_each(tensors: list[Tensor], source: Tensor) -> None:
+    for tensor, part in zip(tensors, source.view(-1).split([each.numel() for each in tensors]), strict=True):
+        fill(tensor, part)
+
+
+def is_bitwise(op: ReduceOp) -> bool:
+    return op.op in _BITWISE
+
+
+def reduce_bitwise(team: weft.Team, tensor: Tensor, op: ReduceOp) -> Tensor:
+    """A team has no such operations, and they are for a few flags."""
+    parts = tensor.new_empty((team.size, *tensor.shape))
+    team.all_gather(tensor, parts)
+    return functools.reduce(_BITWISE[op.op], parts.unbind())
+
+
+def reduce_with(call: Callable[..., None], source: Tensor, target: Tensor, op: ReduceOp, **options: Any) -> None:
+    kind = op.op
+    if source.dtype == torch.bool and target.dtype == torch.bool:
+        names, source, target = _ON_BOOLS, source.view(torch.uint8), target.view(torch.uint8)
+    else:
+        names = _NAMES
+    if kind not in names:
+        raise weft.InvalidUsage(f"Weft has no {kind.name} on {'bool' if names is _ON_BOOLS else source.dtype}")
+    if source.is_complex() and kind in (_Kind.SUM, _Kind.AVG):
+        source, target = torch.view_as_real(source), torch.view_as_real(target)
+    if kind == _Kind.PREMUL_SUM:
+        source = source * op.__getstate__()[1]
+    call(source, target, op=names[kind], **options)

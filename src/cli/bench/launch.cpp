@@ -1,0 +1,170 @@
+#include "cli/bench/launch.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <future>
+#include <random>
+
+#include "cli/bench/contender.hpp"
+#include "cli/bench/rig.hpp"
+#include "cli/mps.hpp"
+#include "cli/processes.hpp"
+
+namespace weft::cli {
+
+namespace {
+
+/// The blocks that Weft's ranks divide on a shared GPU. NCCL gets the same.
+constexpr int kSharedGpuBlocks = 128;
+
+[[noreturn]] void reject(const std::string& message) { throw Error(message, ErrorCode::InvalidUsage); }
+
+struct Refusal : Error {
+  using Error::Error;
+};
+
+int refuseToMeasure(const BaseError& error) {
+  fmt::print(stderr, "weft: {}\n", error.what());
+  return kUsageStatus;
+}
+
+void runThreads(const BenchOptions& options, const RankProgram& program) {
+  const UniqueId id = TcpBootstrap::createUniqueId();
+  std::vector<std::future<void>> threads;
+  threads.reserve(options.ranks);
+  for (int rank = 0; rank < options.ranks; ++rank) {
+    threads.push_back(std::async(std::launch::async, [&, rank] {
+      const auto bootstrap = std::make_shared<TcpBootstrap>(rank, options.ranks);
+      bootstrap->initialize(id);
+      Ranks ranks(bootstrap);
+      program.runRank(options, ranks);
+    }));
+  }
+  // A rank's failure makes the others fail too, so the cause may be in any of the errors.
+  std::string errors;
+  for (std::future<void>& thread : threads) {
+    try {
+      thread.get();
+    } catch (const std::exception& error) {
+      if (errors.find(error.what()) == std::string::npos) errors += fmt::format("\n  {}", error.what());
+    }
+  }
+  if (!errors.empty()) throw Error("ranks failed:" + errors, ErrorCode::RemoteError);
+}
+
+/// Fills in what the user left open, and rejects what cannot work.
+void settle(BenchOptions& options, int launched) {
+  if (launched > 1 && options.ranks != 0 && options.ranks != launched) {
+    reject(fmt::format("-n {} does not go with the {} ranks that the launcher has started", options.ranks, launched));
+  }
+  if (options.ranks == 0) options.ranks = std::max(launched, 2);
+  const bool wantsCpu = options.device == "cpu" || (options.device.empty() && options.against == "mpi");
+  const int gpus = wantsCpu ? 0 : countGpus();
+  if (options.device.empty()) options.device = gpus > 0 || options.against == "nccl" ? "gpu" : "cpu";
+  if (options.onGpu() && gpus == 0) reject(kNoGpu);
+  if (options.against == (options.onGpu() ? "mpi" : "nccl")) {
+    reject(fmt::format("--against {} does not go with --device {}", options.against, options.device));
+  }
+  for (const Collective collective : options.collectives) options.byteCountsOf(collective);
+
+  if (launched > 1 && !options.isRank && !options.share.empty()) {
+    reject("--share is for ranks that the command starts itself");
+  }
+  if (!options.onGpu() || gpus >= options.ranks) {
+    options.share.clear();
+  } else if (options.share.empty() && launched == 1) {
+    options.share = PrivateMps::available() ? "mps" : "threads";
+  }
+  if (options.share == "threads" && (options.against == "nccl" || options.overTcp)) {
+    reject(fmt::format("with {}, ranks can share a GPU only through MPS (nvidia-cuda-mps-control)",
+                       options.overTcp ? "--tcp" : "NCCL"));
+  }
+  if (options.against == "mpi" && launched == 1 && !isInstalled("mpirun")) {
+    reject("--against mpi needs Open MPI's mpirun, which is not on the PATH");
+  }
+}
+
+/// Before any of the libraries has read its settings.
+void prepareRank(const BenchOptions& options) {
+  // NCCL's interface has no other way to ask for the CPU.
+  if (options.throughNccl() && !options.onGpu()) setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  if (!options.overTcp) return;
+  const std::string host = fmt::format("bench-{}-{:x}", getpid(), std::random_device("/dev/urandom")());
+  const Variables settings{{"WEFT_HOSTID", host},  {"WEFT_IB_DISABLE", "1"}, {"NCCL_HOSTID", host},
+                           {"NCCL_NET", "Socket"}, {"OMPI_MCA_pml", "ob1"},  {"OMPI_MCA_btl", "self,tcp"}};
+  for (const auto& [name, value] : settings) setenv(name.c_str(), value.c_str(), 1);
+}
+
+Job underMpirun(const Command& command, int ranks) {
+  Command launcher{"mpirun", "-n", std::to_string(ranks), "--oversubscribe", "--allow-run-as-root"};
+  // Shared memory for the data, unless a rank asks for TCP, and no network beyond loopback.
+  launcher.insert(launcher.end(), {"--mca", "pml", "ob1", "--mca", "btl", "^tcp,openib,ofi,uct"});
+  launcher.insert(launcher.end(), {"--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"});
+  launcher.insert(launcher.end(), command.begin(), command.end());
+  return {launcher, {{}}, {}};
+}
+
+int launch(const BenchOptions& options, const std::vector<std::string>& arguments) {
+  Command command{ownPath()};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  command.insert(command.end(), {"--as-rank", "--device", options.device});
+  keepToLoopback();
+  if (options.against == "mpi") return run(underMpirun(command, options.ranks));
+  if (options.share.empty()) return run(ranksOf(command, options.ranks));
+
+  command.insert(command.end(), {"--share", options.share});
+  if (options.share == "threads") {
+    // Streams that share a hardware queue wait for each other.
+    return run({command, {{{"CUDA_DEVICE_MAX_CONNECTIONS", "32"}}}, {}});
+  }
+  const int sharers = (options.ranks + countGpus() - 1) / countGpus();
+  setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
+  setenv("NCCL_MAX_CTAS", std::to_string(kSharedGpuBlocks / sharers).c_str(), 0);
+  return PrivateMps::run(ranksOf(command, options.ranks));
+}
+
+}  // namespace
+
+void requireOfAll(Ranks& ranks, const std::function<void()>& check) {
+  std::string own;
+  try {
+    check();
+  } catch (const BaseError& error) {
+    own = error.what();
+  }
+  for (const std::string& problem : ranks.gather(own)) {
+    if (!problem.empty()) throw Refusal(problem, ErrorCode::InvalidUsage);
+  }
+}
+
+int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, const RankProgram& program) {
+  const int launched = countLaunchedRanks();
+  const bool isRank = options.isRank || launched > 1;
+  if (!isRank) holdSignals();  // Before the GPU driver starts threads, to which they could be delivered.
+  try {
+    settle(options, launched);
+    if (isRank) prepareRank(options);
+    loadContenders(options);
+    program.prepare(options, isRank);
+  } catch (const BaseError& error) {
+    return refuseToMeasure(error);
+  }
+  if (!isRank) return launch(options, arguments);
+
+  if (options.share == "mps") PrivateMps::leaveInterruptsToLauncher();
+  if (options.share == "threads") {
+    runThreads(options, program);
+    return 0;
+  }
+  Ranks ranks;
+  options.ranks = ranks.size();
+  try {
+    program.runRank(options, ranks);
+  } catch (const Refusal& refusal) {
+    return refuseToMeasure(refusal);
+  }
+  return 0;
+}
+
+}  // namespace weft::cli

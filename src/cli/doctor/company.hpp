@@ -1,0 +1,38 @@
+#pragma once
+
+#include <weft/diagnosis.hpp>
+
+#include "cli/doctor/record.hpp"
+
+namespace weft::cli::checkup {
+
+/// The ranks of a check-up. They talk through a bootstrap of their own, which a failed trial leaves whole. All of them
+/// make each call.
+class Company {
+ public:
+  explicit Company(const detail::LaunchedRank& launched);
+
+  int rank() const { return bootstrap_->getRank(); }
+  int size() const { return bootstrap_->getNranks(); }
+  const std::shared_ptr<Bootstrap>& bootstrap() const { return bootstrap_; }
+  /// Those on this rank's host, itself included, in order.
+  const std::vector<int>& neighbours() const { return neighbours_; }
+
+  /// By rank.
+  template <class Plain>
+  std::vector<Plain> gather(Plain own) const {
+    std::vector<Plain> all(size(), own);
+    bootstrap_->allGather(all.data(), sizeof own);
+    return all;
+  }
+  /// The number of ranks for which it holds.
+  int count(bool holds) const { return static_cast<int>(std::ranges::count(gather<char>(holds ? 1 : 0), 1)); }
+  /// Gives rank 0 an array of all records, and the others null.
+  Json collect(const Record& own) const;
+
+ private:
+  std::shared_ptr<Bootstrap> bootstrap_;
+  std::vector<int> neighbours_;
+};
+
+}  // namespace weft::cli::checkup

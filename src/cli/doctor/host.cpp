@@ -1,0 +1,135 @@
+#include "cli/doctor/host.hpp"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+namespace weft::cli::checkup {
+
+namespace {
+
+using detail::Inventory;
+
+Json nodeOrNull(int node) { return node < 0 ? Json() : Json(node); }
+
+bool hasWorkingNic(const Inventory& inventory) {
+  return std::ranges::any_of(inventory.nics, [](const Inventory::NicItem& nic) { return !nic.port.empty(); });
+}
+
+void judgeSettings(const detail::SettingsReview& settings, Record& record) {
+  for (const std::string& error : settings.errors) record.addProblem("settings", error, "correct or unset it");
+  // Never with its value, which may be a secret under a misspelt name.
+  for (const auto& [variable, meant] : settings.unknown) {
+    const std::string what = fmt::format("{} is set, but is none of Weft's settings", variable);
+    meant.empty() ? record.addNote("settings", what, "") : record.addProblem("settings", what, "rename it to " + meant);
+  }
+}
+
+void judgeGpus(const Inventory& inventory, Record& record) {
+  std::error_code missing;
+  const bool hasHardware = std::filesystem::exists("/dev/nvidiactl", missing);
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  const bool areHidden = visible != nullptr && (*visible == '\0' || *visible == '-');
+  if (inventory.gpus.empty() && hasHardware && !areHidden) {
+    record.addProblem("gpu", "the host has NVIDIA's driver, but " + inventory.whyNoGpu,
+                      "check nvidia-smi and CUDA_VISIBLE_DEVICES, and build Weft with a CUDA toolkit; to use the CPU "
+                      "alone, set CUDA_VISIBLE_DEVICES to nothing");
+  }
+}
+
+void judgeNics(const Host& host, Record& record) {
+  const Inventory& inventory = host.inventory;
+  const auto isGiven = [&](const char* variable) { return host.settings.given.contains(variable); };
+  const bool areNamed = isGiven("WEFT_HCA_DEVICES") || isGiven("MSCCLPP_HCA_DEVICES");
+  constexpr const char* kFix =
+      "name the NICs that work in WEFT_HCA_DEVICES, or fall back on TCP with WEFT_IB_DISABLE=1";
+  for (const Inventory::NicItem& nic : inventory.nics) {
+    if (nic.error.empty()) continue;
+    // Many hosts have a spare NIC without a cable.
+    areNamed || !hasWorkingNic(inventory) ? record.addProblem("nic", nic.error, kFix)
+                                          : record.addNote("nic", nic.error, "");
+  }
+
+  std::error_code missing;
+  const bool kernelHasNics = !std::filesystem::is_empty("/sys/class/infiniband", missing) && !missing;
+  if (inventory.nics.empty() && kernelHasNics && host.settings.errors.empty()) {
+    record.addNote("nic", "the kernel has InfiniBand NICs, but " + inventory.whyNoNic,
+                   "to use them, install rdma-core with the NIC's provider, and give a container /dev/infiniband");
+  }
+}
+
+void judgeLimits(const Host& host, int ranks, Record& record) {
+  constexpr uint64_t kLeastLockedBytes = 1 << 30;
+  const Limits& limits = host.limits;
+  // An all-to-all opens a link and a socket or more to each peer.
+  if (const uint64_t needed = std::max(1024, 4 * ranks); limits.openFiles.value_or(needed) < needed) {
+    record.addProblem(
+        "limits", fmt::format("a process may open only {} files", *limits.openFiles),
+        fmt::format("raise the hard limit to {} or more: `ulimit -n`, or for Docker `--ulimit nofile`", needed));
+  }
+  if (hasWorkingNic(host.inventory) && limits.lockedBytes.value_or(kLeastLockedBytes) < kLeastLockedBytes) {
+    record.addProblem("limits",
+                      fmt::format("a process may lock only {} KiB, and a NIC locks all the memory that it uses",
+                                  *limits.lockedBytes >> 10U),
+                      "run `ulimit -l unlimited`, or give Docker `--ulimit memlock=-1`");
+  }
+}
+
+}  // namespace
+
+void Host::judge(int ranks, Record& record) const {
+  judgeSettings(settings, record);
+  judgeGpus(inventory, record);
+  judgeNics(*this, record);
+  judgeLimits(*this, ranks, record);
+}
+
+Json Host::toJson() const {
+  Json gpus = Json::array();
+  for (const Inventory::GpuItem& gpu : inventory.gpus) {
+    gpus.push_back({{"name", gpu.name},
+                    {"pci", gpu.pciAddress},
+                    {"numa_node", nodeOrNull(gpu.numaNode)},
+                    {"mps", gpu.hasMps},
+                    {"nearest_nic", orNull(gpu.nearestNic)},
+                    {"peer_access", gpu.peers}});
+  }
+  Json nics = Json::array();
+  for (const Inventory::NicItem& nic : inventory.nics) {
+    nics.push_back({{"name", nic.name},
+                    {"numa_node", nodeOrNull(nic.numaNode)},
+                    {"allowed", nic.isAllowed},
+                    {"port", orNull(nic.port)},
+                    {"error", orNull(nic.error)}});
+  }
+  Json interfaces = Json::array();
+  Json addresses = Json::object();
+  for (const Inventory::InterfaceItem& each : inventory.interfaces) {
+    interfaces.push_back({{"name", each.name}, {"up", each.isUp}, {"chosen", each.isChosen}});
+    addresses[each.name] = each.addresses;
+  }
+  Json nodes = Json::array();
+  for (const auto& [node, cores] : limits.numaCores) nodes.push_back({{"node", node}, {"cores", cores}});
+  // These say where a rank is, not how it is set up.
+  std::map<std::string, std::string> shared = settings.given;
+  std::erase_if(shared, [](const auto& each) { return each.first == "WEFT_RANK" || each.first.ends_with("_HOSTID"); });
+
+  return {{"name", inventory.host},
+          {"addresses", addresses},
+          {"gpus", gpus},
+          {"why_no_gpu", orNull(inventory.whyNoGpu)},
+          {"nics", nics},
+          {"why_no_nic", orNull(inventory.whyNoNic)},
+          {"interfaces", interfaces},
+          {"numa_nodes", nodes},
+          {"limits",
+           {{"open_files", orNull(limits.openFiles)},
+            {"locked_bytes", orNull(limits.lockedBytes)},
+            {"ptrace_scope", orNull(limits.ptraceScope)},
+            {"cores", limits.hostCores},
+            {"allowed_cores", limits.allowedCores.count()},
+            {"core_quota", orNull(limits.coreQuota)}}},
+          {"settings", shared}};
+}
+
+}  // namespace weft::cli::checkup

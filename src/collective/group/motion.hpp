@@ -1,0 +1,67 @@
+#pragma once
+
+// How the ranks of a team agree on who is left. It is one round of Paxos, whose value is the ranks that take part, each
+// with a word of its own, and whose quorum leaves out the ranks that have exited. models/agreement.pml is its model.
+
+#include <map>
+
+#include "base/deadline.hpp"
+#include "base/wire.hpp"
+
+namespace weft::detail {
+
+/// What one rank brings to an agreement.
+struct Motion {
+  uint64_t id;              ///< The same on all voters, and never used again in this team.
+  std::vector<int> voters;  ///< In rising order.
+  bool needsAll;            ///< Instead of a majority.
+  Bytes word;
+  /// How long a rank that is alive has to bring its own.
+  Duration timeout;
+  /// The team's fault. Its culprit has had its time already.
+  std::optional<Fault> cause;
+};
+
+/// The members' words, by rank.
+using Words = std::map<int, Bytes>;
+
+struct Decision {
+  Words words;
+  /// No rank that may be alive could come to another decision if all the others were gone.
+  bool isKnownToAll;
+};
+
+struct Ballot {
+  uint32_t attempt;
+  int32_t leader;
+
+  auto operator<=>(const Ballot&) const = default;
+};
+
+enum class MotionFrame : uint16_t {
+  // From a leader.
+  Invite,    ///< A `Ballot`.
+  Propose,   ///< A `Ballot` and `Words`.
+  NoQuorum,  ///< A `Ballot` and a `Fault`.
+  // From a voter.
+  Ready,     ///< Once its caller has come: its word, and the `Ballot` and `Words` that it last accepted.
+  Accepted,  ///< The proposal.
+  Outbid,    ///< The higher `Ballot` that it follows.
+  Abstains,  ///< It takes no further part, and counts against.
+  MovedOn,   ///< There was a decision, and its team is gone.
+  // From either.
+  Decided,  ///< A `Decision`.
+};
+
+/// Room for the words of the largest team.
+inline constexpr uint32_t kMaxMotionBytes = 256 << 20;
+
+void writeWords(Writer& writer, const Words& words);
+Words readWords(Reader& reader);
+Bytes serializeDecision(const Decision& decision);
+Decision readDecision(Reader& reader);
+
+/// Whether `inFavour` is more than half of `counted`, or half and has its lowest rank. Both are in rising order.
+bool isMajority(const std::vector<int>& inFavour, const std::vector<int>& counted);
+
+}  // namespace weft::detail

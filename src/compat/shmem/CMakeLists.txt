@@ -1,0 +1,10 @@
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+add_library(weft_shmem SHARED ${sources} ${PROJECT_SOURCE_DIR}/src/base/thread.cpp)
+add_library(weft::shmem ALIAS weft_shmem)
+target_include_directories(weft_shmem PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(weft_shmem PUBLIC weft PRIVATE Threads::Threads)
+target_link_options(weft_shmem PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete
+                                       LINKER:-z,defs)
+set_target_properties(weft_shmem PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME shmem
+                                            INSTALL_RPATH $ORIGIN)
+weft_unite_folders(weft_shmem)

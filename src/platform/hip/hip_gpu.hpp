@@ -1,0 +1,51 @@
+#pragma once
+
+#include "platform/gpu.hpp"
+
+namespace weft::detail::hip {
+
+/// HIP launches a kernel by its address on the host.
+inline Gpu::Kernel kernelAt(const void* address) { return {const_cast<void*>(address), false}; }
+
+class HipGpu final : public Gpu {
+ public:
+  // devices.cpp
+  int deviceCount() override;
+  std::optional<int> chosenDevice() override;
+  void makeCurrent(int device) override;
+  GpuProperties properties(int device) override;
+  bool hasPeerAccess(int device, int owner) override;
+
+  // memory.cpp
+  PointerInfo describe(const void* pointer) override;
+  void pin(void* memory, size_t bytes, int device) override;
+  std::optional<IpcHandle> exportAllocation(void* base, int device) override;
+  std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) override;
+  void grantAccess(const void* pointer, size_t bytes, int device) override;
+
+  // pieces.cpp
+  Piece allocate(int device, size_t bytes) override;
+  Pieces exportPieces(const void* pointer, size_t bytes, int device) override;
+  std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) override;
+
+  // nic.cpp
+  void prepareForNic(const void* pointer, int device) override;
+  File exportDmaBuf(std::span<char> pages, int device) override;
+  void flushNicWrites(int device) override;
+  std::shared_ptr<void> mapRegister(void* word, int device) override;
+
+  // queue.cpp
+  std::unique_ptr<CopyQueue> createQueue(int device) override;
+
+  // streams.cpp
+  std::unique_ptr<CaptureChain> createChain(int device) override;
+  void callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) override;
+  Kernel loadKernel(const void* kernel, int device) override;
+  void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
+              void** arguments) override;
+  StreamInfo inspect(GpuStream stream, int device) override;
+  void orderStreams(GpuStream earlier, GpuStream later, int device) override;
+  void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) override;
+};
+
+}  // namespace weft::detail::hip

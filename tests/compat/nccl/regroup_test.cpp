@@ -1,0 +1,168 @@
+#include <cmath>
+#include <numeric>
+#include <thread>
+
+#include "compat/nccl/session.hpp"
+
+namespace weft::test {
+namespace {
+
+class NcclRegrouping : public NcclTest {};
+WEFT_ON_PROCESSES(NcclRegrouping);
+
+TEST_P(NcclRegrouping, AShrinkFollowsItsListAndKeepsTheParent) {
+  run(4, [](Rank& rank) {
+    for (const int blocking : {1, 0}) {
+      const Config config{.blocking = blocking};
+      Session session(rank, &config);
+      // One rank of four is no majority, and the list may be in any order.
+      for (const std::vector<int>& excluded : {std::vector{2, 0}, {0}, {1, 2, 0}}) {
+        if (std::ranges::count(excluded, rank.rank) > 0) continue;
+        const auto count = static_cast<int>(excluded.size());
+        Comm smaller = nullptr;
+        EXPECT_EQ(ncclCommShrink(session.comm, excluded.data(), count, &smaller, nullptr, 0),
+                  blocking != 0 ? Result::Success : Result::InProgress);
+        EXPECT_NCCL(awaitState(session.comm));
+        EXPECT_NCCL(awaitState(smaller));
+        const auto below = std::ranges::count_if(excluded, [&](int other) { return other < rank.rank; });
+        EXPECT_EQ(placeIn(smaller), std::pair(rank.rank - static_cast<int>(below), 4 - count));
+        EXPECT_EQ(session.sum(rank.rank, smaller), std::accumulate(excluded.begin(), excluded.end(), 6, std::minus()));
+        EXPECT_NCCL(ncclCommDestroy(smaller));
+      }
+      EXPECT_EQ(session.sum(1, session.comm), 4);
+    }
+  });
+}
+
+TEST_P(NcclRegrouping, SurvivorsShrinkPastAKilledRank) {
+  const auto body = [](Rank& rank) {
+    Session session(rank);
+    if (rank.rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds(200)), die();
+    char* buffer = session.upload(std::vector<float>{1});
+    ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, session.comm, rank.stream);
+    EXPECT_REFUSED(awaitState(session.comm, true), RemoteError, "rank 0 died");
+    EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
+
+    const int dead = 0;
+    Comm smaller = nullptr;
+    ASSERT_TRUE(gives(ncclCommShrink(session.comm, &dead, 1, &smaller, nullptr, kShrinkAbort), Result::Success));
+    EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, smaller)));
+    EXPECT_EQ(placeIn(smaller), std::pair(rank.rank - 1, 2));
+    EXPECT_EQ(session.sum(rank.rank, smaller), 3);
+  };
+  run(3, body, 0);
+}
+
+TEST_P(NcclRegrouping, AShrinkWhoseListLacksADeadRankNamesIt) {
+  const auto body = [](Rank& rank) {
+    Session session(rank);
+    if (rank.rank == 2) std::this_thread::sleep_for(std::chrono::milliseconds(200)), die();
+    EXPECT_REFUSED(awaitState(session.comm, true), RemoteError, "rank 2 died");
+    if (rank.rank == 3) return;
+    const std::array excluded{3, 2};
+    Comm smaller = nullptr;
+    EXPECT_REFUSED(ncclCommShrink(session.comm, excluded.data(), 1, &smaller, nullptr, kShrinkAbort), RemoteError,
+                   "rank 2 has left or died");
+    EXPECT_EQ(smaller, nullptr);
+    EXPECT_NCCL(ncclCommShrink(session.comm, excluded.data(), 2, &smaller, nullptr, kShrinkAbort));
+    EXPECT_EQ(session.sum(1, smaller), 2);
+    EXPECT_NCCL(ncclCommDestroy(smaller));
+  };
+  run(4, body, 2);
+}
+
+TEST_P(NcclRegrouping, AGrownCommunicatorTakesNewcomersAtItsEnd) {
+  run(4, [](Rank& rank) {
+    Session session(rank);
+    Comm part = nullptr;
+    EXPECT_NCCL(ncclCommSplit(session.comm, rank.rank < 2 ? 0 : kNoColor, 0, &part, nullptr));
+    Id id{};
+    if (rank.rank == 1) {
+      EXPECT_NCCL(ncclCommGetUniqueId(part, &id));
+    }
+    rank.bootstrap->broadcast(&id, sizeof id, 1);
+    Comm grown = nullptr;
+    EXPECT_NCCL(ncclCommGrow(part, 4, rank.rank == 0 ? nullptr : &id, rank.rank < 2 ? -1 : rank.rank, &grown, nullptr));
+    EXPECT_EQ(placeIn(grown), std::pair(rank.rank, 4));
+    EXPECT_EQ(session.sum(rank.rank, grown), 6);
+    EXPECT_TRUE(part == nullptr || session.sum(1, part) == 2);
+    for (Comm comm : {grown, part}) EXPECT_NCCL(ncclCommDestroy(comm));
+  });
+}
+
+TEST_P(NcclRegrouping, ARevokedCommunicatorEndsItsCallsAndCanStillBeSplit) {
+  run(2, [](Rank& rank) {
+    Session session(rank);
+    char* buffer = session.upload(std::vector<float>{1});
+    std::jthread caller([&] {
+      if (rank.rank == 0) ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, session.comm, rank.stream);
+    });
+    if (rank.rank == 0) awaitCall(session.comm);
+    rank.bootstrap->barrier();
+    EXPECT_NCCL(ncclCommRevoke(session.comm, 0));
+    caller.join();
+    EXPECT_EQ(std::isnan(session.floats(buffer, 1)[0]), rank.rank == 0);
+    EXPECT_REFUSED(ncclBcast(buffer, 1, Type::Int8, 0, session.comm, rank.stream), InvalidUsage, "revoked");
+    EXPECT_REFUSED(ncclCommRevoke(session.comm, 0), InvalidArgument, "already");
+
+    Comm fresh = nullptr;
+    EXPECT_NCCL(ncclCommSplit(session.comm, 0, -rank.rank, &fresh, nullptr));
+    EXPECT_EQ(placeIn(fresh), std::pair(1 - rank.rank, 2));
+    EXPECT_EQ(session.sum(2, fresh), 4);
+    EXPECT_NCCL(ncclCommDestroy(fresh));
+  });
+}
+
+TEST_P(NcclRegrouping, AnAbortDoesNotWaitForAFrozenPeer) {
+  run(2, [](Rank& rank) {
+    const Freezer freezer(rank);
+    setenv("WEFT_HEARTBEAT_TIMEOUT", "600", 1);  // Beyond the test's own limit.
+    Session session(rank);
+    EXPECT_EQ(session.sum(1, session.comm), 2);
+    rank.settle();
+    if (rank.rank == 0) freezer.freeze(1);
+    EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr)));
+    freezer.thaw(1);
+  });
+}
+
+TEST_P(NcclRegrouping, AnAbortEndsAShrinkThatBeginsJustAfterIt) {
+  run(3, [](Rank& rank) {
+    for (int delay = 0; delay < 400; delay += 50) {
+      const Config config{.blocking = 0};
+      Session session(rank, &config);
+      const int excluded = 2;
+      Comm smaller = nullptr;
+      if (rank.rank == 0) {  // Rank 1 never comes.
+        EXPECT_EQ(ncclCommShrink(session.comm, &excluded, 1, &smaller, nullptr, 0), Result::InProgress);
+        std::this_thread::sleep_for(std::chrono::microseconds(delay));
+        EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr)));
+        EXPECT_NCCL(ncclCommAbort(smaller));
+      }
+      rank.bootstrap->barrier();
+    }
+  });
+}
+
+TEST(NcclRegroupingArguments, ThatAreBadAreRefusedAndHarmNothing) {
+  runSessions(kCpuProcesses, 2, [](Rank& rank, Session& session) {
+    Comm made = nullptr;
+    const auto shrink = [&](int excluded, int count = 1, int flags = 0) {
+      return ncclCommShrink(session.comm, &excluded, count, &made, nullptr, flags);
+    };
+    EXPECT_REFUSED(shrink(2), InvalidArgument, "rank 2 is out of range");
+    EXPECT_REFUSED(shrink(rank.rank), InvalidArgument, "is excluded");
+    EXPECT_REFUSED(shrink(1 - rank.rank, 0), InvalidArgument, "0 entries");
+    EXPECT_REFUSED(shrink(1 - rank.rank, 1, 6), InvalidArgument, "no flag");
+    EXPECT_REFUSED(ncclCommShrink(session.comm, nullptr, 1, &made, nullptr, 0), InvalidArgument, "list of ranks");
+    EXPECT_REFUSED(ncclCommGrow(session.comm, 2, nullptr, -1, &made, nullptr), InvalidArgument, "cannot grow to 2");
+    EXPECT_REFUSED(ncclCommGrow(session.comm, 3, nullptr, 2, &made, nullptr), InvalidArgument, "keeps its number");
+    EXPECT_REFUSED(ncclCommGrow(session.comm, 3, nullptr, -1, &made, nullptr), InvalidUsage, "no rank has given");
+    EXPECT_REFUSED(ncclCommGrow(nullptr, 3, nullptr, 2, &made, nullptr), InvalidArgument, "newcomer's id");
+    EXPECT_REFUSED(ncclCommRevoke(session.comm, 1), InvalidArgument, "no flag");
+    EXPECT_EQ(session.sum(1, session.comm), 2);
+  });
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,16 @@
+find_package(Threads REQUIRED)
+foreach(name mistakes version_1_4 version_1_5)
+  add_executable(shmem_${name} ${name}.c)
+  target_compile_options(shmem_${name} PRIVATE -O1 -Wall -Wextra -Wpedantic $<$<BOOL:${WEFT_WERROR}>:-Werror>)
+  target_link_libraries(shmem_${name} PRIVATE weft::shmem Threads::Threads m)
+endforeach()
+
+# The same source, once for the CPU and once for a GPU.
+file(CONFIGURE OUTPUT rocshmem_cpu.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/rocshmem.cu\"\n")
+add_executable(rocshmem_cpu ${CMAKE_CURRENT_BINARY_DIR}/rocshmem_cpu.cpp)
+target_link_libraries(rocshmem_cpu PRIVATE weft::shmem)
+if(WEFT_GPU)
+  weft_kernel_sources(rocshmem.cu)
+  add_executable(rocshmem_gpu rocshmem.cu)
+  target_link_libraries(rocshmem_gpu PRIVATE weft::shmem)
+endif()

@@ -1,0 +1,36 @@
+/* Makes the mistake that its argument names, mostly on PE 1 while the others wait. */
+
+#include <signal.h>
+#include <string.h>
+
+#include "check.h"
+
+static long word;
+
+int main(int argc, char** argv) {
+  const char* mistake = argv[argc - 1];
+#define IS(name) (strcmp(mistake, name) == 0)
+  long local = 0;
+  shmem_team_t team;
+  if (IS("early")) shmem_long_p(&word, 1, 0);
+  start();
+  if (IS("full")) CHECK(shmem_malloc((size_t)1 << 40) == NULL && shmem_calloc(SIZE_MAX / 2, 4) == NULL);
+  if (IS("sizes")) CHECK(shmem_malloc(8 + me) == NULL);
+  if (IS("split")) CHECK(shmem_team_split_strided(SHMEM_TEAM_WORLD, 1, 1, size, NULL, 0, &team) != 0);
+  if (IS("free")) shmem_free(&word);
+  if (IS("set")) shmem_barrier(0, 1, size, &word);
+  if (IS("late")) shmem_finalize(), shmem_quiet();
+  if (IS("unfinalized")) return shmem_long_p(&word, 1, next), 0;
+  if (me == 1) {
+    if (IS("address")) shmem_long_p(&local, 1, 0);
+    if (IS("rank")) shmem_long_atomic_inc(&word, size);
+    if (IS("context")) shmem_ctx_long_p(SHMEM_CTX_INVALID, &word, 1, 0);
+    if (IS("global_exit")) shmem_global_exit(7);
+    if (IS("global_success")) shmem_global_exit(0);
+    if (IS("exit")) return 3;
+    if (IS("killed")) raise(SIGKILL);
+    shmem_long_p(&word, 1, 0);
+  }
+  while (me == 0 && !shmem_long_test(&word, SHMEM_CMP_EQ, 1)) continue;
+  return finish();
+}

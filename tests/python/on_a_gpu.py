@@ -1,0 +1,56 @@
+"""Under `weft run`: sums the GPU arrays of each library that is installed."""
+
+import importlib.util
+
+import numpy as np
+import torch
+
+import weft
+
+team = weft.Team.from_environment()
+own, total = team.rank + 1, sum(range(team.size + 1))
+torch.cuda.set_device(int(team.device.removeprefix("gpu:")))
+
+try:
+    team.all_reduce(np.ones(1))
+    raise AssertionError("an array on the CPU was taken")
+except weft.InvalidUsage as error:
+    assert "is on cpu, but the team is on gpu" in str(error), error
+
+# A call in any stream but the library's current one would come before the values do.
+with torch.cuda.stream(torch.cuda.Stream()):
+    tensor = torch.zeros(1000, device="cuda", dtype=torch.bfloat16)
+    torch.cuda._sleep(100_000_000)
+    team.all_reduce(tensor.fill_(own))
+    assert tensor.eq(total).all()
+    # Another stream must wait for that one.
+    torch.cuda._sleep(100_000_000)
+    team.all_reduce(tensor.fill_(own), stream=(other := torch.cuda.Stream()))
+    other.synchronize()
+    assert tensor.eq(total).all()
+
+allocated = torch.from_dlpack(team.allocate(4 << 20)).view(torch.float32)
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    team.all_reduce(allocated)
+for scale in (1, 2):
+    allocated.fill_(own * scale)
+    graph.replay()
+    assert allocated.eq(total * scale).all()
+
+if importlib.util.find_spec("cupy"):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for given in (None, stream, stream.ptr):
+            team.all_reduce(array := cupy.full(1000, own, "f4"), stream=given)
+            assert (array == total).all()
+
+if importlib.util.find_spec("jax_plugins"):
+    import jax
+
+    array = jax.numpy.full(1000, own, "f4", device=jax.devices()[torch.cuda.current_device()])
+    team.all_reduce(array, tensor := torch.zeros(1000, device="cuda"))
+    assert tensor.eq(total).all()
+
+team.check()
+print("passed")

@@ -1,0 +1,85 @@
+import os
+import shutil
+import sys
+import tempfile
+import unittest
+import zipfile
+from pathlib import Path
+
+from built import ROOT, output
+from python.package import weft
+
+PROGRAM = r"""
+import weft
+team = weft.Team.from_environment()
+data = weft.Buffer(8, team.device)
+team.all_reduce(data)
+print(f"{weft.__file__} {team.size}\n", end="")
+"""
+
+
+class References(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def test_the_stubs_are_those_of_the_bindings(self):
+        output(sys.executable, "-m", "nanobind.stubgen", "-m", "weft._core", "-o", made := self.folder / "made.pyi")
+        self.assertEqual((ROOT / "python/weft/_core.pyi").read_text(), made.read_text(), "./dev reference makes them")
+        offered = {name for name in vars(weft._core) if not name.startswith("_")} - {"T", "version"}
+        self.assertLessEqual(offered, set(weft.__all__))
+
+    def test_the_pages_have_both_languages_and_no_insides(self):
+        output("doxygen", "tools/Doxyfile", cwd=ROOT, env=os.environ | {"WEFT_BUILD": str(self.folder)})
+        pages = self.folder / "reference"
+        self.assertIn("Gives every rank the reduction of", (pages / "classweft_1_1Team.html").read_text())
+        self.assertIn("all_to_all_v", (pages / "classweft_1_1__core_1_1Team.html").read_text())
+        self.assertEqual(list(pages.glob("*detail*")), [])
+
+
+class Wheel(unittest.TestCase):
+    """Built from a git URL, as on a host without a CUDA toolkit, and installed far from the checkout."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        copy = cls.folder / "copy"
+        copy.mkdir()
+        git = ["git", "--git-dir", copy / ".git", "--work-tree", ROOT, "-c", "user.name=t", "-c", "user.email=t@t"]
+        output("git", "init", "-q", copy)
+        output(*git, "add", "-A")
+        output(*git, "commit", "-qm", "The working tree")
+
+        cls.environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        # Only the packaging is under test, so this is the quickest build.
+        quick = {"CMAKE_ARGS": "-DWEFT_CUDA=OFF", "SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised"}
+        quick |= {"CXX": shutil.which("clang++-22") or "c++", "CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count())}
+        pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+        build = ["wheel", "--no-index", "--no-build-isolation", "--no-cache-dir", "-w", cls.folder]
+        output(*pip, *build, f"git+{copy.as_uri()}", env=cls.environment | quick, timeout=550)
+        (cls.wheel,) = cls.folder.glob("weft_comm-*.whl")
+        cls.bin = cls.folder / "a venv/bin"
+        output(sys.executable, "-m", "venv", "--without-pip", cls.bin.parent)
+        output(*pip, "--python", cls.bin / "python", "install", "--no-index", cls.wheel, env=cls.environment)
+        cls.prefix = Path(cls.output("python", "-c", "import weft; print(weft.get_prefix(), end='')"))
+
+    @classmethod
+    def output(cls, program, *arguments):
+        return output(cls.bin / program, *arguments, cwd=cls.folder, env=cls.environment)
+
+    def test_it_has_the_version_and_the_types(self):
+        self.assertIn(f"-{weft.__version__}-", self.wheel.name)
+        with zipfile.ZipFile(self.wheel) as wheel:
+            self.assertLessEqual({"weft/_core.pyi", "weft/py.typed", "weft/torch/__init__.py"}, set(wheel.namelist()))
+
+    def test_the_command_starts_ranks(self):
+        printed = self.output("weft", "run", "-n", 2, "--", self.bin / "python", "-c", PROGRAM)
+        self.assertEqual(printed.splitlines(), [f"{self.prefix}/__init__.py 2"] * 2)
+
+    def test_the_command_preloads_its_nccl(self):
+        self.assertIn(f"{self.prefix}/lib/weft/", self.output("weft", "preload", "--", "cat", "/proc/self/maps"))
+
+    def test_a_program_builds_against_it(self):
+        program, library = self.folder / "user", self.prefix / "lib"
+        flags = ["-I", self.prefix / "include", "-L", library, "-lweft", f"-Wl,-rpath,{library}"]
+        output("g++", ROOT / "examples/all_reduce.cpp", *flags, "-o", program)
+        self.assertEqual(self.output("weft", "run", "-n", 2, "--", program).count("the sum is 3"), 2)
