@@ -24,16 +24,13 @@ int wantedFamily() {
 }
 
 /// Lower is better: real interfaces before a container bridge before loopback, and IPv4 before IPv6.
-int rankOf(const ifaddrs& candidate) {
-  const bool bridge = NameFilter("docker,virbr,br-,veth").allows(candidate.ifa_name);
-  const bool loopback = (candidate.ifa_flags & IFF_LOOPBACK) != 0;
-  return (loopback ? 4 : 0) + (bridge ? 2 : 0) + (candidate.ifa_addr->sa_family == AF_INET ? 0 : 1);
+int rankOf(const InterfaceAddress& candidate) {
+  const bool bridge = NameFilter("docker,virbr,br-,veth").allows(candidate.name);
+  return (candidate.isLoopback ? 4 : 0) + (bridge ? 2 : 0) + (candidate.address.family() == AF_INET ? 0 : 1);
 }
 
-bool usable(const ifaddrs& candidate, int family) {
-  const sockaddr* address = candidate.ifa_addr;
-  if (address == nullptr || (candidate.ifa_flags & IFF_UP) == 0) return false;
-  if (family != AF_UNSPEC && address->sa_family != family) return false;
+bool usable(const sockaddr* address) {
+  if (address == nullptr) return false;
   if (address->sa_family != AF_INET6) return address->sa_family == AF_INET;
   return !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
 }
@@ -135,19 +132,29 @@ std::vector<Address> AddressText::resolve() const {
   return found;
 }
 
+std::vector<InterfaceAddress> listInterfaceAddresses() {
+  ifaddrs* first = nullptr;
+  checkSystem(getifaddrs(&first), "list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::vector<InterfaceAddress> found;
+  for (const ifaddrs* at = first; at != nullptr; at = at->ifa_next) {
+    if (!usable(at->ifa_addr)) continue;
+    found.push_back({at->ifa_name, Address(at->ifa_addr, sizeOfFamily(at->ifa_addr->sa_family)),
+                     (at->ifa_flags & IFF_UP) != 0, (at->ifa_flags & IFF_LOOPBACK) != 0});
+  }
+  return found;
+}
+
 Address outwardAddress(const std::string& exactly) {
   const int family = wantedFamily();
   const std::string filter = exactly.empty() ? settings::kSocketInterface.string() : "=" + exactly;
 
-  ifaddrs* first = nullptr;
-  checkSystem(getifaddrs(&first), "list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  const ifaddrs* best = nullptr;
-  for (const ifaddrs* at = first; at != nullptr; at = at->ifa_next) {
-    if (!usable(*at, family) || !NameFilter(filter).allows(at->ifa_name)) continue;
-    if (best == nullptr || rankOf(*at) < rankOf(*best)) best = at;
-  }
-  if (best != nullptr) return {best->ifa_addr, sizeOfFamily(best->ifa_addr->sa_family)};
+  std::vector<InterfaceAddress> candidates = listInterfaceAddresses();
+  std::erase_if(candidates, [&](const InterfaceAddress& each) {
+    return !each.isUp || (family != AF_UNSPEC && each.address.family() != family) ||
+           !NameFilter(filter).allows(each.name);
+  });
+  if (!candidates.empty()) return std::ranges::min_element(candidates, {}, rankOf)->address;
   if (!exactly.empty()) throwInvalid("the network interface \"{}\" has no usable address", printable(exactly));
   if (filter.empty() && family == AF_UNSPEC) return {};
   (filter.empty() ? settings::kSocketFamily : settings::kSocketInterface)

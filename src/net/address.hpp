@@ -47,6 +47,16 @@ struct AddressText {
   std::vector<Address> resolve() const;
 };
 
+struct InterfaceAddress {
+  std::string name;
+  Address address;  ///< With port 0.
+  bool isUp;
+  bool isLoopback;
+};
+
+/// This host's IP addresses, but for the link-local ones of IPv6.
+std::vector<InterfaceAddress> listInterfaceAddresses();
+
 /// This host's address for other hosts, with port 0. It lies on the interface named `exactly`, else on one that the
 /// settings allow. Loopback is the last resort; on a host without even that, the address is empty.
 Address outwardAddress(const std::string& exactly = "");

@@ -1,7 +1,3 @@
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netinet/in.h>
-
 #include <fstream>
 #include <weft/diagnosis.hpp>
 #include <weft/numa.hpp>
@@ -73,20 +69,13 @@ std::string findChosenAddress() {
 }
 
 void listInterfaces(Inventory& inventory) {
-  ifaddrs* first = nullptr;
-  checkSystem(getifaddrs(&first), "list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
   const std::string chosen = findChosenAddress();
   std::vector<Inventory::InterfaceItem>& interfaces = inventory.interfaces;
-  for (const ifaddrs* at = first; at != nullptr; at = at->ifa_next) {
-    const int family = at->ifa_addr != nullptr ? at->ifa_addr->sa_family : AF_UNSPEC;
-    if (family != AF_INET && family != AF_INET6) continue;
-    const std::string address =
-        textWithoutPort(Address(at->ifa_addr, family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6)));
-    if (address.starts_with("[fe80:")) continue;  // Weft takes no link-local address.
-    const std::string name = printable(at->ifa_name);
+  for (const InterfaceAddress& each : listInterfaceAddresses()) {
+    const std::string address = textWithoutPort(each.address);
+    const std::string name = printable(each.name);
     auto item = std::ranges::find(interfaces, name, &Inventory::InterfaceItem::name);
-    if (item == interfaces.end()) item = interfaces.insert(item, {name, (at->ifa_flags & IFF_UP) != 0, false, {}});
+    if (item == interfaces.end()) item = interfaces.insert(item, {name, each.isUp, false, {}});
     item->addresses.push_back(printable(address));
     item->isChosen |= address == chosen;
   }
