@@ -83,11 +83,8 @@ Address Mesh::listen(const Address& address) {
 }
 
 void Mesh::seat(int rank, std::vector<Contact> contacts) {
+  ranksOnThisHost_ = static_cast<int>(std::ranges::count(contacts, contact_.host, &Contact::host));
   loop_->call([&] { rank_ = rank, contacts_ = std::move(contacts); });
-}
-
-int Mesh::ranksOnThisHost() const {
-  return static_cast<int>(std::ranges::count(contacts_, contacts_[rank_].host, &Contact::host));
 }
 
 std::optional<Fault> Mesh::fault() const {

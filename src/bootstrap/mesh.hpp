@@ -28,7 +28,7 @@ class Mesh final : private Link::Owner, private Inquiry::Rank {
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(contacts_.size()); }
-  int ranksOnThisHost() const;
+  int ranksOnThisHost() const { return ranksOnThisHost_; }
   /// The time limit from now, which is `WEFT_TIMEOUT` until it is set.
   Deadline deadline() const { return Deadline(timeout_); }
   void setTimeout(Duration limit) { timeout_ = limit; }
@@ -69,6 +69,7 @@ class Mesh final : private Link::Owner, private Inquiry::Rank {
   std::atomic<Duration> timeout_;
   const LinkOptions options_;
   Contact contact_;
+  int ranksOnThisHost_ = 0;
   const Mesh* origin_ = nullptr;
   std::atomic<bool> partsQuickly_ = false;  ///< It orders nothing.
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();

@@ -14,7 +14,6 @@ struct detail::CommunicatorState {
   std::shared_ptr<Context> context;
   std::shared_ptr<FaultDomain> domain;
   Inbox inbox{bootstrap};
-  std::atomic<int> ranksOnThisHost = 0;  ///< Only saves the bootstrap counting them for each connection.
 };
 
 namespace {
@@ -122,9 +121,7 @@ std::shared_future<Connection> Communicator::connect(const Endpoint& local, int 
 }
 
 std::shared_future<Connection> Communicator::connect(const EndpointConfig& config, int remoteRank, int tag) {
-  std::atomic<int>& ranksOnThisHost = inside(*this)->ranksOnThisHost;
-  if (ranksOnThisHost == 0) ranksOnThisHost = bootstrap()->getNranksPerNode();
-  const bool oneHost = ranksOnThisHost == bootstrap()->getNranks();
+  const bool oneHost = bootstrap()->getNranksPerNode() == bootstrap()->getNranks();
   return connect(makeEndpoint(config, oneHost ? detail::Reach::ThisHost : detail::Reach::AnyHost), remoteRank, tag);
 }
 
