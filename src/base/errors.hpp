@@ -13,6 +13,7 @@ struct Fault {
   std::string message;
   int culprit = -1;  ///< The rank that was lost or late, if it is about one.
 
+  static Fault of(const Error& error) { return {error.getErrorCode(), error.what()}; }
   [[noreturn]] void raise() const { throw Error(message, code); }
 };
 

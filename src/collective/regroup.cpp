@@ -114,7 +114,7 @@ TeamPointer growWith(TeamState& team, int size, const std::optional<UniqueId>& i
     grown = formWithNewcomers(meeting, census.rank, size, census.timeout, options, &scope);
     team.check();
   } catch (const Error& error) {
-    failure = {error.getErrorCode(), error.what()};
+    failure = Fault::of(error);
   } catch (const BaseError& error) {
     failure = failureToJoin(census.rank, error);
   }
@@ -122,7 +122,7 @@ TeamPointer growWith(TeamState& team, int size, const std::optional<UniqueId>& i
   try {
     agreeToKeep(team, failure, scope);
   } catch (const Error& error) {
-    if (grown) grown->callOff({error.getErrorCode(), error.what()});
+    if (grown) grown->callOff(Fault::of(error));
     throw;
   }
   try {

@@ -25,7 +25,7 @@ std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* o
   } catch (const Error& error) {
     // All ranks find the same misuse.
     const bool isMisuse = error.getErrorCode() == ErrorCode::InvalidUsage;
-    isMisuse ? throwEarlierFault() : links.mesh().callOff({error.getErrorCode(), error.what()});
+    isMisuse ? throwEarlierFault() : links.mesh().callOff(Fault::of(error));
     throw;
   } catch (const std::exception& error) {
     throwEarlierFault();
@@ -86,8 +86,7 @@ void TeamState::confirm() {
   try {
     links_.bootstrap->barrier();
   } catch (const Error& error) {
-    domain_->raise(
-        links_.mesh().fault().value_or(Fault{error.getErrorCode(), error.what()}));  // Others may be past it.
+    domain_->raise(links_.mesh().fault().value_or(Fault::of(error)));  // Others may be past it.
     throw;
   }
 }

@@ -1,5 +1,7 @@
 #include "collective/status/reporter.hpp"
 
+#include <weft/utils.hpp>
+
 #include "base/per_process.hpp"
 #include "collective/status/port.hpp"
 
@@ -39,10 +41,8 @@ void Reporter::dismiss(Link& link) {
 }
 
 Bytes Reporter::report(const Visitor& visitor) {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
   RankStatus status;
-  status.host = host.data();
+  status.host = getHostName(256, '\0');
   status.process = ownProcess();
   status.fault = domain_.peekFault().value_or(Fault()).message;
   status.collectives = journal_.collectives();
