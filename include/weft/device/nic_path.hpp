@@ -27,15 +27,9 @@ struct NicPath {
     while (order.steps != 0) {
 #if WEFT_ON_AMD
       // Paths can share a queue. In lockstep, one's batch could wait for room behind another's, and keep that unfilled.
-      Lanes::takeTurns(this, [&] {
-        reserve(order, part);
-        if (part.mustWait && !queue->awaitRoom(part.first + part.count, watch)) part.first = 0;
-        end = fill(order, part);
-      });
+      Lanes::takeTurns(this, [&] { end = postPart(order, part); });
 #else
-      reserve(order, part);
-      if (part.mustWait && !queue->awaitRoom(part.first + part.count, watch)) part.first = 0;
-      end = fill(order, part);
+      end = postPart(order, part);
 #endif
       if (end == 0) return false;
     }
@@ -110,6 +104,12 @@ struct NicPath {
     bool batchWrites;
     bool batchReads;
   };
+
+  WEFT_DEVICE_INLINE uint64_t postPart(NicOrder& order, Part& part) {
+    reserve(order, part);
+    if (part.mustWait && !queue->awaitRoom(part.first + part.count, watch)) part.first = 0;
+    return fill(order, part);
+  }
 
   /// Gives the steps that would settle all earlier requests, and the end of those.
   WEFT_DEVICE_OUTLINE uint64_t unsettled(uint32_t& steps) const {
