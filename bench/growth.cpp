@@ -11,12 +11,13 @@
 
 #include <chrono>
 #include <cstdio>
-#include <random>
 #include <thread>
 #include <weft/buffer.hpp>
 #include <weft/memory_channel.hpp>
 #include <weft/port_channel.hpp>
 #include <weft/team.hpp>
+
+#include "meeting.hpp"
 
 namespace {
 
@@ -28,19 +29,6 @@ constexpr Transport kTransport = Transport::SharedMemory;
 
 void require(bool holds) {
   if (!holds) throw std::runtime_error("a result is wrong");
-}
-
-UniqueId randomId() {
-  std::random_device random;
-  UniqueId id;
-  for (uint8_t& byte : id) byte = static_cast<uint8_t>(random());
-  return id;
-}
-
-Ranks meet(const UniqueId& id, int rank, int count) {
-  const auto bootstrap = std::make_shared<TcpBootstrap>(rank, count);
-  bootstrap->initialize(id);
-  return bootstrap;
 }
 
 void runThreads(int count, void (*body)(const Ranks&)) {

@@ -93,11 +93,7 @@ class Bench {
  private:
   std::shared_ptr<weft::Bootstrap> meet() {
     if (team_.size() != 2) throw std::invalid_argument("it takes two ranks");
-    weft::UniqueId id = weft::TcpBootstrap::createUniqueId();
-    weft::Team::fromEnvironment({weft::DeviceType::CPU}).broadcast(&id, &id, sizeof id, weft::DataType::UInt8, 0);
-    const auto bootstrap = std::make_shared<weft::TcpBootstrap>(team_.rank(), 2);
-    bootstrap->initialize(id);
-    return bootstrap;
+    return weft::TcpBootstrap::fromEnvironment();
   }
 
   weft::RegisteredMemory expose(const uint64_t* words) {

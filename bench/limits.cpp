@@ -13,10 +13,11 @@
 #include <fstream>
 #include <functional>
 #include <map>
-#include <random>
 #include <thread>
 #include <weft/buffer.hpp>
 #include <weft/team.hpp>
+
+#include "meeting.hpp"
 
 #ifdef WEFT_HAS_CUDA
 #include <cuda_runtime_api.h>
@@ -34,25 +35,12 @@ double millisecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-weft::UniqueId randomId() {
-  std::random_device random;
-  weft::UniqueId id;
-  for (uint8_t& byte : id) byte = static_cast<uint8_t>(random());
-  return id;
-}
-
-void runRank(const weft::UniqueId& id, int rank, int count, const Body& body) {
-  const auto bootstrap = std::make_shared<weft::TcpBootstrap>(rank, count);
-  bootstrap->initialize(id);
-  body(bootstrap);
-}
-
 /// False if a rank failed.
 bool runProcesses(int count, const Body& body) {
   const weft::UniqueId id = randomId();
   for (int rank = 0; rank < count; ++rank) {
     if (fork() != 0) continue;
-    runRank(id, rank, count, body);
+    body(meet(id, rank, count));
     std::exit(0);
   }
   bool well = true;
@@ -142,7 +130,7 @@ bool measureLargeBootstrap() {
       bootstrap->barrier();
     };
     std::vector<std::jthread> threads(kRanks);
-    for (int rank = 0; rank < kRanks; ++rank) threads[rank] = std::jthread(runRank, id, rank, kRanks, body);
+    for (int rank = 0; rank < kRanks; ++rank) threads[rank] = std::jthread([&, rank] { body(meet(id, rank, kRanks)); });
   });
 }
 
