@@ -56,11 +56,11 @@ std::shared_ptr<void> allocateDeviceCell(Device device) { return cutFromSlab(dev
 
 std::shared_ptr<void> allocatePrivateBlock(Device device, size_t bytes) {
   if (!isGpu(device)) return allocateHostBlock(device, bytes);
-  return cutFromSlab(device, divideUp(bytes, kCellBytes) * kCellBytes, true);
+  return cutFromSlab(device, roundUp(bytes, kCellBytes), true);
 }
 
 std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes) {
-  bytes = divideUp(bytes, kCellBytes) * kCellBytes;
+  bytes = roundUp(bytes, kCellBytes);
   if (!isGpu(device) && bytes >= kLeastMappedBytes) {
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) throw SysError("could not allocate host memory", ENOMEM);
@@ -78,7 +78,7 @@ std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes) {
   // cudaDeviceReset unpins a slab. It would also free one that CUDA had allocated, under the service thread's eyes.
   while (!free.empty() && describePointer(free.back()).kind != MemoryKind::Pinned) free.pop_back();
   if (free.empty()) {
-    const size_t slabBytes = divideUp(bytes, kPinnedSlabBytes) * kPinnedSlabBytes;
+    const size_t slabBytes = roundUp(bytes, kPinnedSlabBytes);
     auto* slab =
         static_cast<char*>(mmap(nullptr, slabBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     if (slab == MAP_FAILED) throw SysError("could not allocate host memory", ENOMEM);

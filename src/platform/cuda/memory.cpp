@@ -136,7 +136,7 @@ Piece CudaGpu::allocate(int device, size_t bytes) {
   check(driver().cuMemGetAllocationGranularity(&granule, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
         "find a GPU's page size");
 
-  Piece piece{File(), divideUp(bytes, granule) * granule};
+  Piece piece{File(), roundUp(bytes, granule)};
   CUmemGenericAllocationHandle handle = 0;
   check(driver().cuMemCreate(&handle, piece.bytes, &wanted, 0),
         text("allocate {} bytes on GPU {}", bytes, device).c_str());
