@@ -110,8 +110,10 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
     }
     self.settle();
     EXPECT_TRUE(bench.verifySpoiled(problem));
-    // That is what makes a peer that is in mid-call stop, and fail after its last barrier.
+    // The first makes a peer that is in mid-call stop. The second voids the signal that its last barrier would take.
     EXPECT_EQ(at(scratch->retreat).read(), bytesOf<uint64_t>({self.rank == 1 ? 1U : 0U}));
+    EXPECT_EQ(at(scratch->semaphores[0].inbound[1 - self.rank][1]).read(),
+              bytesOf<uint64_t>({self.rank == 1 ? uint64_t{1} << 63U | 1U : 0U}));
   });
 }
 

@@ -2,7 +2,7 @@
 
 // What device code and the host tell each other about failures.
 
-#include <weft/device/atomic.hpp>
+#include <weft/device/word.hpp>
 
 namespace weft::detail {
 
@@ -41,8 +41,13 @@ struct FaultRecord {
 };
 
 // After a fault nothing more is signalled. A CPU thread looks before it signals. On a GPU that load would miss the
-// cache and add a sixth to a round trip, so instead the thread that fails jams every counter that the GPU signals: it
-// sets the top bit, which makes the count negative for good.
+// cache and add a sixth to a round trip, so instead the thread that fails jams every counter that the GPU signals.
+
+/// Sets the top bit, which makes the count negative for good.
+WEFT_DEVICE_INLINE void jam(uint64_t* counter) {
+  using Word = std::conditional_t<WEFT_ON_GPU, WordOf<uint64_t>, uint64_t>;
+  updateWord<AtomicOp::Or>(reinterpret_cast<Word*>(counter), Word{1} << 63U);
+}
 
 /// One of those counters, in host memory. Both fields are addresses, or 0.
 struct Outlet {
@@ -101,12 +106,7 @@ WEFT_DEVICE_INLINE void jamOutlets([[maybe_unused]] Watch watch) {
   fence();  // Pairs with `Outlets::isWalked`.
   for (uint64_t next = loadAcquire(&list->first); next != 0 && loadRelaxed(watch.faulted) == 0;) {
     const auto* outlet = reinterpret_cast<const Outlet*>(next);
-    auto* counter = reinterpret_cast<unsigned long long*>(loadRelaxed(&outlet->counter));
-#if WEFT_ON_AMD
-    if (counter != nullptr) changeBySwapping(counter, [](unsigned long long count) { return count | 1ULL << 63U; });
-#else
-    if (counter != nullptr) atomicOr_system(counter, 1ULL << 63U);
-#endif
+    if (auto* counter = reinterpret_cast<uint64_t*>(loadRelaxed(&outlet->counter))) jam(counter);
     next = loadAcquire(&outlet->next);
   }
   fence();  // Before the signals that this thread, or one that reads `faulted`, makes from now on.

@@ -99,6 +99,10 @@ struct Float16 : SmallFloat<uint16_t, 10, 0x7bff, true, false> {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
   }
+  static WEFT_DEVICE_INLINE uint32_t addPairs(uint32_t a, uint32_t b) {
+    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
 #elif WEFT_ON_AMD
   // Its instruction for narrowing keeps a NaN's sign and payload.
   static WEFT_DEVICE_INLINE Wide widen(Stored bits) { return bitCast<_Float16>(bits); }
@@ -109,11 +113,31 @@ struct BFloat16 {
   using Stored = uint16_t;
   using Wide = float;
   static WEFT_DEVICE_INLINE Wide widen(Stored bits) { return bitCast<float>(uint32_t{bits} << 16U); }
+#if WEFT_ON_NVIDIA && __CUDA_ARCH__ >= 800
+  static WEFT_DEVICE_INLINE Stored narrow(Wide value) {
+    Stored bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+  }
+  static WEFT_DEVICE_INLINE uint32_t addPairs(uint32_t a, uint32_t b) {
+    constexpr uint32_t kOnes = 0x3f803f80;  // A plain addition came only with Hopper.
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(kOnes), "r"(b));
+    return a;
+  }
+#else
   static WEFT_DEVICE_INLINE Stored narrow(Wide value) {
     const auto bits = bitCast<uint32_t>(value);
     return static_cast<Stored>(isNan(value) ? 0x7fffU : (bits + 0x7fffU + (bits >> 16U & 1U)) >> 16U);
   }
+#endif
 };
+
+/// Whether the GPU adds two elements to two others in one instruction. For a sum of two that gives the same bits as
+/// going through `float`, whose significand is more than twice as long, so that its rounding never shows.
+template <class Format, class = uint32_t>
+inline constexpr bool kAddsPairs = false;
+template <class Format>
+inline constexpr bool kAddsPairs<Format, decltype(Format::addPairs(0U, 0U))> = true;
 
 // The FP8 instructions convert pairs; one half of each goes unused.
 

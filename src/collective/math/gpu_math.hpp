@@ -234,12 +234,7 @@ class GpuMath {
     WEFT_UNROLL
     for (int d = 0; d < kDepth; ++d) {
       if (at + d * stride >= end) break;
-      Partial<uint4> partial(*this);
-      WEFT_UNROLL
-      for (int rank = 0; rank < kRanks; ++rank) {
-        if (isRank(rank, ranks)) partial.add(rank, held[d][rank]);
-      }
-      const uint4 result = partial.result();
+      const uint4 result = sumOf(ranks, held[d]);
       WEFT_UNROLL
       for (int i = 0; i < kRanks; ++i) {
         if (i < kLeastTargets || (kLeastTargets > 1 && i < targets)) {
@@ -247,6 +242,22 @@ class GpuMath {
         }
       }
     }
+  }
+
+  __device__ __forceinline__ uint4 sumOf(int ranks, const uint4 (&parts)[kBatch<kRanks>]) const {
+    if constexpr (kRanks == 2 && kAddsPairs<Format>) {
+      if (__builtin_expect(rule_.divisor == 1, 1)) {
+        const auto& [a, b] = parts;
+        return {Format::addPairs(a.x, b.x), Format::addPairs(a.y, b.y), Format::addPairs(a.z, b.z),
+                Format::addPairs(a.w, b.w)};
+      }
+    }
+    Partial<uint4> partial(*this);
+    WEFT_UNROLL
+    for (int rank = 0; rank < kRanks; ++rank) {
+      if (isRank(rank, ranks)) partial.add(rank, parts[rank]);
+    }
+    return partial.result();
   }
 
   template <class Source>

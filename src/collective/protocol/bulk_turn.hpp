@@ -13,9 +13,17 @@ struct PeerBuffers {
 };
 
 /// Tells the peers to keep off this rank's buffers, and gives those that are running the time to do so.
+///
+/// This block may have signalled already, so it also jams its barrier on every peer. Whoever reads a spoiled buffer
+/// signals after that, and so nobody takes its result.
 WEFT_DEVICE_COLD void soundRetreat(const TeamView& team) {
   constexpr int64_t kGraceNanoseconds = 20'000'000;
-  forEachPeer(team, [&](int peer) { return storeRelease(&team.scratch[peer]->retreat, team.rank + 1), true; });
+  forEachPeer(team, [&](int peer) {
+    Scratch& theirs = *team.scratch[peer];
+    storeRelease(&theirs.retreat, team.rank + 1);
+    for (int rank = 0; rank < team.size; ++rank) jam(&theirs.semaphores[Block::index()].inbound[rank][1]);
+    return true;
+  });
   fence();  // Before whatever is written to those buffers next.
   const int64_t end = nowNanoseconds() + kGraceNanoseconds;
   for (uint64_t polls = 1; nowNanoseconds() < end; ++polls) rest(polls);
@@ -48,7 +56,7 @@ class BulkTurn {
       ok = Block::all(locate(placement, buffers, isDirect));
       isDirect = Block::all(isDirect);
     }
-    if (ok) ok = isDirect ? leaveBuffers(direct(retreat)) : staged(registered);
+    if (ok) ok = isDirect ? meet(direct(retreat) == 0 || followRetreat(team_, call_, turn_)) : staged(registered);
     if (!ok && healthy && registered) soundRetreat(team_);
     return endTurn(team_, call_, turn_, ok);
   }
@@ -83,13 +91,6 @@ class BulkTurn {
       buffers.out[peer] = placement.outBase[peer] + note[Note::kOutOffset];
       return true;
     });
-  }
-
-  /// A rank may signal and fail later. If anyone has read its spoiled buffer, this last barrier shows the retreat.
-  WEFT_DEVICE_INLINE bool leaveBuffers(uint64_t retreat) const {
-    return meet(retreat == 0 || followRetreat(team_, call_, turn_)) &&
-           Block::all(!Block::isLeader() || loadRelaxed(&team_.own->retreat) == 0 ||
-                      followRetreat(team_, call_, turn_));
   }
 };
 

@@ -20,7 +20,7 @@ struct TeamView {
 
   WEFT_DEVICE_INLINE Watch watch(int peer) const { return {status[peer], faulted}; }
 
-  /// The channel to `peer`, with a semaphore for this block alone. A fault does not jam it: a block signals only
+  /// The channel to `peer`, with a semaphore for this block alone. Only a retreat jams it: a block signals only
   /// while its own part is sound.
   WEFT_DEVICE_INLINE BaseMemoryChannelDeviceHandle channel(int peer, uint32_t block) const {
     Scratch::Semaphores& local = own->semaphores[block];
