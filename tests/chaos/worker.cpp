@@ -105,8 +105,9 @@ class Worker {
       while (obey()) {
         if (team_) stepOrShrink();
       }
-    } catch (const weft::CudaError&) {
-      // MPS has detached it, and the kill follows. It must not leave in good order meanwhile.
+    } catch (const weft::CudaError& error) {
+      // If MPS has detached it, the kill follows. It must not leave in good order meanwhile.
+      tell("detached", members_, error.what());
       std::this_thread::sleep_for(std::chrono::seconds(20));
       throw;
     } catch (const weft::BaseError& error) {

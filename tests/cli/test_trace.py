@@ -11,7 +11,7 @@ import unittest
 from collections import defaultdict
 from pathlib import Path
 
-from built import BUILD, HAS_CUDA, ROOT, WEFT, output, run
+from built import BUILD, HAS_CUDA, ROOT, WEFT, needs_gpu, output, run
 
 EXAMPLE = BUILD / "bin/example_all_reduce"
 TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
@@ -127,6 +127,16 @@ class Events(Traced):
     def test_escapes_text_from_outside(self):
         [(_, rank)] = tracks_in(self.trace(*IN_NAMESPACES, *scene("odd_host_name")))
         self.assertTrue(rank.endswith(' on a"b\\c\n\ufffd\u00e9'), rank)
+
+
+@needs_gpu
+class GpuEvents(Traced):
+    def test_has_the_calls_that_are_launched_and_those_that_are_captured(self):
+        command = [WEFT, "bench", "all-reduce", "--device", "gpu", "--sizes", "4M"]
+        tracks = tracks_in(self.trace(*command, CUDA_VISIBLE_DEVICES="0"))
+        measured = [calls_in(track) for track in tracks.values() if counts_in(track).count(2 << 20) > 40]
+        self.assertEqual(len(measured), 2)
+        self.assertEqual(*measured)
 
 
 class Jobs(Traced):

@@ -7,7 +7,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from built import WEFT, output, run
+from built import WEFT, needs_gpu, output, run
 
 TUNE = [WEFT, "tune", "--device", "cpu"]
 QUICKLY = ["--sizes", "1K", "--passes", "1"]
@@ -119,3 +119,16 @@ class Tune(unittest.TestCase):
             self.assertEqual((result.returncode, result.stdout), (2, ""), arguments)
             self.assertIn(words, result.stderr)
         self.assertIn("name one with --output", run(*TUNE).stderr)
+
+
+@needs_gpu
+class GpuTune(unittest.TestCase):
+    def test_saves_a_table_that_later_jobs_load(self):
+        table = Path(self.enterContext(tempfile.TemporaryDirectory())) / "table"
+        environment = os.environ | {"WEFT_TUNING": str(table), "WEFT_LOG_LEVEL": "info"}
+        printed = output(WEFT, "tune", "--device", "gpu", "--sizes", "512K:1M", "--passes", 1, env=environment)
+        self.assertRegex(printed, r"size +one-shot +two-shot +bulk .*\n +512K( +[\d.]+){3} +one-shot ")
+        self.assertRegex(table.read_text(), r"\Aweft-tuning 1\n(#.*\n)+gpu  2 ")
+        later = run(WEFT, "bench", "all-reduce", "--device", "gpu", "--sizes", "1M", env=environment)
+        self.assertEqual(later.returncode, 0, later.stderr)
+        self.assertIn(f"takes the tuning table {table}", later.stderr)
