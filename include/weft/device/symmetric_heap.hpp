@@ -108,9 +108,20 @@ struct SymmetricHeapDeviceHandle {
   template <Callers kCallers = Callers::Thread, class T>
   WEFT_DEVICE_INLINE bool startPutWithSignal(T* dst, const T* src, size_t count, uint64_t* word, uint64_t value,
                                              SignalOp op, int rank, HeapContext context = {}) const {
-    using Crew = detail::Crew<kCallers>;  // The put has joined them.
-    return startPut<kCallers>(dst, src, count, rank, context) &&
-           Crew::all(Crew::index() != 0 || raise(word, value, op, rank, context));
+    using Crew = detail::Crew<kCallers>;
+    const uint64_t bytes = detail::bytesOf<T>(count);
+    const bool isUsual = detail::allOf(WEFT_ON_GPU, isNear(dst, bytes, rank), isNear(word, sizeof *word, rank),
+                                       isAligned(word), hasDirectAtomics_, op == SignalOp::Add || op == SignalOp::Set);
+    if (__builtin_expect(!isUsual, 0)) {
+      return startPut<kCallers>(dst, src, count, rank, context) &&  // It joins the callers.
+             Crew::all(Crew::index() != 0 || raise(word, value, op, rank, context));
+    }
+    // The look for a fault misses a GPU's cache, so it goes out together with the put's loads.
+    Crew::join();
+    const uint64_t faulted = detail::loadInBlock(watch_.faulted);
+    weft::copy(mapNear(dst, rank), src, bytes, Crew::index(), Crew::count());
+    Crew::join();
+    return Crew::all(Crew::index() != 0 || raiseMapped(mapNear(word, rank), value, op, faulted));
   }
   template <Callers kCallers = Callers::Thread, class T>
   WEFT_DEVICE_INLINE bool putWithSignal(T* dst, const T* src, size_t count, uint64_t* word, uint64_t value, SignalOp op,
@@ -281,14 +292,21 @@ struct SymmetricHeapDeviceHandle {
     return detail::addressOf(value) % sizeof(T) == 0;
   }
 
+  WEFT_DEVICE_INLINE uint64_t offsetOf(const void* symmetric) const {
+    return detail::addressOf(symmetric) - detail::addressOf(base_);
+  }
+  WEFT_DEVICE_INLINE bool isNear(const void* symmetric, uint64_t bytes, int rank) const {
+    const uint64_t offset = offsetOf(symmetric);
+    return detail::allOf(static_cast<uint32_t>(rank) - firstNear_ < nearCount_, offset <= bytes_,
+                         bytes <= bytes_ - offset);
+  }
+  WEFT_DEVICE_INLINE char* mapNear(const void* symmetric, int rank) const {
+    char* there = near_[static_cast<uint32_t>(rank) - firstNear_] + offsetOf(symmetric);
+    if (there == nullptr) __builtin_unreachable();
+    return there;
+  }
   WEFT_DEVICE_INLINE char* map(const void* symmetric, uint64_t bytes, int rank) const {
-    const uint64_t offset = detail::addressOf(symmetric) - detail::addressOf(base_);
-    const uint32_t index = static_cast<uint32_t>(rank) - firstNear_;
-    if (__builtin_expect(detail::allOf(index < nearCount_, offset <= bytes_, bytes <= bytes_ - offset), 1)) {
-      char* there = near_[index] + offset;
-      if (there == nullptr) __builtin_unreachable();
-      return there;
-    }
+    if (__builtin_expect(isNear(symmetric, bytes, rank), 1)) return mapNear(symmetric, rank);
     return core_->map(symmetric, bytes, rank);
   }
   template <class T>
@@ -330,20 +348,17 @@ struct SymmetricHeapDeviceHandle {
   }
 
   WEFT_DEVICE_INLINE bool raise(uint64_t* word, uint64_t value, SignalOp op, int rank, HeapContext context) const {
-    const bool adds = op == SignalOp::Add;
     if (!core_->isOperation(op, SignalOp::Add)) return false;
     // On a rank that is partly mapped, `HeapCore::send` has completed what went the other way.
-    auto* there = reinterpret_cast<uint64_t*>(hasDirectAtomics_ ? mapValue(word, rank) : nullptr);
-    if (there == nullptr) return core_->signal(word, value, adds, {rank, context.index});
-    // Both ways pair with `detail::holds`. On a GPU the look for a fault misses the cache, so the fence runs meanwhile.
-    const uint64_t faulted = detail::loadInBlock(watch_.faulted);
-    if (WEFT_ON_GPU) detail::orderingFence();
+    char* there = hasDirectAtomics_ ? mapValue(word, rank) : nullptr;
+    if (there == nullptr) return core_->signal(word, value, op == SignalOp::Add, {rank, context.index});
+    return raiseMapped(there, value, op, detail::loadInBlock(watch_.faulted));
+  }
+  WEFT_DEVICE_INLINE static bool raiseMapped(char* there, uint64_t value, SignalOp op, uint64_t faulted) {
     if (faulted != 0) return false;
-    if (WEFT_ON_GPU) {
-      adds ? detail::addRelaxed(there, value) : detail::storeRelaxed(there, value);
-    } else {
-      adds ? detail::addRelease(there, value) : detail::storeRelease(there, value);
-    }
+    auto* word = reinterpret_cast<uint64_t*>(there);
+    // Both pair with `detail::holds`.
+    op == SignalOp::Add ? detail::addRelease(word, value) : detail::storeRelease(word, value);
     return true;
   }
 
@@ -379,7 +394,7 @@ struct SymmetricHeapDeviceHandle {
   WEFT_DEVICE_INLINE bool isWatchable(const T* values, size_t count, Comparison comparison) const {
     static_assert(std::is_integral_v<T> && detail::kIsWord<T>, "waits take integers");
     const uint64_t bytes = detail::bytesOf<T>(count);
-    const bool isInHeap = detail::fits(detail::addressOf(values) - detail::addressOf(base_), bytes, bytes_);
+    const bool isInHeap = detail::fits(offsetOf(values), bytes, bytes_);
     return core_->isOperation(comparison, Comparison::LessOrEqual) &&
            (detail::allOf(isInHeap, isAligned(values)) || count == 0 ||
             core_->isSymmetric(values, bytes, sizeof(T), rank_));
