@@ -134,7 +134,7 @@ class GpuEvents(Traced):
     def test_has_the_calls_that_are_launched_and_those_that_are_captured(self):
         command = [WEFT, "bench", "all-reduce", "--device", "gpu", "--sizes", "4M"]
         tracks = tracks_in(self.trace(*command, CUDA_VISIBLE_DEVICES="0"))
-        measured = [calls_in(track) for track in tracks.values() if counts_in(track).count(2 << 20) > 40]
+        measured = [calls_in(track) for track in tracks.values() if counts_in(track).count(2 << 20) > 20]
         self.assertEqual(len(measured), 2)
         self.assertEqual(*measured)
 

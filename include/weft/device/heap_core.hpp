@@ -95,16 +95,12 @@ struct HeapCore {
     if (request.inlined != nullptr || request.local.isValid()) {
       return send(request, target, asked.waits && request.inlined == nullptr);
     }
+    Rest rest{this, asked, target};
+    keepInMemory(&rest);  // In registers, it would push the values of the caller's loop out of theirs.
     return withStage(target.rank, [&](uint32_t stage) {
-      const uint64_t room = HeapTail::kStageBytes / stages;
-      char* staged = tail()->stages + stage * room;
-      request.local = {0, static_cast<uint64_t>(staged - bases[0])};
-      for (uint64_t done = 0; done < asked.bytes; done += room, request.remote.offset += room) {
-        char* local = static_cast<char*>(asked.local) + done;
-        request.bytes = smaller(room, asked.bytes - done);
-        if (!asked.gets) copyAlone(staged, local, request.bytes);
-        if (!send(request, target, true)) return false;
-        if (asked.gets) copyAlone(local, staged, request.bytes);
+      request.local = {0, static_cast<uint64_t>(tail()->stages + stage * stageBytes() - bases[0])};
+      while (rest.asked.bytes > 0) {
+        if (!rest.core->passThroughStage(request, rest)) return false;
       }
       return true;
     });
@@ -231,6 +227,14 @@ struct HeapCore {
     uint64_t* result = nullptr;
   };
 
+  /// What is left of a transfer through a stage.
+  struct Rest {
+    const HeapCore* core;
+    HeapTransfer asked;
+    HeapTarget target;
+  };
+
+  WEFT_DEVICE_INLINE uint64_t stageBytes() const { return HeapTail::kStageBytes / stages; }
   WEFT_DEVICE_INLINE Watch watch() const { return peers[rank].watch; }
   WEFT_DEVICE_INLINE HeapTail* tail() const { return reinterpret_cast<HeapTail*>(bases[0] + sizes[0]); }
   WEFT_DEVICE_INLINE bool hasRank(int peer) const { return peer >= 0 && peer < size; }
@@ -275,6 +279,19 @@ struct HeapCore {
     };
     waitUntil(tryOnce, [&] { return Stall{peers[peer].watch, Awaited::Proxy, 0, 0}; });
     return isDone;
+  }
+
+  WEFT_DEVICE_INLINE bool passThroughStage(Request& request, Rest& rest) const {
+    HeapTransfer& asked = rest.asked;
+    const auto staged = [&] { return rest.core->bases[0] + request.local.offset; };
+    request.bytes = smaller(stageBytes(), asked.bytes);
+    if (!asked.gets) copyAlone(staged(), static_cast<const char*>(asked.local), request.bytes);
+    if (!send(request, rest.target, true)) return false;
+    if (asked.gets) copyAlone(static_cast<char*>(asked.local), staged(), request.bytes);
+    asked.local = static_cast<char*>(asked.local) + request.bytes;
+    asked.bytes -= request.bytes;
+    request.remote.offset += request.bytes;
+    return true;
   }
 
   WEFT_DEVICE_OUTLINE bool send(const Request& request, HeapTarget target, bool waits) const {
