@@ -218,6 +218,8 @@ class GpuExecutor final : public Executor {
         const std::scoped_lock lock(probeMutex_);
         return done(read());
       });
+    } catch (const Error& error) {
+      return error.getErrorCode() != ErrorCode::Timeout;  // A probe can be held up behind the very kernel.
     } catch (const std::exception& error) {
       log(LogLevel::Debug, error.what());  // The GPU is lost or shutting down, and runs no kernel any more.
       return true;

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "base/deadline.hpp"
 #include "platform/cells.hpp"
-#include "platform/device.hpp"
+#include "platform/side_queue.hpp"
 
 namespace weft::detail {
 
@@ -10,12 +9,12 @@ namespace weft::detail {
 class Probe {
  public:
   explicit Probe(int device)
-      : cell_(allocateHostCell({DeviceType::GPU, device})), queue_(requireGpu().createQueue(device)) {}
+      : cell_(allocateHostCell({DeviceType::GPU, device})), queue_(requireGpu().createQueue(device), cell_) {}
 
   template <class T>
   T read(const T* from) {
     startReading(from);
-    drain(*queue_);
+    queue_.drain();
     return *static_cast<const T*>(cell_.get());
   }
 
@@ -35,7 +34,7 @@ class Probe {
   }
 
   std::shared_ptr<void> cell_;
-  std::unique_ptr<CopyQueue> queue_;
+  SideQueue queue_;
 };
 
 }  // namespace weft::detail

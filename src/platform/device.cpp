@@ -3,7 +3,6 @@
 #include <ostream>
 
 #include "base/errors.hpp"
-#include "base/settings.hpp"
 
 namespace weft {
 
@@ -35,14 +34,6 @@ Device resolve(Device device) {
 PointerInfo describePointer(const void* pointer) {
   Gpu* gpu = findStartedGpu();
   return gpu != nullptr ? gpu->describe(pointer) : PointerInfo{};
-}
-
-void drain(CopyQueue& queue) {
-  const Deadline deadline(settings::kTimeout.seconds());
-  if (!deadline.poll([&] { return queue.idle(); })) {
-    throwError(ErrorCode::Timeout, "a GPU did not finish a small copy within {} s (WEFT_TIMEOUT)",
-               toSeconds(deadline.limit()));
-  }
 }
 
 }  // namespace detail

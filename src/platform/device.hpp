@@ -14,7 +14,4 @@ inline bool isGpu(const Device& device) { return device.type == DeviceType::GPU;
 /// What kind of memory `pointer` points to.
 PointerInfo describePointer(const void* pointer);
 
-/// Waits until `queue` is idle, for at most `WEFT_TIMEOUT`.
-void drain(CopyQueue& queue);
-
 }  // namespace weft::detail

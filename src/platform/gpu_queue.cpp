@@ -10,6 +10,7 @@
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
 #include "platform/cells.hpp"
+#include "platform/side_queue.hpp"
 
 namespace weft::detail {
 
@@ -36,14 +37,17 @@ std::shared_ptr<GpuQueue> GpuQueue::of(int device) {
   return shared.get([device] { return std::make_shared<GpuQueue>(device); });
 }
 
-void GpuQueue::finishAll() noexcept {
+bool GpuQueue::mayUnmap() noexcept {
+  bool isIdle = SideQueue::finishDropped();
   auto& queues = perProcess<Queues>();
   std::unique_lock lock(queues.mutex);
   for (auto& [device, shared] : queues.byDevice) {
     lock.unlock();  // The map only grows.
-    if (const std::shared_ptr<GpuQueue> queue = shared.peek()) queue->finish();
+    if (const std::shared_ptr<GpuQueue> queue = shared.peek()) isIdle &= queue->finish();
     lock.lock();
   }
+  if (!isIdle) log(LogLevel::Warning, "a GPU has not finished Weft's copies in time, so some memory is not freed");
+  return isIdle;
 }
 
 std::string GpuQueue::describeHoldUp(Duration duration) {
@@ -151,11 +155,12 @@ void GpuQueue::await(Ticket ticket) {
              describeHoldUp(timeout_ / 2));
 }
 
-void GpuQueue::finish(Duration limit) noexcept {
+bool GpuQueue::finish(Duration limit) noexcept {
   try {
-    Deadline(limit).poll([this, ticket = issued_.load()] { return reached(ticket); });
+    return Deadline(limit).poll([this, ticket = issued_.load()] { return reached(ticket); });
   } catch (const std::exception& error) {
-    log(LogLevel::Debug, error.what());
+    log(LogLevel::Debug, error.what());  // A GPU that has failed runs nothing any more.
+    return true;
   }
 }
 

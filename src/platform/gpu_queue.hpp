@@ -25,8 +25,9 @@ class GpuQueue {
 
   /// Call it first on a user's thread: making a queue loads kernels, which waits for those that run.
   static std::shared_ptr<GpuQueue> of(int device);
-  /// Before GPU memory is unmapped: queued work cannot be taken back, and would crash the GPU without it.
-  static void finishAll() noexcept;
+  /// Waits for the work that the library has queued, which cannot be taken back and would crash the GPU without its
+  /// memory. False, with a warning, if time runs out.
+  static bool mayUnmap() noexcept;
   /// A sentence about a queue that has stood still for `duration`; empty if none has. Does not call the GPU runtime.
   static std::string describeHoldUp(Duration duration);
 
@@ -47,9 +48,9 @@ class GpuQueue {
   bool reached(Ticket ticket);
   /// Throws if that takes longer than `WEFT_TIMEOUT`.
   void await(Ticket ticket);
-  /// Waits for the work so far, for at most `limit`.
-  void finish(Duration limit) noexcept;
-  void finish() noexcept { finish(timeout_); }
+  /// Waits for the work so far, for at most `limit`. False if it is still under way.
+  bool finish(Duration limit) noexcept;
+  bool finish() noexcept { return finish(timeout_); }
 
  private:
   template <class Call>

@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "platform/device.hpp"
 #include "platform/gpu_queue.hpp"
+#include "platform/side_queue.hpp"
 
 namespace weft::detail {
 
@@ -18,9 +19,9 @@ void copyWith(Device device, void* to, const void* from, size_t bytes) {
 
 void fillWithZeros(Device device, void* to, size_t bytes) {
   if (!isGpu(device)) return static_cast<void>(std::memset(to, 0, bytes));
-  const std::unique_ptr<CopyQueue> queue = requireGpu().createQueue(device.id);
+  SideQueue queue(requireGpu().createQueue(device.id));
   queue->zero(to, bytes);
-  drain(*queue);
+  queue.drain();
 }
 
 void publishToDevice(Device device, uint64_t* word, uint64_t value) {

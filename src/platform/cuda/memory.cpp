@@ -45,7 +45,7 @@ class Reservation {
     check(driver().cuMemAddressReserve(&base_, bytes, 0, 0, 0), "reserve GPU addresses");
   }
   ~Reservation() {
-    GpuQueue::finishAll();
+    if (!GpuQueue::mayUnmap()) return;
     releaseOn(device_, [this] {
       for (const auto& [start, bytes] : mapped_) driver().cuMemUnmap(start, bytes);
       driver().cuMemAddressFree(base_, bytes_);
@@ -184,7 +184,7 @@ std::shared_ptr<char> CudaGpu::mapAllocation(const IpcHandle& handle, int device
   check(driver().cuIpcOpenMemHandle(&base, std::bit_cast<CUipcMemHandle>(handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
         "map another process's GPU memory");
   return {hostPointer(base), [device, base](char*) {
-            GpuQueue::finishAll();
+            if (!GpuQueue::mayUnmap()) return;
             releaseOn(device, [base] { driver().cuIpcCloseMemHandle(base); });
           }};
 }

@@ -45,7 +45,7 @@ std::shared_ptr<char> HipGpu::mapAllocation(const IpcHandle& handle, int device)
   check(hipIpcOpenMemHandle(&base, std::bit_cast<hipIpcMemHandle_t>(handle), hipIpcMemLazyEnablePeerAccess),
         "map another process's GPU memory");
   return {static_cast<char*>(base), [device](char* mapped) {
-            GpuQueue::finishAll();
+            if (!GpuQueue::mayUnmap()) return;
             releaseOn(device, [mapped] { return hipIpcCloseMemHandle(mapped); });
           }};
 }

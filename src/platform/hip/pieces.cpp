@@ -58,7 +58,7 @@ Piece HipGpu::allocate(int device, size_t bytes) {
   check(hipExtMallocWithFlags(&base, rounded, hipDeviceMallocFinegrained),
         text("allocate {} fine-grained bytes on GPU {}", bytes, device).c_str());
   const std::shared_ptr<char> memory(static_cast<char*>(base), [device](char* allocated) {
-    GpuQueue::finishAll();
+    if (!GpuQueue::mayUnmap()) return;
     releaseOn(device, [allocated] { return hipFree(allocated); });
   });
 
