@@ -55,6 +55,11 @@ class Communicator {
     requireOpen();
     work(team_, *scaler_);
   }
+  /// The same for work that starts calls. It is counted before it looks, so `revoke` either ends it or is seen.
+  template <class Work>
+  void transfer(Work work) {
+    use([&](Team& team, Scaler& scaler) { requireRunning(), work(team, scaler); });
+  }
   void waitUntilIdle();
 
   /// Between these two the state is "in progress". A failure stays.

@@ -14,7 +14,7 @@ struct Batch {
   std::vector<Call> calls;
 
   void start() {
-    communicator->use([this](Team& team, Scaler& scaler) { startAsBatch(team, scaler, calls); });
+    communicator->transfer([this](Team& team, Scaler& scaler) { startAsBatch(team, scaler, calls); });
   }
 };
 
@@ -96,7 +96,7 @@ void spoilGroup(const std::exception_ptr& failure) noexcept {
 }
 
 void submit(const std::shared_ptr<Communicator>& communicator, const Call& call) {
-  if (!inGroup()) return communicator->use([&](Team& team, Scaler& scaler) { startAlone(team, scaler, call); });
+  if (!inGroup()) return communicator->transfer([&](Team& team, Scaler& scaler) { startAlone(team, scaler, call); });
   std::vector<Batch>& batches = openGroup->batches;
   const auto found = std::ranges::find(batches, communicator, &Batch::communicator);
   (found != batches.end() ? *found : batches.emplace_back(Batch{communicator, {}})).calls.push_back(call);

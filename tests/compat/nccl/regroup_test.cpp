@@ -113,6 +113,18 @@ TEST_P(NcclRegrouping, ARevokedCommunicatorEndsItsCallsAndCanStillBeSplit) {
   });
 }
 
+TEST_P(NcclRegrouping, ARevokeRefusesTheCallsOfAGroupThatIsStillOpen) {
+  run(2, [](Rank& rank) {
+    Session session(rank);
+    char* buffer = session.upload(std::vector<float>{1});
+    EXPECT_NCCL(ncclGroupStart());
+    EXPECT_NCCL(ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, session.comm, rank.stream));
+    std::jthread([&] { EXPECT_NCCL(ncclCommRevoke(session.comm, 0)); }).join();
+    EXPECT_REFUSED(ncclGroupEnd(), InvalidUsage, "revoked");
+    EXPECT_EQ(session.floats(buffer, 1)[0], 1);
+  });
+}
+
 TEST_P(NcclRegrouping, AnAbortDoesNotWaitForAFrozenPeer) {
   run(2, [](Rank& rank) {
     const Freezer freezer(rank);
