@@ -140,6 +140,8 @@ class Scene:
             worker = self.rig.workers[event.worker]
             if event.kind == "wrong":
                 raise Failure(f"worker {worker.name} got a wrong result")
+            if "illegal" in event.text.lower() and not worker.was_killed:
+                raise Failure(f"worker {worker.name} met a fault of the GPU")
             if event.kind == "ended" and event.text != "0" and not worker.was_killed:
                 raise Failure(f"worker {worker.name} crashed")
             if event.kind in ("error", "refused") and worker not in self.harmed:

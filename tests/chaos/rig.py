@@ -65,22 +65,29 @@ class Network:
 
 
 def ask_mps(*words: object) -> list[str]:
+    """Raises ValueError unless the answer is a list of numbers."""
     command = " ".join(map(str, words)) + "\n"
-    return subprocess.run(
-        ["nvidia-cuda-mps-control"], input=command, capture_output=True, text=True, timeout=20
-    ).stdout.split()
+    result = subprocess.run(["nvidia-cuda-mps-control"], input=command, capture_output=True, text=True, timeout=20)
+    answer = result.stdout.split()
+    if result.returncode != 0 or not all(word.isdigit() for word in answer):
+        raise ValueError(f"{command.strip()} gave status {result.returncode}: {result.stdout}{result.stderr}")
+    return answer
 
 
-def detach_from_mps(process: int) -> None:
-    """The service can refuse while it is busy with another client."""
-    answers: list[str] = []
+def detach_from_mps(process: subprocess.Popen[bytes]) -> None:
+    """The service can refuse while it is busy with another client. A worker is its client from its start to its end."""
     for _ in range(50):
-        servers = [each for each in ask_mps("get_server_list") if str(process) in ask_mps("get_client_list", each)]
-        answers = [word for server in servers for word in ask_mps("terminate_client", server, process) or ["nothing"]]
-        if set(answers) <= {"0"}:
+        try:
+            clients = {server: ask_mps("get_client_list", server) for server in ask_mps("get_server_list")}
+            servers = [server for server in clients if str(process.pid) in clients[server]]
+            answers = [ask_mps("terminate_client", server, process.pid) for server in servers]
+            problem = f"it answers {answers}"
+        except ValueError as error:
+            answers, problem = [], str(error)
+        if answers == [["0"]] or process.poll() is not None:
             return
         time.sleep(0.1)
-    raise Failure(f"MPS does not detach process {process}, and answers {answers}")
+    raise Failure(f"MPS does not detach process {process.pid}: {problem}")
 
 
 class Worker:
@@ -111,7 +118,7 @@ class Worker:
         """Returns when it struck. A client of MPS is detached first, lest it take the others' kernels along."""
         if "CUDA_MPS_PIPE_DIRECTORY" in os.environ and self.process.poll() is None:
             self.thaw()
-            detach_from_mps(self.process.pid)
+            detach_from_mps(self.process)
         self.was_killed = True
         moment = time.monotonic()
         self.process.kill()

@@ -106,10 +106,9 @@ class Worker {
         if (team_) stepOrShrink();
       }
     } catch (const weft::CudaError& error) {
-      // If MPS has detached it, the kill follows. It must not leave in good order meanwhile.
-      tell("detached", members_, error.what());
-      std::this_thread::sleep_for(std::chrono::seconds(20));
-      throw;
+      awaitKill(error);
+    } catch (const weft::CuError& error) {
+      awaitKill(error);
     } catch (const weft::BaseError& error) {
       tell("out", members_, error.what());
     }
@@ -117,6 +116,13 @@ class Worker {
   }
 
  private:
+  /// If MPS has detached it, the kill follows. It must not leave in good order meanwhile.
+  [[noreturn]] void awaitKill(const std::exception& error) const {
+    tell("detached", members_, error.what());
+    std::this_thread::sleep_for(std::chrono::seconds(20));
+    _exit(1);
+  }
+
   static int valueOf(int name, uint64_t step, size_t index) {
     return (name + 1) * static_cast<int>((step * 31 + index) % 1021);
   }
