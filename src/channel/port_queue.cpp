@@ -178,7 +178,8 @@ bool PortQueue::startWord(const PortOrder& order) {
                       .remote = &inside(tables_.memories.at(order.remote)),
                       .offset = order.remoteOffset,
                       .value = word.value,
-                      .expected = word.expected};
+                      .expected = word.expected,
+                      .form = word.form};
   if (isAtomic(verb)) {
     operation.result =
         word.result != nullptr ? std::shared_ptr<uint64_t>(ring_, word.result) : std::make_shared<uint64_t>();

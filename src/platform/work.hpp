@@ -2,7 +2,7 @@
 
 // What a GPU's queue, or the CPU in its place, can be asked to do.
 
-#include <weft/device/target.hpp>
+#include <weft/device/word.hpp>
 
 namespace weft::detail {
 
@@ -12,24 +12,30 @@ struct Copy {
   uint64_t bytes;
 };
 
-/// A fetch-and-add, or a compare-and-swap.
+/// An atomic that gives what it replaced.
 struct WordUpdate {
   uint64_t* word;
   uint64_t value;
   uint64_t expected;
   bool compares;
+  WordForm form;
 
-  /// Returns what the word held.
   WEFT_DEVICE_INLINE uint64_t apply() const {
-#if WEFT_ON_NVIDIA
-    auto* target = reinterpret_cast<unsigned long long*>(word);
-    return compares ? atomicCAS_system(target, expected, value) : atomicAdd_system(target, value);
-#else
-    if (!compares) return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
-    uint64_t held = expected;
-    __atomic_compare_exchange_n(word, &held, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
-    return held;
-#endif
+    if (form.part == WordForm::Part::Whole) return applyTo(reinterpret_cast<WordOf<uint64_t>*>(word));
+    return applyTo(reinterpret_cast<WordOf<uint32_t>*>(word) + (form.part == WordForm::Part::High ? 1 : 0));
+  }
+
+ private:
+  template <class Word>
+  WEFT_DEVICE_INLINE Word applyTo(Word* target) const {
+    const auto operand = static_cast<Word>(value);
+    const auto op = static_cast<AtomicOp>(form.op);
+    if (compares) return replaceWord(target, static_cast<Word>(expected), operand);
+    if (op == AtomicOp::Add) return updateWord<AtomicOp::Add>(target, operand);
+    if (op == AtomicOp::And) return updateWord<AtomicOp::And>(target, operand);
+    if (op == AtomicOp::Or) return updateWord<AtomicOp::Or>(target, operand);
+    return op == AtomicOp::Xor ? updateWord<AtomicOp::Xor>(target, operand)
+                               : updateWord<AtomicOp::Set>(target, operand);
   }
 };
 

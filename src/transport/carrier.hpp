@@ -7,7 +7,7 @@
 
 namespace weft::detail {
 
-enum class Verb : uint32_t { Write, Read, Store, FetchAdd, CompareSwap };
+enum class Verb : uint16_t { Write, Read, Store, FetchAdd, CompareSwap };
 
 inline bool isTransfer(Verb verb) { return verb == Verb::Write || verb == Verb::Read; }
 inline bool isAtomic(Verb verb) { return verb == Verb::FetchAdd || verb == Verb::CompareSwap; }
@@ -29,6 +29,7 @@ struct Operation {
   uint64_t value = 0;
   uint64_t expected = 0;               ///< Of a compare-and-swap; for a signal, the value last sent.
   std::shared_ptr<uint64_t> result{};  ///< What the word held before an atomic.
+  WordForm form{};                     ///< Of an atomic. A NIC has only the default, so others need `HostNoAtomic`.
   bool isSignal = false;               ///< A store to a semaphore, which a peer that has left does not miss.
 
   uint64_t remoteOffset(const Segment& segment) const {

@@ -20,8 +20,10 @@ std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, c
       return text("the value at {:#x} to meet its condition (it is {})", expected, static_cast<int64_t>(seen));
     case Awaited::Lock:
       return text("the lock at {:#x}", expected);
+    case Awaited::Calm:
+      return text("the 8 bytes around {:#x} to stand still for a NIC's atomic", expected);
     default:
-      return text("signal {} (it has sent {})", expected, seen);
+      return text("signal {} (it has sent {})", expected, seen & ~kJammed);
   }
 }
 
@@ -41,7 +43,7 @@ Fault explainRecord(const FaultRecord& record, const Party& party, const DomainO
                                          "block release the one that it took?",
                                          self, toSeconds(options.timeout), record.expected)};
       }
-      if (record.awaited == Awaited::Value || record.awaited == Awaited::Lock) {
+      if (record.awaited == Awaited::Value || record.awaited == Awaited::Lock || record.awaited == Awaited::Calm) {
         return {ErrorCode::Timeout, describeTimeOut(record, options)};  // Any rank could have ended the wait.
       }
       if (record.awaited == Awaited::Proxy) {

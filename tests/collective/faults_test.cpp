@@ -85,8 +85,8 @@ TEST_P(TeamFaults, ManyRejectedCallsDoNotLookLikeFewer) {
 }
 
 TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
-  // Rank 1 sends its note and then stalls. Rank 0 does its part, signals, times out and spoils its buffer.
-  run(2, [](Rank& self) {
+  // The others send their notes and then stall. Rank 0 does its part, signals, times out and spoils its buffer.
+  run(3, [](Rank& self) {
     const Team team(self.bootstrap, {self.device, self.rank == 0 ? 100ms : 100s});
     Workbench bench(self, team, 4 * kLarge, Memory::Allocated);
     const Problem problem{.count = kLarge, .type = DataType::Int32, .inPlace = true};
@@ -101,19 +101,21 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
             uint64_t{2} << 32U | 2, uint64_t{64}, uint64_t{64}}) {
         note.emplace_back(uint2{detail::dataOf(word), detail::flagOf(word)}, turn.flag());
       }
-      at(scratch->notes[turn.half()][1]).write(bytesOf(note));
-      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"rank 1 is late", "signal"}));
+      for (const int peer : {1, 2}) at(scratch->notes[turn.half()][peer]).write(bytesOf(note));
+      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"is late", "signal"}));
     }
     self.settle();
-    if (self.rank == 1) {
-      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"rank 1 is late"}));
+    if (self.rank != 0) {
+      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"is late"}));
     }
     self.settle();
     EXPECT_TRUE(bench.verifySpoiled(problem));
-    // The first makes a peer that is in mid-call stop. The second voids the signal that its last barrier would take.
-    EXPECT_EQ(at(scratch->retreat).read(), bytesOf<uint64_t>({self.rank == 1 ? 1U : 0U}));
-    EXPECT_EQ(at(scratch->semaphores[0].inbound[1 - self.rank][1]).read(),
-              bytesOf<uint64_t>({self.rank == 1 ? uint64_t{1} << 63U | 1U : 0U}));
+    if (self.rank == 0) return;
+    // The first makes a peer that is in mid-call stop. The others void the signals that its last barrier would take:
+    // rank 0's, and that of the third rank, which may have summed the spoiled buffer for it.
+    EXPECT_EQ(at(scratch->retreat).read(), bytesOf<uint64_t>({1}));
+    EXPECT_EQ(at(scratch->semaphores[0].inbound[0][1]).read(), bytesOf<uint64_t>({detail::kJammed | 1U}));
+    EXPECT_NE(at(scratch->semaphores[0].inbound[3 - self.rank][1]).read().back() & 0x80, 0);
   });
 }
 

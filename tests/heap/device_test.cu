@@ -298,9 +298,40 @@ TEST_P(Heaps, ShowDataOnceItsSignalHasComeAlsoInASecondHeap) {
   });
 }
 
+/// Rank 0 keeps changing one half of a word, until rank 1 has set the other.
+struct Interrupt {
+  Heap heap;
+  uint32_t* halves;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane /*lane*/) const {
+    if (heap.rank() == 1)
+      return heap.waitUntil(halves, Comparison::Equal, 1) && heap.update<AtomicOp::Set>(halves + 1, 7, 0) &&
+             heap.quiet();
+    if (!heap.store(halves, 1, 1)) return false;
+    for (uint32_t count = 1; !heap.test(halves + 1, Comparison::Equal, 7); ++count) {
+      detail::storeValue(halves, count);
+      if (count % 4096 == 0 && heap.failed()) return false;
+    }
+    return true;
+  }
+};
+
+class HeapProxies : public HeapTest {};
+WEFT_HEAP_CASES(HeapProxies, HeapCase{kCpuHosts}, HeapCase{kCpuProcesses, Transport::IB0, Rdma::Host},
+                HeapCase{kGpuHosts});
+
+TEST_P(HeapProxies, SetAValueWhoseNeighbourNeverRests) {
+  run(2, [](Rank& self) {
+    const Kernel<Interrupt> kernel(self);
+    SymmetricHeap heap = heapOf(self);
+    EXPECT_TRUE(kernel({heap.deviceHandle(), heap.allocate<uint32_t>(2)}));
+    heap.barrier();
+  });
+}
+
 /// Returns whether the call went through.
 struct Misstep {
-  enum class Kind { Put, Atomic, Wait, Signal, Unlock, Barrier };
+  enum class Kind { Put, Atomic, Wait, Signal, PutWithSignal, Unlock, Barrier };
 
   Heap heap;
   Kind kind;
@@ -308,6 +339,8 @@ struct Misstep {
   int rank = 0;
   size_t count = 1;
   Comparison comparison = Comparison::Equal;
+  uint64_t* signal = nullptr;
+  SignalOp op = SignalOp::Set;
 
   WEFT_DEVICE_INLINE bool operator()(Lane /*lane*/) const {
     const uint64_t source[2] = {1, 1};
@@ -315,6 +348,7 @@ struct Misstep {
     if (kind == Kind::Atomic) return heap.fetchUpdate<AtomicOp::Add>(word, 1, rank) != ~uint64_t{0};
     if (kind == Kind::Wait) return heap.waitUntil(word, comparison, 5);
     if (kind == Kind::Signal) return heap.signal(word, 5, SignalOp::Set, rank);
+    if (kind == Kind::PutWithSignal) return heap.putWithSignal(word, source, count, signal, 5, op, rank);
     return kind == Kind::Unlock ? heap.unlock(word) : heap.barrier();
   }
 };
@@ -324,11 +358,11 @@ TEST_P(HeapFaults, NameABadArgumentOnAllRanksAndMoveNothing) {
     using Kind = Misstep::Kind;
     const Kernel<Misstep> kernel(self);
     const Block plain = Block::plain(self, 8);
-    for (size_t index = 0; index < 6; ++index) {
+    for (size_t index = 0; index < 8; ++index) {
       SymmetricHeap heap = heapOf(self);
       const Heap handle = heap.deviceHandle();
       uint64_t* last = heap.allocate<uint64_t>(kBytes / 8) + kBytes / 8 - 1;
-      const std::array<std::pair<Misstep, const char*>, 6> cases{{
+      const std::array<std::pair<Misstep, const char*>, 8> cases{{
           {{handle, Kind::Put, last, 1, 2}, "16 bytes at"},
           {{handle, Kind::Wait, reinterpret_cast<uint64_t*>(plain.data())}, "not symmetric"},
           {{handle, Kind::Put, last, 2}, "rank 2, which is out of range for 2 ranks"},
@@ -336,11 +370,14 @@ TEST_P(HeapFaults, NameABadArgumentOnAllRanksAndMoveNothing) {
            "not aligned to 8"},
           {{handle, Kind::Wait, last, 0, 1, static_cast<Comparison>(9)}, "gave 9 as a comparison"},
           {{handle, Kind::Unlock, last - 2}, "which nobody held"},
+          {{handle, Kind::PutWithSignal, last, 1, 1, {}, last + 1}, "not symmetric"},
+          {{handle, Kind::PutWithSignal, last, 1, 1, {}, last - 1, static_cast<SignalOp>(7)}, "gave 7 as"},
       }};
       self.settle();
       EXPECT_FALSE(kernel(self.rank == 0 ? cases[index].first : Misstep{handle, Kind::Wait, last}));
       EXPECT_FAILS(heap.check(), "rank 0", cases[index].second);
       EXPECT_FALSE(kernel({handle, Kind::Signal, last, 1 - self.rank}));
+      EXPECT_FALSE(kernel({handle, Kind::PutWithSignal, last - 3, 1 - self.rank, 1, {}, last}));
       self.settle();
       EXPECT_TRUE(sameBytes(viewOf(self, last - 1, 16).read(), Bytes(16)));
     }

@@ -44,7 +44,7 @@ struct Loop {
 
   Bytes request(Verb verb, const std::vector<FrameRange>& ranges, size_t bodyBytes = 0) const {
     detail::Writer frame;
-    frame.put(RequestHeader{verb, static_cast<uint32_t>(ranges.size()), inside(memory).region(), 1, 0});
+    frame.put(RequestHeader{verb, {}, static_cast<uint32_t>(ranges.size()), inside(memory).region(), 1, 0});
     return frame.putRaw(bytesOf(ranges)).putRaw(Bytes(bodyBytes, 7)).take();
   }
 
@@ -72,6 +72,7 @@ TEST(Responder, ClosesTheStreamWithAFaultOnABadFrameAndChangesNothing) {
       {damaged(offsetof(RequestHeader, region), Bytes(16, 1)), "key is unknown"},
       {damaged(offsetof(RequestHeader, ranges), Bytes(4, -1)), "4294967295 ranges"},
       {damaged(offsetof(RequestHeader, verb), Bytes(1, 9)), "type, 9, is unknown"},
+      {damaged(offsetof(RequestHeader, form), Bytes(2, 5)), "kind of atomic is unknown"},
       {frame(Verb::Write, {}), "0 ranges"},
       {frame(Verb::Write, {{0, 8}, {kRegionBytes - 7, 8}}), "8 bytes at offset 1048569 goes outside"},
       {frame(Verb::Write, {{UINT64_MAX - 3, 8}}), "goes outside"},

@@ -6,7 +6,20 @@
 
 namespace weft::detail {
 
-enum class Awaited : uint32_t { Nothing, Signal, Packet, Call, Proxy, Nic, Context, Transfer, Barrier, Value, Lock };
+enum class Awaited : uint32_t {
+  Nothing,
+  Signal,
+  Packet,
+  Call,
+  Proxy,
+  Nic,
+  Context,
+  Transfer,
+  Barrier,
+  Value,
+  Lock,
+  Calm
+};
 
 enum class FaultCause : uint32_t {
   Stopped,  ///< The host knew of a fault first.
@@ -43,10 +56,12 @@ struct FaultRecord {
 // After a fault nothing more is signalled. A CPU thread looks before it signals. On a GPU that load would miss the
 // cache and add a sixth to a round trip, so instead the thread that fails jams every counter that the GPU signals.
 
-/// Sets the top bit, which makes the count negative for good.
+/// It makes a count negative for good.
+inline constexpr uint64_t kJammed = uint64_t{1} << 63U;
+
 WEFT_DEVICE_INLINE void jam(uint64_t* counter) {
   using Word = std::conditional_t<WEFT_ON_GPU, WordOf<uint64_t>, uint64_t>;
-  updateWord<AtomicOp::Or>(reinterpret_cast<Word*>(counter), Word{1} << 63U);
+  updateWord<AtomicOp::Or>(reinterpret_cast<Word*>(counter), Word{kJammed});
 }
 
 /// One of those counters, in host memory. Both fields are addresses, or 0.

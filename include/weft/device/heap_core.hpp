@@ -119,27 +119,25 @@ struct HeapCore {
            send({Order::kStore, find(word, sizeof value), {}, 0, value}, target, false);
   }
 
-  /// Networks only add to, or compare and swap, 8 bytes. All else is a loop of the second on the word around it.
+  /// Through a proxy, the owner carries it out. A NIC only adds to, or compares and swaps, 8 bytes.
   WEFT_DEVICE_OUTLINE bool atomic(HeapAtomic asked, HeapTarget target, uint64_t& held) {
     using Kind = HeapAtomic::Kind;
+    using Part = WordForm::Part;
     if (!isSymmetric(asked.symmetric, asked.bytes, asked.bytes, target.rank)) return false;
-    Request request{Order::kFetchAdd, find(asked.symmetric, asked.bytes), {}, 0, asked.value};
-    const uint64_t shift = request.remote.offset % sizeof(uint64_t) * 8;
-    const uint64_t mask = ~uint64_t{0} >> (64 - 8 * asked.bytes);
-    request.remote.offset -= shift / 8;
+    Request request{asked.kind == Kind::CompareSwap ? Order::kCompareSwap : Order::kFetchAdd,
+                    find(asked.symmetric, asked.bytes),
+                    {},
+                    0,
+                    asked.value,
+                    asked.expected};
+    const uint64_t skipped = request.remote.offset % sizeof(uint64_t);
     const bool isWhole = asked.bytes == sizeof(uint64_t);
-    const bool adds = asked.kind != Kind::CompareSwap && asked.op == AtomicOp::Add && (isWhole || asked.value == 0);
-    if (adds && asked.kind == Kind::Update) return send(request, target, false);
-
-    for (uint64_t seen = asked.expected << shift;;) {
-      if (!adds) {
-        const uint64_t wanted = combined(asked.op, seen >> shift, asked.value) & mask;
-        request = {Order::kCompareSwap, request.remote, {}, 0, (seen & ~(mask << shift)) | wanted << shift, seen};
-      }
-      if (!fetch(request, target, seen)) return false;
-      held = seen >> shift & mask;
-      if (adds || seen == request.expected || (asked.kind == Kind::CompareSwap && held != asked.expected)) return true;
+    request.remote.offset -= skipped;
+    request.form = {static_cast<uint8_t>(asked.op), isWhole ? Part::Whole : skipped == 0 ? Part::Low : Part::High};
+    if (postsToNic() && !(isWhole && (asked.kind == Kind::CompareSwap || asked.op == AtomicOp::Add))) {
+      return changeThroughNic(asked, request, target, held);
     }
+    return asked.kind == Kind::Update ? send(request, target, false) : fetch(request, target, held);
   }
 
   /// Waits until earlier requests to that rank are complete.
@@ -225,6 +223,7 @@ struct HeapCore {
     uint64_t expected = 0;
     const char* inlined = nullptr;  ///< Instead of `local`. It is copied at once.
     uint64_t* result = nullptr;
+    WordForm form{};
   };
 
   /// What is left of a transfer through a stage.
@@ -317,7 +316,7 @@ struct HeapCore {
         order.local = peer.firstId + kHeapSegments;
         order.localOffset = addressOf(slot.payload) - addressOf(peer.ring.slots);
       } else {
-        slot.word = {request.value, request.expected, request.result};
+        slot.word = {request.value, request.expected, request.result, request.form};
       }
       slot.order = order;
       storeRelease(&slot.filledFor, position + 1);
@@ -346,7 +345,28 @@ struct HeapCore {
     return path.post(order);
   }
 
-  WEFT_DEVICE_INLINE bool fetch(Request& request, HeapTarget target, uint64_t& held) {
+  /// Compares and swaps the word around the value, which succeeds once that stands still for a trip.
+  WEFT_DEVICE_INLINE bool changeThroughNic(const HeapAtomic& asked, Request& request, HeapTarget target,
+                                           uint64_t& held) {
+    const bool compares = asked.kind == HeapAtomic::Kind::CompareSwap;
+    const bool onlyReads = !compares && asked.op == AtomicOp::Add && asked.value == 0;
+    const uint64_t shift = request.form.part == WordForm::Part::High ? 32 : 0;
+    const uint64_t mask = ~uint64_t{0} >> (64 - 8 * asked.bytes);
+    uint64_t seen = asked.expected << shift;
+    bool isSound = true;
+    const auto isOver = [&] {
+      if (!onlyReads) {
+        const uint64_t wanted = combined(asked.op, seen >> shift, asked.value) & mask;
+        request = {Order::kCompareSwap, request.remote, {}, 0, (seen & ~(mask << shift)) | wanted << shift, seen};
+      }
+      isSound = fetch(request, target, seen);
+      held = seen >> shift & mask;
+      return !isSound || onlyReads || seen == request.expected || (compares && held != asked.expected);
+    };
+    return waitUntil(isOver, [&] { return Stall{watch(), Awaited::Calm, addressOf(asked.symmetric), 0}; }) && isSound;
+  }
+
+  WEFT_DEVICE_OUTLINE bool fetch(Request& request, HeapTarget target, uint64_t& held) {
     if (!postsToNic()) {
       return withStage(target.rank, [&](uint32_t stage) {
         request.result = results + stage;

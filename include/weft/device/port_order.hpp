@@ -34,6 +34,7 @@ struct WordOrder {
   uint64_t value;
   uint64_t expected;
   uint64_t* result;  ///< In host memory, or null.
+  WordForm form;
 };
 
 struct alignas(128) PortSlot {

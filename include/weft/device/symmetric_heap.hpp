@@ -113,7 +113,7 @@ struct SymmetricHeapDeviceHandle {
     const bool isUsual = detail::allOf(WEFT_ON_GPU, isNear(dst, bytes, rank), isNear(word, sizeof *word, rank),
                                        isAligned(word), hasDirectAtomics_, op == SignalOp::Add || op == SignalOp::Set);
     if (__builtin_expect(!isUsual, 0)) {
-      return startPut<kCallers>(dst, src, count, rank, context) &&  // It joins the callers.
+      return maySignal(word, op, rank) && startPut<kCallers>(dst, src, count, rank, context) &&  // It joins them.
              Crew::all(Crew::index() != 0 || raise(word, value, op, rank, context));
     }
     // The look for a fault misses a GPU's cache, so it goes out together with the put's loads.
@@ -345,6 +345,11 @@ struct SymmetricHeapDeviceHandle {
     bool isSound = true;
     for (size_t i = Crew::index(); i < count && isSound; i += Crew::count()) isSound = work(static_cast<ptrdiff_t>(i));
     return Crew::all(isSound);
+  }
+
+  WEFT_DEVICE_INLINE bool maySignal(const uint64_t* word, SignalOp op, int rank) const {
+    return core_->isOperation(op, SignalOp::Add) && (detail::allOf(isNear(word, sizeof *word, rank), isAligned(word)) ||
+                                                     core_->isSymmetric(word, sizeof *word, sizeof *word, rank));
   }
 
   WEFT_DEVICE_INLINE bool raise(uint64_t* word, uint64_t value, SignalOp op, int rank, HeapContext context) const {

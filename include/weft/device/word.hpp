@@ -78,6 +78,14 @@ WEFT_DEVICE_INLINE uint64_t combined(AtomicOp op, uint64_t held, uint64_t value)
   return op == AtomicOp::Xor ? held ^ value : value;
 }
 
+/// How an atomic that its owner carries out changes an aligned word of 8 bytes. All zeros add to the whole.
+struct WordForm {
+  enum class Part : uint8_t { Whole, Low, High };
+
+  uint8_t op;  ///< An `AtomicOp`, unless it compares and swaps.
+  Part part;   ///< The operands and the result are as wide as that.
+};
+
 // These two are for 4 and 8 bytes, and return what the word held.
 
 template <AtomicOp kOp, class Word>

@@ -32,7 +32,8 @@ void applyMapped(const Operation& operation) {
   auto* word = reinterpret_cast<uint64_t*>(remote + operation.offset);
   if (operation.verb == Verb::Store) return storeRelease(word, operation.value);  // Pairs with the waiter's acquire.
   *operation.result =
-      WordUpdate{word, operation.value, operation.expected, operation.verb == Verb::CompareSwap}.apply();
+      WordUpdate{word, operation.value, operation.expected, operation.verb == Verb::CompareSwap, operation.form}
+          .apply();
 }
 
 bool transferAttached(const Operation& operation, pid_t owner) {

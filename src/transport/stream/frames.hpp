@@ -14,6 +14,7 @@ inline constexpr uint64_t kMaxFrameBytes = 512 << 10;
 /// Followed by its ranges, and for a write by their bytes. An operation on a word has one range of 8 bytes.
 struct RequestHeader {
   Verb verb;
+  WordForm form;
   uint32_t ranges;
   Token region;
   uint64_t value;

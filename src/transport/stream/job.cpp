@@ -3,7 +3,7 @@
 namespace weft::detail {
 
 Job::Job(const Operation& operation, uint64_t skipped, uint64_t bytes)
-    : header_{operation.verb, 0, operation.remote->region(), operation.value, operation.expected},
+    : header_{operation.verb, operation.form, 0, operation.remote->region(), operation.value, operation.expected},
       result_(operation.result),
       isSignal_(operation.isSignal) {
   constexpr uint64_t kLightBytes = 64 << 10;

@@ -18,6 +18,9 @@ constexpr size_t kBytesPerTurn = 1 << 20;
 
 void checkHeader(const RequestHeader& header) {
   if (header.verb > Verb::CompareSwap) throwInvalid("its type, {}, is unknown", static_cast<uint32_t>(header.verb));
+  if (static_cast<AtomicOp>(header.form.op) > AtomicOp::Set || header.form.part > WordForm::Part::High) {
+    throwInvalid("its kind of atomic is unknown");
+  }
   const uint32_t limit = isTransfer(header.verb) ? kMaxFrameRanges : 1;
   if (header.ranges == 0 || header.ranges > limit) {
     throwInvalid("it has {} ranges, and may have from 1 to {}", header.ranges, limit);
@@ -137,7 +140,7 @@ Flow Responder::changeWord(Request& request) {
     auto held = request.region->tryHold();
     if (!held && header.verb == Verb::Store && Region::wasSemaphore(header.region)) return Flow::Moved;
     if (!held) held = request.region->hold();
-    const WordUpdate update{word, header.value, header.expected, header.verb == Verb::CompareSwap};
+    const WordUpdate update{word, header.value, header.expected, header.verb == Verb::CompareSwap, header.form};
     if (header.verb == Verb::Store && !gpu_ && request.region->tryStoreFromCpu(word, header.value)) return Flow::Moved;
     gpu_ = gpu;
     if (!gpu) request.region->requireWritable(reinterpret_cast<char*>(word), sizeof *word);
