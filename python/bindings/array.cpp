@@ -86,9 +86,21 @@ bool isJax(nb::handle object) {
   return text.starts_with("jax.") || text.starts_with("jaxlib.");
 }
 
+/// PyTorch lends such a subclass too, with an address that leads nowhere.
+bool isWrapperTensor(nb::handle object) {
+  static auto& known = *new std::unordered_map<PyObject*, bool>;  // As in `exchangeOf`.
+  const nb::handle type = object.type();
+  if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
+  const nb::object dispatch = nb::getattr(type, "__torch_dispatch__", nb::none());
+  return known[type.inc_ref().ptr()] = !dispatch.is_none() && PyCFunction_Check(dispatch.ptr()) == 0;
+}
+
 }  // namespace
 
 Array::Array(ArrayArgument object, const char* role, Access access, const Device* device, Stream stream) {
+  if (isWrapperTensor(object)) {
+    reject(std::string(role) + " is a " + nb::inst_name(object).c_str() + ", which only wraps a tensor; give that");
+  }
   const uint64_t flags = borrow(object, role, device, stream);
   if (device != nullptr) expectOn(*device, this->device(role), role);
   if (access == Access::Write && flags != 0) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "collective/team_call.hpp"
+
 namespace weft::python {
 
 namespace {
@@ -40,6 +42,8 @@ Team& Caller::team() {
 }
 
 void Caller::close() {
+  // The wait comes first, while Ctrl-C and other threads can still abort the team.
+  if (team_) use(detail::finishCalls);
   const Turn turn(*this);
   dropWithoutGil(team_);
 }

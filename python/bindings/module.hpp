@@ -6,6 +6,12 @@ namespace weft::python {
 
 /// A registration, with the array that it must not outlive.
 struct Memory {
+  Memory(std::shared_ptr<const Array> array, RegisteredMemory handle)
+      : array(std::move(array)), handle(std::move(handle)) {}
+  Memory(const Memory&) = default;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { dropWithoutGil(handle); }
+
   std::shared_ptr<const Array> array;  ///< Null for a peer's.
   RegisteredMemory handle;
 };

@@ -57,7 +57,7 @@ auto waitOn(Object& object, Work work) {
   return waitFor(work, [&object] { object.abort(); });
 }
 
-/// For a handle whose end waits for the GPU. Another thread may have to abort that.
+/// For a handle whose end waits for the GPU or a peer. Another thread may have to abort that.
 template <class Handle>
 void dropWithoutGil(Handle& handle) {
   Handle leaving = std::exchange(handle, {});

@@ -3,6 +3,7 @@
 Inputs are small whole numbers, so that the order of a sum cannot matter.
 """
 
+import contextlib
 import faulthandler
 import os
 import sys
@@ -187,6 +188,14 @@ def train(wrap, device):
 
 
 @compared
+def results_that_are_yet_to_be_awaited(group, device):
+    dist.all_reduce(tensor := functional.all_reduce(numbers(device, 8), "sum", group)[4:], group=group)
+    yield tensor + 0
+    dist.broadcast(tensor := functional.all_reduce(numbers(device, 8), "sum", group), 0, group, async_op=True).wait()
+    yield tensor + 0
+
+
+@compared
 def ddp(group, device):
     for options in ({"bucket_cap_mb": 0.0002}, {"find_unused_parameters": True}):
         yield from train(lambda model, o=options: DistributedDataParallel(model, process_group=group, **o), device)
@@ -272,6 +281,51 @@ def time_limits_cover_a_first_message():
             raises(words, dist.irecv(torch.ones(1), 1, group).wait, timedelta(seconds=wait_limit))
         dist.barrier()
         dist.destroy_process_group(group)
+
+
+@checked
+def a_wait_keeps_its_own_limit():
+    group = dist.new_group()
+    dist.all_reduce(tensor := torch.ones(1, device=DEVICE), group=group)
+    assert tensor.item() == SIZE
+    dist.barrier()
+    if RANK == 0:
+        raises("given to wait", dist.all_reduce(tensor, group=group, async_op=True).wait, timedelta(seconds=0.2))
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+@checked
+def the_fault_of_a_message_is_not_lost():
+    for notice in (dist.barrier, dist.destroy_process_group):
+        group = dist.new_group([0, 1])
+        if RANK == 0:
+            with contextlib.suppress(weft.Error):
+                dist.send(torch.ones(1, device=DEVICE), 1, group)
+
+        def receive(group=group, notice=notice):
+            work = dist.irecv(torch.ones(2, device=DEVICE), 0, group)
+            while not work.is_completed():
+                time.sleep(0.001)
+            notice(group) if DEVICE.type == "cuda" else work.wait()
+
+        if RANK == 1:
+            raises("different calls", receive)
+        dist.barrier()
+        if RANK < 2:
+            with contextlib.suppress(weft.Error):
+                group.abort()
+
+
+@checked
+def half_a_message_is_never_taken_for_the_next():
+    group = dist.new_group([0, 1])
+    wrapper = distribute_tensor(torch.ones(1), DeviceMesh.from_group(GLOO, "cpu"), [Replicate()])
+    if RANK == 0:
+        raises("only wraps a tensor", group.send([wrapper], 1).wait)
+        raises("aborted", dist.send, torch.tensor([42]), 1, group)
+    if RANK == 1:
+        raises("aborted", dist.recv, torch.tensor([7]), 0, group)
 
 
 @checked

@@ -1,6 +1,7 @@
 """Under `weft run`: sums the GPU arrays of each library that is installed."""
 
 import importlib.util
+import threading
 
 import numpy as np
 import torch
@@ -51,6 +52,17 @@ if importlib.util.find_spec("jax_plugins"):
     array = jax.numpy.full(1000, own, "f4", device=jax.devices()[torch.cuda.current_device()])
     team.all_reduce(array, tensor := torch.zeros(1000, device="cuda"))
     assert tensor.eq(total).all()
+
+# A close that waits for a call that the others never make can be aborted.
+lonely = team.split(0)
+tensor = torch.ones(1, device="cuda")
+if team.rank == 0:
+    lonely.all_reduce(tensor)
+    threading.Timer(0.2, lonely.abort).start()
+    lonely.close()
+    assert tensor.isnan().all()
+team.all_reduce(tensor.fill_(own))
+assert tensor.item() == total
 
 team.check()
 print("passed")

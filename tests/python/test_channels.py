@@ -2,9 +2,13 @@ import ast
 import ctypes
 import gc
 import importlib.util
+import os
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
+import threading
 import unittest
 import weakref
 from pathlib import Path
@@ -15,6 +19,16 @@ from numpy.testing import assert_array_equal
 from python.package import weft, with_bootstraps
 
 EXAMPLE = ROOT / "examples/python/cupy_channel.py"
+
+PEER = """
+import sys, time, weft
+context = weft.Context()
+own = context.create_endpoint(weft.EndpointConfig("ethernet", "cpu"))
+link = context.connect(own, weft.Endpoint.deserialize(bytes.fromhex(sys.argv[1])))
+memory = context.register_memory(weft.Buffer(8, "cpu"), "ethernet")
+print(own.serialize().hex(), memory.serialize().hex(), flush=True)
+time.sleep(100)
+"""
 
 
 class Pair:
@@ -89,6 +103,25 @@ class Core(unittest.TestCase):
         self.assertIsNone(kept())
         with self.assertRaisesRegex(weft.InvalidUsage, "a transport must be one of 'cuda_ipc'"):
             weft.EndpointConfig("tcp")
+
+    def test_another_thread_can_abort_while_a_dropped_registration_waits(self):
+        context = weft.Context()
+        own = context.create_endpoint(weft.EndpointConfig("ethernet", "cpu"))
+        with subprocess.Popen([sys.executable, "-c", PEER, own.serialize().hex()], stdout=subprocess.PIPE) as peer:
+            try:
+                endpoint, memory = (bytes.fromhex(word.decode()) for word in peer.stdout.readline().split())
+                link = context.connect(own, weft.Endpoint.deserialize(endpoint))
+                theirs = weft.RegisteredMemory.deserialize(memory)
+                source = context.register_memory(np.ones(1), "ethernet")
+                link.write(theirs, source).wait()
+                peer.send_signal(signal.SIGSTOP)
+                os.waitpid(peer.pid, os.WUNTRACED)
+                link.write(theirs, source)
+                threading.Timer(0.2, link.abort).start()
+                del source
+                self.assertRaises(weft.Aborted, link.check)
+            finally:
+                peer.kill()
 
 
 class Channels(unittest.TestCase):

@@ -143,7 +143,7 @@ class Group(dist.ProcessGroup):
         self._teams.close()
 
     def shutdown(self) -> None:
-        self._teams.close()
+        self._teams.shut_down()
 
     # The base class leaves these to backends in C++, and this group has none.
 

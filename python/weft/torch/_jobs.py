@@ -1,7 +1,9 @@
 """What each of PyTorch's collectives asks of a team. A job may run later, on another thread or stream."""
 
+import contextlib
 import itertools
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -130,20 +132,33 @@ def all_to_all_list(team: weft.Team, outputs: list[Tensor], tensors: list[Tensor
 # A message has a team of its own two ends: 0 sends and 1 receives. NCCL ignores tags, and so does a GPU here.
 
 
+@contextlib.contextmanager
+def _after_tag(team: weft.Team) -> Iterator[None]:
+    """If half a message were left, the next would take its data for a tag, or its tag for data."""
+    try:
+        yield
+    except BaseException:
+        team.abort()
+        raise
+
+
 def send(team: weft.Team, tensor: Tensor, tag: int) -> None:
     data = dense(tensor)
-    if tensor.is_cpu:
-        team.send(torch.tensor([tag], device="cpu"), 1)
-    team.send(data, 1)
+    if not tensor.is_cpu:
+        return team.send(data, 1)
+    team.send(torch.tensor([tag], device="cpu"), 1)
+    with _after_tag(team):
+        team.send(data, 1)
 
 
 def recv(team: weft.Team, tensor: Tensor, tag: int) -> None:
     data = dense(tensor)
     if tensor.is_cpu:
-        sent = torch.tensor([tag], device="cpu")
-        team.recv(sent, 0)
-        if sent.item() != tag:
-            team.abort()
-            raise weft.InvalidUsage(f"the next message has tag {sent.item()}, not {tag}; Weft delivers them in order")
-    team.recv(data, 0)
+        team.recv(sent := torch.tensor([tag], device="cpu"), 0)
+        with _after_tag(team):
+            if sent.item() != tag:
+                raise weft.InvalidUsage(f"the next message has tag {sent.item()}, not {tag}; they come in order")
+            team.recv(data, 0)
+    else:
+        team.recv(data, 0)
     fill(tensor, data)

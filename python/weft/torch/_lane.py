@@ -22,7 +22,8 @@ class Lane:
         self._form = form
         self._team: weft.Team | None = None
         self._failure: Exception | None = None
-        self._is_aborted = False
+        self._is_aborted = self._is_closed = False
+        self._has_raised = False
         self.stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
         # Held by whoever calls the team or adds to the queue, but for the thread, whose calls the backlog counts.
         self._turn = threading.RLock()
@@ -86,7 +87,29 @@ class Lane:
             except KeyboardInterrupt:
                 self.abort_group()
                 raise
-        self.team().check()
+        self.check()
+
+    def check(self) -> None:
+        """Raises the fault of its calls, if that is known by now. On a GPU they cannot do so themselves."""
+        if self._team is None or self._is_closed:
+            return
+        try:
+            self._team.check()
+        except weft.Error:
+            self._has_raised = True
+            raise
+
+    def last_words(self) -> weft.Error | None:
+        """Waits for its calls on a GPU, and gives a time-out or mismatch of theirs that nothing has raised."""
+        if self.stream is None or self._team is None or self._is_aborted or self._is_closed or self._has_raised:
+            return None
+        try:
+            self.drain()
+        except (weft.Timeout, weft.InvalidUsage) as error:
+            return error
+        except weft.Error:
+            pass  # A peer has failed, perhaps only after the last call.
+        return None
 
     def is_busy(self) -> bool:
         return bool(self._backlog) or (self._team is not None and not self._team.idle())
@@ -105,6 +128,7 @@ class Lane:
             self._queue.put(None)
             if not self.is_in_callback():
                 thread.join()
+        self._is_closed = True
         if self._team is not None:
             self._team.close()
 
@@ -113,6 +137,7 @@ class Lane:
         try:
             job(team)
         except BaseException:
+            self._has_raised = True
             # It may have failed before its call, as when memory runs out. A team counts the calls of a dropped batch,
             # which keeps this rank's next from pairing up with the others' present one.
             with team.batch():

@@ -1,6 +1,7 @@
 """The teams of one process group, each of which forms when it is first needed."""
 
 import atexit
+import os
 import sys
 import threading
 import time
@@ -42,7 +43,8 @@ def _meet(store: dist.Store, rank: int, size: int, seconds: float) -> weft.TcpBo
 class Teams:
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         self._seconds = timeout.total_seconds()
-        self._limit = None if timeout == dist.constants.default_pg_timeout else self._seconds
+        follows_setting = timeout == dist.constants.default_pg_timeout and os.environ.get("WEFT_TIMEOUT", "").strip()
+        self._limit = None if follows_setting else self._seconds
         self._bootstrap = _meet(store, rank, size, self._seconds)
         if self._limit is not None:
             self._bootstrap.set_timeout(self._limit)
@@ -50,18 +52,19 @@ class Teams:
         self._lock = threading.RLock()
         self._gpu: torch.device | None = None
         self._lanes: dict[object, Lane] = {}
+        self._gpu_lanes: tuple[Lane, ...] = ()
         self._is_closed = False
         self.for_collectives(_CPU)
         atexit.register(self._leave)
 
     def for_collectives(self, device: torch.device) -> Lane:
         if (lane := self._lanes.get(device)) is not None:
-            return lane
+            return self._check_others(lane)
         with self._lock:
             self._admit(device)
             lane = Lane(device, lambda: weft.Team(self._bootstrap, device, timeout=self._limit), self.abort)
             lane.team()
-            return self._lanes.setdefault(device, lane)
+            return self._check_others(self._add(device, lane))
 
     def for_messages(self, device: torch.device, peer: int, sends: bool) -> Lane:
         """Each direction has its own, so that no message waits for one that the peer takes later."""
@@ -69,8 +72,8 @@ class Teams:
             if (device, peer, sends) not in self._lanes:
                 self._admit(device)
                 lane = Lane(device, lambda: self._form_pair(device, peer, sends), self.abort)
-                self._lanes[device, peer, sends] = lane
-            return self._lanes[device, peer, sends]
+                self._add((device, peer, sends), lane)
+            return self._check_others(self._lanes[device, peer, sends])
 
     def drain_gpu(self) -> None:
         if (lane := self._lanes.get(self._gpu)) is not None:
@@ -79,11 +82,34 @@ class Teams:
     def abort(self) -> None:
         self._abort(list(self._lanes.values()))
 
+    def shut_down(self) -> None:
+        """Closes it, and then raises a fault that would else go unnoticed."""
+        faults = [lane.last_words() for lane in self._gpu_lanes]
+        self.close()
+        for fault in filter(None, faults):
+            raise fault
+
     def close(self) -> None:
         self._is_closed = True
         for lane in list(self._lanes.values()):
             lane.close()
         atexit.unregister(self._leave)
+
+    def _add(self, key: object, lane: Lane) -> Lane:
+        if self._lanes.setdefault(key, lane) is lane and lane.stream is not None:
+            self._gpu_lanes += (lane,)
+        return self._lanes[key]
+
+    def _check_others(self, chosen: Lane) -> Lane:
+        """A GPU's fault comes after its call has returned, and that lane may never be used again."""
+        try:
+            for lane in self._gpu_lanes:
+                if lane is not chosen:
+                    lane.check()
+        except weft.Error:
+            self.abort()  # The peers would wait for this call.
+            raise
+        return chosen
 
     def _leave(self) -> None:
         """The program is ending. Its open calls may yet serve the other ranks, but must not keep it alive."""

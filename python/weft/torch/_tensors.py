@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 import weft
 from weft import _types
@@ -26,6 +27,8 @@ _BITWISE = {_Kind.BAND: torch.bitwise_and, _Kind.BOR: torch.bitwise_or, _Kind.BX
 
 def dense(tensor: Tensor) -> Tensor:
     """The tensor itself, if a team can borrow it."""
+    if isinstance(tensor, AsyncCollectiveTensor):  # PyTorch's dispatcher does this only for backends in C++.
+        tensor = tensor.wait()
     if tensor.layout != torch.strided:
         raise weft.InvalidUsage(f"Weft takes only strided tensors, and this one is {tensor.layout}")
     if tensor.requires_grad:

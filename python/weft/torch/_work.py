@@ -1,4 +1,5 @@
 import concurrent.futures
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Protocol
@@ -22,6 +23,8 @@ class Source(Protocol):
     def in_turn(self, step: Callable[[], None]) -> None: ...
 
     def is_in_callback(self) -> bool: ...
+
+    def check(self) -> None: ...
 
 
 class Work(dist.Work):
@@ -71,7 +74,7 @@ class LaterWork(Work):
             raise weft.InvalidUsage("a future's callback cannot wait for a call that was made after get_future()")
         seconds = timeout.total_seconds() if timeout else None
         try:
-            self._outcome.exception(seconds)
+            self._await(seconds)
         except concurrent.futures.TimeoutError:
             self._lane.abort_group()
             raise weft.Timeout(f"the call did not finish within the {seconds} s given to wait()") from None
@@ -81,7 +84,17 @@ class LaterWork(Work):
         event = self._outcome.result()
         if event is not None and self._lane.stream is not None:
             torch.cuda.current_stream(self._lane.stream.device).wait_event(event)
+            self._lane.check()
         return True
+
+    def _await(self, seconds: float | None) -> None:
+        """Only a wait with a time limit keeps the host until the GPU is done, as with NCCL."""
+        start = time.monotonic()
+        self._outcome.exception(seconds)
+        while seconds is not None and not self.is_completed():
+            if time.monotonic() - start > seconds:
+                raise concurrent.futures.TimeoutError
+            time.sleep(1e-5)
 
     def is_completed(self) -> bool:
         if not self._outcome.done():
