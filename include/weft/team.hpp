@@ -56,7 +56,8 @@ struct ElementRange {
 /// may be null.
 ///
 /// After a fault (a peer died, a wait timed out, the ranks made different calls) the output of that call and of every
-/// later one is all ones, which is NaN in each floating-point type, and host calls throw.
+/// later one is all ones, which is NaN in each floating-point type, and host calls throw. On a GPU such a call still
+/// writes its output in its stream, so the output must last until then.
 class WEFT_API Team : public detail::Handle<detail::TeamState> {
  public:
   /// Collective. The ranks that `weft run`, `mpirun`, `srun` or `torchrun` started, or a team of one for a process that

@@ -1,9 +1,10 @@
 #pragma once
 
 // One thread asks, and the proxy moves the data over any connection; in the mode `Ib::Mode::Device`, the NIC. Requests
-// take effect in the peer's memory in the order in which they were made, and see what the thread, and threads that it
-// has joined, wrote before. Local memory is used at any time from the call to the next flush: until then a source must
-// stay unchanged, and a `get` has not arrived. A bad id or range is a fault, which the host names.
+// see what the thread, and threads that it has joined, wrote before. They take effect in the peer's memory in the order
+// in which they were made, except that puts to different bytes may land in any order until a signal or a flush. Local
+// memory is used at any time from the call to the next flush: until then a source must stay unchanged, and a `get` has
+// not arrived. A bad id or range is a fault, which the host names.
 
 #include <type_traits>
 #include <weft/device/copy.hpp>
