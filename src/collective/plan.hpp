@@ -29,7 +29,7 @@ struct Plan {
 // Two blocks of either kind fit on a multiprocessor.
 inline constexpr uint32_t kMaxPacketThreads = 512 + kWarpLanes;
 inline constexpr uint32_t kBulkThreads = 256;
-/// The ranks that a thread of a small exchange deals with at once.
+/// The ranks whose packets a thread waits for at once.
 inline constexpr int kPacketGroup = 4;
 
 /// Whether the scratch has room for such an all-reduce. If so, it has for all smaller ones but the empty one.

@@ -24,14 +24,16 @@ template <int kCount, class IsAwaited>
 WEFT_DEVICE_INLINE bool awaitPackets(const TeamView& team, const Call& call, Turn turn, int ranks, int first,
                                      uint32_t place, uint32_t stride, IsAwaited isAwaited, uint2 (&words)[kCount]) {
   const LL16Packet* column = team.own->packets[turn.half()] + place;
+  // No branch stands between the loads, so they are all under way together. Those for junk share one line of the cache.
+  const LL16Packet* junk = team.own->packets[turn.half()] + Block::index() * 8;
   int late = 0;
   const auto arrived = [&] {
     late = -1;
     WEFT_UNROLL
     for (int k = 0; k < kCount; ++k) {
-      // No branch stands between the loads, so they are all under way together.
       const int peer = smaller(first + k, ranks - 1);
-      const bool missing = column[peer * stride].readOnce(turn.flag(), words[k]);
+      const LL16Packet* packet = kCount <= 2 || isAwaited(peer) ? column + peer * stride : junk;
+      const bool missing = packet->readOnce(turn.flag(), words[k]);
       late = missing && isAwaited(peer) ? peer : late;
     }
     return late < 0;

@@ -2,6 +2,7 @@
 
 // The all-reduce algorithms for small messages.
 
+#include "collective/plan.hpp"
 #include "collective/protocol/packet_turn.hpp"
 
 namespace weft::detail {
@@ -119,11 +120,13 @@ class PacketAllReduce {
   template <class Take>
   WEFT_DEVICE_INLINE bool receiveColumn(uint32_t place, uint32_t stride, Take take) const {
     const auto isPeer = [&](int rank) { return rank != team_.rank; };
-    for (int first = 0; first < ranks(); first += kAtOnce) {
-      uint2 words[kAtOnce];
+    // A miss reads its whole group again, and with larger ones that crowds out the stores that are awaited.
+    constexpr int kGroup = smaller(kAtOnce, kPacketGroup);
+    for (int first = 0; first < ranks(); first += kGroup) {
+      uint2 words[kGroup];
       if (!awaitPackets(team_, call_, turn_, ranks(), first, place, stride, isPeer, words)) return false;
       WEFT_UNROLL
-      for (int k = 0; k < kAtOnce; ++k) {
+      for (int k = 0; k < kGroup; ++k) {
         if (first + k < ranks()) take(first + k, words[k]);
       }
     }
