@@ -85,8 +85,9 @@ uint64_t tileBytesFor(const TeamShape& shape, const Exchange& exchange, uint64_t
   constexpr uint64_t kLong = 112 * kKiB;
   const bool fitsOneRound = exchange.longest * exchange.places(shape.ranks) <= blocks * kLong;
   const bool isRelayedBroadcast = exchange.isShared && exchange.sender != Exchange::kEveryone && shape.ranks > 2;
-  const bool isPairReduction = exchange.reduces && shape.ranks == 2 && exchange.hasOneReceiver;
-  return !shape.onGpu || fitsOneRound || isRelayedBroadcast || isPairReduction ? kLong : kLong / 2;
+  // More than two ranks drop from the cache what they have reduced, and a pair with one receiver stages half as much.
+  const bool sparesCache = exchange.reduces && (shape.ranks > 2 || exchange.hasOneReceiver);
+  return !shape.onGpu || fitsOneRound || isRelayedBroadcast || sparesCache ? kLong : kLong / 2;
 }
 
 /// The same as `planBulk`, for an exchange.

@@ -3,6 +3,7 @@
 // An exchange of large parts. They are cut into slices, which the blocks take in turn, with one barrier for each.
 
 #include "collective/protocol/bulk_turn.hpp"
+#include "collective/protocol/cache_hints.hpp"
 #include "collective/protocol/moves.hpp"
 #include "collective/protocol/work.hpp"
 
@@ -98,6 +99,17 @@ class BulkExchange : BulkTurn {
     }
   }
 
+  WEFT_DEVICE_INLINE void prefetchOwn(uint64_t at) const {
+    const Exchange::Sent& own = parts_.sent[team_.rank];
+    prefetchSpan(placeIn(own, at), sliceOf(own.bytes, at));
+  }
+
+  /// Peers write here again only after this block's next signal. With two ranks it costs more than it saves.
+  WEFT_DEVICE_INLINE void discardStaged(uint32_t region) const {
+    const uint32_t bytes = parts_.places(team_.size) * call_.sliceBytes;
+    if (team_.size > 2) discardSpan(team_.own->exchange[region] + Block::index() * bytes, bytes);
+  }
+
   /// Notes where each peer's slices wait in the first region.
   WEFT_DEVICE_INLINE void locateStaged(PeerBuffers& buffers) const {
     forEachPeer(team_, [&](int peer) { return buffers.in[peer] = staged(peer, team_.rank, 0), true; });
@@ -183,6 +195,7 @@ class BulkExchange : BulkTurn {
     if (!arrive(agreed || agree(team_, call_, turn_))) return false;
     for (uint64_t at = firstSlice();; at += sliceStep(), region = regionAfter(region)) {
       const bool isLast = at + sliceStep() >= end;
+      if constexpr (Math::kReduces) prefetchOwn(at);
       if (!isLast) push<1>(at + sliceStep(), regionAfter(region));  // The first warp is busy with the barrier.
       keepOwn(at);
       if (!awaitPeers()) return false;
@@ -195,6 +208,7 @@ class BulkExchange : BulkTurn {
         copyIn(at - sliceStep(), buffers, offset);
       }
       if (isLast) return true;
+      if constexpr (Math::kReduces) discardStaged(region);
       arrive(true);
     }
   }
