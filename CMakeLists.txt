@@ -10,6 +10,7 @@ option(WEFT_HIP "Build for AMD GPUs instead" OFF)
 set(WEFT_SANITIZER "" CACHE STRING "A value for -fsanitize=")
 option(WEFT_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(WEFT_TESTS "Build the tests, examples and yardsticks" OFF)
+option(WEFT_UNITE "Compile in few large pieces, which takes less work, but uses fewer cores" OFF)
 option(WEFT_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/Gpu.cmake)

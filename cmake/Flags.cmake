@@ -33,10 +33,14 @@ if(WEFT_SANITIZER)
 endif()
 
 # Compiles the C++ sources of each folder as one, which parses and instantiates what they share only once.
+# WEFT_UNITE joins the folders too, but for those of other libraries' interfaces, whose names clash with ours.
 function(weft_unite_folders target)
   get_target_property(sources ${target} SOURCES)
   foreach(source ${sources})
     cmake_path(GET source PARENT_PATH folder)
+    if(WEFT_UNITE AND NOT folder MATCHES ^compat)
+      set(folder all)
+    endif()
     string(MAKE_C_IDENTIFIER "in_${folder}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()

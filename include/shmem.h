@@ -3,8 +3,7 @@
 
 /* OpenSHMEM 1.5 on the CPU, over a `weft::SymmetricHeap`. Link with -lweft_shmem. */
 
-/* NOLINTBEGIN(modernize-*, readability-identifier-naming, bugprone-reserved-identifier): C, with the standard's names
- */
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, clang-diagnostic-reserved-*): the standard's names */
 
 #include <stddef.h>
 #include <stdint.h>
@@ -103,7 +102,7 @@ void shfree(void* ptr);
 }
 #endif
 
-/* NOLINTEND(modernize-*, readability-identifier-naming, bugprone-reserved-identifier) */
+/* NOLINTEND(modernize-*, readability-identifier-naming, clang-diagnostic-reserved-*) */
 
 #if !defined(__cplusplus) && defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
 #include <weft/shmem_generic.h>

@@ -20,7 +20,7 @@ struct Envelope {
 
 constexpr std::array kNames{"Endpoint", "RegisteredMemory", "SemaphoreStub", "refusal"};
 
-const char* nameOf(Descriptor type) { return kNames[static_cast<size_t>(type)]; }
+const char* descriptorName(Descriptor type) { return kNames[static_cast<size_t>(type)]; }
 
 }  // namespace
 
@@ -76,13 +76,13 @@ std::optional<Descriptor> typeOfSealed(ByteView sealed) {
 }
 
 Reader unseal(Descriptor type, ByteView sealed) {
-  const char* name = nameOf(type);
+  const char* name = descriptorName(type);
   if (sealed.size() < sizeof(Envelope)) {
     throwInvalid("the serialized {} is cut short: it has only {} bytes", name, sealed.size());
   }
   const std::optional<Descriptor> found = typeOfSealed(sealed);
   if (!found) throwInvalid("these bytes are not a serialized {}: Weft did not write them", name);
-  if (*found != type) throwInvalid("these bytes are a serialized {}, not a {}", nameOf(*found), name);
+  if (*found != type) throwInvalid("these bytes are a serialized {}, not a {}", descriptorName(*found), name);
 
   Reader reader(sealed, name);
   const auto envelope = reader.get<Envelope>();

@@ -8,7 +8,7 @@ using detail::Collective;
 
 namespace {
 
-detail::TeamState& inside(const Team& team) { return *stateOf(team, "Team"); }
+detail::TeamState& teamState(const Team& team) { return *stateOf(team, "Team"); }
 
 std::shared_ptr<detail::TeamState> form(const std::shared_ptr<Bootstrap>& bootstrap, const TeamOptions& options) {
   if (!bootstrap) detail::throwInvalid("a team needs a bootstrap, and this one is null");
@@ -39,108 +39,108 @@ Team Team::fromEnvironment(TeamOptions options) {
 
 Team::Team(const std::shared_ptr<Bootstrap>& bootstrap, TeamOptions options) : Handle(form(bootstrap, options)) {}
 
-int Team::rank() const { return inside(*this).census().rank; }
+int Team::rank() const { return teamState(*this).census().rank; }
 
-int Team::size() const { return inside(*this).census().ranks(); }
+int Team::size() const { return teamState(*this).census().ranks(); }
 
-const Device& Team::device() const { return inside(*this).census().device; }
+const Device& Team::device() const { return teamState(*this).census().device; }
 
-void Team::check() const { inside(*this).check(); }
+void Team::check() const { teamState(*this).check(); }
 
 void Team::allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
-  inside(*this).call({Collective::AllReduce, in, out, count, type, op, 0, stream});
+  teamState(*this).call({Collective::AllReduce, in, out, count, type, op, 0, stream});
 }
 
 void Team::reduceScatter(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
-  inside(*this).call({Collective::ReduceScatter, in, out, count, type, op, 0, stream});
+  teamState(*this).call({Collective::ReduceScatter, in, out, count, type, op, 0, stream});
 }
 
 void Team::reduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, int root, Stream stream) {
-  inside(*this).call({Collective::Reduce, in, out, count, type, op, root, stream});
+  teamState(*this).call({Collective::Reduce, in, out, count, type, op, root, stream});
 }
 
 void Team::allGather(const void* in, void* out, size_t count, DataType type, Stream stream) {
-  inside(*this).call({Collective::AllGather, in, out, count, type, {}, 0, stream});
+  teamState(*this).call({Collective::AllGather, in, out, count, type, {}, 0, stream});
 }
 
 void Team::allToAll(const void* in, void* out, size_t count, DataType type, Stream stream) {
-  inside(*this).call({Collective::AllToAll, in, out, count, type, {}, 0, stream});
+  teamState(*this).call({Collective::AllToAll, in, out, count, type, {}, 0, stream});
 }
 
 void Team::broadcast(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  inside(*this).call({Collective::Broadcast, in, out, count, type, {}, root, stream});
+  teamState(*this).call({Collective::Broadcast, in, out, count, type, {}, root, stream});
 }
 
 void Team::gather(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  inside(*this).call({Collective::Gather, in, out, count, type, {}, root, stream});
+  teamState(*this).call({Collective::Gather, in, out, count, type, {}, root, stream});
 }
 
 void Team::scatter(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  inside(*this).call({Collective::Scatter, in, out, count, type, {}, root, stream});
+  teamState(*this).call({Collective::Scatter, in, out, count, type, {}, root, stream});
 }
 
 void Team::allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
                      const std::vector<ElementRange>& received, DataType type, Stream stream) {
-  inside(*this).allToAllV(in, sent, out, received, type, stream);
+  teamState(*this).allToAllV(in, sent, out, received, type, stream);
 }
 
-void Team::barrier(Stream stream) { inside(*this).call({.collective = Collective::Barrier, .stream = stream}); }
+void Team::barrier(Stream stream) { teamState(*this).call({.collective = Collective::Barrier, .stream = stream}); }
 
 void Team::send(const void* in, size_t count, DataType type, int peer, Stream stream) {
-  inside(*this).transfer({Collective::Send, in, nullptr, count, type, {}, peer, stream});
+  teamState(*this).transfer({Collective::Send, in, nullptr, count, type, {}, peer, stream});
 }
 
 void Team::recv(void* out, size_t count, DataType type, int peer, Stream stream) {
-  inside(*this).transfer({Collective::Recv, nullptr, out, count, type, {}, peer, stream});
+  teamState(*this).transfer({Collective::Recv, nullptr, out, count, type, {}, peer, stream});
 }
 
-void Team::batch(const std::function<void()>& calls) { inside(*this).batch(calls); }
+void Team::batch(const std::function<void()>& calls) { teamState(*this).batch(calls); }
 
-Team Team::split(int color, int key) { return split(color, key, inside(*this).options()); }
+Team Team::split(int color, int key) { return split(color, key, teamState(*this).options()); }
 
 Team Team::split(int color, int key, TeamOptions options) {
-  return wrap(splitTeam(inside(*this), {color, key}, onDeviceOf(*this, options)));
+  return wrap(splitTeam(teamState(*this), {color, key}, onDeviceOf(*this, options)));
 }
 
-Team Team::shrink() { return wrap(shrinkTeam(inside(*this), onDeviceOf(*this, inside(*this).options()))); }
+Team Team::shrink() { return wrap(shrinkTeam(teamState(*this), onDeviceOf(*this, teamState(*this).options()))); }
 
-Team Team::grow(int size, const std::optional<UniqueId>& id) { return grow(size, id, inside(*this).options()); }
+Team Team::grow(int size, const std::optional<UniqueId>& id) { return grow(size, id, teamState(*this).options()); }
 
 Team Team::grow(int size, const std::optional<UniqueId>& id, TeamOptions options) {
-  return wrap(growTeam(inside(*this), size, id, onDeviceOf(*this, options)));
+  return wrap(growTeam(teamState(*this), size, id, onDeviceOf(*this, options)));
 }
 
 Team Team::join(const UniqueId& id, int rank, int size, TeamOptions options) {
   return wrap(detail::joinTeam(id, rank, size, options));
 }
 
-const std::vector<int>& Team::formerRanks() const { return inside(*this).formerRanks(); }
+const std::vector<int>& Team::formerRanks() const { return teamState(*this).formerRanks(); }
 
-void Team::abort() { inside(*this).abort(); }
+void Team::abort() { teamState(*this).abort(); }
 
-bool Team::idle() const { return inside(*this).isIdle(); }
+bool Team::idle() const { return teamState(*this).isIdle(); }
 
-TeamBuffer Team::allocate(size_t bytes) { return inside(*this).allocate(bytes); }
+TeamBuffer Team::allocate(size_t bytes) { return teamState(*this).allocate(bytes); }
 
-TeamBuffer Team::registerBuffer(void* pointer, size_t bytes) { return inside(*this).registerBuffer(pointer, bytes); }
+TeamBuffer Team::registerBuffer(void* pointer, size_t bytes) { return teamState(*this).registerBuffer(pointer, bytes); }
 
-void detail::checkCall(const Team& team, const TeamCall& call) { weft::inside(team).checkCall(call); }
+void detail::checkCall(const Team& team, const TeamCall& call) { weft::teamState(team).checkCall(call); }
 
-void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { weft::inside(team).startCalls(calls); }
+void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { weft::teamState(team).startCalls(calls); }
 
 Team detail::splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options) {
-  return wrap(splitAmong(weft::inside(team), std::move(ranks), {color, key}, onDeviceOf(team, options)));
+  return wrap(splitAmong(weft::teamState(team), std::move(ranks), {color, key}, onDeviceOf(team, options)));
 }
 
-void detail::stopReplays(const Team& team) { weft::inside(team).stopReplays(); }
+void detail::stopReplays(const Team& team) { weft::teamState(team).stopReplays(); }
 
 void detail::abortWith(const Team& team, const std::string& reason) {
-  weft::inside(team).domain().raise({ErrorCode::Aborted, reason});
-  weft::inside(team).domain().fault();
+  weft::teamState(team).domain().raise({ErrorCode::Aborted, reason});
+  weft::teamState(team).domain().fault();
 }
 
-void detail::partQuickly(const Team& team) { weft::inside(team).links().mesh().partQuickly(); }
+void detail::partQuickly(const Team& team) { weft::teamState(team).links().mesh().partQuickly(); }
 
-void detail::finishCalls(const Team& team) { weft::inside(team).finishCalls(); }
+void detail::finishCalls(const Team& team) { weft::teamState(team).finishCalls(); }
 
 }  // namespace weft

@@ -5,12 +5,14 @@ namespace weft::detail {
 namespace {
 
 /// The last character is the version of everything that travels on links.
-constexpr std::array<char, 8> kMark{'w', 'e', 'f', 't', 'l', 'n', 'k', '1'};
-constexpr size_t kGreetingBytes = sizeof kMark + sizeof(Token);
+constexpr std::array<char, 8> kLinkMark{'w', 'e', 'f', 't', 'l', 'n', 'k', '1'};
+constexpr size_t kGreetingBytes = sizeof kLinkMark + sizeof(Token);
 
 }  // namespace
 
-Bytes Handshake::opening() const { return role_ == Role::Server ? Writer().put(kMark).put(ownNonce_).take() : Bytes(); }
+Bytes Handshake::opening() const {
+  return role_ == Role::Server ? Writer().put(kLinkMark).put(ownNonce_).take() : Bytes();
+}
 
 size_t Handshake::expectedBytes() const {
   if (role_ == Role::Server) return received_ == 0 ? kGreetingBytes + sizeof(Key) : 0;
@@ -21,7 +23,7 @@ size_t Handshake::expectedBytes() const {
 std::optional<Bytes> Handshake::advance(ByteView message) {
   Reader reader(message, "handshake");
   if (received_ == 0) {
-    if (reader.get<std::array<char, 8>>() != kMark) return std::nullopt;
+    if (reader.get<std::array<char, 8>>() != kLinkMark) return std::nullopt;
     peerNonce_ = reader.get<Token>();
   }
   Writer answer;
@@ -29,7 +31,7 @@ std::optional<Bytes> Handshake::advance(ByteView message) {
     if (!sameProof(reader.get<Key>(), proofOf(Role::Client))) return std::nullopt;
     answer.put(proofOf(Role::Server));
   } else if (received_ == 0) {
-    answer.put(kMark).put(ownNonce_).put(proofOf(Role::Client));
+    answer.put(kLinkMark).put(ownNonce_).put(proofOf(Role::Client));
   } else if (!sameProof(reader.get<Key>(), proofOf(Role::Server))) {
     return std::nullopt;
   }

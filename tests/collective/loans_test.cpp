@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kBytes = 1 << 20;
+constexpr size_t kLoanBytes = 1 << 20;
 
 class Loans : public LayoutTest {};
 WEFT_INSTANTIATE(Loans, kCpuThreads, kCpuProcesses);
@@ -24,15 +24,15 @@ TEST_P(Loans, AreNotNeeded) {
 TEST_P(Loans, ThatTheSenderHasTakenBackGiveNoWrongData) {
   run(2, [](Rank& self) {
     Team team(self.bootstrap, {self.device, 50ms});
-    Bytes buffer(kBytes, 1);
+    Bytes buffer(kLoanBytes, 1);
     if (self.rank == 0) {
-      EXPECT_FAILS(team.send(buffer.data(), kBytes, DataType::Int8, 1), "rank 1 is late");
+      EXPECT_FAILS(team.send(buffer.data(), kLoanBytes, DataType::Int8, 1), "rank 1 is late");
       std::ranges::fill(buffer, 2);
     }
     self.settle();
     if (self.rank == 1) {
-      EXPECT_FAILS(team.recv(buffer.data(), kBytes, DataType::Int8, 0), "rank 1 is late");
-      EXPECT_TRUE(sameBytes(buffer, Bytes(kBytes, 0xff)));
+      EXPECT_FAILS(team.recv(buffer.data(), kLoanBytes, DataType::Int8, 0), "rank 1 is late");
+      EXPECT_TRUE(sameBytes(buffer, Bytes(kLoanBytes, 0xff)));
     }
     self.settle();
   });
@@ -62,14 +62,15 @@ TEST(LoansOfAnyLayout, AreNotMadeOfWhatTheSameGroupOverwrites) {
 TEST(LoansOfThreads, ThatCannotBeReadAreAFaultThatSaysSo) {
   runRanks(kCpuThreads, 2, [](Rank& self) {
     Team team = teamOf(self);
-    void* hidden = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    Bytes out(kBytes, 1);
+    void* hidden = mmap(nullptr, kLoanBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    Bytes out(kLoanBytes, 1);
     const auto call = [&] {
-      self.rank == 0 ? team.send(hidden, kBytes, DataType::Int8, 1) : team.recv(out.data(), kBytes, DataType::Int8, 0);
+      self.rank == 0 ? team.send(hidden, kLoanBytes, DataType::Int8, 1)
+                     : team.recv(out.data(), kLoanBytes, DataType::Int8, 0);
     };
     EXPECT_TRUE(mentions(faultAfter(self, team, call, ErrorCode::SystemError), {"buffer of rank 0", "Bad address"}));
-    EXPECT_TRUE(self.rank == 0 || sameBytes(out, Bytes(kBytes, 0xff)));
-    munmap(hidden, kBytes);
+    EXPECT_TRUE(self.rank == 0 || sameBytes(out, Bytes(kLoanBytes, 0xff)));
+    munmap(hidden, kLoanBytes);
   });
 }
 

@@ -113,7 +113,7 @@ NIC_MODEL_EXPORT int ibv_query_port(ibv_context* context, uint8_t port_num, _com
   return 0;
 }
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(clang-diagnostic-reserved-*)
 NIC_MODEL_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port_num, uint32_t gid_index,
                                        ibv_gid_entry* entry, uint32_t flags, size_t entry_size) {
   if (!isPort(port_num) || gid_index >= kGidTableLength || flags != 0 || entry_size < sizeof *entry) return EINVAL;

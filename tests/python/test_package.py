@@ -51,7 +51,7 @@ class Wheel(unittest.TestCase):
 
         cls.environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         # Only the packaging is under test, so this is the quickest build.
-        quick = {"CMAKE_ARGS": "-DWEFT_CUDA=OFF", "SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised"}
+        quick = {"CMAKE_ARGS": "-DWEFT_CUDA=OFF -DWEFT_UNITE=ON", "SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised"}
         quick |= {"CXX": shutil.which("clang++-22") or "c++", "CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count())}
         pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
         build = ["wheel", "--no-index", "--no-build-isolation", "--no-cache-dir", "-w", cls.folder]

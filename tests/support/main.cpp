@@ -1,13 +1,13 @@
 #include "support/ranks.hpp"
 
 #if defined(__SANITIZE_THREAD__)
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): ThreadSanitizer's names
+// NOLINTBEGIN(clang-diagnostic-reserved-*, readability-identifier-naming): ThreadSanitizer's names
 extern "C" __attribute__((visibility("default"))) const char* __tsan_default_options() { return "atexit_sleep_ms=0"; }
 // It notes what sendmsg has read only after the call, by when the peer may have told the memory's owner to go on.
 extern "C" __attribute__((visibility("default"))) const char* __tsan_default_suppressions() {
   return "race:Responder::sendReplies";
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(clang-diagnostic-reserved-*, readability-identifier-naming)
 #endif
 
 int main(int argc, char** argv) {

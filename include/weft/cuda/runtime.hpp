@@ -10,7 +10,7 @@
 #else
 #include <hip/hip_runtime.h>
 
-// NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): CUDA's names
+// NOLINTBEGIN(readability-identifier-naming, clang-diagnostic-reserved-*): CUDA's names
 #if !defined(__grid_constant__)
 #define __grid_constant__
 #endif
@@ -111,5 +111,5 @@
 #define cudaStream_t hipStream_t
 #define cudaSuccess hipSuccess
 #define cudaThreadExchangeStreamCaptureMode hipThreadExchangeStreamCaptureMode
-// NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
+// NOLINTEND(readability-identifier-naming, clang-diagnostic-reserved-*)
 #endif

@@ -4,7 +4,7 @@
 
 #include "compat/shmem/heap_call.hpp"
 
-// NOLINTBEGIN(readability-identifier-naming, bugprone-macro-parentheses, bugprone-reserved-identifier)
+// NOLINTBEGIN(readability-identifier-naming, bugprone-macro-parentheses, clang-diagnostic-reserved-*)
 
 using namespace weft::shmem;
 using namespace weft::detail::shmem;
@@ -264,4 +264,4 @@ void shfree(void* ptr) { shmem_free(ptr); }
 
 }  // extern "C"
 
-// NOLINTEND(readability-identifier-naming, bugprone-macro-parentheses, bugprone-reserved-identifier)
+// NOLINTEND(readability-identifier-naming, bugprone-macro-parentheses, clang-diagnostic-reserved-*)

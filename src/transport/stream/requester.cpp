@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 // These bound what a peer that stops reading costs.
 constexpr size_t kMaxJobs = 1024;
 constexpr size_t kMaxUnanswered = 2048;
-constexpr size_t kMaxQueuedFrames = 256;
+constexpr size_t kMaxFramesAhead = 256;
 constexpr size_t kMaxQueuedBytes = 4 * kMaxFrameBytes;
 
 constexpr int kRepliesPerTurn = 8;
@@ -121,7 +121,7 @@ void Requester::admit() {
 }
 
 Flow Requester::makeFrames() {
-  while (!jobs_.empty() && sent_.size() < kMaxUnanswered && writer_.framesQueued() < kMaxQueuedFrames &&
+  while (!jobs_.empty() && sent_.size() < kMaxUnanswered && writer_.framesQueued() < kMaxFramesAhead &&
          writer_.bodyBytesQueued() < kMaxQueuedBytes) {
     Job& job = jobs_.front();
     if (!progress_.reached(job.after)) return Flow::Waiting;
