@@ -28,9 +28,8 @@ target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-Wno-mi
 set_source_files_properties(support/memory.cpp support/oracle.cpp collective/workbench.cpp collective/simulation.cpp
                             PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 weft_unite_folders(weft_tests)
-# These include headers that exclude each other.
-set_source_files_properties(compat/first_generation_test.cpp compat/device_helpers_test.cu heap/device_test.cu PROPERTIES
-                            SKIP_UNITY_BUILD_INCLUSION ON)
+# These have headers or names that exclude each other.
+set_source_files_properties(compat/first_generation_test.cpp ${device_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(weft_tests PRIVATE weft_objects nccl_objects GTest::gtest ${RAPIDCHECK_LIBRARY})
 target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>"
                           $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/src/precompiled.hpp>)
