@@ -1,6 +1,7 @@
 #include "caller.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "collective/team_call.hpp"
 
@@ -42,10 +43,12 @@ Team& Caller::team() {
 }
 
 void Caller::close() {
-  // The wait comes first, while Ctrl-C and other threads can still abort the team.
-  if (team_) use(detail::finishCalls);
   const Turn turn(*this);
-  dropWithoutGil(team_);
+  if (!team_) return;
+  // Also after Ctrl-C: the team takes the wait as its last, so no call may follow it.
+  const std::unique_ptr<Team, void (*)(Team*)> dropped(&team_, [](Team* team) { dropWithoutGil(*team); });
+  // The wait comes first, while Ctrl-C and other threads can still abort the team.
+  waitOn(team_, [this] { detail::finishCalls(team_); });
 }
 
 Operands Caller::operandsOf(Form form, ArrayArgument in, ArrayArgument out, OpArgument op, StreamArgument stream) {

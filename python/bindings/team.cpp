@@ -108,7 +108,8 @@ void bindTeam(nb::module_& module) {
           "check", [](Caller& self) { waitFor([team = self.team()] { team.check(); }); },
           "Raises the team's first fault, if there is one.")
       .def(
-          "idle", [](Caller& self) { return self.team().idle(); }, "Whether all calls have finished on this rank.")
+          "idle", [](Caller& self) { return waitFor([team = self.team()] { return team.idle(); }); },
+          "Whether all calls have finished on this rank.")
       .def(
           "abort", [](Caller& self) { self.team().abort(); }, "From any thread: ends the team's calls on all ranks.")
       .def("close", &Caller::close, "Leaves the team now, instead of when it is collected.")

@@ -318,6 +318,19 @@ def the_fault_of_a_message_is_not_lost():
 
 
 @checked
+def a_rejected_call_does_not_hide_a_later_fault():
+    group = dist.new_group()
+    raises("cannot reduce int16", dist.all_reduce, torch.ones(2, dtype=torch.int16, device=DEVICE), group=group)
+
+    def disagree_and_leave():
+        dist.all_reduce(torch.ones(1 + RANK, device=DEVICE), group=group)
+        dist.destroy_process_group(group)
+
+    raises("different calls", disagree_and_leave)
+    dist.barrier()
+
+
+@checked
 def half_a_message_is_never_taken_for_the_next():
     group = dist.new_group([0, 1])
     wrapper = distribute_tensor(torch.ones(1), DeviceMesh.from_group(GLOO, "cpu"), [Replicate()])

@@ -137,7 +137,8 @@ class Lane:
         try:
             job(team)
         except BaseException:
-            self._has_raised = True
+            with contextlib.suppress(weft.Error):
+                self.check()  # Notes whether this is the team's fault, or only a call that was rejected.
             # It may have failed before its call, as when memory runs out. A team counts the calls of a dropped batch,
             # which keeps this rank's next from pairing up with the others' present one.
             with team.batch():
