@@ -63,8 +63,9 @@ Job::Job(Device device, size_t heapBytes, const HeapOptions& options, std::span<
       handle_(heap_.deviceHandle()) {
   watcher_ = detail::startThread("weft-shmem", [this] {
     std::unique_lock lock(mutex_);
+    // A call that has met the fault gets the time to report it first, since it can name its function.
     while (!finished_.wait_for(lock, std::chrono::milliseconds(50), [this] { return isFinished_; }))
-      check("the job failed");
+      check("the job failed", std::chrono::milliseconds(200));
   });
 }
 
@@ -80,12 +81,13 @@ void Job::stopWatching() {
   watcher_.join();
 }
 
-void Job::check(const char* function) const {
+void Job::check(const char* function, std::chrono::milliseconds delay) const {
   try {
     team_.check();
   } catch (const std::exception& error) {
     // The fault has ended their waits. A process that is killed in mid-kernel can harm others on its GPU.
-    if (team_.device().type == DeviceType::GPU) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    if (team_.device().type == DeviceType::GPU) delay += std::chrono::milliseconds(200);
+    std::this_thread::sleep_for(delay);
     die(function, error.what());
   }
 }

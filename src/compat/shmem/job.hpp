@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <string>
@@ -42,8 +43,8 @@ class Job {
   SymmetricHeap& heap() { return heap_; }
   const SymmetricHeapDeviceHandle& handle() const { return handle_; }
 
-  /// Ends the process if there is a fault, or another PE has asked for it.
-  void check(const char* function) const;
+  /// Ends the process, after `delay`, if there is a fault, or another PE has asked for it.
+  void check(const char* function, std::chrono::milliseconds delay = {}) const;
   /// For a fault that this PE's own call has met.
   [[noreturn]] void dieOfFault(const char* function) const;
   /// What `work` returns; after misuse that has harmed nothing, a message and `failure`.
