@@ -86,7 +86,8 @@ TEST_P(TeamFaults, ManyRejectedCallsDoNotLookLikeFewer) {
 
 TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
   // The others send their notes and then stall. Rank 0 does its part, signals, times out and spoils its buffer.
-  run(3, [](Rank& self) {
+  const auto play = [](Rank& self) {
+    const char* blame = self.size == 2 ? "rank 1 is late" : "is late";  // Of two that stall, either may be named.
     const Team team(self.bootstrap, {self.device, self.rank == 0 ? 100ms : 100s});
     Workbench bench(self, team, 4 * kLarge, Memory::Allocated);
     const Problem problem{.count = kLarge, .type = DataType::Int32, .inPlace = true};
@@ -101,22 +102,26 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
             uint64_t{2} << 32U | 2, uint64_t{64}, uint64_t{64}}) {
         note.emplace_back(uint2{detail::dataOf(word), detail::flagOf(word)}, turn.flag());
       }
-      for (const int peer : {1, 2}) at(scratch->notes[turn.half()][peer]).write(bytesOf(note));
-      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"is late", "signal"}));
+      for (int peer = 1; peer < self.size; ++peer) at(scratch->notes[turn.half()][peer]).write(bytesOf(note));
+      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {blame, "signal"}));
     }
     self.settle();
     if (self.rank != 0) {
-      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {"is late"}));
+      EXPECT_TRUE(callFailsWith(self, team, bench, problem, {blame}));
     }
     self.settle();
     EXPECT_TRUE(bench.verifySpoiled(problem));
-    if (self.rank == 0) return;
     // The first makes a peer that is in mid-call stop. The others void the signals that its last barrier would take:
     // rank 0's, and that of the third rank, which may have summed the spoiled buffer for it.
-    EXPECT_EQ(at(scratch->retreat).read(), bytesOf<uint64_t>({1}));
-    EXPECT_EQ(at(scratch->semaphores[0].inbound[0][1]).read(), bytesOf<uint64_t>({detail::kJammed | 1U}));
-    EXPECT_NE(at(scratch->semaphores[0].inbound[3 - self.rank][1]).read().back() & 0x80, 0);
-  });
+    const bool hasStalled = self.rank != 0;
+    EXPECT_EQ(at(scratch->retreat).read(), bytesOf<uint64_t>({hasStalled ? 1U : 0U}));
+    EXPECT_EQ(at(scratch->semaphores[0].inbound[hasStalled ? 0 : 1][1]).read(),
+              bytesOf<uint64_t>({hasStalled ? detail::kJammed | 1U : 0U}));
+    if (hasStalled && self.size == 3) {
+      EXPECT_NE(at(scratch->semaphores[0].inbound[3 - self.rank][1]).read().back() & 0x80, 0);
+    }
+  };
+  for (const int ranks : {2, 3}) run(ranks, play);
 }
 
 TEST_P(TeamFaults, ACallThatStartsAfterARetreatKeepsOffThePeersBuffers) {
