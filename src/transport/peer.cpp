@@ -14,11 +14,20 @@ Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
               {rank, serviceAddress_, remote.service.key, endpoints_}),
       subscription_(service.subscribe({own, remote.id},
                                       {[this](const Complaint& complaint) { this->domain().inquire(complaint); },
-                                       [this](const std::string& reason) { blame(reason); },
+                                       [this](const std::string& reason, bool hasEnded) { blame(reason, hasEnded); },
                                        [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})),
       link_(serviceAddress_, linkOptions_,
             {[this](const Frame& frame) { return takeFrame(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}) {
   link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
+}
+
+bool Peer::RollCall::isOver(Peer& peer) {
+  if (peer.isGone_) return true;
+  if (number_ == 0) {
+    number_ = ++peer.rollCalls_;
+    peer.link_.send(ServiceFrame::RollCall);
+  }
+  return peer.rollCallsAnswered_ >= number_;
 }
 
 std::shared_future<Bytes> Peer::ask(ByteView question) {
@@ -32,6 +41,11 @@ bool Peer::takeFrame(const Frame& frame) {
   const auto type = frame.as<ServiceFrame>();
   if (type == ServiceFrame::Notice) {
     domain().adopt(body.getFault());
+    return true;
+  }
+  if (type == ServiceFrame::Present) {
+    ++rollCallsAnswered_;
+    judgeEndedStream();
     return true;
   }
   const std::scoped_lock lock(questionsMutex_);
@@ -57,11 +71,19 @@ void Peer::noteEnd(const LinkEnd& end) {
   howGone_ = doubtful ? "has left, or cannot be reached" + hint : "has left or died";
   isGone_ = true;
   member_.markLeft(howGone_);
+  judgeEndedStream();
 }
 
-void Peer::blame(const std::string& reason) const {
-  domain().raise(
-      {ErrorCode::RemoteError, text("{} refused a request of {}: {}", domain().options().ownName, name(), reason)});
+void Peer::blame(const std::string& reason, bool hasStreamEnded) {
+  const Fault fault{ErrorCode::RemoteError,
+                    text("{} refused a request of {}: {}", domain().options().ownName, name(), reason)};
+  if (!hasStreamEnded) return domain().raise(fault);
+  if (!endedStream_) endedStream_.emplace(fault, RollCall());
+  judgeEndedStream();
+}
+
+void Peer::judgeEndedStream() {
+  if (endedStream_ && endedStream_->second.isOver(*this)) domain().raise(endedStream_->first);
 }
 
 pid_t Peer::process() {

@@ -20,6 +20,18 @@ struct EndpointAddress {
 /// The other end of a connection. Watches its fate, and tells it of faults here.
 class Peer {
  public:
+  /// A failed request or a closed stream may be only the first sign of a death, since a dying process loses its
+  /// registrations, queues and sockets one by one. So it is no fault before the peer has answered this.
+  class RollCall {
+   public:
+    /// Calls the first time. True once the peer has answered or gone. If it has died or stays silent, that becomes the
+    /// domain's fault instead.
+    bool isOver(Peer& peer);
+
+   private:
+    uint64_t number_ = 0;
+  };
+
   /// Returns at once. `service` holds the endpoint `own`, and must outlive this object. `rank` may be -1.
   Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, int rank, Service& service,
        const Token& own, const EndpointAddress& remote, bool sameHost);
@@ -49,7 +61,8 @@ class Peer {
  private:
   bool takeFrame(const Frame& frame);
   void noteEnd(const LinkEnd& end);
-  void blame(const std::string& reason) const;
+  void blame(const std::string& reason, bool hasStreamEnded);
+  void judgeEndedStream();
 
   Service& service_;
   const EndpointPair endpoints_;
@@ -61,6 +74,10 @@ class Peer {
   std::atomic<pid_t> process_ = 0;
   std::string howGone_;
   std::atomic<bool> isGone_ = false;  ///< Publishes `howGone_` and `hasLeft_`.
+
+  std::atomic<uint64_t> rollCalls_ = 0;  ///< These two order nothing.
+  std::atomic<uint64_t> rollCallsAnswered_ = 0;
+  std::optional<std::pair<Fault, RollCall>> endedStream_;  ///< Only on the service thread.
 
   std::mutex questionsMutex_;
   std::deque<std::promise<Bytes>> unanswered_;

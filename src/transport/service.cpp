@@ -145,9 +145,9 @@ Service::Subscription Service::subscribe(const EndpointPair& pair, Hooks hooks) 
   return {nullptr, [this, entry](void*) { loop_->tearDown([&] { subscribers_.erase(entry); }); }};
 }
 
-void Service::noteRefusal(const EndpointPair& pair, const std::string& reason) {
+void Service::noteRefusal(const EndpointPair& pair, const std::string& reason, bool hasEnded) {
   const std::vector<Subscriber*> subscribers = subscribersOf(pair);
-  for (const Subscriber* each : subscribers) each->hooks.refusals(reason);
+  for (const Subscriber* each : subscribers) each->hooks.refusals(reason, hasEnded);
   // This end has not connected yet. Once it does, it gets the fault back from the other.
   if (subscribers.empty()) tell(pair, {ErrorCode::RemoteError, "a request was refused: " + reason});
 }
@@ -158,6 +158,7 @@ void Service::onFrame(Link& link, Frame frame) {
   const auto type = frame.as<ServiceFrame>();
   if (type == ServiceFrame::Fetch) return sendPieces(link, request);
   if (type == ServiceFrame::Visit) return showToDesk(link, request);
+  if (type == ServiceFrame::RollCall) return link.send(ServiceFrame::Present);
   request.require(type <= ServiceFrame::Complaint);
 
   const auto pair = request.get<EndpointPair>();
@@ -220,7 +221,9 @@ void Service::takeComplaint(Link& link, const EndpointPair& pair, const Complain
 }
 
 Service::Refusals Service::refusalsOf(const EndpointPair& pair) {
-  return [this, pair](const std::string& reason) { loop_->post([this, pair, reason] { noteRefusal(pair, reason); }); };
+  return [this, pair](const std::string& reason, bool hasEnded) {
+    loop_->post([=, this] { noteRefusal(pair, reason, hasEnded); });
+  };
 }
 
 void Service::passOn(Link& link, const EndpointPair& pair, ByteView question) {

@@ -38,11 +38,13 @@ enum class ServiceFrame : uint16_t {
   Complaint,  ///< An `EndpointPair` and a `Complaint`. Answered by `Done`, or by `Refused` if this end is not
               ///< connected.
   Visit,      ///< A desk's name, and more for its owner, who takes the link over. A goodbye if it has closed.
+  RollCall,   ///< Answered by `Present` at once.
 
   Piece,  ///< Its size, with the file attached.
   Done,
   Refused,
   Notice,  ///< To a watcher: a `Fault` of the endpoint's owner.
+  Present,
 };
 
 /// Answers peers' set-up requests, on the service thread: hands them the files of shared memory, lets them watch an
@@ -52,8 +54,8 @@ class Service final : private Link::Owner {
  public:
   static constexpr size_t kMaxLanes = 8;
 
-  /// Is told why a request was refused.
-  using Refusals = std::function<void(const std::string&)>;
+  /// Is told why a request was refused, and whether that is because its stream has ended.
+  using Refusals = std::function<void(const std::string& reason, bool hasEnded)>;
 
   /// All are called on the service thread.
   struct Hooks {
@@ -127,7 +129,7 @@ class Service final : private Link::Owner {
   void showToDesk(Link& link, Reader& request);
   void takeComplaint(Link& link, const EndpointPair& pair, const Complaint& complaint);
   Refusals refusalsOf(const EndpointPair& pair);
-  void noteRefusal(const EndpointPair& pair, const std::string& reason);
+  void noteRefusal(const EndpointPair& pair, const std::string& reason, bool hasEnded);
   std::vector<Link*> watchersOf(const EndpointPair& pair) const;
   std::vector<Subscriber*> subscribersOf(const EndpointPair& pair);
   void tell(const EndpointPair& pair, const Fault& fault);

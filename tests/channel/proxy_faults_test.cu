@@ -1,3 +1,7 @@
+#include <infiniband/verbs.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <thread>
 
 #include "channel/ports.hpp"
@@ -163,6 +167,55 @@ TEST_P(PortFaults, AKilledPeerIsNamedWhileRequestsAreInFlight) {
     if (self.rank == 1) std::this_thread::sleep_for(100ms), die();
     EXPECT_TRUE(putting({pair.handle, 8 << 20}));
     EXPECT_FAILS(pair.proxy.check(), "rank 1 died");
+  };
+  run(body, 1);
+}
+
+class SlowDeaths : public PortTest {};
+INSTANTIATE_TEST_SUITE_P(, SlowDeaths,
+                         testing::Values(PortCase{kCpuProcesses, Way::Tcp}, PortCase{kCpuProcesses, Way::Ib},
+                                         PortCase{kCpuProcesses, Way::IbNoAtomic},
+                                         PortCase{kCpuProcesses, Way::Reliable}, PortCase{kCpuProcesses, Way::Dynamic}),
+                         [](const auto& each) { return each.param.name(); });
+
+/// Links between processes of one host are local sockets, and stay.
+void shutDownTcpSockets() {
+  for (int file = 0; file < 1024; ++file) {
+    int protocol = 0;
+    socklen_t size = sizeof(protocol);
+    if (getsockopt(file, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) == 0 && protocol == IPPROTO_TCP) {
+      shutdown(file, SHUT_RDWR);
+    }
+  }
+}
+
+TEST_P(SlowDeaths, AreNamedThoughRegistrationsQueuesAndStreamsGoFirst) {
+  const auto body = [](Rank& self) {
+    constexpr size_t kBytes = 32 << 20;
+    const Kernel<Ask> kernel(self);
+    const Kernel<PutUntilFault> putting(self);
+    const Freezer freezer(self);
+    PortPair pair(self, way(), kBytes);
+    EXPECT_TRUE(kernel({pair.handle, Kind::PutAndFlush, 0, 0, 8}) && kernel({pair.handle, Kind::Wait}));
+    self.settle();
+    const bool overTcp = way() == Way::Tcp;
+    if (self.rank == 1 && !overTcp) pair.exposed = {};
+    self.settle();
+    if (self.rank == 1 && overTcp) {
+      kernel({pair.handle, Kind::Put, 0, 0, kBytes});  // To be cut short.
+      std::this_thread::sleep_for(2ms);
+      shutDownTcpSockets();
+    }
+    if (self.rank == 1 || !overTcp) freezer.freeze(1);
+    // Unlike a NIC, the model freezes with its process.
+    if (!overTcp && (!needsProxy() || getenv("WEFT_TEST_NICS") == nullptr)) model::fail(0, IBV_WC_REM_ACCESS_ERR);
+    std::thread killing([&] {
+      std::this_thread::sleep_for(400ms);
+      freezer.kill(1);
+    });
+    EXPECT_TRUE(putting({pair.handle, 4096}));
+    EXPECT_FAILS(pair.proxy.check(), "rank 1 died");
+    killing.join();
   };
   run(body, 1);
 }

@@ -30,6 +30,7 @@ std::vector<Bytes> serviceScripts() {
       joined({step(0, watch), step(0, frameOf(ServiceFrame::Question, Writer().put(pair).put<uint64_t>(1)))}),
       step(0, frameOf(ServiceFrame::Complaint,
                       Writer().put(pair).putRaw(detail::Complaint{1, std::chrono::seconds(1), "late"}.serialize()))),
+      step(0, frameOf(ServiceFrame::RollCall)),
       step(0, frameOf(ServiceFrame::Socket, Writer().put(pair).put<uint32_t>(1)))};
 }
 
@@ -43,7 +44,8 @@ void serveRequests(ByteView script) {
 
 std::vector<Bytes> peerAnswers() {
   const detail::Fault fault{ErrorCode::RemoteError, "rank 1 died"};
-  return {joined({frameOf(ServiceFrame::Done, Writer().put<uint64_t>(1)), recordFarewell()}),
+  return {joined({frameOf(ServiceFrame::Done, Writer().put<uint64_t>(1)), frameOf(ServiceFrame::Present),
+                  recordFarewell()}),
           joined({frameOf(ServiceFrame::Refused, Writer().putFault(fault)),
                   frameOf(ServiceFrame::Notice, Writer().putFault(fault))})};
 }

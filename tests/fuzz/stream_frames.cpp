@@ -84,7 +84,8 @@ void respond(ByteView input) {
   auto wire = std::make_unique<InputWire>(requests);
   const size_t turns = wire->turns();
   const auto responder = std::make_shared<detail::Responder>(
-      serviceLoop(), std::move(wire), [](const std::string& reason) { expect(detail::printable(reason) == reason); });
+      serviceLoop(), std::move(wire),
+      [](const std::string& reason, bool) { expect(detail::printable(reason) == reason); });
   serviceLoop().call([&] {
     for (size_t turn = 0; turn < turns; ++turn) responder->onReady(0);
     responder->close();

@@ -150,7 +150,7 @@ Freezer::Freezer(const Rank& self) : processes_(self.size, getpid()) {
 }
 
 void Freezer::freeze(int rank) const {
-  kill(processes_[rank], SIGSTOP);
+  ::kill(processes_[rank], SIGSTOP);
   const auto isStopped = [&] {
     std::string line;
     std::getline(std::ifstream("/proc/" + std::to_string(processes_[rank]) + "/stat"), line);
@@ -159,7 +159,9 @@ void Freezer::freeze(int rank) const {
   EXPECT_TRUE(processes_[rank] == getpid() || detail::Deadline(10s).poll(isStopped));
 }
 
-void Freezer::thaw(int rank) const { kill(processes_[rank], SIGCONT); }
+void Freezer::thaw(int rank) const { ::kill(processes_[rank], SIGCONT); }
+
+void Freezer::kill(int rank) const { ::kill(processes_[rank], SIGKILL); }
 
 const std::string& whyNoGpu() {
   static const std::string kReason =

@@ -49,6 +49,7 @@ class RemoteLink {
     std::optional<Greeting> greeting;
     std::unique_ptr<Courier> courier;
     std::optional<Clock::time_point> closedAt;
+    Peer::RollCall rollCall;
   };
 
   void allocateSlots(const Options& options, uint64_t bytes);

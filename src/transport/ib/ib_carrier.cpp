@@ -200,12 +200,13 @@ Flow IbCarrier::tend() noexcept {
     stop();
     return Flow::Asleep;
   }
+  const Flow judging = partner_.judgeFailure();
   const std::unique_lock lock(mutex_, std::try_to_lock);  // Its holder may be registering memory, which takes long.
   if (!lock) return Flow::Waiting;
   try {
     const Flow flow = poster_.advance();
     hasReached(latest_);
-    return flow;
+    return std::max(flow, judging);
   } catch (const std::exception& error) {
     peer_.domain().raise({ErrorCode::SystemError, text("a request to {} failed: {}", peer_.name(), error.what())});
     return Flow::Waiting;

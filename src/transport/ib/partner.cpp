@@ -92,8 +92,17 @@ MemoryKey Partner::localKey(const Memory& memory, size_t rail) const {
   }
 }
 
-void Partner::report(const Port& port, const Failure& failure) const {
-  if (peer_.howGone() == nullptr) peer_.domain().raise(faultOf(failure, peer_.domain(), port, peer_.name()));
+void Partner::report(const Port& port, const Failure& failure) {
+  const std::scoped_lock lock(mutex_);
+  if (!failure_) failure_ = faultOf(failure, peer_.domain(), port, peer_.name());
+}
+
+Flow Partner::judgeFailure() {
+  const std::scoped_lock lock(mutex_);
+  if (!failure_) return Flow::Asleep;
+  if (!rollCall_.isOver(peer_)) return Flow::Waiting;
+  if (peer_.howGone() == nullptr) peer_.domain().raise(*failure_);
+  return Flow::Asleep;
 }
 
 Fault faultOf(const Failure& failure, const FaultDomain& domain, const Port& port, const std::string& peerName) {

@@ -4,6 +4,7 @@
 #include "transport/ib/site.hpp"
 #include "transport/memory.hpp"
 #include "transport/peer.hpp"
+#include "transport/stream/frames.hpp"
 
 namespace weft::detail::ib {
 
@@ -61,8 +62,10 @@ class Partner {
   std::optional<MemoryKey> trySinkKey();
   MemoryKey localKey(const Memory& memory, size_t rail) const;
 
-  /// The fault of a failed request on one of this connection's own queues, unless the peer's leaving explains it.
-  void report(const Port& port, const Failure& failure) const;
+  /// For a failed request on one of this connection's own queues.
+  void report(const Port& port, const Failure& failure);
+  /// Makes a fault of the first such failure, unless the peer's end explains it. `Waiting` until that is known.
+  Flow judgeFailure();
 
  private:
   void awaitTrue(const std::function<bool()>& ready) const;
@@ -75,6 +78,8 @@ class Partner {
   std::mutex mutex_;
   std::map<std::pair<Token, size_t>, Pending<MemoryKey>> askedKeys_;
   Pending<MemoryKey> sinkKey_;
+  std::optional<Fault> failure_;
+  Peer::RollCall rollCall_;
 };
 
 Fault faultOf(const Failure& failure, const FaultDomain& domain, const Port& port, const std::string& peerName);

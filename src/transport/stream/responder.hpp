@@ -13,7 +13,7 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
   static constexpr std::chrono::seconds kTimeToLeave{1};
 
   /// Told why a request was refused, which also closes the stream.
-  using Complain = std::function<void(const std::string&)>;
+  using Complain = std::function<void(const std::string& reason, bool hasEnded)>;
 
   Responder(EventLoop& loop, std::unique_ptr<Wire> wire, Complain complain)
       : loop_(loop), wire_(std::move(wire)), complain_(std::move(complain)) {}

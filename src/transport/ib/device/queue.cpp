@@ -121,7 +121,7 @@ uint64_t* DeviceQueue::mapDoorbell(uint64_t* doorbell) {
   return static_cast<uint64_t*>(doorbellMemory_.get());
 }
 
-std::shared_ptr<void> DeviceQueue::addPeer(const Peer& peer) {
+std::shared_ptr<void> DeviceQueue::addPeer(Peer& peer) {
   const std::scoped_lock lock(peersMutex_);
   return {nullptr, [this, entry = peers_.insert(peers_.end(), &peer)](void*) {
             const std::scoped_lock removing(peersMutex_);
@@ -170,7 +170,7 @@ Flow DeviceQueue::tend() noexcept {
   if (isHalted_) return Flow::Asleep;
   const std::optional<NicOutcome> newest = completions_.newest();
   const bool hasFailed = newest && !newest->isSuccess();
-  if (hasFailed) report(completions_.firstFailure());
+  if (hasFailed && !domain_->hasFault() && !tryReport(completions_.firstFailure())) return Flow::Waiting;
   if (hasFailed || domain_->hasFault()) {
     halt();
     return Flow::Asleep;
@@ -183,7 +183,7 @@ Flow DeviceQueue::tend() noexcept {
 }
 
 /// Null if it has been dropped.
-const Peer* DeviceQueue::peerOf(uint16_t block) const {
+Peer* DeviceQueue::peerOf(uint16_t block) const {
   if (!port_.options.isDynamic) return peers_.empty() ? nullptr : peers_.front();
   const uint64_t known = knownComplete();
   const uint64_t end = known + shape_.entriesUpTo(block, known);
@@ -195,12 +195,15 @@ const Peer* DeviceQueue::peerOf(uint16_t block) const {
   return found != peers_.end() ? *found : nullptr;
 }
 
-void DeviceQueue::report(const Completions::Failed& failed) {
+/// False while the peer's end may yet explain it.
+bool DeviceQueue::tryReport(const Completions::Failed& failed) {
   const std::scoped_lock lock(peersMutex_);
-  const Peer* peer = peerOf(failed.block);
+  Peer* peer = peerOf(failed.block);
+  if (peer != nullptr && !rollCall_.isOver(*peer)) return false;
   // A peer that has left is no fault until it is needed, but a dynamic initiator is now dead for the others too.
-  if (!port_.options.isDynamic && peer != nullptr && peer->howGone() != nullptr) return;
+  if (!port_.options.isDynamic && peer != nullptr && peer->howGone() != nullptr) return true;
   domain_->raise(faultOf(failed.failure, *domain_, port_, peer != nullptr ? peer->name() : "a former peer"));
+  return true;
 }
 
 }  // namespace weft::detail::ib

@@ -22,7 +22,7 @@ class DeviceQueue {
   ibv_qp& pair() const { return *pair_; }
   NicQueue* onDevice() const { return static_cast<NicQueue*>(state_.get()); }
   /// Names the peer in errors, until the result is dropped.
-  std::shared_ptr<void> addPeer(const Peer& peer);
+  std::shared_ptr<void> addPeer(Peer& peer);
 
   /// These are positions, and any thread may ask. The first is past all posts to the peer that happen before the call.
   uint64_t madeFor(const Peer& peer) const;
@@ -39,8 +39,8 @@ class DeviceQueue {
   uint64_t made() const;
   uint64_t knownComplete() const;
   Flow tend() noexcept;
-  const Peer* peerOf(uint16_t block) const;
-  void report(const Completions::Failed& failed);
+  Peer* peerOf(uint16_t block) const;
+  bool tryReport(const Completions::Failed& failed);
 
   const Port port_;
   const Device device_;
@@ -61,7 +61,8 @@ class DeviceQueue {
   std::atomic<bool> isHalted_ = false;  ///< Orders nothing.
 
   std::mutex peersMutex_;
-  std::list<const Peer*> peers_;
+  std::list<Peer*> peers_;
+  Peer::RollCall rollCall_;
   std::optional<Tending> tending_;
 };
 
