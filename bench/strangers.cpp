@@ -1,6 +1,6 @@
 // How long two ranks take to their first all-reduce, after strangers have connected to the rendezvous on loopback and
-// fallen silent: 200 ms before, or just before, so that they are still ahead in the kernel's queue. Each figure is the
-// median of nine starts.
+// said nothing, or nonsense. They come just before, or so long before that the kernel has passed them all on, or just
+// so long that it does that during the start. Each figure is the median of nine starts.
 //
 // usage: bench_strangers
 
@@ -49,7 +49,16 @@ int connectTo(const sockaddr_in& address) {
   std::abort();
 }
 
-double millisecondsToStart(int strangers, rlim_t descriptors, int pause) {
+struct Crowd {
+  int strangers;
+  int bytesSaid;
+  int millisecondsBefore;
+};
+
+constexpr std::array<Crowd, 6> kCrowds{
+    {{0, 0, 0}, {1000, 0, 0}, {1000, 1, 0}, {1000, 100, 0}, {1000, 0, 1020}, {1000, 0, 1300}}};
+
+double millisecondsToStart(const Crowd& crowd, rlim_t descriptors) {
   sockaddr_in address{};
   std::vector<int> sockets{reservePort(address)};
   if (fork() == 0) {
@@ -57,8 +66,12 @@ double millisecondsToStart(int strangers, rlim_t descriptors, int pause) {
     std::exit(setrlimit(RLIMIT_NOFILE, &limit) == 0 && reducesRight(0, address) ? 0 : 1);
   }
   close(connectTo(address));
-  for (int count = 0; count < strangers; ++count) sockets.push_back(connectTo(address));
-  std::this_thread::sleep_for(std::chrono::milliseconds(pause));
+  const std::array<char, 100> nonsense{};
+  for (int count = 0; count < crowd.strangers; ++count) {
+    sockets.push_back(connectTo(address));
+    send(sockets.back(), nonsense.data(), crowd.bytesSaid, MSG_NOSIGNAL);
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(crowd.millisecondsBefore));
   const Clock::time_point start = Clock::now();
   const bool isRight = reducesRight(1, address);
   const std::chrono::duration<double, std::milli> taken = Clock::now() - start;
@@ -75,12 +88,12 @@ int main() {
   const rlimit ample{8192, 8192};
   if (setrlimit(RLIMIT_NOFILE, &ample) != 0) return std::perror("it needs 8,192 descriptors"), 2;
   for (const rlim_t descriptors : {ample.rlim_max, rlim_t{1024}}) {
-    for (const auto& [strangers, pause] : {std::pair(0, 200), {1000, 200}, {0, 0}, {1000, 0}}) {
+    for (const Crowd& crowd : kCrowds) {
       std::array<double, 9> times{};
-      for (double& time : times) time = millisecondsToStart(strangers, descriptors, pause);
+      for (double& time : times) time = millisecondsToStart(crowd, descriptors);
       std::ranges::sort(times);
-      std::printf("%4lu descriptors, %4d strangers %3d ms before: %5.1f ms\n", descriptors, strangers, pause,
-                  times[times.size() / 2]);
+      std::printf("%4lu descriptors, %4d strangers who said %3d bytes %4d ms before: %5.1f ms\n", descriptors,
+                  crowd.strangers, crowd.bytesSaid, crowd.millisecondsBefore, times[times.size() / 2]);
     }
   }
 }

@@ -1,5 +1,7 @@
 #include "net/handshake.hpp"
 
+#include <algorithm>
+
 namespace weft::detail {
 
 namespace {
@@ -10,9 +12,7 @@ constexpr size_t kGreetingBytes = sizeof kLinkMark + sizeof(Token);
 
 }  // namespace
 
-Bytes Handshake::opening() const {
-  return role_ == Role::Server ? Writer().put(kLinkMark).put(ownNonce_).take() : Bytes();
-}
+Bytes Handshake::opening() const { return Writer().put(kLinkMark).put(ownNonce_).take(); }
 
 size_t Handshake::expectedBytes() const {
   if (role_ == Role::Server) return received_ == 0 ? kGreetingBytes + sizeof(Key) : 0;
@@ -20,10 +20,16 @@ size_t Handshake::expectedBytes() const {
   return received_ == 1 ? sizeof(Key) : 0;
 }
 
+bool Handshake::mayStartWith(ByteView start) const {
+  return received_ > 0 || std::equal(start.begin(), start.begin() + std::min(std::ssize(start), std::ssize(kLinkMark)),
+                                     kLinkMark.begin());
+}
+
 std::optional<Bytes> Handshake::advance(ByteView message) {
+  if (!mayStartWith(message)) return std::nullopt;
   Reader reader(message, "handshake");
   if (received_ == 0) {
-    if (reader.get<std::array<char, 8>>() != kLinkMark) return std::nullopt;
+    reader.getRaw(sizeof kLinkMark);
     peerNonce_ = reader.get<Token>();
   }
   Writer answer;
@@ -31,7 +37,7 @@ std::optional<Bytes> Handshake::advance(ByteView message) {
     if (!sameProof(reader.get<Key>(), proofOf(Role::Client))) return std::nullopt;
     answer.put(proofOf(Role::Server));
   } else if (received_ == 0) {
-    answer.put(kLinkMark).put(ownNonce_).put(proofOf(Role::Client));
+    answer.put(proofOf(Role::Client));
   } else if (!sameProof(reader.get<Key>(), proofOf(Role::Server))) {
     return std::nullopt;
   }

@@ -7,12 +7,12 @@
 
 namespace weft::detail {
 
-/// Both ends of a link prove that they hold its key, in three messages of fixed sizes:
+/// Both ends of a link prove that they hold its key, in messages of fixed sizes:
 ///
-///     server: mark, nonce      client: mark, nonce, proof      server: proof
+///     both: mark, nonce      client: proof      server: proof
 ///
-/// Each proof is an HMAC of its sender's role and both nonces. The client goes first, so a stranger who dials gets
-/// nothing to guess the key from.
+/// Each proof is an HMAC of its sender's role and both nonces. The client's goes first, so a stranger who dials gets
+/// nothing to guess the key from. The server takes the client's two messages as one.
 class Handshake {
  public:
   enum class Role { Client, Server };
@@ -23,6 +23,8 @@ class Handshake {
   Bytes opening() const;
   /// The size of the next message; 0 once the peer has proved itself.
   size_t expectedBytes() const;
+  /// Whether that message can start so.
+  bool mayStartWith(ByteView start) const;
   /// Takes that message. Returns the answer, which may be empty, or nothing if the peer failed.
   std::optional<Bytes> advance(ByteView message);
 

@@ -15,6 +15,8 @@ constexpr uint16_t kPing = 0xff00;
 constexpr uint16_t kPong = 0xff01;
 constexpr uint16_t kGoodbye = 0xff02;
 
+constexpr const char* kForeign = "belongs to another job, program or release of Weft";
+
 /// Silence is counted in ticks, not by the clock, so that a job that is stopped and resumed as a whole survives.
 constexpr int kFewestTicks = 8;
 /// A link ends at most two ticks later than its limit after the peer has stopped.
@@ -59,7 +61,6 @@ void Link::connect() {
   keepNetworkErrors(socket_, address_.family(), true);
   if (::connect(socket_.get(), address_.get(), address_.size()) == 0 || errno == EINPROGRESS) {
     loop_.watch(socket_, EPOLLIN | EPOLLOUT, shared_from_this());
-    beginProving();              // The server speaks first, so a connection that fails later shows as a failed read.
   } else if (errno == EAGAIN) {  // A Unix listener's backlog is full.
     loop_.after(5ms, [link = shared_from_this()] { link->connect(); });
   } else {
@@ -151,6 +152,13 @@ void Link::drop() {
   for (Done& done : std::exchange(awaitingPong_, {})) report(std::move(done), false);
 }
 
+void Link::dropAfter(Duration delay) {
+  const auto self = shared_from_this();
+  loop_.forget(socket_);
+  loop_.after(delay, [closing = std::make_shared<File>(std::move(socket_))] {});
+  drop();
+}
+
 File Link::takeSocket() {
   const auto self = shared_from_this();
   File taken;
@@ -180,6 +188,7 @@ pid_t Link::peerProcess() const { return detail::peerProcess(socket_); }
 
 void Link::onReady(uint32_t /*events*/) {
   try {
+    if (state_ == State::Connecting) beginProving();  // If connecting has failed, the read says why.
     receive();
     transmit();
     if (leaving_ && frames_.empty()) drop();
@@ -223,6 +232,8 @@ void Link::receive() {
     if (files_.size() > (isOpen() ? 1 : 0)) throwInvalid("a file that nobody asked for");
     if (isOpen()) silentTicks_ = 0;
     received_ += count;
+    if (!isOpen() && !handshake_.mayStartWith(ByteView(incoming_).first(received_)))
+      return end(Kind::Rejected, kForeign);
     if (received_ < incoming_.size()) continue;
     if (header_ && received_ < header_->payloadBytes) {
       incoming_.resize(roomFor(header_->payloadBytes, received_));
@@ -250,7 +261,7 @@ void Link::consume(Bytes bytes) {
     if (options_.needsOwnUser && !isOwnUsers(socket_)) return end(Kind::Rejected, "belongs to another user");
     if (bytes == Handshake::comeAgain()) return redial();
     std::optional<Bytes> answer = handshake_.advance(bytes);
-    if (!answer) return end(Kind::Rejected, "belongs to another job, program or release of Weft");
+    if (!answer) return end(Kind::Rejected, kForeign);
     if (!std::exchange(greeted_, true) && !address_.empty()) keepNetworkErrors(socket_, address_.family(), false);
     proofs_.push_back({std::move(*answer), {}, {}});
     if (handshake_.expectedBytes() == 0) {

@@ -88,6 +88,8 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   void leave();
   /// Closes at once.
   void drop();
+  /// The same, but the socket itself stays open that long.
+  void dropAfter(Duration delay);
   /// Ends an accepted link, unless it is open, in a way that makes its dialler try again. The owner hears of it.
   void turnAway();
 

@@ -10,7 +10,9 @@ namespace weft::detail {
 using namespace std::chrono_literals;
 
 Listener::Listener(EventLoop& loop, const Address& address, const LinkOptions& options, Link::Owner& owner)
-    : loop_(loop), options_(options), owner_(owner), socket_(listenAt(address)), address_(boundAddress(socket_)) {}
+    : loop_(loop), options_(options), owner_(owner), socket_(listenAt(address)), address_(boundAddress(socket_)) {
+  if (address.family() != AF_UNIX) holdSilentClientsBack(socket_);
+}
 
 std::shared_ptr<Listener> Listener::open(EventLoop& loop, const Address& address, const LinkOptions& options,
                                          Link::Owner& owner) {
@@ -20,9 +22,12 @@ std::shared_ptr<Listener> Listener::open(EventLoop& loop, const Address& address
 }
 
 void Listener::close() {
+  // Closing a crowd's sockets all at once would hold up the job's own links.
+  constexpr Duration kBetweenStrangers = 200us;
+  Duration delay{};
   for (const auto& [link, newcomer] : std::exchange(newcomers_, {})) {
     lobby_.leave(newcomer.seat);
-    link->leave();
+    link->isOpen() ? link->leave() : link->dropAfter(delay += kBetweenStrangers);
   }
   loop_.cancel(resume_);
   const File socket = std::move(socket_);

@@ -59,6 +59,11 @@ File listenAt(const Address& address) {
   return listener;
 }
 
+void holdSilentClientsBack(const File& listener) {
+  constexpr int kSeconds = 1;  // The least, because the kernel's room for them is limited.
+  set(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, kSeconds);
+}
+
 Address boundAddress(const File& socket) {
   sockaddr_storage storage{};
   socklen_t size = sizeof storage;

@@ -12,6 +12,8 @@ namespace weft::detail {
 
 File openSocket(int family);
 File listenAt(const Address& address);
+/// Over TCP, clients that speak are then accepted ahead of those that have not.
+void holdSilentClientsBack(const File& listener);
 /// The address that a socket is bound to, with its port.
 Address boundAddress(const File& socket);
 /// This host's address on the way to `target`, with port 0. Sends nothing.

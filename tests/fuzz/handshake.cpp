@@ -20,7 +20,7 @@ struct Exchange {
       channel(message);
       std::optional<Bytes> answer = receiver->advance(message);
       if (!answer) break;
-      message = std::move(*answer);
+      message = accepted == 0 ? joined({client.opening(), *answer}) : std::move(*answer);
       ++accepted;
     }
     return accepted;

@@ -150,14 +150,26 @@ TEST(Link, ThatIsTurnedAwayByACrowdedListenerDialsAgain) {
   }
 }
 
+TEST(Link, ThatNeverSpeaksIsStillGreetedAndLetGoWhenTheListenerCloses) {
+  const LinkOptions options{detail::deriveKey("a"), 120s, kLimit};
+  const std::shared_ptr<detail::EventLoop> loop = detail::EventLoop::shared();  // Its end would close them too.
+  std::optional<Echo> echo(std::in_place, options, Address::loopback());
+  std::vector<RawSocket> silent;
+  while (silent.size() < 100) silent.push_back(RawSocket::dial(echo->address));
+  for (const RawSocket& each : silent) ASSERT_EQ(each.receive(1).size(), 1U);
+  echo.reset();
+  for (const RawSocket& each : silent) ASSERT_TRUE(each.isClosed());
+}
+
 TEST(Handshake, AProofServesOnlyItsOwnChallengeAndRole) {
   using Role = detail::Handshake::Role;
   const detail::Key key = detail::deriveKey("a");
   detail::Handshake client(Role::Client, key);
   detail::Handshake server(Role::Server, key);
-  const Bytes answer = client.advance(server.opening()).value_or(Bytes());
+  const Bytes proof = client.advance(server.opening()).value_or(Bytes());
+  const Bytes answer = detail::Writer().putRaw(client.opening()).putRaw(proof).take();
   EXPECT_FALSE(detail::Handshake(Role::Server, key).advance(answer)) << "a replay was accepted";
-  EXPECT_FALSE(detail::Handshake(client).advance(std::span(answer).last(sizeof key))) << "a reflection was accepted";
+  EXPECT_FALSE(detail::Handshake(client).advance(proof)) << "a reflection was accepted";
   EXPECT_TRUE(client.advance(server.advance(answer).value_or(Bytes())));
   EXPECT_EQ(client.expectedBytes() + server.expectedBytes(), 0U);
 }

@@ -40,6 +40,7 @@ class RawSocket {
   /// Does the dialler's part of a link's handshake, and says whether it was let in.
   bool prove(const detail::Key& key) const {
     detail::Handshake handshake(detail::Handshake::Role::Client, key);
+    send(handshake.opening());
     while (const size_t size = handshake.expectedBytes()) {
       const detail::Bytes message = receive(size);
       const std::optional<detail::Bytes> answer = message.size() == size ? handshake.advance(message) : std::nullopt;
