@@ -1,22 +1,22 @@
 """Under `weft run`: sums the GPU arrays of each library that is installed."""
 
 import importlib.util
+import os
+import signal
 import threading
+import unittest
 
 import numpy as np
 import torch
 
 import weft
 
+check = unittest.TestCase()
 team = weft.Team.from_environment()
 own, total = team.rank + 1, sum(range(team.size + 1))
 torch.cuda.set_device(int(team.device.removeprefix("gpu:")))
 
-try:
-    team.all_reduce(np.ones(1))
-    raise AssertionError("an array on the CPU was taken")
-except weft.InvalidUsage as error:
-    assert "is on cpu, but the team is on gpu" in str(error), error
+check.assertRaisesRegex(weft.InvalidUsage, "is on cpu, but the team is on gpu", team.all_reduce, np.ones(1))
 
 # A call in any stream but the library's current one would come before the values do.
 with torch.cuda.stream(torch.cuda.Stream()):
@@ -60,6 +60,17 @@ if team.rank == 0:
     lonely.all_reduce(tensor)
     threading.Timer(0.2, lonely.abort).start()
     lonely.close()
+    assert tensor.isnan().all()
+
+# So can Ctrl-C, which leaves the team closed.
+lonely = team.split(0)
+if team.rank == 0:
+    lonely.all_reduce(tensor.fill_(1))
+    assert not lonely.idle()
+    threading.Timer(0.1, lonely.idle).start()  # It must not keep the GIL from that wait.
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    check.assertRaises(KeyboardInterrupt, lonely.close)
+    check.assertRaisesRegex(weft.InvalidUsage, "closed", lonely.barrier)
     assert tensor.isnan().all()
 team.all_reduce(tensor.fill_(own))
 assert tensor.item() == total
