@@ -8,10 +8,15 @@ namespace {
 
 constexpr int32_t kGpuKind = WEFT_FOR_AMD ? dlpack::kRocm : dlpack::kCuda;
 
-/// The quick way, where the array's type has it.
-const dlpack::Exchange* exchangeOf(nb::handle object) {
+/// What all arrays of one Python type have in common.
+struct ArrayType {
+  const dlpack::Exchange* exchange = nullptr;  ///< The quick way, where it has one.
+  bool onlyWraps = false;  ///< PyTorch lends such a subclass too, with an address that leads nowhere.
+};
+
+const ArrayType& arrayTypeOf(nb::handle object) {
   // Looking for an attribute that is missing takes longer than a small collective. The references are never dropped.
-  static auto& known = *new std::unordered_map<PyObject*, const dlpack::Exchange*>;
+  static auto& known = *new std::unordered_map<PyObject*, ArrayType>;
   const nb::handle type = object.type();
   if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
@@ -20,7 +25,8 @@ const dlpack::Exchange* exchangeOf(nb::handle object) {
     exchange = static_cast<const dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   }
   while (exchange != nullptr && exchange->major != dlpack::kMajorVersion) exchange = exchange->older;
-  return known[type.inc_ref().ptr()] = exchange;
+  const nb::object dispatch = nb::getattr(type, "__torch_dispatch__", nb::none());
+  return known[type.inc_ref().ptr()] = {exchange, !dispatch.is_none() && PyCFunction_Check(dispatch.ptr()) == 0};
 }
 
 Stream currentStream(const dlpack::Exchange& exchange, const Device& gpu) {
@@ -86,21 +92,9 @@ bool isJax(nb::handle object) {
   return text.starts_with("jax.") || text.starts_with("jaxlib.");
 }
 
-/// PyTorch lends such a subclass too, with an address that leads nowhere.
-bool isWrapperTensor(nb::handle object) {
-  static auto& known = *new std::unordered_map<PyObject*, bool>;  // As in `exchangeOf`.
-  const nb::handle type = object.type();
-  if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
-  const nb::object dispatch = nb::getattr(type, "__torch_dispatch__", nb::none());
-  return known[type.inc_ref().ptr()] = !dispatch.is_none() && PyCFunction_Check(dispatch.ptr()) == 0;
-}
-
 }  // namespace
 
 Array::Array(ArrayArgument object, const char* role, Access access, const Device* device, Stream stream) {
-  if (isWrapperTensor(object)) {
-    reject(std::string(role) + " is a " + nb::inst_name(object).c_str() + ", which only wraps a tensor; give that");
-  }
   const uint64_t flags = borrow(object, role, device, stream);
   if (device != nullptr) expectOn(*device, this->device(role), role);
   if (access == Access::Write && flags != 0) {
@@ -118,8 +112,11 @@ Array::Array(ArrayArgument object, const char* role, Access access, const Device
 }
 
 uint64_t Array::borrow(ArrayArgument object, const char* role, const Device* device, Stream stream) {
+  const auto [exchange, onlyWraps] = arrayTypeOf(object);
+  if (onlyWraps) {
+    reject(std::string(role) + " is a " + nb::inst_name(object).c_str() + ", which only wraps a tensor; give that");
+  }
   dlpack::Versioned* versioned = nullptr;
-  const dlpack::Exchange* exchange = exchangeOf(object);
   // Only the slow way makes another stream wait for the library's own.
   const bool isOnGpu = device != nullptr && device->type == DeviceType::GPU;
   if (exchange != nullptr && (!isOnGpu || currentStream(*exchange, *device) == stream)) {
@@ -182,7 +179,7 @@ Stream streamFor(StreamArgument given, nb::handle array, const Device& device) {
     if (!given.is_none()) reject("a team on the CPU takes no stream");
     return nullptr;
   }
-  const dlpack::Exchange* exchange = given.is_none() ? exchangeOf(array) : nullptr;
+  const dlpack::Exchange* exchange = given.is_none() ? arrayTypeOf(array).exchange : nullptr;
   if (exchange != nullptr) return currentStream(*exchange, device);
   static const nb::handle kFind = nb::object(nb::module_::import_("weft._streams").attr("address_of")).release();
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python's libraries know streams by number

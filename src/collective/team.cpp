@@ -124,23 +124,23 @@ TeamBuffer Team::allocate(size_t bytes) { return teamState(*this).allocate(bytes
 
 TeamBuffer Team::registerBuffer(void* pointer, size_t bytes) { return teamState(*this).registerBuffer(pointer, bytes); }
 
-void detail::checkCall(const Team& team, const TeamCall& call) { weft::teamState(team).checkCall(call); }
+void detail::checkCall(const Team& team, const TeamCall& call) { teamState(team).checkCall(call); }
 
-void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { weft::teamState(team).startCalls(calls); }
+void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { teamState(team).startCalls(calls); }
 
 Team detail::splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options) {
-  return wrap(splitAmong(weft::teamState(team), std::move(ranks), {color, key}, onDeviceOf(team, options)));
+  return wrap(splitAmong(teamState(team), std::move(ranks), {color, key}, onDeviceOf(team, options)));
 }
 
-void detail::stopReplays(const Team& team) { weft::teamState(team).stopReplays(); }
+void detail::stopReplays(const Team& team) { teamState(team).stopReplays(); }
 
 void detail::abortWith(const Team& team, const std::string& reason) {
-  weft::teamState(team).domain().raise({ErrorCode::Aborted, reason});
-  weft::teamState(team).domain().fault();
+  teamState(team).domain().raise({ErrorCode::Aborted, reason});
+  teamState(team).domain().fault();
 }
 
-void detail::partQuickly(const Team& team) { weft::teamState(team).links().mesh().partQuickly(); }
+void detail::partQuickly(const Team& team) { teamState(team).links().mesh().partQuickly(); }
 
-void detail::finishCalls(const Team& team) { weft::teamState(team).finishCalls(); }
+void detail::finishCalls(const Team& team) { teamState(team).finishCalls(); }
 
 }  // namespace weft

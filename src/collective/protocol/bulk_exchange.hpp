@@ -62,17 +62,21 @@ class BulkExchange : BulkTurn {
     return part.to + smaller(part.bytes, at);
   }
 
+  /// Each block has its places side by side.
+  WEFT_DEVICE_INLINE char* placeAt(Scratch* scratch, uint32_t region, uint32_t place) const {
+    return scratch->exchange[region] + (Block::index() * parts_.places(team_.size) + place) * call_.sliceBytes;
+  }
+
   /// A part waits with its receiver. One that is shared waits with its sender, unless that is the only one: then its
   /// blocks take turns among the receivers, so that all links carry it and none twice.
   WEFT_DEVICE_INLINE char* staged(int sender, int receiver, uint32_t region) const {
-    const uint32_t places = parts_.places(team_.size);
     int holder = receiver;
     if (!Math::kReduces && parts_.isShared) {
       const bool isRelayed = WEFT_ON_GPU && parts_.sender != Exchange::kEveryone && team_.size > 1;
       holder = isRelayed ? (sender + 1 + Block::index() % (team_.size - 1)) % team_.size : sender;
     }
-    const uint32_t place = places == 1 ? 0 : sender - (sender > receiver ? 1 : 0);
-    return team_.scratch[holder]->exchange[region] + (Block::index() * places + place) * call_.sliceBytes;
+    const uint32_t place = parts_.places(team_.size) == 1 ? 0 : sender - (sender > receiver ? 1 : 0);
+    return placeAt(team_.scratch[holder], region, place);
   }
 
   /// The ranks from the next one on, so that they do not all turn to the same at once.
@@ -106,8 +110,7 @@ class BulkExchange : BulkTurn {
 
   /// Peers write here again only after this block's next signal. With two ranks it costs more than it saves.
   WEFT_DEVICE_INLINE void discardStaged(uint32_t region) const {
-    const uint32_t bytes = parts_.places(team_.size) * call_.sliceBytes;
-    if (team_.size > 2) discardSpan(team_.own->exchange[region] + Block::index() * bytes, bytes);
+    if (team_.size > 2) discardSpan(placeAt(team_.own, region, 0), parts_.places(team_.size) * call_.sliceBytes);
   }
 
   /// Notes where each peer's slices wait in the first region.

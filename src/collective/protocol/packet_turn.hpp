@@ -23,9 +23,10 @@ WEFT_DEVICE_INLINE bool takePacketTurn(const TeamView& team, const Call& call, T
 template <int kCount, class IsAwaited>
 WEFT_DEVICE_INLINE bool awaitPackets(const TeamView& team, const Call& call, Turn turn, int ranks, int first,
                                      uint32_t place, uint32_t stride, IsAwaited isAwaited, uint2 (&words)[kCount]) {
+  constexpr uint32_t kPacketsInLine = 128 / sizeof(LL16Packet);
   const LL16Packet* column = team.own->packets[turn.half()] + place;
   // No branch stands between the loads, so they are all under way together. Those for junk share one line of the cache.
-  const LL16Packet* junk = team.own->packets[turn.half()] + Block::index() * 8;
+  const LL16Packet* junk = team.own->packets[turn.half()] + Block::index() * kPacketsInLine;
   int late = 0;
   const auto arrived = [&] {
     late = -1;
