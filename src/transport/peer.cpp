@@ -12,12 +12,12 @@ Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
       member_(std::move(domain), device, std::move(name),
               [&service, pair = EndpointPair{own, remote.id}](const Fault& fault) { service.notify(pair, fault); },
               {rank, serviceAddress_, remote.service.key, endpoints_}),
+      link_(serviceAddress_, linkOptions_,
+            {[this](const Frame& frame) { return takeFrame(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}),
       subscription_(service.subscribe({own, remote.id},
                                       {[this](const Complaint& complaint) { this->domain().inquire(complaint); },
                                        [this](const std::string& reason, bool hasEnded) { blame(reason, hasEnded); },
-                                       [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})),
-      link_(serviceAddress_, linkOptions_,
-            {[this](const Frame& frame) { return takeFrame(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}) {
+                                       [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})) {
   link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
 }
 

@@ -81,8 +81,8 @@ class Peer {
 
   std::mutex questionsMutex_;
   std::deque<std::promise<Bytes>> unanswered_;
-  Service::Subscription subscription_;
   BlockingLink link_;
+  Service::Subscription subscription_;  ///< Its hooks use the link.
 };
 
 }  // namespace weft::detail

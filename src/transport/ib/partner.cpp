@@ -93,6 +93,7 @@ MemoryKey Partner::localKey(const Memory& memory, size_t rail) const {
 }
 
 void Partner::report(const Port& port, const Failure& failure) {
+  logFailure(failure, port);
   const std::scoped_lock lock(mutex_);
   if (!failure_) failure_ = faultOf(failure, peer_.domain(), port, peer_.name());
 }
@@ -103,6 +104,10 @@ Flow Partner::judgeFailure() {
   if (!rollCall_.isOver(peer_)) return Flow::Waiting;
   if (peer_.howGone() == nullptr) peer_.domain().raise(*failure_);
   return Flow::Asleep;
+}
+
+void logFailure(const Failure& failure, const Port& port) {
+  log(LogLevel::Info, text("a request failed on {}: {}", port.describe(), failure.describe()));
 }
 
 Fault faultOf(const Failure& failure, const FaultDomain& domain, const Port& port, const std::string& peerName) {

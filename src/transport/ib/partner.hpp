@@ -82,6 +82,8 @@ class Partner {
   Peer::RollCall rollCall_;
 };
 
+/// At once, since the fault may come later, and be another.
+void logFailure(const Failure& failure, const Port& port);
 Fault faultOf(const Failure& failure, const FaultDomain& domain, const Port& port, const std::string& peerName);
 
 }  // namespace weft::detail::ib

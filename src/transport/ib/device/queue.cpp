@@ -169,9 +169,12 @@ void DeviceQueue::halt() noexcept {
 Flow DeviceQueue::tend() noexcept {
   if (isHalted_) return Flow::Asleep;
   const std::optional<NicOutcome> newest = completions_.newest();
-  const bool hasFailed = newest && !newest->isSuccess();
-  if (hasFailed && !domain_->hasFault() && !tryReport(completions_.firstFailure())) return Flow::Waiting;
-  if (hasFailed || domain_->hasFault()) {
+  if (!failed_ && newest && !newest->isSuccess()) {
+    failed_ = completions_.firstFailure();
+    logFailure(failed_->failure, port_);
+  }
+  if (failed_ && !domain_->hasFault() && !tryReport(*failed_)) return Flow::Waiting;
+  if (failed_ || domain_->hasFault()) {
     halt();
     return Flow::Asleep;
   }

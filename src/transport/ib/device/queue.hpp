@@ -57,12 +57,13 @@ class DeviceQueue {
   Completions completions_;
   uint64_t* ringByHand_ = nullptr;  ///< The NIC's doorbell, if the device has only a word of host memory.
   uint64_t lastRung_ = 0;
+  std::optional<Completions::Failed> failed_;  ///< Kept, since the roll call is for its peer.
+  Peer::RollCall rollCall_;
   std::once_flag halting_;
   std::atomic<bool> isHalted_ = false;  ///< Orders nothing.
 
   std::mutex peersMutex_;
   std::list<Peer*> peers_;
-  Peer::RollCall rollCall_;
   std::optional<Tending> tending_;
 };
 
