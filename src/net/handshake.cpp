@@ -21,15 +21,15 @@ size_t Handshake::expectedBytes() const {
 }
 
 bool Handshake::mayStartWith(ByteView start) const {
-  return received_ > 0 || std::equal(start.begin(), start.begin() + std::min(std::ssize(start), std::ssize(kLinkMark)),
-                                     kLinkMark.begin());
+  // Another version is greeted all the same, so that it can say what is wrong.
+  const ByteView name = start.first(std::min(start.size(), kLinkMark.size() - 1));
+  return received_ > 0 || std::equal(name.begin(), name.end(), kLinkMark.begin());
 }
 
 std::optional<Bytes> Handshake::advance(ByteView message) {
-  if (!mayStartWith(message)) return std::nullopt;
   Reader reader(message, "handshake");
   if (received_ == 0) {
-    reader.getRaw(sizeof kLinkMark);
+    if (reader.get<std::array<char, 8>>() != kLinkMark) return std::nullopt;
     peerNonce_ = reader.get<Token>();
   }
   Writer answer;

@@ -44,14 +44,13 @@ Ports ownPorts() {
 
 /// A thousand for each port. Half say too little, and the others nothing or nonsense.
 std::vector<RawSocket> crowdAt(const Ports& ports) {
-  const Bytes opening = detail::Handshake(detail::Handshake::Role::Client, {}).opening();
   std::vector<RawSocket> crowd;
   for (const Address& address : std::span(ports.addresses).first(ports.count)) {
     EXPECT_TRUE(address.isLoopback());
     for (int index = 0; index < 1000; ++index) {
       const RawSocket& stranger = crowd.emplace_back(RawSocket::dial(address));
       if (index % 4 == 0) stranger.send(noise(index % 100, index));
-      if (index % 2 == 1) stranger.send(opening);
+      if (index % 2 == 1) stranger.send(clientsOpening());
     }
   }
   return crowd;

@@ -139,8 +139,9 @@ TEST(Link, ThatIsTurnedAwayByACrowdedListenerDialsAgain) {
         while (links.size() < 3 * kDescriptors / 4) links.emplace_back(address, options).send(7, Bytes(1));
         // They connect, and then their thread is held up until a later client has lost its seat too.
         loop->after(0s, [&] {
+          EXPECT_FALSE(RawSocket::dial(address).receive(1).empty());  // The kernel has let the silent ones in.
           std::vector<RawSocket> idle;
-          while (idle.size() < kDescriptors / 2) idle.push_back(RawSocket::dial(address));
+          while (idle.size() < kDescriptors / 2) idle.emplace_back(RawSocket::dial(address)).send(clientsOpening());
           EXPECT_TRUE(idle.front().isClosed());
         });
       });
@@ -148,6 +149,18 @@ TEST(Link, ThatIsTurnedAwayByACrowdedListenerDialsAgain) {
       finished.put(true);
     });
   }
+}
+
+TEST(Link, OfAnotherReleaseIsGreetedButNonsenseIsDroppedAtOnce) {
+  const Echo echo({detail::deriveKey("a"), 120s, kLimit}, Address::loopback());
+  Bytes opening = clientsOpening();
+  ++opening[7];
+  const RawSocket other = RawSocket::dial(echo.address);
+  other.send(opening);
+  EXPECT_EQ(other.receive(opening.size()).size(), opening.size());
+  const RawSocket stranger = RawSocket::dial(echo.address);
+  stranger.send(Bytes(1));
+  EXPECT_TRUE(stranger.isClosed());
 }
 
 TEST(Link, ThatNeverSpeaksIsStillGreetedAndLetGoWhenTheListenerCloses) {

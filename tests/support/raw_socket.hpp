@@ -9,6 +9,8 @@
 
 namespace weft::test {
 
+inline detail::Bytes clientsOpening() { return detail::Handshake(detail::Handshake::Role::Client, {}).opening(); }
+
 /// A blocking socket, whose calls give up after `limit`.
 class RawSocket {
  public:
