@@ -126,6 +126,8 @@ TeamBuffer Team::registerBuffer(void* pointer, size_t bytes) { return teamState(
 
 void detail::checkCall(const Team& team, const TeamCall& call) { teamState(team).checkCall(call); }
 
+void detail::checkCalls(const Team& team, std::span<const TeamCall> calls) { teamState(team).checkCalls(calls); }
+
 void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { teamState(team).startCalls(calls); }
 
 Team detail::splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options) {

@@ -26,6 +26,8 @@ struct TeamCall {
 
 /// Throws for a bad argument, and does nothing else.
 WEFT_API void checkCall(const Team& team, const TeamCall& call);
+/// The same for calls that would not fit together in `startCalls`.
+WEFT_API void checkCalls(const Team& team, std::span<const TeamCall> calls);
 /// Like a batch of these calls, but by NCCL's rules: one that is refused leaves no trace, and messages may overlap.
 WEFT_API void startCalls(const Team& team, std::span<const TeamCall> calls);
 /// Like `split` among `ranks` alone, in rising order. The others make no call, and the team may have a fault.

@@ -172,12 +172,21 @@ void TeamState::batch(const std::function<void()>& calls) {
   startUnlessInBatch();
 }
 
+void TeamState::addCalls(std::span<const TeamCall> calls) {
+  for (const TeamCall& call : calls) {
+    call.isMessage() ? addMessage(call) : batch_.add({checker_.check(call, rejections_.count()), {}});
+  }
+  batch_.messages().checkOwn(census_.rank);
+}
+
+void TeamState::checkCalls(std::span<const TeamCall> calls) {
+  const std::unique_ptr<Batch, void (*)(Batch*)> dropped(&batch_, [](Batch* batch) { batch->dropSince({}); });
+  addCalls(calls);
+}
+
 void TeamState::startCalls(std::span<const TeamCall> calls) {
   try {
-    for (const TeamCall& call : calls) {
-      call.isMessage() ? addMessage(call) : batch_.add({checker_.check(call, rejections_.count()), {}});
-    }
-    batch_.messages().checkOwn(census_.rank);
+    addCalls(calls);
     start();
   } catch (...) {
     batch_.dropSince({});

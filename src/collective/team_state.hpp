@@ -37,6 +37,7 @@ class TeamState {
 
   // See team_call.hpp.
   void checkCall(const TeamCall& call) const { checker_.check(call, 0); }
+  void checkCalls(std::span<const TeamCall> calls);
   void startCalls(std::span<const TeamCall> calls);
   void stopReplays() { executor_->stopReplays(); }
   /// False if time ran out.
@@ -72,6 +73,7 @@ class TeamState {
   Batch::Entry checkAllToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
                               const std::vector<ElementRange>& received, DataType type, Stream stream) const;
   void addMessage(const TeamCall& call);
+  void addCalls(std::span<const TeamCall> calls);
   void startUnlessInBatch();
   void start();
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);

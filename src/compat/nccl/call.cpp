@@ -25,6 +25,10 @@ std::shared_ptr<void> prepare(const Team& team, Scaler& scaler, Call& call) {
   return temporary;
 }
 
+void checkEach(const Team& team, std::span<const Call> calls) {
+  for (const Call& call : calls) blamingArguments(team, [&] { detail::checkCall(team, call); });
+}
+
 }  // namespace
 
 void startAlone(Team& team, Scaler& scaler, Call call) {
@@ -35,11 +39,17 @@ void startAlone(Team& team, Scaler& scaler, Call call) {
   });
 }
 
+void checkAsBatch(const Team& team, std::span<const Call> calls) {
+  try {
+    detail::checkCalls(team, std::vector<detail::TeamCall>(calls.begin(), calls.end()));
+  } catch (const Error&) {
+    checkEach(team, calls);  // A bad argument has another code than calls that do not fit together.
+    throw;
+  }
+}
+
 void startAsBatch(Team& team, Scaler& scaler, std::span<const Call> calls) {
-  const auto checkEach = [&] {
-    for (const Call& call : calls) blamingArguments(team, [&] { detail::checkCall(team, call); });
-  };
-  if (std::ranges::any_of(calls, [](const Call& call) { return call.factor.has_value(); })) checkEach();
+  if (std::ranges::any_of(calls, [](const Call& call) { return call.factor.has_value(); })) checkAsBatch(team, calls);
   std::vector<std::shared_ptr<void>> temporaries;
   std::vector<detail::TeamCall> prepared;
   prepared.reserve(calls.size());
@@ -50,7 +60,7 @@ void startAsBatch(Team& team, Scaler& scaler, std::span<const Call> calls) {
   try {
     detail::startCalls(team, prepared);
   } catch (const Error&) {
-    checkEach();  // A bad argument has another code than calls that do not fit together.
+    checkEach(team, calls);
     throw;
   }
 }

@@ -13,6 +13,9 @@ struct Batch {
   std::shared_ptr<Communicator> communicator;
   std::vector<Call> calls;
 
+  void check() const {
+    communicator->use([this](const Team& team, Scaler& /*scaler*/) { checkAsBatch(team, calls); });
+  }
   void start() {
     communicator->transfer([this](Team& team, Scaler& scaler) { startAsBatch(team, scaler, calls); });
   }
@@ -41,6 +44,7 @@ std::unique_ptr<Group> leaveLevel() {
 }
 
 void startBatches(std::vector<Batch>& batches) {
+  if (batches.size() > 1) std::ranges::for_each(batches, &Batch::check);  // One alone is checked as it starts.
   std::exception_ptr failure;
   std::vector<Step> blocking;
   for (Batch& batch : batches) {

@@ -204,6 +204,17 @@ void driveFromOneThread(const std::vector<Rank>& ranks) {
     EXPECT_NCCL(ncclCommSplit(all[rank], 0, -rank, &reversed[rank], nullptr));
     EXPECT_NCCL(ncclCommWindowRegister(all[rank], data, 4096, &windows[rank], 0));
   });
+  // A mistake that shows only at the group's end keeps the other communicators' calls from starting too.
+  for (const bool overlaps : {true, false}) {
+    EXPECT_NCCL(ncclGroupStart());
+    for (const Rank& rank : ranks) {
+      auto* data = reinterpret_cast<int*>(blocks[rank.rank].data());
+      const bool errs = rank.rank == size - 1;
+      ncclAllReduce(data + 8, data + (errs && overlaps ? 9 : 16), 2, Type::Int32, Op::Sum, all[rank.rank], rank.stream);
+      if (errs && !overlaps) ncclSend(data, 1, Type::Int32, rank.rank, all[rank.rank], rank.stream);
+    }
+    EXPECT_TRUE(gives(ncclGroupEnd(), overlaps ? Result::InvalidArgument : Result::InvalidUsage));
+  }
   inOneGroup([&](int rank, int* data, Stream stream) {
     EXPECT_NCCL(ncclAllReduce(data, data + 1, 1, Type::Int32, Op::Sum, all[rank], stream));
   });
