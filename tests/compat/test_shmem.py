@@ -86,7 +86,10 @@ class OpenShmem(Programs):
         self.expect_ended(launch("shmem_mistakes", "global_exit"), 7)
         self.expect_ended(launch("shmem_mistakes", "global_success"), 0)
         self.expect_ended(launch("shmem_mistakes", "killed"), 128 + 9, "rank 1 died")
-        self.assertIn("PE 1 exited with status 3", launch("shmem_mistakes", "exit").stderr)
+        self.expect_ended(reading := launch("shmem_mistakes", "reading"), 0)
+        self.assertIn("a prompt", reading.stdout)
+        self.assertIn("PE 1 exited with status 3", (failing := launch("shmem_mistakes", "exit")).stderr)
+        self.assertIn("the handler has finished", failing.stdout)
         self.expect_ended(launch("shmem_mistakes", "unfinalized", HOSTS="2"), 0)
 
 

@@ -16,6 +16,12 @@ namespace {
 constexpr std::string_view kExitMark = " ended the job with status ";
 
 [[noreturn]] void endProcess(int status) {
+  // Flushing waits for each stream's lock, which a thread that waits for input holds.
+  detail::startThread("weft-shmem", [status] {
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    _exit(status);
+  }).detach();
+  static_cast<void>(std::fflush(stdout));
   static_cast<void>(std::fflush(nullptr));
   _exit(status);  // Other threads may be anywhere, so no destructor is safe.
 }
@@ -98,9 +104,15 @@ void Job::dieOfFault(const char* function) const {
   die(function, "the job has failed");
 }
 
-void Job::exitAll(int status) {
+void Job::endOthers(std::string_view how, int status) {
   stopWatching();
-  detail::abortWith(team_, "PE " + std::to_string(team_.rank()) + std::string(kExitMark) + std::to_string(status));
+  detail::abortWith(team_, "PE " + std::to_string(team_.rank()) + std::string(how) + std::to_string(status));
+}
+
+void Job::noteFailingExit(int status) { endOthers(" exited with status ", status); }
+
+void Job::exitAll(int status) {
+  endOthers(kExitMark, status);
   std::exit(status);  // NOLINT(concurrency-mt-unsafe): as the specification asks
 }
 

@@ -58,12 +58,15 @@ class Job {
       return failure;
     }
   }
+  /// Ends the other PEs, and lets this one's exit run its course.
+  void noteFailingExit(int status);
   [[noreturn]] void exitAll(int status);
   /// Collective.
   void finish(const char* function);
 
  private:
   void stopWatching();
+  void endOthers(std::string_view how, int status);
 
   Team team_;
   SymmetricHeap heap_;

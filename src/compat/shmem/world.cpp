@@ -59,8 +59,7 @@ void World::start(const char* function) {
   const auto atExit = [](int status, void* /*unused*/) {
     if (runningProcess != getpid()) return;
     if (status == 0) return finish("exit");
-    detail::abortWith(current->job_.team(),
-                      "PE " + std::to_string(current->all_.rank()) + " exited with status " + std::to_string(status));
+    current->job_.noteFailingExit(status);
   };
   [[maybe_unused]] static const int kRegistered = on_exit(atExit, nullptr);
 }

@@ -1,11 +1,26 @@
 /* Makes the mistake that its argument names, mostly on PE 1 while the others wait. */
 
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "check.h"
 
 static long word;
+
+static void exit_slowly(void) {
+  sleep(1);
+  puts("the handler has finished");
+}
+
+static void wait_for_input(void) {
+  int ends[2];
+  CHECK(pipe(ends) == 0 && dup2(ends[0], STDIN_FILENO) >= 0);
+  puts("a prompt");
+  CHECK(getchar() == EOF);
+}
 
 int main(int argc, char** argv) {
   const char* mistake = argv[argc - 1];
@@ -13,7 +28,9 @@ int main(int argc, char** argv) {
   long local = 0;
   shmem_team_t team;
   if (IS("early")) shmem_long_p(&word, 1, 0);
+  if (IS("exit")) CHECK(atexit(exit_slowly) == 0);
   start();
+  if (IS("reading") && me == 0) wait_for_input();
   if (IS("full")) CHECK(shmem_malloc((size_t)1 << 40) == NULL && shmem_calloc(SIZE_MAX / 2, 4) == NULL);
   if (IS("sizes")) CHECK(shmem_malloc(8 + me) == NULL);
   if (IS("split")) CHECK(shmem_team_split_strided(SHMEM_TEAM_WORLD, 1, 1, size, NULL, 0, &team) != 0);
@@ -26,7 +43,8 @@ int main(int argc, char** argv) {
     if (IS("rank")) shmem_long_atomic_inc(&word, size);
     if (IS("context")) shmem_ctx_long_p(SHMEM_CTX_INVALID, &word, 1, 0);
     if (IS("global_exit")) shmem_global_exit(7);
-    if (IS("global_success")) shmem_global_exit(0);
+    if (IS("reading")) sleep(1);
+    if (IS("global_success") || IS("reading")) shmem_global_exit(0);
     if (IS("exit")) return 3;
     if (IS("killed")) raise(SIGKILL);
     shmem_long_p(&word, 1, 0);
