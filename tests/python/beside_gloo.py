@@ -195,6 +195,19 @@ def results_that_are_yet_to_be_awaited(group, device):
     yield tensor + 0
 
 
+@checked
+def a_result_that_another_group_is_yet_to_give():
+    other = dist.new_group()
+    for group in (other, None):
+        dist.all_reduce(torch.ones(1, device=DEVICE), group=group)  # Forms its team.
+    tensor = torch.ones(8, device=DEVICE)
+    time.sleep(0.2 * RANK)  # So that rank 0's first sum is late.
+    tensor = functional.all_reduce(tensor, "sum", other)
+    dist.all_reduce(tensor, async_op=True).wait()
+    assert (tensor + 0).eq(SIZE * SIZE).all(), tensor
+    dist.destroy_process_group(other)
+
+
 @compared
 def ddp(group, device):
     for options in ({"bucket_cap_mb": 0.0002}, {"find_unused_parameters": True}):

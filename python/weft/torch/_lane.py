@@ -149,9 +149,9 @@ class Lane:
         stream = self.stream
         if stream is None:
             return lambda: self._do(job)
-        ready = torch.cuda.current_stream(stream.device).record_event()
         for tensor in tensors:
-            tensor.record_stream(stream)
+            tensor.record_stream(stream)  # A functional collective's result makes the current stream wait here.
+        ready = torch.cuda.current_stream(stream.device).record_event()
 
         def launch() -> torch.cuda.Event:
             with torch.cuda.stream(stream):
