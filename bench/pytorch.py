@@ -52,17 +52,20 @@ def check_sums(calls: dict[str, Call], source: Tensor, target: Tensor) -> None:
     source.zero_()
 
 
-def calls_of_a_team() -> None:
+def finish_on(device: torch.device) -> Call:
+    return torch.cuda.synchronize if device.type == "cuda" else lambda: None
+
+
+def calls_of_a_team(device: torch.device) -> None:
     """Of 1 KiB, to set beside `weft bench`."""
-    team = weft.Team.from_environment("cpu")
-    source, target = torch.zeros(256), torch.zeros(256)
-    arrays = source.numpy(), target.numpy()
-    calls: dict[str, Call] = {
-        "call_numpy": lambda: team.all_reduce(arrays[0], arrays[1]),
-        "call_torch": lambda: team.all_reduce(source, target),
-    }
+    team = weft.Team.from_environment("cpu" if device.type == "cpu" else f"gpu:{device.index}")
+    source, target = torch.zeros(256, device=device), torch.zeros(256, device=device)
+    calls: dict[str, Call] = {"call_torch": lambda: team.all_reduce(source, target)}
+    if device.type == "cpu":
+        arrays = source.numpy(), target.numpy()
+        calls["call_numpy"] = lambda: team.all_reduce(arrays[0], arrays[1])
     check_sums(calls, source, target)
-    report(calls, 5000)
+    report(calls, 5000, finish_on(device))
 
 
 def all_reduce(groups: dict[str, Any], size: int) -> None:
@@ -123,7 +126,7 @@ def ddp(groups: dict[str, Any], device: torch.device) -> None:
         return lambda: (optimizer.zero_grad(), model(inputs).square().mean().backward(), optimizer.step())
 
     calls = {f"{name}_ddp": trainer(group) for name, group in groups.items()}
-    report(calls, 3, torch.cuda.synchronize if device.type == "cuda" else lambda: None)
+    report(calls, 3, finish_on(device))
     torch.testing.assert_close(*(model.state_dict() for model in models))
 
 
@@ -140,9 +143,9 @@ def main() -> None:
             decode(groups, batch, weights)
     else:
         device = torch.device("cpu")
-        calls_of_a_team()
         for size in SIZES:
             all_reduce(groups, size)
+    calls_of_a_team(device)
     ddp(groups, device)
     dist.destroy_process_group()
 

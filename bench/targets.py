@@ -161,6 +161,8 @@ class Scorecard:
             figures = self.python("gpu", ranks, f"LD_PRELOAD={self.nccl}", *as_nccl_needs(ranks))
             for name in (name.removeprefix("weft_") for name in figures if name.startswith("weft_")):
                 self.judge(f"GPU, {ranks} ranks, {name}: ratio", figures[f"peer_{name}"] / figures[f"weft_{name}"], 1)
+            native = self.bench("--device", "gpu", "-n", str(ranks), "--sizes", "1K")["rows"][0]["us_without_graph"]
+            self.judge(f"GPU, {ranks} ranks, a call from Python: µs over C++", figures["call_torch"] - native, high=2)
 
     def run_bare(self, program: str, ranks: int, runs: int) -> str:
         mpirun = f"mpirun -n {ranks} --oversubscribe --allow-run-as-root --mca btl ^tcp --mca oob_tcp_if_include lo"
