@@ -7,7 +7,7 @@ namespace weft::python {
 namespace {
 
 using enum Form::Size;
-using Ranges = std::vector<std::pair<size_t, size_t>>;
+using Ranges = std::vector<std::pair<int64_t, int64_t>>;
 
 /// Makes the call that `start` stands for, on arrays of this form.
 template <class Start>
@@ -62,7 +62,8 @@ std::vector<ElementRange> rangesIn(const Array& array, DataType type, const Rang
   const size_t scale = array.elementBytes() / sizeOf(type);
   std::vector<ElementRange> scaled;
   for (const auto& [offset, count] : ranges) {
-    if (offset > array.count() || count > array.count() - offset) {
+    if (offset < 0 || count < 0 || std::cmp_greater(offset, array.count()) ||
+        std::cmp_greater(count, array.count() - offset)) {
       reject(std::to_string(count) + " elements at offset " + std::to_string(offset) + " lie outside " + role +
              ", which has " + std::to_string(array.count()));
     }
@@ -102,27 +103,30 @@ void recv(Caller& self, ArrayArgument out, int peer, StreamArgument stream) {
 }  // namespace
 
 void bindCollectives(nb::class_<Caller>& team) {
+  // None gets as far as `Caller::call`, which counts the calls that it rejects.
+  const auto array = "array"_a.none();
+  const auto out = "out"_a.none();
   const auto optionalOut = "out"_a = nb::none();
   const auto op = "op"_a = "sum";
   const auto stream = "stream"_a = nb::none();
   const nb::kw_only byName;
-  team.def("all_reduce", reducing<&Team::allReduce, Form{OnePart, OnePart, true}>, "array"_a, optionalOut, byName, op,
+  team.def("all_reduce", reducing<&Team::allReduce, Form{OnePart, OnePart, true}>, array, optionalOut, byName, op,
            stream, "Gives every rank the reduction. Without `out` it is in place.")
-      .def("reduce_scatter", reducing<&Team::reduceScatter, Form{PartForEach, OnePart}>, "array"_a, "out"_a, byName, op,
-           stream, "`array` has a part for each rank, and rank r gets the reduction of the r-th parts.")
-      .def("reduce", reduce, "array"_a, optionalOut, byName, "root"_a, op, stream,
+      .def("reduce_scatter", reducing<&Team::reduceScatter, Form{PartForEach, OnePart}>, array, out, byName, op, stream,
+           "`array` has a part for each rank, and rank r gets the reduction of the r-th parts.")
+      .def("reduce", reduce, array, optionalOut, byName, "root"_a, op, stream,
            "Gives `root` the reduction. Without `out` it is in place.")
-      .def("all_gather", moving<&Team::allGather, Form{OnePart, PartForEach}>, "array"_a, "out"_a, byName, stream,
+      .def("all_gather", moving<&Team::allGather, Form{OnePart, PartForEach}>, array, out, byName, stream,
            "`out` gets every rank's array, in their order.")
-      .def("all_to_all", moving<&Team::allToAll, Form{PartForEach, PartForEach, true}>, "array"_a, optionalOut, byName,
+      .def("all_to_all", moving<&Team::allToAll, Form{PartForEach, PartForEach, true}>, array, optionalOut, byName,
            stream, "Rank r gets the r-th part of every rank's array. Without `out` it is in place.")
-      .def("all_to_all_v", allToAllV, "array"_a, "sent"_a, "out"_a, "received"_a, byName, stream,
+      .def("all_to_all_v", allToAllV, array, "sent"_a, out, "received"_a, byName, stream,
            "Sends `sent[r]` to rank r, and puts what it sends at `received[r]`. Each is an offset and a count.")
-      .def("broadcast", broadcast, "array"_a.none(), optionalOut, byName, "root"_a, stream,
+      .def("broadcast", broadcast, array, optionalOut, byName, "root"_a, stream,
            "Gives every rank the array of `root`. Without `out` it is in place.")
-      .def("gather", gather, "array"_a, optionalOut, byName, "root"_a, stream,
+      .def("gather", gather, array, optionalOut, byName, "root"_a, stream,
            "The `out` of `root` gets every rank's array. The others need none.")
-      .def("scatter", scatter, "array"_a.none(), "out"_a, byName, "root"_a, stream,
+      .def("scatter", scatter, array, out, byName, "root"_a, stream,
            "Rank r gets the r-th part of the array of `root`. The others may give None.")
       .def("barrier", barrier, byName, stream, "No rank gets past it before all have come to it.")
       .def("send", send, "array"_a, "peer"_a, byName, stream,

@@ -23,8 +23,8 @@ class References(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def test_the_stubs_are_those_of_the_bindings(self):
-        output(sys.executable, "-m", "nanobind.stubgen", "-m", "weft._core", "-o", made := self.folder / "made.pyi")
-        self.assertEqual((ROOT / "python/weft/_core.pyi").read_text(), made.read_text(), "./dev reference makes them")
+        made = output(ROOT / "tools/stubs", sys.executable)
+        self.assertEqual((ROOT / "python/weft/_core.pyi").read_text(), made, "./dev reference makes them")
         offered = {name for name in vars(weft._core) if not name.startswith("_")} - {"T", "version"}
         self.assertLessEqual(offered, set(weft.__all__))
 

@@ -207,11 +207,17 @@ class BadInput(unittest.TestCase):
                 team.all_reduce(np.ones(4))
                 raise ValueError
 
-        for mistake in (bad_array, abandoned_batch):
+        def no_array(team):
+            team.all_reduce(None)
+
+        def negative_range(team):
+            team.all_to_all_v(np.ones(4), [(0, -1)] * 2, np.ones(4), [(0, 0)] * 2)
+
+        for mistake in (bad_array, abandoned_batch, no_array, negative_range):
 
             def work(team, mistake=mistake):
                 if team.rank == 1:
-                    self.assertRaises(ValueError, mistake, team)
+                    self.assertRaises((TypeError, ValueError), mistake, team)
                 values = np.ones(4)
                 self.assertRaises(weft.Error, team.all_reduce, values)
                 self.assertTrue(np.isnan(values).all())
