@@ -29,10 +29,14 @@ inline constexpr auto kArrayName = nb::detail::const_name("weft._types.Array");
 inline constexpr auto kDeviceName = nb::detail::const_name("weft._types.Device");
 inline constexpr auto kOpName = nb::detail::const_name("weft._types.ReduceOp");
 inline constexpr auto kStreamName = nb::detail::const_name("weft._types.Stream");
+inline constexpr auto kRankName = nb::detail::const_name("int");
+inline constexpr auto kRangesName = nb::detail::const_name("collections.abc.Sequence[tuple[int, int]]");
 using ArrayArgument = Named<kArrayName>;
 using DeviceArgument = Named<kDeviceName>;
 using OpArgument = Named<kOpName>;
 using StreamArgument = Named<kStreamName>;
+using RankArgument = Named<kRankName>;
+using RangesArgument = Named<kRangesName>;
 
 using Seconds = std::optional<double>;
 

@@ -46,16 +46,21 @@ class Caller {
     return waitOn(used, [&] { return work(used); });
   }
 
-  /// `prepare` gives the operands, and `start` takes them with the team.
-  template <class Prepare, class Start>
-  void call(bool isMessage, Prepare prepare, Start start) {
-    Operands operands;
+  /// For all that may reject a call's arguments, so that the team counts the call.
+  template <class Read>
+  auto readArguments(bool isMessage, Read read) {
     try {
-      operands = prepare();
+      return read();
     } catch (...) {
       noteRejected(isMessage ? 0 : 1);
       throw;
     }
+  }
+
+  /// `prepare` gives the operands, and `start` takes them with the team.
+  template <class Prepare, class Start>
+  void call(bool isMessage, Prepare prepare, Start start) {
+    Operands operands = readArguments(isMessage, prepare);
     if (marks_.empty()) return use([&](Team& team) { start(team, operands); });
     pending_.push_back({std::move(operands), std::move(start), isMessage});
   }

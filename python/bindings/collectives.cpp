@@ -7,13 +7,24 @@ namespace weft::python {
 namespace {
 
 using enum Form::Size;
-using Ranges = std::vector<std::pair<int64_t, int64_t>>;
+using Ranges = std::vector<std::pair<size_t, size_t>>;
 
 /// Makes the call that `start` stands for, on arrays of this form.
 template <class Start>
 void callWith(Caller& self, Form form, ArrayArgument in, ArrayArgument out, OpArgument op, StreamArgument stream,
               Start start) {
   self.call(form.isMessage, [&] { return self.operandsOf(form, in, out, op, stream); }, start);
+}
+
+template <class Value>
+Value converted(nb::handle given, const char* demand) {
+  Value value{};
+  if (!nb::try_cast(given, value)) throw nb::type_error(demand);
+  return value;
+}
+
+int rootOf(Caller& self, RankArgument given) {
+  return self.readArguments(false, [&] { return converted<int>(given, "root must be a rank"); });
 }
 
 Form::Size atRoot(Caller& self, int root, Form::Size size) { return self.team().rank() == root ? size : Unused; }
@@ -38,32 +49,37 @@ void rooted(Caller& self, Form form, ArrayArgument in, ArrayArgument out, int ro
   });
 }
 
-void reduce(Caller& self, ArrayArgument in, ArrayArgument out, int root, OpArgument op, StreamArgument stream) {
+void reduce(Caller& self, ArrayArgument in, ArrayArgument out, RankArgument given, OpArgument op,
+            StreamArgument stream) {
+  const int root = rootOf(self, given);
   callWith(self, {OnePart, atRoot(self, root, OnePart), true}, in, out, op, stream,
            [root](Team& team, const Operands& it) {
              team.reduce(it.from, it.to, it.count, it.type, it.op, root, it.stream);
            });
 }
 
-void broadcast(Caller& self, ArrayArgument in, ArrayArgument out, int root, StreamArgument stream) {
+void broadcast(Caller& self, ArrayArgument in, ArrayArgument out, RankArgument given, StreamArgument stream) {
+  const int root = rootOf(self, given);
   rooted<&Team::broadcast>(self, {atRoot(self, root, OnePart), OnePart, true}, in, out, root, stream);
 }
 
-void gather(Caller& self, ArrayArgument in, ArrayArgument out, int root, StreamArgument stream) {
+void gather(Caller& self, ArrayArgument in, ArrayArgument out, RankArgument given, StreamArgument stream) {
+  const int root = rootOf(self, given);
   rooted<&Team::gather>(self, {OnePart, atRoot(self, root, PartForEach)}, in, out, root, stream);
 }
 
-void scatter(Caller& self, ArrayArgument in, ArrayArgument out, int root, StreamArgument stream) {
+void scatter(Caller& self, ArrayArgument in, ArrayArgument out, RankArgument given, StreamArgument stream) {
+  const int root = rootOf(self, given);
   rooted<&Team::scatter>(self, {atRoot(self, root, PartForEach), OnePart}, in, out, root, stream);
 }
 
 /// A team knows no sizes of arrays, and counts the elements of a type that it lacks as bytes.
-std::vector<ElementRange> rangesIn(const Array& array, DataType type, const Ranges& ranges, const char* role) {
+std::vector<ElementRange> rangesIn(const Array& array, DataType type, RangesArgument given, const char* role) {
   const size_t scale = array.elementBytes() / sizeOf(type);
   std::vector<ElementRange> scaled;
-  for (const auto& [offset, count] : ranges) {
-    if (offset < 0 || count < 0 || std::cmp_greater(offset, array.count()) ||
-        std::cmp_greater(count, array.count() - offset)) {
+  for (const auto& [offset, count] :
+       converted<Ranges>(given, "ranges must be pairs of an offset and a count, neither negative")) {
+    if (offset > array.count() || count > array.count() - offset) {
       reject(std::to_string(count) + " elements at offset " + std::to_string(offset) + " lie outside " + role +
              ", which has " + std::to_string(array.count()));
     }
@@ -72,7 +88,7 @@ std::vector<ElementRange> rangesIn(const Array& array, DataType type, const Rang
   return scaled;
 }
 
-void allToAllV(Caller& self, ArrayArgument in, const Ranges& sent, ArrayArgument out, const Ranges& received,
+void allToAllV(Caller& self, ArrayArgument in, RangesArgument sent, ArrayArgument out, RangesArgument received,
                StreamArgument stream) {
   const auto lists = std::make_shared<std::array<std::vector<ElementRange>, 2>>();
   const auto prepare = [&] {
@@ -103,30 +119,31 @@ void recv(Caller& self, ArrayArgument out, int peer, StreamArgument stream) {
 }  // namespace
 
 void bindCollectives(nb::class_<Caller>& team) {
-  // None gets as far as `Caller::call`, which counts the calls that it rejects.
+  // None gets as far as `Caller::readArguments`, which counts the calls that it rejects.
   const auto array = "array"_a.none();
   const auto out = "out"_a.none();
   const auto optionalOut = "out"_a = nb::none();
-  const auto op = "op"_a = "sum";
+  const auto op = "op"_a.none() = "sum";
+  const auto root = "root"_a.none();
   const auto stream = "stream"_a = nb::none();
   const nb::kw_only byName;
   team.def("all_reduce", reducing<&Team::allReduce, Form{OnePart, OnePart, true}>, array, optionalOut, byName, op,
            stream, "Gives every rank the reduction. Without `out` it is in place.")
       .def("reduce_scatter", reducing<&Team::reduceScatter, Form{PartForEach, OnePart}>, array, out, byName, op, stream,
            "`array` has a part for each rank, and rank r gets the reduction of the r-th parts.")
-      .def("reduce", reduce, array, optionalOut, byName, "root"_a, op, stream,
+      .def("reduce", reduce, array, optionalOut, byName, root, op, stream,
            "Gives `root` the reduction. Without `out` it is in place.")
       .def("all_gather", moving<&Team::allGather, Form{OnePart, PartForEach}>, array, out, byName, stream,
            "`out` gets every rank's array, in their order.")
       .def("all_to_all", moving<&Team::allToAll, Form{PartForEach, PartForEach, true}>, array, optionalOut, byName,
            stream, "Rank r gets the r-th part of every rank's array. Without `out` it is in place.")
-      .def("all_to_all_v", allToAllV, array, "sent"_a, out, "received"_a, byName, stream,
+      .def("all_to_all_v", allToAllV, array, "sent"_a.none(), out, "received"_a.none(), byName, stream,
            "Sends `sent[r]` to rank r, and puts what it sends at `received[r]`. Each is an offset and a count.")
-      .def("broadcast", broadcast, array, optionalOut, byName, "root"_a, stream,
+      .def("broadcast", broadcast, array, optionalOut, byName, root, stream,
            "Gives every rank the array of `root`. Without `out` it is in place.")
-      .def("gather", gather, array, optionalOut, byName, "root"_a, stream,
+      .def("gather", gather, array, optionalOut, byName, root, stream,
            "The `out` of `root` gets every rank's array. The others need none.")
-      .def("scatter", scatter, array, out, byName, "root"_a, stream,
+      .def("scatter", scatter, array, out, byName, root, stream,
            "Rank r gets the r-th part of the array of `root`. The others may give None.")
       .def("barrier", barrier, byName, stream, "No rank gets past it before all have come to it.")
       .def("send", send, "array"_a, "peer"_a, byName, stream,

@@ -30,6 +30,8 @@ class Executor {
 
   /// Throws unless the range is memory that this device can use. `role` names it in the error.
   virtual void checkBuffer(const void* pointer, uint64_t bytes, const char* role) const = 0;
+  /// Throws if `run` would refuse it.
+  virtual void checkStream(Stream /*stream*/) const {}
   /// False if it is over already, and has met a fault.
   virtual bool run(Request& request) = 0;
   /// An empty call that has no stream, and returns once every rank has made it. It tells a collective of the host's

@@ -44,14 +44,11 @@ class GpuExecutor final : public Executor {
     }
   }
 
+  void checkStream(Stream stream) const override { inspect(stream); }
+
   bool run(Request& request) override {
     Call& call = request.call;
-    const Gpu::StreamInfo stream = gpu_.inspect(request.stream, device_);
-    if (stream.sharedByThreads && sharesProcess_) {
-      throwInvalid(
-          "ranks that share a process and a GPU would wait for each other in its default stream; give each "
-          "a stream of its own");
-    }
+    const Gpu::StreamInfo stream = inspect(request.stream);
     call.captured = stream.capturing;
     if (stream.capturing) {
       if (call.doomed) return true;
@@ -155,6 +152,16 @@ class GpuExecutor final : public Executor {
   }
 
  private:
+  Gpu::StreamInfo inspect(Stream stream) const {
+    const Gpu::StreamInfo info = gpu_.inspect(stream, device_);
+    if (info.sharedByThreads && sharesProcess_) {
+      throwInvalid(
+          "ranks that share a process and a GPU would wait for each other in its default stream; give each "
+          "a stream of its own");
+    }
+    return info;
+  }
+
   using Progress = Scratch::Progress;
 
   /// All of the team's that a kernel touches once the team has stopped.

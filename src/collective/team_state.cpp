@@ -182,6 +182,7 @@ void TeamState::addCalls(std::span<const TeamCall> calls) {
 void TeamState::checkCalls(std::span<const TeamCall> calls) {
   const std::unique_ptr<Batch, void (*)(Batch*)> dropped(&batch_, [](Batch* batch) { batch->dropSince({}); });
   addCalls(calls);
+  for (const TeamCall& call : calls) executor_->checkStream(call.stream);
 }
 
 void TeamState::startCalls(std::span<const TeamCall> calls) {

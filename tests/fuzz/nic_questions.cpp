@@ -43,7 +43,7 @@ void answerQuestions(ByteView input) {
   auto& questioned = detail::perProcess<Questioned>();
   const ib::Offer own = questioned.site.offer();
   const Bytes questions = withNames(input, {own.sink});
-  ib::Target target(questioned.site, *questioned.service, [](const std::string&) {});
+  ib::Target target(questioned.site, *questioned.service, [](const std::string&, bool) {});
   accepts([&] {
     for (Reader reader(questions, "input"); !reader.rest().empty();) {
       const Bytes question = towardOwnPort(reader.getBytes(), own.rails.front());

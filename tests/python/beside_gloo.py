@@ -203,8 +203,11 @@ def a_result_that_another_group_is_yet_to_give():
     tensor = torch.ones(8, device=DEVICE)
     time.sleep(0.2 * RANK)  # So that rank 0's first sum is late.
     tensor = functional.all_reduce(tensor, "sum", other)
-    dist.all_reduce(tensor, async_op=True).wait()
-    assert (tensor + 0).eq(SIZE * SIZE).all(), tensor
+    work = dist.all_gather_into_tensor(gathered := torch.empty(8 * SIZE, device=DEVICE), tensor, async_op=True)
+    time.sleep(0.05)
+    assert (tensor + 0).eq(SIZE).all(), tensor
+    work.wait()
+    assert gathered.eq(SIZE).all(), gathered
     dist.destroy_process_group(other)
 
 

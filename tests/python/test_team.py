@@ -207,13 +207,14 @@ class BadInput(unittest.TestCase):
                 team.all_reduce(np.ones(4))
                 raise ValueError
 
-        def no_array(team):
-            team.all_reduce(None)
-
-        def negative_range(team):
-            team.all_to_all_v(np.ones(4), [(0, -1)] * 2, np.ones(4), [(0, 0)] * 2)
-
-        for mistake in (bad_array, abandoned_batch, no_array, negative_range):
+        of_other_types = [
+            lambda team: team.all_reduce(None),
+            lambda team: team.all_reduce(np.ones(4), op=None),
+            lambda team: team.broadcast(np.ones(4), root=None),
+            lambda team: team.all_to_all_v(np.ones(4), [(0, -1)] * 2, np.ones(4), [(0, 0)] * 2),
+            lambda team: team.all_to_all_v(np.ones(4), [(0, 0.5)] * 2, np.ones(4), None),
+        ]
+        for mistake in (bad_array, abandoned_batch, *of_other_types):
 
             def work(team, mistake=mistake):
                 if team.rank == 1:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import weft
+from weft.torch._tensors import await_producers
 from weft.torch._work import LaterWork, Outcome, Work
 
 Job = Callable[[weft.Team], None]
@@ -146,12 +147,13 @@ class Lane:
                 raise
 
     def _step_of(self, job: Job, tensors: list[Tensor]) -> _Step:
+        await_producers(tensors)
         stream = self.stream
         if stream is None:
             return lambda: self._do(job)
-        for tensor in tensors:
-            tensor.record_stream(stream)  # A functional collective's result makes the current stream wait here.
         ready = torch.cuda.current_stream(stream.device).record_event()
+        for tensor in tensors:
+            tensor.record_stream(stream)
 
         def launch() -> torch.cuda.Event:
             with torch.cuda.stream(stream):

@@ -25,6 +25,13 @@ _ON_BOOLS: dict[_Kind, _types.ReduceOp] = {_Kind.SUM: "max", _Kind.MAX: "max", _
 _BITWISE = {_Kind.BAND: torch.bitwise_and, _Kind.BOR: torch.bitwise_or, _Kind.BXOR: torch.bitwise_xor}
 
 
+def await_producers(tensors: list[Tensor]) -> None:
+    """For the caller's thread and stream: PyTorch lets only the first who asks wait for a functional collective."""
+    for tensor in tensors:
+        if isinstance(tensor, AsyncCollectiveTensor):
+            tensor.wait()
+
+
 def dense(tensor: Tensor) -> Tensor:
     """The tensor itself, if a team can borrow it."""
     if isinstance(tensor, AsyncCollectiveTensor):  # PyTorch's dispatcher does this only for backends in C++.

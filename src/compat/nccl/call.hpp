@@ -19,7 +19,7 @@ struct Call : detail::TeamCall {
 
 void startAlone(Team& team, Scaler& scaler, Call call);
 /// Throws what `startAsBatch` would refuse them for.
-void checkAsBatch(const Team& team, std::span<const Call> calls);
+void checkAsBatch(const Team& team, const Scaler& scaler, std::span<const Call> calls);
 void startAsBatch(Team& team, Scaler& scaler, std::span<const Call> calls);
 
 }  // namespace weft::nccl

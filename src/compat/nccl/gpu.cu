@@ -128,11 +128,15 @@ class GpuScaler final : public Scaler {
     if (pool_ != nullptr) release(device_, [this] { return cudaMemPoolDestroy(pool_); });
   }
 
-  void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) override {
+  void check(const void* in, const void* out, const Factor& factor) const override {
     const OnGpu scope(device_);
     checkReachable(in, factor.type, "the input");
-    checkReachable(out, factor.type, "the output");
+    if (out != nullptr) checkReachable(out, factor.type, "the output");
     if (factor.address != nullptr) checkReachable(factor.address, factor.type, "the scalar");
+  }
+
+  void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) override {
+    const OnGpu scope(device_);
     Factor by = factor;
     std::array<void*, 5> arguments{static_cast<void*>(&in), static_cast<void*>(&out), &count,
                                    static_cast<void*>(&by.address), &by.bits};

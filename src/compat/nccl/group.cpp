@@ -14,7 +14,7 @@ struct Batch {
   std::vector<Call> calls;
 
   void check() const {
-    communicator->use([this](const Team& team, Scaler& /*scaler*/) { checkAsBatch(team, calls); });
+    communicator->transfer([this](const Team& team, const Scaler& scaler) { checkAsBatch(team, scaler, calls); });
   }
   void start() {
     communicator->transfer([this](Team& team, Scaler& scaler) { startAsBatch(team, scaler, calls); });

@@ -25,6 +25,8 @@ class Scaler {
  public:
   virtual ~Scaler() = default;
 
+  /// Refuses what `scale` must not be given. `out` may be null.
+  virtual void check(const void* /*in*/, const void* /*out*/, const Factor& /*factor*/) const {}
   /// `out` may be `in`.
   virtual void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) = 0;
   /// Memory for the work that is put in `stream` before the pointer is dropped.

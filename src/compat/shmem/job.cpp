@@ -16,11 +16,16 @@ namespace {
 constexpr std::string_view kExitMark = " ended the job with status ";
 
 [[noreturn]] void endProcess(int status) {
+  if (ftrylockfile(stdout) == 0) static_cast<void>(std::fflush(stdout));  // However slow its reader is.
   // Flushing waits for each stream's lock, which a thread that waits for input holds.
-  detail::startThread("weft-shmem", [status] {
-    std::this_thread::sleep_for(std::chrono::seconds(1));
-    _exit(status);
-  }).detach();
+  try {
+    detail::startThread("weft-shmem", [status] {
+      std::this_thread::sleep_for(std::chrono::seconds(1));
+      _exit(status);
+    }).detach();
+  } catch (const std::exception& error) {
+    complain("ending", error.what());
+  }
   static_cast<void>(std::fflush(stdout));
   static_cast<void>(std::fflush(nullptr));
   _exit(status);  // Other threads may be anywhere, so no destructor is safe.

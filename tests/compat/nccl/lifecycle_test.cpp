@@ -205,15 +205,31 @@ void driveFromOneThread(const std::vector<Rank>& ranks) {
     EXPECT_NCCL(ncclCommWindowRegister(all[rank], data, 4096, &windows[rank], 0));
   });
   // A mistake that shows only at the group's end keeps the other communicators' calls from starting too.
-  for (const bool overlaps : {true, false}) {
+  const auto endWith = [&](const std::function<void(int*, Comm, Stream)>& mistake) {
     EXPECT_NCCL(ncclGroupStart());
     for (const Rank& rank : ranks) {
-      auto* data = reinterpret_cast<int*>(blocks[rank.rank].data());
-      const bool errs = rank.rank == size - 1;
-      ncclAllReduce(data + 8, data + (errs && overlaps ? 9 : 16), 2, Type::Int32, Op::Sum, all[rank.rank], rank.stream);
-      if (errs && !overlaps) ncclSend(data, 1, Type::Int32, rank.rank, all[rank.rank], rank.stream);
+      auto* data = reinterpret_cast<int*>(blocks[rank.rank].data()) + 8;
+      EXPECT_NCCL(ncclAllReduce(data, data, 2, Type::Int32, Op::Sum, all[rank.rank], rank.stream));
+      if (rank.rank == size - 1) mistake(data, all[rank.rank], rank.stream);
     }
-    EXPECT_TRUE(gives(ncclGroupEnd(), overlaps ? Result::InvalidArgument : Result::InvalidUsage));
+    return ncclGroupEnd();
+  };
+  const auto overlap = [](int* data, Comm comm, Stream stream) {
+    ncclAllReduce(data, data + 1, 2, Type::Int32, Op::Sum, comm, stream);
+  };
+  const auto lonelySend = [&](int* data, Comm comm, Stream stream) {
+    ncclSend(data, 1, Type::Int32, size - 1, comm, stream);
+  };
+  const auto badScalar = [](int* data, Comm comm, Stream stream) {
+    static std::array<int, 2> scalar{};
+    Op op{};
+    ncclRedOpCreatePreMulSum(&op, reinterpret_cast<char*>(scalar.data()) + 1, Type::Int32, Residence::Device, comm);
+    ncclAllReduce(data, data, 2, Type::Int32, op, comm, stream);
+  };
+  EXPECT_REFUSED(endWith(overlap), InvalidArgument, "overlap");
+  EXPECT_REFUSED(endWith(lonelySend), InvalidUsage);
+  if (ranks[0].device.type == DeviceType::GPU) {
+    EXPECT_REFUSED(endWith(badScalar), InvalidArgument, "the scalar");
   }
   inOneGroup([&](int rank, int* data, Stream stream) {
     EXPECT_NCCL(ncclAllReduce(data, data + 1, 1, Type::Int32, Op::Sum, all[rank], stream));
@@ -225,6 +241,13 @@ void driveFromOneThread(const std::vector<Rank>& ranks) {
   for (int rank = 0; rank < size; ++rank) {
     EXPECT_EQ(blocks[rank].read(0, 12), bytesOf(std::vector{rank + 1, size * (size + 1) / 2, size - rank}));
   }
+  const auto revokeAnother = [&](int* data, Comm /*comm*/, Stream stream) {
+    EXPECT_NCCL(ncclAllReduce(data, data, 1, Type::Int32, Op::Sum, reversed.back(), stream));
+    std::thread([&] { EXPECT_NCCL(ncclCommRevoke(reversed.back(), 0)); }).join();
+  };
+  blocks[0].write(bytesOf(std::vector(10, 1)));
+  EXPECT_REFUSED(endWith(revokeAnother), InvalidUsage, "revoked");
+  EXPECT_EQ(blocks[0].read(0, 40), bytesOf(std::vector(10, 1)));
   inOneGroup([&](int rank, int*, Stream) {
     EXPECT_NCCL(ncclCommFinalize(all[rank]));
     EXPECT_NCCL(ncclCommDestroy(all[rank]));

@@ -10,12 +10,12 @@
 
 static long word;
 
-static void exit_slowly(void) {
+static void exitSlowly(void) {
   sleep(1);
   puts("the handler has finished");
 }
 
-static void wait_for_input(void) {
+static void waitForInput(void) {
   int ends[2];
   CHECK(pipe(ends) == 0 && dup2(ends[0], STDIN_FILENO) >= 0);
   puts("a prompt");
@@ -28,9 +28,9 @@ int main(int argc, char** argv) {
   long local = 0;
   shmem_team_t team;
   if (IS("early")) shmem_long_p(&word, 1, 0);
-  if (IS("exit")) CHECK(atexit(exit_slowly) == 0);
+  if (IS("exit")) CHECK(atexit(exitSlowly) == 0);
   start();
-  if (IS("reading") && me == 0) wait_for_input();
+  if (IS("reading") && me == 0) waitForInput();
   if (IS("full")) CHECK(shmem_malloc((size_t)1 << 40) == NULL && shmem_calloc(SIZE_MAX / 2, 4) == NULL);
   if (IS("sizes")) CHECK(shmem_malloc(8 + me) == NULL);
   if (IS("split")) CHECK(shmem_team_split_strided(SHMEM_TEAM_WORLD, 1, 1, size, NULL, 0, &team) != 0);
