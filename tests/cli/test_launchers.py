@@ -159,7 +159,8 @@ class Srun(Launcher):
 
     def test_mpi_works_beside_it(self) -> None:
         srun = ["env", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp", "srun", "--mpi=pmix", "-N", 2]
-        for steps in ("weft init mpi weft finalize", "init mpi finalize weft"):
+        # Under srun, also without Weft, Open MPI 4.1 can crash if a message finds a rank still in MPI_Init.
+        for steps in ("weft init linger mpi weft finalize", "init linger mpi finalize weft"):
             with self.subTest(steps):
                 self.expect_counts([*srun, "-n", 3], 3, steps)
 
