@@ -86,7 +86,10 @@ template <class Call>
 void GpuQueue::callDriver(Call call) {
   struct Watch {
     GpuQueue& queue;
-    ~Watch() { queue.noteStandstill(queue.inCallSince_.exchange(Clock::time_point::max())); }
+    ~Watch() {
+      queue.noteStandstill(queue.inCallSince_);
+      queue.inCallSince_ = Clock::time_point::max();  // Last, or a reader could find the hold-up in neither.
+    }
   };
   const Watch watch{*this};
   inCallSince_ = Clock::now();

@@ -72,7 +72,7 @@ class GpuQueue {
   Ticket lastDone_ = 0;
   Clock::time_point lastProgress_;
   Clock::time_point lastQuery_;
-  // Written under the mutex. Other readers need no order among them.
+  // Written under the mutex, and also read without it.
   std::atomic<Ticket> issued_ = 0;
   std::atomic<Duration> standstill_{};  ///< The longest of late.
   std::atomic<Clock::time_point> standstillEnd_{};
