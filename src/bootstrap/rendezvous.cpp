@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 /// After a clash, ranks that are still starting get this long to arrive and hear of it.
 constexpr Duration kLatecomerWait = 2s;
 
-class Rendezvous final : public Link::Owner {
+class Rendezvous final : public Link::Owner, public std::enable_shared_from_this<Rendezvous> {
  public:
   static std::vector<Address> open(const std::shared_ptr<EventLoop>& loop, const std::vector<Address>& addresses,
                                    const LinkOptions& options) {
@@ -29,7 +29,8 @@ class Rendezvous final : public Link::Owner {
       rendezvous->stopListening();
       throw;
     }
-    rendezvous->self_ = rendezvous;
+    // The loop holds it, so that a leak checker can still reach one that is open at the program's exit.
+    rendezvous->holding_ = loop->after(kForever, [rendezvous] {});
     return bound;
   }
 
@@ -144,10 +145,11 @@ class Rendezvous final : public Link::Owner {
     loop_->cancel(latecomers_);
     for (const auto& [link, guest] : std::exchange(guests_, {})) {
       link->send(type, news);
-      link->afterSent([keep = self_](bool) {});  // The service thread must outlive the news.
+      link->afterSent([keep = shared_from_this()](bool) {});  // The service thread must outlive the news.
       link->leave();
     }
-    loop_->post([keep = std::move(self_)] {});
+    loop_->post([keep = shared_from_this()] {});
+    loop_->cancel(holding_);
   }
 
   void stopListening() {
@@ -155,7 +157,6 @@ class Rendezvous final : public Link::Owner {
   }
 
   std::shared_ptr<EventLoop> loop_;
-  std::shared_ptr<Rendezvous> self_;
   std::vector<std::shared_ptr<Listener>> listeners_;
   std::unordered_map<Link*, Guest> guests_;
   std::map<int, Contact> contacts_;
@@ -165,6 +166,7 @@ class Rendezvous final : public Link::Owner {
   int firstRank_ = 0;
   int outwardsMissing_ = 0;
   std::optional<Fault> verdict_;
+  EventLoop::TimerId holding_;
   EventLoop::TimerId patience_;
   EventLoop::TimerId latecomers_;
 };

@@ -84,6 +84,14 @@ TEST(Meeting, AnIdServesOneJob) {
   });
 }
 
+/// Under AddressSanitizer, a leak fails the process at its exit.
+TEST(Meeting, IdsThatServeNoJobDifferAndAreNoLeak) {
+  runAlone([] {
+    std::set<UniqueId> ids;
+    for (int count = 0; count < 20; ++count) EXPECT_TRUE(ids.insert(TcpBootstrap::createUniqueId()).second);
+  });
+}
+
 TEST(Meeting, WorksAcrossHostsUnderAnIdFromAProcessThatIsNoRank) {
   std::array<int, 2> pipeEnds{};
   std::array<int, 2> done{};
