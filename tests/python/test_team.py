@@ -207,18 +207,20 @@ class BadInput(unittest.TestCase):
                 team.all_reduce(np.ones(4))
                 raise ValueError
 
-        of_other_types = [
-            lambda team: team.all_reduce(None),
-            lambda team: team.all_reduce(np.ones(4), op=None),
-            lambda team: team.broadcast(np.ones(4), root=None),
-            lambda team: team.all_to_all_v(np.ones(4), [(0, -1)] * 2, np.ones(4), [(0, 0)] * 2),
-            lambda team: team.all_to_all_v(np.ones(4), [(0, 0.5)] * 2, np.ones(4), None),
+        mistakes = [
+            (ValueError, bad_array),
+            (ValueError, abandoned_batch),
+            (ValueError, lambda team: team.all_reduce(np.ones(4), op=None)),
+            (TypeError, lambda team: team.all_reduce(None)),
+            (TypeError, lambda team: team.broadcast(np.ones(4), root=None)),
+            (TypeError, lambda team: team.all_to_all_v(np.ones(4), [(0, -1)] * 2, np.ones(4), [(0, 0)] * 2)),
+            (TypeError, lambda team: team.all_to_all_v(np.ones(4), [(0, 0.5)] * 2, np.ones(4), None)),
         ]
-        for mistake in (bad_array, abandoned_batch, *of_other_types):
+        for error, mistake in mistakes:
 
-            def work(team, mistake=mistake):
+            def work(team, error=error, mistake=mistake):
                 if team.rank == 1:
-                    self.assertRaises((TypeError, ValueError), mistake, team)
+                    self.assertRaises(error, mistake, team)
                 values = np.ones(4)
                 self.assertRaises(weft.Error, team.all_reduce, values)
                 self.assertTrue(np.isnan(values).all())
