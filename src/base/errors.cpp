@@ -1,5 +1,7 @@
 #include "base/errors.hpp"
 
+#include <sys/resource.h>
+
 #include <array>
 #include <system_error>
 
@@ -12,7 +14,25 @@ std::string errorToString(ErrorCode code) {
   return index < kNames.size() ? kNames[index] : "UnknownError";
 }
 
-std::string detail::describeErrno(int code) { return std::generic_category().message(code); }
+std::string detail::describeErrno(int code) {
+  const auto limitOf = [](auto resource) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    return limit.rlim_cur;
+  };
+  std::string words = std::generic_category().message(code);
+  if (code == EMFILE) words += text(" (the limit, ulimit -n, is {})", limitOf(RLIMIT_NOFILE));
+  if (code == ENFILE) words += " (the limit is the host's fs.file-max)";
+  if (code == ETOOMANYREFS)
+    words += text(" (ulimit -n, which is {}, also limits descriptors in transit)", limitOf(RLIMIT_NOFILE));
+  if (code == EFBIG && limitOf(RLIMIT_FSIZE) != RLIM_INFINITY) {
+    words += text(" (the limit, ulimit -f, is {} bytes)", limitOf(RLIMIT_FSIZE));
+  }
+  if (code == ENOMEM && limitOf(RLIMIT_AS) != RLIM_INFINITY) {
+    words += text(" (ulimit -v is {} bytes)", limitOf(RLIMIT_AS));
+  }
+  return words;
+}
 
 BaseError::BaseError(const std::string& message, int code) : std::runtime_error(message), code_(code) {}
 

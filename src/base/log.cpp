@@ -1,81 +1,127 @@
 #include "base/log.hpp"
 
-#include <pthread.h>
-#include <spdlog/logger.h>
-#include <spdlog/sinks/basic_file_sink.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <fcntl.h>
+#include <poll.h>
 
 #include <array>
-#include <mutex>
+#include <ctime>
+#include <filesystem>
 #include <weft/version.hpp>
 
+#include "base/background_write.hpp"
 #include "base/errors.hpp"
+#include "base/file.hpp"
 #include "base/nccl_settings.hpp"
+#include "base/per_process.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-// Weft's own logger stays out of spdlog's registry, which belongs to the program.
 struct Log {
-  std::mutex mutex;
-  LogLevel level = LogLevel::Warning;
-  std::string file;
-  bool toldVersion = false;
-  spdlog::logger logger{"weft"};
-
-  void use(spdlog::sink_ptr sink) {
-    logger.sinks() = {std::move(sink)};
-    logger.set_pattern("%Y-%m-%d %H:%M:%S.%e weft[%P] %l: %v");
-    logger.set_level(spdlog::level::trace);
-    logger.flush_on(spdlog::level::trace);
-  }
-
-  void useFile(const std::string& name) {
-    try {
-      if (name.empty()) {
-        use(std::make_shared<spdlog::sinks::stderr_sink_st>());
-      } else {
-        use(std::make_shared<spdlog::sinks::basic_file_sink_st>(name));
-      }
-    } catch (const spdlog::spdlog_ex& error) {
-      settings::kLogFile.reject(text("a file that can be written ({})", error.what()));
-    }
-    file = name;
-  }
+  std::atomic<LogLevel> level = LogLevel::Warning;
+  std::atomic<bool> toldVersion = false;
+  std::mutex mutex;  ///< Never held during a system call.
+  std::string path;
+  std::shared_ptr<const File> file;  ///< Null for standard error.
 };
 
-Log& theLog() {
-  // Never destroyed: the service thread may log while the process exits.
-  static Log& instance = *[] {
-    auto* made = new Log;
-    made->use(std::make_shared<spdlog::sinks::stderr_sink_st>());
-    const auto unlock = [] { theLog().mutex.unlock(); };
-    pthread_atfork([] { theLog().mutex.lock(); }, unlock, unlock);
-    return made;
-  }();
-  return instance;
+std::shared_ptr<const File> openLogFile(const std::string& path) {
+  if (path.empty()) return nullptr;
+  std::error_code ignored;  // `open` reports it.
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  constexpr int kFlags = O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK;
+  const ReservedStandardDescriptors reserved;
+  int descriptor = open(path.c_str(), O_WRONLY | kFlags, 0666);
+  if (descriptor < 0 && errno == ENXIO)
+    descriptor = open(path.c_str(), O_RDWR | kFlags, 0666);  // A FIFO with no reader.
+  if (descriptor < 0) settings::kLogFile.reject(text("a file that can be written ({})", describeErrno(errno)));
+  return std::make_shared<const File>(descriptor);
 }
+
+/// `localtime_r` takes a lock that a forked child could inherit as held.
+std::mutex localTimeMutex;
+
+std::string logLine(LogLevel level, const std::string& message) {
+  [[maybe_unused]] static const int kRegistered =
+      pthread_atfork([] { localTimeMutex.lock(); }, [] { localTimeMutex.unlock(); }, [] { localTimeMutex.unlock(); });
+  constexpr std::array kNames{"debug", "info", "warning", "error"};
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  std::array<char, 32> time{};
+  {
+    const std::scoped_lock lock(localTimeMutex);
+    tm parts{};
+    static_cast<void>(std::strftime(time.data(), time.size(), "%F %T", localtime_r(&now.tv_sec, &parts)));
+  }
+  return text("{}.{:03} weft[{}] {}: {}\n", time.data(), now.tv_nsec / 1'000'000, ownProcess(),
+              kNames[static_cast<size_t>(level)], message);
+}
+
+/// Not through stdio, whose lock a blocked write would keep from the program.
+void writeAll(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    if (const ssize_t written = write(descriptor, bytes.data(), bytes.size()); written > 0) {
+      bytes.remove_prefix(written);
+    } else if (written < 0 && (errno == EAGAIN || errno == EINTR)) {
+      pollfd room{descriptor, POLLOUT, 0};
+      poll(&room, 1, -1);
+    } else {
+      return;
+    }
+  }
+}
+
+void queueLine(std::shared_ptr<const File> file, std::string line) {
+  const Output output = file ? Output::LogFile : Output::StandardError;
+  const int descriptor = file ? file->get() : STDERR_FILENO;
+  writeInBackground(output, descriptor, [descriptor, file = std::move(file), line = std::move(line)](size_t dropped) {
+    if (dropped > 0) {
+      writeAll(descriptor,
+               logLine(LogLevel::Warning, text("{} lines were dropped while the log was blocked", dropped)));
+    }
+    writeAll(descriptor, line);
+  });
+}
+
+void queueLogLine(LogLevel level, const std::string& message) {
+  Log& state = perProcess<Log>();
+  std::unique_lock lock(state.mutex);
+  std::shared_ptr<const File> file = state.file;
+  lock.unlock();
+  queueLine(std::move(file), logLine(level, message));
+}
+
+/// The lowest priority runs last, after the exit handlers that may log.
+[[gnu::destructor(101)]] void flushLogAtExit() { flushLog(); }
 
 }  // namespace
 
 void configureLog() {
   const auto level = static_cast<LogLevel>(settings::kLogLevel.choice());
-  const std::string file = settings::kLogFile.string();
-  Log& state = theLog();
-  const std::scoped_lock lock(state.mutex);
+  const std::string path = settings::kLogFile.string();
+  Log& state = perProcess<Log>();
   state.level = level;
-  if (file != state.file) state.useFile(file);
-  if (level != LogLevel::None && ncclAsksForVersion() && !std::exchange(state.toldVersion, true)) {
-    state.logger.log(spdlog::level::info, text("Weft {}", version()));
+  if (std::unique_lock lock(state.mutex); path != state.path) {
+    lock.unlock();
+    std::shared_ptr<const File> file = openLogFile(path);
+    lock.lock();
+    state.path = path;
+    state.file.swap(file);
+    lock.unlock();
+  }
+  if (level != LogLevel::None && ncclAsksForVersion() && !state.toldVersion.exchange(true)) {
+    queueLogLine(LogLevel::Info, text("Weft {}", version()));
   }
 }
 
 void log(LogLevel level, const std::string& message) noexcept {
-  constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err};
-  Log& state = theLog();
-  const std::scoped_lock lock(state.mutex);
-  if (level >= state.level) state.logger.log(kLevels[static_cast<size_t>(level)], message);
+  if (level >= perProcess<Log>().level) queueLogLine(level, message);
 }
+
+void printError(const std::string& message) noexcept { queueLine(nullptr, "weft: " + message + "\n"); }
+
+void flushLog() noexcept { awaitBackgroundWrites(std::chrono::seconds(1)); }
 
 }  // namespace weft::detail

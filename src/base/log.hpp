@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <weft/export.hpp>
 
 namespace weft::detail {
 
@@ -10,6 +11,14 @@ enum class LogLevel { Debug, Info, Warning, Error, None };
 /// Reads the log's settings, and throws if they are wrong.
 void configureLog();
 
-void log(LogLevel level, const std::string& message) noexcept;
+/// Never blocks: another thread writes the line, and the caller waits for that 20 ms at most.
+WEFT_API void log(LogLevel level, const std::string& message) noexcept;
+
+/// The same for a line "weft: `message`" on standard error, whatever the log's settings are.
+WEFT_API void printError(const std::string& message) noexcept;
+
+/// Waits up to a second until all lines, and the trace's faults, are written. `exit` does so; call it before `_exit` or
+/// `abort`.
+WEFT_API void flushLog() noexcept;
 
 }  // namespace weft::detail

@@ -1,19 +1,42 @@
 #include "base/thread.hpp"
 
+#include <sys/resource.h>
+
 #include <csignal>
+#include <system_error>
+#include <weft/errors.hpp>
 
 namespace weft::detail {
 
-std::thread startThread(std::string name, std::function<void()> run) {
-  return std::thread([name = std::move(name), run = std::move(run)] {
-    sigset_t others;
-    sigfillset(&others);
-    // A thread's own crash must still reach the program's handler, and the sanitizers'.
-    for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&others, own);
-    pthread_sigmask(SIG_BLOCK, &others, nullptr);
-    pthread_setname_np(pthread_self(), name.c_str());
-    run();
-  });
+namespace {
+
+/// Linux gives the same error for each of these.
+std::string limitsOnThreads() {
+  const auto shown = [](auto resource, rlim_t unit) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur / unit);
+  };
+  return "ulimit -u, which is " + shown(RLIMIT_NPROC, 1) +
+         ", the cgroup's pids.max, or for its stack ulimit -v, which is " + shown(RLIMIT_AS, 1024);
+}
+
+}  // namespace
+
+std::thread startThread(const std::string& name, std::function<void()> run) {
+  try {
+    return std::thread([name, run = std::move(run)] {
+      sigset_t others;
+      sigfillset(&others);
+      // A thread's own crash must still reach the program's handler, and the sanitizers'.
+      for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&others, own);
+      pthread_sigmask(SIG_BLOCK, &others, nullptr);
+      pthread_setname_np(pthread_self(), name.c_str());
+      run();
+    });
+  } catch (const std::system_error& error) {
+    throw SysError("could not start the thread " + name + "; the limit is " + limitsOnThreads(), error.code().value());
+  }
 }
 
 }  // namespace weft::detail

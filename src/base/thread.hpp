@@ -6,7 +6,8 @@
 
 namespace weft::detail {
 
-/// Starts one of the library's threads. It takes no signals, which are the program's business.
-std::thread startThread(std::string name, std::function<void()> run);
+/// Starts one of the library's threads. It takes no signals, which are the program's business. Throws a `SysError`
+/// that names the limits.
+std::thread startThread(const std::string& name, std::function<void()> run);
 
 }  // namespace weft::detail

@@ -30,9 +30,9 @@ void ProxyThread::start(bool blocking) {
     phase_ = Phase::Beginning;
     try {
       thread_ = startThread("weft-proxy", [this] { run(); });
-    } catch (const std::system_error& error) {
+    } catch (const SysError&) {
       phase_ = Phase::Ended;
-      throw SysError("could not start the proxy's thread", error.code().value());
+      throw;
     }
   }
   if (blocking && !Deadline(settings::kTimeout.seconds()).poll([this] { return phase_ != Phase::Beginning; })) {

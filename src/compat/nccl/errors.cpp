@@ -4,6 +4,7 @@
 #include <mutex>
 #include <system_error>
 
+#include "base/log.hpp"
 #include "compat/nccl/api.hpp"
 #include "compat/nccl/parameters.hpp"
 
@@ -52,9 +53,7 @@ void remember(const char* function, const char* reason) {
   static_cast<void>(std::snprintf(errorOfThread.data(), errorOfThread.size(), "%s: %s", function, reason));
   const std::scoped_lock lock(errorMutex);
   // A watchdog asks for the same fault many times a second.
-  if (errorOfProcess != errorOfThread && printsErrors()) {
-    static_cast<void>(std::fprintf(stderr, "weft: %s\n", errorOfThread.data()));
-  }
+  if (errorOfProcess != errorOfThread && printsErrors()) detail::printError(errorOfThread.data());
   errorOfProcess = errorOfThread;
 }
 

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/log.hpp"
 #include "base/thread.hpp"
 #include "collective/team_call.hpp"
 
@@ -16,6 +17,7 @@ namespace {
 constexpr std::string_view kExitMark = " ended the job with status ";
 
 [[noreturn]] void endProcess(int status) {
+  detail::flushLog();
   if (ftrylockfile(stdout) == 0) static_cast<void>(std::fflush(stdout));  // However slow its reader is.
   // Flushing waits for each stream's lock, which a thread that waits for input holds.
   try {
@@ -25,6 +27,7 @@ constexpr std::string_view kExitMark = " ended the job with status ";
     }).detach();
   } catch (const std::exception& error) {
     complain("ending", error.what());
+    detail::flushLog();
   }
   static_cast<void>(std::fflush(stdout));
   static_cast<void>(std::fflush(nullptr));
@@ -34,8 +37,7 @@ constexpr std::string_view kExitMark = " ended the job with status ";
 }  // namespace
 
 void complain(std::string_view function, std::string_view problem) {
-  const std::string line = "weft: " + std::string(function) + ": " + std::string(problem) + "\n";
-  static_cast<void>(std::fputs(line.c_str(), stderr));
+  detail::printError(std::string(function) + ": " + std::string(problem));
 }
 
 void die(std::string_view function, std::string_view problem) {
