@@ -43,6 +43,10 @@ class GpuClients(unittest.TestCase):
     def test_pytorch_on_4_processes(self):
         self.expect_every_step_to_pass("torch", 4)
 
+    @needs("torch")
+    def test_fsdp_on_a_2_by_2_mesh(self):
+        self.expect_every_step_to_pass("mesh", 4)
+
     @needs("cupy")
     def test_cupy_on_2_processes(self):
         self.expect_every_step_to_pass("cupy", 2)
