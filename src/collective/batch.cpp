@@ -16,13 +16,13 @@ struct NoObserver {
 };
 
 /// One stream takes the kernel, between what the others have and what they get later.
-void startMessages(Batch::Messages& messages, Dispatcher& dispatcher, Executor& executor) {
+void startMessages(Batch::Messages& messages, PipeKind kind, Dispatcher& dispatcher, Executor& executor) {
   if (messages.transfers.empty()) return;
   const Stream chosen = messages.streams.front();
   std::set<Stream> others;
   std::ranges::remove_copy(messages.streams, std::inserter(others, others.end()), chosen);
   for (const Stream other : others) executor.order(other, chosen);
-  dispatcher.transfer(messages.transfers, chosen);
+  dispatcher.transfer(messages.transfers, kind, chosen);
   for (const Stream other : others) executor.order(chosen, other);
 }
 
@@ -104,10 +104,10 @@ void Batch::startBefore(Audience& audience, uint64_t lastNumber, Dispatcher& dis
     for (Entry& entry : collectives_) {
       [[maybe_unused]] const auto span = audience.collective(entry.call.signature, ++number, entry.messages.transfers);
       dispatcher.run(entry.call);
-      startMessages(entry.messages, dispatcher, executor);
+      startMessages(entry.messages, PipeKind::Collective, dispatcher, executor);
     }
     [[maybe_unused]] const auto span = audience.messages(messages_.transfers);
-    startMessages(messages_, dispatcher, executor);
+    startMessages(messages_, PipeKind::Message, dispatcher, executor);
   } catch (const std::exception& error) {
     if (dispatcher.stepsStarted() != stepsBefore) {
       domain.raise({ErrorCode::SystemError,

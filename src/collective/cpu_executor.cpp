@@ -46,8 +46,9 @@ class CpuExecutor final : public Executor {
       if (owner.relay_ != nullptr) owner.relay_->advance(0);
     }
     void combine(Move move, const char* addend) const { math.reducePair(move, addend); }
+    bool suits(const TransferMessage& message) const { return owner.reader_->suits(message.bytes); }
     bool lends(const TransferMessage& message) const {
-      if (!owner.reader_->suits(message.bytes) || !owner.reader_->canLend(message.data)) return false;
+      if (!owner.reader_->canLend(message.data)) return false;
       return hasLent = true;
     }
     bool borrow(int peer, const char* from, const TransferMessage& message) const {
@@ -67,14 +68,15 @@ class CpuExecutor final : public Executor {
     if (request.exchange != nullptr && !request.exchange->reduces) return exchange(request, NoMath());
     const CpuMath math(findCpuReduce(request.type, call.rule.combine, vectors_), call.rule);
     if (request.exchange != nullptr) return exchange(request, math);
-    return request.transfers != nullptr ? transfer(request, math) : allReduce(request, math);
+    return request.table != nullptr ? transfer(request, math) : allReduce(request, math);
   }
 
   bool transfer(const Request& request, const CpuMath& math) const {
     Pass pass;
     bool hasLent = false;
     const TransferHost host{*this, request.call, math, hasLent};
-    const bool succeeded = TransferRun(view_, request.call, *request.transfers, pass, host).run();
+    const auto run = [&] { return TransferRun(view_, request.call, *request.table, pass, host).run(); };
+    const bool succeeded = relay_ != nullptr ? relay_->drive(std::ref(run)) : run();
     if (!succeeded && hasLent) soundRetreat(view_);
     return succeeded;
   }

@@ -1,7 +1,6 @@
 #include "collective/dispatcher.hpp"
 
 #include "collective/protocol/rows.hpp"
-#include "collective/schedule/waves.hpp"
 #include "platform/upload.hpp"
 
 namespace weft::detail {
@@ -10,18 +9,6 @@ namespace {
 
 CheckedCall onlyInto(char* out, uint64_t bytes, Stream stream) {
   return {{Collective::Recv, nullptr, out, bytes}, 0, bytes, 0, {}, {}, stream};
-}
-
-bool tryAbridge(const Transfers& work, size_t messages, BriefTransfers& brief) {
-  if (messages == 0 || messages > BriefTransfers::kMaxMessages) return false;
-  if (work.queueCount > BriefTransfers::kMaxQueues) return false;
-  brief = {work.sendingQueues, work.queueCount, work.type, false, {}, {}};
-  std::copy_n(work.queues, work.queueCount, brief.queues);
-  std::copy_n(work.messages, messages, brief.messages);
-  return std::all_of(work.queues, work.queues + work.queueCount, [&](const TransferQueue& queue) {
-    return std::all_of(work.messages + queue.first, work.messages + queue.end,
-                       [&](const TransferMessage& message) { return isBrief(queue.pipe.shape, message.bytes); });
-  });
 }
 
 }  // namespace
@@ -33,7 +20,8 @@ Dispatcher::Dispatcher(const Census& census, const Island& island, Relay* relay,
       executor_(executor),
       windows_(windows),
       domain_(domain),
-      seating_{island.topology(), census.rank, island.shape(), {}, nullptr} {
+      seating_{island.topology(), census.rank, island.shape(), {}, nullptr},
+      transfers_(census.device, island, relay, executor) {
   executor.keepPastEnd(island.scratch());
   if (relay == nullptr) return;
   constexpr size_t kTemporaryBytes = 32 << 20;
@@ -56,7 +44,7 @@ void Dispatcher::run(const CheckedCall& call) {
   if (isDoomed_) spoil(call.task.out, call.outBytes, call.stream);
 }
 
-void Dispatcher::transfer(std::span<Transfer> transfers, Stream stream) {
+void Dispatcher::transfer(std::span<Transfer> transfers, PipeKind kind, Stream stream) {
   const auto isWithPeer = [&](const Transfer& each) { return each.peer != seating_.rank; };
   const std::span own(std::ranges::stable_partition(transfers, isWithPeer));
   const auto ownReceives = std::ranges::stable_partition(own, &Transfer::sends);
@@ -65,7 +53,8 @@ void Dispatcher::transfer(std::span<Transfer> transfers, Stream stream) {
     take(Rows{received.data, own[index].data, received.bytes, 0, nullptr, 1, false},
          onlyInto(received.data, received.bytes, stream), true);
   }
-  runWaves(transfers.first(transfers.size() - own.size()), onlyInto(nullptr, 0, stream), false);
+  runTransfers(transfers.first(transfers.size() - own.size()), kind,
+               requestFor(onlyInto(nullptr, 0, stream), false, false), false);
   for (const Transfer& each : transfers) {
     if (isDoomed_ && !each.sends) spoil(each.data, each.bytes, stream);
   }
@@ -136,47 +125,18 @@ void Dispatcher::take(const ExchangeStep& step, const CheckedCall& call, bool sp
 }
 
 void Dispatcher::take(TransferStep& step, const CheckedCall& call, bool spoils) {
-  runWaves(step.transfers, call, spoils, step.divides, step.sendsFirst);
+  runTransfers(step.transfers, PipeKind::Collective, requestFor(call, spoils, step.divides), step.sendsFirst);
 }
 
-void Dispatcher::runWaves(std::span<Transfer> transfers, const CheckedCall& call, bool spoils, bool divides,
-                          bool sendsFirst) {
-  const std::vector<size_t> ends = cutIntoWaves(transfers, seating_.rank, seating_.topology.ranks());
-  size_t begin = 0;
-  for (const size_t end : ends) {
-    if (hasFault()) return;
-    runWave(transfers.subspan(begin, end - begin), requestFor(call, spoils && end == ends.back(), divides), sendsFirst);
-    begin = end;
-  }
-}
-
-void Dispatcher::runWave(std::span<const Transfer> wave, Executor::Request request, bool sendsFirst) {
-  if (wave.empty() && request.call.out == nullptr) return;
-  Transfers work;
-  work.sendingQueues = work.queueCount = 0;
-  work.type = request.type;
-  work.sendsFirst = sendsFirst;
-  request.plan = {Algorithm::Auto, 1, kBulkThreads, 0};
-  for (uint32_t index = 0; index < wave.size(); ++index) {
-    const Transfer& each = wave[index];
-    const Pipe pipe = island_.has(each.peer) ? island_.pipeWith(each.peer, each.sends)
-                                             : relay_->pipeFor(each.peer, each.sends, each.bytes);
-    if (index == 0 || wave[index - 1].peer != each.peer || wave[index - 1].sends != each.sends) {
-      work.queues[work.queueCount++] = {pipe, index, index};
-      work.sendingQueues += each.sends ? 1 : 0;
-    }
-    ++work.queues[work.queueCount - 1].end;
-    const bool isOwnCall = each.signature != 0;
-    work.messages[index] = {each.data, each.addend, each.bytes, isOwnCall ? each.signature : request.call.signature,
-                            isOwnCall ? each.ownCall : request.call.signature};
-    request.plan.blocks = std::max(request.plan.blocks, pipe.shape.lanesFor(each.bytes));
-    request.combines = request.combines || each.addend != nullptr;
-  }
-  request.transfers = &work;
-  BriefTransfers brief;
-  if (island_.shape().onGpu && !request.combines && tryAbridge(work, wave.size(), brief)) {
-    request.briefTransfers = &brief;
-    request.plan.threads = brief.queueCount * kWarpLanes;
+void Dispatcher::runTransfers(std::span<Transfer> transfers, PipeKind kind, Executor::Request request,
+                              bool sendsFirst) {
+  if (hasFault() || (transfers.empty() && request.call.out == nullptr)) return;
+  transfers_.prepare(transfers, kind, sendsFirst, request);
+  for (const Upload& upload : transfers_.uploads()) {
+    Executor::Request storing = requestFor(onlyInto(nullptr, 0, request.stream), false, false);
+    storing.plan = {Algorithm::Auto, 1, kBulkThreads, 0};
+    storing.upload = &upload;
+    start(storing);
   }
   start(request);
 }

@@ -4,6 +4,7 @@
 #include "collective/island.hpp"
 #include "collective/remote/relay.hpp"
 #include "collective/schedule/schedule.hpp"
+#include "collective/transfer_list.hpp"
 
 namespace weft::detail {
 
@@ -16,7 +17,7 @@ class Dispatcher {
 
   void run(const CheckedCall& call);
   /// Sends and receives, all at once. Those of this rank with itself pair up, which has been checked.
-  void transfer(std::span<Transfer> transfers, Stream stream);
+  void transfer(std::span<Transfer> transfers, PipeKind kind, Stream stream);
   /// Once it has learnt of a fault, all that it does is to spoil outputs.
   bool isDoomed() const { return isDoomed_; }
   uint64_t stepsStarted() const { return stepsStarted_; }
@@ -32,9 +33,7 @@ class Dispatcher {
   void take(const ExchangeStep& step, const CheckedCall& call, bool spoils);
   void take(TransferStep& step, const CheckedCall& call, bool spoils);
   void take(const Rows& rows, const CheckedCall& call, bool spoils);
-  void runWaves(std::span<Transfer> transfers, const CheckedCall& call, bool spoils, bool divides = false,
-                bool sendsFirst = false);
-  void runWave(std::span<const Transfer> wave, Executor::Request request, bool sendsFirst);
+  void runTransfers(std::span<Transfer> transfers, PipeKind kind, Executor::Request request, bool sendsFirst);
   void place(const char* in, uint64_t inBytes, const char* out, uint64_t outBytes, Placement& placement) const;
 
   const Island& island_;
@@ -44,6 +43,7 @@ class Dispatcher {
   FaultDomain& domain_;
   Buffer temporary_;
   Seating seating_;
+  TransferList transfers_;
   std::vector<Step> steps_;  ///< Kept for its room.
   bool isDoomed_ = false;
   uint64_t stepsStarted_ = 0;

@@ -55,10 +55,10 @@ struct TransferHost {
   Rule rule;
 };
 
-template <bool kCombines>
+template <class Work, bool kCombines>
 __global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
     transfer(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
-             const __grid_constant__ Transfers work) {
+             const __grid_constant__ Work work) {
   __shared__ Pass pass;
   awaitEarlierKernel();
   TransferRun(team, call, work, pass, TransferHost<kCombines>{work.type, call.rule}).run();
@@ -69,6 +69,13 @@ __global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
                   const __grid_constant__ BriefTransfers work) {
   awaitEarlierKernel();
   runBriefTransfers(team, call, work);
+}
+
+__global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
+    tableUpload(const __grid_constant__ Call call, const __grid_constant__ TeamView team,
+                const __grid_constant__ Upload upload) {
+  awaitEarlierKernel();
+  storeUpload(team, call, upload);
 }
 
 __global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
@@ -97,7 +104,13 @@ const void* findCopyingKernel(Algorithm algorithm) {
   return algorithm == Algorithm::Bulk ? erased(bulkExchange<NoMath>) : erased(packetExchange<NoMath>);
 }
 
-const void* findTransferKernel(bool combines) { return combines ? erased(transfer<true>) : erased(transfer<false>); }
+const void* findTransferKernel(bool combines) {
+  return combines ? erased(transfer<Transfers, true>) : erased(transfer<Transfers, false>);
+}
+
+const void* findTableTransferKernel() { return erased(transfer<TransferTable, false>); }
+
+const void* findUploadKernel() { return erased(tableUpload); }
 
 const void* findBriefTransferKernel() { return erased(briefTransfer); }
 

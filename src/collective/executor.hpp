@@ -19,9 +19,13 @@ class Executor {
     Call call;
     Stream stream;
     const Exchange* exchange = nullptr;
-    const Transfers* transfers = nullptr;
-    const BriefTransfers* briefTransfers = nullptr;  ///< Only on a GPU.
+    const TransferTable* table = nullptr;
     const Rows* rows = nullptr;
+    // These three are only for a GPU.
+    const Transfers* transfers = nullptr;
+    const BriefTransfers* briefTransfers = nullptr;
+    const Upload* upload = nullptr;
+
     bool combines = false;  ///< Some of the transfers do.
     Placement placement;    ///< Set only for the bulk algorithm.
   };
@@ -43,7 +47,7 @@ class Executor {
   virtual bool isIdle() { return true; }
   /// Waits until the calls that the host has started are over. False if time ran out first.
   virtual bool finishLaunches() noexcept { return true; }
-  /// Before the first call: memory that a call touches even when all that it does is to spoil.
+  /// Memory that a call touches even when all that it does is to spoil.
   virtual void keepPastEnd(const Buffer& /*memory*/) {}
   /// From now on a replayed call only spoils its output. Any thread may call it.
   virtual void stopReplays() {}

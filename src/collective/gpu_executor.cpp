@@ -62,6 +62,8 @@ class GpuExecutor final : public Executor {
     const void* errand =
         request.briefTransfers != nullptr ? static_cast<const void*>(request.briefTransfers) : request.transfers;
     if (request.rows != nullptr) errand = request.rows;
+    if (request.table != nullptr) errand = request.table;
+    if (request.upload != nullptr) errand = request.upload;
     const void* work = errand != nullptr ? errand : request.exchange;
     std::array<void*, 4> arguments{&call, &view_, work != nullptr ? const_cast<void*>(work) : &request.placement,
                                    &request.placement};

@@ -72,7 +72,7 @@ Island::Island(const Census& census, Communicator& communicator) : shape_(census
   index_ = topology_->islandOf(census.rank);
   shape_.ranks = static_cast<int>(members().size());
   shape_.tuned = census.tuning.rowsFor(shape_.onGpu, shape_.ranks);
-  pipes_ = planPipes(shape_);
+  pipes_ = {planPipes(shape_, PipeKind::Collective), planPipes(shape_, PipeKind::Message)};
   connect(census, communicator, scratch);
 }
 
@@ -98,17 +98,20 @@ void Island::connect(const Census& census, Communicator& communicator, const std
   }
 }
 
-Pipe Island::pipeWith(int rank, bool sends) const {
+Pipe Island::pipeWith(int rank, bool sends, PipeKind kind) const {
   const int peer = topology_->indexOf(rank);
   const int sender = sends ? view_.rank : peer;
   const int receiver = sends ? peer : view_.rank;
-  Scratch::PipeEnds& own = view_.own->pipes[peer];
-  return {view_.scratch[receiver]->pipes[sender].inbound,
-          view_.scratch[sender]->pipes[receiver].outbound,
+  const auto index = static_cast<size_t>(kind);
+  Scratch::PipeEnds& own = view_.own->pipes[index][peer];
+  Scratch& target = *view_.scratch[receiver];
+  char* slots = kind == PipeKind::Message ? target.messageSlots : reinterpret_cast<char*>(target.exchange + 2);
+  return {target.pipes[index][sender].inbound,
+          view_.scratch[sender]->pipes[index][receiver].outbound,
           sends ? own.sent : own.received,
-          view_.scratch[receiver]->pipeSlots + (sender > receiver ? sender - 1 : sender) * pipes_.bytes(),
+          slots + (sender > receiver ? sender - 1 : sender) * pipes_[index].bytes(),
           view_.status[peer],
-          pipes_,
+          pipes_[index],
           peer};
 }
 

@@ -22,7 +22,7 @@ class Island {
   const Buffer& scratch() const { return scratch_; }
   bool has(int rank) const { return topology_->islandOf(rank) == index_; }
   /// With another member, by its rank in the team.
-  Pipe pipeWith(int rank, bool sends) const;
+  Pipe pipeWith(int rank, bool sends, PipeKind kind) const;
   /// See `preferAlgorithm`.
   void prefer(Algorithm algorithm) { shape_.preferred = algorithm; }
   /// Keeps the scratch for good.
@@ -34,7 +34,7 @@ class Island {
   std::optional<Topology> topology_;
   int index_ = 0;
   TeamShape shape_;
-  PipeShape pipes_{};
+  std::array<PipeShape, kPipeKinds> pipes_{};
   Buffer scratch_;
   /// One to each member, this one included. Their semaphores are not used; see `TeamView::channel`.
   std::vector<MemoryChannel> channels_;

@@ -24,6 +24,10 @@ const void* findCopyingKernel(Algorithm algorithm);
 const void* findTransferKernel(bool combines);
 /// `BriefTransfers`.
 const void* findBriefTransferKernel();
+/// A `TransferTable`, none of whose messages is reduced.
+const void* findTableTransferKernel();
+/// An `Upload`.
+const void* findUploadKernel();
 /// `Rows`.
 const void* findRowKernel();
 

@@ -22,11 +22,15 @@ LoadedKernels::LoadedKernels(int device, int islandRanks, bool hasRelay) {
   }
   transfers_ = {load(findTransferKernel(false)), load(findTransferKernel(hasRelay))};
   briefTransfers_ = load(findBriefTransferKernel());
+  table_ = load(findTableTransferKernel());
+  upload_ = load(findUploadKernel());
   rows_ = load(findRowKernel());
 }
 
 const Gpu::Kernel& LoadedKernels::find(const Executor::Request& request) const {
   if (request.rows != nullptr) return rows_;
+  if (request.upload != nullptr) return upload_;
+  if (request.table != nullptr) return table_;
   if (request.briefTransfers != nullptr) return briefTransfers_;
   if (request.transfers != nullptr) return transfers_[request.combines ? 1 : 0];
   const auto algorithm = static_cast<size_t>(request.plan.algorithm);

@@ -22,6 +22,8 @@ class LoadedKernels {
   std::array<Gpu::Kernel, kAlgorithms> copying_{};
   std::array<Gpu::Kernel, 2> transfers_{};
   Gpu::Kernel briefTransfers_{};
+  Gpu::Kernel table_{};
+  Gpu::Kernel upload_{};
   Gpu::Kernel rows_{};
 };
 

@@ -11,6 +11,8 @@ const void* findReducingKernel(Algorithm /*algorithm*/, DataType /*type*/, bool 
 const void* findCopyingKernel(Algorithm /*algorithm*/) { return nullptr; }
 const void* findTransferKernel(bool /*combines*/) { return nullptr; }
 const void* findBriefTransferKernel() { return nullptr; }
+const void* findTableTransferKernel() { return nullptr; }
+const void* findUploadKernel() { return nullptr; }
 const void* findRowKernel() { return nullptr; }
 
 }  // namespace weft::detail

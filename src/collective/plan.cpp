@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "collective/protocol/moves.hpp"
 #include "collective/protocol/work.hpp"
@@ -145,12 +146,26 @@ bool sharesReduction(const TeamShape& shape, uint64_t bytes) {
 
 bool isBrief(const PipeShape& pipe, uint64_t bytes) { return bytes <= pipe.lanes * 16 * kKiB; }
 
-PipeShape planPipes(const TeamShape& shape) {
+PipeShape planPipes(const TeamShape& shape, PipeKind kind) {
+  constexpr uint64_t kChunk = 64 * kKiB;
+  constexpr uint64_t kBufferedMessage = 512 * kKiB;  // NCCL buffers eight of these.
+  const bool buffers = kind == PipeKind::Message;
   const uint32_t lanes = std::min(shape.maxBlocks, kMaxPipeLanes);
-  const uint32_t slots = shape.onGpu ? 2 : kMaxPipeSlots;
-  const uint32_t room = Scratch::kPipeBytes / std::max(shape.ranks - 1, 1) / lanes / slots;
-  const uint32_t slotBytes = std::min<uint32_t>(room / kMoveUnitBytes * kMoveUnitBytes, 64 * kKiB);
-  return {slotBytes, static_cast<uint32_t>(8 * kKiB), static_cast<uint16_t>(lanes), static_cast<uint16_t>(slots)};
+  const uint64_t room =
+      (buffers ? Scratch::kMessagePipeBytes : Scratch::kCollectivePipeBytes) / std::max(shape.ranks - 1, 1) / lanes;
+
+  // No longer than they need be, so that they stay in the cache. A GPU holds on to the last chunk that it has received.
+  const uint64_t forMessages = (shape.onGpu ? 16 : 8) * kBufferedMessage / lanes;
+  const uint64_t ring = std::bit_ceil(buffers ? forMessages : (shape.onGpu ? 2 : 16) * kChunk);
+  const uint64_t slots = std::max<uint64_t>(std::bit_floor(std::min(room, ring) / kChunk), PipeHead::kLabels);
+  const uint64_t most = room / slots;
+  const bool isWholeKiB = most >= kKiB && most < kMoveUnitBytes;  // Then a chunk is whole units.
+  const uint64_t slotBytes = isWholeKiB ? most / kKiB * kKiB : std::min(std::bit_floor(most), ring / slots);
+  return {.slotBytes = static_cast<uint32_t>(slotBytes),
+          .laneBytes = static_cast<uint32_t>(buffers ? std::min(slotBytes, 8 * kKiB) : 8 * kKiB),
+          .lanes = static_cast<uint16_t>(lanes),
+          .slots = static_cast<uint8_t>(slots),
+          .chunkSlots = static_cast<uint8_t>(std::min(kChunk / slotBytes, slots / 2))};
 }
 
 Plan planAllReduce(const TeamShape& shape, uint64_t bytes) {

@@ -18,6 +18,7 @@ struct TeamShape {
 
 struct Exchange;
 struct PipeShape;
+enum class PipeKind : uint8_t;
 
 struct Plan {
   Algorithm algorithm;
@@ -41,6 +42,6 @@ bool sharesReduction(const TeamShape& shape, uint64_t bytes);
 /// Whether a warp for each lane moves the message sooner than a block.
 bool isBrief(const PipeShape& pipe, uint64_t bytes);
 /// Of those within an island.
-PipeShape planPipes(const TeamShape& shape);
+PipeShape planPipes(const TeamShape& shape, PipeKind kind);
 
 }  // namespace weft::detail

@@ -73,7 +73,9 @@ TeamState::~TeamState() {
 }
 
 bool TeamState::finishCalls() {
-  if (!hasFinished_) hasFinished_ = executor_->finishLaunches() && executor_->finishReplays();
+  if (hasFinished_) return *hasFinished_;
+  hasFinished_ = executor_->finishLaunches() && executor_->finishReplays();
+  if (relay_) relay_->flush();
   return *hasFinished_;
 }
 

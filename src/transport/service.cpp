@@ -168,7 +168,8 @@ void Service::onFrame(Link& link, Frame frame) {
     link.leave();
   } else if (type == ServiceFrame::Stream || type == ServiceFrame::Socket) {
     const auto index = request.get<uint32_t>();
-    request.require(index < kMaxLanes && clients_[&link].watching == EndpointPair{});
+    request.require(index < (type == ServiceFrame::Stream ? kMaxLanes : kMaxSockets) &&
+                    clients_[&link].watching == EndpointPair{});
     type == ServiceFrame::Stream ? openStream(link, pair, index) : keepSocket(link, pair, index);
   } else if (type == ServiceFrame::Question) {
     request.require(clients_[&link].watching == pair && endpoint->second.site != nullptr);

@@ -53,6 +53,8 @@ enum class ServiceFrame : uint16_t {
 class Service final : private Link::Owner {
  public:
   static constexpr size_t kMaxLanes = 8;
+  /// How many sockets an endpoint may leave for another to take.
+  static constexpr size_t kMaxSockets = 2 * kMaxLanes + 1;
 
   /// Is told why a request was refused, and whether that is because its stream has ended.
   using Refusals = std::function<void(const std::string& reason, bool hasEnded)>;

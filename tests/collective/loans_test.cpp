@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kLoanBytes = 1 << 20;
+constexpr size_t kLoanBytes = 5 << 20;  // More than a pipe holds.
 
 class Loans : public LayoutTest {};
 WEFT_INSTANTIATE(Loans, kCpuThreads, kCpuProcesses);

@@ -95,6 +95,13 @@ bool fitsScratch(const TeamShape& shape, const Exchange& exchange) {
          slice * (plan.blocks - 1) <= exchange.longest;
 }
 
+bool pipesFit(const TeamShape& shape, PipeKind kind, uint64_t room) {
+  const PipeShape pipe = planPipes(shape, kind);
+  const bool hasLabels = pipe.slots * pipe.lanes <= PipeHead::kLabels * kMaxPipeLanes;
+  return pipe.slotBytes >= 512 && pipe.slotBytes % 512 == 0 && pipe.chunkSlots > 0 &&
+         2 * pipe.chunkSlots <= pipe.slots && hasLabels && pipe.bytes() * (shape.ranks - 1) <= room;
+}
+
 TEST(Plan, OfAnExchangeOrAPipeStaysWithinTheScratchToo) {
   for (const Algorithm preferred : {Algorithm::Auto, Algorithm::OneShot, Algorithm::Bulk}) {
     forEveryCase(preferred, [](const TeamShape& shape, uint64_t bytes, const Plan&) {
@@ -106,8 +113,8 @@ TEST(Plan, OfAnExchangeOrAPipeStaysWithinTheScratchToo) {
         exchange.sender = kind < 2 ? 0 : Exchange::kEveryone;
         if (!fitsScratch(shape, exchange)) return false;
       }
-      const PipeShape pipe = planPipes(shape);
-      return pipe.slotBytes > 0 && pipe.bytes() * (shape.ranks - 1) <= Scratch::kPipeBytes;
+      return pipesFit(shape, PipeKind::Message, Scratch::kMessagePipeBytes) &&
+             pipesFit(shape, PipeKind::Collective, Scratch::kCollectivePipeBytes);
     });
   }
 }

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "collective/problem.hpp"
-#include "collective/schedule/waves.hpp"
 #include "collective/simulation.hpp"
 
 namespace weft::test {
@@ -349,8 +348,7 @@ TEST(Schedules, AreRightForSixteenThousandRanks) {
 }
 
 // 16,384 ranks would send 268 million messages. So all are played for 300 ranks, and beyond that some ranks are held to
-// a rule that is enough if all keep it: each sends and receives once at every distance, and never goes back to a
-// shorter one. The shortest that is open is then open at both ends.
+// a rule that is enough if all keep it: in one step, each sends to and receives from every other once.
 TEST(Schedules, OfAllToAllAreRightForSixteenThousandRanks) {
   std::mt19937 random(6);
   EXPECT_TRUE(Cluster(raggedPlacement(300, 1, 16, random)).solves(bytesCall(Call::AllToAll, 1000)));
@@ -361,19 +359,13 @@ TEST(Schedules, OfAllToAllAreRightForSixteenThousandRanks) {
     std::vector<detail::Step> steps =
         cluster.stepsOf(rank, bytesCall(Call::AllToAll, kPart), {kInputAddress, kPart * kMostRanks},
                         {kOutputAddress, kPart * kMostRanks});
-    std::vector<detail::Transfer>& transfers = std::get<detail::TransferStep>(steps.back()).transfers;
-    size_t begin = 0;
-    for (const size_t end : detail::cutIntoWaves(transfers, rank, kMostRanks)) {
-      std::set<std::pair<size_t, bool>> seen;
-      for (const detail::Transfer& each : std::span(transfers).subspan(begin, end - begin)) {
-        const size_t distance = ((each.sends ? each.peer - rank : rank - each.peer) + kMostRanks) % kMostRanks;
-        const Extent part{(each.sends ? kInputAddress : kOutputAddress) + each.peer * kPart, kPart};
-        ASSERT_TRUE(each.data == fakePointer(part) && each.bytes == kPart && each.addend == nullptr);
-        ASSERT_TRUE(distance > begin / 2 && distance <= end / 2 && seen.emplace(distance, each.sends).second);
-      }
-      begin = end;
+    std::set<std::pair<int, bool>> seen;
+    for (const detail::Transfer& each : std::get<detail::TransferStep>(steps.back()).transfers) {
+      const Extent part{(each.sends ? kInputAddress : kOutputAddress) + each.peer * kPart, kPart};
+      ASSERT_TRUE(each.data == fakePointer(part) && each.bytes == kPart && each.addend == nullptr);
+      ASSERT_TRUE(each.peer != rank && seen.emplace(each.peer, each.sends).second);
     }
-    EXPECT_EQ(begin, 2 * (kMostRanks - 1));
+    EXPECT_EQ(seen.size(), 2 * (kMostRanks - 1));
   }
 }
 

@@ -1,7 +1,6 @@
 #include "collective/simulation.hpp"
 
 #include "collective/schedule/schedule.hpp"
-#include "collective/schedule/waves.hpp"
 
 namespace weft::test {
 
@@ -116,14 +115,7 @@ void Simulation::assign(int rank, std::vector<detail::Step>& steps) {
       phases.emplace_back(std::make_unique<ExchangeStep>(*exchange));
     if (const auto* allReduce = std::get_if<AllReduceStep>(&step)) phases.emplace_back(*allReduce);
     if (const auto* rows = std::get_if<Rows>(&step)) phases.emplace_back(*rows);
-    auto* all = std::get_if<TransferStep>(&step);
-    if (all == nullptr) continue;
-    const Transfer* next = all->transfers.data();
-    for (const size_t end : detail::cutIntoWaves(all->transfers, rank, static_cast<int>(seats_.size()))) {
-      const Transfer* first = std::exchange(next, all->transfers.data() + end);
-      require(next - first <= detail::Transfers::kMaxMessages, "a wave has too many messages");
-      phases.emplace_back(TransferStep{{first, next}, all->divides, all->sendsFirst});
-    }
+    if (auto* transfers = std::get_if<TransferStep>(&step)) phases.emplace_back(std::move(*transfers));
   }
 }
 

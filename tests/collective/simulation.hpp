@@ -30,7 +30,6 @@ class Simulation {
   explicit Simulation(Islands islands);
 
   Player& player(int rank) { return seats_[rank].player; }
-  /// Transfers are cut into waves, as the library does.
   void assign(int rank, std::vector<detail::Step>& steps);
   /// Throws a `Violation` for a deadlock, a race, a stray access, or ends of a message that do not fit.
   Ending play();

@@ -8,42 +8,61 @@
 namespace weft::detail {
 
 inline constexpr uint32_t kMaxPipeLanes = 64;
-inline constexpr uint32_t kMaxPipeSlots = 4;
+
+/// Two ranks have pipes of each kind, so that a collective can pass a message that has not been received yet.
+enum class PipeKind : uint8_t { Collective, Message };
+inline constexpr uint32_t kPipeKinds = 2;
 
 /// What a lane's sender writes.
 struct alignas(128) PipeHead {
+  static constexpr uint32_t kLabels = 16;
+
+  /// Describes the chunk that begins in a slot.
   struct Label {
     uint64_t signature;  ///< Of the call that sent it.
     uint64_t bytes;
   };
 
   uint64_t filled;  ///< Releases the slots and labels that it counts.
-  Label labels[kMaxPipeSlots];
+  Label labels[kLabels];
   /// Unless it is null, a CPU's slot is empty and its bytes lie here, in the sender's addresses.
-  const char* lent[kMaxPipeSlots];
+  const char* lent[kLabels];
+  /// A device tells its relay where it waits, at either end: its position plus 1, and its call. They order nothing.
+  uint64_t stalledAt;
+  uint64_t stalledCall;
 };
 
 /// What a lane's receiver writes.
 struct alignas(128) PipeTail {
   uint64_t freed;   ///< Releases the slots that it counts.
-  uint64_t wanted;  ///< Tells a relay up to which slot it is being waited for. It orders nothing.
+  uint64_t wanted;  ///< Tells a relay, or a CPU that sends, up to which slot it is being waited for. It orders nothing.
 };
 
 /// What both ends must agree on.
+///
+/// A lane's share of a message goes in chunks, each in consecutive slots. So short slots let a pipe hold many small
+/// messages, and do not slow down a large one.
 struct PipeShape {
   uint32_t slotBytes;
-  uint32_t leastShare;  ///< A message takes another lane for each time that it has this many bytes.
+  uint32_t laneBytes;  ///< A message takes a lane for each this many bytes, while there are more lanes.
   uint16_t lanes;
-  uint16_t slots;  ///< In each lane; a power of two.
+  /// In each lane; a power of two. Where there are few lanes, each may use the labels of several heads.
+  uint8_t slots;
+  uint8_t chunkSlots;  ///< The most in one chunk. It is 1 with a relay.
 
   WEFT_DEVICE_INLINE uint32_t lanesFor(uint64_t bytes) const {
-    return bytes >= uint64_t{leastShare} * lanes ? lanes : larger(static_cast<uint32_t>(bytes) / leastShare, 1U);
+    if (bytes >= uint64_t{laneBytes} * lanes) return lanes;
+    return bytes <= laneBytes ? 1 : divideUp(static_cast<uint32_t>(bytes), laneBytes);
   }
   WEFT_DEVICE_INLINE uint32_t slotAt(uint64_t position) const { return position & (slots - 1U); }
   WEFT_DEVICE_INLINE uint64_t offsetOf(uint32_t lane, uint64_t position) const {
     return uint64_t{lane * slots + slotAt(position)} * slotBytes;
   }
   WEFT_DEVICE_INLINE uint64_t bytes() const { return offsetOf(lanes, 0); }
+  /// The longest chunk that can begin there. None wraps around.
+  WEFT_DEVICE_INLINE uint32_t chunkBytesAt(uint64_t position) const {
+    return smaller<uint32_t>(chunkSlots, slots - slotAt(position)) * slotBytes;
+  }
 };
 
 /// One end. The three arrays have an entry for each lane.

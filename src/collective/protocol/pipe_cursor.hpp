@@ -7,7 +7,7 @@ namespace weft::detail {
 
 enum class Loan { None, Made, Failed };
 
-/// Where a block stands in its lane of one queue. One thread uses it: for each slot that `isReady`, it calls `begin`,
+/// Where a block stands in its lane of one queue. One thread uses it: for each chunk that `isReady`, it calls `begin`,
 /// has the move made, and calls `check` and `finish`.
 ///
 /// It keeps indices into `work`, not pointers: then a GPU reads that from its constant bank, not from memory anew after
@@ -21,26 +21,27 @@ class PipeCursor {
     queue_ = queue;
     message_ = work.queues[queue].first;
     sends_ = queue < work.sendingQueues;
-    mustDrain_ = false;
-    position_ = known_ = 0;
+    position_ = known_ = drainTo_ = 0;
+    lendUntil_ = 0;
     if (!isRelayed()) loadCounts();
   }
 
   WEFT_DEVICE_INLINE void start() {
     if (isRelayed()) loadCounts();
     openMessage();
-    // See `finish`. The end of the earlier kernel has released that slot.
-    if (!sends_ && holdsLastSlot() && hasMessage()) storeRelaxed(&tail().freed, position_);
+    // See `finish`. The end of the earlier kernel has released that chunk.
+    if (!sends_ && holdsLastChunk() && hasMessage()) storeRelaxed(&tail().freed, position_);
   }
 
   WEFT_DEVICE_INLINE bool hasMessage() const { return message_ < work_->queues[queue_].end; }
-  WEFT_DEVICE_INLINE bool hasWork() const { return hasMessage() || mustDrain_; }
+  WEFT_DEVICE_INLINE bool hasWork() const { return hasMessage() || drainTo_ != 0; }
 
   /// The acquires pair with the other end's release in `finish`, or with its relay's.
   WEFT_DEVICE_INLINE bool isReady() {
-    const uint64_t ahead = !sends_ ? 0 : hasMessage() ? pipe().shape.slots : 1;
-    if (known_ + ahead <= position_) known_ = loadAcquire(sends_ ? &tail().freed : &head().filled);
-    return known_ + ahead > position_;
+    const uint64_t ahead = sends_ && hasMessage() ? pipe().shape.slots : 0;
+    const uint64_t needed = !sends_ ? position_ + 1 : hasMessage() ? position_ + chunkSlots_ : drainTo_;
+    if (known_ + ahead < needed) known_ = loadAcquire(sends_ ? &tail().freed : &head().filled);
+    return known_ + ahead >= needed;
   }
 
   WEFT_DEVICE_INLINE Stall stall(const TeamView& team) {
@@ -51,6 +52,11 @@ class PipeCursor {
     if (!isRelayed() && hasBegunNextTurn(team, pipe().peer, theirCall) && !isReady()) {
       recordFault(watch, FaultCause::DifferentCalls, Awaited::Transfer, ownCall, theirCall);
     }
+    // A relay finds that out for another island.
+    if (isRelayed() && Block::index() == 0) {
+      storeRelaxed(&head().stalledCall, ownCall);
+      storeRelaxed(&head().stalledAt, position_ + 1);
+    }
     return {watch, Awaited::Transfer, ownCall, 0};
   }
 
@@ -58,15 +64,26 @@ class PipeCursor {
     if (!hasMessage()) return {};
     char* slot = pipe().slots + pipe().shape.offsetOf(Block::index(), position_);
     char* data = message().data + at_;
-    const auto bytes = static_cast<uint32_t>(smaller<uint64_t>(end_ - at_, pipe().shape.slotBytes));
-    PipeHead::Label& label = head().labels[pipe().shape.slotAt(position_)];
+    PipeHead::Label& label = labelsHead().labels[labelIndex()];
     if (!sends_) {
       label_ = loadRelaxed(&label.signature);  // Not needed before the data has been moved.
-      return {data, slot, bytes};
+      return {data, slot, chunkBytes_};
     }
     storeRelaxed(&label.signature, message().signature);
-    storeRelaxed(&label.bytes, bytes);
-    return {slot, data, bytes};
+    storeRelaxed(&label.bytes, chunkBytes_);
+    return {slot, data, chunkBytes_};
+  }
+
+  /// On the CPU, once it is ready. A loan saves a copy, but lasts until the receive. So a message that the pipe could
+  /// hold waits for its receive about as long as the copy would take, and is copied if that has not begun by then.
+  template <class Lender>
+  bool awaitsReceive(const Lender& lender) {
+    constexpr int64_t kLeastNanoseconds = 20'000;
+    constexpr uint64_t kBytesPerNanosecond = 8;
+    if (!sends_ || !hasMessage() || at_ != 0 || isRelayed() || !lender.suits(message()) || mayLend()) return false;
+    const int64_t now = nowNanoseconds();
+    if (lendUntil_ == 0) lendUntil_ = now + kLeastNanoseconds + static_cast<int64_t>(end_ / kBytesPerNanosecond);
+    return now < lendUntil_;
   }
 
   /// On the CPU, before `begin`. If it is not `Loan::None`, it has taken the place of that and all that follows. A peer
@@ -74,22 +91,28 @@ class PipeCursor {
   template <class Lender>
   Loan tryLoan(const TeamView& team, const Lender& lender) {
     if (!hasMessage()) return Loan::None;
-    PipeHead::Label& label = head().labels[pipe().shape.slotAt(position_)];
-    const char*& lent = head().lent[pipe().shape.slotAt(position_)];
+    constexpr uint32_t kLeastForSocket = 4 << 10;
+    PipeHead::Label& label = labelsHead().labels[labelIndex()];
+    const char*& lent = labelsHead().lent[labelIndex()];
     if (sends_) {
-      const bool suits = isRelayed() ? pipe().peer == Pipe::kOverSocket : at_ == 0 && lender.lends(message());
+      const bool suits = isRelayed() ? pipe().peer == Pipe::kOverSocket && chunkBytes_ >= kLeastForSocket
+                                     : at_ == 0 && lender.suits(message()) && mayLend() && lender.lends(message());
       const bool lends = suits && !isOverwritten();
       if (lends || lent != nullptr) lent = lends ? message().data + at_ : nullptr;
       if (!lends) return Loan::None;
-      label = {message().signature, smaller<uint64_t>(end_ - at_, pipe().shape.slotBytes)};
-      mustDrain_ = true;
+      label = {message().signature, chunkBytes_};
+      if (!isRelayed()) drainTo_ = position_ + 1;
     } else {
       if (lent == nullptr) return Loan::None;
       label_ = label.signature;
       if (!check(team) || !lender.borrow(pipe().peer, lent, message())) return Loan::Failed;
     }
-    if (!isRelayed()) at_ = end_;
-    return finish(), Loan::Made;
+    if (!isRelayed()) {
+      at_ = end_;
+      chunkSlots_ = 1;
+    }
+    finish();
+    return Loan::Made;
   }
 
   /// Unless it is null, the move reduces with this.
@@ -97,7 +120,7 @@ class PipeCursor {
     return hasMessage() && message().addend != nullptr ? message().addend + at_ : nullptr;
   }
 
-  /// False if the slot was of another call, which is a fault.
+  /// False if the chunk was of another call, which is a fault.
   WEFT_DEVICE_INLINE bool check(const TeamView& team) const {
     if (sends_ || label_ == message().signature) return true;
     recordFault({pipe().status, team.faulted}, FaultCause::DifferentCalls, Awaited::Transfer, message().ownCall,
@@ -106,16 +129,23 @@ class PipeCursor {
   }
 
   WEFT_DEVICE_INLINE void finish() {
-    mustDrain_ = hasMessage() && sends_ && (isRelayed() || (!WEFT_ON_GPU && mustDrain_));
-    if (!hasMessage()) return;
-    storeRelaxed(pipe().positions + Block::index(), ++position_);
+    if (!hasMessage()) {
+      drainTo_ = 0;
+      return;
+    }
+    position_ += chunkSlots_;
+    storeRelaxed(pipe().positions + Block::index(), position_);
     if (!WEFT_ON_GPU && sends_) knownFreed() = known_;
-    at_ += pipe().shape.slotBytes;
-    if (at_ >= end_) {
+    // A message of the user's may stay behind with the relay, until its receive.
+    if (sends_ && isRelayed() && work_->kind == PipeKind::Collective) drainTo_ = position_;
+    at_ += chunkBytes_;
+    if (at_ < end_) {
+      openChunk();
+    } else {
       ++message_;
       openMessage();
     }
-    if (sends_ || !holdsLastSlot() || hasMessage()) storeRelease(sends_ ? &head().filled : &tail().freed, position_);
+    if (sends_ || !holdsLastChunk() || hasMessage()) storeRelease(sends_ ? &head().filled : &tail().freed, position_);
   }
 
  private:
@@ -123,11 +153,22 @@ class PipeCursor {
   WEFT_DEVICE_INLINE const TransferMessage& message() const { return work_->messages[message_]; }
   WEFT_DEVICE_INLINE PipeHead& head() const { return pipe().heads[Block::index()]; }
   WEFT_DEVICE_INLINE PipeTail& tail() const { return pipe().tails[Block::index()]; }
+  WEFT_DEVICE_INLINE PipeHead& labelsHead() const {
+    const uint32_t stride = larger<uint32_t>(pipe().shape.slots, PipeHead::kLabels);
+    return pipe().heads[(Block::index() * stride + pipe().shape.slotAt(position_)) / PipeHead::kLabels];
+  }
+  WEFT_DEVICE_INLINE uint32_t labelIndex() const { return pipe().shape.slotAt(position_) % PipeHead::kLabels; }
   /// A CPU has one lane. The next one's place keeps `known_` between calls, which saves a cache miss.
   WEFT_DEVICE_INLINE uint64_t& knownFreed() const { return pipe().positions[1]; }
   WEFT_DEVICE_INLINE bool isRelayed() const { return pipe().peer < 0; }
-  /// A release costs a GPU a microsecond, so the last slot goes back to a peer only when the next receive starts.
-  WEFT_DEVICE_INLINE bool holdsLastSlot() const { return WEFT_ON_GPU && !isRelayed(); }
+  /// A release costs a GPU a microsecond, so the last chunk goes back to a peer only when the next receive starts.
+  WEFT_DEVICE_INLINE bool holdsLastChunk() const { return WEFT_ON_GPU && !isRelayed(); }
+
+  /// Whether it is no loss that the send waits for its receive.
+  bool mayLend() const {
+    return work_->kind == PipeKind::Collective || end_ > pipe().shape.bytes() ||
+           loadRelaxed(&tail().wanted) > position_;
+  }
 
   /// Whether a receive of the same work overlaps this send.
   bool isOverwritten() const {
@@ -159,9 +200,18 @@ class PipeCursor {
       if (isRelayed() && !sends_) {
         storeRelaxed(&tail().wanted,
                      position_ + larger<uint64_t>(divideUp<uint64_t>(end_ - at_, pipe().shape.slotBytes), 1));
+      } else if (!WEFT_ON_GPU && !sends_) {
+        storeRelaxed(&tail().wanted, position_ + 1);
       }
-      return;
+      lendUntil_ = 0;
+      return openChunk();
     }
+  }
+
+  WEFT_DEVICE_INLINE void openChunk() {
+    const PipeShape& shape = pipe().shape;
+    chunkBytes_ = static_cast<uint32_t>(smaller<uint64_t>(end_ - at_, shape.chunkBytesAt(position_)));
+    chunkSlots_ = chunkBytes_ <= shape.slotBytes ? 1 : divideUp(chunkBytes_, shape.slotBytes);
   }
 
   const Work* work_;
@@ -172,8 +222,11 @@ class PipeCursor {
   uint64_t at_;     ///< Within the message, up to the end of this lane's share.
   uint64_t end_;
   uint64_t label_;
+  uint64_t drainTo_;   ///< Unless it is 0, a relay or a borrower must take the slots before this, within the call.
+  int64_t lendUntil_;  ///< See `awaitsReceive`.
+  uint32_t chunkBytes_;
+  uint32_t chunkSlots_;
   bool sends_;
-  bool mustDrain_;  ///< A relay or a borrower has yet to take what was sent. After that this rank may leave.
 };
 
 template <class Work>

@@ -20,7 +20,8 @@ struct Scratch {
   static constexpr uint32_t kMirrorBytes = 1 << 20;
   static constexpr uint32_t kStageBytes = 8 << 20;
   static constexpr uint32_t kExchangeBytes = 5 << 20;
-  static constexpr uint32_t kPipeBytes = 16 << 20;
+  static constexpr uint32_t kMessagePipeBytes = 16 << 20;
+  static constexpr uint32_t kCollectivePipeBytes = 2 * kExchangeBytes;
 
   /// Touched by the owner alone. The counters live here, not on the host, so that a replayed graph sees fresh ones.
   struct alignas(128) Progress {
@@ -51,7 +52,7 @@ struct Scratch {
     uint64_t taken[kMaxRanks];
   };
 
-  /// This rank's ends of the two pipes with one peer.
+  /// This rank's ends of the two pipes of one kind with one peer.
   struct PipeEnds {
     PipeHead inbound[kMaxPipeLanes];
     PipeTail outbound[kMaxPipeLanes];
@@ -70,9 +71,13 @@ struct Scratch {
   alignas(128) char mirrors[2][kMirrorBytes];
   /// One region for each rank. A peer's holds its part of the input; on a GPU the owner's holds the result.
   alignas(128) char stage[kStageBytes];
+  /// A turn writes to the last two only once the owner has begun it. Between turns they are the slots of the pipes for
+  /// collectives, which are used only after a barrier and are empty when the collective ends.
   alignas(128) char exchange[4][kExchangeBytes];
-  PipeEnds pipes[kMaxRanks];
-  alignas(128) char pipeSlots[kPipeBytes];  ///< The peers share it evenly.
+  PipeEnds pipes[kPipeKinds][kMaxRanks];
+  alignas(128) char messageSlots[kMessagePipeBytes];  ///< The peers share it evenly.
+  /// Where a GPU keeps a `TransferTable`'s arrays, if they fit.
+  alignas(128) char transferTable[256 << 10];
   /// On the CPU: where the owner has each peer's part of an exchange, in its own addresses. Its note releases them.
   const char* lent[kMaxRanks];
 

@@ -1,89 +1,107 @@
 #pragma once
 
-// Sends and receives. A block serves its lane of every pipe: in each pass it moves a slot on all that are ready, so no
-// message waits behind another pipe's, whatever their order.
+// Sends and receives. A block serves its lane of every pipe: in each pass it moves a chunk on those that are ready, so
+// no message waits behind another pipe's, whatever their order.
 
 #include <utility>
 
 #include "collective/protocol/moves.hpp"
-#include "collective/protocol/pipe_cursor.hpp"
+#include "collective/protocol/poller.hpp"
 
 namespace weft::detail {
 
 /// What a block's threads share.
 struct Pass {
-  Move moves[Transfers::kMaxQueues];
-  const char* addends[Transfers::kMaxQueues];
+  Move moves[TransferHeader::kMaxPollers];
+  const char* addends[TransferHeader::kMaxPollers];
   volatile bool isOn;
 };
 
 /// `Host` has `combine(move, addend)` for the block, and `relay()` for a thread that is about to poll. If it `kLends`,
 /// it has what `PipeCursor::tryLoan` needs.
-template <class Host>
+template <class Work, class Host>
 class TransferRun {
  public:
-  WEFT_DEVICE_INLINE TransferRun(const TeamView& team, const Call& call, const Transfers& work, Pass& pass, Host host)
+  WEFT_DEVICE_INLINE TransferRun(const TeamView& team, const Call& call, const Work& work, Pass& pass, Host host)
       : team_(team), call_(call), work_(work), pass_(pass), host_(host) {}
 
   WEFT_DEVICE_INLINE bool run() {
     const Turn turn = Errand::look(team_, call_);
-    forEachQueue([&](Own& own, uint32_t index) { return own.cursor.attach(work_, index), true; });
+    forEachPoller([&](Own& own, uint32_t index) { own.attach(work_, index); });
     const Errand errand(team_, call_, turn);
     if (Block::isLeader()) pass_.isOn = false;
     bool ok = Block::all(errand.isHealthy());
-    if (ok) forEachQueue([&](Own& own, uint32_t) { return own.cursor.start(), true; });
-    const auto isOver = [&](const Own& own, uint32_t) { return !own.cursor.hasWork(); };
+    if (ok) forEachPoller([&](Own& own, uint32_t) { own.start(); });
+    const auto isOver = [&](Own& own, uint32_t) { return !own.findWork(); };
     const auto hasSent = [&](const Own& own, uint32_t index) {
-      return index >= work_.sendingQueues || !own.cursor.hasMessage();
+      return index >= work_.sendingPollers() || !own.cursor.hasMessage();
     };
-    for (bool holdsReceives = work_.sendsFirst; ok && !Block::all(forEachQueue(isOver));) {
-      holdsReceives = holdsReceives && !Block::all(forEachQueue(hasSent));
-      ok = Block::all(awaitAny(holdsReceives ? work_.sendingQueues : work_.queueCount)) && takePass();
+    for (bool holdsReceives = work_.sendsFirst; ok && !Block::all(allPollers(isOver));) {
+      holdsReceives = holdsReceives && !Block::all(allPollers(hasSent));
+      ok = Block::all(awaitAny(holdsReceives ? work_.sendingPollers() : work_.pollers())) && takePass();
     }
     return errand.end(ok, [&work = work_] { spoilReceived(work); });
   }
 
  private:
-  static_assert(Transfers::kMaxQueues <= kWarpLanes);
+  static_assert(Work::kMaxPollers <= kWarpLanes);
 
-  struct Own {
-    PipeCursor<Transfers> cursor;
-    bool isInPass;
-  };
+  using Own = Poller<Work>;
+  using Cursor = PipeCursor<Work>;
 
-  /// On a GPU the lanes of the first warp have a queue each. Says whether `visit` was true for all of this thread's.
+  /// On a GPU the lanes of the first warp are a poller each. Says whether `visit` was true for all of this thread's.
   template <class Visit>
-  WEFT_DEVICE_INLINE bool forEachQueue(Visit visit) {
+  WEFT_DEVICE_INLINE bool allPollers(Visit visit) {
 #if WEFT_ON_GPU
-    return threadIdx.x >= work_.queueCount || visit(own_[0], threadIdx.x);
+    return threadIdx.x >= work_.pollers() || visit(own_[0], threadIdx.x);
 #else
     bool all = true;
-    for (uint32_t index = 0; index < work_.queueCount; ++index) all = visit(own_[index], index) && all;
+    for (uint32_t index = 0; index < work_.pollers(); ++index) all = visit(own_[index], index) && all;
     return all;
 #endif
   }
 
-  /// Waits until any of the first `count` queues is ready, and describes the pass.
+  template <class Visit>
+  WEFT_DEVICE_INLINE void forEachPoller(Visit visit) {
+    allPollers([&](Own& own, uint32_t index) {
+      visit(own, index);
+      return true;
+    });
+  }
+
+  WEFT_DEVICE_INLINE bool isReady(Cursor& cursor) const {
+    if constexpr (Host::kLends) {
+      return cursor.isReady() && !cursor.awaitsReceive(host_);
+    } else {
+      return cursor.isReady();
+    }
+  }
+
+  /// Waits until any of the first `count` pollers has a queue that is ready, and describes the pass.
   WEFT_DEVICE_INLINE bool awaitAny(uint32_t count) {
     const auto isWaiting = [&](const Own& own, uint32_t index) { return index < count && own.cursor.hasWork(); };
     const auto poll = [&](Own& own, uint32_t index) {
-      own.isInPass = isWaiting(own, index) && own.cursor.isReady();
+      own.isInPass = isWaiting(own, index) && own.findReady([&](Cursor& cursor) { return isReady(cursor); });
       if (own.isInPass) pass_.isOn = true;
       return !isWaiting(own, index);
     };
-    const auto isOn = [&] { return host_.relay(), forEachQueue(poll) || pass_.isOn; };
+    const auto isOn = [&] {
+      host_.relay();
+      return allPollers(poll) || pass_.isOn;
+    };
     const auto stall = [&] {
       Stall chosen{};
-      forEachQueue([&](Own& own, uint32_t index) {
-        if (!isWaiting(own, index)) return true;
-        const Stall each = own.cursor.stall(team_);
-        if (chosen.watch.peer == nullptr || loadRelaxed(&each.watch.peer->news) != 0) chosen = each;
-        return true;
+      forEachPoller([&](Own& own, uint32_t index) {
+        if (!isWaiting(own, index)) return;
+        own.forEachCursor([&](Cursor& cursor) {
+          const Stall each = cursor.stall(team_);
+          if (chosen.watch.peer == nullptr || loadRelaxed(&each.watch.peer->news) != 0) chosen = each;
+        });
       });
       return chosen;
     };
     bool ok = waitUntil(isOn, stall);
-    forEachQueue([&](Own& own, uint32_t index) {
+    forEachPoller([&](Own& own, uint32_t index) {
       if constexpr (Host::kLends) {
         const Loan loan = ok && own.isInPass ? own.cursor.tryLoan(team_, host_) : Loan::None;
         ok = ok && loan != Loan::Failed;
@@ -91,14 +109,13 @@ class TransferRun {
       }
       pass_.moves[index] = own.isInPass ? own.cursor.begin() : Move{};
       pass_.addends[index] = own.isInPass ? own.cursor.addend() : nullptr;
-      return true;
     });
     return ok;
   }
 
   WEFT_DEVICE_INLINE bool takePass() {
     if (Block::isLeader()) pass_.isOn = false;
-    const uint32_t first = work_.sendingQueues;
+    const uint32_t first = work_.sendingPollers();
 #if WEFT_ON_GPU
     stageMoves(first, [&](uint32_t index) { return pass_.moves[index]; });
 #else
@@ -109,26 +126,36 @@ class TransferRun {
       own_[index].cursor.finish();
     }
 #endif
-    makeMoves<Toward::Output>(work_.queueCount - first, [&](uint32_t index) {
+    makeMoves<Toward::Output>(work_.pollers() - first, [&](uint32_t index) {
       return pass_.addends[first + index] == nullptr ? pass_.moves[first + index] : Move{};
     });
-    for (uint32_t index = first; index < work_.queueCount; ++index) {
+    for (uint32_t index = first; index < work_.pollers(); ++index) {
       if (pass_.addends[index] != nullptr) host_.combine(pass_.moves[index], pass_.addends[index]);
     }
-    if (!Block::all(forEachQueue([&](const Own& own, uint32_t) { return !own.isInPass || own.cursor.check(team_); }))) {
+    if (!Block::all(allPollers([&](const Own& own, uint32_t) { return !own.isInPass || own.cursor.check(team_); }))) {
       return false;
     }
-    forEachQueue([&](Own& own, uint32_t) { return own.isInPass && (own.cursor.finish(), true); });
+    forEachPoller([&](Own& own, uint32_t) {
+      if (own.isInPass) own.cursor.finish();
+    });
     return true;
   }
 
   const TeamView& team_;
   const Call& call_;
-  const Transfers& work_;
+  const Work& work_;
   Pass& pass_;
   const Host host_;
-  Own own_[WEFT_ON_GPU ? 1 : Transfers::kMaxQueues];
+  Own own_[WEFT_ON_GPU ? 1 : Work::kMaxPollers];
 };
+
+/// Also after a fault, since the kernel that follows finds in the table what it has to spoil.
+WEFT_DEVICE_INLINE void storeUpload(const TeamView& team, const Call& call, const Upload& upload) {
+  const Errand errand(team, call, Errand::look(team, call));
+  const Portion lanes = Block::lanes();
+  for (uint32_t at = lanes.first; at < upload.count; at += lanes.step) upload.to[at] = upload.words[at];
+  errand.end(errand.isHealthy(), [] {});
+}
 
 #if WEFT_COMPILES_KERNELS
 

@@ -61,23 +61,66 @@ struct TransferQueue {
 };
 
 /// Messages that all travel at once. Those of one pipe keep their order.
-template <uint32_t kQueues, uint32_t kMessages>
-struct TransfersOf {
-  static constexpr uint32_t kMaxQueues = kQueues;
-  static constexpr uint32_t kMaxMessages = kMessages;
+struct TransferHeader {
+  /// The most threads of a block that poll queues.
+  static constexpr uint32_t kMaxPollers = 32;
 
   uint32_t sendingQueues;  ///< These come first.
   uint32_t queueCount;
   DataType type;
-  /// Nothing is received before all has been sent, which must fit in the pipes. So the two may be in one place.
+  /// Nothing is received before all has been sent, which must fit in the pipes. So the two may be in one place. It
+  /// takes a poller for each queue.
   bool sendsFirst;
-  TransferQueue queues[kQueues];
-  TransferMessage messages[kMessages];
+  PipeKind kind;
 };
 
-using Transfers = TransfersOf<32, 40>;
+/// As many as fit in a kernel's arguments. Each queue has a poller.
+template <uint32_t kQueues, uint32_t kMessages>
+struct TransfersOf : TransferHeader {
+  static constexpr uint32_t kMaxQueues = kQueues;
+  static constexpr uint32_t kMaxMessages = kMessages;
+  static constexpr bool kSharesPollers = false;
+
+  TransferQueue queues[kQueues];
+  TransferMessage messages[kMessages];
+
+  WEFT_DEVICE_INLINE uint32_t sendingPollers() const { return sendingQueues; }
+  WEFT_DEVICE_INLINE uint32_t pollers() const { return queueCount; }
+};
+
+using Transfers = TransfersOf<TransferHeader::kMaxPollers, 36>;
 /// Each queue takes a warp of one block.
 using BriefTransfers = TransfersOf<kBulkThreads / kWarpLanes, 8>;
+
+template <class Work>
+class PipeCursor;
+
+/// Any number, in the device's memory. Where there are more queues than pollers, a poller has several of one direction.
+struct TransferTable : TransferHeader {
+  static constexpr bool kSharesPollers = true;
+
+  const TransferQueue* queues;
+  const TransferMessage* messages;
+  /// If there are more queues than pollers: room for a cursor for each block and queue.
+  PipeCursor<TransferTable>* cursors;
+
+  WEFT_DEVICE_INLINE uint32_t sendingPollers() const {
+    return smaller(sendingQueues, kMaxPollers - smaller(queueCount - sendingQueues, kMaxPollers / 2));
+  }
+  WEFT_DEVICE_INLINE uint32_t pollers() const { return smaller(queueCount, uint32_t{kMaxPollers}); }
+};
+
+/// A piece of a table's arrays. It reaches a GPU as a kernel's argument, so a graph has a copy of its own.
+struct Upload {
+  static constexpr uint32_t kMaxWords = 448;
+
+  uint64_t* to;
+  uint32_t count;
+  uint64_t words[kMaxWords];
+};
+
+static_assert(sizeof(Call) + sizeof(TeamView) + larger(sizeof(Transfers), sizeof(Upload)) <= 4096,
+              "a kernel's arguments take at most 4 KiB");
 
 /// A copy within a rank, between packed rows and rows that lie apart and in another order.
 struct Rows {

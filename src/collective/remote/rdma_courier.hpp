@@ -36,7 +36,7 @@ class RdmaCourier final : public Courier {
 
   uint64_t started_ = 0;
   Stage stage_ = Stage::Data;
-  std::array<Ticket, kMaxPipeSlots> tickets_{};
+  std::array<Ticket, PipeHead::kLabels> tickets_{};
   uint64_t completed_ = 0;
   uint64_t grantedToPeer_ = 0;
 };

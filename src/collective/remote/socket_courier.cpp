@@ -20,7 +20,7 @@ Flow SocketCourier::send() {
   const uint64_t filled = loadAcquire(&side.head.filled);
   if (filled == sent_.slots) return Flow::Asleep;
 
-  std::array<iovec, 2 * kMaxPipeSlots> parts{};
+  std::array<iovec, 2 * PipeHead::kLabels> parts{};
   size_t count = 0;
   uint64_t skipped = sent_.bytes;
   for (uint64_t position = sent_.slots; position < filled; ++position) {
