@@ -4,6 +4,7 @@
 #include "cli/bench/options.hpp"
 #include "cli/channels/bench.hpp"
 #include "cli/doctor/doctor.hpp"
+#include "cli/output.hpp"
 #include "cli/preload.hpp"
 #include "cli/processes.hpp"
 #include "cli/status.hpp"
@@ -163,7 +164,10 @@ int dispatch(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return dispatch(argc, argv);
+    weft::cli::prepareOutput();
+    const int status = dispatch(argc, argv);
+    weft::cli::finishOutput();
+    return status;
   } catch (const std::exception& error) {
     std::cerr << "weft: " + std::string(error.what()) + "\n";
     return 1;

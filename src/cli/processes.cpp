@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,11 +15,12 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <random>
 #include <sstream>
-#include <thread>
 #include <weft/errors.hpp>
+
+#include "cli/output.hpp"
+#include "cli/reaper.hpp"
 
 namespace weft::cli {
 
@@ -32,12 +35,27 @@ constexpr auto kTimeToNotice = 5s;
 constexpr auto kTimeToEnd = 2s;
 constexpr int kCannotRun = 127;
 
-/// Never throws: nobody may be reading any more.
-void say(const std::string& line) { static_cast<void>(std::fputs(("weft: " + line + "\n").c_str(), stderr)); }
+/// Never throws, and gives up after a second: nobody may be reading any more.
+void say(const std::string& line) {
+  pollfd room{STDERR_FILENO, POLLOUT, 0};
+  if (poll(&room, 1, 1000) == 1) static_cast<void>(std::fputs(("weft: " + line + "\n").c_str(), stderr));
+}
 
 struct StartFailure : SysError {
   using SysError::SysError;
 };
+
+[[noreturn]] void failToStart(const Command& command, int code) {
+  const char* limits = code == EAGAIN ? " (see ulimit -u and the cgroup's pids.max)" : "";
+  throw StartFailure(fmt::format("could not run \"{}\"{}", command.front(), limits), code);
+}
+
+/// The reading end, and the writing end.
+std::pair<Descriptor, Descriptor> makePipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw SysError("could not make a pipe", errno);
+  return {Descriptor(ends[0], "make a pipe"), Descriptor(ends[1], "make a pipe")};
+}
 
 /// -1 keeps this process's stream.
 struct Streams {
@@ -45,17 +63,17 @@ struct Streams {
   int output = -1;
 };
 
-/// The child is killed if this process dies.
-pid_t start(const Command& command, const Variables& variables, Streams streams) {
+/// The child is killed if this process dies. A process `group` of 0 keeps this one's.
+pid_t start(const Command& command, const Variables& variables, Streams streams, pid_t group = 0) {
   std::vector<char*> arguments;
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
-  std::array<int, 2> report{};
-  if (pipe2(report.data(), O_CLOEXEC) != 0) throw SysError("could not make a pipe", errno);
+  auto [reading, writing] = makePipe();
 
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child == 0) {
+    if (group != 0) setpgid(0, group);
     sigset_t none;
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, nullptr);
@@ -65,36 +83,20 @@ pid_t start(const Command& command, const Variables& variables, Streams streams)
     for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
     execvp(arguments.front(), arguments.data());
     const int code = errno;
-    _exit(write(report[1], &code, sizeof code) < 0 ? 1 : kCannotRun);
+    _exit(write(writing.get(), &code, sizeof code) < 0 ? 1 : kCannotRun);
   }
   int code = errno;
-  close(report[1]);
-  const bool failed = child < 0 || read(report[0], &code, sizeof code) > 0;
-  close(report[0]);
+  writing = Descriptor();
+  const bool failed = child < 0 || read(reading.get(), &code, sizeof code) > 0;
   if (child > 0 && failed) waitpid(child, nullptr, 0);
-  if (failed) throw StartFailure(fmt::format("could not run \"{}\"", command.front()), code);
+  if (failed) failToStart(command, code);
   return child;
-}
-
-std::vector<pid_t> children() {
-  std::vector<pid_t> found;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
-    std::string line;
-    std::getline(std::ifstream(entry.path() / "stat"), line, '\0');
-    // "PID (NAME) STATE PARENT ...", where the name may hold anything.
-    std::istringstream afterName(line.substr(line.rfind(')') + 1));
-    char state = 0;
-    pid_t parent = 0;
-    if (afterName >> state >> parent && parent == getpid()) found.push_back(std::stoi(line));
-  }
-  return found;
 }
 
 sigset_t heldSignals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGPIPE}) sigaddset(&signals, signal);
+  for (const int signal : {SIGINT, SIGTERM, SIGQUIT, SIGPIPE, SIGUSR1, SIGUSR2}) sigaddset(&signals, signal);
   struct sigaction hangUp{};
   sigaction(SIGHUP, nullptr, &hangUp);
   if (hangUp.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // It is ignored under nohup.
@@ -103,79 +105,91 @@ sigset_t heldSignals() {
 
 class Supervisor {
  public:
-  Supervisor() {
+  explicit Supervisor(const Job& job) : job_(job), left_(job.processes.size()) {
     holdSignals();
-    static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
-    prctl(PR_SET_CHILD_SUBREAPER, 1);  // Orphans become our children, so that none can get away.
+    const sigset_t held = heldSignals();
+    signals_ = {signalfd(-1, &held, SFD_CLOEXEC | SFD_NONBLOCK), "watch for signals"};
+    const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null");
+    Descriptor output;
+    if (job.relaysOutput) {
+      std::tie(relayed_, output) = makePipe();
+      fcntl(relayed_.get(), F_SETFL, O_NONBLOCK);
+    }
+    reaper_.emplace(left_, [&](int rank, pid_t group) {
+      return start(job.command, job.processes[rank], {rank == 0 ? -1 : nothing.get(), output.get()}, group);
+    });
   }
 
-  /// Killing a child makes its own children ours, so this goes on until there are none.
-  ~Supervisor() {
-    const Clock::time_point limit = Clock::now() + 30s;
-    while (waitpid(-1, nullptr, WNOHANG) >= 0 && Clock::now() < limit) {
-      for (const pid_t child : children()) kill(child, SIGKILL);
-      std::this_thread::sleep_for(1ms);
-    }
-    prctl(PR_SET_CHILD_SUBREAPER, 0);
-  }
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
-
-  int run(const Job& job) {
-    const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    for (size_t rank = 0; rank < job.processes.size(); ++rank) {
-      ranks_[start(job.command, job.processes[rank], {rank == 0 ? -1 : nothing})] = rank;
-    }
-    close(nothing);
-    named_ = ranks_.size() > 1;
-
-    std::optional<siginfo_t> request = await(Clock::time_point::max(), !job.keepsGoing);
+  int run() {
+    std::optional<signalfd_siginfo> request = await(Clock::time_point::max(), !job_.keepsGoing);
     if (!request) request = await(Clock::now() + kTimeToNotice, false);
-    if (request && status_ == 0) status_ = kSignalled + request->si_signo;
-    if (ranks_.empty()) return status_;
+    if (request && status_ == 0) status_ = kSignalled + request->ssi_signo;
+    if (left_ == 0) return status_;
 
-    if (job.beforeEnding) job.beforeEnding();
+    if (job_.beforeEnding) job_.beforeEnding();
     // A terminal has sent its signal to the ranks already.
-    if (!request || request->si_code != SI_KERNEL) {
-      for (const auto& [process, rank] : ranks_) kill(process, request ? request->si_signo : SIGTERM);
-    }
+    if (!request || request->ssi_code != SI_KERNEL) reaper_->signalRanks(request ? request->ssi_signo : SIGTERM);
     await(Clock::now() + kTimeToEnd, false);
     return status_;
   }
 
  private:
   /// Returns when no rank is left, at `limit`, or with a signal that asks this process to end.
-  std::optional<siginfo_t> await(Clock::time_point limit, bool untilFailure) {
-    while (!ranks_.empty() && !(untilFailure && status_ != 0) && Clock::now() < limit) {
-      const timespec pause{0, 50'000'000};
-      siginfo_t received{};
-      if (sigtimedwait(&signals_, &received, &pause) > 0 && received.si_signo != SIGCHLD &&
-          received.si_signo != SIGPIPE) {
-        return received;
+  std::optional<signalfd_siginfo> await(Clock::time_point limit, bool untilFailure) {
+    while (left_ > 0 && !(untilFailure && status_ != 0) && Clock::now() < limit) {
+      std::array<pollfd, 3> ready{
+          {{reaper_->events(), POLLIN, 0}, {signals_.get(), POLLIN, 0}, {relayed_.get(), POLLIN, 0}}};
+      poll(ready.data(), ready.size(), 50);
+      for (signalfd_siginfo received{}; read(signals_.get(), &received, sizeof received) > 0;) {
+        if (received.ssi_signo == SIGUSR1 || received.ssi_signo == SIGUSR2) {
+          reaper_->signalRanks(received.ssi_signo);
+        } else if (received.ssi_signo != SIGPIPE) {
+          return received;
+        }
       }
-      int state = 0;
-      for (pid_t ended = 0; (ended = waitpid(-1, &state, WNOHANG)) > 0;) note(ended, state);
+      relayOutput();
+      if (ready[0].revents != 0) note(reaper_->takeEvent());
     }
     return std::nullopt;
   }
 
-  void note(pid_t process, int state) {
-    const auto rank = ranks_.extract(process);
-    if (!rank || status_ != 0 || state == 0) return;
-    const bool signalled = WIFSIGNALED(state);
-    status_ = signalled ? kSignalled + WTERMSIG(state) : WEXITSTATUS(state);
-    if (signalled) {
-      say(fmt::format("rank {} was ended by signal {} ({})", rank.mapped(), WTERMSIG(state),
-                      sigdescr_np(WTERMSIG(state)) != nullptr ? sigdescr_np(WTERMSIG(state)) : "real-time"));
-    } else if (named_) {
-      say(fmt::format("rank {} exited with status {}", rank.mapped(), status_));
+  void relayOutput() {
+    std::array<char, 4096> text{};
+    while (relayed_.get() >= 0) {
+      const ssize_t count = read(relayed_.get(), text.data(), text.size());
+      if (count < 0) return;
+      if (count == 0) relayed_ = Descriptor();
+      writeOutput({text.data(), static_cast<size_t>(count)});
     }
   }
 
-  const sigset_t signals_ = heldSignals();
-  std::map<pid_t, size_t> ranks_;
-  bool named_ = false;
+  void note(const std::optional<Reaper::Event>& event) {
+    if (!event) {
+      say("the ranks' parent process was killed, and they with it");
+      left_ = 0;
+      if (status_ == 0) status_ = kSignalled + SIGKILL;
+      return;
+    }
+    if (event->startError != 0) failToStart(job_.command, event->startError);
+    --left_;
+    const int state = event->waitStatus;
+    if (status_ != 0 || state == 0) return;
+    const bool signalled = WIFSIGNALED(state);
+    status_ = signalled ? kSignalled + WTERMSIG(state) : WEXITSTATUS(state);
+    if (signalled) {
+      say(fmt::format("rank {} was ended by signal {} ({})", event->rank, WTERMSIG(state),
+                      sigdescr_np(WTERMSIG(state)) != nullptr ? sigdescr_np(WTERMSIG(state)) : "real-time"));
+    } else if (job_.processes.size() > 1) {
+      say(fmt::format("rank {} exited with status {}", event->rank, status_));
+    }
+  }
+
+  const Job& job_;
+  int left_;
   int status_ = 0;
+  Descriptor signals_;
+  Descriptor relayed_;
+  std::optional<Reaper> reaper_;
 };
 
 }  // namespace
@@ -198,7 +212,7 @@ Job ranksOf(Command command, int count) {
 
 int run(const Job& job) {
   try {
-    return Supervisor().run(job);
+    return Supervisor(job).run();
   } catch (const StartFailure& error) {
     say(error.what());
     return kCannotRun;

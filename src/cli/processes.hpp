@@ -22,6 +22,8 @@ struct Job {
   std::function<void()> beforeEnding;
   /// A process that fails does not end the others.
   bool keepsGoing = false;
+  /// This process writes their output, and throws if it cannot. For programs that would lose it in silence.
+  bool relaysOutput = false;
 };
 
 /// `count` ranks that `Team::fromEnvironment` joins up.
@@ -31,7 +33,8 @@ Job ranksOf(Command command, int count);
 void holdSignals();
 
 /// Runs the job and returns its status: that of the first process to fail, or a signal's. The processes
-/// write to this one's output, and the first reads its input. When it returns, none of their descendants is left.
+/// write to this one's output, and the first reads its input. They get its SIGUSR1 and SIGUSR2. When it returns, or
+/// this process is killed, none of their descendants is left.
 int run(const Job& job);
 
 /// Runs a helper on `input`, for at most half a minute. Returns its output, or nothing if it failed.

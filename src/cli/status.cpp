@@ -5,10 +5,10 @@
 
 #include <filesystem>
 #include <fstream>
-#include <iostream>
 #include <weft/status.hpp>
 
 #include "cli/json.hpp"
+#include "cli/output.hpp"
 
 namespace weft::cli {
 
@@ -100,7 +100,7 @@ void printJson(const JobStatus& job) {
                              {"culprits", team.culprits},
                              {"ranks", ranks}});
   }
-  std::cout << toText(json, 2) << '\n';
+  writeOutput(toText(json, 2) + '\n');
 }
 
 std::string describe(const RankStatus::Call& call) {

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import subprocess
@@ -62,8 +63,36 @@ class Run(unittest.TestCase):
         self.expect_nothing_left(polite, 2, lambda job: os.killpg(job.pid, signal.SIGINT), 130)
         self.expect_nothing_left(polite, 2, lambda job: job.terminate(), 143)
 
-    def test_ranks_end_with_a_launcher_that_is_killed(self):
-        self.expect_nothing_left("echo $$; exec sleep 100", 1, lambda job: job.kill(), -signal.SIGKILL)
+    def test_a_launcher_that_is_killed_leaves_nothing_behind(self):
+        script = "trap \"\" TERM; setsid sh -c 'echo $$; exec sleep 100' & echo $$; wait"
+        self.expect_nothing_left(script, 2, lambda job: job.kill(), -signal.SIGKILL)
+        self.expect_nothing_left(script, 2, lambda job: os.killpg(job.pid, signal.SIGKILL), -signal.SIGKILL)
+        self.expect_nothing_left(script, 2, lambda job: job.send_signal(signal.SIGALRM), -signal.SIGALRM)
+
+    def test_nothing_is_left_when_the_ranks_parent_is_killed(self):
+        def kill_parent(job):
+            os.kill(int(Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()[0]), signal.SIGKILL)
+
+        self.expect_nothing_left("sleep 100 & echo $!; echo $$; wait", 2, kill_parent, 128 + signal.SIGKILL)
+
+    def test_user_signals_go_to_the_ranks(self):
+        script = "sleep 100 & echo $!; echo $$; wait"
+        self.expect_nothing_left(script, 2, lambda job: job.send_signal(signal.SIGUSR1), 128 + signal.SIGUSR1)
+        self.expect_nothing_left('trap "exit 0" USR2; ' + script, 2, lambda job: job.send_signal(signal.SIGUSR2), 0)
+
+    def test_a_rank_can_end_the_job_through_its_parent(self):
+        self.assertEqual(run(*shell(2, "kill $PPID; exec sleep 100")).returncode, 128 + signal.SIGTERM)
+
+    def test_a_full_standard_error_does_not_hold_it_up(self):
+        reading, writing = os.pipe()
+        self.addCleanup(os.close, reading)
+        self.addCleanup(os.close, writing)
+        os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))
+        self.assertEqual(subprocess.run(shell(2, "exit 3"), stderr=writing, timeout=20).returncode, 3)
+
+    def test_closed_standard_streams_stay_closed_for_the_ranks(self):
+        script = "[ ! -e /proc/$$/fd/1 ] && [ ! -e /proc/$$/fd/2 ] && { [ $WEFT_RANK = 0 ] || cat >/dev/null; }"
+        self.assertEqual(run("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *shell(2, script)).returncode, 0)
 
     def test_goes_on_after_a_hang_up_under_nohup(self):
         command = ["nohup", *shell(2, "echo started; sleep 3")]

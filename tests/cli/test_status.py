@@ -34,6 +34,9 @@ class Status(unittest.TestCase):
 
     def test_tells_a_running_job_from_a_stalled_and_a_frozen_rank(self):
         self.expect_verdict(r"^the team is running, at collective \d+$")
+        lost = self.ask("--json", weft=("sh", "-c", 'exec "$0" "$@" >/dev/full', WEFT))
+        self.assertEqual(lost.returncode, 1)
+        self.assertIn("No space left on device", lost.stderr)
 
         self.workers[3].order("stall")
         text = self.expect_verdict(r"^rank 3 has not entered all-reduce \d+; the other 3 wait for it$", os.getpid())

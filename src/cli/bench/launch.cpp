@@ -102,7 +102,7 @@ Job underMpirun(const Command& command, int ranks) {
   launcher.insert(launcher.end(), {"--mca", "pml", "ob1", "--mca", "btl", "^tcp,openib,ofi,uct"});
   launcher.insert(launcher.end(), {"--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"});
   launcher.insert(launcher.end(), command.begin(), command.end());
-  return {launcher, {{}}, {}};
+  return {.command = launcher, .processes = {{}}, .beforeEnding = {}, .relaysOutput = true};
 }
 
 int launch(const BenchOptions& options, const std::vector<std::string>& arguments) {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iostream>
 #include <weft/version.hpp>
 
 #include "cli/json.hpp"
+#include "cli/output.hpp"
 
 namespace weft::cli {
 
@@ -92,15 +92,15 @@ void Report::open(Collective collective) {
     };
     addStart("", contest_.weftStart());
     if (const std::optional<StartCost>& peer = contest_.peerStart()) addStart("peer_", *peer);
-    if (options_.collectives.size() > 1) std::cout << (panels_.size() == 1 ? '[' : ',');
-    std::cout << '{' << membersOf(head) << ",\"rows\":[" << std::flush;
+    if (options_.collectives.size() > 1) writeOutput(panels_.size() == 1 ? "[" : ",");
+    writeOutput('{' + membersOf(head) + ",\"rows\":[");
     return;
   }
   const std::string peer = peerName_.empty() ? "" : peerOf(options_);
   std::string heading = fmt::format("{:>8} {:>11} {:>9}", "size", "Weft", "GB/s");
   if (!peer.empty()) heading += fmt::format(" {:>11} {:>8}", peer, "ratio");
   if (options_.onGpu()) heading += fmt::format("   no graph: {:>9} {:>11}", "Weft", peer);
-  std::cout << '\n' << nameOf(collective) << '\n' << heading << '\n' << std::flush;
+  writeOutput(fmt::format("\n{}\n{}\n", nameOf(collective), heading));
 }
 
 void Report::add(const Row& row) {
@@ -110,13 +110,13 @@ void Report::add(const Row& row) {
     if (row.weft.withoutGraph) entry["us_without_graph"] = *row.weft.withoutGraph;
     if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", row.ratio()}});
     if (row.peer && row.peer->withoutGraph) entry["peer_us_without_graph"] = *row.peer->withoutGraph;
-    std::cout << (rows().empty() ? "\n" : ",\n") << entry.dump() << std::flush;
+    writeOutput((rows().empty() ? "\n" : ",\n") + entry.dump());
   } else {
     std::string line = fmt::format("{:>8} {:11.2f} {:9.2f}", sizeText(row.bytes), row.weft.call, gigabytesPerSecond);
     if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, row.ratio());
     if (row.weft.withoutGraph) line += fmt::format("{:22.2f}", *row.weft.withoutGraph);
     if (row.peer && row.peer->withoutGraph) line += fmt::format(" {:11.2f}", *row.peer->withoutGraph);
-    std::cout << line << '\n' << std::flush;
+    writeOutput(line + '\n');
   }
   panels_.back().rows.push_back(row);
 }
@@ -137,9 +137,8 @@ void Report::close(const std::optional<HostCost>& hostCost) {
   if (options_.json) {
     Json summary{{"mean_ratio", orNull(mean)}};
     if (hostCost) summary.update({{"host_us", hostCost->call}, {"empty_launch_host_us", hostCost->emptyLaunch}});
-    std::cout << "\n]," << membersOf(summary)
-              << (panels_.size() > 1 && panels_.size() == options_.collectives.size() ? "}]" : "}") << '\n'
-              << std::flush;
+    writeOutput("\n]," + membersOf(summary) +
+                (panels_.size() > 1 && panels_.size() == options_.collectives.size() ? "}]\n" : "}\n"));
     return;
   }
   if (!peerName_.empty()) {
@@ -152,7 +151,7 @@ void Report::close(const std::optional<HostCost>& hostCost) {
     fmt::print("Host time to start a call of 1K: {:.2f} us; to launch an empty kernel: {:.2f} us.\n", hostCost->call,
                hostCost->emptyLaunch);
   }
-  std::cout << std::flush;
+  flushOutput();
 }
 
 }  // namespace weft::cli

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <iostream>
 #include <weft/version.hpp>
 
 #include "cli/channels/measure.hpp"
 #include "cli/channels/nics.hpp"
 #include "cli/json.hpp"
+#include "cli/output.hpp"
 
 namespace weft::cli {
 
@@ -52,7 +52,7 @@ class ChannelReport {
   }
 
   void close() const {
-    if (printsJson_) std::cout << toText(document_) << '\n' << std::flush;
+    if (printsJson_) writeOutput(toText(document_) + '\n');
   }
 
  private:
@@ -75,7 +75,7 @@ class ChannelReport {
   }
 
   void printLine(const std::string& line) const {
-    if (printsTable_) std::cout << line << '\n' << std::flush;
+    if (printsTable_) writeOutput(line + '\n');
   }
 
   const bool printsTable_;

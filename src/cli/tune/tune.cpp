@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <filesystem>
-#include <iostream>
 #include <weft/version.hpp>
 
 #include "cli/bench/launch.hpp"
 #include "cli/bench/report.hpp"
+#include "cli/output.hpp"
 #include "cli/saving.hpp"
 #include "cli/tune/comparison.hpp"
 
@@ -99,7 +99,7 @@ class Tuner {
     for (const std::string& line : describeSetting(options, placement)) fmt::print("{}\n", line);
     fmt::print("Microseconds per all-reduce among {} ranks of a host{}; every result is checked.\n", members,
                options.onGpu() ? ", in a graph" : "");
-    std::cout << std::flush;
+    flushOutput();
   }
 
   void printWhereSaved(const BenchOptions& options, const Placement& placement, int members) const {
