@@ -1,7 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
-find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/mlx5dv.h REQUIRED)
 find_path(PMIX_INCLUDE_DIR pmix.h PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2/include REQUIRED)
 
@@ -24,18 +23,14 @@ endif()
 # The tests link these objects directly, to reach what the library hides.
 add_library(weft_objects OBJECT ${sources})
 target_include_directories(weft_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_include_directories(weft_objects SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR} ${PMIX_INCLUDE_DIR})
+target_include_directories(weft_objects SYSTEM PRIVATE ${PMIX_INCLUDE_DIR})
 target_include_directories(weft_objects SYSTEM PUBLIC ${VERBS_INCLUDE_DIR})
-target_compile_definitions(weft_objects PRIVATE SPDLOG_FMT_EXTERNAL $<$<BOOL:${WEFT_HAS_CUDA}>:WEFT_HAS_CUDA>)
+target_compile_definitions(weft_objects PRIVATE $<$<BOOL:${WEFT_HAS_CUDA}>:WEFT_HAS_CUDA>)
 target_link_libraries(weft_objects PUBLIC fmt::fmt-header-only OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/precompiled.hpp>)
 weft_unite_folders(weft_objects)
 target_link_libraries(weft_objects PUBLIC weft_gpu_runtime)
 
-# GCC 13 sees an overflow in fmt 9 that is not there.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(base/log.cpp PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
-endif()
 # Some loops over ranks have a fixed length in only some kernels, and Clang tells of the others that it cannot unroll.
 target_compile_options(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-Wno-pass-failed>)
 # Results must have the same bits everywhere, so nothing may be fused. Without traps, selects become vectors.

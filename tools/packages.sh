@@ -20,7 +20,7 @@ need_packages() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-build_packages=(g++ cmake ninja-build libfmt-dev libspdlog-dev libssl-dev libcli11-dev nlohmann-json3-dev libibverbs-dev
+build_packages=(g++ cmake ninja-build libfmt-dev libssl-dev libcli11-dev nlohmann-json3-dev libibverbs-dev
   libopenmpi-dev openmpi-bin libpmix-dev)
 test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 nftables pkgconf python3 spin doxygen git
   qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers slurmctld slurmd slurm-client)

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 #include <vector>
-#include <weft/export.hpp>
+#include <weft/handle.hpp>
 
 namespace weft {
 
@@ -86,13 +86,13 @@ class WEFT_API TcpBootstrap : public Bootstrap {
   void broadcast(void* data, int size, int root);
 
  private:
-  friend detail::Mesh* meshOf(const TcpBootstrap& bootstrap) { return bootstrap.mesh_.get(); }
+  friend detail::Mesh* meshOf(const TcpBootstrap& bootstrap) { return bootstrap.mesh_.shared().get(); }
   detail::Mesh& mesh() const;
 
   int rank_;
   int nRanks_;
   UniqueId uniqueId_{};
-  std::unique_ptr<detail::Mesh> mesh_;
+  detail::ProcessBound<detail::Mesh> mesh_;
 };
 
 }  // namespace weft

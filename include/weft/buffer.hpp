@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <weft/device_type.hpp>
+#include <weft/handle.hpp>
 
 namespace weft {
 
@@ -13,13 +14,13 @@ class WEFT_API Buffer {
   Buffer() = default;
   Buffer(Device device, size_t bytes);
 
-  void* data() const { return memory_.get(); }
+  void* data() const { return memory_.shared().get(); }
   size_t size() const { return size_; }
   /// Where the memory lives, with the id resolved.
   const Device& device() const { return device_; }
 
  private:
-  std::shared_ptr<void> memory_;
+  detail::ProcessBound<void> memory_;
   size_t size_ = 0;
   Device device_;
 };

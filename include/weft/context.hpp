@@ -25,7 +25,7 @@ class WEFT_API Context : public std::enable_shared_from_this<Context> {
  private:
   Context();
 
-  std::shared_ptr<detail::Service> service_;
+  detail::ProcessBound<detail::Service> service_;
 };
 
 }  // namespace weft

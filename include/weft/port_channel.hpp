@@ -25,12 +25,13 @@ class ChannelOf {
   /// Valid while its service, or a copy of this channel, lives. Requests need the service.
   DeviceHandle deviceHandle() const {
     if (!owner_) throw Error("this channel is empty", ErrorCode::InvalidUsage);
+    owner_.requireOwn();
     return handle_;
   }
 
  protected:
   DeviceHandle handle_{};
-  std::shared_ptr<const void> owner_;
+  ProcessBound<const void> owner_;
 };
 
 }  // namespace detail
@@ -46,7 +47,7 @@ class PortChannel : public detail::ChannelOf<PortChannelDeviceHandle> {
  public:
   using ChannelOf::ChannelOf;
 
-  operator BasePortChannel() const { return {handle_, owner_}; }
+  operator BasePortChannel() const { return {handle_, owner_.shared()}; }
 };
 
 class WEFT_API BaseProxyService {
@@ -91,8 +92,8 @@ class WEFT_API ProxyService : public BaseProxyService {
   void check() const;
 
  private:
-  std::shared_ptr<detail::ProxyServiceState> state_;
-  std::unique_ptr<detail::ProxyThread> thread_;
+  detail::ProcessBound<detail::ProxyServiceState> state_;
+  detail::ProcessBound<detail::ProxyThread> thread_;
 };
 
 }  // namespace weft

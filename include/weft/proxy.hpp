@@ -33,7 +33,7 @@ class WEFT_API Proxy {
 
  private:
   std::shared_ptr<Fifo> fifo_;
-  std::unique_ptr<detail::ProxyThread> thread_;
+  detail::ProcessBound<detail::ProxyThread> thread_;
 };
 
 }  // namespace weft

@@ -40,7 +40,10 @@ class WEFT_API Host2DeviceSemaphore {
   /// The peer sees it after the connection's earlier writes.
   void signal() const;
   /// Valid while this object lives.
-  DeviceHandle deviceHandle() const { return handle_; }
+  DeviceHandle deviceHandle() const {
+    if (isInherited(semaphore_)) detail::throwForked();
+    return handle_;
+  }
 
  private:
   Semaphore semaphore_;
@@ -57,7 +60,10 @@ class WEFT_API MemoryDevice2DeviceSemaphore {
 
   Connection& connection() const { return semaphore_.connection(); }
   /// Valid while this object lives.
-  DeviceHandle deviceHandle() const { return handle_; }
+  DeviceHandle deviceHandle() const {
+    if (isInherited(semaphore_)) detail::throwForked();
+    return handle_;
+  }
 
  private:
   Semaphore semaphore_;

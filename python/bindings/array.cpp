@@ -202,7 +202,11 @@ void bindBlock(nb::module_& module) {
           "nbytes"_a, "device"_a = "gpu")
       .def_ro("nbytes", &Block::bytes)
       .def_prop_ro("device", [](const Block& self) { return nameOf(self.device); })
-      .def_prop_ro("address", [](const Block& self) { return reinterpret_cast<uintptr_t>(self.data); })
+      .def_prop_ro("address",
+                   [](const Block& self) {
+                     self.owner.requireOwn();
+                     return reinterpret_cast<uintptr_t>(self.data);
+                   })
       .def("__dlpack_device__",
            [=](const Block& self) {
              return nb::typed<nb::tuple, int, int>(nb::make_tuple(placeOf(self).first, placeOf(self).second));
@@ -210,6 +214,7 @@ void bindBlock(nb::module_& module) {
       .def(
           "__dlpack__",
           [=](nb::pointer_and_handle<Block> self, const nb::kwargs& options) {
+            self.p->owner.requireOwn();
             const auto [kind, id] = placeOf(*self.p);
             return nb::ndarray<nb::array_api, uint8_t>(self.p->data, {self.p->bytes}, self.h, {}, nb::dtype<uint8_t>(),
                                                        kind, id)

@@ -43,7 +43,7 @@ struct Block {
   void* data;
   size_t bytes;
   Device device;
-  std::shared_ptr<const void> owner;
+  detail::ProcessBound<const void> owner;
 };
 
 void bindBlock(nb::module_& module);

@@ -43,6 +43,7 @@ Team& Caller::team() {
 }
 
 void Caller::close() {
+  if (isInherited(team_)) return;  // A forked child may leave its parent's `with` block.
   const Turn turn(*this);
   if (!team_) return;
   // Also after Ctrl-C: the team takes the wait as its last, so no call may follow it.

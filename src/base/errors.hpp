@@ -27,10 +27,6 @@ template <class... Arguments>
   throw Error(formatArguments(pattern, fmt::make_format_args(arguments...)), ErrorCode::InvalidUsage);
 }
 
-[[noreturn]] inline void throwForked() {
-  throwInvalid("Weft's objects cannot be used in a forked child; make new ones there");
-}
-
 /// Passes on a system call's result, or throws if it is negative. `action` completes "could not ...".
 template <class Result>
 Result checkSystem(Result result, const char* action) {

@@ -52,7 +52,7 @@ File::~File() {
 }
 
 File File::duplicate() const {
-  return File(checkSystem(fcntl(descriptor_, F_DUPFD_CLOEXEC, 0), "duplicate a file descriptor"));
+  return File(checkSystem(fcntl(descriptor_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "duplicate a file descriptor"));
 }
 
 }  // namespace weft::detail

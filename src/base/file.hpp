@@ -4,7 +4,7 @@
 
 namespace weft::detail {
 
-/// Owns a file descriptor.
+/// Owns a file descriptor. Open it under `ReservedStandardDescriptors`.
 ///
 /// A forked child gets a dead descriptor in its place. Otherwise a data loader's worker, say, would keep a killed
 /// rank's sockets open, and its peers would not learn of the death.

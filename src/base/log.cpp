@@ -40,18 +40,13 @@ std::shared_ptr<const File> openLogFile(const std::string& path) {
   return std::make_shared<const File>(descriptor);
 }
 
-/// `localtime_r` takes a lock that a forked child could inherit as held.
-std::mutex localTimeMutex;
-
 std::string logLine(LogLevel level, const std::string& message) {
-  [[maybe_unused]] static const int kRegistered =
-      pthread_atfork([] { localTimeMutex.lock(); }, [] { localTimeMutex.unlock(); }, [] { localTimeMutex.unlock(); });
   constexpr std::array kNames{"debug", "info", "warning", "error"};
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   std::array<char, 32> time{};
   {
-    const std::scoped_lock lock(localTimeMutex);
+    const std::scoped_lock lock(forkSafeMutex<Log>());  // A child could inherit the lock of `localtime_r`.
     tm parts{};
     static_cast<void>(std::strftime(time.data(), time.size(), "%F %T", localtime_r(&now.tv_sec, &parts)));
   }

@@ -37,12 +37,13 @@ T& perProcess() {
   return seen->value;
 }
 
-/// Owns an object that a forked child, which has none of its threads, must leave alone.
-template <class T>
-std::shared_ptr<T> ownedByProcess(T* object) {
-  return {object, [maker = ownProcess()](T* owned) {
-            if (maker == ownProcess()) delete owned;
-          }};
+/// A mutex for each `Tag`, which `fork` waits for, so that no child inherits it locked. Take no other lock under it.
+template <class Tag>
+std::mutex& forkSafeMutex() {
+  static std::mutex mutex;
+  [[maybe_unused]] static const int kRegistered =
+      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+  return mutex;
 }
 
 /// Hands out one shared `T` for as long as somebody holds it.

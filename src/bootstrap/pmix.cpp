@@ -7,6 +7,7 @@
 
 #include "base/library.hpp"
 #include "base/settings.hpp"
+#include "base/standard_descriptors.hpp"
 #include "bootstrap/meeting.hpp"
 
 namespace weft::detail {
@@ -104,6 +105,7 @@ Pmix& Pmix::client() {
 
 Pmix::Pmix() {
   pmix_proc_t self{};
+  const ReservedStandardDescriptors reserved;
   checkPmix(pmixLibrary().init(&self, nullptr, 0), "reach the launcher");
   // Launchers take a client that ends without leaving for a failure. If it left any sooner, a later MPI_Init would
   // find its rank gone.

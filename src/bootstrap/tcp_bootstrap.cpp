@@ -21,13 +21,13 @@ std::span<char> checkedSpan(void* data, int size) {
   return {static_cast<char*>(data), static_cast<size_t>(size)};
 }
 
-void meet(std::unique_ptr<Mesh>& slot, int rank, int count, const detail::Meeting& meeting, int64_t timeoutSec) {
+void meet(detail::ProcessBound<Mesh>& slot, int rank, int count, const detail::Meeting& meeting, int64_t timeoutSec) {
   if (slot) detail::throwInvalid("this bootstrap is initialized already");
   const detail::Deadline deadline(timeoutSec < 0 ? detail::kForever
                                                  : detail::bounded(std::chrono::seconds(timeoutSec)));
   std::unique_ptr<Mesh> mesh = meetAt(meeting, rank, count, deadline);
   treeAllGather(*mesh, nullptr, 0, mesh->deadline());  // Opens the links through which a death is noticed.
-  slot = std::move(mesh);
+  slot = std::shared_ptr<Mesh>(std::move(mesh));
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ TcpBootstrap::TcpBootstrap(int rank, int nRanks) : rank_(rank), nRanks_(nRanks) 
 }
 
 TcpBootstrap::TcpBootstrap(std::unique_ptr<Mesh> mesh)
-    : rank_(mesh->rank()), nRanks_(mesh->size()), mesh_(std::move(mesh)) {}
+    : rank_(mesh->rank()), nRanks_(mesh->size()), mesh_(std::shared_ptr<Mesh>(std::move(mesh))) {}
 
 TcpBootstrap::~TcpBootstrap() = default;
 
@@ -71,7 +71,7 @@ void TcpBootstrap::setTimeout(std::chrono::milliseconds limit) {
 Mesh& TcpBootstrap::mesh() const {
   if (!mesh_) detail::throwInvalid("this bootstrap is not initialized; call initialize() first");
   mesh_->check();
-  return *mesh_;
+  return *mesh_.shared();
 }
 
 int TcpBootstrap::getRank() const { return rank_; }

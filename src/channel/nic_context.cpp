@@ -76,7 +76,7 @@ void finishPosts(const NicContextPool& pool) {
 }  // namespace detail
 
 NicContextPool::NicContextPool(const std::vector<Connection>& peers, int contexts)
-    : Handle(detail::ownedByProcess(new detail::NicContextPoolState(peers, contexts))) {}
+    : Handle(std::make_shared<detail::NicContextPoolState>(peers, contexts)) {}
 
 NicLocalMemory NicContextPool::localMemory(const RegisteredMemory& memory) const {
   const detail::NicContextPoolState& pool = detail::poolOf(*this);

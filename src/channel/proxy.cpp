@@ -75,7 +75,7 @@ class HandlerWork final : public ProxyThread::Work {
 
 Proxy::Proxy(ProxyHandler handler, std::function<void()> threadInit, int fifoSize)
     : fifo_(std::make_shared<Fifo>(fifoSize)),
-      thread_(std::make_unique<detail::ProxyThread>(
+      thread_(std::make_shared<detail::ProxyThread>(
           std::make_unique<detail::HandlerWork>(*fifo_, std::move(handler), std::move(threadInit)))) {}
 
 Proxy::Proxy(ProxyHandler handler, int fifoSize) : Proxy(std::move(handler), nullptr, fifoSize) {}

@@ -147,9 +147,11 @@ class PortWork final : public ProxyThread::Work {
 
 ProxyService::ProxyService(int fifoSize)
     : state_(std::make_shared<detail::ProxyServiceState>(fifoSize)),
-      thread_(std::make_unique<detail::ProxyThread>(std::make_unique<detail::PortWork>(*state_))) {}
+      thread_(std::make_shared<detail::ProxyThread>(std::make_unique<detail::PortWork>(*state_.shared()))) {}
 
-ProxyService::~ProxyService() { ProxyService::stopProxy(); }
+ProxyService::~ProxyService() {
+  if (!state_.isInherited()) ProxyService::stopProxy();
+}
 
 SemaphoreId ProxyService::buildAndAddSemaphore(Communicator& communicator, const Connection& connection) {
   return addSemaphore(std::make_shared<Host2DeviceSemaphore>(communicator, connection));
@@ -192,7 +194,7 @@ BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
   if (inside(connection).deviceCarrier() != nullptr) {
     const std::scoped_lock adding(state_->addingMutex);
     const detail::NicPort* port = state_->nicPortsOf(connection).portFor(id, chosen.semaphore());
-    return {{id, chosen.deviceHandle(), {}, nullptr, port}, state_};
+    return {{id, chosen.deviceHandle(), {}, nullptr, port}, state_.shared()};
   }
   inside(connection)
       .prepare({.verb = detail::Verb::Store, .remote = &inside(chosen.semaphore().remoteMemory()), .isSignal = true});
@@ -202,13 +204,13 @@ BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
     outbound = inside(chosen.semaphore()).outbound();
     inside(connection).allowBypass();
   }
-  return {{id, chosen.deviceHandle(), state_->queueOf(connection).handle(), outbound, nullptr}, state_};
+  return {{id, chosen.deviceHandle(), state_->queueOf(connection).handle(), outbound, nullptr}, state_.shared()};
 }
 
 PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src) {
   PortChannelDeviceHandle handle{basePortChannel(id).deviceHandle(), dst, src, nullptr, nullptr, 0, 0};
   // Ids from `nextMemoryId` may get their memories later. The proxy then does all the work.
-  if (std::max(dst, src) >= nextMemoryId(0)) return {handle, state_};
+  if (std::max(dst, src) >= nextMemoryId(0)) return {handle, state_.shared()};
 
   const Connection& connection = semaphore(id)->connection();
   const RegisteredMemory& remote = state_->tables.memories.at(dst);
@@ -218,7 +220,7 @@ PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src
   if (handle.nic_ != nullptr) {
     const std::scoped_lock adding(state_->addingMutex);
     state_->nicPortsOf(connection).requireReach(dst, src, state_->tables);
-    return {handle, state_};
+    return {handle, state_.shared()};
   }
   inside(connection).prepare(put);
   handle.remoteBytes_ = remote.size();
@@ -230,7 +232,7 @@ PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src
   if (handle.remote_ != nullptr || detail::crossesHosts(connection.transport())) {
     handle.local_ = detail::tryAddress(local, connection.localDevice());
   }
-  return {handle, state_};
+  return {handle, state_.shared()};
 }
 
 void ProxyService::startProxy(bool blocking) { thread_->start(blocking); }

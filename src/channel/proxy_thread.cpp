@@ -41,10 +41,6 @@ void ProxyThread::start(bool blocking) {
 }
 
 void ProxyThread::stop() noexcept {
-  if (process_ != ownProcess()) {
-    new (&thread_) std::thread;  // A forked child has no such thread, to join or to detach.
-    return;
-  }
   if (runningProxy == this) return stopping_.store(true);
   if (Vigil::isKept()) {  // A join would not keep it.
     stopping_ = true;

@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "base/backoff.hpp"
-#include "base/per_process.hpp"
 
 namespace weft::detail {
 
@@ -48,7 +47,6 @@ class ProxyThread {
   void run();
 
   const std::unique_ptr<Work> work_;
-  const pid_t process_ = ownProcess();
   std::atomic<bool> stopping_ = false;  ///< Publishes the requests made before `stop`.
   std::atomic<Phase> phase_ = Phase::Ended;
 

@@ -94,7 +94,12 @@ void Team::recv(void* out, size_t count, DataType type, int peer, Stream stream)
   teamState(*this).transfer({Collective::Recv, nullptr, out, count, type, {}, peer, stream});
 }
 
-void Team::batch(const std::function<void()>& calls) { teamState(*this).batch(calls); }
+void Team::batch(const std::function<void()>& calls) {
+  teamState(*this).batch([&] {
+    calls();
+    if (isInherited(*this)) detail::throwForked();  // They may have forked.
+  });
+}
 
 Team Team::split(int color, int key) { return split(color, key, teamState(*this).options()); }
 

@@ -47,8 +47,8 @@ const char* callThatSends(std::optional<Descriptor> type) {
 /// A future that turns the call's message into its value, on the thread that first reads it.
 template <class Finish>
 auto receiveLater(const State& state, int remoteRank, int tag, Descriptor expected, Finish finish) {
-  auto receive = [state, remoteRank, tag, expected, ticket = state->inbox.expect(remoteRank, tag),
-                  finish = std::move(finish)] {
+  auto receive = [state = detail::ProcessBound<detail::CommunicatorState>(state), remoteRank, tag, expected,
+                  ticket = state->inbox.expect(remoteRank, tag), finish = std::move(finish)] {
     const Bytes message = state->inbox.take(ticket);
     if (const std::optional<Descriptor> type = detail::typeOfSealed(message); type != expected) {
       // The peer's call waits for an answer that recvMemory would never send.

@@ -46,13 +46,7 @@ ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoin
       carrier_(makeCarrier(transport, local, remote, peer)),
       deviceCarrier_(asDeviceCarrier(*carrier_)) {}
 
-ConnectionState::~ConnectionState() {
-  if (process_ != ownProcess()) {
-    [[maybe_unused]] const Carrier* left = carrier_.release();  // A forked child has none of its threads.
-    return;
-  }
-  finishUpTo(carrier_->latest());
-}
+ConnectionState::~ConnectionState() { finishUpTo(carrier_->latest()); }
 
 void ConnectionState::finishUpTo(Ticket ticket) noexcept {
   try {
@@ -64,7 +58,6 @@ void ConnectionState::finishUpTo(Ticket ticket) noexcept {
 }
 
 void ConnectionState::check() {
-  if (process_ != ownProcess()) throwForked();
   if (!peer.domain().hasFault()) return;
   carrier_->stop();
   peer.domain().check();
@@ -109,7 +102,7 @@ bool ConnectionState::isInReachOfNic(const Memory& memory) const {
 }
 
 void ConnectionState::finishDevicePosts() noexcept {
-  if (process_ != ownProcess() || deviceCarrier_ == nullptr) return;
+  if (deviceCarrier_ == nullptr) return;
   deviceCarrier_->finishPortPosts();
   try {
     if (peer.howGone() == nullptr) followDevicePosts(timeout());

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/per_process.hpp"
 #include "base/recycling.hpp"
 #include "core/state.hpp"
 #include "transport/carrier.hpp"
@@ -85,7 +84,6 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   void waitFor(Ready ready, const Deadline& deadline, const char* hint = "");
   void followDevicePosts(Duration limit);
 
-  const pid_t process_ = ownProcess();
   std::atomic<bool> bypassed_ = false;
 
   std::mutex devicesMutex_;

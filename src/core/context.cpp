@@ -12,12 +12,16 @@ std::shared_ptr<Context> Context::create() {
 }
 
 RegisteredMemory Context::registerMemory(void* ptr, size_t size, TransportFlags transports) {
-  return RegisteredMemory(std::make_shared<detail::Memory>(service_, ptr, size, transports));
+  return RegisteredMemory(std::make_shared<detail::Memory>(service_.shared(), ptr, size, transports));
 }
 
-Endpoint Context::createEndpoint(EndpointConfig config) { return detail::makeEndpoint(config, detail::Reach::AnyHost); }
+Endpoint Context::createEndpoint(EndpointConfig config) {
+  service_.requireOwn();
+  return detail::makeEndpoint(config, detail::Reach::AnyHost);
+}
 
 Connection Context::connect(const Endpoint& local, const Endpoint& remote) {
+  service_.requireOwn();
   // A fault's text travels to the other end, so the names must make sense there too.
   const auto name = [](const Endpoint& endpoint) {
     return "endpoint " + detail::toHex(std::span(detail::inside(endpoint).address.id).first(3));

@@ -37,7 +37,7 @@ void requireTransport(Transport transport) {
 }
 
 std::shared_ptr<ib::Site> openSite(const EndpointConfig& config, Reach reach) {
-  const auto open = [&] { return ownedByProcess(new ib::Site(config.transport, config.device, config.ib)); };
+  const auto open = [&] { return std::make_shared<ib::Site>(config.transport, config.device, config.ib); };
   if (isIb(config.transport)) return open();
   if (config.transport != Transport::Auto || reach == Reach::ThisHost || settings::kIbDisable.flag()) return nullptr;
   // Mistakes in the settings, and a NIC or mode that was asked for by name, are not passed over in silence.

@@ -31,7 +31,7 @@ std::span<char> detail::exposeGlobals() { return shareGlobals(); }
 
 SymmetricHeap detail::makeHeapWithGlobals(const Team& team, size_t bytes, const HeapOptions& options,
                                           std::span<char> globals) {
-  return SymmetricHeap(Handle(ownedByProcess(new HeapState(team, bytes, options, globals))));
+  return SymmetricHeap(Handle(std::make_shared<HeapState>(team, bytes, options, globals)));
 }
 
 }  // namespace weft

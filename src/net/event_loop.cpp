@@ -6,10 +6,12 @@
 
 #include <array>
 #include <future>
+#include <weft/handle.hpp>
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/per_process.hpp"
+#include "base/standard_descriptors.hpp"
 #include "base/thread.hpp"
 
 namespace weft::detail {
@@ -79,8 +81,8 @@ std::shared_ptr<EventLoop> EventLoop::shared() {
   });
 }
 
-std::shared_ptr<EventLoop> EventLoop::start(std::string name, Spin spin) {
-  std::shared_ptr<EventLoop> loop(new EventLoop(std::move(name), spin), release);
+std::shared_ptr<EventLoop> EventLoop::start(const std::string& name, Spin spin) {
+  std::shared_ptr<EventLoop> loop(new EventLoop(name, spin), release);
   auto& loops = perProcess<Loops>();
   const std::scoped_lock lock(loops.mutex);
   std::erase_if(loops.started, [](const auto& each) { return each.expired(); });
@@ -88,13 +90,15 @@ std::shared_ptr<EventLoop> EventLoop::start(std::string name, Spin spin) {
   return loop;
 }
 
-EventLoop::EventLoop(std::string name, Spin spin)
+EventLoop::EventLoop(const std::string& name, Spin spin)
     : process_(ownProcess()),
       spin_(spin),
-      poller_(checkSystem(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
-      wakeUp_(checkSystem(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")) {
+      poller_(
+          checkSystem(aboveStandardDescriptors([] { return epoll_create1(EPOLL_CLOEXEC); }), "create an epoll set")),
+      wakeUp_(checkSystem(aboveStandardDescriptors([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }),
+                          "create an eventfd")) {
   control(poller_, EPOLL_CTL_ADD, wakeUp_, EPOLLIN);
-  thread_ = startThread(std::move(name), [this] { run(); });
+  thread_ = startThread(name, [this] { run(); });
 }
 
 void EventLoop::release(EventLoop* loop) {

@@ -40,7 +40,7 @@ class EventLoop {
   /// The service thread: one in each process. Links and what belongs to them are touched on it alone. It never blocks
   /// and never calls the GPU runtime.
   static std::shared_ptr<EventLoop> shared();
-  static std::shared_ptr<EventLoop> start(std::string name, Spin spin);
+  static std::shared_ptr<EventLoop> start(const std::string& name, Spin spin);
 
   /// Runs `task` on the loop's thread, in the order of posting.
   void post(Task task);
@@ -64,7 +64,7 @@ class EventLoop {
   bool watchesNothing() const { return watchers_.empty(); }
 
  private:
-  EventLoop(std::string name, Spin spin);
+  EventLoop(const std::string& name, Spin spin);
   static void release(EventLoop* loop);
 
   void run();

@@ -4,6 +4,8 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "base/standard_descriptors.hpp"
+
 namespace weft::detail {
 
 namespace {
@@ -39,6 +41,7 @@ ucred credentialsOfPeer(const File& socket) {
 }  // namespace
 
 File openSocket(int family) {
+  const ReservedStandardDescriptors reserved;
   File opened(checkSystem(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket"));
   if (family == AF_UNIX) return opened;
   // Accepted sockets inherit these. A stream has no heartbeats, so the kernel closes one whose host has vanished.
@@ -73,12 +76,14 @@ Address boundAddress(const File& socket) {
 }
 
 Address addressToward(const Address& target) {
+  const ReservedStandardDescriptors reserved;
   const File probe(checkSystem(socket(target.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a socket"));
   checkSystem(connect(probe.get(), target.get(), target.size()), "find a route to the other ranks");
   return boundAddress(probe).withoutPort();
 }
 
 File acceptClient(const File& listener) {
+  const ReservedStandardDescriptors reserved;
   const int client = accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
   return client < 0 ? File() : File(client);
 }
@@ -110,7 +115,8 @@ ssize_t sendSome(const File& socket, ByteView bytes, const File& attached) {
 ssize_t receiveSome(const File& socket, std::span<char> room, std::deque<File>& files) {
   Message message(room.data(), room.size());
   message.useControl();
-  const ssize_t received = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+  const ssize_t received =
+      aboveStandardDescriptors([&] { return recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC); });
   const cmsghdr* control = received > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
   if (control != nullptr && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int))) {
     int descriptor = -1;

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/library.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace weft::detail {
 
@@ -42,6 +43,7 @@ const GdrCopy& gdrCopy() {
 std::unique_ptr<GdrMapping> GdrMapping::tryMap(std::span<char> memory) {
   if (!gdrCopy().library.problem().empty()) return nullptr;
   auto made = std::make_unique<GdrMapping>(memory);
+  const ReservedStandardDescriptors reserved;
   made->session_ = gdrCopy().open();
   if (made->session_ == nullptr) return nullptr;
   made->isPinned_ = gdrCopy().pin(made->session_, addressOf(memory.data()), memory.size(), 0, 0, &made->pinned_) == 0;

@@ -6,6 +6,7 @@
 #include <bit>
 #include <fstream>
 
+#include "base/errors.hpp"
 #include "base/key.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
@@ -13,15 +14,28 @@
 
 namespace weft::detail {
 
+namespace {
+
+/// Empty where /proc is hidden. A passing failure must not make this host look like another.
+std::string readBootId() {
+  std::ifstream file("/proc/sys/kernel/random/boot_id");
+  if (const int code = errno; !file && (code == EMFILE || code == ENFILE || code == ENOMEM))
+    throw SysError("could not read this host's boot id", code);
+  std::string boot;
+  file >> boot;
+  return boot;
+}
+
+}  // namespace
+
 uint64_t hostHash() {
   if (const std::string given = settings::kHostId.string(); !given.empty()) return hashOf(given);
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  static const std::string kBoot = readBootId();
   struct stat network{};
   stat("/proc/thread-self/ns/net", &network);
-  return hashOf(text("{} {} {}", name.data(), boot, network.st_ino));
+  return hashOf(text("{} {} {}", name.data(), kBoot, network.st_ino));
 }
 
 uint64_t processHash() {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <map>
@@ -10,7 +11,9 @@
 
 #include "base/errors.hpp"
 #include "base/per_process.hpp"
+#include "base/standard_descriptors.hpp"
 #include "platform/device.hpp"
+#include "platform/shared_mapping.hpp"
 #include "platform/upload.hpp"
 
 namespace weft {
@@ -39,24 +42,22 @@ struct Shares {
 
 /// Anonymous, so that a killed job leaves nothing behind; sealed, so that no peer can shrink it under the others.
 Piece allocateHost(size_t bytes) {
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);  // Going past it would end the process with SIGXFSZ.
+  if (bytes > limit.rlim_cur)
+    throw SysError(text("could not make {} bytes of shared memory, which counts as a file", bytes), EFBIG);
+  const ReservedStandardDescriptors reserved;
   File file(checkSystem(memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));
   checkSystem(ftruncate(file.get(), static_cast<off_t>(bytes)), "size shared memory");
   checkSystem(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL), "seal shared memory");
   return {std::move(file), bytes};
 }
 
-std::shared_ptr<char> mapHost(const Piece& piece) {
-  const size_t bytes = piece.bytes;
+std::shared_ptr<char> mapHost(const Piece& piece, InChild inChild) {
   struct stat status{};
   checkSystem(fstat(piece.file.get(), &status), "measure shared memory");
-  if (static_cast<size_t>(status.st_size) < bytes) throwInvalid("shared memory is smaller than its owner said");
-  void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, piece.file.get(), 0);
-  if (base == MAP_FAILED) {
-    const int code = errno;
-    throw SysError(text("could not map {} bytes of shared memory", bytes), code);
-  }
-  madvise(base, bytes, MADV_HUGEPAGE);  // Only a wish: most hosts allow none for shared memory.
-  return {static_cast<char*>(base), [bytes](char* start) { munmap(start, bytes); }};
+  if (static_cast<size_t>(status.st_size) < piece.bytes) throwInvalid("shared memory is smaller than its owner said");
+  return mapShared(piece.file, piece.bytes, inChild);
 }
 
 std::shared_ptr<const Share> publish(Pieces pieces, const std::shared_ptr<char>& ownMapping = nullptr,
@@ -94,7 +95,7 @@ uint64_t totalBytes(std::span<const Piece> pieces) {
 std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, Device device) {
   if (isGpu(device)) return requireGpu().mapPieces(pieces, device.id);
   if (pieces.size() != 1) throwInvalid("shared host memory comes in one piece, not {}", pieces.size());
-  return mapHost(pieces.front());
+  return mapHost(pieces.front(), InChild::ReadOnly);
 }
 
 std::shared_ptr<const Share> Share::allocate(Device device, size_t bytes) {
@@ -102,7 +103,8 @@ std::shared_ptr<const Share> Share::allocate(Device device, size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
   Pieces made;
   made.pieces.push_back(isGpu(device) ? requireGpu().allocate(device.id, bytes) : allocateHost(bytes));
-  const std::shared_ptr<char> mapping = mapPieces(made.pieces, device);
+  const std::shared_ptr<char> mapping =
+      isGpu(device) ? mapPieces(made.pieces, device) : mapHost(made.pieces.front(), InChild::CopyOnWrite);
   made.base = mapping.get();
   if (isGpu(device)) fillWithZeros(device, made.base, made.pieces.front().bytes);
   return publish(std::move(made), mapping, bytes);

@@ -82,6 +82,10 @@ class OpenShmem(Programs):
             self.expect_passed(result)
             self.assertIn(words, result.stderr)
 
+    def test_a_forked_child_ends_alone_and_changes_no_heap(self):
+        self.expect_passed(result := launch("shmem_mistakes", "fork"))
+        self.assertIn("forked child", result.stderr)
+
     def test_the_end_of_one_pe_ends_all(self):
         self.expect_ended(launch("shmem_mistakes", "global_exit"), 7)
         self.expect_ended(launch("shmem_mistakes", "global_success"), 0)

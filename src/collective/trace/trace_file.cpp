@@ -10,6 +10,7 @@
 #include "base/key.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
+#include "base/standard_descriptors.hpp"
 #include "bootstrap/launcher.hpp"
 
 namespace weft::detail {
@@ -33,6 +34,7 @@ struct OpenTraces {
 
 File openForTrace(const std::string& path) {
   TraceFile::checkPath(path);
+  const ReservedStandardDescriptors reserved;
   const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor < 0) refusePath(path, "a file that can be written", errno);
   return File(descriptor);

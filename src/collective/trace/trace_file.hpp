@@ -30,6 +30,7 @@ class TraceFile {
   uint64_t addPages(uint64_t pages, Duration patience);
   /// Throws `SysError`.
   void write(uint64_t offset, std::string_view bytes) const;
+  int descriptor() const { return file_.get(); }
 
  private:
   void joinJob();

@@ -4,7 +4,9 @@
 
 #include <weft/utils.hpp>
 
+#include "base/background_write.hpp"
 #include "base/log.hpp"
+#include "base/per_process.hpp"
 #include "base/settings.hpp"
 
 namespace weft::detail {
@@ -49,6 +51,14 @@ void warnOfLostTrace(int rank, const SysError& error) {
   log(LogLevel::Warning, text("rank {} goes on without its trace (WEFT_TRACE): {}", rank, error.what()));
 }
 
+void writeOrWarn(const TraceFile& file, uint64_t offset, const std::string& event, int rank) {
+  try {
+    file.write(offset, event);
+  } catch (const SysError& error) {
+    warnOfLostTrace(rank, error);
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Track> Track::open(const TeamHeading& team, int rank, Duration timeout) {
@@ -76,8 +86,9 @@ Track::Track(std::shared_ptr<TraceFile> file, const TeamHeading& team, int rank,
   };
   const std::string title = text("team {}, {} rank{} on the {}", toHex(team.name), team.ranks,
                                  team.ranks > 1 ? "s" : "", team.onGpu != 0 ? "GPU" : "CPU");
-  file_->write(firstPage_, named("process_name", title) + named("thread_name", text("rank {}, process {} on {}", rank,
-                                                                                    owner_, getHostName(256, '\0'))));
+  file_->write(firstPage_,
+               named("process_name", title) +
+                   named("thread_name", text("rank {}, process {} on {}", rank, ownProcess(), getHostName(256, '\0'))));
 }
 
 void Track::begin(std::string_view name, std::string_view arguments) { append(event('B', name, arguments)); }
@@ -88,9 +99,11 @@ void Track::mark(std::string_view name, std::string_view arguments) { append(eve
 
 void Track::markFault(const Fault& fault) const {
   const std::string culprit = fault.culprit >= 0 ? text(R"("culprit":{},)", fault.culprit) : "";
-  writeInFirstPage(kFaultOffset, event('i', "fault",
-                                       text(R"("code":"{}",{}"message":{})", errorToString(fault.code), culprit,
-                                            jsonString(fault.message, kMaxFaultText))));
+  const std::string arguments = text(R"("code":"{}",{}"message":{})", errorToString(fault.code), culprit,
+                                     jsonString(fault.message, kMaxFaultText));
+  writeInBackground(Output::Trace, file_->descriptor(),
+                    [file = file_, offset = firstPage_ + kFaultOffset, json = event('i', "fault", arguments),
+                     rank = rank_](size_t /*dropped*/) { writeOrWarn(*file, offset, json, rank); });
 }
 
 std::string Track::event(char phase, std::string_view name, std::string_view arguments) const {
@@ -102,7 +115,7 @@ std::string Track::event(char phase, std::string_view name, std::string_view arg
 }
 
 void Track::append(const std::string& event) {
-  if (hasEnded_ || owner_ != ownProcess()) return;
+  if (hasEnded_) return;
   constexpr uint64_t kPage = TraceFile::kPageBytes;
   try {
     if (next_ % kPage + event.size() > kPage) next_ += kPage - next_ % kPage;
@@ -116,16 +129,8 @@ void Track::append(const std::string& event) {
   } catch (const SysError& error) {
     hasEnded_ = true;
     warnOfLostTrace(rank_, error);
-    writeInFirstPage(kEndOffset,
-                     this->event('i', "end of the trace", R"("reason":)" + jsonString(error.what(), kMaxShortText)));
-  }
-}
-
-void Track::writeInFirstPage(uint64_t offset, const std::string& event) const {
-  try {
-    if (owner_ == ownProcess()) file_->write(firstPage_ + offset, event);
-  } catch (const SysError& error) {
-    warnOfLostTrace(rank_, error);
+    writeOrWarn(*file_, firstPage_ + kEndOffset,
+                this->event('i', "end of the trace", R"("reason":)" + jsonString(error.what(), kMaxShortText)), rank_);
   }
 }
 

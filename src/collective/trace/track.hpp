@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/per_process.hpp"
 #include "collective/status/messages.hpp"
 #include "collective/trace/trace_file.hpp"
 
@@ -19,17 +18,15 @@ class Track {
   void begin(std::string_view name, std::string_view arguments);
   void end();
   void mark(std::string_view name, std::string_view arguments);
-  /// Once, from any thread. It waits for no lock, and has room of its own even on a full disk.
+  /// Once, from any thread. It never blocks, and has room of its own even on a full disk.
   void markFault(const Fault& fault) const;
 
  private:
   std::string event(char phase, std::string_view name, std::string_view arguments) const;
   void append(const std::string& event);
-  void writeInFirstPage(uint64_t offset, const std::string& event) const;
 
   const std::shared_ptr<TraceFile> file_;
   const Duration patience_;
-  const pid_t owner_ = ownProcess();
   // Viewers group threads by process, so the team stands for a process, and the rank for a thread.
   const uint32_t process_;
   const int rank_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/deadline.hpp"
+#include "base/per_process.hpp"
 #include "collective/team_call.hpp"
 
 namespace weft::nccl {
@@ -12,7 +13,7 @@ namespace weft::nccl {
 namespace {
 
 struct OpenCommunicators {
-  std::mutex mutex;
+  std::mutex& mutex = detail::forkSafeMutex<OpenCommunicators>();
   std::map<Comm, std::shared_ptr<Communicator>> byHandle;
 };
 
@@ -59,6 +60,7 @@ std::shared_ptr<Communicator> Communicator::find(Comm handle) {
   const std::scoped_lock lock(all.mutex);
   const auto found = all.byHandle.find(notNull(handle, "the communicator"));
   if (found == all.byHandle.end()) refuseArgument("this is no communicator, or it has been destroyed");
+  if (found->second->generation_ != detail::forkGeneration()) detail::throwForked();
   return found->second;
 }
 

@@ -94,6 +94,7 @@ class Communicator {
   bool isOnlyUser(Team& team, bool abortsOthers) const;
   std::list<Registration>::iterator locate(const void* handle, bool isWindow);
 
+  const uint32_t generation_ = detail::forkGeneration();
   const Device device_;
   const Choices choices_;
   /// Leaving `Starting` publishes the team, the scaler, the rank and the size.

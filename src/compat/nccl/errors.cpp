@@ -3,8 +3,10 @@
 #include <cstdio>
 #include <mutex>
 #include <system_error>
+#include <utility>
 
 #include "base/log.hpp"
+#include "base/per_process.hpp"
 #include "compat/nccl/api.hpp"
 #include "compat/nccl/parameters.hpp"
 
@@ -17,7 +19,8 @@ using ErrorText = std::array<char, 2048>;
 thread_local ErrorText errorOfThread;
 thread_local ErrorText borrowedError;
 ErrorText errorOfProcess;
-std::mutex errorMutex;
+
+std::mutex& errorMutex() { return detail::forkSafeMutex<ErrorText>(); }
 
 Result resultOf(ErrorCode code) {
   switch (code) {
@@ -51,10 +54,11 @@ Result resultOf(const std::exception& error) {
 
 void remember(const char* function, const char* reason) {
   static_cast<void>(std::snprintf(errorOfThread.data(), errorOfThread.size(), "%s: %s", function, reason));
-  const std::scoped_lock lock(errorMutex);
+  std::unique_lock lock(errorMutex());
   // A watchdog asks for the same fault many times a second.
-  if (errorOfProcess != errorOfThread && printsErrors()) detail::printError(errorOfThread.data());
-  errorOfProcess = errorOfThread;
+  const bool isNew = std::exchange(errorOfProcess, errorOfThread) != errorOfThread;
+  lock.unlock();
+  if (isNew && printsErrors()) detail::printError(errorOfThread.data());
 }
 
 }  // namespace
@@ -101,7 +105,7 @@ const char* ncclGetErrorString(Result result) {
 
 const char* ncclGetLastError(Comm /*comm*/) {
   if (errorOfThread.front() != '\0') return errorOfThread.data();
-  const std::scoped_lock lock(errorMutex);
+  const std::scoped_lock lock(errorMutex());
   borrowedError = errorOfProcess;
   return borrowedError.data();
 }

@@ -2,6 +2,7 @@
 
 #include <weft/buffer.hpp>
 
+#include "base/per_process.hpp"
 #include "compat/nccl/api.hpp"
 #include "compat/nccl/gpu.hpp"
 #include "compat/nccl/group.hpp"
@@ -11,7 +12,7 @@ namespace weft::nccl {
 namespace {
 
 struct Allocations {
-  std::mutex mutex;
+  std::mutex& mutex = detail::forkSafeMutex<Allocations>();
   std::map<void*, Buffer> byAddress;
 };
 

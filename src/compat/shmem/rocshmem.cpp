@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include <map>
 #include <rocshmem/host.hpp>
 
@@ -37,7 +39,8 @@ void updateModules(const char* function, bool isRunning) {
 }
 
 Job& jobFor(const char* function) {
-  if (runningJob == nullptr) die(function, "it is called before rocshmem_init, or after rocshmem_finalize");
+  if (runningJob == nullptr)
+    die(function, "it is called before rocshmem_init, after rocshmem_finalize, or in a forked child");
   return *runningJob;
 }
 
@@ -51,6 +54,7 @@ void start() {
   [[maybe_unused]] static const int kRegistered = std::atexit([] {
     if (runningJob != nullptr) runningJob->check("exit");
   });
+  [[maybe_unused]] static const int kForgetsInChild = pthread_atfork(nullptr, nullptr, [] { runningJob = nullptr; });
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "compat/shmem/world.hpp"
 
-#include <unistd.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <weft/core.hpp>
@@ -11,8 +11,8 @@ namespace weft::shmem {
 
 namespace {
 
-/// The process that has started a job, and has not begun to end it.
-pid_t runningProcess = 0;
+/// This process has started a job, and has not begun to end it.
+bool isRunning = false;
 
 size_t heapBytes() {
   return sizeIn("SHMEM_SYMMETRIC_SIZE").value_or(sizeIn("SMA_SYMMETRIC_SIZE").value_or(Job::kDefaultHeapBytes));
@@ -54,30 +54,34 @@ World::World(std::span<char> globals)
 void World::start(const char* function) {
   if (current != nullptr) return;
   current = orDie(function, [] { return new World(detail::exposeGlobals()); });
-  runningProcess = getpid();
+  isRunning = true;
   // A program that ends well need not call shmem_finalize. One that fails takes the others along.
   const auto atExit = [](int status, void* /*unused*/) {
-    if (runningProcess != getpid()) return;
+    if (!isRunning) return;
     if (status == 0) return finish("exit");
     current->job_.noteFailingExit(status);
   };
   [[maybe_unused]] static const int kRegistered = on_exit(atExit, nullptr);
+  [[maybe_unused]] static const int kForgetsInChild = pthread_atfork(nullptr, nullptr, [] {
+    current = nullptr;
+    isRunning = false;
+  });
 }
 
 void World::finish(const char* function) {
   if (current == nullptr) return;
-  runningProcess = 0;
+  isRunning = false;
   current->job_.finish(function);
   delete std::exchange(current, nullptr);
 }
 
 void World::exitAll(int status) {
-  runningProcess = 0;
+  isRunning = false;
   job_.exitAll(status);
 }
 
 void World::dieOfAbsence(const char* function) {
-  die(function, "it is called before shmem_init, or after shmem_finalize");
+  die(function, "it is called before shmem_init, after shmem_finalize, or in a forked child");
 }
 
 Group* World::find(shmem_team_t team) {

@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "base/library.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace weft::detail::cuda {
 
@@ -35,6 +36,7 @@ Driver load() {
     loaded.problem = text("this host has no NVIDIA driver that Weft can use ({})", library.problem());
     return loaded;
   }
+  const ReservedStandardDescriptors reserved;
   if (const CUresult result = loaded.cuInit(0); result != CUDA_SUCCESS) {
     loaded.problem = "the NVIDIA driver did not start: " + explain(loaded, result);
   }

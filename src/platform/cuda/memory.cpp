@@ -4,6 +4,7 @@
 #include <weft/device/target.hpp>
 
 #include "base/errors.hpp"
+#include "base/standard_descriptors.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
 #include "platform/gpu_queue.hpp"
@@ -25,6 +26,7 @@ class PhysicalMemory {
   CUmemGenericAllocationHandle get() const { return handle_; }
 
   CUresult exportTo(File& file) const {
+    const ReservedStandardDescriptors reserved;
     int descriptor = -1;
     const CUresult result = driver().cuMemExportToShareableHandle(&descriptor, handle_, kFileHandle, 0);
     if (result == CUDA_SUCCESS) {

@@ -6,6 +6,7 @@
 
 #include "base/pages.hpp"
 #include "base/per_process.hpp"
+#include "base/standard_descriptors.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
 
@@ -30,6 +31,7 @@ void CudaGpu::prepareForNic(const void* pointer, int device) {
 
 File CudaGpu::exportDmaBuf(std::span<char> pages, int device) {
   const SideScope scope(device);
+  const ReservedStandardDescriptors reserved;
   int descriptor = -1;
   if (attributeOf(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, device) == 0 ||
       driver().cuMemGetHandleForAddressRange(&descriptor, devicePointer(pages.data()), pages.size(),

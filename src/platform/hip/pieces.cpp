@@ -10,6 +10,7 @@
 #include "base/errors.hpp"
 #include "base/key.hpp"
 #include "base/per_process.hpp"
+#include "base/standard_descriptors.hpp"
 #include "platform/gpu_queue.hpp"
 #include "platform/hip/calls.hpp"
 #include "platform/hip/hip_gpu.hpp"
@@ -38,6 +39,7 @@ struct KnownPieces {
 };
 
 File fileOf(const Voucher& voucher) {
+  const ReservedStandardDescriptors reserved;
   File file(checkSystem(memfd_create("weft", MFD_CLOEXEC), "make GPU memory shareable"));
   checkSystem(write(file.get(), &voucher, sizeof voucher), "make GPU memory shareable");
   return file;

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/standard_descriptors.hpp"
+
 namespace weft::detail::ib {
 
 namespace {
@@ -40,6 +42,7 @@ Nic::Nic(const std::string& name) : name_(printable(name)) {
   if (!verbs().problem.empty()) throwInvalid("{} cannot be used: {}", name_, verbs().problem);
   forEachDevice([&](ibv_device& device) {
     if (name != device.name) return;
+    const ReservedStandardDescriptors reserved;
     context_ = own(verbs().ibv_open_device(&device), verbs().ibv_close_device,
                    "be opened (a container needs /dev/infiniband)");
   });

@@ -1,5 +1,7 @@
 #include "transport/ib/queue_pair.hpp"
 
+#include "base/standard_descriptors.hpp"
+
 namespace weft::detail::ib {
 
 QueuePair::QueuePair(const Port& port, Shape shape) : port_(port), shape_(shape) {
@@ -10,6 +12,7 @@ QueuePair::QueuePair(const Port& port, Shape shape) : port_(port), shape_(shape)
   };
   sent_ = makeCompletionQueue(shape.completions, nullptr);
   if (shape.receives > 0) {
+    const ReservedStandardDescriptors reserved;
     events_ = nic.own(verbs().ibv_create_comp_channel(nic.context()), verbs().ibv_destroy_comp_channel,
                       "make a completion channel");
     received_ = makeCompletionQueue(shape.receives, events());

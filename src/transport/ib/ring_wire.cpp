@@ -2,6 +2,7 @@
 
 #include <endian.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <weft/device/atomic.hpp>
 
@@ -39,7 +40,7 @@ class Parts {
 
 File bellOf(const ibv_comp_channel& events) {
   checkSystem(fcntl(events.fd, F_SETFL, O_NONBLOCK), "set up a completion channel");
-  return File(checkSystem(fcntl(events.fd, F_DUPFD_CLOEXEC, 0), "set up a completion channel"));
+  return File(checkSystem(fcntl(events.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "set up a completion channel"));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -22,6 +23,19 @@ static void waitForInput(void) {
   CHECK(getchar() == EOF);
 }
 
+static void putFromChild(void) {
+  long* cell = shmem_calloc(1, sizeof *cell);
+  int status = 0;
+  if (fork() == 0) {
+    *cell = 1;
+    shmem_long_p(cell, 2, next);
+    _exit(0);
+  }
+  CHECK(wait(&status) > 0 && WIFEXITED(status) && WEXITSTATUS(status) == 1);
+  shmem_barrier_all();
+  CHECK(*cell == 0);
+}
+
 int main(int argc, char** argv) {
   const char* mistake = argv[argc - 1];
 #define IS(name) (strcmp(mistake, name) == 0)
@@ -34,6 +48,7 @@ int main(int argc, char** argv) {
   if (IS("full")) CHECK(shmem_malloc((size_t)1 << 40) == NULL && shmem_calloc(SIZE_MAX / 2, 4) == NULL);
   if (IS("sizes")) CHECK(shmem_malloc(8 + me) == NULL);
   if (IS("split")) CHECK(shmem_team_split_strided(SHMEM_TEAM_WORLD, 1, 1, size, NULL, 0, &team) != 0);
+  if (IS("fork")) putFromChild();
   if (IS("free")) shmem_free(&word);
   if (IS("set")) shmem_barrier(0, 1, size, &word);
   if (IS("late")) shmem_finalize(), shmem_quiet();

@@ -6,6 +6,7 @@
 
 #include "base/log.hpp"
 #include "base/pages.hpp"
+#include "base/standard_descriptors.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 
@@ -16,6 +17,7 @@ namespace {
 /// The NIC's library writes to a new completion queue. The kernel says no where that would crash.
 bool canCpuTouch(Device gpu) {
   std::array<int, 2> ends{};
+  const ReservedStandardDescriptors reserved;
   checkSystem(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
   const File reading(ends[0]);
   const File writing(ends[1]);
