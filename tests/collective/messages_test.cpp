@@ -203,5 +203,43 @@ TEST_P(Messages, ArriveWhenTheirSenderEndsRightAfterThem) {
   }
 }
 
+TEST_P(Messages, OfALongBatchThatFailsAreAllSpoiled) {
+  run(2, [](Rank& self) {
+    constexpr size_t kMessages = 300;
+    Team team = impatientTeam(self);
+    const Block block = Block::plain(self, kMessages);
+    block.write(Bytes(kMessages));
+    self.settle();
+    const auto calls = [&] {
+      if (self.rank == 1) return team.abort();
+      team.batch([&] {
+        for (size_t at = 0; at < kMessages; ++at) team.recv(block.data() + at, 1, DataType::Int8, 1, self.stream);
+      });
+    };
+    EXPECT_TRUE(mentions(faultAfter(self, team, calls, ErrorCode::Aborted), {"rank 1 aborted"}));
+    EXPECT_TRUE(sameBytes(block.read(), Bytes(kMessages, self.rank == 0 ? static_cast<char>(0xff) : char{0})));
+    self.settle();
+  });
+}
+
+TEST(CpuMessages, ThatAnotherHostNeverReceivesHoldUpTheTeamsEndOnlyUntilAFaultOrAGoodbye) {
+  runRanks(kCpuHosts, 2, [](Rank& self) {
+    for (const bool leaves : {false, true}) {
+      Team team(self.bootstrap, {self.device, leaves ? 200s : 300ms});
+      const char byte = 1;
+      if (self.rank == 0) team.send(&byte, 1, DataType::Int8, 1);
+      self.settle();
+      if (self.rank == 0 || leaves) {
+        const auto start = std::chrono::steady_clock::now();
+        team = Team();
+        EXPECT_LT(std::chrono::steady_clock::now() - start, 100s);
+      } else {
+        EXPECT_TRUE(mentions(faultAfter(self, team, [] {}, ErrorCode::Timeout), {"rank 1 is late", "last messages"}));
+      }
+      self.settle();
+    }
+  });
+}
+
 }  // namespace
 }  // namespace weft::test
