@@ -128,7 +128,6 @@ bool Relay::drive(const std::function<bool()>& transfers) {
 }
 
 void Relay::flush() noexcept {
-  if (process_ != ownProcess()) return;
   const Deadline deadline(std::min(domain_->options().timeout, Duration(kDefaultTimeoutNanoseconds)));
   std::optional<int> peer;
   const bool isFlushed = deadline.poll([&] {

@@ -43,7 +43,6 @@ class Relay {
   /// The first peer whose pipes for messages pass the test.
   std::optional<int> findPeer(bool (RemotePipes::*test)() const);
 
-  const pid_t process_ = ownProcess();
   const Census& census_;
   const Topology& topology_;
   const std::shared_ptr<Context> context_;
