@@ -122,7 +122,7 @@ TEST_P(AllReduce, WorksWhenOnlySomeRanksPassRegisteredBuffers) {
   });
 }
 
-TEST_P(AllReduce, CopiesNothingOnRegisteredBuffers) {
+TEST_P(AllReduce, CopiesNoInputFromRegisteredBuffers) {
   run(2, [](Rank& self) {
     const Team team(self.bootstrap, {self.device});
     // On the CPU, only ranks of one process can map each other's heap.
@@ -131,7 +131,9 @@ TEST_P(AllReduce, CopiesNothingOnRegisteredBuffers) {
     Workbench other(self, team, kSizes.back(), Memory::Allocated);
     EXPECT_TRUE(bench.solve({kSizes.back() / 2}));
     EXPECT_TRUE(other.solve({kSizes.back() / 2}));
-    const Block stage = viewOf(self, stateOf(team, "Team")->view().own->stage, 4096);
+    // A peer's input would pass through its region of the stage.
+    const size_t peersRegion = (1 - self.rank) * detail::Scratch::regionBytes(2);
+    const Block stage = viewOf(self, stateOf(team, "Team")->view().own->stage + peersRegion, 4096);
     EXPECT_TRUE(sameBytes(stage.read(), Bytes(4096)));
   });
 }

@@ -151,6 +151,10 @@ Freezer::Freezer(const Rank& self) : processes_(self.size, getpid()) {
 
 void Freezer::freeze(int rank) const {
   ::kill(processes_[rank], SIGSTOP);
+  awaitFrozen(rank);
+}
+
+void Freezer::awaitFrozen(int rank) const {
   const auto isStopped = [&] {
     std::string line;
     std::getline(std::ifstream("/proc/" + std::to_string(processes_[rank]) + "/stat"), line);

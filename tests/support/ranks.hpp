@@ -75,6 +75,8 @@ class Freezer {
 
   /// Returns once that process stands still; for its own, once it has been thawed.
   void freeze(int rank) const;
+  /// For one that stops itself.
+  void awaitFrozen(int rank) const;
   void thaw(int rank) const;
   /// For one that is frozen, and the run's victim.
   void kill(int rank) const;

@@ -47,6 +47,12 @@ class CpuMath {
     reduce_({from.data(), static_cast<size_t>(ranks)}, {to.data(), static_cast<size_t>(targets)}, bytes, rule_);
   }
 
+  /// The same into `stage`, which peers read next, and `out`. The source `self` is this rank's own input.
+  template <class Source>
+  void reduceStaged(int ranks, Source source, int /*self*/, char* stage, char* out, uint32_t bytes) const {
+    reduce(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes);
+  }
+
   /// The same into `out` alone, where all sources but `self` are scratch.
   template <class Source>
   void reduceInto(int ranks, Source source, int /*self*/, char* out, uint32_t bytes) const {

@@ -77,13 +77,6 @@ class GpuMath {
     typename Format::Wide values_[kCount];
   };
 
-  template <class Source, class Target>
-  __device__ __forceinline__ void reduce(int ranks, Source source, int targets, Target target, uint32_t bytes) const {
-    // These stores go to peers, and start sooner with fewer loads before them.
-    reduceSpan<kInFlight / 2>(ranks, source, targets, target, bytes, kNobody);
-  }
-
-  /// The same into `stage` and `out`, where all sources but `self` are scratch.
   template <class Source>
   __device__ __forceinline__ void reduceStaged(int ranks, Source source, int self, char* stage, char* out,
                                                uint32_t bytes) const {

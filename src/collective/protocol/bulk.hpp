@@ -15,8 +15,7 @@ class BulkAllReduce : BulkTurn {
 
   WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
     return take(
-        placement, buffers, placement.windows != 0 || ranks() == 1,
-        [&](uint64_t retreat) { return reduceInPlace(buffers, retreat); },
+        placement, buffers, placement.windows != 0 || ranks() == 1, [&] { return reduceFromInputs(buffers); },
         [&](bool agreed) { return reduceThroughScratch(agreed); });
   }
 
@@ -32,16 +31,45 @@ class BulkAllReduce : BulkTurn {
     return smaller(filled - smaller(filled, rank * call_.sliceBytes), call_.sliceBytes);
   }
 
-  /// Reads this rank's slices from every input, and writes the results to every output.
-  WEFT_DEVICE_INLINE uint64_t reduceInPlace(const PeerBuffers& buffers, uint64_t retreat) const {
-    for (uint64_t tile = firstTile(); tile < call_.bytes && retreat == 0; tile += tileStep()) {
-      retreat = loadRelaxed(&team_.own->retreat);  // Not needed before the next tile, so nobody waits for it.
-      const uint64_t at = tile + uint64_t{call_.sliceBytes} * team_.rank;
-      math_.reduce(
-          ranks(), [&](int rank) { return buffers.in[rank] + at; }, ranks(),
-          [&](int rank) { return buffers.out[rank] + at; }, sliceBytes(tile, team_.rank));
+  /// Where `owner` leaves its result for this block in a round. A peer that is a call ahead may write before the call
+  /// is checked, but never to these three regions.
+  WEFT_DEVICE_INLINE char* resultOf(int owner, uint32_t round) const {
+    Scratch& scratch = *team_.scratch[owner];
+    char* region = round == 0 ? scratch.stage + owner * Scratch::regionBytes(ranks()) : scratch.exchange[1 + round];
+    return region + Block::index() * call_.sliceBytes;
+  }
+
+  /// Reduces this rank's slices from every input, and pulls the others' results from their scratch. Only a rank itself
+  /// writes its output, so a peer that froze cannot change it when it thaws.
+  ///
+  /// A tile is reduced while the barrier of the one before is under way, so results go through three regions.
+  WEFT_DEVICE_INLINE bool reduceFromInputs(const PeerBuffers& buffers) const {
+    const int self = team_.rank;
+    const uint32_t slice = call_.sliceBytes;
+    const uint32_t rounds = ranks() > 1 ? 3 : 1;  // A lone rank's region is larger than the other two.
+    uint32_t before = 0;
+    uint32_t round = 0;
+    for (uint64_t tile = firstTile();; tile += tileStep()) {
+      if (tile < call_.bytes) {
+        const uint64_t at = tile + uint64_t{slice} * self;
+        math_.reduceStaged(
+            ranks(), [&](int rank) { return buffers.in[rank] + at; }, self, resultOf(self, round), call_.out + at,
+            sliceBytes(tile, self));
+      }
+      if (tile != firstTile()) {
+        if (!awaitPeers()) return false;
+        const uint64_t last = tile - tileStep();
+        const auto pull = [&](int peer) {
+          return Move{call_.out + last + peer * slice, resultOf(peer, before),
+                      peer != self ? sliceBytes(last, peer) : 0};
+        };
+        math_.copy(ranks(), pull, slice, Toward::Output);
+      }
+      if (tile >= call_.bytes) return true;
+      arrive(true);
+      before = round;
+      round = round + 1 < rounds ? round + 1 : 0;
     }
-    return retreat;
   }
 
   /// Pushes each slice to its owner, who reduces it and leaves the result for the others to pull. The same few
@@ -81,6 +109,8 @@ class BulkAllReduce : BulkTurn {
     }
     return true;
   }
+
+  static_assert(Scratch::regionBytes(2) <= Scratch::kExchangeBytes);
 
   const Math& math_;
 };

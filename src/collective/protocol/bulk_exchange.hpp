@@ -17,7 +17,7 @@ class BulkExchange : BulkTurn {
 
   WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
     return take(
-        placement, buffers, placement.windows != 0, [&](uint64_t retreat) { return readInputs(buffers, retreat); },
+        placement, buffers, placement.windows != 0, [&] { return readInputs(buffers); },
         [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }
 
@@ -28,9 +28,7 @@ class BulkExchange : BulkTurn {
     for (int peer = 0; peer < team_.size && turn_.healthy; ++peer) team_.own->lent[peer] = parts_.sent[peer].from;
     return take(
         Placement{kNoWindows, 0, 0, {}, {}}, buffers, true,
-        [&](uint64_t retreat) {
-          return retreat != 0 || borrow(reader, buffers) ? retreat : loadRelaxed(&team_.own->retreat);
-        },
+        [&] { return meet(borrow(reader, buffers) || followRetreat(team_, call_, turn_)); },
         [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }
 
@@ -147,13 +145,14 @@ class BulkExchange : BulkTurn {
         ranks, [&](int rank) { return rank == self ? own.from : buffers.in[rank] + offset; }, self, own.to, own.bytes);
   }
 
-  WEFT_DEVICE_INLINE uint64_t readInputs(const PeerBuffers& buffers, uint64_t retreat) const {
+  WEFT_DEVICE_INLINE bool readInputs(const PeerBuffers& buffers) const {
+    uint64_t retreat = 0;
     for (uint64_t at = firstSlice(); at < parts_.longest && retreat == 0; at += sliceStep()) {
       retreat = loadRelaxed(&team_.own->retreat);  // Not needed before the next slice, so nobody waits for it.
       keepOwn(at);
       collect(at, buffers, parts_.directOffset + at);
     }
-    return retreat;
+    return meet(retreat == 0 || followRetreat(team_, call_, turn_));
   }
 
   /// What is to be reduced comes through this rank's scratch, a slice at a time.

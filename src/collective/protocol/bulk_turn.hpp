@@ -12,7 +12,7 @@ struct PeerBuffers {
   char* out[kMaxRanks];
 };
 
-/// Tells the peers to keep off this rank's buffers, and gives those that are running the time to do so.
+/// Tells the peers to stop reading this rank's buffers, and gives those that are running the time to do so.
 ///
 /// This block may have signalled already, so it also jams its barrier on every peer. Whoever reads a spoiled buffer
 /// signals after that, and so nobody takes its result.
@@ -41,8 +41,8 @@ class BulkTurn {
   WEFT_DEVICE_INLINE BulkTurn(const TeamView& team, const Call& call)
       : team_(team), call_(call), turn_(Turn::begin(team, call)) {}
 
-  /// Calls `direct(retreat)` if all ranks' buffers are `registered` alike, and else `staged(agreed)`. The first goes on
-  /// until it reads a retreat, and returns what it read last. The second checks the call unless that is `agreed`.
+  /// Calls `direct()` if all ranks' buffers are `registered` alike, and else `staged(agreed)`. The first must pass a
+  /// barrier after its last read of a peer's buffer. The second checks the call unless that is `agreed`.
   template <class Direct, class Staged>
   WEFT_DEVICE_INLINE bool take(const Placement& placement, PeerBuffers& buffers, bool registered, Direct direct,
                                Staged staged) const {
@@ -56,7 +56,8 @@ class BulkTurn {
       ok = Block::all(locate(placement, buffers, isDirect));
       isDirect = Block::all(isDirect);
     }
-    if (ok) ok = isDirect ? meet(direct(retreat) == 0 || followRetreat(team_, call_, turn_)) : staged(registered);
+    if (ok && isDirect) ok = Block::all(retreat == 0 || followRetreat(team_, call_, turn_));
+    if (ok) ok = isDirect ? direct() : staged(registered);
     if (!ok && healthy && registered) soundRetreat(team_);
     return endTurn(team_, call_, turn_, ok);
   }
