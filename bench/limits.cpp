@@ -148,7 +148,15 @@ bool measureGpuMemory() {
     cudaStreamSynchronize(nullptr);
     team.check();
     const double used = before - freeGpuMebibytes(*bootstrap);
-    if (team.rank() == 0) report("gpu_mib_per_rank", used / kRanks);
+    team.suspend();
+    const double suspended = before - freeGpuMebibytes(*bootstrap);
+    weft::Team second(bootstrap);
+    second.suspend();
+    const double both = before - freeGpuMebibytes(*bootstrap);
+    if (team.rank() != 0) return;
+    report("gpu_mib_per_rank", used / kRanks);
+    report("gpu_mib_suspended_first", suspended / kRanks);
+    report("gpu_mib_suspended_further", (both - suspended) / kRanks);
   });
 }
 #endif

@@ -29,6 +29,10 @@ struct TeamOptions {
   std::chrono::milliseconds timeout{0};
   /// The most thread blocks that one call may use. Zero leaves it to Weft. The smallest budget among the ranks holds.
   int maxBlocks = 0;
+  /// On a GPU, a call that fails keeps its stream from going on, so that no later work takes its output for a result.
+  /// That lasts until this rank aborts, shrinks or drops the team. If it does none of these within a minute, the
+  /// process ends with the reason.
+  bool holdsStreamOnFault = false;
 };
 
 /// Memory that the ranks of a team on one host have mapped from each other. Copies share it. Keep one until every
@@ -50,10 +54,10 @@ struct ElementRange {
 /// Ranks that call collectives together, each in the same order. Copies share the team. One thread at a time may call
 /// a team; different teams are independent. Keep it until replays of graphs that captured it are over.
 ///
-/// On a GPU a call is ordered in its `stream`, returns at once and can be captured in a graph, whose replays the caller
-/// must order with the team's other calls. On the CPU it returns when it is done. Buffers have any alignment. An input
-/// and an output are disjoint, or in place: the smaller is this rank's part of the larger. One that a rank does not use
-/// may be null.
+/// On a GPU a call is ordered in its `stream`, returns at once and can be captured in a graph. Calls and replays run in
+/// the order in which they were started, whatever their streams. On the CPU it returns when it is done. Buffers have
+/// any alignment. An input and an output are disjoint, or in place: the smaller is this rank's part of the larger. One
+/// that a rank does not use may be null.
 ///
 /// After a fault (a peer died, a wait timed out, the ranks made different calls) the output of that call and of every
 /// later one is all ones, which is NaN in each floating-point type, and host calls throw. On a GPU such a call still
@@ -120,6 +124,12 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   /// Collective. The same for the caller's own memory, which must outlive the handle. Where a peer cannot map it,
   /// calls on it still work, as on any other memory.
   TeamBuffer registerBuffer(void* pointer, size_t bytes);
+
+  /// Collective. Waits for the team's calls, and frees its GPU memory until `resume`. Meanwhile calls throw, and graphs
+  /// that captured the team must not be replayed. They work again afterwards.
+  void suspend();
+  /// Collective. If it fails, as it may for lack of memory, all ranks throw and can call it again.
+  void resume();
 
   /// Collective. An independent team of the ranks that give this `color`, in the order of their keys and then of their
   /// ranks here. A negative color gets an empty handle. It has this team's device, and its options unless given others.

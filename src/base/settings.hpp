@@ -111,6 +111,10 @@ inline constexpr Setting kTuning{"TUNING", "", "",
 inline constexpr Setting kTrace{
     "TRACE", "", "",
     "A file for a [trace](tracing.md) of all ranks' calls, which Perfetto opens, or `none`. A new job replaces it."};
+inline constexpr Setting kOrderReplays{
+    "ORDER_REPLAYS", "on", "",
+    "Whether a team orders the replays of graphs with its other calls, through event nodes. Turn it off only if the "
+    "program orders them itself, as it must for a graph that may have no such nodes."};
 inline constexpr Setting kPeerMapping{
     "PEER_MAPPING", "on", "",
     "Whether a team's ranks on one host map each other's memory. If any says no, they use sockets."};
@@ -120,15 +124,43 @@ inline constexpr Setting kRank{"RANK", "", "", "This process's rank, for `Team::
 inline constexpr Setting kRankCount{"NRANKS", "", "", "The number of ranks. Set by `weft run`."};
 inline constexpr Setting kJob{"JOB", "", "", "A secret text that names the job on this host. Set by `weft run`."};
 
-inline constexpr std::array kAll{
-    &kTimeout,     &kHeartbeatTimeout,  &kLogLevel,       &kLogFile,        &kSecret,
-    &kCommId,      &kSocketInterface,   &kSocketFamily,   &kHostId,         &kCrossMemoryAttach,
-    &kTcpStreams,  &kProxyBypass,       &kHcaDevices,     &kVerbsMode,      &kVerbsLibrary,
-    &kIbDisable,   &kIbGidIndex,        &kIbServiceLevel, &kIbTrafficClass, &kIbTimeout,
-    &kIbStripes,   &kIbGpuDirect,       &kDisableGdrCopy, &kIbConnection,   &kIbQueueDepth,
-    &kIbSendQueue, &kIbCompletionQueue, &kIbDoorbell,     &kAlgorithm,      &kTuning,
-    &kTrace,       &kPeerMapping,       &kCpuVectors,     &kRank,           &kRankCount,
-    &kJob};
+inline constexpr std::array kAll{&kTimeout,
+                                 &kHeartbeatTimeout,
+                                 &kLogLevel,
+                                 &kLogFile,
+                                 &kSecret,
+                                 &kCommId,
+                                 &kSocketInterface,
+                                 &kSocketFamily,
+                                 &kHostId,
+                                 &kCrossMemoryAttach,
+                                 &kTcpStreams,
+                                 &kProxyBypass,
+                                 &kHcaDevices,
+                                 &kVerbsMode,
+                                 &kVerbsLibrary,
+                                 &kIbDisable,
+                                 &kIbGidIndex,
+                                 &kIbServiceLevel,
+                                 &kIbTrafficClass,
+                                 &kIbTimeout,
+                                 &kIbStripes,
+                                 &kIbGpuDirect,
+                                 &kDisableGdrCopy,
+                                 &kIbConnection,
+                                 &kIbQueueDepth,
+                                 &kIbSendQueue,
+                                 &kIbCompletionQueue,
+                                 &kIbDoorbell,
+                                 &kAlgorithm,
+                                 &kTuning,
+                                 &kTrace,
+                                 &kOrderReplays,
+                                 &kPeerMapping,
+                                 &kCpuVectors,
+                                 &kRank,
+                                 &kRankCount,
+                                 &kJob};
 
 /// The table of docs/settings.md.
 std::string markdownTable();

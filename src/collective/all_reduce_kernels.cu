@@ -1,5 +1,6 @@
 #include "collective/kernel_parts.hpp"
 #include "collective/protocol/bulk.hpp"
+#include "collective/protocol/gate.hpp"
 #include "collective/protocol/packets.hpp"
 
 namespace weft::detail {
@@ -32,6 +33,11 @@ __global__ void WEFT_TWO_BLOCKS_OF(kBulkThreads)
   BulkAllReduce<Math>(team, call, math).run(placement, buffers);
 }
 
+__global__ void gate(const __grid_constant__ Call call, const __grid_constant__ TeamView team) {
+  awaitEarlierKernel();
+  awaitPeersAtGate(team, call);
+}
+
 template <class Math>
 const void* kernelOf(Algorithm algorithm) {
   if (algorithm == Algorithm::OneShot) return reinterpret_cast<const void*>(oneShotAllReduce<Math>);
@@ -45,5 +51,7 @@ const void* findAllReduceKernel(Algorithm algorithm, DataType type, bool usual, 
   return withMath(algorithm, type, usual, ranks,
                   [&](auto* math) { return kernelOf<std::remove_pointer_t<decltype(math)>>(algorithm); });
 }
+
+const void* findGateKernel() { return reinterpret_cast<const void*>(gate); }
 
 }  // namespace weft::detail

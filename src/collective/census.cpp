@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
+#include "collective/multiprocessor_pool.hpp"
 #include "collective/protocol/scratch.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"
@@ -37,6 +38,7 @@ void describeSelf(Entry& entry, Census& census, const TeamOptions& options, cons
   if (options.maxBlocks < 0) throwInvalid("TeamOptions::maxBlocks is negative");
   census.device = resolve(options.device);
   census.timeout = timeoutOf(options);
+  census.holdsStreamOnFault = options.holdsStreamOnFault;
   census.vectors = std::min(widestVectorSet(), static_cast<VectorSet>(settings::kCpuVectors.choice()));
   entry.host = hostHash();
   entry.process = processHash();
@@ -97,6 +99,31 @@ int blockBudget(const std::vector<Entry>& entries) {
   return std::max(budget, 1);
 }
 
+/// A waiting block keeps a kernel that needs a whole multiprocessor off its own. If such blocks covered the GPU, a peer
+/// might never get to the call that they wait for. So a team either reserves what it may hold, or waits with few
+/// blocks.
+void reserveForWaiting(Census& census, const std::vector<Entry>& entries, Bootstrap& bootstrap) {
+  constexpr uint32_t kLanesOnOwnGpu = 16;
+  constexpr uint32_t kLanesOnSharedGpu = 4;
+  const Entry& own = entries[census.rank];
+  const auto sharers = static_cast<int>(std::ranges::count(entries, own.gpu, &Entry::gpu));
+  const int waiting = std::min(sharers, census.ranks() - 1) * static_cast<int>(census.shape.maxBlocks);
+
+  std::vector<uint32_t> lanes(entries.size());
+  lanes[census.rank] = UINT32_MAX;
+  if (&*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own) {
+    census.multiprocessors = reserveMultiprocessors(requireGpu().properties(census.device.id), waiting);
+    if (!census.multiprocessors) lanes[census.rank] = sharers > 1 ? kLanesOnSharedGpu : kLanesOnOwnGpu;
+  }
+  bootstrap.allGather(lanes.data(), sizeof(uint32_t));
+  census.shape.maxLanes = std::ranges::min(lanes);
+  census.usesGates = census.shape.maxLanes != UINT32_MAX;
+  if (!census.usesGates) return;
+  census.multiprocessors = nullptr;
+  if (census.rank == 0)
+    log(LogLevel::Info, "other teams have reserved the GPU's multiprocessors, so this one uses gates");
+}
+
 void warnOfTimeSlicing(int rank) {
   static std::atomic_flag warned;
   if (warned.test_and_set()) return;
@@ -130,6 +157,7 @@ Census Census::take(Bootstrap& bootstrap, const TeamOptions& options, const Cens
 
   const bool onGpu = isGpu(census.device);
   census.shape = {size, onGpu, static_cast<uint32_t>(blockBudget(entries)), own.algorithm};
+  if (onGpu) reserveForWaiting(census, entries, bootstrap);
   census.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
   census.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
   std::ranges::transform(entries, std::back_inserter(census.hosts), &Entry::host);

@@ -14,6 +14,7 @@ struct Census {
   int rank;
   Device device;
   Duration timeout;
+  bool holdsStreamOnFault;
   TeamShape shape;  ///< With all ranks, of which an island may have fewer.
   Tuning tuning;
   std::vector<uint64_t> hosts;
@@ -22,6 +23,9 @@ struct Census {
   VectorSet vectors;
   /// Another rank uses this GPU from this process.
   bool sharesProcess;
+  /// The team's GPUs have no multiprocessors left for it to wait on, so its calls wait at a gate.
+  bool usesGates;
+  std::shared_ptr<const void> multiprocessors;  ///< The reservation, which the first rank on each GPU holds.
 
   int ranks() const { return shape.ranks; }
   bool spansHosts() const { return std::ranges::count(hosts, hosts.front()) < ranks(); }

@@ -47,8 +47,16 @@ class Executor {
   virtual bool isIdle() { return true; }
   /// Waits until the calls that the host has started are over. False if time ran out first.
   virtual bool finishLaunches() noexcept { return true; }
+  /// The same, for memory that they may touch. If a fault holds their stream, it returns at once and keeps the memory.
+  virtual bool dropAfterLaunches(std::shared_ptr<const void> /*memory*/) noexcept { return true; }
+  /// From now on no failed call holds its stream. Any thread may call it.
+  virtual void releaseStreams() {}
+  /// While it is suspended, the scratch has no memory. It must be idle.
+  virtual void setSuspended(bool /*isSuspended*/) {}
   /// Memory that a call touches even when all that it does is to spoil.
   virtual void keepPastEnd(const Buffer& /*memory*/) {}
+  /// What it was given that way, if that can be freed while the team is suspended.
+  virtual std::vector<Buffer> suspendable() const { return {}; }
   /// From now on a replayed call only spoils its output. Any thread may call it.
   virtual void stopReplays() {}
   /// Stops them once they pause, and waits for the last that runs in full. False if time ran out first.

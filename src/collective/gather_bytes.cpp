@@ -42,4 +42,11 @@ std::vector<Bytes> gatherBytes(Bootstrap& bootstrap, std::string_view action, co
   return gathered;
 }
 
+void onAllRanks(Bootstrap& bootstrap, std::string_view action, const std::function<void()>& work) {
+  gatherBytes(bootstrap, action, [&] {
+    work();
+    return Bytes();
+  });
+}
+
 }  // namespace weft::detail

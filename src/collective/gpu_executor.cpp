@@ -1,8 +1,11 @@
 #include "base/log.hpp"
+#include "base/settings.hpp"
 #include "collective/executor.hpp"
 #include "collective/loaded_kernels.hpp"
 #include "collective/probe.hpp"
 #include "collective/protocol/agreement.hpp"
+#include "collective/replay_order.hpp"
+#include "collective/stream_hold.hpp"
 #include "platform/graph_memory.hpp"
 
 namespace weft::detail {
@@ -16,15 +19,18 @@ class GpuExecutor final : public Executor {
         domain_(domain),
         device_(census.device.id),
         sharesProcess_(census.sharesProcess),
+        usesGates_(census.usesGates && view.size > 1),
         timeout_(census.timeout),
         kernels_(device_, view_.size, hasRelay),
-        remains_(std::make_shared<Remains>(Remains{domain.faultedOn(census.device), {}})) {
+        remains_(std::make_shared<Remains>(domain.faultedOn(census.device), device_)) {
+    if (census.holdsStreamOnFault) remains_->hold = hold_.emplace(census.device, domain.shared_from_this()).flags();
+    view_.hold = remains_->hold.get();
     releaseGraphMemory();
   }
   ~GpuExecutor() override {
     releaseGraphMemory();
     // Not through the graphs themselves, which would slow down every replay.
-    if (captures_) keepForReplays(remains_, std::chrono::minutes(1));
+    if (isCaptured_) keepForReplays(remains_, std::chrono::minutes(1));
   }
   GpuExecutor(const GpuExecutor&) = delete;
   GpuExecutor& operator=(const GpuExecutor&) = delete;
@@ -50,14 +56,8 @@ class GpuExecutor final : public Executor {
     Call& call = request.call;
     const Gpu::StreamInfo stream = inspect(request.stream);
     call.captured = stream.capturing;
-    if (stream.capturing) {
-      if (call.doomed) return true;
-      if (!captures_) captures_ = gpu_.createChain(device_);
-      captures_->follow(request.stream);
-    } else if (latest_ != nullptr && stream.id != lastStream_) {
-      // Calls share the scratch, so they must not overlap. An event would need the old stream, which may be gone.
-      gpu_.waitInStream(request.stream, device_, &latest_->progress->launched, latest_->units());
-    }
+    if (stream.capturing && call.doomed) return true;
+    orderBefore(request.stream, stream);
 
     const void* errand =
         request.briefTransfers != nullptr ? static_cast<const void*>(request.briefTransfers) : request.transfers;
@@ -67,19 +67,25 @@ class GpuExecutor final : public Executor {
     const void* work = errand != nullptr ? errand : request.exchange;
     std::array<void*, 4> arguments{&call, &view_, work != nullptr ? const_cast<void*>(work) : &request.placement,
                                    &request.placement};
+    if (usesGates_ && errand == nullptr && request.plan.blocks > kMostBlocksWithoutGate) {
+      gpu_.launch(kernels_.gate(), device_, 1, kWarpLanes, request.stream, arguments.data());
+    }
     gpu_.launch(kernels_.find(request), device_, request.plan.blocks, request.plan.threads, request.stream,
                 arguments.data());
-    if (stream.capturing) {
-      captures_->mark(request.stream);
-    } else {
+    if (!stream.capturing) {
       latest_ = errand != nullptr ? &errands_ : &turns_;
       ++latest_->count;
       lastStream_ = stream.id;
     }
+    if (isCaptured_) remains_->order.after(request.stream, stream);
     return true;
   }
 
-  void order(Stream earlier, Stream later) override { gpu_.orderStreams(earlier, later, device_); }
+  void order(Stream earlier, Stream later) override {
+    const std::unique_ptr<GpuEvent> event = gpu_.createEvent(device_);
+    event->record(earlier);
+    event->holdBack(later);
+  }
 
   void meet(Request& request) override {
     // A kernel would take a turn, and its place among replays that the host cannot see might differ between ranks.
@@ -113,6 +119,8 @@ class GpuExecutor final : public Executor {
 
   bool isIdle() override {
     const std::scoped_lock lock(probeMutex_);
+    if (isSuspended_) return true;
+    if (!remains_->order.isIdle()) return false;
     if (!probe().answersWithin(std::chrono::milliseconds(200), &view_.own->meeting.number)) return false;
     const Reading now = read();
     return now.hasFinishedLaunches && now.isBetweenKernels();
@@ -123,7 +131,29 @@ class GpuExecutor final : public Executor {
            watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
   }
 
+  bool dropAfterLaunches(std::shared_ptr<const void> memory) noexcept override {
+    return turns_.count + errands_.count == 0 || watchProgress([&](const Reading& now) {
+             if (now.hasFinishedLaunches) return true;
+             if (!isHolding()) return false;
+             keptWhileHeld_.push_back(memory);
+             return true;
+           });
+  }
+
+  void releaseStreams() override {
+    if (hold_) hold_->release();
+  }
+
+  void setSuspended(bool isSuspended) override {
+    const std::scoped_lock lock(probeMutex_);
+    isSuspended_ = isSuspended;
+  }
+
   void keepPastEnd(const Buffer& memory) override { remains_->buffers.push_back(memory); }
+
+  std::vector<Buffer> suspendable() const override {
+    return gpu_.canRemap() ? remains_->buffers : std::vector<Buffer>();
+  }
 
   void stopReplays() override {
     const std::scoped_lock lock(probeMutex_);
@@ -132,13 +162,14 @@ class GpuExecutor final : public Executor {
   }
 
   bool finishReplays() noexcept override {
-    if (!captures_) return true;
-    // The host cannot see replays. One that is under way shows in the counters, which then do not stand still.
+    if (!isCaptured_) return true;
+    // A replay that is not ordered shows only in the counters, which then do not stand still.
     constexpr std::chrono::milliseconds kStill{2};
     uint64_t replayed = 0;
     Deadline still(kStill);
     const bool paused = watchProgress([&](const Reading& now) {
-      if (std::exchange(replayed, now.replayed) != now.replayed || !now.isBetweenKernels()) still = Deadline(kStill);
+      const bool moves = std::exchange(replayed, now.replayed) != now.replayed || !now.isBetweenKernels();
+      if (moves || !remains_->order.isIdle()) still = Deadline(kStill);
       if (!still.passed() && !isStopped_ && !domain_.hasFault()) return false;
       probe().write(view_.faulted, 1);
       return true;
@@ -154,6 +185,22 @@ class GpuExecutor final : public Executor {
   }
 
  private:
+  /// Calls share the scratch, so they must not overlap.
+  void orderBefore(Stream stream, const Gpu::StreamInfo& info) {
+    ReplayOrder& order = remains_->order;
+    if (info.capturing && !isCaptured_) {
+      if (latest_ != nullptr) order.startAfter(&latest_->progress->launched, latest_->units());
+      isCaptured_ = true;
+    }
+    if (isCaptured_) order.before(stream, info);
+    if (info.capturing || (isCaptured_ && order.ordersReplays()) || latest_ == nullptr || info.id == lastStream_)
+      return;
+    // An event would need the old stream, which may be gone.
+    gpu_.waitInStream(stream, device_, &latest_->progress->launched, latest_->units());
+  }
+
+  bool isHolding() const { return hold_ && hold_->isHolding(); }
+
   Gpu::StreamInfo inspect(Stream stream) const {
     const Gpu::StreamInfo info = gpu_.inspect(stream, device_);
     if (info.sharedByThreads && sharesProcess_) {
@@ -166,9 +213,17 @@ class GpuExecutor final : public Executor {
 
   using Progress = Scratch::Progress;
 
-  /// All of the team's that a kernel touches once the team has stopped.
+  /// So few hold little more of the GPU than a gate does.
+  static constexpr uint32_t kMostBlocksWithoutGate = 2;
+
+  /// All of the team's that a replay touches once the team has stopped.
   struct Remains {
+    Remains(std::shared_ptr<uint64_t> word, int device)
+        : faulted(std::move(word)), order(device, settings::kOrderReplays.flag()) {}
+
     std::shared_ptr<uint64_t> faulted;
+    ReplayOrder order;
+    std::shared_ptr<HoldFlags> hold;
     std::vector<Buffer> buffers;
   };
 
@@ -194,12 +249,13 @@ class GpuExecutor final : public Executor {
 
   Reading read() {
     Reading reading;
+    if (isSuspended_) return reading;  // All had finished, and the counters are not mapped.
     for (const Launches* launches : {&turns_, &errands_}) {
       const Progress now = probe().read(launches->progress);
       const uint64_t ended = (now.launched + now.replayed) / Progress::kCallUnit;
       reading.hasFinishedLaunches &= now.launched >= launches->units();
       reading.replayed += now.replayed;
-      reading.begun += std::max(now.running, ended);
+      reading.begun += std::max({now.running, now.gated, ended});
       reading.ended += ended;
     }
     return reading;
@@ -207,7 +263,7 @@ class GpuExecutor final : public Executor {
 
   /// No peer can be past the meeting, so a call that this rank has not made was made instead of it.
   void refuseCallsAhead(Probe& through, uint64_t signature) {
-    if (captures_) return;  // This rank's call may be a replay that is still queued.
+    if (isCaptured_) return;  // This rank's call may be a replay that is still queued.
     const Turn next{turns_.count + 1, true};
     for (int peer = 0; peer < view_.size; ++peer) {
       const LL16Packet note = through.read(&view_.own->notes[next.half()][peer].words[Note::kSignature]);
@@ -240,19 +296,24 @@ class GpuExecutor final : public Executor {
   FaultDomain& domain_;
   const int device_;
   const bool sharesProcess_;
+  const bool usesGates_;
   const Duration timeout_;
   const LoadedKernels kernels_;
   const std::shared_ptr<Remains> remains_;
+  std::optional<StreamHold> hold_;
 
   Launches turns_{&view_.own->progress};
   Launches errands_{&view_.own->errands};
   Launches* latest_ = nullptr;
   std::mutex probeMutex_;
   std::optional<Probe> probe_;  ///< Kept, since a copy of its may be under way until the kernels have finished.
+  // These three are under `probeMutex_` too.
   bool isStopped_ = false;
+  bool isSuspended_ = false;
+  std::vector<std::shared_ptr<const void>> keptWhileHeld_;
   uint64_t lastStream_ = 0;
   uint64_t meetings_ = 0;
-  std::unique_ptr<CaptureChain> captures_;  ///< Null until a call is captured.
+  bool isCaptured_ = false;
 };
 
 }  // namespace

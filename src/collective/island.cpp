@@ -91,6 +91,7 @@ void Island::connect(const Census& census, Communicator& communicator, const std
     const MemoryChannelDeviceHandle handle =
         channels_.emplace_back(semaphores[peer].get(), scratch.at(members()[peer]), scratch.at(census.rank))
             .deviceHandle();
+    if (peer != view_.rank) peersScratch_.push_back(scratch.at(members()[peer]));
     view_.own = static_cast<Scratch*>(handle.src_);
     view_.faulted = handle.semaphore_.watch_.faulted;
     view_.scratch[peer] = static_cast<Scratch*>(handle.dst_);

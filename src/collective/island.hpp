@@ -20,6 +20,8 @@ class Island {
   const TeamShape& shape() const { return shape_; }
   const TeamView& view() const { return view_; }
   const Buffer& scratch() const { return scratch_; }
+  /// That of the other ranks, where this one has mapped it.
+  const std::vector<RegisteredMemory>& peersScratch() const { return peersScratch_; }
   bool has(int rank) const { return topology_->islandOf(rank) == index_; }
   /// With another member, by its rank in the team.
   Pipe pipeWith(int rank, bool sends, PipeKind kind) const;
@@ -36,6 +38,7 @@ class Island {
   TeamShape shape_;
   std::array<PipeShape, kPipeKinds> pipes_{};
   Buffer scratch_;
+  std::vector<RegisteredMemory> peersScratch_;
   /// One to each member, this one included. Their semaphores are not used; see `TeamView::channel`.
   std::vector<MemoryChannel> channels_;
   TeamView view_{};

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <array>
+
 #include "collective/plan.hpp"
 #include "collective/protocol/team_view.hpp"
 
 namespace weft::detail {
+
+/// Islands of other sizes use the kernels of these, or the general ones that every island has.
+inline constexpr std::array kSizesWithOwnKernels{2, 4, 8};
 
 inline bool isUsualRule(Rule rule) { return rule.combine == Combine::Add && (rule.divisor & (rule.divisor - 1)) == 0; }
 
@@ -30,5 +35,7 @@ const void* findTableTransferKernel();
 const void* findUploadKernel();
 /// `Rows`.
 const void* findRowKernel();
+/// Nothing.
+const void* findGateKernel();
 
 }  // namespace weft::detail

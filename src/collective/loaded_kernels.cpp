@@ -5,6 +5,11 @@
 namespace weft::detail {
 
 LoadedKernels::LoadedKernels(int device, int islandRanks, bool hasRelay) {
+  for (const int ranks : kSizesWithOwnKernels) load(device, ranks, true);
+  load(device, islandRanks, hasRelay);
+}
+
+void LoadedKernels::load(int device, int islandRanks, bool hasRelay) {
   const auto load = [device](const void* kernel) { return requireGpu().loadKernel(kernel, device); };
   for (const Algorithm algorithm : {Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Bulk}) {
     const auto index = static_cast<size_t>(algorithm);
@@ -25,6 +30,7 @@ LoadedKernels::LoadedKernels(int device, int islandRanks, bool hasRelay) {
   table_ = load(findTableTransferKernel());
   upload_ = load(findUploadKernel());
   rows_ = load(findRowKernel());
+  gate_ = load(findGateKernel());
 }
 
 const Gpu::Kernel& LoadedKernels::find(const Executor::Request& request) const {

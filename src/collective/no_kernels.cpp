@@ -14,5 +14,6 @@ const void* findBriefTransferKernel() { return nullptr; }
 const void* findTableTransferKernel() { return nullptr; }
 const void* findUploadKernel() { return nullptr; }
 const void* findRowKernel() { return nullptr; }
+const void* findGateKernel() { return nullptr; }
 
 }  // namespace weft::detail

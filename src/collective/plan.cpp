@@ -150,7 +150,7 @@ PipeShape planPipes(const TeamShape& shape, PipeKind kind) {
   constexpr uint64_t kChunk = 64 * kKiB;
   constexpr uint64_t kBufferedMessage = 512 * kKiB;  // NCCL buffers eight of these.
   const bool buffers = kind == PipeKind::Message;
-  const uint32_t lanes = std::min(shape.maxBlocks, kMaxPipeLanes);
+  const uint32_t lanes = std::min({shape.maxBlocks, shape.maxLanes, kMaxPipeLanes});
   const uint64_t room =
       (buffers ? Scratch::kMessagePipeBytes : Scratch::kCollectivePipeBytes) / std::max(shape.ranks - 1, 1) / lanes;
 

@@ -14,6 +14,8 @@ struct TeamShape {
   Algorithm preferred;
   /// A saved table's rows for this device and number of ranks, by size.
   std::vector<TuningRow> tuned = {};
+  /// The most blocks of a send or a receive, which waits for its peer with all of them.
+  uint32_t maxLanes = UINT32_MAX;
 };
 
 struct Exchange;

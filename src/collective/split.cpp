@@ -56,6 +56,7 @@ TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options
 
 TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, const TeamOptions& options) {
   const Interrupter::Scope scope(team.interrupter());
+  team.releaseStreams();
   Council& council = *team.links().council;
   Motion motion = council.nextAmong(std::move(ranks));
   std::optional<Opening> opening;

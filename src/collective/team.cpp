@@ -129,6 +129,10 @@ TeamBuffer Team::allocate(size_t bytes) { return teamState(*this).allocate(bytes
 
 TeamBuffer Team::registerBuffer(void* pointer, size_t bytes) { return teamState(*this).registerBuffer(pointer, bytes); }
 
+void Team::suspend() { teamState(*this).suspend(); }
+
+void Team::resume() { teamState(*this).resume(); }
+
 void detail::checkCall(const Team& team, const TeamCall& call) { teamState(team).checkCall(call); }
 
 void detail::checkCalls(const Team& team, std::span<const TeamCall> calls) { teamState(team).checkCalls(calls); }
@@ -140,6 +144,10 @@ Team detail::splitAmong(const Team& team, std::vector<int> ranks, int color, int
 }
 
 void detail::stopReplays(const Team& team) { teamState(team).stopReplays(); }
+
+void detail::releaseStreams(const Team& team) { teamState(team).releaseStreams(); }
+
+size_t detail::suspendableBytes(const Team& team) { return teamState(team).suspendableBytes(); }
 
 void detail::abortWith(const Team& team, const std::string& reason) {
   teamState(team).domain().raise({ErrorCode::Aborted, reason});

@@ -34,10 +34,14 @@ WEFT_API void startCalls(const Team& team, std::span<const TeamCall> calls);
 WEFT_API Team splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options);
 /// From any thread, before the team is dropped: calls that graphs replay from now on only spoil their outputs.
 WEFT_API void stopReplays(const Team& team);
-/// `Team::abort`, with the fault's text. It returns once that has been sent on.
+/// From any thread: no failed call holds its stream from now on.
+WEFT_API void releaseStreams(const Team& team);
+/// `Team::abort`, with the fault's text, but streams stay held. It returns once the text has been sent on.
 WEFT_API void abortWith(const Team& team, const std::string& reason);
 /// From any thread: the team's end will not wait for a peer that is silent.
 WEFT_API void partQuickly(const Team& team);
+/// The GPU memory that `Team::suspend` frees.
+WEFT_API size_t suspendableBytes(const Team& team);
 /// The wait with which a team is dropped. After it no kernel touches the peers' memory, unless time has run out.
 WEFT_API void finishCalls(const Team& team);
 

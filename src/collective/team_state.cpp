@@ -1,5 +1,6 @@
 #include "collective/team_state.hpp"
 
+#include "collective/gather_bytes.hpp"
 #include "collective/peer_reader.hpp"
 #include "collective/status/port.hpp"
 #include "core/state.hpp"
@@ -73,6 +74,7 @@ TeamState::~TeamState() {
 }
 
 bool TeamState::finishCalls() {
+  releaseStreams();
   if (hasFinished_) return *hasFinished_;
   hasFinished_ = executor_->finishLaunches() && executor_->finishReplays();
   if (relay_) relay_->flush();
@@ -81,6 +83,7 @@ bool TeamState::finishCalls() {
 
 void TeamState::abort() {
   domain_->abort("the team");
+  releaseStreams();
   interrupter_.interrupt({ErrorCode::Aborted, text("rank {} aborted the team", census_.rank)});
 }
 
@@ -101,6 +104,7 @@ void TeamState::callOff(const Fault& fault) {
 void TeamState::beginShrinking() {
   if (openBatches_ > 0) throwInvalid("shrink cannot be part of a batch");
   if (std::exchange(isShrunk_, true)) throwInvalid("a team can be shrunk only once; shrink the one that it gave");
+  releaseStreams();
 }
 
 template <class Check>
@@ -210,6 +214,7 @@ void TeamState::startUnlessInBatch() {
 }
 
 void TeamState::start() {
+  refuseIfSuspended();
   const auto clear = [](std::atomic<bool>* flag) { flag->store(false, std::memory_order_release); };
   const std::unique_ptr<std::atomic<bool>, decltype(clear)> starting(&isStarting_);
   isStarting_.store(true, std::memory_order_relaxed);
@@ -223,6 +228,7 @@ void TeamState::start() {
 uint64_t TeamState::meet(Collective collective) {
   const uint64_t signature = signatureOf(collective, 0, {}, {}, 0);
   if (openBatches_ > 0) throwInvalid("{} cannot be part of a batch", describeSignature(signature));
+  refuseIfSuspended();
   check();
   journal_.addCollective(signature);
   if (observer_) {
@@ -255,6 +261,45 @@ TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::functi
       Window::exchange(*links_.bootstrap, island_.members(), census_.device, prepare), executor_);
   windows_.add(window, allocated);
   return TeamBuffer(window);
+}
+
+void TeamState::refuseIfSuspended() const {
+  if (suspension_) throwInvalid("the team is suspended");
+}
+
+void TeamState::suspend() {
+  if (openBatches_ > 0) throwInvalid("suspend cannot be part of a batch");
+  refuseIfSuspended();
+  Deadline(kForever).poll([this] {  // The calls have their own time limit.
+    const bool idle = isIdle();
+    check();
+    return idle;
+  });
+  confirm();  // The peers' kernels use this rank's scratch too.
+
+  std::optional<Suspension> saved;
+  const std::vector<Buffer> own = executor_->suspendable();
+  onAllRanks(*links_.bootstrap, "save its GPU memory", [&] {
+    saved.emplace(own, own.empty() ? std::vector<RegisteredMemory>() : island_.peersScratch(), census_.device);
+  });
+  executor_->setSuspended(true);
+  suspension_.emplace(std::move(*saved));  // NOLINT(bugprone-unchecked-optional-access)
+  onAllRanks(*links_.bootstrap, "free its GPU memory", [this] { suspension_->free(); });
+}
+
+void TeamState::resume() {
+  if (!suspension_) throwInvalid("the team is not suspended");
+  check();
+  onAllRanks(*links_.bootstrap, "get its GPU memory back", [this] { suspension_->restoreOwn(); });
+  onAllRanks(*links_.bootstrap, "map its peers' memory again", [this] { suspension_->remapPeers(); });
+  suspension_.reset();
+  executor_->setSuspended(false);
+}
+
+size_t TeamState::suspendableBytes() const {
+  size_t bytes = 0;
+  for (const Buffer& buffer : executor_->suspendable()) bytes += buffer.size();
+  return bytes;
 }
 
 }  // namespace weft::detail

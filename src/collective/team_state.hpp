@@ -3,6 +3,7 @@
 #include "collective/batch.hpp"
 #include "collective/group/interrupter.hpp"
 #include "collective/status/reporter.hpp"
+#include "collective/suspension.hpp"
 #include "collective/trace/observer.hpp"
 
 namespace weft::detail {
@@ -40,11 +41,16 @@ class TeamState {
   void checkCalls(std::span<const TeamCall> calls);
   void startCalls(std::span<const TeamCall> calls);
   void stopReplays() { executor_->stopReplays(); }
+  void releaseStreams() { executor_->releaseStreams(); }
   /// False if time ran out.
   bool finishCalls();
 
   TeamBuffer allocate(size_t bytes);
   TeamBuffer registerBuffer(void* pointer, size_t bytes);
+
+  void suspend();
+  void resume();
+  size_t suspendableBytes() const;
 
   // For `weft doctor`.
   const Island& island() const { return island_; }
@@ -76,6 +82,7 @@ class TeamState {
   void addCalls(std::span<const TeamCall> calls);
   void startUnlessInBatch();
   void start();
+  void refuseIfSuspended() const;
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);
 
   const TeamLinks links_;
@@ -102,6 +109,7 @@ class TeamState {
   Interrupter interrupter_;
   uint64_t meetings_ = 0;
   bool isShrunk_ = false;
+  std::optional<Suspension> suspension_;
   Journal journal_;
   Reporter reporter_;
 };

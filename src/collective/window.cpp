@@ -41,8 +41,8 @@ Window::Window(uint32_t id, int rank, Device device, size_t bytes, std::vector<R
 
 Window::~Window() {
   const std::shared_ptr<Executor> executor = executor_.lock();
-  if (executor && !executor->finishLaunches())
-    abandon(std::make_shared<std::vector<RegisteredMemory>>(std::move(parts_)));
+  const auto parts = std::make_shared<std::vector<RegisteredMemory>>(std::move(parts_));
+  if (executor && !executor->dropAfterLaunches(parts)) abandon(parts);
 }
 
 void abandon(std::shared_ptr<const void> memory) {

@@ -73,13 +73,27 @@ class CopyQueue {
   virtual bool idle() = 0;
 };
 
-/// Chains work within a graph capture, across the streams that take part in it.
-class CaptureChain {
+/// An event, and the nodes through which a graph's replays wait for it and record it.
+class GpuEvent {
  public:
-  virtual ~CaptureChain() = default;
-  /// Puts what `stream` captures next after the latest mark, if that was in the same capture.
-  virtual void follow(GpuStream stream) = 0;
-  virtual void mark(GpuStream stream) = 0;
+  /// A node that records it, and the work that the node follows.
+  struct RecordNode {
+    void* node = nullptr;
+    std::vector<void*> dependencies;
+  };
+
+  virtual ~GpuEvent() = default;
+  /// Within a capture these two add an edge, and no node.
+  virtual void record(GpuStream stream) = 0;
+  virtual void holdBack(GpuStream stream) = 0;
+  /// Records it for the time when a word of GPU memory has reached `value`.
+  virtual void recordAt(const uint64_t* word, uint64_t value) = 0;
+  virtual bool isDone() = 0;
+
+  /// In each replay, what `stream` captures next waits for the record that was the latest at the graph's launch.
+  virtual void addWaitNode(GpuStream stream) = 0;
+  /// Makes `record` follow what `stream` has captured so far, and nothing else. The first call adds it to the graph.
+  virtual void placeRecordNode(GpuStream stream, RecordNode& record) = 0;
 };
 
 /// The GPU runtime. No method breaks a graph capture or changes the current device.
@@ -106,7 +120,12 @@ class Gpu {
   /// The virtual-memory mappings under a range; none if it has none, or if their owner did not allow sharing.
   virtual Pieces exportPieces(const void* pointer, size_t bytes, int device) = 0;
   virtual std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) = 0;
-  /// The same for an allocation of `cudaMalloc`, from its base.
+  /// Whether the next two work. They take a piece that `mapPieces` mapped alone away from its addresses, which stay
+  /// reserved, and put another there.
+  virtual bool canRemap() = 0;
+  virtual void unmapPiece(std::span<char> addresses, int device) = 0;
+  virtual void remapPiece(char* base, const Piece& piece, int device) = 0;
+  /// Like `exportPieces`, for an allocation of `cudaMalloc`, from its base.
   virtual std::optional<IpcHandle> exportAllocation(void* base, int device) = 0;
   virtual std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) = 0;
   /// Lets `device` load and store in GPU memory of this process, or throws.
@@ -122,7 +141,7 @@ class Gpu {
   virtual std::shared_ptr<void> mapRegister(void* word, int device) = 0;
 
   virtual std::unique_ptr<CopyQueue> createQueue(int device) = 0;
-  virtual std::unique_ptr<CaptureChain> createChain(int device) = 0;
+  virtual std::unique_ptr<GpuEvent> createEvent(int device) = 0;
   /// Has `end(state)` called once: when the graph that `stream` is capturing is gone, or when this fails.
   virtual void callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) = 0;
 
@@ -139,11 +158,9 @@ class Gpu {
   struct StreamInfo {
     bool capturing;
     bool sharedByThreads;  ///< The legacy default stream.
-    uint64_t id;           ///< Never used twice; not set during a capture.
+    uint64_t id;           ///< Of the stream, or of its capture. Never used twice.
   };
   virtual StreamInfo inspect(GpuStream stream, int device) = 0;
-  /// Puts what `later` gets from now on after what `earlier` has got, in a capture too.
-  virtual void orderStreams(GpuStream earlier, GpuStream later, int device) = 0;
   /// Holds back later work in `stream` until a word of GPU memory has reached `value`.
   virtual void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) = 0;
 };

@@ -143,6 +143,24 @@ std::vector<Piece> Share::copyPieces(const Token& id) {
 Share::Share(Pieces pieces, std::shared_ptr<char> ownMapping)
     : pieces_(std::move(pieces)), ownMapping_(std::move(ownMapping)) {}
 
+void Share::deallocate(int device) const {
+  Piece& piece = pieces_.pieces.front();
+  if (!piece.file) return;
+  requireGpu().unmapPiece({base(), piece.bytes}, device);
+  File closed;  // Outlives the lock, because closing it frees the memory.
+  const std::scoped_lock lock(perProcess<Shares>().mutex);
+  std::swap(closed, piece.file);
+}
+
+void Share::reallocate(int device) const {
+  Piece& piece = pieces_.pieces.front();
+  if (piece.file) return;
+  Piece fresh = requireGpu().allocate(device, piece.bytes);
+  requireGpu().remapPiece(base(), fresh, device);
+  const std::scoped_lock lock(perProcess<Shares>().mutex);
+  piece.file = std::move(fresh.file);
+}
+
 Share::~Share() {
   auto& shares = perProcess<Shares>();
   const std::scoped_lock lock(shares.mutex);

@@ -32,9 +32,14 @@ class Share {
   char* base() const { return pieces_.base; }
   const std::vector<Piece>& pieces() const { return pieces_.pieces; }
 
+  /// For one that `allocate` made on a GPU: frees its memory, as soon as peers have unmapped it, but keeps its
+  /// addresses and its id. `reallocate` puts new memory there, with any content. Each does nothing the second time.
+  void deallocate(int device) const;
+  void reallocate(int device) const;
+
  private:
   Token id_ = makeRandom<Token>();
-  Pieces pieces_;
+  mutable Pieces pieces_;  ///< Its files change under the mutex of the process's list of shares.
   std::shared_ptr<char> ownMapping_;
 };
 

@@ -201,4 +201,13 @@ char* Memory::addressFor(Device device, std::string_view role) const {
   return data_;
 }
 
+void Memory::unmap(Device device) const {
+  if (facts_.process != processHash()) unmapImport(facts_.share, device);
+}
+
+void Memory::remap(Device device) const {
+  if (facts_.process != processHash()) return remapImport(facts_.service, facts_.share, device);
+  requireGpu().grantAccess(data_, size(), device.id);
+}
+
 }  // namespace weft::detail

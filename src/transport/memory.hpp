@@ -73,6 +73,10 @@ class Memory {
   /// The address at which `device` can load and store. Throws if there is none; `role` names the memory in the error.
   char* addressFor(Device device, std::string_view role) const;
 
+  /// For a peer's `Buffer` that `device` maps, around the time for which its owner has freed it. See `unmapImport`.
+  void unmap(Device device) const;
+  void remap(Device device) const;
+
  private:
   enum class Route : uint32_t { None, Share, GpuAllocation };
 

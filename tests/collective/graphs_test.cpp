@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "collective/drills.hpp"
 
 namespace weft::test {
@@ -72,6 +74,50 @@ TEST_P(Graphs, ThatOutliveTheirTeamSpoilTheirOutputsAndTouchNothingElse) {
     EXPECT_TRUE(sameBytes(block.read(kBytes, 3 * kBytes), Bytes(3 * kBytes, 0xff)));
     const Team next = teamOf(self);
     EXPECT_TRUE(Workbench(self, next, 200).solve({100}));
+  });
+}
+
+TEST_P(Graphs, RunInTheOrderOfTheirLaunchesWhateverTheStreams) {
+  run(2, [](Rank& self) {
+    constexpr size_t kCount = 1 << 20;
+    Team team = teamOf(self);
+    const Block block = Block::plain(self, 4 * kCount);
+    const std::array streams{gpu::openStream(self.device.id), gpu::openStream(self.device.id)};
+    auto* const values = reinterpret_cast<int*>(block.data());
+    // The three do not commute.
+    const auto add = [&](Stream stream) {
+      team.allReduce(values, values, kCount, DataType::Int32, ReduceOp::Sum, stream);
+    };
+    const auto multiply = [&] {
+      team.allReduce(values, values, kCount, DataType::Int32, ReduceOp::Product, streams[0].get());
+    };
+    const auto swap = [&] {
+      team.batch([&] {
+        team.send(values, kCount / 2, DataType::Int32, 1 - self.rank, streams[1].get());
+        team.recv(values + kCount / 2, kCount / 2, DataType::Int32, 1 - self.rank, streams[1].get());
+      });
+      add(streams[1].get());
+    };
+
+    std::function<void()> replayMultiply;
+    std::function<void()> replaySwap;
+    for (int round = 0; round < 20; ++round) {
+      block.write(bytesOf(std::vector<int>(kCount, self.rank + 1)));
+      self.settle();
+      if (self.rank == round % 2) std::this_thread::sleep_for(std::chrono::milliseconds(round == 0 ? 100 : 2));
+      add(self.stream);
+      if (round == 0) {  // The direct call is still under way.
+        replayMultiply = gpu::capture(streams[0].get(), multiply);
+        replaySwap = gpu::capture(streams[1].get(), swap);
+      }
+      replayMultiply();
+      replaySwap();
+      replayMultiply();
+      add(self.stream);
+      ASSERT_TRUE(sameBytes(block.read(), bytesOf(std::vector<int>(kCount, 2 * 18 * 18)))) << "round " << round;
+      team.check();
+    }
+    self.settle();
   });
 }
 

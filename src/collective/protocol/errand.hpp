@@ -10,6 +10,7 @@ WEFT_DEVICE_COLD void failErrand(const TeamView& team, const Call& call, Turn tu
     spoil(call.out, call.bytes);
     spoilMore();
     Block::all(true);
+    holdStream(team);
   }
   if (Block::isLeader()) addRelease(counterOf(team.own->errands, call), blockWeight());
 }

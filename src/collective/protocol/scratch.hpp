@@ -31,6 +31,7 @@ struct Scratch {
     uint64_t launched;  ///< Units of calls that the host started itself...
     uint64_t replayed;  ///< ...and of those in graphs.
     uint64_t running;   ///< The number of the latest call to begin.
+    uint64_t gated;     ///< The same for a call's gate.
     uint64_t closer;    ///< Elects the block that cleans up after a call.
   };
 

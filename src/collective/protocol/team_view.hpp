@@ -9,12 +9,19 @@
 
 namespace weft::detail {
 
+/// What a failed kernel and its host tell each other, in host memory. Neither flag orders anything.
+struct HoldFlags {
+  uint64_t isHolding;
+  uint64_t isReleased;
+};
+
 /// The memory channels from one rank to its peers' scratch, without the fields that they have in common.
 struct TeamView {
   int rank;
   int size;
   Scratch* own;
   uint64_t* faulted;
+  HoldFlags* hold;  ///< Null unless a fault holds the stream.
   Scratch* scratch[kMaxRanks];
   const PeerStatus* status[kMaxRanks];
 

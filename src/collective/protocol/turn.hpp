@@ -2,8 +2,7 @@
 
 // What every algorithm does at the start and at the end of a call.
 
-#include "collective/protocol/block.hpp"
-#include "collective/protocol/team_view.hpp"
+#include "collective/protocol/hold.hpp"
 
 namespace weft::detail {
 
@@ -90,6 +89,7 @@ WEFT_DEVICE_COLD bool closeTurn(const TeamView& team, const Call& call, Turn tur
     sound = Block::all(!call.doomed && loadRelaxed(team.faulted) == 0);
     sound ? scrub(*team.own, turn.half()) : spoil(call.out, call.bytes);
     Block::all(true);
+    if (!sound) holdStream(team);
   }
   if (Block::isLeader()) addRelease(counterOf(team.own->progress, call), blockWeight());
   return sound;

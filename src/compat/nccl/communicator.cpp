@@ -102,6 +102,7 @@ bool Communicator::isOnlyUser(Team& team, bool abortsOthers) const {
 void Communicator::revoke() {
   use([this](Team& team, Scaler&) {
     if (phase_.exchange(Phase::Revoked) == Phase::Revoked) return;
+    detail::releaseStreams(team);
     users_ > 1 ? team.abort() : abortUnlessIdle(team);
     waitFor([&] { return closed_ || isOnlyUser(team, true); });
     if (users_ == 1) detail::finishCalls(team);
@@ -114,6 +115,7 @@ void Communicator::close(Closing closing) {
   {
     const User user(users_);
     Team team = copyTeam();
+    if (team) detail::releaseStreams(team);
     if (team && closing == Closing::AtOnce) users_ > 1 ? team.abort() : abortUnlessIdle(team);
     if (!isFirst) return;
     // The handle stays for now, so that an abort can end these waits.

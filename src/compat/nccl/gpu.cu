@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <weft/buffer.hpp>
 #include <weft/cuda/guards.hpp>
 
@@ -124,9 +125,7 @@ class GpuScaler final : public Scaler {
     }
   }
 
-  ~GpuScaler() override {
-    if (pool_ != nullptr) release(device_, [this] { return cudaMemPoolDestroy(pool_); });
-  }
+  ~GpuScaler() override { trim(); }
 
   void check(const void* in, const void* out, const Factor& factor) const override {
     const OnGpu scope(device_);
@@ -155,6 +154,11 @@ class GpuScaler final : public Scaler {
     WEFT_CUDA_THROW(cudaMallocFromPoolAsync(&memory, bytes, pool(), stream));
     return {memory,
             [device = device_, stream](void* lent) { release(device, [=] { return cudaFreeAsync(lent, stream); }); }};
+  }
+
+  // A pool that is destroyed frees its memory as soon as the streams have given it back.
+  void trim() override {
+    if (cudaMemPool_t pool = std::exchange(pool_, nullptr)) release(device_, [=] { return cudaMemPoolDestroy(pool); });
   }
 
  private:

@@ -52,14 +52,6 @@ std::vector<Device> chooseDevices(int ranks, const int* ids) {
   return devices;
 }
 
-/// Moves a communicator on to `phase` once its calls have finished.
-Result settle(const std::shared_ptr<Communicator>& communicator, Phase phase) {
-  return submitEnding({communicator, [communicator, phase] {
-                         communicator->waitUntilIdle();
-                         communicator->enter(phase);
-                       }});
-}
-
 /// A group closes its communicators side by side, so one's kernels may be queued behind another's that are stuck.
 Result closeHandle(Comm comm, Closing closing) {
   if (comm == nullptr) return Result::Success;
@@ -118,7 +110,10 @@ Result ncclCommFinalize(Comm comm) {
     const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
     if (communicator->phase() == Phase::Finalized) refuseArgument("the communicator has been finalized already");
     if (communicator->phase() == Phase::Revoked) refuseArgument("a revoked communicator cannot be finalized");
-    return settle(communicator, Phase::Finalized);
+    return submitEnding({communicator, [communicator] {
+                           communicator->waitUntilIdle();
+                           communicator->enter(Phase::Finalized);
+                         }});
   });
 }
 
@@ -134,7 +129,15 @@ Result ncclCommSuspend(Comm comm, int flags) {
   return groupable(__func__, [&] {
     const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
     communicator->requireRunning();
-    return (flags & kSuspendMemory) != 0 ? settle(communicator, Phase::Suspended) : Result::Success;
+    if ((flags & kSuspendMemory) == 0) return Result::Success;
+    const auto suspend = [communicator] {
+      communicator->use([](Team& team, Scaler& scaler) {
+        team.suspend();
+        scaler.trim();
+      });
+      communicator->enter(Phase::Suspended);
+    };
+    return submitEnding({communicator, suspend});
   });
 }
 
@@ -142,7 +145,11 @@ Result ncclCommResume(Comm comm) {
   return groupable(__func__, [&] {
     const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
     if (communicator->phase() != Phase::Suspended) refuse(Result::InvalidUsage, "the communicator is not suspended");
-    communicator->enter(Phase::Running);
+    const auto resume = [communicator] {
+      communicator->use([](Team& team, Scaler&) { team.resume(); });
+      communicator->enter(Phase::Running);
+    };
+    return submitEnding({communicator, resume});
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "collective/team_call.hpp"
 #include "compat/nccl/api.hpp"
 #include "compat/nccl/communicator.hpp"
 
@@ -50,11 +51,12 @@ Result ncclCommCuDevice(Comm comm, int* device) {
 
 Result ncclCommMemStats(Comm comm, Statistic statistic, uint64_t* value) {
   return guarded(__func__, [&] {
-    const bool isSuspended = Communicator::findReady(comm)->phase() == Communicator::Phase::Suspended;
+    const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
+    const bool isSuspended = communicator->phase() == Communicator::Phase::Suspended;
     notNull(value, kAnswer);
     switch (statistic) {
       case Statistic::SuspendableBytes:
-        *value = 0;  // A team keeps its scratch.
+        communicator->use([&](const Team& team, Scaler&) { *value = detail::suspendableBytes(team); });
         return;
       case Statistic::IsSuspended:
         *value = isSuspended ? 1 : 0;

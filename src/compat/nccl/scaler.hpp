@@ -31,6 +31,8 @@ class Scaler {
   virtual void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) = 0;
   /// Memory for the work that is put in `stream` before the pointer is dropped.
   virtual std::shared_ptr<void> borrow(size_t bytes, Stream stream) = 0;
+  /// Frees the GPU memory that it keeps for later calls.
+  virtual void trim() {}
 };
 
 std::unique_ptr<Scaler> makeScaler(Device device);

@@ -19,6 +19,9 @@ class CudaGpu final : public Gpu {
   void pin(void* memory, size_t bytes, int device) override;
   Pieces exportPieces(const void* pointer, size_t bytes, int device) override;
   std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) override;
+  bool canRemap() override { return true; }
+  void unmapPiece(std::span<char> addresses, int device) override;
+  void remapPiece(char* base, const Piece& piece, int device) override;
   std::optional<IpcHandle> exportAllocation(void* base, int device) override;
   std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) override;
   void grantAccess(const void* pointer, size_t bytes, int device) override;
@@ -32,14 +35,15 @@ class CudaGpu final : public Gpu {
   // queue.cpp
   std::unique_ptr<CopyQueue> createQueue(int device) override;
 
+  // event.cpp
+  std::unique_ptr<GpuEvent> createEvent(int device) override;
+
   // streams.cpp
-  std::unique_ptr<CaptureChain> createChain(int device) override;
   void callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) override;
   Kernel loadKernel(const void* kernel, int device) override;
   void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
               void** arguments) override;
   StreamInfo inspect(GpuStream stream, int device) override;
-  void orderStreams(GpuStream earlier, GpuStream later, int device) override;
   void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) override;
 };
 

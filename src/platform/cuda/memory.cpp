@@ -40,6 +40,14 @@ class PhysicalMemory {
   CUmemGenericAllocationHandle handle_;
 };
 
+void mapPiece(CUdeviceptr start, const Piece& piece) {
+  CUmemGenericAllocationHandle handle = 0;
+  check(driver().cuMemImportFromShareableHandle(&handle, hostPointer(piece.file.get()), kFileHandle),
+        "open GPU memory");
+  const PhysicalMemory memory(handle);
+  check(driver().cuMemMap(start, piece.bytes, 0, memory.get(), 0), "map GPU memory");
+}
+
 /// A range of addresses, and the pieces mapped into it.
 class Reservation {
  public:
@@ -59,12 +67,8 @@ class Reservation {
   CUdeviceptr base() const { return base_; }
 
   void append(const Piece& piece) {
-    CUmemGenericAllocationHandle handle = 0;
-    check(driver().cuMemImportFromShareableHandle(&handle, hostPointer(piece.file.get()), kFileHandle),
-          "open GPU memory");
-    const PhysicalMemory memory(handle);
     const CUdeviceptr start = mapped_.empty() ? base_ : mapped_.back().first + mapped_.back().second;
-    check(driver().cuMemMap(start, piece.bytes, 0, memory.get(), 0), "map GPU memory");
+    mapPiece(start, piece);
     mapped_.emplace_back(start, piece.bytes);
   }
 
@@ -171,6 +175,17 @@ std::shared_ptr<char> CudaGpu::mapPieces(std::span<const Piece> pieces, int devi
   for (const Piece& piece : pieces) reservation->append(piece);
   allowReadWrite(reservation->base(), bytes, device);
   return {reservation, hostPointer(reservation->base())};
+}
+
+void CudaGpu::unmapPiece(std::span<char> addresses, int device) {
+  const SideScope scope(device);
+  check(driver().cuMemUnmap(devicePointer(addresses.data()), addresses.size()), "unmap GPU memory");
+}
+
+void CudaGpu::remapPiece(char* base, const Piece& piece, int device) {
+  const SideScope scope(device);
+  mapPiece(devicePointer(base), piece);
+  allowReadWrite(devicePointer(base), piece.bytes, device);
 }
 
 std::optional<IpcHandle> CudaGpu::exportAllocation(void* base, int device) {

@@ -27,6 +27,9 @@ class HipGpu final : public Gpu {
   Piece allocate(int device, size_t bytes) override;
   Pieces exportPieces(const void* pointer, size_t bytes, int device) override;
   std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) override;
+  bool canRemap() override { return false; }
+  void unmapPiece(std::span<char> addresses, int device) override;
+  void remapPiece(char* base, const Piece& piece, int device) override;
 
   // nic.cpp
   void prepareForNic(const void* pointer, int device) override;
@@ -37,14 +40,15 @@ class HipGpu final : public Gpu {
   // queue.cpp
   std::unique_ptr<CopyQueue> createQueue(int device) override;
 
+  // event.cpp
+  std::unique_ptr<GpuEvent> createEvent(int device) override;
+
   // streams.cpp
-  std::unique_ptr<CaptureChain> createChain(int device) override;
   void callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) override;
   Kernel loadKernel(const void* kernel, int device) override;
   void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
               void** arguments) override;
   StreamInfo inspect(GpuStream stream, int device) override;
-  void orderStreams(GpuStream earlier, GpuStream later, int device) override;
   void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) override;
 };
 

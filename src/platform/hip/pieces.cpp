@@ -95,4 +95,11 @@ std::shared_ptr<char> HipGpu::mapPieces(std::span<const Piece> pieces, int devic
   return memory;
 }
 
+// An allocation cannot be given the addresses of an earlier one.
+void HipGpu::unmapPiece(std::span<char> /*addresses*/, int /*device*/) { throwInvalid("HIP cannot remap memory"); }
+
+void HipGpu::remapPiece(char* /*base*/, const Piece& /*piece*/, int /*device*/) {
+  throwInvalid("HIP cannot remap memory");
+}
+
 }  // namespace weft::detail::hip

@@ -7,66 +7,6 @@
 
 namespace weft::detail::hip {
 
-namespace {
-
-class Event {
- public:
-  explicit Event(int device) : device_(device) {
-    const SideScope scope(device_);
-    check(hipEventCreateWithFlags(&event_, hipEventDisableTiming), "create an event");
-  }
-  ~Event() {
-    releaseOn(device_, [this] { return hipEventDestroy(event_); });
-  }
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-
-  void record(hipStream_t stream) const {
-    const DeviceScope scope(device_);
-    check(hipEventRecord(event_, stream), "mark a place in a stream");
-  }
-
-  void holdBack(hipStream_t stream) const {
-    const DeviceScope scope(device_);
-    check(hipStreamWaitEvent(stream, event_, 0), "order a stream after another");
-  }
-
- private:
-  int device_;
-  hipEvent_t event_ = nullptr;
-};
-
-class HipChain final : public CaptureChain {
- public:
-  explicit HipChain(int device) : latest_(device) {}
-
-  void follow(hipStream_t stream) override {
-    if (stream != stream_ && captureOf(stream) == capture_) latest_.holdBack(stream);
-  }
-
-  void mark(hipStream_t stream) override {
-    latest_.record(stream);
-    stream_ = stream;
-    capture_ = captureOf(stream);
-  }
-
- private:
-  static unsigned long long captureOf(hipStream_t stream) {
-    hipStreamCaptureStatus status{};
-    unsigned long long id = 0;
-    check(hipStreamGetCaptureInfo(stream, &status, &id), "use the stream");
-    return id;
-  }
-
-  Event latest_;
-  hipStream_t stream_ = nullptr;
-  std::optional<unsigned long long> capture_;
-};
-
-}  // namespace
-
-std::unique_ptr<CaptureChain> HipGpu::createChain(int device) { return std::make_unique<HipChain>(device); }
-
 void HipGpu::callAfterGraph(GpuStream /*stream*/, int /*device*/, void (*end)(void*), void* state) {
   end(state);
   throwInvalid(
@@ -92,18 +32,12 @@ Gpu::StreamInfo HipGpu::inspect(GpuStream stream, int device) {
   if (stream == nullptr) return {false, true, 0};  // It is never captured, and never destroyed.
   const DeviceScope scope(device);
   hipStreamCaptureStatus capture = hipStreamCaptureStatusNone;
-  check(hipStreamIsCapturing(stream, &capture), "use the stream");
-  if (capture != hipStreamCaptureStatusNone) return {true, false, 0};
+  unsigned long long captureId = 0;
+  check(hipStreamGetCaptureInfo(stream, &capture, &captureId), "use the stream");
+  if (capture != hipStreamCaptureStatusNone) return {true, false, captureId};
   // HIP's streams have no ids, and a new one can get the address of one that is still busy. So each counts as new.
   static std::atomic<uint64_t> latestId;  // It orders nothing.
   return {false, false, latestId.fetch_add(1, std::memory_order_relaxed) + 1};
-}
-
-void HipGpu::orderStreams(GpuStream earlier, GpuStream later, int device) {
-  const SideScope scope(device);
-  const Event event(device);
-  event.record(earlier);
-  event.holdBack(later);
 }
 
 // `hipStreamWaitValue64` can only watch HIP's own signals.

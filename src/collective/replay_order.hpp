@@ -1,0 +1,43 @@
+#pragma once
+
+#include <deque>
+
+#include "platform/gpu.hpp"
+
+namespace weft::detail {
+
+/// Orders the calls of a team that has been captured in a graph. They share its scratch, so they must not overlap, and
+/// all ranks must run them in one order.
+///
+/// The host cannot see a replay. So each graph waits for an event before its first call and records it after its last,
+/// and each direct call does the same.
+class ReplayOrder {
+ public:
+  /// Unless it `ordersReplays`, it only chains the calls within each capture.
+  ReplayOrder(int device, bool ordersReplays);
+
+  bool ordersReplays() const { return latest_ != nullptr; }
+  /// Replays come after the direct calls so far, which are over when `word` has reached `value`.
+  void startAfter(const uint64_t* word, uint64_t value);
+  /// Around the kernels of one step.
+  void before(GpuStream stream, const Gpu::StreamInfo& info);
+  void after(GpuStream stream, const Gpu::StreamInfo& info);
+  /// Whether the calls and replays that it has ordered are over. Any thread may ask.
+  bool isIdle() const { return !latest_ || latest_->isDone(); }
+
+ private:
+  struct Capture {
+    uint64_t id;
+    GpuStream stream;  ///< Of its latest call.
+    std::unique_ptr<GpuEvent> chain;
+    GpuEvent::RecordNode end;
+  };
+
+  Capture* find(uint64_t id);
+
+  const int device_;
+  const std::unique_ptr<GpuEvent> latest_;
+  std::deque<Capture> captures_;  ///< The latest few, since nothing tells when one has ended.
+};
+
+}  // namespace weft::detail
