@@ -9,8 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class Messages : public LayoutTest {};
-WEFT_WITHIN_AND_ACROSS_HOSTS(Messages);
+class TeamMessages : public LayoutTest {};
+WEFT_WITHIN_AND_ACROSS_HOSTS(TeamMessages);
 
 Team impatientTeam(const Rank& self) { return Team(self.bootstrap, {self.device, 20s}); }
 
@@ -106,7 +106,7 @@ TEST(GpuMessages, OfOneBatchReachWorkersThatHaveNone) {
   runRanks(kGpuProcesses, 18, serveWorkers);
 }
 
-TEST_P(Messages, OfALongBatchNeedNoBatchOnThePeer) {
+TEST_P(TeamMessages, OfALongBatchNeedNoBatchOnThePeer) {
   run(2, [](Rank& self) {
     Team team = impatientTeam(self);
     for (const auto& sizes : {std::pair<size_t, size_t>{60, 70'000}, {4000, 3}}) {
@@ -154,7 +154,7 @@ void sendAroundCollectives(const Rank& self, Team& team, size_t count, size_t by
   EXPECT_TRUE(collectives.verify());
 }
 
-TEST_P(Messages, AreReceivedAfterAnyCollective) {
+TEST_P(TeamMessages, AreReceivedAfterAnyCollective) {
   run(3, [](Rank& self) {
     Team team = impatientTeam(self);
     sendAroundCollectives(self, team, 6, 4);
@@ -162,7 +162,7 @@ TEST_P(Messages, AreReceivedAfterAnyCollective) {
   });
 }
 
-TEST_P(Messages, OfHalfAMebibyteAreBufferedEightTimesWithinAHost) {
+TEST_P(TeamMessages, OfHalfAMebibyteAreBufferedEightTimesWithinAHost) {
   run(2, [](Rank& self) {
     Team team = impatientTeam(self);
     const size_t bytes = self.hosts.empty() ? 512 << 10 : 64 << 10;
@@ -170,7 +170,7 @@ TEST_P(Messages, OfHalfAMebibyteAreBufferedEightTimesWithinAHost) {
   });
 }
 
-TEST_P(Messages, AreReceivedAfterACollectiveOnTheNicModel) {
+TEST_P(TeamMessages, AreReceivedAfterACollectiveOnTheNicModel) {
   Environment environment;
   environment.set("WEFT_IB_DISABLE", "off");
   useNics(environment, Rdma::Host);
@@ -180,7 +180,7 @@ TEST_P(Messages, AreReceivedAfterACollectiveOnTheNicModel) {
   });
 }
 
-TEST_P(Messages, ArriveWhenTheirSenderEndsRightAfterThem) {
+TEST_P(TeamMessages, ArriveWhenTheirSenderEndsRightAfterThem) {
   for (const bool exits : {false, true}) {
     run(2, [exits](Rank& self) {
       constexpr size_t kBytes = 30'000;
@@ -203,7 +203,7 @@ TEST_P(Messages, ArriveWhenTheirSenderEndsRightAfterThem) {
   }
 }
 
-TEST_P(Messages, OfALongBatchThatFailsAreAllSpoiled) {
+TEST_P(TeamMessages, OfALongBatchThatFailsAreAllSpoiled) {
   run(2, [](Rank& self) {
     constexpr size_t kMessages = 300;
     Team team = impatientTeam(self);
