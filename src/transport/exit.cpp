@@ -17,15 +17,15 @@ struct Carriers {
 void finishAtExit() {
   auto& carriers = perProcess<Carriers>();
   const std::scoped_lock lock(carriers.mutex);
-  const Deadline deadline(kTimeToExit);
+  const Clock::time_point start = Clock::now();
+  const Deadline forDevices(kTimeToExit);  // A kernel may go on making requests.
   for (const auto& each : carriers.alive) {
     Carrier& carrier = *each.first;
     FaultDomain& domain = *each.second;
-    const auto isFinished = [&, last = carrier.latest()] {
-      return (carrier.reached(last) && !carrier.isBusyForDevices()) || domain.hasFault();
-    };
+    const auto isOver = [&, last = carrier.latest()] { return carrier.reached(last) || domain.hasFault(); };
+    const auto isIdle = [&] { return !carrier.isBusyForDevices() || domain.hasFault(); };
     try {
-      if (deadline.poll(isFinished)) continue;
+      if (Deadline(domain.options().timeout - (Clock::now() - start)).poll(isOver) && forDevices.poll(isIdle)) continue;
     } catch (const std::exception& error) {
       log(LogLevel::Debug, error.what());
     }

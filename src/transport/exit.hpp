@@ -4,7 +4,7 @@
 
 namespace weft::detail {
 
-/// While it lives, an exiting process gives the carrier's operations `kTimeToExit` to finish.
+/// While it lives, an exiting process gives the carrier's operations the domain's time limit to finish.
 class FinishAtExit {
  public:
   FinishAtExit(Carrier& carrier, FaultDomain& domain);
