@@ -17,6 +17,7 @@ if(WEFT_GPU)
   list(REMOVE_ITEM sources platform/no_gpu.cpp collective/no_kernels.cpp)
   set(kernels collective/all_reduce_kernels.cu collective/exchange_kernels.cu platform/queue_kernels.cu)
   weft_kernel_sources(${kernels})
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_DEFINITIONS WEFT_LIBRARY_KERNELS)
   list(PREPEND sources ${kernels})
 endif()
 

@@ -19,7 +19,8 @@ bool FifoState::Side::isFilled(uint64_t position) const {
 FifoState::FifoState(int size) {
   configureLog();
   const uint64_t slots = checkRingSize(size);
-  domain = std::make_shared<FaultDomain>(FaultDomain::Options{"a FIFO", settings::kTimeout.seconds(), {}});
+  domain = std::make_shared<FaultDomain>(FaultDomain::Options{
+      .ownName = "a FIFO", .timeout = settings::kTimeout.seconds(), .describeCall = {}, .hasPeers = false});
   const auto addSide = [&](Device pusher) {
     const Side& side = sides.emplace_back(domain, pusher, slots);
     return side.ring.handle(side.member.watch());

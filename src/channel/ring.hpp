@@ -5,6 +5,7 @@
 #include "base/errors.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
+#include "platform/kernel_files.hpp"
 
 namespace weft::detail {
 
@@ -22,7 +23,9 @@ class Ring {
       : size_(size),
         slots_(std::static_pointer_cast<Slot>(allocateHostBlock(device, size * sizeof(Slot)))),
         tail_(std::static_pointer_cast<uint64_t>(allocateHostCell(device))),
-        counters_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(device))) {}
+        counters_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(device))) {
+    if (isGpu(device)) loadKernelFiles(device.id);
+  }
 
   RingHandle<Slot> handle(Watch watch) const {
     constexpr size_t kWordsPerLine = 16;

@@ -16,6 +16,8 @@
 
 namespace weft::detail {
 
+struct KernelFile;
+
 using GpuStream = StreamObject*;
 
 enum class MemoryKind : uint8_t { Pageable, Pinned, Managed, Gpu };
@@ -112,6 +114,10 @@ class Gpu {
   /// Whether `device` can load and store in the memory of `owner`, another GPU.
   virtual bool hasPeerAccess(int device, int owner) = 0;
   virtual PointerInfo describe(const void* pointer) = 0;
+
+  /// These two may wait for running kernels. The second does nothing where the driver cannot list a file's kernels.
+  virtual void* findStatusWord(const KernelFile& file, int device) = 0;
+  virtual void loadKernelFile(const KernelFile& file, int device) = 0;
 
   /// Memory that is not yet zeroed, and not yet mapped anywhere.
   virtual Piece allocate(int device, size_t bytes) = 0;

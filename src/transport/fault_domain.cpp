@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/per_process.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 #include "platform/gpu_queue.hpp"
+#include "transport/bare_waits.hpp"
+#include "transport/open_domains.hpp"
 #include "transport/tracer.hpp"
 
 namespace weft::detail {
@@ -35,11 +38,14 @@ FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, 
       tell_(std::move(tell)),
       status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
       board_(&domain_->boardOf(device)) {
-  *status_ = {0,
-              domain_->options_.timeout.count(),
-              board_->record.get(),
-              board_->outlets ? board_->outlets->list() : nullptr,
-              {}};
+  const Options& options = domain_->options_;
+  *status_ = {.news = 0,
+              .timeoutNanoseconds = options.waitsForLateRanks ? kNoLimit : options.timeout.count(),
+              .record = board_->record.get(),
+              .outlets = board_->outlets ? board_->outlets->list() : nullptr,
+              .reports = {},
+              .notifyHost = [](void* own) { static_cast<FaultDomain*>(own)->hasFault(); },
+              .domain = domain_.get()};
 
   const std::scoped_lock lock(domain_->mutex_);
   entry_ = domain_->members_.insert(domain_->members_.end(), this);
@@ -66,12 +72,17 @@ std::shared_ptr<void> FaultDomain::Member::addOutlet(uint64_t* counter, std::sha
   return outlet;
 }
 
-FaultDomain::FaultDomain(Options options) : options_(std::move(options)) {
-  loop_->call([this] { monitor(); });
+FaultDomain::FaultDomain(Options options) : options_(std::move(options)), bareWaits_(perProcess<BareWaits>()) {
+  loop_->call([this] {
+    perProcess<OpenDomains>().add(*this);
+    monitor();
+  });
 }
 
 FaultDomain::~FaultDomain() {
   loop_->tearDown([this] {
+    hasFault();  // Logs what a wait without a handle has just recorded.
+    perProcess<OpenDomains>().remove(*this);
     loop_->cancel(monitoring_);
     loop_->cancel(raising_);
     loop_->cancel(deciding_);
@@ -84,6 +95,7 @@ const FaultDomain::Board& FaultDomain::boardOf(Device device) {
   for (const Board& board : boards_) {
     if (board.device.type == device.type && (!isGpu(device) || board.device.id == device.id)) return board;
   }
+  if (isGpu(device)) perProcess<BareWaits>().connectKernels(device.id);
   boards_.push_back({device, std::static_pointer_cast<FaultRecord>(allocateHostCell(device)),
                      std::static_pointer_cast<uint64_t>(allocatePrivateCell(device)),
                      isGpu(device) ? std::make_unique<Outlets>(device) : nullptr, newestBoard_.load()});
@@ -94,7 +106,8 @@ const FaultDomain::Board& FaultDomain::boardOf(Device device) {
 void FaultDomain::monitor() {
   // All domains keep one beat, so that many cost one wake-up.
   const Duration untilBeat = kMonitorPeriod - Clock::now().time_since_epoch() % kMonitorPeriod;
-  if (!hasFault()) monitoring_ = loop_->after(untilBeat, [this] { monitor(); });
+  if (hasFault()) return perProcess<OpenDomains>().review();
+  monitoring_ = loop_->after(untilBeat, [this] { monitor(); });
 }
 
 bool FaultDomain::hasFault() {
@@ -105,7 +118,11 @@ bool FaultDomain::hasFault() {
       return true;
     }
   }
-  return false;
+  if (!bareWaits_.hasFault()) return false;
+  const std::optional<Fault> fault = bareWaits_.fault(options_.ownName);
+  const std::scoped_lock lock(mutex_);
+  if (fault && !fault_) publish(*fault);
+  return fault_.has_value();
 }
 
 std::optional<Fault> FaultDomain::fault() {
@@ -155,6 +172,8 @@ void FaultDomain::take(const FaultRecord& record) {
       record.cause == FaultCause::TimedOut && member != nullptr && isForRank(record.awaited, *member);
   if (!mayBeUpstream || !describeHoldUp().empty()) return publish(fault);
 
+  // The process may end before the verdict.
+  log(LogLevel::Error, describeTimeOut(record, options_));
   stop(fault);
   // The member keeps the domain until there is a verdict, and the domain's end comes after this task.
   loop_->post([this, route = member->route_,
@@ -180,9 +199,9 @@ void FaultDomain::publish(Fault fault) {
   // Whichever rank ran out of time, the cause may lie here.
   const std::string holdUp = fault.code == ErrorCode::Timeout ? describeHoldUp() : "";
   if (!holdUp.empty() && fault.message.find(holdUp) == std::string::npos) fault.message += ". " + holdUp;
+  log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));  // First: a GPU waits for that in `awaitLog`.
   isFinal_ = true;
   stop(fault);
-  log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));
   for (Member* member : members_) member->tell_(fault);
   const auto telling = std::make_shared<std::promise<void>>();
   told_ = telling->get_future();
@@ -228,19 +247,34 @@ std::shared_ptr<const uint64_t> FaultDomain::askWaits() {
           }};
 }
 
-std::vector<FaultDomain::Wait> FaultDomain::waitsSince(uint64_t question) {
+template <class Visit>
+void FaultDomain::forEachWait(uint64_t question, Visit visit) {
   const std::scoped_lock lock(mutex_);
-  std::vector<Wait> waits;
   for (const Member* member : members_) {
     for (const WaitReport& report : member->status_->reports) {
       if (loadAcquire(&report.question) < question) continue;  // Pairs with `reportWait`.
-      const auto awaited = static_cast<Awaited>(loadRelaxed(&report.awaited));
-      if (!isForRank(awaited, *member)) continue;
-      waits.push_back({member->route_, Duration(loadRelaxed(&report.nanoseconds)), awaited,
-                       loadRelaxed(&report.expected), loadRelaxed(&report.seen)});
+      visit(*member, Wait{member->route_, Duration(loadRelaxed(&report.nanoseconds)),
+                          static_cast<Awaited>(loadRelaxed(&report.awaited)), loadRelaxed(&report.expected),
+                          loadRelaxed(&report.seen)});
     }
   }
+}
+
+std::vector<FaultDomain::Wait> FaultDomain::waitsSince(uint64_t question) {
+  std::vector<Wait> waits;
+  forEachWait(question, [&](const Member& member, const Wait& wait) {
+    if (isForRank(wait.awaited, member)) waits.push_back(wait);
+  });
   return waits;
+}
+
+void FaultDomain::failOverdueWaits(uint64_t question) {
+  std::optional<FaultRecord> overdue;
+  forEachWait(question, [&](const Member& member, const Wait& wait) {
+    if (isForRank(wait.awaited, member) || wait.duration < options_.timeout) return;
+    overdue = FaultRecord{0, member.status_.get(), FaultCause::TimedOut, wait.awaited, wait.expected, wait.seen};
+  });
+  if (overdue && !hasFault()) take(*overdue);
 }
 
 bool FaultDomain::isForRank(Awaited awaited, const Member& member) const {

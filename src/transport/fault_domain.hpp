@@ -13,6 +13,7 @@
 
 namespace weft::detail {
 
+class BareWaits;
 class Tracer;
 
 /// The way to a peer's service, if the peer is a rank.
@@ -93,6 +94,8 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   [[noreturn]] void fail(const FaultRecord& record);
   /// Takes no lock unless there is a fault.
   bool hasFault();
+  /// Whether there is a time-out whose text is still open.
+  bool awaitsVerdict() { return hasFault() && !isFinal_; }
   /// These two wait for the verdict on a time-out.
   std::optional<Fault> fault();
   void check();
@@ -109,6 +112,8 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   std::shared_ptr<const uint64_t> askWaits();
   /// Those that have answered that question or a later one, or that the fault has ended.
   std::vector<Wait> waitsSince(uint64_t question);
+  /// Makes it a fault if one of them is for no other rank, and has lasted longer than the time limit.
+  void failOverdueWaits(uint64_t question);
   /// Takes part in the search for the rank behind a time-out: another rank's, or this one's in a wait for `lateRank`.
   void inquire(const Complaint& complaint, const Route* lateRank = nullptr);
 
@@ -125,6 +130,9 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   const Board& boardOf(Device device);
   void monitor();
   void take(const FaultRecord& record);
+  /// Calls `visit(member, wait)` for each wait that has answered that question or a later one.
+  template <class Visit>
+  void forEachWait(uint64_t question, Visit visit);
   bool isForRank(Awaited awaited, const Member& member) const;
   std::string describeHoldUp() const;
   /// These two need `mutex_`. The first ends this rank's waits; the second also makes the fault final, and known.
@@ -132,6 +140,7 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   void publish(Fault fault);
 
   const Options options_;
+  const BareWaits& bareWaits_;
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
 
   // Only on the service thread.

@@ -16,6 +16,9 @@ struct DomainOptions {
   /// Puts the word that stands for a collective call into text.
   std::function<std::string(uint64_t)> describeCall;
   int rank = -1;
+  /// The devices' waits then have no limit, and the owner calls `FaultDomain::failOverdueWaits`.
+  bool waitsForLateRanks = false;
+  bool hasPeers = true;
 
   std::string nameOfCall(uint64_t word) const { return describeCall ? describeCall(word) : "a call"; }
 };

@@ -302,7 +302,7 @@ INSTANTIATE_TEST_SUITE_P(, GpuDriverCalls,
                                          Disturbed{Disturbance::Launch, Way::Tcp, false},
                                          Disturbed{Disturbance::DefaultStream, Way::Bypass, false},
                                          Disturbed{Disturbance::DefaultStream, Way::Tcp, false},
-                                         Disturbed{Disturbance::FirstLaunch, Way::Tcp, true},
+                                         Disturbed{Disturbance::FirstLaunch, Way::Tcp, false},
                                          Disturbed{Disturbance::Free, Way::Bypass, true},
                                          Disturbed{Disturbance::Free, Way::Tcp, true},
                                          Disturbed{Disturbance::OneHardwareQueue, Way::Bypass, true}));

@@ -1,11 +1,11 @@
 #pragma once
 
 // Joins the threads of one device. Both classes start from zeroed memory, such as a `__device__` variable or `{}`.
-// They have no handle and learn of no fault: after 600 s a wait prints a line and returns false. A negative
-// `maxSpinCount` lifts that limit; other values change nothing.
+// A wait returns false on a fault, as bare_wait.hpp describes. A negative `maxSpinCount` lifts the time limit; other
+// values change nothing.
 
 #include <weft/device/atomic_access.hpp>
-#include <weft/device/wait.hpp>
+#include <weft/device/bare_wait.hpp>
 #include <weft/device/warp.hpp>
 
 namespace weft {
@@ -15,7 +15,7 @@ namespace weft {
 class DeviceSyncer {
  public:
   /// Every thread of `blocks` blocks calls it, and then sees what the others wrote before. Once a round has timed out
-  /// its count is lost, so all calls return false at once until the object is zeroed again.
+  /// its count is lost, so all calls fail at once until the object is zeroed again.
   WEFT_DEVICE_INLINE bool sync(int blocks, int64_t maxSpinCount = detail::kDefaultSpinCount) {
 #if WEFT_ON_GPU
     __syncthreads();
@@ -39,7 +39,10 @@ class DeviceSyncer {
     // Releases this block's writes. Every change of the word is a read-modify-write, so whoever acquires a later
     // value sees them: the last block here, and the others in their poll.
     const uint64_t before = atomicFetchAdd<uint64_t, scopeDevice>(&state_, kArrival, memoryOrderAcqRel);
-    if ((before & kBroken) != 0) return false;
+    if ((before & kBroken) != 0) {
+      detail::recordBareFault({detail::BareWait::BrokenSyncer, blocks, arrivals(before)});
+      return false;
+    }
     if (arrivals(before) + 1 == blocks) {
       atomicFetchAdd<uint64_t, scopeDevice>(&state_, kRound - blocks * kArrival, memoryOrderRelaxed);
       return true;
@@ -52,7 +55,7 @@ class DeviceSyncer {
       return passed() || (seen & kBroken) != 0;
     };
     const auto stall = [&] { return detail::BareStall{detail::BareWait::Blocks, blocks, arrivals(seen)}; };
-    if (detail::waitUntil<false>(ended, stall, maxSpinCount)) return passed();
+    if (detail::waitUntil(ended, stall, maxSpinCount)) return passed();
     while (!atomicCompareExchange<uint64_t, scopeDevice>(&state_, seen, seen | kBroken, memoryOrderRelaxed)) {
     }
     return false;
@@ -79,7 +82,7 @@ class DeviceSemaphore {
       return seen > 0 && atomicCompareExchange<int, scopeDevice>(&permits_, seen, seen - 1, memoryOrderAcquire);
     };
     const auto stall = [] { return detail::BareStall{detail::BareWait::Permit, 1, 0}; };
-    return detail::waitUntil<false>(taken, stall, maxSpinCount);
+    return detail::waitUntil(taken, stall, maxSpinCount);
   }
 
   WEFT_DEVICE_INLINE void release() {

@@ -2,6 +2,7 @@
 
 // What device code and the host tell each other about failures.
 
+#include <weft/device/pace.hpp>
 #include <weft/device/word.hpp>
 
 namespace weft::detail {
@@ -99,6 +100,8 @@ struct PeerStatus {
   OutletList* outlets;  ///< Null for the CPU.
   /// The waits that name a call have the second, so that no mix of two reports makes up a call.
   mutable WaitReport reports[2];
+  void (*notifyHost)(void* domain);  ///< A CPU thread calls it once it has written the record.
+  void* domain;
 };
 
 /// Ties a device handle to its peer's status and to the first fault of its communicator.
@@ -128,6 +131,14 @@ WEFT_DEVICE_INLINE void jamOutlets([[maybe_unused]] Watch watch) {
 #endif
 }
 
+/// Gives the host a moment to log a fault and then set `bit`. Once the kernel has ended, so may the process.
+WEFT_DEVICE_INLINE void awaitLog(const uint64_t* word, uint64_t bit) {
+  constexpr int64_t kLimitNanoseconds = 100'000'000;
+  const int64_t end = nowNanoseconds() + kLimitNanoseconds;
+  while ((loadRelaxed(word) & bit) == 0 && nowNanoseconds() < end) {
+  }
+}
+
 WEFT_DEVICE_COLD void recordFault(Watch watch, FaultCause cause, Awaited awaited, uint64_t expected, uint64_t seen) {
   if (!watch.hasFault()) jamOutlets(watch);
   if (exchangeInDevice(watch.faulted, 1) != 0) return;
@@ -138,6 +149,11 @@ WEFT_DEVICE_COLD void recordFault(Watch watch, FaultCause cause, Awaited awaited
   record->expected = expected;
   record->seen = seen;
   storeRelease(&record->complete, 1);
+#if WEFT_ON_GPU
+  awaitLog(&watch.peer->news, PeerStatus::kStopped);
+#else
+  watch.peer->notifyHost(watch.peer->domain);
+#endif
 }
 
 /// Takes over a fault that the host knows of, and says whether there is any.

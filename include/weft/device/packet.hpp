@@ -3,8 +3,8 @@
 // Packets carry their flag beside their data, so they need no signal. They rely on nothing wider than an atomic
 // 8-byte store, and order no other memory. Each use of a place needs a flag that differs from the one it holds.
 
+#include <weft/device/bare_wait.hpp>
 #include <weft/device/copy.hpp>
-#include <weft/device/wait.hpp>
 
 namespace weft {
 
@@ -43,7 +43,7 @@ WEFT_DEVICE_INLINE bool awaitPacket(const Packet& packet, uint32_t flag, typenam
       return BareStall{BareWait::Packet, flag, seen};
     }
   };
-  if (waitUntil<kHasHandle>(arrived, stall, maxSpinCount)) return true;
+  if (waitUntil(arrived, stall, maxSpinCount)) return true;
   __builtin_memset(static_cast<void*>(&payload), 0xff, sizeof payload);
   return false;
 }
@@ -76,7 +76,7 @@ struct alignas(8) LL8Packet {
     return detail::flagOf(word) != expectedFlag;
   }
 
-  /// Waits for the packet. Without a channel it learns of no fault: after 600 s it prints a line and returns all ones.
+  /// Waits for the packet. All ones on a fault, as bare_wait.hpp describes.
   WEFT_DEVICE_INLINE uint32_t read(uint32_t expectedFlag, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     uint32_t payload = 0;
     detail::awaitPacket<false>(*this, expectedFlag, payload, {}, maxSpinCount);
@@ -135,7 +135,7 @@ struct alignas(16) LL16Packet {
     return ((detail::flagOf(words.first) ^ flag) | (detail::flagOf(words.second) ^ flag)) != 0;
   }
 
-  /// Waits for the packet. Without a channel it learns of no fault: after 600 s it prints a line and returns all ones.
+  /// Waits for the packet. All ones on a fault, as bare_wait.hpp describes.
   WEFT_DEVICE_INLINE uint2 read(uint32_t flag, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     uint2 payload{};
     detail::awaitPacket<false>(*this, flag, payload, {}, maxSpinCount);

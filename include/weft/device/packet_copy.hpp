@@ -18,7 +18,7 @@ WEFT_DEVICE_INLINE void copyToPackets(void* packets, const void* data, uint64_t 
   }
 }
 
-/// Waits for the packets. Without a channel it learns of no fault: after 600 s it prints a line and returns false.
+/// Waits for the packets. False on a fault, as bare_wait.hpp describes.
 template <class Packet = LL16Packet>
 WEFT_DEVICE_INLINE bool copyFromPackets(void* data, const void* packets, uint64_t bytes, uint32_t threadId,
                                         uint32_t numThreads, uint32_t flag,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <weft/device/wait.hpp>
+#include <weft/device/bare_wait.hpp>
 
 namespace weft::detail {
 
@@ -16,12 +16,12 @@ WEFT_DEVICE_INLINE bool evaluate(const Condition& condition) {
 template <class Condition>
 WEFT_DEVICE_INLINE bool pollWhile(Condition condition, uint32_t line, int64_t maxSpinCount) {
   const auto ready = [&] { return !detail::evaluate(condition); };
-  return waitUntil<false>(ready, [line] { return BareStall{BareWait::Condition, line, 0}; }, maxSpinCount);
+  return waitUntil(ready, [line] { return BareStall{BareWait::Condition, line, 0}; }, maxSpinCount);
 }
 
 }  // namespace weft::detail
 
-/// Polls while `condition` holds, and yields true when it no longer does. After 600 s it prints a line and yields
-/// false. A negative `maxSpinCount` lifts that limit; other values change nothing.
+/// Polls while `condition` holds, and yields true when it no longer does. It yields false on a fault, as bare_wait.hpp
+/// describes. A negative `maxSpinCount` lifts the time limit; other values change nothing.
 #define WEFT_POLL_WHILE(condition, maxSpinCount) \
   ::weft::detail::pollWhile([&] { return static_cast<bool>(condition); }, __LINE__, maxSpinCount)

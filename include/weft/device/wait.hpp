@@ -2,8 +2,8 @@
 
 // The one way in which device code waits.
 
-#include <cstdio>
 #include <weft/device/fault.hpp>
+#include <weft/device/kernel_file.hpp>
 #include <weft/device/pace.hpp>
 
 namespace weft::detail {
@@ -76,41 +76,9 @@ WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t poll
   return kGiveUp;
 }
 
-/// What a wait that has no handle waits for. It reaches no host, so only `printStall` tells of it.
-enum class BareWait : uint32_t { Packet, Blocks, Permit, Condition };
-
-struct BareStall {
-  BareWait awaited;
-  uint32_t expected;
-  uint32_t seen;
-};
-
-WEFT_DEVICE_INLINE void printStall(BareStall stall) {
-  if (stall.awaited == BareWait::Packet) {
-    printf("weft: gave up on a packet with flag %u; it still has flag %u\n", stall.expected, stall.seen);
-  } else if (stall.awaited == BareWait::Blocks) {
-    printf("weft: gave up on a DeviceSyncer, which %u of %u blocks reached; are they all resident?\n", stall.seen,
-           stall.expected);
-  } else if (stall.awaited == BareWait::Permit) {
-    printf("weft: gave up on a DeviceSemaphore that nobody released\n");
-  } else {
-    printf("weft: gave up on the polling loop in line %u\n", stall.expected);
-  }
-}
-
-/// `reviewWait` for a wait that has no handle, and so can only watch the clock and print.
-WEFT_DEVICE_COLD int64_t reviewBareWait(BareStall stall, int64_t deadline, uint64_t /*polls*/, bool limited) {
-  const int64_t now = nowNanoseconds();
-  if (deadline == kNotStarted) return now + (limited ? kDefaultTimeoutNanoseconds : kNoLimit);
-  if (now < deadline) return deadline;
-  static uint64_t printed = 0;
-  if (exchangeInDevice(&printed, 1) == 0) printStall(stall);
-  return kGiveUp;
-}
-
 /// Polls `ready()` until it holds, or returns false on a fault. `stall()` describes the latest poll, and is called
-/// only now and then: it gives a `Stall`, or a `BareStall` where there is no handle.
-template <bool kHasHandle = true, class Ready, class Describe>
+/// only now and then: it gives a `Stall`, or where there is no handle the `BareStall` of bare_wait.hpp.
+template <class Ready, class Describe>
 WEFT_DEVICE_INLINE bool waitUntil(Ready ready, Describe stall, int64_t maxSpinCount = kDefaultSpinCount) {
   int64_t deadline = kNotStarted;
 #if WEFT_ON_AMD
@@ -121,13 +89,7 @@ WEFT_DEVICE_INLINE bool waitUntil(Ready ready, Describe stall, int64_t maxSpinCo
   for (uint64_t polls = 1;; ++polls) {
     if (!isReady && deadline != kGiveUp) {
       isReady = ready();
-      if (!isReady && rest(polls)) {
-        if constexpr (kHasHandle) {
-          deadline = reviewWait(stall(), deadline, polls, maxSpinCount >= 0);
-        } else {
-          deadline = reviewBareWait(stall(), deadline, polls, maxSpinCount >= 0);
-        }
-      }
+      if (!isReady && rest(polls)) deadline = reviewWait(stall(), deadline, polls, maxSpinCount >= 0);
     }
     if (__ballot(!isReady && deadline != kGiveUp) == 0) return isReady;
   }
@@ -136,11 +98,7 @@ WEFT_DEVICE_INLINE bool waitUntil(Ready ready, Describe stall, int64_t maxSpinCo
   for (uint64_t polls = 1;; ++polls) {
     if (ready()) return true;
     if (__builtin_expect(!rest(polls), 1)) continue;
-    if constexpr (kHasHandle) {
-      deadline = reviewWait(stall(), deadline, polls, maxSpinCount >= 0);
-    } else {
-      deadline = reviewBareWait(stall(), deadline, polls, maxSpinCount >= 0);
-    }
+    deadline = reviewWait(stall(), deadline, polls, maxSpinCount >= 0);
     if (deadline == kGiveUp) return false;
   }
 #endif

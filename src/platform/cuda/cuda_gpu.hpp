@@ -26,6 +26,10 @@ class CudaGpu final : public Gpu {
   std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) override;
   void grantAccess(const void* pointer, size_t bytes, int device) override;
 
+  // kernel_files.cpp
+  void* findStatusWord(const KernelFile& file, int device) override;
+  void loadKernelFile(const KernelFile& file, int device) override;
+
   // nic.cpp
   void prepareForNic(const void* pointer, int device) override;
   File exportDmaBuf(std::span<char> pages, int device) override;

@@ -29,6 +29,13 @@ Driver load() {
 #define WEFT_FIND(name) library.find(loaded.name, WEFT_QUOTE(name));
   WEFT_DRIVER_FUNCTIONS(WEFT_FIND)
 #undef WEFT_FIND
+#if CUDA_VERSION >= 12040
+  if (library.tryFind(loaded.moduleOfFunction, "cuFuncGetModule") &&
+      library.tryFind(loaded.countFunctions, "cuModuleGetFunctionCount") &&
+      library.tryFind(loaded.listFunctions, "cuModuleEnumerateFunctions")) {
+    library.tryFind(loaded.loadFunction, "cuFuncLoad");
+  }
+#endif
 #if CUDA_VERSION >= 13000
   library.tryFind(loaded.copyBatch, "cuMemcpyBatchAsync_v2");
 #endif

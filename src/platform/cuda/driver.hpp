@@ -30,6 +30,13 @@ struct Driver {
 #define WEFT_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   WEFT_DRIVER_FUNCTIONS(WEFT_DECLARE)
 #undef WEFT_DECLARE
+#if CUDA_VERSION >= 12040
+  // The last is null unless the driver has all.
+  decltype(&::cuFuncGetModule) moduleOfFunction = nullptr;
+  decltype(&::cuModuleGetFunctionCount) countFunctions = nullptr;
+  decltype(&::cuModuleEnumerateFunctions) listFunctions = nullptr;
+  decltype(&::cuFuncLoad) loadFunction = nullptr;
+#endif
 #if CUDA_VERSION >= 13000
   decltype(&::cuMemcpyBatchAsync) copyBatch = nullptr;  ///< Null with a driver that is older than the toolkit.
 #endif

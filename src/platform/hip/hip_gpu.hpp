@@ -31,6 +31,10 @@ class HipGpu final : public Gpu {
   void unmapPiece(std::span<char> addresses, int device) override;
   void remapPiece(char* base, const Piece& piece, int device) override;
 
+  // kernel_files.cpp
+  void* findStatusWord(const KernelFile& file, int device) override;
+  void loadKernelFile(const KernelFile& file, int device) override;
+
   // nic.cpp
   void prepareForNic(const void* pointer, int device) override;
   File exportDmaBuf(std::span<char> pages, int device) override;
