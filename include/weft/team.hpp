@@ -33,6 +33,9 @@ struct TeamOptions {
   /// That lasts until this rank aborts, shrinks or drops the team. If it does none of these within a minute, the
   /// process ends with the reason.
   bool holdsStreamOnFault = false;
+  /// A rank that is alive is never too late, and the log names it after a tenth of `timeout`. That then only limits
+  /// ranks that wait for each other.
+  bool waitsForLateRanks = false;
 };
 
 /// Memory that the ranks of a team on one host have mapped from each other. Copies share it. Keep one until every

@@ -15,6 +15,11 @@ struct Given {
   std::string value;
 };
 
+std::string& defaultTimeout() {
+  static auto& seconds = *new std::string(settings::kTimeout.fallback);
+  return seconds;
+}
+
 Given lookUp(const Setting& setting) {
   const std::string own = text("WEFT_{}", setting.name);
   if (std::string value = environment(own); !value.empty()) return {own, std::move(value)};
@@ -25,7 +30,7 @@ Given lookUp(const Setting& setting) {
   if (std::string value = ncclValueOf(setting); !value.empty()) {
     return {std::string(ncclVariableOf(setting)), std::move(value)};
   }
-  return {own, std::string(setting.fallback)};
+  return {own, setting.name == settings::kTimeout.name ? defaultTimeout() : std::string(setting.fallback)};
 }
 
 template <class Number>
@@ -76,6 +81,8 @@ int Setting::choice() const {
   }
   reject(text("one of {}", choices));
 }
+
+void setDefaultTimeout(std::string seconds) { defaultTimeout() = std::move(seconds); }
 
 Duration Setting::seconds() const {
   const double value = parseNumber<double>(string()).value_or(0);

@@ -167,6 +167,12 @@ std::string markdownTable();
 
 }  // namespace settings
 
+/// How long a wait without a limit lasts before the log names the late rank.
+inline Duration timeUntilWarning() { return settings::kTimeout.seconds() / 10; }
+
+/// For tests, while no other thread makes an object: sets what `WEFT_TIMEOUT` stands for while it is unset.
+void setDefaultTimeout(std::string seconds);
+
 /// A variable of the environment, trimmed; empty if it is unset.
 std::string environment(const std::string& name);
 

@@ -182,11 +182,18 @@ Inquiry& Mesh::inquire(const Complaint& complaint) {
   return inquiry_ ? *inquiry_ : inquiry_.emplace(*loop_, self, rank_, complaint, Duration::zero());
 }
 
-std::vector<int> Mesh::awaitedFor(Duration least) {
+std::vector<std::pair<int, Duration>> Mesh::waits() const {
   const std::scoped_lock lock(mutex_);
+  std::vector<std::pair<int, Duration>> all;
+  all.reserve(waits_.size());
+  for (const auto& [peer, since] : waits_) all.emplace_back(peer, Clock::now() - since);
+  return all;
+}
+
+std::vector<int> Mesh::awaitedFor(Duration least) {
   std::vector<int> peers;
-  for (const auto& [peer, since] : waits_) {
-    if (Clock::now() - since >= least) peers.push_back(peer);
+  for (const auto& [peer, duration] : waits()) {
+    if (duration >= least) peers.push_back(peer);
   }
   return peers;
 }

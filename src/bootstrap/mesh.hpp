@@ -36,6 +36,9 @@ class Mesh final : private Link::Owner, private Inquiry::Rank {
   /// While it is set, its fault explains a peer's absence here: the peer may have met it on the way. May be null.
   void deferTo(const Mesh* origin) { origin_ = origin; }
 
+  /// The peers whose messages this rank waits for, and for how long it has.
+  std::vector<std::pair<int, Duration>> waits() const;
+
   std::optional<Fault> fault() const;
   /// Throws the first fault, if there is one.
   void check() const;

@@ -83,6 +83,9 @@ size_t Batch::dropSince(Mark mark) {
 void Batch::noteIn(Journal& journal) const {
   for (const Entry& entry : collectives_) journal.addCollective(entry.call.signature);
   for (const Transfer& each : messages_.transfers) journal.addMessage(each.ownCall, each.peer);
+  journal.noteThread();
+  if (!collectives_.empty()) journal.noteStream(collectives_.back().call.stream);
+  if (!messages_.streams.empty()) journal.noteStream(messages_.streams.back());
 }
 
 void Batch::start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain) {

@@ -134,9 +134,14 @@ void warnOfTimeSlicing(int rank) {
 
 }  // namespace
 
-Duration timeoutOf(const TeamOptions& options) {
+Duration limitOf(const TeamOptions& options) {
   if (options.timeout.count() < 0) throwInvalid("TeamOptions::timeout is negative");
   return options.timeout.count() > 0 ? bounded(options.timeout) : settings::kTimeout.seconds();
+}
+
+Duration timeoutOf(const TeamOptions& options) {
+  const Duration limit = limitOf(options);
+  return options.waitsForLateRanks ? kForever : limit;
 }
 
 Census Census::take(Bootstrap& bootstrap, const TeamOptions& options, const Census* parent) {

@@ -34,6 +34,9 @@ struct Census {
   static Census take(Bootstrap& bootstrap, const TeamOptions& options, const Census* parent);
 };
 
+/// The team's time limit.
+Duration limitOf(const TeamOptions& options);
+/// How long a rank waits for one that is alive: the same, or for ever.
 Duration timeoutOf(const TeamOptions& options);
 
 }  // namespace weft::detail

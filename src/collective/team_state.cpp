@@ -21,8 +21,9 @@ std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* o
     links.mesh().check();
   };
   try {
-    return std::make_shared<TeamState>(links, Census::take(*links.bootstrap, options, parent), options,
-                                       std::move(formerRanks));
+    const Census census = Census::take(*links.bootstrap, options, parent);
+    links.mesh().setTimeout(std::max(census.timeout, links.mesh().deadline().limit()));
+    return std::make_shared<TeamState>(links, census, options, std::move(formerRanks));
   } catch (const Error& error) {
     // All ranks find the same misuse.
     const bool isMisuse = error.getErrorCode() == ErrorCode::InvalidUsage;
@@ -41,8 +42,8 @@ TeamState::TeamState(TeamLinks links, const Census& census, const TeamOptions& o
       options_(options),
       formerRanks_(std::move(formerRanks)),
       observer_(Observer::open(headingOf(*links_.council, isGpu(census.device)), census.rank, census.timeout)),
-      domain_(std::make_shared<FaultDomain>(
-          FaultDomain::Options{text("rank {}", census.rank), census.timeout, describeSignature, census.rank})),
+      domain_(std::make_shared<FaultDomain>(FaultDomain::Options{
+          text("rank {}", census.rank), limitOf(options), describeSignature, census.rank, options.waitsForLateRanks})),
       communicator_(makeCommunicator(links_.bootstrap, domain_)),
       island_(census_, communicator_),
       relay_(island_.topology().islands() > 1
@@ -52,6 +53,8 @@ TeamState::TeamState(TeamLinks links, const Census& census, const TeamOptions& o
       checker_(census.rank, census.ranks(), *executor_, windows_),
       dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)),
       reporter_(*links_.council, *domain_, journal_, isStarting_, isGpu(census.device)) {
+  if (options.waitsForLateRanks)
+    waitMonitor_.emplace(*links_.council, links_.mesh(), *domain_, journal_, census.device);
   confirm();  // No kernel may start while a rank on its GPU is still loading them.
   bootstrapMember_.emplace(domain_, census.device, "the bootstrap", [this](const Fault& fault) {
     links_.mesh().interrupt(fault);
@@ -231,6 +234,7 @@ uint64_t TeamState::meet(Collective collective) {
   refuseIfSuspended();
   check();
   journal_.addCollective(signature);
+  journal_.noteThread();
   if (observer_) {
     const Observer::Span span = observer_->collective(signature, journal_.collectives());
     dispatcher_->meet(collective);

@@ -3,6 +3,7 @@
 #include "collective/batch.hpp"
 #include "collective/group/interrupter.hpp"
 #include "collective/status/reporter.hpp"
+#include "collective/status/wait_monitor.hpp"
 #include "collective/suspension.hpp"
 #include "collective/trace/observer.hpp"
 
@@ -112,6 +113,7 @@ class TeamState {
   std::optional<Suspension> suspension_;
   Journal journal_;
   Reporter reporter_;
+  std::optional<WaitMonitor> waitMonitor_;
 };
 
 /// For an error that is not one of the ranks' faults.

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <atomic>
+#include <optional>
+#include <thread>
 #include <vector>
 
 namespace weft::detail {
@@ -15,6 +17,18 @@ class Journal {
     uint64_t signature;
     int64_t place;  ///< A collective's number, from 1, or the complement of a message's peer.
   };
+
+  struct Caller {
+    std::thread::id thread;           ///< Before the first call, the one that made the team.
+    std::optional<uintptr_t> stream;  ///< None before the first call.
+  };
+
+  void noteThread() { thread_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
+  void noteStream(const void* stream) { stream_.store(reinterpret_cast<uintptr_t>(stream), std::memory_order_relaxed); }
+  Caller latestCaller() const {
+    const uintptr_t stream = stream_.load(std::memory_order_relaxed);
+    return {thread_.load(std::memory_order_relaxed), stream != kNoStream ? std::optional(stream) : std::nullopt};
+  }
 
   void addCollective(uint64_t signature) {
     const uint64_t number = collectives() + 1;
@@ -40,6 +54,8 @@ class Journal {
   }
 
  private:
+  static constexpr uintptr_t kNoStream = ~uintptr_t{0};
+
   struct Slot {
     std::atomic<uint64_t> signature;
     std::atomic<int64_t> place;
@@ -56,6 +72,8 @@ class Journal {
   std::array<Slot, 2 * kLength> slots_{};
   std::atomic<uint64_t> calls_ = 0;
   std::atomic<uint64_t> collectives_ = 0;
+  std::atomic<std::thread::id> thread_ = std::this_thread::get_id();
+  std::atomic<uintptr_t> stream_ = kNoStream;
 };
 
 }  // namespace weft::detail

@@ -34,7 +34,9 @@ class Communicator {
 
   const Device& device() const { return device_; }
   const Choices& choices() const { return choices_; }
-  TeamOptions teamOptions() const { return {device_, {}, choices_.maxBlocks}; }
+  TeamOptions teamOptions() const {
+    return {.device = device_, .maxBlocks = choices_.maxBlocks, .waitsForLateRanks = waitsForLateRanks()};
+  }
   int rank() const { return rank_; }
   int size() const { return size_; }
   Phase phase() const { return phase_; }

@@ -90,10 +90,15 @@ Choices Choices::from(const Config* config) {
   return {blocking != 0, maxBlocks > 0 ? maxBlocks : std::max(given.maxBlocks, 0)};
 }
 
+bool waitsForLateRanks() {
+  const std::string_view value = valueOf("WEFT_TIMEOUT");
+  return value.find_first_not_of(" \t\r\n") == std::string_view::npos;
+}
+
 int64_t secondsToMeet() {
+  if (waitsForLateRanks()) return -1;
   // libweft itself rejects a value that is no time.
-  const double given = std::strtod(valueOf("WEFT_TIMEOUT"), nullptr);
-  const double seconds = given > 0 ? given : std::stod(std::string(detail::settings::kTimeout.fallback));
+  const double seconds = std::max(0.0, std::strtod(valueOf("WEFT_TIMEOUT"), nullptr));
   return static_cast<int64_t>(std::ceil(std::min(seconds, detail::toSeconds(detail::kForever))));
 }
 

@@ -20,7 +20,9 @@ struct Choices {
   static Choices from(const Config* config);
 };
 
-/// How long the ranks of a new communicator wait for each other.
+/// NCCL waits without a limit, and so does this library unless `WEFT_TIMEOUT` is set.
+bool waitsForLateRanks();
+/// How long the ranks of a new communicator wait for each other; -1 for no limit.
 int64_t secondsToMeet();
 
 }  // namespace weft::nccl
