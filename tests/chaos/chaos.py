@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Kill, freeze, delay and cut off the ranks of small jobs at random moments, and check what the others make of it.
+"""Kill, fork, freeze and cut off the ranks of small jobs at random moments, and check what the others make of it.
 
 A round is one job. Its schedule of faults follows from the seed and the round's number alone. The status is 1 after a
-hang, a crash, a wrong result, a wrong rank blamed, two teams, or an unharmed rank of the majority left out.
+hang, a crash, a wrong result, memory that changes after its call has failed, a forked child that is not refused, a
+wrong rank blamed, two teams, or an unharmed rank of the majority left out.
 """
 
 import argparse
@@ -17,8 +18,25 @@ from pathlib import Path
 
 from rig import HOSTS, Failure, Rig, Worker
 
-# The first four may last until the others have gone on. The last two are too short to count.
-WEIGHTS = {"kill": 6, "freeze": 2, "cut": 3, "stall": 1, "leave": 1, "abort": 1, "slow": 1, "hiccup": 1}
+WEIGHTS = {
+    "kill": 6,
+    "orphan": 1,  # a kill, which a forked child outlives
+    "leave": 1,
+    "abort": 1,
+    # These last until the others have gone on.
+    "freeze": 2,
+    "thaw": 2,  # a freeze within an all-reduce on registered memory
+    "stall": 1,
+    "cut": 2,
+    "firewall": 1,  # a cut that answers with resets
+    "cut-exit": 2,  # a cut, during which a rank of the larger side exits
+    # These must harm nobody.
+    "slow": 1,
+    "hiccup": 1,
+    "fork-call": 1,
+    "fork-exit": 1,
+}
+CUTS = {"cut", "firewall", "cut-exit"}
 
 
 @dataclass(frozen=True)
@@ -34,15 +52,16 @@ class Act:
     faults: tuple[Fault, ...]
 
 
-def invent(rng: random.Random, device: str) -> list[Act]:
+def invent(rng: random.Random, device: str, allowed: list[str]) -> list[Act]:
     hosts = rng.choice([1, 2, HOSTS, HOSTS])
-    weights = WEIGHTS | ({"cut": 0} if hosts == 1 or device == "gpu" else {})
+    can_cut = hosts > 1 and device == "cpu"
+    weights = {kind: WEIGHTS[kind] for kind in allowed if can_cut or kind not in CUTS} or {"kill": 1}
     # Setting up and shrinking take about this long.
     span = 0.2 if device == "gpu" else 0.02
 
     def faults(count: int) -> tuple[Fault, ...]:
         kinds = rng.choices(list(weights), list(weights.values()), k=count)
-        kinds = ["kill" if kind == "cut" and kind in kinds[:index] else kind for index, kind in enumerate(kinds)]
+        kinds = ["kill" if kind in CUTS and CUTS & set(kinds[:index]) else kind for index, kind in enumerate(kinds)]
         return tuple(
             Fault(kind, rng.uniform(0, span * rng.choice([0.25, 1, 4])), rng.randrange(1 << 16)) for kind in kinds
         )
@@ -72,6 +91,8 @@ class Scene:
         self.harmed: set[Worker] = set()
         self.exiting: set[Worker] = set()
         self.halted: set[Worker] = set()
+        self.freezing: set[Worker] = set()
+        self.parents: set[Worker] = set()
         self.cut_off: set[int] = set()
         self.kinds: list[str] = []
         if act.newcomers and self.members:
@@ -91,9 +112,21 @@ class Scene:
         victim = whole[fault.choice % len(whole)]
         self.rig.note(victim.name, fault.kind.upper())
         self.kinds.append(fault.kind)
-        if fault.kind == "cut" and self.rig.network:
-            self.cut_off = {victim.host}
-            self.rig.network.move(self.cut_off, 1)
+        if fault.kind in CUTS:
+            self.cut(fault, victim.host, whole)
+        elif fault.kind in ("fork-call", "fork-exit"):
+            victim.order(*fault.kind.split("-"))
+        elif fault.kind == "orphan":
+            victim.order("fork", "stay")
+            # A rank that waits in a call takes no orders, and is then killed childless.
+            if self.rig.wait(lambda: self.has_told(victim, "forked stay"), self.rig.heartbeat / 2):
+                self.parents.add(victim)
+            self.harm(victim, "kill")
+        elif fault.kind == "thaw":
+            victim.order("freeze", fault.choice // len(whole) % 8 / 8)
+            self.freezing.add(victim)
+            self.harmed.add(victim)
+            self.halted.add(victim)
         elif fault.kind == "slow":
             victim.order("sleep", 1.5 * self.rig.heartbeat / self.kinds.count("slow") ** 2)
         elif fault.kind == "hiccup":
@@ -101,9 +134,39 @@ class Scene:
             self.rig.sleep(self.rig.heartbeat / 5)
             victim.thaw()
         else:
-            self.harmed.add(victim)
-            {"kill": self.exiting, "leave": self.exiting, "abort": set()}.get(fault.kind, self.halted).add(victim)
-            {"kill": victim.kill, "freeze": victim.freeze}.get(fault.kind, lambda: victim.order(fault.kind))()
+            self.harm(victim, fault.kind)
+
+    def harm(self, victim: Worker, kind: str) -> None:
+        self.harmed.add(victim)
+        {"kill": self.exiting, "leave": self.exiting, "abort": set()}.get(kind, self.halted).add(victim)
+        {"kill": victim.kill, "freeze": victim.freeze}.get(kind, lambda: victim.order(kind))()
+
+    def cut(self, fault: Fault, host: int, whole: list[Worker]) -> None:
+        network = self.rig.network
+        assert network is not None
+        self.cut_off = {host}
+        if fault.kind == "firewall":
+            network.reject(host)
+        else:
+            network.move([host], 1)
+        if fault.kind != "cut-exit":
+            return
+        rng = random.Random(fault.choice)
+        larger = max(([each for each in whole if (each.host == host) == side] for side in (False, True)), key=len)
+        victim, how = rng.choice(larger), rng.choice(["kill", "leave"])
+        # Before the sides have noticed the cut, while they agree, or after the larger has gone on.
+        self.rig.sleep(rng.uniform(0, 3 * self.rig.heartbeat))
+        self.rig.note(victim.name, how.upper())
+        self.harm(victim, how)
+        # If nobody else is on its host, that changes sides, so the smaller one can see the exit.
+        if victim.host != host and all(each is victim or each.host != victim.host for each in self.rig.living()):
+            self.rig.wait(lambda: victim.has_ended, self.rig.heartbeat)
+            if victim.has_ended:
+                network.move([victim.host], 1)
+
+    def has_told(self, worker: Worker, news: str) -> bool:
+        events = self.rig.events[self.first_event :]
+        return any(event.worker == worker.name and f"{event.kind} {event.text}".strip() == news for event in events)
 
     def sides(self) -> list[set[Worker]]:
         running = {worker for worker in self.ranks if worker not in self.halted and not worker.has_ended}
@@ -116,11 +179,14 @@ class Scene:
             "the ranks to regroup",
             lambda: all(worker.has_ended for worker in self.exiting) and all(map(rig.works, self.sides())),
         )
+        rig.expect("a freeze", lambda: all(each.has_ended or self.has_told(each, "freezing") for each in self.freezing))
+        for worker in self.freezing:
+            worker.await_stop()
         for worker in self.halted:
             worker.thaw()
             worker.order("resume")
         if self.cut_off and rig.network:
-            rig.network.move(self.cut_off, 0)
+            rig.network.heal()
         rig.note(0, "HEALED")
         # What they said last may be from before the faults, and one of them may be asleep. Two fresh sums settle that.
         for _ in range(2):
@@ -139,7 +205,7 @@ class Scene:
         for event in events:
             worker = self.rig.workers[event.worker]
             if event.kind == "wrong":
-                raise Failure(f"worker {worker.name} got a wrong result")
+                raise Failure(f"worker {worker.name} got a wrong result: {event.text}")
             if "illegal" in event.text.lower() and not worker.was_killed:
                 raise Failure(f"worker {worker.name} met a fault of the GPU")
             if event.kind == "ended" and event.text != "0" and not worker.was_killed:
@@ -164,6 +230,9 @@ class Scene:
         named = [members[int(rank) :][:1] for rank in (ranks if "did not arrive" in text else ranks[:1])]
         if not culprits or (all(map(culprits.isdisjoint, named)) if named else must_name):
             raise Failure(f"worker {worker.name} blamed the wrong rank: {text}")
+        is_parent = any((parent.name,) in named for parent in self.parents)
+        if is_parent and "silent" in text and not self.cut_off:
+            raise Failure(f"a forked child hid its parent's death from worker {worker.name}: {text}")
 
     def must_survive(self) -> set[Worker]:
         """Newcomers may be refused, and so may founders if anything happens."""
@@ -175,8 +244,8 @@ class Scene:
                 for worker in self.members
                 if worker not in self.harmed and (worker.host in self.cut_off) == is_cut_off
             }
-            # An exit beyond a cut goes unseen.
-            gone = set() if self.cut_off else self.exiting
+            # Ranks that have exited count as long as any other is out of reach.
+            gone = set() if self.cut_off or {"freeze", "thaw"}.intersection(self.kinds) else self.exiting
             if all(
                 is_majority(side, [each for each in team if each not in gone]) for team in (self.members, self.ranks)
             ):
@@ -190,6 +259,7 @@ def main() -> int:
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu", help="run the GPU under tools/with-mps")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=100, help="end with the round that reaches this many")
+    parser.add_argument("--kinds", nargs="+", choices=WEIGHTS, default=list(WEIGHTS), help="play only these faults")
     parser.add_argument("--round", type=int, help="play only this one, and tell its story")
     parser.add_argument("--heartbeat", type=int, default=1, help="WEFT_HEARTBEAT_TIMEOUT; WEFT_TIMEOUT is 3 times that")
     arguments = parser.parse_args()
@@ -201,7 +271,7 @@ def main() -> int:
             break
         with Rig(arguments.build, arguments.device, arguments.heartbeat, 3 * arguments.heartbeat) as rig:
             try:
-                for act in invent(random.Random(f"{arguments.seed} {number}"), arguments.device):
+                for act in invent(random.Random(f"{arguments.seed} {number}"), arguments.device, arguments.kinds):
                     if rig.workers and not rig.living():
                         break
                     faults.update(Scene(rig, act).kinds)

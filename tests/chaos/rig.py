@@ -44,6 +44,9 @@ class Namespace:
             [*self.enter, "ip", "-batch", "-"], input="\n".join(commands), text=True, env=ENVIRONMENT, check=True
         )
 
+    def nft(self, commands: str) -> None:
+        subprocess.run([*self.enter, "nft", commands], env=ENVIRONMENT, check=True)
+
 
 class Network:
     """Hosts on a switch that leads nowhere else. A cut moves some to a second switch, so packets vanish unanswered."""
@@ -58,6 +61,20 @@ class Network:
 
     def move(self, hosts: Iterable[int], side: int) -> None:
         self.switch.ip(*(f"link set port{host} master side{side}" for host in hosts))
+
+    def reject(self, host: int) -> None:
+        """A firewall on the host, which answers TCP with resets in both directions."""
+        rules = "".join(
+            f"add chain ip cut {hook} {{ type filter hook {hook} priority 0; }};"
+            f"add rule ip cut {hook} tcp flags & rst == 0 reject with tcp reset;"
+            for hook in ("input", "output")
+        )
+        self.hosts[host].nft(f"add table ip cut;{rules}")
+
+    def heal(self) -> None:
+        self.move(range(HOSTS), 0)
+        for host in self.hosts:
+            host.nft("flush ruleset")
 
     def close(self) -> None:
         for namespace in [self.switch, *self.hosts]:
@@ -110,6 +127,10 @@ class Worker:
 
     def freeze(self) -> None:
         self.process.send_signal(signal.SIGSTOP)
+
+    def await_stop(self) -> None:
+        if self.process.poll() is None:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def thaw(self) -> None:
         self.process.send_signal(signal.SIGCONT)
@@ -233,7 +254,7 @@ class Rig:
         for line in lines:
             moment, kind, members, text = line.decode().split(" ", 3)
             self.events.append(Event(float(moment), worker.name, kind, tuple(map(int, members.split(",")[1:])), text))
-            if kind not in ("id", "aborting", "aborted"):
+            if kind not in ("id", "aborting", "aborted", "forked", "freezing"):
                 worker.last = self.events[-1]
 
     def story(self) -> str:
