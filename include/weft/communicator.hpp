@@ -43,7 +43,7 @@ class WEFT_API Communicator : public detail::Handle<detail::CommunicatorState> {
   /// Throws the first fault of its connections, if there is one.
   void check() const;
   /// From any thread: makes it a fault, which ends every wait on its connections, semaphores and channels, in kernels
-  /// too, here and on all connected ranks. A set-up that waits for the bootstrap ends by that one's time limit.
+  /// too, here and on all connected ranks. A set-up that waits on a `TcpBootstrap` ends too, and that then fails.
   void abort() const;
 
   [[deprecated("use sendMemory")]] void sendMemoryOnSetup(const RegisteredMemory& memory, int remoteRank, int tag = 0) {

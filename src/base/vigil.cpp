@@ -24,7 +24,7 @@ void Vigil::keep() {
   if (now < vigil->nextLook_) return;
   // Most calls are short, so only their first wait reads the clock.
   if (std::exchange(vigil->nextLook_, now + kPeriod) == std::chrono::steady_clock::time_point()) return;
-  keptVigil = nullptr;  // `look` may wait too.
+  keptVigil = vigil->outer_;  // `look` may wait too, or ask the vigil that this one hides.
   vigil->isInterrupted_ = vigil->look();
   keptVigil = vigil;
 }

@@ -34,9 +34,8 @@ struct Outcome {
   Link::Done done() const {
     return [kept = promise](bool reached) { kept->set_value(reached); };
   }
-  bool reached(const Deadline& deadline) {
-    return future.wait_for(deadline.left()) == std::future_status::ready && future.get();
-  }
+  bool isKnownWithin(Duration limit) const { return future.wait_for(limit) == std::future_status::ready; }
+  bool reached(const Deadline& deadline) { return isKnownWithin(deadline.left()) && future.get(); }
 };
 
 }  // namespace
@@ -121,7 +120,12 @@ void Mesh::send(ByteView message, int peer, Tag tag, const Deadline& deadline) {
     link.send(MeshFrame::Message, std::move(tagged));
     link.afterSent(sending.done());
   });
-  if (!sending.reached(deadline)) giveUpOn(peer, "to send it a message", deadline);
+  // A peer that is frozen takes nothing, and must not hold up an abort.
+  while (!sending.isKnownWithin(std::min<Duration>(Vigil::kPeriod, deadline.left()))) {
+    Vigil::keep();
+    if (deadline.passed() || fault() || Vigil::interruption(rank_)) break;
+  }
+  if (!sending.reached(Deadline(0s))) giveUpOn(peer, "to send it a message", deadline);
 }
 
 size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& deadline) {

@@ -1,5 +1,6 @@
 #include "base/settings.hpp"
 #include "bootstrap/checks.hpp"
+#include "bootstrap/mesh.hpp"
 #include "core/connection_state.hpp"
 #include "core/inbox.hpp"
 
@@ -44,12 +45,35 @@ const char* callThatSends(std::optional<Descriptor> type) {
   return type == Descriptor::Memory ? "sendMemory" : "the bootstrap's send";
 }
 
+/// Lets an abort end this thread's wait on one of Weft's bootstraps. That fails on all ranks, since the message that
+/// was awaited would otherwise go to a later call.
+class SetUpWait final : detail::Vigil {
+ public:
+  explicit SetUpWait(const State& state) : state_(state) {}
+
+ private:
+  bool look() noexcept override {
+    const auto* own = dynamic_cast<const TcpBootstrap*>(state_->bootstrap.get());
+    const std::optional<detail::Fault> fault = state_->domain->peekFault();
+    if (own != nullptr && fault && fault->code == ErrorCode::Aborted) meshOf(*own)->callOff(*fault);
+    keep();
+    return interruption(0).has_value();
+  }
+
+  const State& state_;
+};
+
+Bytes awaitMessage(const State& state, const detail::Inbox::Ticket& ticket) {
+  const SetUpWait wait(state);
+  return state->inbox.take(ticket);
+}
+
 /// A future that turns the call's message into its value, on the thread that first reads it.
 template <class Finish>
 auto receiveLater(const State& state, int remoteRank, int tag, Descriptor expected, Finish finish) {
   auto receive = [state = detail::ProcessBound<detail::CommunicatorState>(state), remoteRank, tag, expected,
                   ticket = state->inbox.expect(remoteRank, tag), finish = std::move(finish)] {
-    const Bytes message = state->inbox.take(ticket);
+    const Bytes message = awaitMessage(state.shared(), ticket);
     if (const std::optional<Descriptor> type = detail::typeOfSealed(message); type != expected) {
       // The peer's call waits for an answer that recvMemory would never send.
       if (expected == Descriptor::Memory && (type == Descriptor::Endpoint || type == Descriptor::SemaphoreStub)) {

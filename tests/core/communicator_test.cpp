@@ -24,6 +24,23 @@ TEST_P(Communicators, FuturesHoldTheirOwnMemoryInWhateverOrderTheyAreRead) {
   });
 }
 
+TEST(CpuCommunicators, EndASetUpThatWaitsWhenTheyAreAborted) {
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    self.bootstrap->setTimeout(std::chrono::seconds(20));
+    if (self.rank == 1) {
+      EXPECT_FAILS(self.bootstrap->barrier(), "rank 0 aborted the communicator");
+      return;
+    }
+    Communicator communicator(self.bootstrap);
+    const auto memory = communicator.recvMemory(1, 7);
+    const std::jthread aborting([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      communicator.abort();
+    });
+    EXPECT_FAILS(memory.get(), "rank 0 aborted the communicator");
+  });
+}
+
 TEST_P(Communicators, ARingConnectsWithoutDeadlock) {
   run(4, [](Rank& self) {
     Communicator communicator(self.bootstrap);
