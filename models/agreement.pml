@@ -1,21 +1,29 @@
 // How the ranks of a team agree on who is left: one motion by majority, as in src/collective/group/.
 //
-// Checked: no two teams have live ranks at once, where a team is a decision that all its ranks have learned; a decision
-// has only ranks that spoke; and once the mishaps stop, each live caller ends with a decision or a withdrawal.
+// Checked: no two live ranks go on from different decisions; a decision has only ranks that spoke; and once the mishaps
+// stop, each live caller ends with a decision or a withdrawal. Any exit may be seen by any rank, at any time after it.
 //
-// Ranks that have exited do not count, and that rule has a limit, which the model assumes away: a rank that has been
-// left out must not see the exit of one that went on without it, while it cannot reach the rest of them.
-// Nor does it cover the next motion, which ranks bring in the new team's council if that team fails as it forms.
+// It does not cover the next motion, which ranks bring in the new team's council if that team fails as it forms, nor
+// newcomers that outlive all ranks of a decision. For their sake `ExitWatch` hides such a rank's exit.
 //
 // Each of these must fail:
-//   -DSEES_EVERY_EXIT  without that assumption
-//   -DTIES_WIN         any half of the ranks is a majority
-//   -DNO_EPITAPHS      a rank that drops its team always looks as if it had exited
-//   -DLEARNS_ANYTHING  a voter takes a decision although it has accepted another value
+//   -DEXITS_NEVER_COUNT  ranks that have exited do not count, although others are out of reach
+//   -DTRUSTS_REFUSALS    a live rank can look as if it had exited, as behind a firewall that answers with resets
+//   -DSKIPS_LATE_RANKS   a rank whose caller has not come is in reach without having answered
+//   -DTIES_WIN           any half of the ranks is a majority
+//   -DNO_EPITAPHS        a rank that drops its team always looks as if it had exited
+//   -DLEARNS_ANYTHING    a voter takes a decision although it has accepted another value
 //
 // A request and its answer are one step. Any request may never arrive, and any answer may go uncounted, which covers
 // partitions of any shape and ranks that are wrongly thought silent or late. A rank has one word, so a value is a set.
 
+#if defined(TIES_WIN)  // These two bugs need an even number of ranks.
+#define RANKS 2
+#elif defined(LEARNS_ANYTHING)
+#define RANKS 4
+#define BALLOTS 2
+#define SAFETY_ONLY
+#endif
 #ifndef RANKS
 #define RANKS 3  // From 2 to 4.
 #endif
@@ -41,7 +49,9 @@ mtype state[RANKS] = Absent;
 
 // `Voter`. A rank keeps `decision` when it drops its team, or dies.
 byte promised[RANKS], acceptedIn[RANKS], accepted[RANKS], decision[RANKS];
-// `Leader`. `ballot` is 0 in a follower. `ready` has the ranks that are sent the proposal, and is empty until then.
+// `Leader`. `ballot` is 0 in a follower. `yes` has the ranks that have answered its latest request, and `ready` those
+// that have given a word. Then it `hasProposed`.
+bool hasProposed[RANKS];
 byte ballot[RANKS], yes[RANKS], ready[RANKS], adoptedFrom[RANKS], proposal[RANKS];
 
 byte spoke, dead, usedBallots;
@@ -53,12 +63,10 @@ hidden byte each;
 #define me _pid
 #define IS_VOTING(r) (state[r] == Absent || state[r] == Waiting)
 #define IS_MEMBER(r) HAS(decision[r], r)
-#define HOLDS(r, value) (r < RANKS && decision[r % RANKS] == (value) -> BIT(r) : 0)
-#define HOLDERS(value) (HOLDS(0, value) | HOLDS(1, value) | HOLDS(2, value) | HOLDS(3, value))
-#define IS_LIVE_TEAM(value) (((value) & ~HOLDERS(value)) == 0 && ((value) & ~dead) != 0)
+#define GOES_ON(r) (IS_MEMBER(r) && !HAS(dead, r))
 
 inline stopLeading(r) {
-  ballot[r] = 0; yes[r] = 0; ready[r] = 0; adoptedFrom[r] = 0; proposal[r] = 0
+  ballot[r] = 0; hasProposed[r] = false; yes[r] = 0; ready[r] = 0; adoptedFrom[r] = 0; proposal[r] = 0
 }
 
 // What can no longer matter is cleared, so that equal states look equal.
@@ -77,15 +85,14 @@ inline learn(r) {
     decision[r] = value;
     finish(r, Decided);
     for (each : 0 .. RANKS - 1) {
-      assert(decision[each] == value || !IS_LIVE_TEAM(value) || !IS_LIVE_TEAM(decision[each]))
+      assert(decision[each] == value || !GOES_ON(r) || !GOES_ON(each))
     }
   fi
 }
 
 // Whether the leader's Invite or Propose would change anything at `v`. A rank that abstains just gives no Yes.
-#define ANSWERS(v) (v < RANKS && ballot[me] != 0 && !HAS(yes[me], v) && (ready[me] == 0 || HAS(ready[me], v)) && \
-  state[v % RANKS] != Withdrawn && state[v % RANKS] != Gone && \
-  (state[v % RANKS] != Absent || promised[v % RANKS] != ballot[me]))
+#define ANSWERS(v) (v < RANKS && ballot[me] != 0 && state[v % RANKS] != Withdrawn && state[v % RANKS] != Gone && \
+  (!HAS(yes[me], v) || (!hasProposed[me] && !HAS(ready[me], v) && state[v % RANKS] == Waiting)))
 
 // `Voter::onFrame` or the tombstone, and then `Leader::hear`.
 inline ask(v) {
@@ -100,24 +107,37 @@ inline ask(v) {
     :: else
     fi;
     if
-    :: ready[me] != 0 -> acceptedIn[v] = ballot[me]; accepted[v] = proposal[me]
-    :: ready[me] == 0 && acceptedIn[v] > adoptedFrom[me] -> adoptedFrom[me] = acceptedIn[v]; proposal[me] = accepted[v]
+    :: hasProposed[me] -> acceptedIn[v] = ballot[me]; accepted[v] = proposal[me]
+    :: !hasProposed[me] && acceptedIn[v] > adoptedFrom[me] ->
+      adoptedFrom[me] = acceptedIn[v]; proposal[me] = accepted[v]
     :: else
     fi;
-    yes[me] = yes[me] | (state[v] == Waiting -> BIT(v) : 0)
+    yes[me] = yes[me] | BIT(v);
+    ready[me] = ready[me] | (state[v] == Waiting && !hasProposed[me] -> BIT(v) : 0)
   fi
 }
 
 // `Leader::isPending`, where no line falls silent. Before the proposal, any other rank may be found late.
-#define IS_PENDING(v) (v < RANKS && !HAS(yes[me], v) && (ready[me] == 0 -> v == me : HAS(ready[me], v)) && \
-  state[v % RANKS] != Withdrawn && state[v % RANKS] != Gone)
+#define IS_PENDING(v) (v < RANKS && state[v % RANKS] != Withdrawn && state[v % RANKS] != Gone && \
+  (!HAS(yes[me], v) || (v == me && !hasProposed[me] && !HAS(ready[me], v))))
 #define MAY_ADVANCE (ballot[me] != 0 && !(calm && (IS_PENDING(0) || IS_PENDING(1) || IS_PENDING(2) || IS_PENDING(3))))
 
-#define IS_QUORUM IS_MAJORITY(inFavour, ALL & ~exited)
-#ifdef SEES_EVERY_EXIT
-#define SEES_EXIT(r) (state[r] == Gone)
+// `Leader::checkMajority`.
+#define IN_FAVOUR (inReach & yes[me] & ready[me])
+#ifdef EXITS_NEVER_COUNT
+#define IS_QUORUM IS_MAJORITY(IN_FAVOUR, ALL & ~exited)
 #else
-#define SEES_EXIT(r) (state[r] == Gone && !(HAS(dead, r) && IS_MEMBER(r) && !HAS(decision[r], me)))
+#define IS_QUORUM IS_MAJORITY(IN_FAVOUR, ((inReach | exited) == ALL -> inReach : ALL))
+#endif
+#ifdef TRUSTS_REFUSALS
+#define SEES_EXIT(r) (r != me)
+#else
+#define SEES_EXIT(r) (state[r] == Gone)
+#endif
+#ifdef SKIPS_LATE_RANKS
+#define IS_IN_REACH(r) (HAS(yes[me], r) || state[r] == Withdrawn || !HAS(ready[me], r))
+#else
+#define IS_IN_REACH(r) (HAS(yes[me], r) || state[r] == Withdrawn)
 #endif
 #ifdef NO_EPITAPHS
 #define NEEDS_EPITAPH false
@@ -129,7 +149,7 @@ inline ask(v) {
 inline advance() {
   for (i : 0 .. RANKS - 1) {
     if
-    :: HAS(yes[me], i) -> inFavour = inFavour | BIT(i)
+    :: IS_IN_REACH(i) -> inReach = inReach | BIT(i)
     :: SEES_EXIT(i) -> exited = exited | BIT(i)
     :: !calm || !HAS(yes[me], i)
     fi
@@ -137,16 +157,16 @@ inline advance() {
   d_step {
     if
     :: !IS_QUORUM -> finish(me, Withdrawn)
-    :: IS_QUORUM && ready[me] == 0 ->
-      proposal[me] = (proposal[me] == 0 -> inFavour : proposal[me]);
-      ready[me] = inFavour; yes[me] = 0; adoptedFrom[me] = 0
+    :: IS_QUORUM && !hasProposed[me] ->
+      proposal[me] = (proposal[me] == 0 -> IN_FAVOUR : proposal[me]);
+      hasProposed[me] = true; ready[me] = IN_FAVOUR; yes[me] = 0; adoptedFrom[me] = 0
     :: else ->
       value = proposal[me];
       made = made | BIT(value);
       knownToAll = knownToAll | ((yes[me] | exited) == ALL -> BIT(value) : 0);
       learn(me)
     fi;
-    i = 0; inFavour = 0; exited = 0; value = 0
+    i = 0; inReach = 0; exited = 0; value = 0
   }
 }
 
@@ -158,7 +178,7 @@ inline advance() {
 #define IS_OUT_OF_TIME (state[me] == Waiting && IS_IDLE && !IS_FREE(0) && !IS_FREE(1) && !IS_FREE(2) && !IS_FREE(3))
 
 active [RANKS] proctype rank() {
-  byte i, inFavour, exited, value;
+  byte i, inReach, exited, value;
 end:
   do
   :: atomic { PICK(i, MAY_LEAD); stopLeading(me); ballot[me] = i + 1; usedBallots = usedBallots | BIT(i); i = 0 }

@@ -23,7 +23,7 @@ Survivors agreeOnSurvivors(Council& council, Duration timeout, const std::option
                            const Interrupter::Scope& scope) {
   while (true) {
     Motion motion = council.nextByMajority();
-    Opening opening(council.keyFor(text("motion {}", motion.id)), council.spansHosts(motion.voters));
+    Opening opening(council.keyFor(text("motion {}", motion.id)), council.interfaceFor(motion.voters));
     motion.word = Writer().put(Intent::Shrink).putRaw(opening.card()).take();
     motion.timeout = timeout;
     motion.cause = cause;
@@ -101,15 +101,16 @@ void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Int
   if (failure) failure->raise();
 }
 
-TeamPointer growWith(TeamState& team, int size, const std::optional<UniqueId>& id, const TeamOptions& options) {
+/// Sets `id` once this rank knows it.
+TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, const TeamOptions& options) {
   const Interrupter::Scope scope(team.interrupter());
-  team.meet(Collective::Grow);
-  const UniqueId shared = shareId(team, size, id);
   const Census& census = team.census();
+  meetUnlessInterrupted(team, Collective::Grow);
+  id = shareId(team, size, id);
   TeamPointer grown;
   std::optional<Fault> failure;
   try {
-    Meeting meeting = Meeting::underId(shared);
+    Meeting meeting = Meeting::underId(*id);
     meeting.findFault = [&] { return team.domain().fault(); };
     grown = formWithNewcomers(meeting, census.rank, size, census.timeout, options, &scope);
     team.check();
@@ -132,7 +133,27 @@ TeamPointer growWith(TeamState& team, int size, const std::optional<UniqueId>& i
   return grown;
 }
 
+class AbortOnInterruption final : Vigil {
+ public:
+  explicit AbortOnInterruption(TeamState& team) : team_(team) {}
+
+ private:
+  bool look() noexcept override {
+    keep();
+    if (!interruption(team_.census().rank)) return false;
+    team_.abort();
+    return true;
+  }
+
+  TeamState& team_;
+};
+
 }  // namespace
+
+uint64_t meetUnlessInterrupted(TeamState& team, Collective collective) {
+  const AbortOnInterruption vigil(team);
+  return team.meet(collective);
+}
 
 TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {
   constexpr int kMostVainAttempts = 3;
@@ -159,13 +180,16 @@ TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {
 }
 
 TeamPointer growTeam(TeamState& team, int size, const std::optional<UniqueId>& id, const TeamOptions& options) {
+  std::optional<UniqueId> known = id;
   try {
-    return growWith(team, size, id, options);
+    return growWith(team, size, known, options);
   } catch (const Error&) {
+    // The team's links may have heard of a death before its calls have.
+    if (const std::optional<Fault> fault = team.links().mesh().fault()) team.callOff(*fault);
     // A fault of the team is the root cause, and newcomers would otherwise wait for it until their time is up.
     const std::optional<Fault> fault = team.domain().fault();
     if (!fault) throw;
-    if (id) callOffMeeting(Meeting::underId(*id), *fault);
+    if (known) callOffMeeting(Meeting::underId(*known), *fault);
     fault->raise();
   }
 }

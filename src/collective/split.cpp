@@ -31,7 +31,7 @@ TeamPointer formPart(const Words& words, const Census& parent, Choice choice, Op
 
 TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options) {
   const Interrupter::Scope scope(team.interrupter());
-  const uint64_t call = team.meet(Collective::Split);
+  const uint64_t call = meetUnlessInterrupted(team, Collective::Split);
   const Census& census = team.census();
   Bootstrap& bootstrap = *team.links().bootstrap;
   std::vector<int> colors(census.ranks());
@@ -46,7 +46,7 @@ TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options
   std::optional<Opening> opening;
   Words words;
   for (Bytes& word : gatherBytes(bootstrap, "listen for its new team", [&] {
-         if (choice.color >= 0) opening.emplace(council.keyFor(text("split {}", call)), council.spansHosts(fellows));
+         if (choice.color >= 0) opening.emplace(council.keyFor(text("split {}", call)), council.interfaceFor(fellows));
          return wordFor(choice, opening);
        })) {
     words.emplace(words.size(), std::move(word));
@@ -61,10 +61,13 @@ TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, c
   Motion motion = council.nextAmong(std::move(ranks));
   std::optional<Opening> opening;
   if (choice.color >= 0)
-    opening.emplace(council.keyFor(text("motion {}", motion.id)), council.spansHosts(motion.voters));
+    opening.emplace(council.keyFor(text("motion {}", motion.id)), council.interfaceFor(motion.voters));
   motion.word = wordFor(choice, opening);
   motion.timeout = team.census().timeout;
-  const Words words = council.decide(motion, [&] { return scope.fault(); });
+  const Words words = council.decide(motion, [&] {
+    const std::optional<Fault> fault = scope.fault();
+    return fault ? fault : Vigil::interruption(council.rank());
+  });
   if (!opening) return nullptr;
   TeamPointer part = formPart(words, team.census(), choice, *opening, nullptr, options, scope);
   if (part->formerRanks().size() == words.size()) council.forget(motion.id);

@@ -68,6 +68,34 @@ TEST_P(Shrinking, GoesOnWhenItsLeaderEndsMeanwhileAndExitedRanksDoNotCount) {
   run(4, body, 1);
 }
 
+TEST_P(Shrinking, GoesOnAloneOnceAllOthersAreDead) {
+  const auto body = [&](Rank& self) {
+    Team team = teamOf(self);
+    if (self.rank == 0) std::this_thread::sleep_for(200ms), die();
+    EXPECT_TRUE(mentions(faultInBarrier(self, team), {"rank 0 died"}));
+    EXPECT_EQ(team.shrink().formerRanks(), std::vector{1});
+  };
+  run(2, body, 0);
+}
+
+TEST(CpuTeams, DoNotCountExitedRanksWhileALateOneIsInReach) {
+  const UniqueId id = randomId();
+  const auto body = [&](Rank& self) {
+    const auto survivors = self.rank > 0 ? meet(id, self.rank - 1, 3) : nullptr;
+    Team team(self.bootstrap, {self.device, 1s});
+    if (self.rank == 0) std::this_thread::sleep_for(200ms), die();
+    if (self.rank < 3) {
+      EXPECT_TRUE(mentions(faultInBarrier(self, team), {"rank 0 died"}));
+      EXPECT_EQ(team.shrink().formerRanks(), (std::vector{1, 2}));
+    }
+    survivors->barrier();
+    if (self.rank == 3) {
+      EXPECT_FAILS(team.shrink(), "gone on without it");
+    }
+  };
+  runRanks(kCpuHosts, 4, body, 0);
+}
+
 TEST_P(Shrinking, KeepsAllAfterAnAbortAndDropsOnlyThoseThatLeaveOrAbortIt) {
   const UniqueId id = randomId();
   run(4, [&](Rank& self) {
@@ -171,7 +199,7 @@ TEST(Voters, ThatHaveAcceptedNeverLookExitedWhileTheyLive) {
   using detail::MotionFrame;
   runAlone([] {
     constexpr uint64_t kMotion = 7;
-    std::optional<detail::Council> council(std::in_place, detail::deriveKey("team"), false);
+    std::optional<detail::Council> council(std::in_place, detail::deriveKey("team"), detail::Address());
     const detail::Seat seat = council->ownSeat();
     const std::shared_ptr<detail::EventLoop> loop = detail::EventLoop::shared();
     std::atomic<MotionFrame> answer = MotionFrame::Invite;

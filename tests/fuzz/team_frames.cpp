@@ -36,22 +36,24 @@ std::vector<Bytes> leaderScripts() {
 }
 
 void serveLeaders(ByteView script) {
-  const Council council(kKey, false);
+  const Council council(kKey, {});
   const detail::Seat& seat = council.ownSeat();
   play(withNames(script, {seat.desk}), Address::local(seat.service.name), seat.service.key);
 }
 
 std::vector<Bytes> voterAnswers() {
-  return {joined({wordsFrame(MotionFrame::Ready, Writer().putBytes(Bytes{'b'}).put(Ballot{1, 1})),
-                  frameOf(MotionFrame::Accepted), recordFarewell()}),
+  Writer ready;
+  detail::writeWords(ready.put(Ballot{1, 1}), kWords);
+  return {joined({frameOf(MotionFrame::Ready, ready.putBytes(Bytes{'b'})), frameOf(MotionFrame::Accepted),
+                  recordFarewell()}),
           frameOf(MotionFrame::Outbid, Writer().put(Ballot{5, 1})),
           joined({frameOf(MotionFrame::Abstains), frameOf(MotionFrame::MovedOn)}), decisionFrame()};
 }
 
 void leadImpostor(ByteView answer) {
   const Impostor voter(answer);
-  Council council(kKey, false);
-  council.seat(0, {council.ownSeat(), {council.ownSeat().host, {voter.name, kKey}, {}, {}}});
+  Council council(kKey, {});
+  council.seat(0, {council.ownSeat(), {council.ownSeat().host, {voter.name, kKey}, {}, {}, {}}});
   detail::Motion motion = council.nextByMajority();
   motion.timeout = 60s;
   int turnsLeft = 5;
@@ -97,7 +99,9 @@ void judgeReports(ByteView reports) {
   for (const detail::TeamStatus& team : teams) expect(!team.verdict.empty());
 }
 
-std::vector<Bytes> cards() { return {detail::Opening(kKey, false).card(), detail::Opening(kKey, true).card()}; }
+std::vector<Bytes> cards() {
+  return {detail::Opening(kKey, {}).card(), detail::Opening(kKey, Address::loopback()).card()};
+}
 
 void parseCard(ByteView card) {
   Reader reader(card, "card");

@@ -33,17 +33,17 @@ struct Tombstone final : Link::Owner {
   void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
 
   Bench bench;
-  std::shared_ptr<Service> service;
+  std::shared_ptr<ExitWatches> exitWatches;  ///< Keeps the service too.
   std::map<uint64_t, MotionFrame> epitaphs;
 };
 
 }  // namespace
 
-Council::Council(const Key& secret, bool spansHosts)
+Council::Council(const Key& secret, const Address& interface)
     : secret_(secret),
       silenceLimit_(settings::kHeartbeatTimeout.seconds()),
       own_{hostHash(), service_->address(), makeRandom<Token>(),
-           spansHosts ? service_->listenOn(outwardAddress()) : Address()} {
+           interface.empty() ? Address() : service_->listenOn(interface), exitWatches_->desk()} {
   loop_->call([this] {
     service_->openDesk(own_.desk, *this);
     beat();
@@ -54,12 +54,13 @@ Council::~Council() {
   loop_->tearDown([this] {
     loop_->cancel(beating_);
     service_->closeDesk(own_.desk);
+    watches_.clear();
     Tombstone tombstone;
     for (const auto& [id, voter] : std::exchange(voters_, {})) {
       if (const std::optional<MotionFrame> epitaph = voter.epitaph()) tombstone.epitaphs[id] = *epitaph;
     }
     if (tombstone.epitaphs.empty()) return;
-    tombstone.service = service_;
+    tombstone.exitWatches = exitWatches_;
     service_->openDesk(own_.desk, perProcess<std::list<Tombstone>>().emplace_back(std::move(tombstone)));
   });
 }
@@ -75,10 +76,21 @@ void Council::seat(int rank, std::vector<Seat> seats) {
   for (const Seat& seat : seats_) desks.put(seat.desk);
   const Bytes bytes = desks.take();
   rounds_ = hashOf({bytes.data(), bytes.size()}) >> 2U;
+  if (!own_.tcp.empty()) loop_->call([this] { watchForExits(); });
 }
 
-bool Council::spansHosts(const std::vector<int>& ranks) const {
-  return std::ranges::any_of(ranks, [&](int rank) { return seats_[rank].host != own_.host; });
+/// The proofs matter only once half of the team has exited, and then all are needed. A large team does without them.
+void Council::watchForExits() {
+  constexpr size_t kMostWatches = 64;
+  if (seats_.size() - std::ranges::count(seats_, own_.host, &Seat::host) > kMostWatches) return;
+  for (const int rank : members_) {
+    if (seats_[rank].host != own_.host) watches_[rank] = exitWatches_->watch(seats_[rank], silenceLimit_);
+  }
+}
+
+Address Council::interfaceFor(const std::vector<int>& ranks) const {
+  const bool spansHosts = std::ranges::any_of(ranks, [&](int rank) { return seats_[rank].host != own_.host; });
+  return spansHosts ? own_.tcp.withoutPort() : Address();
 }
 
 void Council::onFrame(Link& link, Frame frame) {
@@ -119,6 +131,10 @@ void Council::forget(uint64_t motion) {
 Words Council::decide(const Motion& motion, const std::function<std::optional<Fault>()>& findFault) {
   // After so long the others may have made a team, and ended its work.
   const auto trustsExits = [&] { return !hasStoodStillFor(std::min(silenceLimit_, motion.timeout + 1s)); };
+  const auto proofOf = [&](int rank) {
+    const auto watch = watches_.find(rank);
+    return watch != watches_.end() ? watch->second->proofFor(motion.id) : ExitWatch::Proof::None;
+  };
   std::optional<Sitting> sitting;
   const std::shared_ptr<void> ending(nullptr, [&](void*) { loop_->tearDown([&] { sitting.reset(); }); });
   std::optional<Decision> decision;
@@ -130,10 +146,12 @@ Words Council::decide(const Motion& motion, const std::function<std::optional<Fa
     loop_->call([&] {
       Voter& voter = voters_[motion.id];
       if (interruption) voter.withdraw(*interruption);
-      if (!sitting) sitting.emplace(*loop_, seats_, rank_, motion, voter, silenceLimit_, trustsExits);
+      if (!sitting)
+        sitting.emplace(*loop_, seats_, rank_, motion, voter, silenceLimit_, Leader::Exits{trustsExits, proofOf});
       if (!voter.isOver()) sitting->advance();
       decision = voter.decision();
       failure = voter.withdrawal();
+      if (decision && !decision->isKnownToAll && decision->words.contains(rank_)) exitWatches_->announce(motion.id);
     });
   }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "collective/group/seat.hpp"
+#include "collective/group/exit_watch.hpp"
 #include "collective/group/voter.hpp"
 
 namespace weft::detail {
 
 /// Lets any rank of a team reach any other, whatever has become of the team's calls and links, to agree on a motion or
-/// to ask for its status. It costs no socket until then.
+/// to ask for its status. Until then its only sockets are those that watch other hosts for exits.
 class Council final : private Link::Owner {
  public:
   /// The team, as the service thread sees it.
@@ -18,8 +18,8 @@ class Council final : private Link::Owner {
     virtual void reportTo(Link& link) = 0;
   };
 
-  /// Takes visitors from now on.
-  Council(const Key& secret, bool spansHosts);
+  /// Takes visitors from now on. `interface` has port 0, and is empty for a team on one host.
+  Council(const Key& secret, const Address& interface);
   ~Council() override;
   Council(const Council&) = delete;
   Council& operator=(const Council&) = delete;
@@ -29,7 +29,8 @@ class Council final : private Link::Owner {
   void seat(int rank, std::vector<Seat> seats);
   int rank() const { return rank_; }
   const std::vector<Seat>& seats() const { return seats_; }
-  bool spansHosts(const std::vector<int>& ranks) const;
+  /// The `interface` for a team of these ranks. It is this team's, even if that has gone down meanwhile.
+  Address interfaceFor(const std::vector<int>& ranks) const;
   /// The same on all ranks, and unknown to others.
   Key keyFor(std::string_view purpose) const { return authenticate(secret_, purpose); }
   /// On the service thread. May be null.
@@ -48,6 +49,7 @@ class Council final : private Link::Owner {
  private:
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
+  void watchForExits();
   void beat();
   bool hasStoodStillFor(Duration duration);
 
@@ -55,6 +57,7 @@ class Council final : private Link::Owner {
   const Duration silenceLimit_;
   const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
   const std::shared_ptr<Service> service_ = Service::shared();
+  const std::shared_ptr<ExitWatches> exitWatches_ = ExitWatches::shared();
   const Seat own_;
   int rank_ = 0;
   std::vector<Seat> seats_;
@@ -67,6 +70,7 @@ class Council final : private Link::Owner {
 
   // Only on the service thread.
   std::map<uint64_t, Voter> voters_;
+  std::map<int, std::shared_ptr<ExitWatch>> watches_;
   Witness* witness_ = nullptr;
   EventLoop::TimerId beating_;
   Clock::time_point lastBeat_ = Clock::now();

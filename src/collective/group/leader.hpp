@@ -1,5 +1,6 @@
 #pragma once
 
+#include "collective/group/exit_watch.hpp"
 #include "collective/group/line.hpp"
 #include "collective/group/voter.hpp"
 
@@ -9,6 +10,12 @@ namespace weft::detail {
 /// until it knows where each stands, proposes those that are ready, and decides once a quorum has accepted.
 class Leader {
  public:
+  /// What this rank knows of exits besides what its lines find.
+  struct Exits {
+    std::function<bool()> areTrusted;
+    std::function<ExitWatch::Proof(int)> proofOf;
+  };
+
   /// All of it outlives the leader.
   struct Setting {
     EventLoop& loop;
@@ -19,7 +26,7 @@ class Leader {
     std::function<bool(int)> isLate;
     /// How long a rank may be silent.
     std::function<Duration(int)> patience;
-    std::function<bool()> trustsExits;
+    Exits exits;
   };
 
   Leader(const Setting& setting, Ballot ballot);
@@ -32,17 +39,26 @@ class Leader {
   std::vector<int> silentRanks() const;
 
  private:
-  enum class Answer { None, Yes, No };
+  /// `Missed` is that of a rank that had given none by the time of the proposal.
+  enum class Answer { None, Yes, Abstains, Missed };
 
   struct Standing {
     std::optional<Line> line;
     Answer answer = Answer::None;
-    Bytes word;
+    std::optional<Bytes> word;  ///< Empty while its caller has not come.
+
+    bool isOpen() const { return line->fate() == Line::Fate::Open; }
+    bool hasAgreed() const { return answer == Answer::Yes && isOpen(); }
+    bool isInFavour() const { return hasAgreed() && word; }
+    bool isInReach() const { return hasAgreed() || answer == Answer::Abstains; }
   };
 
   void hear(Standing& standing, const Frame& frame);
   bool isPending(int rank, const Standing& standing) const;
-  std::optional<Fault> checkQuorum() const;
+  bool hasExited(int rank, const Standing& standing) const;
+  std::optional<Fault> findAbsence() const;
+  std::optional<Fault> checkMajority() const;
+  bool awaitsProofOfExits();
   void propose();
   void decide(Decision decision);
   void lose(const Fault& reason);
@@ -55,6 +71,9 @@ class Leader {
   Ballot adoptedFrom_{};
   Words proposal_;
   bool hasProposed_ = false;
+  /// A leader that takes over late must still give the others time to answer.
+  const Deadline firstAnswers_{Line::kGrace};
+  std::optional<Deadline> proofs_;
 };
 
 }  // namespace weft::detail

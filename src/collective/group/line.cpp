@@ -39,7 +39,7 @@ void Line::onEnd(Link& /*link*/, const LinkEnd& end) {
   link_ = nullptr;
   if (end.isRefused || (end.kind == LinkEnd::Kind::Left && end.wasOpen)) {
     close();
-    fate_ = Fate::Exited;
+    fate_ = end.isRefused && address_.family() != AF_UNIX ? Fate::Refused : Fate::Exited;
   } else if (end.wasOpen) {
     options_.silenceLimit = std::min<Duration>(options_.silenceLimit, kGrace);
     beginDialling();

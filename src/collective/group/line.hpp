@@ -9,7 +9,8 @@ namespace weft::detail {
 /// voter's host says that it has gone, or time is up.
 class Line final : private Link::Owner {
  public:
-  enum class Fate { Open, Exited, Silent };
+  /// `Refused` is from another host, where it may be a firewall's answer.
+  enum class Fate { Open, Exited, Refused, Silent };
 
   /// The patience with a rank that has been silent before.
   static constexpr std::chrono::seconds kGrace{1};

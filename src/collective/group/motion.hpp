@@ -1,7 +1,8 @@
 #pragma once
 
 // How the ranks of a team agree on who is left. It is one round of Paxos, whose value is the ranks that take part, each
-// with a word of its own, and whose quorum leaves out the ranks that have exited. models/agreement.pml is its model.
+// with a word of its own, and whose quorum is a majority of the whole team. Ranks that have exited do not count only if
+// all others answer. models/agreement.pml is its model.
 
 #include <map>
 
@@ -44,7 +45,7 @@ enum class MotionFrame : uint16_t {
   Propose,   ///< A `Ballot` and `Words`.
   NoQuorum,  ///< A `Ballot` and a `Fault`.
   // From a voter.
-  Ready,     ///< Once its caller has come: its word, and the `Ballot` and `Words` that it last accepted.
+  Ready,     ///< The `Ballot` and `Words` that it last accepted. Once its caller has come, the same and its word.
   Accepted,  ///< The proposal.
   Outbid,    ///< The higher `Ballot` that it follows.
   Abstains,  ///< It takes no further part, and counts against.

@@ -5,7 +5,7 @@ namespace weft::detail {
 using namespace std::chrono_literals;
 
 Sitting::Sitting(EventLoop& loop, const std::vector<Seat>& seats, int rank, const Motion& motion, Voter& voter,
-                 Duration silenceLimit, std::function<bool()> trustsExits)
+                 Duration silenceLimit, Leader::Exits exits)
     : rank_(rank),
       culprit_(motion.cause && motion.cause->culprit < std::ssize(seats) ? motion.cause->culprit : -1),
       setting_{loop,
@@ -16,7 +16,7 @@ Sitting::Sitting(EventLoop& loop, const std::vector<Seat>& seats, int rank, cons
                [=, this](int other) {
                  return isSuspect(other) ? std::min<Duration>(Line::kGrace, silenceLimit) : silenceLimit;
                },
-               std::move(trustsExits)},
+               std::move(exits)},
       end_(std::min<Duration>(kForever, motion.timeout + silenceLimit) * 2 + 10s + delayBeforeLeading()) {
   voter.speak(motion.word);
 }

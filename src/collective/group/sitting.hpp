@@ -10,7 +10,7 @@ class Sitting {
  public:
   /// All outlive it.
   Sitting(EventLoop& loop, const std::vector<Seat>& seats, int rank, const Motion& motion, Voter& voter,
-          Duration silenceLimit, std::function<bool()> trustsExits);
+          Duration silenceLimit, Leader::Exits exits);
 
   /// To be called every millisecond or so, until the voter's part is over.
   void advance();

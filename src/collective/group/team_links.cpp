@@ -7,9 +7,9 @@
 
 namespace weft::detail {
 
-Opening::Opening(const Key& secret, bool spansHosts)
-    : council_(std::make_shared<Council>(secret, spansHosts)), mesh_(std::make_unique<Mesh>(council_->keyFor("mesh"))) {
-  if (spansHosts) mesh_->listenOutward(outwardAddress());
+Opening::Opening(const Key& secret, const Address& interface)
+    : council_(std::make_shared<Council>(secret, interface)), mesh_(std::make_unique<Mesh>(council_->keyFor("mesh"))) {
+  if (!interface.empty()) mesh_->listenOutward(interface);
 }
 
 Bytes Opening::card() const {
@@ -51,7 +51,9 @@ TeamLinks linkRanks(Bootstrap& bootstrap) {
   std::optional<Opening> opening;
   const std::vector<Bytes> cards = gatherBytes(bootstrap, "join the team", [&] {
     configureLog();
-    return opening.emplace(origins.front().seed, spansHosts).card();
+    const Address interface = spansHosts ? outwardAddress() : Address();
+    if (spansHosts && interface.empty()) throwInvalid("the team spans hosts, but no network interface is up");
+    return opening.emplace(origins.front().seed, interface).card();
   });
   return opening->join(rank, cards);  // NOLINT(bugprone-unchecked-optional-access): else gatherBytes has thrown
 }

@@ -19,8 +19,8 @@ struct TeamLinks {
 /// cards, so the death of one shows at once.
 class Opening {
  public:
-  /// All ranks give the same `secret`.
-  Opening(const Key& secret, bool spansHosts);
+  /// All ranks give the same `secret`. `interface` is as for a `Council`.
+  Opening(const Key& secret, const Address& interface);
 
   Bytes card() const;
   /// Once. Waits for nobody.

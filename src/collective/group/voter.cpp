@@ -43,9 +43,10 @@ std::optional<MotionFrame> Voter::epitaph() const {
 }
 
 void Voter::sendReady() {
-  if (!word_ || leader_ == nullptr || isOver()) return;
+  if (leader_ == nullptr || isOver()) return;
   Writer writer;
-  writeWords(writer.putBytes(*word_).put(acceptedIn_), accepted_);
+  writeWords(writer.put(acceptedIn_), accepted_);
+  if (word_) writer.putBytes(*word_);
   leader_->send(MotionFrame::Ready, writer.take());
 }
 
