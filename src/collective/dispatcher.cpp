@@ -53,8 +53,8 @@ void Dispatcher::transfer(std::span<Transfer> transfers, PipeKind kind, Stream s
     take(Rows{received.data, own[index].data, received.bytes, 0, nullptr, 1, false},
          onlyInto(received.data, received.bytes, stream), true);
   }
-  runTransfers(transfers.first(transfers.size() - own.size()), kind,
-               requestFor(onlyInto(nullptr, 0, stream), false, false), false);
+  runTransfers(transfers.first(transfers.size() - own.size()), kind, requestFor(onlyInto(nullptr, 0, stream), false),
+               false);
   for (const Transfer& each : transfers) {
     if (isDoomed_ && !each.sends) spoil(each.data, each.bytes, stream);
   }
@@ -74,13 +74,13 @@ void Dispatcher::meet(Collective collective) {
     run({{Collective::Barrier, nullptr, nullptr, 0}, 0, 0, signatureOf(collective, 0, {}, {}, 0), {}, {}, nullptr});
     return domain_.check();
   }
-  Executor::Request request = requestFor(onlyInto(nullptr, 0, nullptr), false, false);
+  Executor::Request request = requestFor(onlyInto(nullptr, 0, nullptr), false);
   request.call.signature = signatureOf(collective, 0, {}, {}, 0);
   request.plan = planAllReduce(island_.shape(), 0);
   executor_.meet(request);
 }
 
-Executor::Request Dispatcher::requestFor(const CheckedCall& call, bool spoils, bool divides) const {
+Executor::Request Dispatcher::requestFor(const CheckedCall& call, bool spoils, Coverage coverage) const {
   Executor::Request request;
   request.type = call.type;
   request.stream = call.stream;
@@ -88,7 +88,7 @@ Executor::Request Dispatcher::requestFor(const CheckedCall& call, bool spoils, b
                   spoils ? call.task.out : nullptr,
                   call.outBytes,
                   call.signature,
-                  Rule::of(call.type, call.op, divides ? seating_.topology.ranks() : 1),
+                  Rule::of(call.type, call.op, coverage, seating_.topology.ranks()),
                   0,
                   false,
                   isDoomed_};
@@ -96,7 +96,7 @@ Executor::Request Dispatcher::requestFor(const CheckedCall& call, bool spoils, b
 }
 
 void Dispatcher::take(const AllReduceStep& step, const CheckedCall& call, bool spoils) {
-  Executor::Request request = requestFor(call, spoils, true);
+  Executor::Request request = requestFor(call, spoils, {.ranks = island_.shape().ranks});
   request.plan = planAllReduce(island_.shape(), step.bytes);
   request.call.sliceBytes = request.plan.sliceBytes;
   request.call.in = step.in;
@@ -110,7 +110,7 @@ void Dispatcher::take(const AllReduceStep& step, const CheckedCall& call, bool s
 }
 
 void Dispatcher::take(const ExchangeStep& step, const CheckedCall& call, bool spoils) {
-  Executor::Request request = requestFor(call, spoils, step.divides);
+  Executor::Request request = requestFor(call, spoils, step.coverage);
   request.exchange = &step.parts;
   request.plan = planExchange(island_.shape(), step.parts);
   request.call.sliceBytes = request.plan.sliceBytes;
@@ -125,7 +125,7 @@ void Dispatcher::take(const ExchangeStep& step, const CheckedCall& call, bool sp
 }
 
 void Dispatcher::take(TransferStep& step, const CheckedCall& call, bool spoils) {
-  runTransfers(step.transfers, PipeKind::Collective, requestFor(call, spoils, step.divides), step.sendsFirst);
+  runTransfers(step.transfers, PipeKind::Collective, requestFor(call, spoils, step.coverage), step.sendsFirst);
 }
 
 void Dispatcher::runTransfers(std::span<Transfer> transfers, PipeKind kind, Executor::Request request,
@@ -133,7 +133,7 @@ void Dispatcher::runTransfers(std::span<Transfer> transfers, PipeKind kind, Exec
   if (hasFault() || (transfers.empty() && request.call.out == nullptr)) return;
   transfers_.prepare(transfers, kind, sendsFirst, request);
   for (const Upload& upload : transfers_.uploads()) {
-    Executor::Request storing = requestFor(onlyInto(nullptr, 0, request.stream), false, false);
+    Executor::Request storing = requestFor(onlyInto(nullptr, 0, request.stream), false);
     storing.plan = {Algorithm::Auto, 1, kBulkThreads, 0};
     storing.upload = &upload;
     start(storing);
@@ -142,7 +142,7 @@ void Dispatcher::runTransfers(std::span<Transfer> transfers, PipeKind kind, Exec
 }
 
 void Dispatcher::take(const Rows& rows, const CheckedCall& call, bool spoils) {
-  Executor::Request request = requestFor(call, spoils, false);
+  Executor::Request request = requestFor(call, spoils);
   request.rows = &rows;
   const uint64_t passes = divideUp<uint64_t>(divideUp<uint64_t>(rows.bytes, kRowPieceBytes) * rows.count, kRowPieces);
   request.plan = {Algorithm::Auto, static_cast<uint32_t>(std::clamp<uint64_t>(passes, 1, island_.shape().maxBlocks)),

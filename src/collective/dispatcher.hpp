@@ -28,7 +28,7 @@ class Dispatcher {
   bool hasFault();
   void start(Executor::Request& request);
   void spoil(char* out, uint64_t bytes, Stream stream);
-  Executor::Request requestFor(const CheckedCall& call, bool spoils, bool divides) const;
+  Executor::Request requestFor(const CheckedCall& call, bool spoils, Coverage coverage = {}) const;
   void take(const AllReduceStep& step, const CheckedCall& call, bool spoils);
   void take(const ExchangeStep& step, const CheckedCall& call, bool spoils);
   void take(TransferStep& step, const CheckedCall& call, bool spoils);

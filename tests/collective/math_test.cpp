@@ -13,7 +13,8 @@ Bytes reduceWith(VectorSet vectors, const std::vector<Bytes>& inputs, DataType t
   for (size_t rank = 0; rank < inputs.size(); ++rank) sources[rank] = inputs[rank].data();
   Bytes result(inputs[0].size());
   char* target = result.data();
-  const detail::Rule rule = detail::Rule::of(type, op, static_cast<int>(inputs.size()));
+  const auto ranks = static_cast<int>(inputs.size());
+  const detail::Rule rule = detail::Rule::of(type, op, {.ranks = ranks}, ranks);
   findCpuReduce(type, rule.combine, vectors)(sources, {&target, 1}, result.size(), rule);
   return result;
 }

@@ -172,12 +172,14 @@ class Cluster {
   }
 
   uint64_t formulaOfAll() const {
-    std::vector<uint64_t> ofIslands;
+    std::vector<PartialResult> ofIslands;
     for (const std::vector<int>& members : islands_) {
-      ofIslands.push_back(formulaOf({members.begin(), members.end()}, islands_.size() == 1));
+      const auto ranks = static_cast<int>(members.size());
+      ofIslands.push_back({formulaOf({members.begin(), members.end()}, {.ranks = ranks}), ranks});
     }
-    return joinIslands(ofIslands,
-                       [](uint64_t left, uint64_t right, bool isLast) { return formulaOf({left, right}, isLast); });
+    return joinIslands(ofIslands, [](PartialResult left, PartialResult right) {
+      return formulaOf({left.bits, right.bits}, {.ranks = left.ranks + right.ranks, .ranksOfFirst = left.ranks});
+    });
   }
 
   void seat(Simulation& simulation, int rank, const Problem& problem, const Role& role) const {

@@ -22,7 +22,7 @@ uint64_t lengthOf(const Content& content) {
 }
 
 /// Reduces contents of one length, byte for byte.
-Content reductionOf(const std::vector<Content>& terms, bool divides) {
+Content reductionOf(const std::vector<Content>& terms, detail::Coverage coverage) {
   constexpr uint64_t kWidestElement = 8;
   Content result;
   for (const Content& term : terms)
@@ -35,7 +35,7 @@ Content reductionOf(const std::vector<Content>& terms, bool divides) {
       require(term[index].offset == first.offset && term[index].bytes == first.bytes, "it reduces different elements");
       formulas.push_back(term[index].formula);
     }
-    append(result, {formulaOf(std::move(formulas), divides), first.offset, first.bytes});
+    append(result, {formulaOf(std::move(formulas), coverage), first.offset, first.bytes});
   }
   return result;
 }
@@ -77,10 +77,14 @@ void checkForRaces(const Exchange& parts, size_t self, size_t members) {
 
 }  // namespace
 
-uint64_t formulaOf(std::vector<uint64_t> terms, bool divides) {
-  if (terms.size() == 1 && !divides) return terms[0];
+uint64_t formulaOf(std::vector<uint64_t> terms, detail::Coverage coverage) {
+  if (terms.size() == 1) return terms[0];
+  if (coverage.ranksOfFirst > 0) {  // Each term goes with its weight.
+    terms[0] += coverage.ranksOfFirst;
+    terms[1] += coverage.ranks - coverage.ranksOfFirst;
+  }
   if (terms.size() == 2 && terms[0] > terms[1]) std::swap(terms[0], terms[1]);
-  uint64_t hash = divides ? 0x243f6a8885a308d3 : 0x13198a2e03707344;
+  uint64_t hash = 0x243f6a8885a308d3 * coverage.ranks;
   for (const uint64_t term : terms) {
     hash = (hash ^ term) * 0x9e3779b97f4a7c15;
     hash = (hash ^ hash >> 29U) * 0xbf58476d1ce4e5b9;
@@ -187,7 +191,7 @@ void Simulation::deliver(int sender, size_t sent, int receiver, size_t received)
   const Content& content = seats_[sender].contents[sent];
   require(lengthOf(content) == transfer.bytes, "the ends of a message differ in length");
   target.write(transfer.data,
-               transfer.addend != nullptr ? reductionOf({content, target.contents[received]}, step.divides) : content);
+               transfer.addend != nullptr ? reductionOf({target.contents[received], content}, step.coverage) : content);
   for (const auto& [rank, index] : {std::pair{sender, sent}, {receiver, received}}) {
     seats_[rank].isOpen[index] = false;
     if (--seats_[rank].open == 0) finish(rank);
@@ -213,7 +217,7 @@ void Simulation::allReduce(const std::vector<int>& members) {
     require(in == out || !extentOf(in, bytes).overlaps(extentOf(out, bytes)), "an all-reduce overwrites its input");
     terms.push_back(seats_[rank].read(in, bytes));
   }
-  const Content result = reductionOf(terms, true);
+  const Content result = reductionOf(terms, {.ranks = static_cast<int>(terms.size())});
   for (const int rank : members) seats_[rank].write(stepOf(rank).out, result);
 }
 
@@ -223,7 +227,7 @@ void Simulation::exchange(const std::vector<int>& members) {
   };
   const auto agreed = [](const ExchangeStep& step) {
     return std::tie(step.parts.longest, step.parts.sender, step.parts.isShared, step.parts.reduces,
-                    step.parts.collector, step.divides);
+                    step.parts.collector, step.coverage.ranks);
   };
   std::vector<std::vector<Content>> arriving(members.size(), std::vector<Content>(members.size()));
   for (size_t from = 0; from < members.size(); ++from) {
@@ -252,7 +256,7 @@ void Simulation::exchange(const std::vector<int>& members) {
     const Exchange::Received& kept = stepOf(keeper).parts.received[to];
     require(!step.parts.reduces || kept.bytes == step.parts.received[to].bytes,
             "a result and its place differ in length");
-    if (step.parts.reduces) seats_[members[keeper]].write(kept.to, reductionOf(arriving[to], step.divides));
+    if (step.parts.reduces) seats_[members[keeper]].write(kept.to, reductionOf(arriving[to], step.coverage));
     for (size_t from = 0; from < members.size() && !step.parts.reduces; ++from) {
       seat.write(step.parts.received[from].to, arriving[to][from]);
     }

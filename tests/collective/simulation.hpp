@@ -12,7 +12,7 @@
 namespace weft::test {
 
 /// The formula of a reduction of `terms`, in their order. Two terms give the same bits either way round.
-uint64_t formulaOf(std::vector<uint64_t> terms, bool divides);
+uint64_t formulaOf(std::vector<uint64_t> terms, detail::Coverage coverage);
 
 class Simulation {
  public:

@@ -1,5 +1,6 @@
 #include "support/oracle.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -63,20 +64,51 @@ Float combineFloats(Float a, Float b, ReduceOp op) {
   return aIsLess == (op == ReduceOp::Min) ? a : b;
 }
 
+using Column = std::vector<PartialResult>;
+
+int ranksOf(const Column& column) {
+  int ranks = 0;
+  for (const PartialResult& each : column) ranks += each.ranks;
+  return ranks;
+}
+
 template <class Float>
-uint64_t reduceFloats(const std::vector<uint64_t>& column, const FloatLayout& layout, ReduceOp op, size_t divisor) {
-  auto result = static_cast<Float>(decode(column[0], layout));
+uint64_t averageFloats(const Column& column, const FloatLayout& layout, int teamSize) {
+  const auto divisorOf = [&](unsigned ranks) {
+    const bool isPlainAverage = layout.exponentBits < 8 || static_cast<int>(ranks) == teamSize;
+    return static_cast<Float>(isPlainAverage ? ranks : std::bit_ceil(ranks));
+  };
+  const auto sumTimes = [&](Float scale) {
+    Float sum = -0.0;
+    for (const PartialResult& each : column) {
+      // Stored, so that the compiler cannot fuse the product with the sum.
+      const volatile Float term = static_cast<Float>(decode(each.bits, layout)) * (divisorOf(each.ranks) * scale);
+      sum += term;
+    }
+    return sum;
+  };
+  const Float divisor = divisorOf(ranksOf(column));
+  if (const Float sum = sumTimes(1); std::isfinite(sum)) return encode(sum / divisor, layout);
+  const Float scaled = sumTimes(0x1p-16);
+  const double average = scaled / std::ldexp(divisor, -16);
+  return encode(std::isfinite(scaled) ? std::clamp(average, -layout.largest, layout.largest) : average, layout);
+}
+
+template <class Float>
+uint64_t reduceFloats(const Column& column, const FloatLayout& layout, ReduceOp op, int teamSize) {
+  if (op == ReduceOp::Average) return averageFloats<Float>(column, layout, teamSize);
+  auto result = static_cast<Float>(decode(column[0].bits, layout));
   for (size_t rank = 1; rank < column.size(); ++rank) {
-    result = combineFloats(result, static_cast<Float>(decode(column[rank], layout)), op);
+    result = combineFloats(result, static_cast<Float>(decode(column[rank].bits, layout)), op);
   }
-  return encode(op == ReduceOp::Average ? result / static_cast<Float>(divisor) : result, layout);
+  return encode(result, layout);
 }
 
 template <class Integer>
-uint64_t reduceIntegers(const std::vector<uint64_t>& column, ReduceOp op, size_t divisor) {
-  auto result = static_cast<Integer>(column[0]);
+uint64_t reduceIntegers(const Column& column, ReduceOp op, size_t divisor) {
+  auto result = static_cast<Integer>(column[0].bits);
   for (size_t rank = 1; rank < column.size(); ++rank) {
-    const auto next = static_cast<Integer>(column[rank]);
+    const auto next = static_cast<Integer>(column[rank].bits);
     if (op == ReduceOp::Min || op == ReduceOp::Max) {
       result = op == ReduceOp::Min ? std::min(result, next) : std::max(result, next);
     } else if (op == ReduceOp::Product) {
@@ -88,11 +120,11 @@ uint64_t reduceIntegers(const std::vector<uint64_t>& column, ReduceOp op, size_t
   return static_cast<uint64_t>(op == ReduceOp::Average ? result / static_cast<Integer>(divisor) : result);
 }
 
-/// Only an average takes the `divisor`.
-uint64_t reduceColumn(const std::vector<uint64_t>& column, DataType type, ReduceOp op, size_t divisor) {
+uint64_t reduceColumn(const Column& column, DataType type, ReduceOp op, int teamSize) {
   if (const std::optional<FloatLayout> layout = layoutOf(type)) {
-    return (type == DataType::Float64 ? reduceFloats<double> : reduceFloats<float>)(column, *layout, op, divisor);
+    return (type == DataType::Float64 ? reduceFloats<double> : reduceFloats<float>)(column, *layout, op, teamSize);
   }
+  const size_t divisor = ranksOf(column) == teamSize ? teamSize : 1;
   if (type == DataType::Int8) return reduceIntegers<int8_t>(column, op, divisor);
   if (type == DataType::UInt8) return reduceIntegers<uint8_t>(column, op, divisor);
   if (type == DataType::Int32) return reduceIntegers<int32_t>(column, op, divisor);
@@ -130,24 +162,36 @@ Islands islandsOf(size_t ranks, const std::vector<int>& hosts) {
 Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op, const std::vector<int>& hosts) {
   const Islands islands = islandsOf(inputs.size(), hosts);
   const size_t width = sizeOf(type);
-  std::vector<uint64_t> column;
-  const auto reduce = [&](bool isLast) { return reduceColumn(column, type, op, isLast ? inputs.size() : 1); };
-  const auto join = [&](uint64_t left, uint64_t right, bool isLast) { return column = {left, right}, reduce(isLast); };
+  Column column;
+  const auto reduce = [&] { return reduceColumn(column, type, op, static_cast<int>(inputs.size())); };
+  const auto join = [&](PartialResult left, PartialResult right) {
+    column = {left, right};
+    return reduce();
+  };
 
   Bytes result(inputs[0].size());
-  std::vector<uint64_t> ofIslands;
+  Column ofIslands;
   for (size_t at = 0; at < result.size(); at += width) {
     ofIslands.clear();
     for (const std::vector<int>& island : islands) {
-      column.clear();
-      for (const int rank : island) std::memcpy(&column.emplace_back(), &inputs[rank][at], width);
+      column.assign(island.size(), {.bits = 0, .ranks = 1});
+      for (size_t i = 0; i < island.size(); ++i) std::memcpy(&column[i].bits, &inputs[island[i]][at], width);
       // A lone rank's input travels as it is, even an infinity that rounding would saturate.
-      ofIslands.push_back(island.size() == 1 && islands.size() > 1 ? column[0] : reduce(islands.size() == 1));
+      ofIslands.push_back({island.size() == 1 && islands.size() > 1 ? column[0].bits : reduce(), ranksOf(column)});
     }
     const uint64_t bits = joinIslands(ofIslands, join);
     std::memcpy(&result[at], &bits, width);
   }
   return result;
+}
+
+Bytes floatsOf(const std::vector<double>& values, DataType type) {
+  Bytes bytes(values.size() * sizeOf(type));
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint64_t bits = encode(values[i], layoutOf(type).value());
+    std::memcpy(&bytes[i * sizeOf(type)], &bits, sizeOf(type));
+  }
+  return bytes;
 }
 
 Bytes sampleInput(size_t count, DataType type, uint64_t seed) {
@@ -159,7 +203,8 @@ Bytes sampleInput(size_t count, DataType type, uint64_t seed) {
   for (size_t i = 0; layout && i < count; ++i) {
     if (i % 8 == 7) continue;
     const uint64_t special = (random() % 2 == 0 ? layout->signBit() : 0) | (i % 64 == 3 ? layout->infinity() : i % 3);
-    const uint64_t bits = i % 16 == 3 ? special : encode(near(random), *layout);
+    const double value = near(random) * (i % 16 == 5 ? layout->largest / 4 : 1);
+    const uint64_t bits = i % 16 == 3 ? special : encode(value, *layout);
     std::memcpy(&bytes[i * width], &bits, width);
   }
   return bytes;

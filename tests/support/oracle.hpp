@@ -17,26 +17,37 @@ using Islands = std::vector<std::vector<int>>;
 /// `hosts` has each rank's host, or is empty if there is only one.
 Islands islandsOf(size_t ranks, const std::vector<int>& hosts);
 
-/// Joins the results of the islands in the order that Weft promises. `join(left, right, isLast)` makes one of two.
-template <class Value, class Join>
-Value joinIslands(std::vector<Value> values, const Join& join) {
+/// The reduction of one element over some of the ranks.
+struct PartialResult {
+  uint64_t bits;
+  int ranks;
+};
+
+/// Joins the results of the islands in the order that Weft promises. `join(left, right)` gives the bits of two as one.
+template <class Join>
+uint64_t joinIslands(std::vector<PartialResult> values, const Join& join) {
   while (values.size() > 1) {
     // The first round leaves a power of two, and each later one half of that.
     const size_t pairs = values.size() - std::bit_floor(values.size() - 1);
-    std::vector<Value> next;
+    std::vector<PartialResult> next;
     next.reserve(values.size());
-    for (size_t i = 0; i < pairs; ++i) next.push_back(join(values[2 * i], values[2 * i + 1], values.size() == 2));
+    for (size_t i = 0; i < 2 * pairs; i += 2) {
+      next.push_back({join(values[i], values[i + 1]), values[i].ranks + values[i + 1].ranks});
+    }
     next.insert(next.end(), values.begin() + static_cast<ptrdiff_t>(2 * pairs), values.end());
     values = std::move(next);
   }
-  return values.front();
+  return values.front().bits;
 }
 
 /// `inputs` are in rank order.
 Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op, const std::vector<int>& hosts = {});
 
-/// Mostly values near 1 of both signs, whose sum depends on the order, and some random bits: NaN, infinities,
-/// subnormals and zeros of both signs.
+/// The values, rounded to a floating-point type.
+Bytes floatsOf(const std::vector<double>& values, DataType type);
+
+/// Mostly values near 1 of both signs, whose sum depends on the order. Some are so large that their sum overflows, and
+/// some are random bits, NaN, infinities, subnormals and zeros of both signs.
 Bytes sampleInput(size_t count, DataType type, uint64_t seed);
 
 }  // namespace weft::test

@@ -16,8 +16,9 @@ namespace {
 /// Few enough elements that their partial results stay in registers.
 constexpr size_t kStrip = 64;
 
-template <class Format>
+template <class Of>
 struct Conversions {
+  using Format = Of;
   using Stored = typename Format::Stored;
   using Wide = typename Format::Wide;
 
@@ -33,9 +34,48 @@ struct Conversions {
   }
 };
 
+/// Of floats, each times its weight and `scale`.
+template <class Convert, class Wide = typename Convert::Wide>
+[[gnu::always_inline]] inline std::array<Wide, kStrip> weightedSum(std::span<const char* const> sources, size_t offset,
+                                                                   Rule rule, float scale) {
+  std::array<Wide, kStrip> sum;
+  sum.fill(-Wide{0});
+  for (size_t index = 0; index < sources.size(); ++index) {
+    std::array<Wide, kStrip> next;
+    Convert::widen(sources[index] + offset, next.data());
+    const Wide weight = rule.weightOf<Wide>(static_cast<int>(index)) * scale;
+    for (size_t i = 0; i < kStrip; ++i) sum[i] += next[i] * weight;
+  }
+  return sum;
+}
+
+template <class Convert>
+[[gnu::always_inline]] inline void averageStrip(std::span<const char* const> sources, size_t offset, Rule rule,
+                                                typename Convert::Stored* result) {
+  auto average = weightedSum<Convert>(sources, offset, rule, 1);
+  for (auto& value : average) value = divide(value, rule);
+  if constexpr (Convert::Format::kHasFullRange) {
+    unsigned notFinite = 0;
+    for (const auto value : average) notFinite += isFinite(value) ? 0 : 1;
+    if (notFinite > 0) {
+      const auto scaled = weightedSum<Convert>(sources, offset, rule, kOverflowScale);
+      const auto divisor = static_cast<typename Convert::Wide>(rule.divisor) * kOverflowScale;
+      for (size_t i = 0; i < kStrip; ++i) {
+        if (isFinite(average[i])) continue;
+        average[i] = limitAverage<typename Convert::Format>(scaled[i], scaled[i] / divisor);
+      }
+    }
+  }
+  Convert::narrow(average.data(), result);
+}
+
 template <class Convert, Combine kHow>
 [[gnu::always_inline]] inline void reduceStrip(std::span<const char* const> sources, size_t offset, Rule rule,
                                                typename Convert::Stored* result) {
+  constexpr bool kIsFloat = std::is_floating_point_v<typename Convert::Wide>;
+  if constexpr (kHow == Combine::Add && kIsFloat) {
+    if (rule.divisor != 1) return averageStrip<Convert>(sources, offset, rule, result);
+  }
   std::array<typename Convert::Wide, kStrip> partial;
   Convert::widen(sources.front() + offset, partial.data());
   for (const char* source : sources.subspan(1)) {
@@ -43,7 +83,7 @@ template <class Convert, Combine kHow>
     Convert::widen(source + offset, next.data());
     for (size_t i = 0; i < kStrip; ++i) partial[i] = combine<kHow>(partial[i], next[i], rule);
   }
-  if (kHow == Combine::Add && rule.divisor != 1) {
+  if (kHow == Combine::Add && !kIsFloat && rule.divisor != 1) {
     for (auto& value : partial) value = divide(value, rule);
   }
   Convert::narrow(partial.data(), result);
@@ -90,6 +130,7 @@ void reduceBaseline(std::span<const char* const> sources, std::span<char* const>
 
 /// The compiler does not find the half-precision instructions by itself.
 struct HalfInstructions {
+  using Format = Float16;
   using Stored = uint16_t;
   using Wide = float;
 

@@ -5,6 +5,7 @@
 // same rules, so it gets the same bits as the CPU's arithmetic below.
 
 #include <cstring>
+#include <limits>
 #include <weft/device/target.hpp>
 
 #if WEFT_ON_NVIDIA && __CUDA_ARCH__ >= 890
@@ -28,11 +29,23 @@ WEFT_DEVICE_INLINE bool isNan(Float value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
 
+template <class Float>
+WEFT_DEVICE_INLINE bool isFinite(Float value) {
+  constexpr Float kInfinity = __builtin_huge_valf();
+  if constexpr (sizeof(Float) == sizeof(float)) {
+    return __builtin_fabsf(value) < kInfinity;
+  } else {
+    return __builtin_fabs(value) < kInfinity;
+  }
+}
+
 /// Signed and unsigned integers are one format: they differ only in the `Rule`.
 template <class Unsigned>
 struct Integer {
   using Stored = Unsigned;
   using Wide = Unsigned;
+  /// Whether it is a float with the exponents of `Wide`, in which a sum of its values can therefore overflow.
+  static constexpr bool kHasFullRange = false;
   static WEFT_DEVICE_INLINE Wide widen(Stored bits) { return bits; }
   static WEFT_DEVICE_INLINE Stored narrow(Wide value) { return value; }
 };
@@ -41,6 +54,8 @@ template <class Float, class Unsigned>
 struct NativeFloat {
   using Stored = Unsigned;
   using Wide = Float;
+  static constexpr bool kHasFullRange = true;
+  static constexpr Wide kLargest = std::numeric_limits<Float>::max();
   static WEFT_DEVICE_INLINE Wide widen(Stored bits) { return bitCast<Wide>(bits); }
   static WEFT_DEVICE_INLINE Stored narrow(Wide value) {
     return isNan(value) ? ~Stored{0} >> 1U : bitCast<Stored>(value);
@@ -56,6 +71,7 @@ struct SmallFloat {
   using Stored = Unsigned;
   using Wide = float;
 
+  static constexpr bool kHasFullRange = false;
   static constexpr uint32_t kSignShift = 32 - 8 * sizeof(Stored);
   static constexpr uint32_t kNan = 0x7fffffffU >> kSignShift;
   static constexpr uint32_t kBias = kNan >> kMantissaBits >> 1U;
@@ -112,6 +128,8 @@ struct Float16 : SmallFloat<uint16_t, 10, 0x7bff, true, false> {
 struct BFloat16 {
   using Stored = uint16_t;
   using Wide = float;
+  static constexpr bool kHasFullRange = true;
+  static constexpr Wide kLargest = 0x1.fep127F;
   static WEFT_DEVICE_INLINE Wide widen(Stored bits) { return bitCast<float>(uint32_t{bits} << 16U); }
 #if WEFT_ON_NVIDIA && __CUDA_ARCH__ >= 800
   static WEFT_DEVICE_INLINE Stored narrow(Wide value) {

@@ -12,7 +12,7 @@ __device__ WEFT_NO_INLINE inline void copyRagged(char* to, const char* from, uin
 
 /// The arithmetic and the copies of the protocols, shared among the threads of a block. `CpuMath` describes the
 /// members. With `kFixedRanks`, a power of two, it only adds, and its loops over the ranks unroll; the team must round
-/// up to that size, and have exactly it for an average. With 0 it serves every rule and size.
+/// up to that size, which must be the divisor of an average. With 0 it serves every rule and size.
 template <class Format, int kFixedRanks>
 class GpuMath {
  public:
@@ -28,11 +28,15 @@ class GpuMath {
     __device__ explicit Partial(const GpuMath& math) : rule_(math.rule_) {}
 
     __device__ __forceinline__ void add(int rank, Word word) {
-      if (rank == 0) {
+      if constexpr (kRanks != 0) {
+        addFixed(rank, word);
+      } else if (kIsFloat && rule_.divisor != 1) {
+        addToAverage(rank, word);
+      } else if (rank == 0) {
         const auto stored = bitCast<Elements>(word);
         WEFT_UNROLL
         for (int i = 0; i < kCount; ++i) values_[i] = Format::widen(stored.at[i]);
-      } else if (kRanks != 0 || rule_.combine == Combine::Add) {
+      } else if (rule_.combine == Combine::Add) {
         merge<Combine::Add>(word);
       } else if (rule_.combine == Combine::Multiply) {
         merge<Combine::Multiply>(word);
@@ -42,17 +46,7 @@ class GpuMath {
     }
 
     __device__ __forceinline__ Word result() {
-      if (rule_.divisor != 1) {
-        WEFT_UNROLL
-        for (auto& value : values_) {
-          // The reciprocal of a power of two is exact.
-          if constexpr (kRanks != 0) {
-            value *= 1.0F / kRanks;
-          } else {
-            value = divideOutOfLine(value, rule_);
-          }
-        }
-      }
+      if (rule_.divisor != 1) divideAll();
       Elements stored;
       WEFT_UNROLL
       for (int i = 0; i < kCount; ++i) stored.at[i] = Format::narrow(values_[i]);
@@ -60,7 +54,13 @@ class GpuMath {
     }
 
    private:
+    using Wide = typename Format::Wide;
     static constexpr int kCount = sizeof(Word) / sizeof(typename Format::Stored);
+    static constexpr bool kIsFloat = std::is_floating_point_v<Wide>;
+    /// A `float` holds any `BFloat16` exactly even when it is scaled down. So one sum of scaled terms gives the same
+    /// average as the two that wider types need, with fewer registers.
+    static constexpr bool kScalesTerms = std::is_same_v<Format, BFloat16>;
+    static constexpr bool kKeepsScaledSum = Format::kHasFullRange && !kScalesTerms;
 
     struct Elements {
       typename Format::Stored at[kCount];
@@ -73,8 +73,71 @@ class GpuMath {
       for (int i = 0; i < kCount; ++i) values_[i] = combine<kHow>(values_[i], Format::widen(stored.at[i]), rule_);
     }
 
+    __device__ __forceinline__ void addFixed(int rank, Word word) {
+      const auto stored = bitCast<Elements>(word);
+      WEFT_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        const float value = Format::widen(stored.at[i]);
+        if constexpr (kScalesTerms) {
+          const float factor = rule_.divisor == 1 ? 1.0F : 1.0F / kRanks;
+          values_[i] = rank == 0 ? value * factor : __fmaf_rn(value, factor, values_[i]);
+        } else {
+          values_[i] = rank == 0 ? value : values_[i] + value;
+        }
+        if constexpr (kKeepsScaledSum) {
+          scaled_[i] = rank == 0 ? value * kOverflowScale : scaled_[i] + value * kOverflowScale;
+        }
+      }
+    }
+
+    __device__ __forceinline__ void addToAverage(int rank, Word word) {
+      if constexpr (kIsFloat) {
+        if (rank == 0) {
+          WEFT_UNROLL
+          for (int i = 0; i < kCount; ++i) values_[i] = scaled_[i] = -Wide{0};
+        }
+        const auto stored = bitCast<Elements>(word);
+        const Wide weight = rule_.weightOf<Wide>(rank) * (kScalesTerms ? kOverflowScale : 1);
+        WEFT_UNROLL
+        for (int i = 0; i < kCount; ++i) {
+          const Wide value = Format::widen(stored.at[i]);
+          values_[i] += value * weight;
+          if constexpr (kKeepsScaledSum) scaled_[i] += value * (weight * kOverflowScale);
+        }
+      }
+    }
+
+    __device__ __forceinline__ void divideAll() {
+      if constexpr (kRanks == 0 || !kScalesTerms) {
+        WEFT_UNROLL
+        for (int i = 0; i < kCount; ++i) {
+          if constexpr (kScalesTerms) {
+            values_[i] = limitAverage<Format>(values_[i], quotient(values_[i], true));
+          } else if constexpr (kKeepsScaledSum) {
+            const bool overflows = !isFinite(values_[i]);
+            const Wide sum = overflows ? scaled_[i] : values_[i];
+            values_[i] = limitAverage<Format>(sum, quotient(sum, overflows));
+          } else if constexpr (kIsFloat) {
+            values_[i] = quotient(values_[i], false);
+          } else {
+            values_[i] = divideOutOfLine(values_[i], rule_);
+          }
+        }
+      }
+    }
+
+    __device__ __forceinline__ Wide quotient(Wide sum, bool isScaled) const {
+      const uint32_t divisor = kRanks != 0 ? kRanks : rule_.divisor;
+      if ((divisor & (divisor - 1)) != 0) {
+        return divideOutOfLine(sum, static_cast<Wide>(divisor) * (isScaled ? kOverflowScale : 1));
+      }
+      const float reciprocal = 1 / static_cast<float>(divisor);  // Of a power of two, so it is exact.
+      return sum * (isScaled ? reciprocal * (1 / kOverflowScale) : reciprocal);
+    }
+
     Rule rule_;
-    typename Format::Wide values_[kCount];
+    Wide values_[kCount];
+    Wide scaled_[kCount];  ///< The sum of the terms times `kOverflowScale`.
   };
 
   template <class Source>
@@ -169,6 +232,11 @@ class GpuMath {
   template <class Wide>
   static __device__ WEFT_NO_INLINE Wide divideOutOfLine(Wide value, Rule rule) {
     return divide(value, rule);
+  }
+
+  template <class Float>
+  static __device__ WEFT_NO_INLINE Float divideOutOfLine(Float value, Float divisor) {
+    return value / divisor;
   }
 
   /// Unless it is `kNobody`, the source `passing` and the last of the `kLeastTargets` are the caller's buffers.

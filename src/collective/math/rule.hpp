@@ -11,17 +11,27 @@ namespace weft::detail {
 
 enum class Combine : uint8_t { Add, Multiply, Pick };
 
+/// How many ranks' inputs have gone into a reduction's result and its operands. Only an average depends on it.
+struct Coverage {
+  int ranks = 1;
+  /// Where two partial results are reduced, those of the first. It is 0 where the operands are inputs.
+  int ranksOfFirst = 0;
+};
+
 struct Rule {
   Combine combine;
   bool isSigned;     ///< For integers.
   bool greatest;     ///< For `Pick`.
   uint32_t divisor;  ///< Applied last.
+  /// In an average of floats, these turn two partial results back into sums.
+  uint32_t firstWeight;
+  uint32_t otherWeight;
 
-  static constexpr Rule of(DataType type, ReduceOp op, int ranks) {
-    const bool adds = op == ReduceOp::Sum || op == ReduceOp::Average;
-    const Combine other = op == ReduceOp::Product ? Combine::Multiply : Combine::Pick;
-    return {adds ? Combine::Add : other, type == DataType::Int8 || type == DataType::Int32 || type == DataType::Int64,
-            op == ReduceOp::Max, static_cast<uint32_t>(op == ReduceOp::Average ? ranks : 1)};
+  static Rule of(DataType type, ReduceOp op, Coverage coverage, int teamSize);
+
+  template <class Wide>
+  WEFT_DEVICE_INLINE Wide weightOf(int operand) const {
+    return static_cast<Wide>(operand == 0 ? firstWeight : otherWeight);
   }
 };
 
@@ -65,6 +75,17 @@ WEFT_DEVICE_INLINE Wide divide(Wide value, Rule rule) {
   } else {
     return value / static_cast<Wide>(rule.divisor);
   }
+}
+
+/// Where an average's sum overflows, it is made again from terms that are multiplied by this. It is the smallest
+/// factor by which every `BFloat16` stays exact, and leaves room for 65,536 of the largest values.
+inline constexpr float kOverflowScale = 0x1p-16F;
+
+/// Keeps the average of a finite sum finite, even if the partial results in it were rounded up.
+template <class Format, class Wide>
+WEFT_DEVICE_INLINE Wide limitAverage(Wide sum, Wide average) {
+  const Wide largest = Format::kLargest;
+  return isFinite(sum) ? larger(-largest, smaller(average, largest)) : average;
 }
 
 /// Calls `visit` with a value of the type's format.

@@ -19,7 +19,8 @@ void addSharedReduction(int members, int self, const Task& task, std::vector<Ste
       });
   step.parts.collector = task.root;
   step.parts.hasOneReceiver = true;
-  step.parts.reduces = step.divides = true;
+  step.parts.reduces = true;
+  step.coverage = {.ranks = members};
 }
 
 }  // namespace
@@ -48,7 +49,8 @@ void addIslandTask(const TeamShape& island, int self, const Task& task, std::vec
   step.parts.sender = hasOneSender ? task.root : Exchange::kEveryone;
   step.parts.hasOneReceiver = hasOneReceiver;
   step.parts.isShared = kind == AllGather || kind == Broadcast;
-  step.parts.reduces = step.divides = reduces(kind);
+  step.parts.reduces = reduces(kind);
+  step.coverage = {.ranks = island.ranks};
 }
 
 }  // namespace weft::detail

@@ -21,6 +21,11 @@ Rail::Range Rail::rangeOf(int group, int bit) const {
   return {boundary_(first), boundary_(first + width)};
 }
 
+int Rail::ranksAround(int groups) const {
+  const int first = group_ / groups * groups;
+  return topology_.ranksOn(topology_.headOf(first), topology_.headOf(first + groups));
+}
+
 TransferStep& Rail::addStep() { return std::get<TransferStep>(steps_.emplace_back(TransferStep{})); }
 
 void Rail::send(TransferStep& step, int peer, Range range) const {
@@ -36,14 +41,18 @@ void Rail::receive(TransferStep& step, int peer, Range range, bool combines) {
 
 void Rail::reduce(Island target) {
   if (isGuest()) return send(addStep(), onIsland(island_ - 1), all());
-  if (isHost()) receive(addStep(), onIsland(island_ + 1), all(), true);
+  if (isHost()) {
+    TransferStep& step = addStep();
+    step.coverage = {.ranks = ranksAround(1), .ranksOfFirst = topology_.ranksOn(island_, island_ + 1)};
+    receive(step, onIsland(island_ + 1), all(), true);
+  }
   const bool isOneWay = isWhole_ && target;
   for (int bit = 1; bit < topology_.groups(); bit *= 2) {
     TransferStep& step = addStep();
     const bool handsOver = isOneWay && ((group_ ^ topology_.groupOf(*target)) & bit) != 0;
     if (handsOver || !isOneWay) send(step, across(bit), rangeOf(group_ ^ bit, bit));
     if (handsOver) return;
-    step.divides = 2 * bit == topology_.groups();
+    step.coverage = {.ranks = ranksAround(2 * bit), .ranksOfFirst = ranksAround(bit)};
     step.sendsFirst = isWhole_ && !isOneWay && from_ == buffer_;
     receive(step, across(bit), rangeOf(group_, bit), true);
   }

@@ -47,6 +47,8 @@ class Rail {
   int across(int bit) const { return onIsland(topology_.headOf(group_ ^ bit)); }
   /// What `group` has once the buffer has been halved by the bits up to `bit`.
   Range rangeOf(int group, int bit) const;
+  /// Those of the subtree of that many groups which has this rank's group.
+  int ranksAround(int groups) const;
   Range all() const { return {boundary_(0), boundary_(topology_.groups())}; }
   Range guestRange(uint64_t boundary) const { return {boundary, boundary_(topology_.positionOf(group_) + 1)}; }
 

@@ -109,7 +109,9 @@ class Scheduler {
       return self_ < shares.rails ? Exchange::Received{to + shares.begin(self_), shares.bytesOf(self_)}
                                   : Exchange::Received{};
     };
-    addExchange(steps_, members_, shares.longest(), sent, received).parts.reduces = true;
+    ExchangeStep& step = addExchange(steps_, members_, shares.longest(), sent, received);
+    step.parts.reduces = true;
+    step.coverage = {.ranks = members_};
   }
 
   /// Each rail's member gives its share to all, or to `receiver`.

@@ -29,7 +29,7 @@ struct AllReduceStep {
 /// With all of the island.
 struct ExchangeStep {
   Exchange parts;
-  bool divides;  ///< It is an average's last reduction.
+  Coverage coverage;
 };
 
 struct Transfer {
@@ -46,7 +46,7 @@ struct Transfer {
 /// Messages that travel at once. A send may wait for its receive.
 struct TransferStep {
   std::vector<Transfer> transfers;
-  bool divides = false;
+  Coverage coverage{};      ///< The first operand is the addend.
   bool sendsFirst = false;  ///< As in `Transfers`.
 };
 

@@ -15,6 +15,9 @@ Topology::Topology(std::span<const int> labels) {
     members.push_back(ranks());
     seats_.push_back({entry->second, static_cast<int>(members.size()) - 1, 0});
   }
+  for (const std::vector<int>& members : members_) {
+    ranksBefore_.push_back(ranksBefore_.back() + static_cast<int>(members.size()));
+  }
   rails_ = static_cast<int>(std::ranges::min_element(members_, {}, &std::vector<int>::size)->size());
   groups_ = static_cast<int>(std::bit_floor(members_.size()));
   packRows();

@@ -19,6 +19,8 @@ class Topology {
   int islands() const { return static_cast<int>(members_.size()); }
   /// In rank order.
   const std::vector<int>& members(int island) const { return members_[island]; }
+  /// Of the islands from `first` to before `end`.
+  int ranksOn(int first, int end) const { return ranksBefore_[end] - ranksBefore_[first]; }
   int islandOf(int rank) const { return seats_[rank].island; }
   int indexOf(int rank) const { return seats_[rank].index; }
 
@@ -53,6 +55,7 @@ class Topology {
 
   std::vector<Seat> seats_;
   std::vector<std::vector<int>> members_;
+  std::vector<int> ranksBefore_{0};  ///< For each island, and for their end.
   int rails_ = 0;
   int groups_ = 0;
   std::vector<int> firstRows_;
