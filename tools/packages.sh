@@ -40,21 +40,37 @@ need_lint_packages() {
   .tools/python/bin/pip install -q ruff==0.14.0 mypy==1.18.2 "$nanobind"
 }
 
-# The Python of the tests. The build of PyTorch without MKL and CUDA is the quickest to install.
+# Prints those requirements of the installed PyTorch that `import torch` needs beside a CUDA toolkit. The others would
+# be 2 GB more.
+torch_requirements() {
+  "$test_python" - <<'END'
+from importlib.metadata import requires
+
+for line in requires("torch"):
+    if "extra ==" not in line and not line.startswith(("cuda-", "triton", "nvidia-cublas", "nvidia-cusolver", "nvidia-cudnn")):
+        print(line)
+print("nvidia-cufile")
+END
+}
+
+# The Python of the tests, with the newest PyTorch. Delete the folder to get a later one.
 test_python=$PWD/.tools/torch/bin/python
 need_test_python() {
   local folder=$PWD/.tools/torch
-  [[ ! -e $folder/complete ]] || return 0
+  [[ ! -e $folder/ready ]] || return 0
   echo "Installing PyTorch, JAX and nanobind into $folder" >&2
   rm -rf "$folder"
   if command -v micromamba >/dev/null && ! has_gpu; then
-    micromamba create -y -q --no-pyc -p "$folder" -c conda-forge 'pytorch=2.13.0=cpu_generic*' python=3.12 pip >&2
+    micromamba create -y -q --no-pyc -p "$folder" -c conda-forge python=3.12 pip >&2
   else
     need_packages python3-venv python3-dev
     python3 -m venv --system-site-packages "$folder"
   fi
-  "$test_python" -m pip install -q --no-compile --root-user-action ignore 'torch>=2.8' numpy jax "$nanobind" scikit-build-core==1.2.1 >&2
-  touch "$folder/complete"
+  local install=("$test_python" -m pip install -q --no-compile --no-warn-conflicts --root-user-action ignore)
+  "${install[@]}" --upgrade --no-deps torch >&2
+  "${install[@]}" -r <(torch_requirements) numpy jax "$nanobind" scikit-build-core==1.2.1 >&2
+  if has_gpu || ! "$test_python" -c 'import torch' 2>/dev/null; then "${install[@]}" torch >&2; fi
+  touch "$folder/ready"
 }
 
 # Prints the NCCL to measure against. Only 2.32 and later can put several ranks on one GPU.

@@ -245,6 +245,15 @@ def what_gloo_lacks():
 
 
 @checked
+def a_gather_into_one_tensor():
+    if not hasattr(dist, "gather_single"):
+        return  # It is new in PyTorch.
+    gathered = torch.zeros(SIZE, device=DEVICE) if RANK == 1 else None
+    dist.gather_single(torch.full((1,), float(RANK), device=DEVICE), gathered, 1)
+    assert gathered is None or gathered.tolist() == list(range(SIZE))
+
+
+@checked
 def a_callback_may_wait_for_a_call_of_its_own():
     def again(done):
         return dist.all_reduce(done.value()[0], async_op=True).get_future().wait()[0]

@@ -40,6 +40,13 @@ def _each(job: Callable[..., None], lists: list[Tensors], *rest: Any) -> Job:
     return run
 
 
+class _Backend(torch._C._distributed_c10d.Backend):
+    """PyTorch asks a group's default backend what it supports. This one refuses all calls, which `Group` takes."""
+
+    def getBackendName(self) -> str:
+        return "weft"
+
+
 class Group(dist.ProcessGroup):
     """A process group under the names that PyTorch calls, from Python and from C++."""
 
@@ -51,6 +58,12 @@ class Group(dist.ProcessGroup):
         super().__init__(rank, size)
         self._teams = Teams(store, rank, size, timeout)
         self._name = self._description = ""
+        try:
+            self._backend = _Backend(rank, size)
+        except TypeError:
+            return  # Versions that let Python make no backend need none.
+        self._register_backend(torch.device("cpu"), self.BackendType.CUSTOM, self._backend)
+        self._set_default_backend(self.BackendType.CUSTOM)
 
     def _start(self, job: Job, inputs: Tensors, results: Tensors, opts: Any) -> Work:
         lane = self._teams.for_collectives((inputs or results)[0].device)
@@ -99,6 +112,10 @@ class Group(dist.ProcessGroup):
         parts, tensor, root = sum(outputs, []), _only(tensors), _root(opts)
         return self._start(lambda team: _jobs.gather(team, parts, tensor, root), [tensor], parts, opts)
 
+    def gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
+        root = _root(opts)
+        return self._start(lambda team: _jobs.gather_single(team, output, tensor, root), [tensor], [output], opts)
+
     def scatter(self, outputs: Tensors, tensors: list[Tensors], opts: Any = None) -> Work:
         output, parts, root = _only(outputs), sum(tensors, []), _root(opts)
         return self._start(lambda team: _jobs.scatter(team, output, parts, root), parts, [output], opts)
@@ -145,7 +162,7 @@ class Group(dist.ProcessGroup):
     def shutdown(self) -> None:
         self._teams.shut_down()
 
-    # The base class leaves these to backends in C++, and this group has none.
+    # The base class leaves these to backends in C++, which do none of this group's work.
 
     def getBackendName(self) -> str:
         return "weft"

@@ -106,6 +106,12 @@ def gather(team: weft.Team, outputs: list[Tensor], tensor: Tensor, root: int) ->
     fill_each(outputs, data)
 
 
+def gather_single(team: weft.Team, output: Tensor, tensor: Tensor, root: int) -> None:
+    data = dense(output)
+    team.gather(dense(tensor), data if team.rank == root else None, root=root)
+    fill(output, data)
+
+
 def scatter(team: weft.Team, output: Tensor, tensors: list[Tensor], root: int) -> None:
     data = dense(output)
     team.scatter(joined(tensors) if team.rank == root and _even_counts(team, tensors) else None, data, root=root)
