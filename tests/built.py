@@ -1,8 +1,10 @@
 """The build under test, which WEFT_BUILD names."""
 
+import atexit
 import os
 import shutil
 import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -13,6 +15,9 @@ HAS_CUDA = (BUILD / "bin/example_memory_channel").exists()
 
 os.environ["WEFT_SOCKET_IFNAME"] = "=lo"
 os.environ["WEFT_TUNING"] = "none"
+# The key file stays out of the real home folder.
+os.environ["XDG_CONFIG_HOME"] = tempfile.mkdtemp(prefix="weft-config-")
+atexit.register(shutil.rmtree, os.environ["XDG_CONFIG_HOME"], ignore_errors=True)
 
 
 def run(*command, timeout=300, **options):

@@ -16,6 +16,10 @@ struct SettingsReview {
   std::vector<std::string> errors;
   /// Variables that look like Weft's and are not, each with the setting that it resembles, if there is one.
   std::map<std::string, std::string> unknown;
+  /// NCCL's variables that are set and have no effect, each with the reason.
+  std::map<std::string, std::string> ignored;
+  /// What could not be read of NCCL's configuration files.
+  std::vector<std::string> unreadable;
 };
 
 WEFT_API SettingsReview reviewSettings();

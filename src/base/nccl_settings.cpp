@@ -1,7 +1,9 @@
 #include "base/nccl_settings.hpp"
 
 #include <cstdlib>
+#include <set>
 
+#include "base/nccl_conf.hpp"
 #include "base/text.hpp"
 
 namespace weft::detail {
@@ -19,7 +21,57 @@ std::string asLogLevel(const std::string& value) {
 }
 
 /// NCCL reads a number as C does, in any base, and stops at the first character that does not fit.
-std::string asSwitch(const std::string& value) { return std::strtoll(value.c_str(), nullptr, 0) != 0 ? "on" : "off"; }
+std::optional<long long> leadingNumber(const std::string& value) {
+  char* end = nullptr;
+  const long long number = std::strtoll(value.c_str(), &end, 0);
+  return end != value.c_str() ? std::optional(number) : std::nullopt;
+}
+
+std::string asSwitch(const std::string& value) {
+  const std::optional<long long> number = leadingNumber(value);
+  if (!number) return "";
+  return *number != 0 ? "on" : "off";
+}
+
+/// A negative number asks NCCL for its default.
+template <int kHighest>
+std::string asNumberUpTo(const std::string& value) {
+  const long long number = leadingNumber(value).value_or(-1);
+  return number >= 0 && number <= kHighest ? std::to_string(number) : "";
+}
+
+/// Jobs often ask for more retries than a NIC can count.
+std::string asRetries(const std::string& value) {
+  const long long number = leadingNumber(value).value_or(-1);
+  return number >= 0 ? std::to_string(std::min(number, 7LL)) : "";
+}
+
+/// To NCCL, 0 and all above 31 mean no limit. The nearest to that is 31, which is over two hours.
+std::string asIbTimeout(const std::string& value) {
+  const long long number = leadingNumber(value).value_or(-1);
+  if (number < 0) return "";
+  return std::to_string(number == 0 || number > 31 ? 31 : number);
+}
+
+std::string asSocketFamily(const std::string& value) {
+  const std::string word = lowerCase(value);
+  return word == "af_inet" || word == "af_inet6" ? word : "";
+}
+
+std::string asOffIfSet(const std::string& value) { return asSwitch(value) == "on" ? "off" : ""; }
+
+/// The numbers are the levels' older names.
+std::string p2pLevelIn(const std::string& value) {
+  constexpr std::array kLevels{"loc", "pix", "pxb", "phb", "sys"};
+  const std::string word = lowerCase(value);
+  if (word == "nvl" || std::ranges::count(kLevels, word) > 0) return word;
+  const long long number = leadingNumber(value).value_or(-1);
+  return number >= 0 ? kLevels[std::min<size_t>(number, kLevels.size() - 1)] : "";
+}
+
+std::string asPeerMapping(const std::string& value) { return p2pLevelIn(value) == "loc" ? "off" : ""; }
+
+std::string asPeerLevel(const std::string& value) { return p2pLevelIn(value) == "loc" ? "" : p2pLevelIn(value); }
 
 /// NCCL allows a port after an interface's name, and ignores it.
 std::string withoutPorts(const std::string& list) {
@@ -34,37 +86,69 @@ std::string withoutPorts(const std::string& list) {
 
 struct StandIn {
   const Setting* setting;
-  std::string_view variable;
+  const char* variable;
   std::string (*translate)(const std::string&);
 };
 
 constexpr std::array kStandIns{StandIn{&settings::kLogLevel, "NCCL_DEBUG", asLogLevel},
+                               StandIn{&settings::kCommId, "NCCL_COMM_ID", unchanged},
                                StandIn{&settings::kSocketInterface, "NCCL_SOCKET_IFNAME", withoutPorts},
+                               StandIn{&settings::kSocketFamily, "NCCL_SOCKET_FAMILY", asSocketFamily},
                                StandIn{&settings::kHostId, "NCCL_HOSTID", unchanged},
-                               StandIn{&settings::kIbDisable, "NCCL_IB_DISABLE", asSwitch}};
+                               StandIn{&settings::kIbDisable, "NCCL_IB_DISABLE", asSwitch},
+                               StandIn{&settings::kIbGidIndex, "NCCL_IB_GID_INDEX", asNumberUpTo<UINT8_MAX>},
+                               StandIn{&settings::kIbServiceLevel, "NCCL_IB_SL", asNumberUpTo<15>},
+                               StandIn{&settings::kIbTrafficClass, "NCCL_IB_TC", asNumberUpTo<UINT8_MAX>},
+                               StandIn{&settings::kIbTimeout, "NCCL_IB_TIMEOUT", asIbTimeout},
+                               StandIn{&settings::kIbRetries, "NCCL_IB_RETRY_CNT", asRetries},
+                               StandIn{&settings::kIbPkeyIndex, "NCCL_IB_PKEY", asNumberUpTo<UINT16_MAX>},
+                               StandIn{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
+                               StandIn{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},
+                               StandIn{&settings::kPeerLevel, "NCCL_P2P_LEVEL", asPeerLevel}};
 
-const StandIn* standInFor(const Setting& setting) {
-  const auto* found = std::ranges::find(kStandIns, &setting, &StandIn::setting);
-  return found != kStandIns.end() ? found : nullptr;
-}
+/// Those that stand in for no setting. libnccl.so.2 reads the last two.
+constexpr std::array kOtherNcclVariables{"NCCL_CONF_FILE", "NCCL_IB_HCA", "NCCL_COMM_BLOCKING", "NCCL_MAX_CTAS"};
+
+std::string trimmedNcclVariable(const char* name) { return std::string(trimmed(ncclVariable(name))); }
 
 }  // namespace
 
-std::string_view ncclVariableOf(const Setting& setting) {
-  const StandIn* standIn = standInFor(setting);
-  return standIn != nullptr ? standIn->variable : "";
+const char* ncclVariable(const char* name) {
+  // Even an empty value hides that of the files.
+  if (const char* value = std::getenv(name)) return value;  // NOLINT(concurrency-mt-unsafe): only on callers' threads
+  const std::map<std::string, std::string>& values = ncclConf().values;
+  const auto found = values.find(name);
+  return found != values.end() ? found->second.c_str() : "";
 }
 
-std::string ncclValueOf(const Setting& setting) {
-  const StandIn* standIn = standInFor(setting);
-  return standIn != nullptr ? standIn->translate(environment(std::string(standIn->variable))) : "";
+std::vector<const char*> ncclVariablesRead() {
+  std::set<const char*, std::less<std::string_view>> names(kOtherNcclVariables.begin(), kOtherNcclVariables.end());
+  for (const StandIn& standIn : kStandIns) names.insert(standIn.variable);
+  return {names.begin(), names.end()};
+}
+
+std::vector<const char*> ncclVariablesFor(const Setting& setting) {
+  std::vector<const char*> names;
+  for (const StandIn& standIn : kStandIns) {
+    if (standIn.setting == &setting) names.push_back(standIn.variable);
+  }
+  return names;
+}
+
+std::string translateNcclVariable(const char* name, const Setting& setting) {
+  for (const StandIn& standIn : kStandIns) {
+    if (standIn.setting == &setting && standIn.variable == std::string_view(name)) {
+      return standIn.translate(trimmedNcclVariable(name));
+    }
+  }
+  return "";
 }
 
 bool ncclAsksForVersion() {
-  const std::string level = ncclValueOf(settings::kLogLevel);
+  const std::string level = translateNcclVariable("NCCL_DEBUG", settings::kLogLevel);
   return !level.empty() && level != "none";
 }
 
-std::string ncclNicChoice() { return settings::kHcaDevices.string().empty() ? environment("NCCL_IB_HCA") : ""; }
+std::string ncclNicChoice() { return settings::kHcaDevices.string().empty() ? trimmedNcclVariable("NCCL_IB_HCA") : ""; }
 
 }  // namespace weft::detail

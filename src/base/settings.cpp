@@ -27,8 +27,9 @@ Given lookUp(const Setting& setting) {
     const std::string theirs = text("MSCCLPP_{}", setting.name);
     if (std::string value = environment(theirs); !value.empty()) return {theirs, std::move(value)};
   }
-  if (std::string value = ncclValueOf(setting); !value.empty()) {
-    return {std::string(ncclVariableOf(setting)), std::move(value)};
+  for (const char* variable : ncclVariablesFor(setting)) {
+    if (std::string value = translateNcclVariable(variable, setting); !value.empty())
+      return {variable, std::move(value)};
   }
   return {own, setting.name == settings::kTimeout.name ? defaultTimeout() : std::string(setting.fallback)};
 }
@@ -56,9 +57,18 @@ std::string environment(const std::string& name) {
   return value != nullptr ? std::string(trimmed(value)) : "";
 }
 
+std::string configFolder() {
+  // The XDG specification has a relative folder passed over.
+  if (const std::string folder = environment("XDG_CONFIG_HOME"); folder.starts_with('/')) return folder + "/weft";
+  const std::string home = environment("HOME");
+  return home.empty() ? "" : home + "/.config/weft";
+}
+
 std::optional<int> parseInteger(std::string_view value) { return parseNumber<int>(value); }
 
 std::string Setting::string() const { return lookUp(*this).value; }
+
+std::string Setting::variable() const { return lookUp(*this).variable; }
 
 bool Setting::flag() const {
   if (const std::optional<bool> isOn = parseFlag(string())) return *isOn;

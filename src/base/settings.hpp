@@ -22,6 +22,8 @@ struct Setting {
 
   /// The value, else the fallback, which may be empty.
   std::string string() const;
+  /// The name under which that value was given.
+  std::string variable() const;
   bool flag() const;
   /// Empty for `none` and the words for off. The words for on are rejected.
   std::string path() const;
@@ -44,11 +46,14 @@ inline constexpr Setting kHeartbeatTimeout{"HEARTBEAT_TIMEOUT", "30", "",
                                            "Seconds of silence after which a peer counts as frozen or cut off."};
 inline constexpr Setting kLogLevel{"LOG_LEVEL", "warn", "debug, info, warn, error, none", "What is logged.", true};
 inline constexpr Setting kLogFile{"LOG_FILE", "", "", "A file to append the log to, instead of standard error.", true};
-inline constexpr Setting kSecret{"SECRET", "", "", "The key of jobs that meet at an address instead of an id."};
-inline constexpr Setting kCommId{"COMM_ID", "", "",
-                                 "Rank 0's `ip:port` or `interface:ip:port`. Ranks that are given an id, or that a "
-                                 "launcher started, then meet there.",
-                                 true};
+inline constexpr Setting kSecret{"SECRET", "", "",
+                                 "The [key](cluster.md#secrets) of jobs that meet at an address or through PyTorch's "
+                                 "store. Unset, it is `weft/secret` in `XDG_CONFIG_HOME` or `~/.config`."};
+inline constexpr Setting kCommId{
+    "COMM_ID", "", "",
+    "Rank 0's `ip:port` or `interface:ip:port`. Ranks that each make their own id, or that "
+    "a launcher started, then meet there.",
+    true};
 inline constexpr Setting kSocketInterface{
     "SOCKET_IFNAME", "", "",
     "The network interface for other hosts: a comma-separated list of prefixes. A leading `=` asks for exact names, "
@@ -81,9 +86,10 @@ inline constexpr Setting kIbGidIndex{
 inline constexpr Setting kIbServiceLevel{"IB_SERVICE_LEVEL", "0", "", "The service level of packets, from 0 to 15."};
 inline constexpr Setting kIbTrafficClass{"IB_TRAFFIC_CLASS", "0", "",
                                          "The traffic class of RoCE packets, from 0 to 255."};
-inline constexpr Setting kIbTimeout{
-    "IB_TIMEOUT", "14", "",
-    "From 1 to 31. A NIC waits 4.096 µs times 2 to this power for an answer, and tries 7 more times."};
+inline constexpr Setting kIbTimeout{"IB_TIMEOUT", "14", "",
+                                    "From 1 to 31. A NIC waits 4.096 µs times 2 to this power for an answer."};
+inline constexpr Setting kIbRetries{"IB_RETRIES", "7", "", "How often, from 0 to 7, a NIC then tries again."};
+inline constexpr Setting kIbPkeyIndex{"IB_PKEY_INDEX", "0", "", "The partition key's index in the port's table."};
 inline constexpr Setting kIbStripes{"IB_STRIPES", "1", "",
                                     "The most NICs, from 1 to 8, over which the host spreads a large transfer."};
 inline constexpr Setting kIbGpuDirect{
@@ -118,6 +124,10 @@ inline constexpr Setting kOrderReplays{
 inline constexpr Setting kPeerMapping{
     "PEER_MAPPING", "on", "",
     "Whether a team's ranks on one host map each other's memory. If any says no, they use sockets."};
+inline constexpr Setting kPeerLevel{
+    "PEER_LEVEL", "SYS", "NVL, PIX, PXB, PHB, SYS",
+    "How far apart two GPUs may be for their ranks to map each other's memory: on NVLink, under one PCI switch, under "
+    "several, on one NUMA node, or anywhere."};
 inline constexpr Setting kCpuVectors{"CPU_VECTORS", "avx512", "baseline, avx2, avx512",
                                      "The widest instructions that a CPU team may use, if the processor has them."};
 inline constexpr Setting kRank{"RANK", "", "", "This process's rank, for `Team::fromEnvironment`. Set by `weft run`."};
@@ -144,6 +154,8 @@ inline constexpr std::array kAll{&kTimeout,
                                  &kIbServiceLevel,
                                  &kIbTrafficClass,
                                  &kIbTimeout,
+                                 &kIbRetries,
+                                 &kIbPkeyIndex,
                                  &kIbStripes,
                                  &kIbGpuDirect,
                                  &kDisableGdrCopy,
@@ -157,6 +169,7 @@ inline constexpr std::array kAll{&kTimeout,
                                  &kTrace,
                                  &kOrderReplays,
                                  &kPeerMapping,
+                                 &kPeerLevel,
                                  &kCpuVectors,
                                  &kRank,
                                  &kRankCount,
@@ -175,5 +188,7 @@ void setDefaultTimeout(std::string seconds);
 
 /// A variable of the environment, trimmed; empty if it is unset.
 std::string environment(const std::string& name);
+/// Weft's folder among the user's configuration, which need not exist; empty if the user has no home.
+std::string configFolder();
 
 }  // namespace weft::detail

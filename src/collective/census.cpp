@@ -52,6 +52,7 @@ void describeSelf(Entry& entry, Census& census, const TeamOptions& options, cons
   entry.tuning = census.tuning.fingerprint();
   if (!isGpu(census.device)) return;
   const GpuProperties gpu = requireGpu().properties(census.device.id);
+  settings::kPeerLevel.choice();  // A wrong value is an error here, and later only a reason not to map.
   entry.gpu = gpu.uuid;
   entry.multiprocessors = gpu.multiprocessors;
   entry.hasMps = gpu.sharedThroughMps;
@@ -166,6 +167,7 @@ Census Census::take(Bootstrap& bootstrap, const TeamOptions& options, const Cens
   census.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
   census.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
   std::ranges::transform(entries, std::back_inserter(census.hosts), &Entry::host);
+  std::ranges::transform(entries, std::back_inserter(census.gpus), &Entry::gpu);
   for (const Entry& other : entries) {
     if (!onGpu || &other == &own || other.gpu != own.gpu) continue;
     census.sharesProcess |= other.process == own.process;

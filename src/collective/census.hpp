@@ -18,6 +18,7 @@ struct Census {
   TeamShape shape;  ///< With all ranks, of which an island may have fewer.
   Tuning tuning;
   std::vector<uint64_t> hosts;
+  std::vector<std::array<uint8_t, 16>> gpus;  ///< Their UUIDs; zeros on the CPU.
   bool mapsPeers;
   uint32_t tcpStreams;
   VectorSet vectors;

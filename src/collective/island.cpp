@@ -4,6 +4,7 @@
 #include "collective/gather_bytes.hpp"
 #include "collective/window.hpp"
 #include "core/state.hpp"
+#include "platform/peer_level.hpp"
 
 namespace weft::detail {
 
@@ -59,6 +60,7 @@ Island::Island(const Census& census, Communicator& communicator) : shape_(census
   for (size_t index = 0; index < run.size(); ++index) {
     const int rank = run[index];
     try {
+      if (isGpu(census.device)) requireWithinPeerLevel(census.device.id, census.gpus[rank]);
       if (rank != census.rank) scratch[rank] = readMemory(descriptors[rank], census.device);
       inside(scratch[rank]).addressFor(census.device, text("the scratch of rank {}", rank));
       mapped[census.rank] |= 1U << index;

@@ -43,12 +43,8 @@ std::optional<std::string> readTuningFile(const std::string& path) {
 
 std::string tuningPath() {
   if (!settings::kTuning.string().empty()) return settings::kTuning.path();
-  // The XDG specification has a relative folder passed over.
-  if (const std::string folder = environment("XDG_CONFIG_HOME"); folder.starts_with('/')) {
-    return folder + "/weft/tuning";
-  }
-  const std::string home = environment("HOME");
-  return home.empty() ? "" : home + "/.config/weft/tuning";
+  const std::string folder = configFolder();
+  return folder.empty() ? "" : folder + "/tuning";
 }
 
 Tuning Tuning::load() {

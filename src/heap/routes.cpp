@@ -3,6 +3,7 @@
 #include "base/log.hpp"
 #include "channel/nic_context_pool.hpp"
 #include "collective/gather_bytes.hpp"
+#include "platform/peer_level.hpp"
 #include "platform/upload.hpp"
 #include "transport/ib/site.hpp"
 
@@ -46,6 +47,7 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
       if (memory.size() == 0) continue;
       try {
         if (rank == census_.rank || (mayMap && census_.hosts[rank] == census_.hosts[census_.rank])) {
+          if (isGpu(census_.device)) requireWithinPeerLevel(census_.device.id, census_.gpus[rank]);
           peers_[rank].bases[index] = inside(memory).addressFor(census_.device, text("the heap of rank {}", rank));
         }
       } catch (const BaseError& error) {

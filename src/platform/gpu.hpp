@@ -113,6 +113,8 @@ class Gpu {
   virtual GpuProperties properties(int device) = 0;
   /// Whether `device` can load and store in the memory of `owner`, another GPU.
   virtual bool hasPeerAccess(int device, int owner) = 0;
+  /// Whether NVLink or xGMI joins the two.
+  virtual bool hasDirectLink(int device, int other) = 0;
   virtual PointerInfo describe(const void* pointer) = 0;
 
   /// These two may wait for running kernels. The second does nothing where the driver cannot list a file's kernels.

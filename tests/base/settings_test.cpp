@@ -1,9 +1,11 @@
 #include "base/settings.hpp"
 
+#include <filesystem>
 #include <fstream>
 
 #include "base/log.hpp"
 #include "base/name_filter.hpp"
+#include "base/nccl_conf.hpp"
 #include "net/address.hpp"
 #include "support/ranks.hpp"
 
@@ -99,6 +101,60 @@ TEST(Settings, NothingThatNcclTakesIsAnError) {
       EXPECT_EQ(settings::kIbDisable.flag(), disabled) << value;
     }
   });
+}
+
+TEST(Settings, NcclsValuesAreReadAsNcclReadsThem) {
+  runAlone([] {
+    const auto read = [](const detail::Setting& setting, const char* variable, const char* value) {
+      setenv(variable, value, 1);
+      std::string result = setting.string();
+      unsetenv(variable);
+      return result;
+    };
+    EXPECT_EQ(read(settings::kIbRetries, "NCCL_IB_RETRY_CNT", "13"), "7");
+    EXPECT_EQ(read(settings::kIbTimeout, "NCCL_IB_TIMEOUT", "0"), "31");
+    EXPECT_EQ(read(settings::kIbTrafficClass, "NCCL_IB_TC", "-1"), "0");
+    EXPECT_EQ(read(settings::kPeerMapping, "NCCL_P2P_DISABLE", "0"), "on");
+    EXPECT_EQ(read(settings::kPeerMapping, "NCCL_P2P_LEVEL", "0"), "off");
+    EXPECT_EQ(read(settings::kPeerMapping, "NCCL_P2P_LEVEL", "NVL"), "on");
+    EXPECT_EQ(read(settings::kPeerLevel, "NCCL_P2P_LEVEL", "NVL"), "nvl");
+    EXPECT_EQ(read(settings::kPeerLevel, "NCCL_P2P_LEVEL", "2"), "pxb");
+    EXPECT_EQ(read(settings::kPeerLevel, "NCCL_P2P_LEVEL", "5"), "sys");
+    setenv("NCCL_SOCKET_FAMILY", "AF_INET6", 1);
+    EXPECT_EQ(detail::Address::loopback().family(), AF_INET6);
+  });
+}
+
+TEST(Settings, NcclsFileComesAfterItsVariables) {
+  runAlone([] {
+    const std::string home = detail::environment("XDG_CONFIG_HOME");
+    std::filesystem::create_directories(home);
+    std::ofstream(home + "/.nccl.conf") << "NCCL_HOSTID=home\nNCCL_IB_SL=2\n";
+    std::ofstream(home + "/named.conf") << "NCCL_HOSTID=named\n";
+    setenv("HOME", home.c_str(), 1);
+    unsetenv("NCCL_CONF_FILE");
+    EXPECT_EQ(settings::kHostId.string(), "home");
+    setenv("NCCL_CONF_FILE", (home + "/named.conf").c_str(), 1);
+    EXPECT_EQ(settings::kHostId.string(), "named");
+    EXPECT_EQ(settings::kIbServiceLevel.string(), "0");
+    setenv("NCCL_HOSTID", "given", 1);
+    EXPECT_EQ(settings::kHostId.string(), "given");
+    setenv("NCCL_CONF_FILE", home.c_str(), 1);
+    EXPECT_EQ(detail::ncclConf().problems.size(), 1U);
+  });
+}
+
+TEST(Settings, NcclsFileIsReadAsPeopleTypeIt) {
+  const std::map<std::string, std::string> expected{{"NCCL_IB_HCA", "=mlx5_0:1"}, {"NCCL_IB_TC", "106"}};
+  for (const char* contents : {"NCCL_IB_HCA==mlx5_0:1\nNCCL_IB_TC=106\nNCCL_IB_TC=1",
+                               "\xEF\xBB\xBFNCCL_IB_HCA==mlx5_0:1\r\n\r\nNCCL_IB_TC=106\r\n",
+                               "# a note\r  NCCL_IB_HCA = =mlx5_0:1 \rNCCL_IB_TC\t=106 # lossless",
+                               "export NCCL_IB_HCA=\"=mlx5_0:1\" # ours\n #NCCL_IB_TC=1\nNCCL_IB_TC='106'\n"}) {
+    detail::NcclConf conf;
+    conf.add(contents, "nccl.conf");
+    EXPECT_EQ(conf.values, expected) << contents;
+    EXPECT_TRUE(conf.problems.empty()) << contents;
+  }
 }
 
 TEST(Settings, AnInterfaceMayHaveAColonInItsName) {

@@ -92,6 +92,29 @@ class Alone(Doctor):
         self.assertIn("WEFT_SECRET=(hidden)", result.stdout)
         self.assertNotIn("hush", json.dumps(report) + result.stdout + result.stderr)
 
+    def test_lists_nccls_variables_that_have_no_effect(self) -> None:
+        conf = Path(self.enterContext(tempfile.TemporaryDirectory()), "nccl.conf")
+        conf.write_text("NCCL_ALGO=Ring\nNCCL_IB_TC=106\nNCCL_MAX_CTAS=4\nNCCL_IB_SL 3\n")
+        report = self.report(
+            NCCL_CONF_FILE=str(conf), NCCL_PROTO="LL", NCCL_SOCKET_IFNAME="eth", NCCL_IB_TIMEOUT="long"
+        )
+        self.assertEqual(
+            [each["what"] for each in about("settings", report["notes"])],
+            [
+                "NCCL_ALGO is set, but has no effect: Weft does not read it",
+                "NCCL_IB_TIMEOUT is set, but has no effect: its value leaves the default as it is",
+                "NCCL_PROTO is set, but has no effect: Weft does not read it",
+                "NCCL_SOCKET_IFNAME is set, but has no effect: WEFT_SOCKET_IFNAME overrides it",
+            ],
+        )
+        problems = [each["what"] for each in report["problems"]]
+        self.assertEqual(problems, [f"line 4 of {conf} is not of the form NAME=value"])
+
+    def test_nccls_variables_turn_off_peer_mapping(self) -> None:
+        for variable, value in [("NCCL_P2P_DISABLE", "1"), ("NCCL_P2P_LEVEL", "LOC")]:
+            report = self.report(**{variable: value})
+            self.assertEqual([each["transport"] for each in report["pairs"]], ["Unix socket"])
+
     def test_leaves_a_jobs_address_and_trace_alone(self):
         trace = Path(self.enterContext(tempfile.TemporaryDirectory()), "trace.json")
         trace.write_text("[]")

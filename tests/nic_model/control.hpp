@@ -36,7 +36,7 @@ struct NicModelCounters {
   struct {
     uint32_t maxSendWr, maxRecvWr, maxSendSge, maxRecvSge, maxInlineData;  ///< As asked for.
     uint32_t cqSize;                                                       ///< Of its send CQ, as asked for.
-    uint32_t port, gidIndex, serviceLevel, trafficClass, timeout;
+    uint32_t port, gidIndex, serviceLevel, trafficClass, timeout, retries, pkeyIndex;
   } latestHostQp;
 };
 

@@ -88,7 +88,7 @@ NIC_MODEL_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* dev
   device.max_qp_rd_atom = device.max_qp_init_rd_atom = kMaxReadsAndAtomics;
   device.max_res_rd_atom = device.max_qp * kMaxReadsAndAtomics;
   device.atomic_cap = settings().atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
-  device.max_pkeys = 1;
+  device.max_pkeys = kPkeyTableLength;
   device.phys_port_cnt = settings().ports;
   return 0;
 }
@@ -102,7 +102,7 @@ NIC_MODEL_EXPORT int ibv_query_port(ibv_context* context, uint8_t port_num, _com
   port.max_mtu = IBV_MTU_4096;
   port.active_mtu = activeMtu();
   port.gid_tbl_len = kGidTableLength;
-  port.pkey_tbl_len = 1;
+  port.pkey_tbl_len = kPkeyTableLength;
   port.max_msg_sz = settings().maxMessage;
   port.lid = up && !roce ? lidOf(contextOf(context).nicIndex, port_num) : 0;
   port.active_width = 2;   // Four lanes

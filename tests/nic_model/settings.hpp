@@ -7,6 +7,8 @@ namespace nic_model {
 
 /// An address has room for this many ports, over all of a process's NICs.
 constexpr unsigned kMaxPorts = 32;
+/// All entries name the same partition.
+constexpr unsigned kPkeyTableLength = 4;
 
 /// The environment variable NIC_MODEL, such as "seed=3,link=roce". Each comment starts with the key.
 struct Settings {

@@ -40,7 +40,8 @@ bool isAllowed(const Qp& qp, ibv_qp_state to, int mask) {
 /// Those that the kernel refuses.
 bool hasInvalidValue(const Qp& qp, const ibv_qp_attr& to, int mask) {
   return ((mask & IBV_QP_PORT) && (to.port_num < 1 || to.port_num > settings().ports)) ||
-         ((mask & IBV_QP_PKEY_INDEX) && to.pkey_index != 0) || ((mask & IBV_QP_AV) && to.ah_attr.port_num != qp.port) ||
+         ((mask & IBV_QP_PKEY_INDEX) && to.pkey_index >= kPkeyTableLength) ||
+         ((mask & IBV_QP_AV) && to.ah_attr.port_num != qp.port) ||
          ((mask & IBV_QP_PATH_MTU) && (to.path_mtu < IBV_MTU_256 || to.path_mtu > IBV_MTU_4096)) ||
          ((mask & IBV_QP_MAX_QP_RD_ATOMIC) && to.max_rd_atomic > kMaxReadsAndAtomics) ||
          ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) && to.max_dest_rd_atomic > kMaxReadsAndAtomics);
@@ -80,6 +81,8 @@ void noteLatestHostQp(const ibv_qp_attr& to, int mask) {
   auto& latest = nic().counters.latestHostQp;
   if (mask & IBV_QP_PORT) latest.port = to.port_num;
   if (mask & IBV_QP_TIMEOUT) latest.timeout = to.timeout;
+  if (mask & IBV_QP_RETRY_CNT) latest.retries = to.retry_cnt;
+  if (mask & IBV_QP_PKEY_INDEX) latest.pkeyIndex = to.pkey_index;
   if (mask & IBV_QP_AV) {
     latest.serviceLevel = to.ah_attr.sl;
     latest.gidIndex = to.ah_attr.is_global ? to.ah_attr.grh.sgid_index : 0;

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "support/ranks.hpp"
 
 #if defined(__SANITIZE_THREAD__)
@@ -14,6 +16,10 @@ int main(int argc, char** argv) {
   setenv("WEFT_SOCKET_IFNAME", "=lo", 1);
   setenv("WEFT_IB_DISABLE", "on", 1);
   setenv("WEFT_TUNING", "none", 1);
+  const std::filesystem::path config =
+      std::filesystem::temp_directory_path() / ("weft-config-" + std::to_string(getpid()));
+  setenv("XDG_CONFIG_HOME", config.c_str(), 1);  // For the key file.
+  setenv("NCCL_CONF_FILE", "/dev/null", 1);
   setenv("WEFT_TIMEOUT", "120", 0);
   setenv("WEFT_LOG_LEVEL", "none", 0);  // Many tests cause faults on purpose.
   setenv("RC_PARAMS", "seed=1 max_success=200", 0);
@@ -22,5 +28,7 @@ int main(int argc, char** argv) {
     std::cerr << "The GPU tests cannot run: " << weft::test::whyNoGpu() << "\n";
     return 1;
   }
-  return RUN_ALL_TESTS();
+  const int status = RUN_ALL_TESTS();
+  std::filesystem::remove_all(config);
+  return status;
 }

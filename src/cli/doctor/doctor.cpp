@@ -73,8 +73,11 @@ int runOwnRanks(int ranks, std::chrono::milliseconds transferLimit, Json& record
   Job job = ranksOf({ownPath(), "doctor", "--report-to", fmt::format("/proc/self/fd/{}", fileno(file.get()))}, ranks);
   for (Variables& variables : job.processes) {
     // Whatever the settings say, they keep to this host.
-    variables.insert(
-        {{"WEFT_COMM_ID", ""}, {"MSCCLPP_COMM_ID", ""}, {"WEFT_SOCKET_IFNAME", "=lo"}, {"WEFT_SOCKET_FAMILY", "any"}});
+    variables.insert({{"WEFT_COMM_ID", ""},
+                      {"MSCCLPP_COMM_ID", ""},
+                      {"NCCL_COMM_ID", ""},
+                      {"WEFT_SOCKET_IFNAME", "=lo"},
+                      {"WEFT_SOCKET_FAMILY", "any"}});
     variables["WEFT_TIMEOUT"] = std::to_string(Seconds(transferLimit).count());
   }
   const int status = run(job);

@@ -23,6 +23,10 @@ void judgeSettings(const detail::SettingsReview& settings, Record& record) {
     const std::string what = fmt::format("{} is set, but is none of Weft's settings", variable);
     meant.empty() ? record.addNote("settings", what, "") : record.addProblem("settings", what, "rename it to " + meant);
   }
+  for (const auto& [variable, reason] : settings.ignored) {
+    record.addNote("settings", fmt::format("{} is set, but has no effect: {}", variable, reason), "");
+  }
+  for (const std::string& what : settings.unreadable) record.addProblem("settings", what, "correct or remove it");
 }
 
 void judgeGpus(const Inventory& inventory, Record& record) {

@@ -4,6 +4,7 @@
 #include <weft/diagnosis.hpp>
 
 #include "base/log.hpp"
+#include "base/nccl_conf.hpp"
 #include "base/nccl_settings.hpp"
 #include "collective/trace/trace_file.hpp"
 #include "collective/tuning.hpp"
@@ -18,7 +19,6 @@ namespace {
 std::vector<std::string> variablesOf(const Setting& setting) {
   std::vector<std::string> variables{text("WEFT_{}", setting.name)};
   if (setting.sharedWithMscclpp) variables.push_back(text("MSCCLPP_{}", setting.name));
-  if (!ncclVariableOf(setting).empty()) variables.emplace_back(ncclVariableOf(setting));
   return variables;
 }
 
@@ -31,8 +31,48 @@ std::map<std::string, std::string> listGivenSettings() {
       if (!value.empty()) given[variable] = isSecret ? "(hidden)" : printable(value);
     }
   }
-  if (!ncclNicChoice().empty()) given["NCCL_IB_HCA"] = printable(ncclNicChoice());
+  for (const char* variable : ncclVariablesRead()) {
+    if (const std::string_view value = trimmed(ncclVariable(variable)); !value.empty())
+      given[variable] = printable(value);
+  }
   return given;
+}
+
+std::vector<std::string> listEnvironment() {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry, std::strcspn(*entry, "="));
+  return variables;
+}
+
+/// Empty if it has an effect.
+std::string whyNoEffect(const std::string& variable) {
+  if (std::ranges::count(ncclVariablesRead(), variable) == 0) return "Weft does not read it";
+  if (variable == "NCCL_IB_HCA" && ncclNicChoice().empty()) return settings::kHcaDevices.variable() + " overrides it";
+  std::string reason;
+  for (const Setting* setting : settings::kAll) {
+    if (std::ranges::count(ncclVariablesFor(*setting), variable) == 0) continue;
+    if (setting->variable() == variable) return "";
+    if (!translateNcclVariable(variable.c_str(), *setting).empty()) return setting->variable() + " overrides it";
+    reason = "its value leaves the default as it is";
+  }
+  return reason;
+}
+
+std::map<std::string, std::string> listIgnoredNcclVariables() {
+  std::vector<std::string> variables = listEnvironment();
+  for (const auto& [variable, value] : ncclConf().values) variables.push_back(variable);
+  std::map<std::string, std::string> ignored;
+  for (const std::string& variable : variables) {
+    const bool isInFile = ncclConf().values.contains(variable);
+    if (!(isInFile || lowerCase(variable).starts_with("nccl_")) || trimmed(ncclVariable(variable.c_str())).empty())
+      continue;
+    if (!lowerCase(variable).starts_with("nccl_")) {
+      ignored[variable] = "only NCCL's own variables are read from its files";
+    } else if (std::string reason = whyNoEffect(variable); !reason.empty()) {
+      ignored[printable(variable)] = std::move(reason);
+    }
+  }
+  return ignored;
 }
 
 /// Has each setting read by the code that reads it in a job.
@@ -94,9 +134,8 @@ bool isTraced() { return !settings::kTrace.path().empty(); }
 
 SettingsReview reviewSettings() {
   constexpr std::string_view kPrefix = "weft_";
-  SettingsReview review{listGivenSettings(), listSettingErrors(), {}};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string variable(*entry, std::strcspn(*entry, "="));
+  SettingsReview review{listGivenSettings(), listSettingErrors(), {}, listIgnoredNcclVariables(), ncclConf().problems};
+  for (const std::string& variable : listEnvironment()) {
     if (!lowerCase(variable).starts_with(kPrefix) || review.given.contains(variable) || environment(variable).empty())
       continue;
     review.unknown[printable(variable)] = settingLike(variable.substr(kPrefix.size()));

@@ -9,7 +9,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/settings.hpp"
+#include "base/nccl_settings.hpp"
 #include "compat/nccl/api.hpp"
 #include "compat/nccl/errors.hpp"
 
@@ -22,11 +22,15 @@ constexpr const char* kDebugKey = "NCCL_DEBUG";
 constexpr const char* kMaxBlocksKey = "NCCL_MAX_CTAS";
 
 /// A parameter's handle is the address of its entry.
-std::array<const char*, 7> parameterKeys{kBlockingKey,  kDebugKey,     "NCCL_HOSTID",       "NCCL_IB_DISABLE",
-                                         "NCCL_IB_HCA", kMaxBlocksKey, "NCCL_SOCKET_IFNAME"};
+std::vector<const char*>& parameterKeys() {
+  static auto& keys = *new std::vector(detail::ncclVariablesRead());
+  return keys;
+}
 
-const char* valueOf(const char* key) {
-  const char* value = std::getenv(key);
+const char* valueOf(const char* key) { return detail::ncclVariable(key); }
+
+const char* timeoutSetting() {
+  const char* value = std::getenv("WEFT_TIMEOUT");
   return value != nullptr ? value : "";
 }
 
@@ -43,13 +47,13 @@ std::optional<Integer> integerOf(const char* key) {
 }
 
 const Parameter* bindParameter(const char* key) {
-  const auto* entry = std::ranges::find(parameterKeys, std::string_view(notNull(key, "the key")));
-  if (entry == parameterKeys.end()) refuseArgument("Weft does not read ", key);
-  return reinterpret_cast<const Parameter*>(entry);
+  const auto entry = std::ranges::find(parameterKeys(), std::string_view(notNull(key, "the key")));
+  if (entry == parameterKeys().end()) refuseArgument("Weft does not read ", key);
+  return reinterpret_cast<const Parameter*>(&*entry);
 }
 
 const char* keyOf(const Parameter* parameter) {
-  for (const char* const& key : parameterKeys) {
+  for (const char* const& key : parameterKeys()) {
     if (reinterpret_cast<const Parameter*>(&key) == parameter) return key;
   }
   refuseArgument("this handle is not from ncclParamBind");
@@ -91,14 +95,14 @@ Choices Choices::from(const Config* config) {
 }
 
 bool waitsForLateRanks() {
-  const std::string_view value = valueOf("WEFT_TIMEOUT");
+  const std::string_view value = timeoutSetting();
   return value.find_first_not_of(" \t\r\n") == std::string_view::npos;
 }
 
 int64_t secondsToMeet() {
   if (waitsForLateRanks()) return -1;
   // libweft itself rejects a value that is no time.
-  const double seconds = std::max(0.0, std::strtod(valueOf("WEFT_TIMEOUT"), nullptr));
+  const double seconds = std::max(0.0, std::strtod(timeoutSetting(), nullptr));
   return static_cast<int64_t>(std::ceil(std::min(seconds, detail::toSeconds(detail::kForever))));
 }
 
@@ -143,13 +147,13 @@ Result ncclParamGetParameter(const char* key, const char** value, int* length) {
 
 Result ncclParamGetAllParameterKeys(const char*** keys, int* count) {
   return guarded(__func__, [&] {
-    *notNull(keys, "the place for the keys") = parameterKeys.data();
-    *notNull(count, "the place for the count") = parameterKeys.size();
+    *notNull(keys, "the place for the keys") = parameterKeys().data();
+    *notNull(count, "the place for the count") = static_cast<int>(parameterKeys().size());
   });
 }
 
 void ncclParamDumpAll() {
-  for (const char* key : parameterKeys) static_cast<void>(std::fprintf(stderr, "weft: %s=%s\n", key, valueOf(key)));
+  for (const char* key : parameterKeys()) static_cast<void>(std::fprintf(stderr, "weft: %s=%s\n", key, valueOf(key)));
 }
 
 // There is nothing to reset: each new communicator reads NCCL_DEBUG again.

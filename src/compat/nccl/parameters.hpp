@@ -1,6 +1,6 @@
 #pragma once
 
-// The variables of the environment that this library reads itself. libweft reads the others.
+// The variables that this library reads itself. libweft reads the others.
 
 #include <cstdint>
 

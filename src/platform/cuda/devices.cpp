@@ -41,6 +41,14 @@ bool CudaGpu::hasPeerAccess(int device, int owner) {
   return possible != 0;
 }
 
+// The driver does not name the kind of link, but only NVLink carries all atomics between GPUs.
+bool CudaGpu::hasDirectLink(int device, int other) {
+  int hasAtomics = 0;
+  check(driver().cuDeviceGetP2PAttribute(&hasAtomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device, other),
+        "ask about the link between two GPUs");
+  return hasAtomics != 0;
+}
+
 }  // namespace cuda
 
 Gpu* findGpu() {

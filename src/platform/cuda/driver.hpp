@@ -20,7 +20,7 @@ namespace weft::detail::cuda {
   X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle) X(cuMemSetAccess) \
   X(cuMemUnmap) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttributes) X(cuStreamCreate) X(cuStreamDestroy) \
   X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamWaitValue64) \
-  X(cuStreamWriteValue64) X(cuThreadExchangeStreamCaptureMode) \
+  X(cuDeviceGetP2PAttribute) X(cuStreamWriteValue64) X(cuThreadExchangeStreamCaptureMode) \
   X(cuEventQuery) X(cuGraphAddDependencies_v2) X(cuGraphAddEventRecordNode) X(cuGraphRemoveDependencies_v2) \
   X(cuStreamGetCaptureInfo_v3)
 // clang-format on

@@ -64,6 +64,14 @@ bool HipGpu::hasPeerAccess(int device, int owner) {
   return possible != 0;
 }
 
+bool HipGpu::hasDirectLink(int device, int other) {
+  constexpr uint32_t kXgmi = 4;  // HSA_AMD_LINK_INFO_TYPE_XGMI
+  uint32_t type = 0;
+  uint32_t hops = 0;
+  check(hipExtGetLinkTypeAndHopCount(device, other, &type, &hops), "ask about the link between two GPUs");
+  return type == kXgmi;
+}
+
 }  // namespace hip
 
 Gpu* findGpu() {

@@ -15,6 +15,7 @@ class HipGpu final : public Gpu {
   void makeCurrent(int device) override;
   GpuProperties properties(int device) override;
   bool hasPeerAccess(int device, int owner) override;
+  bool hasDirectLink(int device, int other) override;
 
   // memory.cpp
   PointerInfo describe(const void* pointer) override;

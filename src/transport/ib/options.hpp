@@ -18,6 +18,10 @@ struct Options {
   uint8_t serviceLevel;
   uint8_t trafficClass;
   uint8_t timeout;
+  uint8_t retries;
+  uint16_t pkeyIndex;
+  /// NCCL's variable for the GID holds only on RoCE, so job scripts carry it to InfiniBand clusters too.
+  bool isGidOnlyForRoce;
   GpuDirect gpuDirect;
   bool mayUseGdrCopy;
 

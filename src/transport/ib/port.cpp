@@ -54,13 +54,14 @@ int rateForRoce(const ibv_gid_entry& entry) {
 }
 
 ibv_gid_entry chooseGid(const Port& port, const ibv_port_attr& state) {
-  const int wanted = port.options.config.gidIndex;
+  const bool isRoce = state.link_layer == IBV_LINK_LAYER_ETHERNET;
+  const int wanted = isRoce || !port.options.isGidOnlyForRoce ? port.options.config.gidIndex : -1;
   const int count = std::min(state.gid_tbl_len, UINT8_MAX + 1);
-  if (wanted >= 0 || state.link_layer != IBV_LINK_LAYER_ETHERNET) {
+  if (wanted >= 0 || !isRoce) {
     const int index = std::max(wanted, 0);
     if (const std::optional<ibv_gid_entry> entry = index < count ? readGid(port, index) : std::nullopt) return *entry;
-    throwInvalid("{} has no GID at index {}; correct gidIndex or WEFT_IB_GID_INDEX, or leave the choice to Weft",
-                 port.describe(), index);
+    throwInvalid("{} has no GID at index {}; correct gidIndex or {}, or leave the choice to Weft", port.describe(),
+                 index, port.options.isGidOnlyForRoce ? "NCCL_IB_GID_INDEX" : "WEFT_IB_GID_INDEX");
   }
   ibv_gid_entry best{};
   for (int index = 0; index < count; ++index) {
@@ -90,6 +91,10 @@ Port Port::open(uint32_t index, const std::string& name, const Options& options)
   Port port{Nic::open(name), options};
   checkLimits(*port.nic, options.config);
   const ibv_port_attr state = findActivePort(port);
+  if (options.pkeyIndex > 0 && options.pkeyIndex >= state.pkey_tbl_len) {
+    throwInvalid("{} has no partition key at index {}; correct WEFT_IB_PKEY_INDEX or NCCL_IB_PKEY", port.describe(),
+                 options.pkeyIndex);
+  }
   const ibv_gid_entry gid = chooseGid(port, state);
   const ibv_device_attr& limits = port.nic->limits();
   const bool isEthernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;

@@ -7,9 +7,10 @@ namespace {
 /// Each step's mask picks from these what it needs.
 ibv_qp_attr attributesToward(const Port& port, const PortAddress& remote) {
   constexpr uint8_t kNotReadyTimer = 12;  // 0.64 ms
-  constexpr uint8_t kRetries = 7;
+  constexpr uint8_t kEndlessRetries = 7;
   ibv_qp_attr attributes{};
   attributes.port_num = port.number;
+  attributes.pkey_index = port.options.pkeyIndex;
   attributes.qp_access_flags = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                                (port.address.hasAtomics != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
   attributes.ah_attr = port.routeTo(remote);
@@ -18,8 +19,8 @@ ibv_qp_attr attributesToward(const Port& port, const PortAddress& remote) {
   attributes.max_rd_atomic = std::min(port.address.maxReadsAsked, remote.maxReadsServed);
   attributes.min_rnr_timer = kNotReadyTimer;
   attributes.timeout = port.options.timeout;
-  attributes.retry_cnt = kRetries;
-  attributes.rnr_retry = kRetries;
+  attributes.retry_cnt = port.options.retries;
+  attributes.rnr_retry = kEndlessRetries;
   return attributes;
 }
 

@@ -158,6 +158,27 @@ TEST(ModelSetUp, NcclsListChoosesPorts) {
   });
 }
 
+TEST(ModelSetUp, NcclsVariablesReachTheQueuePair) {
+  runWithNics(Rdma::Host, "link=roce", [] {
+    setenv("NCCL_IB_GID_INDEX", "1", 1);
+    setenv("NCCL_IB_TC", "0x6a", 1);
+    setenv("NCCL_IB_SL", "5", 1);
+    setenv("NCCL_IB_TIMEOUT", "22", 1);
+    setenv("NCCL_IB_RETRY_CNT", "4", 1);
+    setenv("NCCL_IB_PKEY", "2", 1);
+    EXPECT_TRUE(NicLoop().works());
+    const auto made = model::counters().latestHostQp;
+    EXPECT_EQ(std::tuple(made.gidIndex, made.trafficClass, made.serviceLevel), std::tuple(1U, 106U, 5U));
+    EXPECT_EQ(std::tuple(made.timeout, made.retries, made.pkeyIndex), std::tuple(22U, 4U, 2U));
+    setenv("NCCL_IB_PKEY", "9", 1);
+    EXPECT_FAILS(NicLoop(), "no partition key at index 9", "NCCL_IB_PKEY");
+  });
+  runWithNics(Rdma::Host, "link=ib", [] {
+    setenv("NCCL_IB_GID_INDEX", "3", 1);
+    EXPECT_TRUE(NicLoop().works());
+  });
+}
+
 TEST(ModelSetUp, EveryFieldAndSettingTakesEffect) {
   runWithNics(Rdma::Host, "link=roce,nics=10,ports=2", [] {
     setenv("WEFT_IB_SERVICE_LEVEL", "3", 1);

@@ -1,0 +1,60 @@
+#include "platform/peer_level.hpp"
+
+#include <fstream>
+
+#include "base/errors.hpp"
+#include "base/settings.hpp"
+#include "platform/gpu.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+/// A device's real path ends in its host bridge, such as pci0000:00, its root port, the bridges below that, and itself.
+std::vector<std::string> pciPathOf(const std::filesystem::path& device) {
+  std::error_code missing;
+  std::vector<std::string> path;
+  for (const std::filesystem::path& part : std::filesystem::canonical(device, missing)) {
+    if (!path.empty() || (part.string().starts_with("pci") && part.string().find(':') != std::string::npos)) {
+      path.push_back(part);
+    }
+  }
+  return path;
+}
+
+std::string numaNodeIn(const std::filesystem::path& device) {
+  std::string node;
+  std::ifstream(device / "numa_node") >> node;
+  return node;
+}
+
+}  // namespace
+
+PeerLevel pciLevelBetween(const std::filesystem::path& one, const std::filesystem::path& other) {
+  const std::vector<std::string> first = pciPathOf(one);
+  const std::vector<std::string> second = pciPathOf(other);
+  if (first.empty() || second.empty()) return PeerLevel::Anywhere;
+  const auto [inFirst, inSecond] = std::ranges::mismatch(first, second);
+  // They share more than the host bridge. Below one switch each has only its downstream port and itself.
+  if (inFirst - first.begin() > 1) {
+    const bool isOneSwitch = first.end() - inFirst <= 2 && second.end() - inSecond <= 2;
+    return isOneSwitch ? PeerLevel::OneSwitch : PeerLevel::SeveralSwitches;
+  }
+  return numaNodeIn(one) == numaNodeIn(other) ? PeerLevel::OneNumaNode : PeerLevel::Anywhere;
+}
+
+void requireWithinPeerLevel(int device, const std::array<uint8_t, 16>& peer) {
+  const auto allowed = static_cast<PeerLevel>(settings::kPeerLevel.choice());
+  if (allowed == PeerLevel::Anywhere) return;
+  Gpu& gpu = requireGpu();
+  const auto folderOf = [&](int each) { return "/sys/bus/pci/devices/" + gpu.properties(each).pciAddress; };
+  for (int other = 0; other < gpu.deviceCount(); ++other) {
+    if (gpu.properties(other).uuid != peer) continue;
+    if (other == device || gpu.hasDirectLink(device, other)) return;
+    if (pciLevelBetween(folderOf(device), folderOf(other)) <= allowed) return;
+  }
+  throwInvalid("the peer's GPU is hidden, or further from GPU {} than {} allows", device,
+               settings::kPeerLevel.variable());
+}
+
+}  // namespace weft::detail
