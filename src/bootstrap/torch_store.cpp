@@ -51,6 +51,7 @@ int TorchStore::dial(const Address& address) {
   socket_ = openSocket(address.family());
   if (connect(socket_.get(), address.get(), address.size()) != 0 && errno != EINPROGRESS) return errno;
   if (!becomes(POLLOUT)) return ETIMEDOUT;
+  if (isConnectedToItself(socket_)) return ECONNREFUSED;
   int problem = 0;
   socklen_t size = sizeof problem;
   checkSystem(getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &problem, &size), "read a socket's state");

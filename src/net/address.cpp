@@ -10,7 +10,9 @@
 #include <memory>
 
 #include "base/name_filter.hpp"
+#include "base/per_process.hpp"
 #include "base/settings.hpp"
+#include "net/socket.hpp"
 
 namespace weft::detail {
 
@@ -23,10 +25,33 @@ int wantedFamily() {
   return kFamilies[settings::kSocketFamily.choice()];
 }
 
+/// This host's address on the way to `WEFT_COMM_ID`; empty if that is loopback, or not set.
+Address addressTowardCommId() {
+  struct Cache {  // The host's name may take a query to resolve, and every endpoint asks.
+    std::mutex mutex;
+    std::map<std::string, Address> targets;
+  };
+  const std::string given = settings::kCommId.string();
+  if (given.empty()) return {};
+  try {
+    auto& cache = perProcess<Cache>();
+    const std::scoped_lock lock(cache.mutex);
+    const auto [entry, isNew] = cache.targets.try_emplace(given);
+    if (isNew) {
+      const AddressText parsed = AddressText::parse(given);
+      entry->second = AddressText{"", parsed.host, parsed.port}.resolve().front();
+    }
+    return entry->second.isLoopback() ? Address() : addressToward(entry->second);
+  } catch (const BaseError&) {
+    return {};  // Ranks that meet there get the error.
+  }
+}
+
 /// Lower is better: real interfaces before a container bridge before loopback, and IPv4 before IPv6.
-int rankOf(const InterfaceAddress& candidate) {
+auto rankOf(const InterfaceAddress& candidate, const Address& preferred) {
   const bool bridge = NameFilter("docker,virbr,br-,veth").allows(candidate.name);
-  return (candidate.isLoopback ? 4 : 0) + (bridge ? 2 : 0) + (candidate.address.family() == AF_INET ? 0 : 1);
+  return std::tuple(!candidate.hasCarrier, candidate.address != preferred, candidate.isLoopback, bridge,
+                    candidate.address.family() != AF_INET);
 }
 
 bool usable(const sockaddr* address) {
@@ -63,6 +88,10 @@ Address Address::withoutPort() const {
   Address result = *this;
   std::memset(reinterpret_cast<char*>(&result.storage_) + offsetof(sockaddr_in, sin_port), 0, sizeof(in_port_t));
   return result;
+}
+
+bool Address::operator==(const Address& other) const {
+  return size_ == other.size_ && std::memcmp(get(), other.get(), size_) == 0;
 }
 
 std::string Address::toString() const {
@@ -128,7 +157,8 @@ std::vector<Address> AddressText::resolve() const {
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
   std::vector<Address> found;
   for (const addrinfo* at = first; at != nullptr; at = at->ai_next) found.emplace_back(at->ai_addr, at->ai_addrlen);
-  std::ranges::stable_sort(found, {}, &Address::family);
+  const int preferred = wantedFamily() == AF_INET6 ? AF_INET6 : AF_INET;
+  std::ranges::stable_partition(found, [&](const Address& each) { return each.family() == preferred; });
   return found;
 }
 
@@ -136,11 +166,16 @@ std::vector<InterfaceAddress> listInterfaceAddresses() {
   ifaddrs* first = nullptr;
   checkSystem(getifaddrs(&first), "list the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  // IFF_LOWER_UP, whose header clashes with <net/if.h>. IFF_RUNNING follows it up to a second late.
+  constexpr unsigned kHasCarrier = 1U << 16U;
   std::vector<InterfaceAddress> found;
   for (const ifaddrs* at = first; at != nullptr; at = at->ifa_next) {
     if (!usable(at->ifa_addr)) continue;
-    found.push_back({at->ifa_name, Address(at->ifa_addr, sizeOfFamily(at->ifa_addr->sa_family)),
-                     (at->ifa_flags & IFF_UP) != 0, (at->ifa_flags & IFF_LOOPBACK) != 0});
+    found.push_back({.name = at->ifa_name,
+                     .address = Address(at->ifa_addr, sizeOfFamily(at->ifa_addr->sa_family)),
+                     .hasCarrier = (at->ifa_flags & kHasCarrier) != 0,
+                     .isUp = (at->ifa_flags & IFF_UP) != 0,
+                     .isLoopback = (at->ifa_flags & IFF_LOOPBACK) != 0});
   }
   return found;
 }
@@ -154,7 +189,9 @@ Address outwardAddress(const std::string& exactly) {
     return !each.isUp || (family != AF_UNSPEC && each.address.family() != family) ||
            !NameFilter(filter).allows(each.name);
   });
-  if (!candidates.empty()) return std::ranges::min_element(candidates, {}, rankOf)->address;
+  const Address preferred = addressTowardCommId();
+  const auto best = std::ranges::min_element(candidates, {}, [&](const auto& each) { return rankOf(each, preferred); });
+  if (best != candidates.end()) return best->address;
   if (!exactly.empty()) throwInvalid("the network interface \"{}\" has no usable address", printable(exactly));
   if (filter.empty() && family == AF_UNSPEC) return {};
   (filter.empty() ? settings::kSocketFamily : settings::kSocketInterface)

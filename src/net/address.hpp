@@ -26,6 +26,7 @@ class Address {
   bool empty() const { return size_ == 0; }
   bool isLoopback() const;
   Address withoutPort() const;
+  bool operator==(const Address& other) const;
   std::string toString() const;
 
   void write(Writer& writer) const;
@@ -43,13 +44,14 @@ struct AddressText {
   int port;
 
   static AddressText parse(std::string_view given);
-  /// Every address of the host, IPv4 first.
+  /// Every address of the host, IPv4 first unless the settings ask for IPv6.
   std::vector<Address> resolve() const;
 };
 
 struct InterfaceAddress {
   std::string name;
   Address address;  ///< With port 0.
+  bool hasCarrier;
   bool isUp;
   bool isLoopback;
 };
@@ -58,7 +60,8 @@ struct InterfaceAddress {
 std::vector<InterfaceAddress> listInterfaceAddresses();
 
 /// This host's address for other hosts, with port 0. It lies on the interface named `exactly`, else on one that the
-/// settings allow. Loopback is the last resort; on a host without even that, the address is empty.
+/// settings allow, by preference the one that leads to `WEFT_COMM_ID`. Loopback comes after all others that have a
+/// carrier. If no interface is up, the address is empty.
 Address outwardAddress(const std::string& exactly = "");
 
 }  // namespace weft::detail

@@ -188,7 +188,10 @@ pid_t Link::peerProcess() const { return detail::peerProcess(socket_); }
 
 void Link::onReady(uint32_t /*events*/) {
   try {
-    if (state_ == State::Connecting) beginProving();  // If connecting has failed, the read says why.
+    if (state_ == State::Connecting) {
+      if (isConnectedToItself(socket_)) return endAfterHangUp(ECONNREFUSED);
+      beginProving();  // If connecting has failed, the read says why.
+    }
     receive();
     transmit();
     if (leaving_ && frames_.empty()) drop();
@@ -261,6 +264,7 @@ void Link::consume(Bytes bytes) {
     if (options_.needsOwnUser && !isOwnUsers(socket_)) return end(Kind::Rejected, "belongs to another user");
     if (bytes == Handshake::comeAgain()) return redial();
     std::optional<Bytes> answer = handshake_.advance(bytes);
+    hasFailedProof_ = !answer;
     if (!answer) return end(Kind::Rejected, kForeign);
     if (!std::exchange(greeted_, true) && !address_.empty()) keepNetworkErrors(socket_, address_.family(), false);
     proofs_.push_back({std::move(*answer), {}, {}});

@@ -24,7 +24,7 @@ struct LinkOptions {
   /// A peer that stays silent this long, although asked, is lost.
   Duration silenceLimit;
   uint32_t maxPayloadBytes;
-  /// For a Unix socket whose key is no secret.
+  /// For a key that is no secret. Only a peer at a Unix socket can meet this.
   bool needsOwnUser = false;
 };
 
@@ -96,6 +96,9 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   void handOver(Owner& owner) { owner_ = &owner; }
   void allowPayloads(uint32_t bytes) { options_.maxPayloadBytes = bytes; }
   bool isOpen() const { return state_ == State::Open; }
+  const Key& key() const { return options_.key; }
+  /// Whether the peer spoke Weft's handshake, but with another key.
+  bool hasFailedProof() const { return hasFailedProof_; }
   pid_t peerProcess() const;
 
   void onReady(uint32_t events) override;
@@ -155,6 +158,7 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   std::optional<Header> header_;
   std::deque<File> files_;
   bool greeted_ = false;
+  bool hasFailedProof_ = false;
 };
 
 }  // namespace weft::detail

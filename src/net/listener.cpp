@@ -82,6 +82,7 @@ void Listener::onEnd(Link& link, const LinkEnd& end) {
   if (end.kind == LinkEnd::Kind::Rejected) {
     log(LogLevel::Info, text("dropped a client at {} that {}", address_.toString(), end.reason));
   }
+  if (link.hasFailedProof() && reportFailedProof_) reportFailedProof_();
   dismiss(link);
 }
 

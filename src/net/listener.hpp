@@ -19,6 +19,8 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   /// With the port that the kernel chose.
   const Address& address() const { return address_; }
   void close();
+  /// `report` hears of each client that has another key. It must not call `close`.
+  void reportFailedProofs(std::function<void()> report) { reportFailedProof_ = std::move(report); }
 
   void onReady(uint32_t events) override;
   void onExit() override { close(); }
@@ -39,6 +41,7 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   EventLoop& loop_;
   LinkOptions options_;
   Link::Owner& owner_;
+  std::function<void()> reportFailedProof_;
   File socket_;
   Address address_;
   EventLoop::TimerId resume_;

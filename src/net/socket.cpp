@@ -44,6 +44,8 @@ File openSocket(int family) {
   const ReservedStandardDescriptors reserved;
   File opened(checkSystem(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket"));
   if (family == AF_UNIX) return opened;
+  // For diallers too, or one that is given rank 0's port would keep rank 0 from listening there.
+  set(opened, SOL_SOCKET, SO_REUSEADDR);
   // Accepted sockets inherit these. A stream has no heartbeats, so the kernel closes one whose host has vanished.
   constexpr int kIdleSeconds = 300;
   set(opened, IPPROTO_TCP, TCP_NODELAY);
@@ -54,12 +56,23 @@ File openSocket(int family) {
 
 File listenAt(const Address& address) {
   File listener = openSocket(address.family());
-  set(listener, SOL_SOCKET, SO_REUSEADDR);
   if (bind(listener.get(), address.get(), address.size()) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
     const int code = errno;
     throw SysError("could not listen at " + address.toString(), code);
   }
   return listener;
+}
+
+File reservePort(const Address& address) {
+  File holder = openSocket(address.family());
+  return bind(holder.get(), address.get(), address.size()) == 0 ? std::move(holder) : File();
+}
+
+bool isConnectedToItself(const File& socket) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  auto* peer = reinterpret_cast<sockaddr*>(&storage);
+  return getpeername(socket.get(), peer, &size) == 0 && Address(peer, size) == boundAddress(socket);
 }
 
 void holdSilentClientsBack(const File& listener) {

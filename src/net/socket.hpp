@@ -12,6 +12,10 @@ namespace weft::detail {
 
 File openSocket(int family);
 File listenAt(const Address& address);
+/// While it is open, the kernel picks that port for no socket, but `listenAt` can still have it.
+File reservePort(const Address& address);
+/// A dialler of a local port at which nobody listens can be given that very port, and TCP then connects it to itself.
+bool isConnectedToItself(const File& socket);
 /// Over TCP, clients that speak are then accepted ahead of those that have not.
 void holdSilentClientsBack(const File& listener);
 /// The address that a socket is bound to, with its port.

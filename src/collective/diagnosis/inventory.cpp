@@ -75,7 +75,7 @@ void listInterfaces(Inventory& inventory) {
     const std::string address = textWithoutPort(each.address);
     const std::string name = printable(each.name);
     auto item = std::ranges::find(interfaces, name, &Inventory::InterfaceItem::name);
-    if (item == interfaces.end()) item = interfaces.insert(item, {name, each.isUp, false, {}});
+    if (item == interfaces.end()) item = interfaces.insert(item, {name, each.isUp && each.hasCarrier, false, {}});
     item->addresses.push_back(printable(address));
     item->isChosen |= address == chosen;
   }
