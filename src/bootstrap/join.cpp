@@ -14,6 +14,18 @@ using namespace std::chrono_literals;
 constexpr Duration kVerdictWait = 2s;
 /// For the rendezvous to take the news of a fault. It may be the one that is frozen.
 constexpr Duration kCallOffWait = 200ms;
+/// A rendezvous that is closing also hangs up on a proof, so only a refusal that lasts shows that the keys differ.
+constexpr Duration kLastingRefusal = 1s;
+
+/// Why an attempt brought no roster.
+struct JoinProblem {
+  std::string text;
+  bool isRejected = false;
+};
+
+const Address& shownAddress(const Meeting& meeting, const Address& dialled) {
+  return dialled.family() == AF_UNIX && !meeting.named.empty() ? meeting.named : dialled;
+}
 
 Address outwardFor(const Meeting& meeting, const Address& rendezvous) {
   const bool chosen = !meeting.interface.empty() || !settings::kSocketInterface.string().empty();
@@ -51,20 +63,39 @@ std::optional<Frame> receiveUnlessCalledOff(BlockingLink& link, const Meeting& m
   }
 }
 
+void askForJobKey(BlockingLink& link, const Meeting& meeting) {
+  link.send(RendezvousFrame::AskForKey, Writer().put(meeting.admission->job).take());
+}
+
+void sendJoin(BlockingLink& link, const Applicant& applicant, const Contact& contact, const Deadline& deadline) {
+  Writer request;
+  request.put<int32_t>(applicant.rank).put<int32_t>(applicant.count).put<int64_t>(deadline.left().count());
+  contact.write(request);
+  link.send(RendezvousFrame::Join, request.take());
+}
+
 /// Returns nothing, and sets `problem`, if the rendezvous was not there.
 std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Address& address, const Applicant& applicant,
                                             const LinkOptions& options, const Deadline& deadline,
-                                            std::string& problem) {
+                                            JoinProblem& problem) {
   BlockingLink link(address, options);
-  Writer request;
-  request.put<int32_t>(applicant.rank).put<int32_t>(applicant.count).put<int64_t>(deadline.left().count());
-  applicant.contact.write(request);
-  link.send(RendezvousFrame::Join, request.take());
+  bool hasJobKey = !meeting.admission;
+  if (hasJobKey) {
+    sendJoin(link, applicant, applicant.listen(meeting.key), deadline);
+  } else {
+    askForJobKey(link, meeting);
+  }
 
   const Deadline extended(deadline.left() + kVerdictWait);
   while (const std::optional<Frame> frame = receiveUnlessCalledOff(link, meeting, applicant.rank, extended)) {
     Reader reader(frame->payload, "rendezvous's answer");
     if (frame->as<RendezvousFrame>() == RendezvousFrame::Failure) reader.getFault().raise();
+    if (!std::exchange(hasJobKey, true)) {
+      reader.require(frame->as<RendezvousFrame>() == RendezvousFrame::JobKey);
+      const auto nonce = reader.get<Token>();
+      sendJoin(link, applicant, applicant.listen(maskJobKey(reader.get<Key>(), meeting.key, nonce)), deadline);
+      continue;
+    }
     if (frame->as<RendezvousFrame>() == RendezvousFrame::Roster) {
       std::vector<Contact> contacts(applicant.count);
       for (Contact& contact : contacts) contact = Contact::read(reader);
@@ -72,13 +103,114 @@ std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Addres
     }
     reader.require(frame->as<RendezvousFrame>() == RendezvousFrame::SpansHosts);
     Writer answer;
-    applicant.listenOutward(outwardFor(meeting, address)).write(answer);
+    applicant.listenOutward(outwardFor(meeting, shownAddress(meeting, address))).write(answer);
     link.send(RendezvousFrame::Outward, answer.take());
   }
   const std::optional<LinkEnd> end = link.end();
   const char* host = meeting.openedByRankZero ? "rank 0" : "the process that made the id";
-  problem = text("{} at {} {}", host, address.toString(), end ? end->reason : "did not answer");
-  if (end && end->wasOpen && end->kind == LinkEnd::Kind::Lost) throwError(ErrorCode::RemoteError, "{}", problem);
+  problem = {text("{} at {} {}", host, shownAddress(meeting, address).toString(), end ? end->reason : "did not answer"),
+             end && end->kind == LinkEnd::Kind::Rejected};
+  if (end && end->wasOpen && end->kind == LinkEnd::Kind::Lost) throwError(ErrorCode::RemoteError, "{}", problem.text);
+  if (problem.isRejected && meeting.admission) problem.text += ". " + meeting.admission->advice;
+  return std::nullopt;
+}
+
+/// One attempt at each address.
+std::optional<std::vector<Contact>> attemptAll(const Meeting& meeting, const Applicant& applicant,
+                                               const Deadline& deadline, JoinProblem& problem) {
+  const LinkOptions options = rendezvousOptions(meeting.key, meeting.admission);
+  for (const Address& address : meeting.addresses) {
+    JoinProblem latest;
+    if (auto contacts = attempt(meeting, address, applicant, options, deadline, latest)) return contacts;
+    if (problem.text.empty() || (latest.isRejected && !problem.isRejected)) problem = latest;
+  }
+  return std::nullopt;
+}
+
+/// Dials until rank 0 listens. Returns nothing once `isNeedless` says so.
+std::optional<std::vector<Contact>> redial(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline,
+                                           const std::function<bool()>& isNeedless) {
+  std::optional<Deadline> refusal;
+  for (Duration pause = 1ms; !isNeedless(); pause = std::min<Duration>(pause * 2, 200ms)) {
+    const bool refusalHasLasted = refusal && refusal->passed();
+    JoinProblem problem;
+    if (auto contacts = attemptAll(meeting, applicant, deadline, problem)) return contacts;
+    if (!problem.isRejected) {
+      refusal.reset();
+    } else if (refusalHasLasted) {
+      throwInvalid("rank {} could not join: {}", applicant.rank, problem.text);
+    } else if (!refusal) {
+      refusal.emplace(kLastingRefusal);
+    }
+    if (deadline.passed()) {
+      throwError(ErrorCode::Timeout, "rank {} could not join within {} s: {}", applicant.rank,
+                 toSeconds(deadline.limit()), problem.text);
+    }
+    std::this_thread::sleep_for(std::min(pause, deadline.left()));
+    Vigil::throwIfInterrupted();
+  }
+  return std::nullopt;
+}
+
+void listenForRanks(const Key& jobKey, const Meeting& meeting) {
+  const Address& first = meeting.addresses.front();
+  try {
+    extendRendezvous(jobKey, meeting.listensAt.empty() ? std::vector{first} : meeting.listensAt, meeting.key,
+                     *meeting.admission);
+  } catch (const SysError& error) {
+    if (meeting.named.empty() || error.getErrorCode() != EADDRINUSE) throw;
+    throw SysError("could not listen at " + meeting.named.toString(), EADDRINUSE);
+  }
+}
+
+std::vector<Contact> joinRankZero(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline) {
+  const auto never = [] { return false; };
+  if (applicant.rank != 0) return *redial(meeting, applicant, deadline, never);
+  const auto jobKey = makeRandom<Key>();
+  openRendezvous({}, jobKey);
+  try {
+    listenForRanks(jobKey, meeting);
+    return *redial(meeting, applicant, deadline, never);
+  } catch (const SysError& error) {
+    closeRendezvousIfEmpty(jobKey);
+    if (error.getErrorCode() != EADDRINUSE) throw;
+    // If a second rank 0 of this job holds the address, joining it reports the clash to every rank.
+    LinkOptions options = rendezvousOptions(meeting.key, meeting.admission);
+    options.silenceLimit = kVerdictWait;
+    JoinProblem ignored;
+    attempt(meeting, meeting.addresses.front(), applicant, options, deadline, ignored);
+    throw;
+  } catch (...) {
+    closeRendezvousIfEmpty(jobKey);
+    throw;
+  }
+}
+
+Meeting meetingAtCommId(const Meeting& meeting, int rank) {
+  Meeting there = meeting.atCommId();
+  there.findFault = meeting.findFault;
+  if (meeting.isOwnId && rank != 0) there.admission->job = {};
+  return there;
+}
+
+/// The maker of an id cannot tell whether the other ranks have it too, or have made their own. So rank 0 admits both
+/// kinds, and another rank dials rank 0 until somebody comes with its id. Returns nothing if the id is to be used.
+std::optional<std::vector<Contact>> joinAsMaker(const Meeting& meeting, const Applicant& applicant,
+                                                const Deadline& deadline) {
+  const Meeting there = meetingAtCommId(meeting, applicant.rank);
+  if (applicant.rank != 0) {
+    const auto isIdShared = [&] { return stateOfRendezvous(meeting.key) != RendezvousState::Empty; };
+    std::optional<std::vector<Contact>> contacts = redial(there, applicant, deadline, isIdShared);
+    if (contacts) closeRendezvousIfEmpty(meeting.key);
+    return contacts;
+  }
+  try {
+    listenForRanks(meeting.key, there);
+  } catch (const SysError& error) {
+    // Ranks that share the id do not need the address, which may be on another host than this group's rank 0.
+    failRendezvousIfAlone(meeting.key, {ErrorCode::SystemError, text("rank 0 {}; correct or unset {}", error.what(),
+                                                                     settings::kCommId.variable())});
+  }
   return std::nullopt;
 }
 
@@ -87,45 +219,26 @@ std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Addres
 void callOffMeeting(const Meeting& meeting, const Fault& fault) {
   const Deadline deadline(kCallOffWait);
   for (const Address& address : meeting.addresses) {
-    BlockingLink link(address, rendezvousOptions(meeting.key));
+    BlockingLink link(address, rendezvousOptions(meeting.key, meeting.admission));
+    if (meeting.admission) askForJobKey(link, meeting);
     sendFailure(link, fault);
-    link.receive(deadline);
+    while (link.receive(deadline)) {
+    }
   }
 }
 
 std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline) {
-  LinkOptions options = rendezvousOptions(meeting.key);
-  std::string problem;
-  if (meeting.openedByRankZero && applicant.rank == 0) {
-    const Address& own = meeting.addresses.front();
-    try {
-      openRendezvous({own}, meeting.key);
-    } catch (const SysError& error) {
-      if (error.getErrorCode() != EADDRINUSE) throw;
-      // If a second rank 0 of this job holds the address, joining it reports the clash to every rank.
-      options.silenceLimit = kVerdictWait;
-      attempt(meeting, own, applicant, options, deadline, problem);
-      throw;
-    }
+  const std::shared_ptr<EventLoop> loop = EventLoop::shared();  // One thread for all attempts.
+  if (meeting.openedByRankZero) return joinRankZero(meeting, applicant, deadline);
+  if (meeting.isOwnId && applicant.count > 1) {
+    if (auto contacts = joinAsMaker(meeting, applicant, deadline)) return std::move(*contacts);
   }
-
-  for (Duration pause = 1ms;; pause = std::min<Duration>(pause * 2, 200ms)) {
-    std::string firstProblem;
-    for (const Address& address : meeting.addresses) {
-      if (auto contacts = attempt(meeting, address, applicant, options, deadline, problem)) return std::move(*contacts);
-      if (firstProblem.empty()) firstProblem = problem;
-    }
-    if (!meeting.openedByRankZero) {
-      throwError(ErrorCode::RemoteError, "rank {} could not join: {}. An id serves one job, while its maker lives",
-                 applicant.rank, firstProblem);
-    }
-    if (deadline.passed()) {
-      throwError(ErrorCode::Timeout, "rank {} could not join within {} s: {}", applicant.rank,
-                 toSeconds(deadline.limit()), firstProblem);
-    }
-    std::this_thread::sleep_for(std::min(pause, deadline.left()));
-    Vigil::throwIfInterrupted();
-  }
+  JoinProblem problem;
+  if (auto contacts = attemptAll(meeting, applicant, deadline, problem)) return std::move(*contacts);
+  if (meeting.atCommId) return joinRankZero(meetingAtCommId(meeting, applicant.rank), applicant, deadline);
+  if (problem.isRejected && meeting.admission) throwInvalid("rank {} could not join: {}", applicant.rank, problem.text);
+  throwError(ErrorCode::RemoteError, "rank {} could not join: {}. An id serves one job, while its maker lives",
+             applicant.rank, problem.text);
 }
 
 }  // namespace weft::detail

@@ -8,7 +8,8 @@ namespace weft::detail {
 struct Applicant {
   int rank;
   int count;
-  Contact contact;
+  /// Starts to listen on this host for links that prove the job's key. A later call replaces an earlier one.
+  std::function<Contact(const Key&)> listen;
   /// Starts to listen at an address with port 0, and returns it with its port.
   std::function<Address(const Address&)> listenOutward;
 };

@@ -14,7 +14,7 @@ namespace weft::detail {
 
 namespace {
 
-constexpr const char* kAddressAdvice = "set WEFT_COMM_ID to an ip:port of rank 0's host, and WEFT_SECRET";
+constexpr const char* kAddressAdvice = "set WEFT_COMM_ID to an ip:port of rank 0's host";
 
 struct Place {
   int rank;

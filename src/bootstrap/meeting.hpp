@@ -3,6 +3,7 @@
 #include <functional>
 #include <weft/bootstrap.hpp>
 
+#include "bootstrap/admission.hpp"
 #include "net/address.hpp"
 
 namespace weft::detail {
@@ -19,6 +20,16 @@ struct Meeting {
   /// Asked while this rank waits for the others. A fault calls the meeting off for all, or for none if it is
   /// complete by then. May be empty.
   std::function<std::optional<Fault>()> findFault = {};
+  /// Unset where `key` is the job's own, from a random id.
+  std::optional<Admission> admission = {};
+  /// Where rank 0 listens, if not at the first of `addresses` alone.
+  std::vector<Address> listensAt = {};
+  /// The user's address, where a Unix socket stands in for it.
+  Address named = {};
+  /// For an id under `WEFT_COMM_ID`: the meeting at that address, for ranks that do not share the id, or whose id's
+  /// maker is gone.
+  std::function<Meeting()> atCommId = {};
+  bool isOwnId = false;
 
   static Meeting atAddress(std::string_view address);
   static Meeting underId(const UniqueId& id);
@@ -26,9 +37,14 @@ struct Meeting {
 
 /// Opens a rendezvous in this process.
 WEFT_API UniqueId openMeeting();
-/// The same, unless `WEFT_COMM_ID` names one.
+/// The same, but under `WEFT_COMM_ID` each rank may instead make an id of its own.
 UniqueId createMeetingId();
-/// An id under which ranks meet on this host, whatever the settings say. Its secrecy is that of `seed`.
+/// Opens one whose id holds no key, and so may pass through a store that others can read. It admits the user's own
+/// processes on this host, and from other hosts those that have the `Secret`.
+WEFT_API UniqueId openMeetingWithPublicId();
+/// Takes such an id from a store. Throws for any other kind, with which a stranger could pose as rank 0.
+WEFT_API UniqueId readPublicId(std::string_view stored);
+/// An id under which the user's own processes meet on this host, whatever the settings say.
 UniqueId hostMeetingId(std::string_view seed);
 
 }  // namespace weft::detail

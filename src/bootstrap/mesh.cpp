@@ -41,11 +41,17 @@ struct Outcome {
 }  // namespace
 
 std::unique_ptr<Mesh> meetAt(const Meeting& meeting, int rank, int size, const Deadline& deadline) {
-  auto mesh = std::make_unique<Mesh>(meeting.key);
-  const auto listenOutward = [&](const Address& address) {
-    return mesh->listenOutward(address), mesh->contact().outward;
+  std::unique_ptr<Mesh> mesh;
+  const auto listen = [&](const Key& key) {
+    mesh = std::make_unique<Mesh>(key);
+    return mesh->contact();
   };
-  mesh->seat(rank, join(meeting, {rank, size, mesh->contact(), listenOutward}, deadline));
+  const auto listenOutward = [&](const Address& address) {
+    mesh->listenOutward(address);
+    return mesh->contact().outward;
+  };
+  std::vector<Contact> contacts = join(meeting, {rank, size, listen, listenOutward}, deadline);
+  mesh->seat(rank, std::move(contacts));
   return mesh;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "base/settings.hpp"
 #include "net/listener.hpp"
 
@@ -18,26 +19,46 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
  public:
   static std::vector<Address> open(const std::shared_ptr<EventLoop>& loop, const std::vector<Address>& addresses,
                                    const LinkOptions& options) {
-    const auto rendezvous = std::make_shared<Rendezvous>(loop);
-    std::vector<Address> bound;
-    try {
-      for (const Address& address : addresses) {
-        rendezvous->listeners_.push_back(Listener::open(*loop, address, options, *rendezvous));
-        bound.push_back(rendezvous->listeners_.back()->address());
-      }
-    } catch (...) {
-      rendezvous->stopListening();
-      throw;
-    }
+    const auto rendezvous = std::make_shared<Rendezvous>(loop, options);
+    std::vector<Address> bound = rendezvous->listen(addresses, options);
+    byJobKey()[options.key] = rendezvous.get();
     // The loop holds it, so that a leak checker can still reach one that is open at the program's exit.
     rendezvous->holding_ = loop->after(kForever, [rendezvous] {});
     return bound;
   }
 
-  explicit Rendezvous(std::shared_ptr<EventLoop> loop) : loop_(std::move(loop)) {}
+  /// Runs `action` on the service thread, with the rendezvous that has this key, if it still listens.
+  static void with(const Key& jobKey, const std::function<void(Rendezvous&)>& action) {
+    EventLoop::shared()->call([&] {
+      if (const auto found = byJobKey().find(jobKey); found != byJobKey().end()) action(*found->second);
+    });
+  }
+
+  Rendezvous(std::shared_ptr<EventLoop> loop, const LinkOptions& options)
+      : loop_(std::move(loop)), jobKey_(options.key), grace_(options.silenceLimit / 3) {}
+
+  bool hasRanks() const { return arrivals_ > 0; }
+
+  std::vector<Address> extend(const std::vector<Address>& addresses, const LinkOptions& options,
+                              const Admission& admission) {
+    admissions_[options.key] = admission;
+    return listen(addresses, options);
+  }
+
+  void failIfAlone(const Fault& fault) {
+    if (arrivals_ > 1) return;
+    loop_->cancel(alone_);
+    alone_ = loop_->after(grace_, [this, fault] { fail(fault); });
+  }
+
+  void closeIfEmpty() {
+    if (!hasRanks()) close(RendezvousFrame::Failure, {});
+  }
 
   void onFrame(Link& link, Frame frame) override {
     Reader reader(frame.payload, "rendezvous request");
+    if (frame.as<RendezvousFrame>() == RendezvousFrame::AskForKey) return handOutKey(link, reader);
+    const auto held = joining_.extract(&link);
     if (frame.as<RendezvousFrame>() == RendezvousFrame::Failure) {
       const Fault fault = reader.getFault();
       link.leave();  // That tells the sender that no roster will come.
@@ -55,6 +76,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   }
 
   void onEnd(Link& link, const LinkEnd& end) override {
+    joining_.erase(&link);
     const auto guest = guests_.extract(&link);
     if (!guest) return;
     const int rank = guest.mapped().rank;
@@ -67,6 +89,55 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     int rank;
   };
 
+  static std::map<Key, Rendezvous*>& byJobKey() {
+    thread_local std::map<Key, Rendezvous*> listening;
+    return listening;
+  }
+
+  /// At all of the addresses, or at none.
+  std::vector<Address> listen(const std::vector<Address>& addresses, const LinkOptions& options) {
+    const size_t before = listeners_.size();
+    std::vector<Address> bound;
+    try {
+      for (const Address& address : addresses) {
+        Listener& listener = *listeners_.emplace_back(Listener::open(*loop_, address, options, *this));
+        listener.reportFailedProofs([this, key = options.key] { onWrongKey(key); });
+        bound.push_back(listener.address());
+      }
+    } catch (...) {
+      for (; listeners_.size() > before; listeners_.pop_back()) listeners_.back()->close();
+      throw;
+    }
+    return bound;
+  }
+
+  void handOutKey(Link& link, Reader& reader) {
+    const auto admission = admissions_.find(link.key());
+    reader.require(admission != admissions_.end() && !guests_.contains(&link) && !joining_.contains(&link));
+    const auto job = reader.get<Token>();
+    if (job != admission->second.job && (job != Token{} || !admission->second.takesOwnIds)) return link.leave();
+    const auto nonce = makeRandom<Token>();
+    link.send(RendezvousFrame::JobKey, Writer().put(nonce).put(maskJobKey(jobKey_, link.key(), nonce)).take());
+    joining_[&link] = link.shared_from_this();
+  }
+
+  /// A job with `WEFT_SECRET` goes on waiting, so that no stranger can end it.
+  void onWrongKey(const Key& linkKey) {
+    const auto admission = admissions_.find(linkKey);
+    if (admission == admissions_.end() || wrongKeyEndsJob_.has_value()) return;
+    wrongKeyEndsJob_ = !admission->second.isSecretGiven;
+    wrongKeyAdvice_ = admission->second.advice;
+    log(LogLevel::Warning, "a process with another key has tried to join this job. " + wrongKeyAdvice_);
+    failUnlessRanksArrive();
+  }
+
+  /// The client with the wrong key is taken for a rank, once no others have come for a while.
+  void failUnlessRanksArrive() {
+    loop_->cancel(wrongKey_);
+    if (!wrongKeyEndsJob_.value_or(false) || !hasRanks()) return;
+    wrongKey_ = loop_->after(grace_, [this] { fail(verdict_.value_or(absence())); });
+  }
+
   void admit(Link& link, Reader& reader) {
     const auto rank = reader.get<int32_t>();
     const auto count = reader.get<int32_t>();
@@ -78,6 +149,8 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
       count_ = count;
       firstRank_ = rank;
     }
+    if (arrivals_ > 1) loop_->cancel(alone_);
+    failUnlessRanksArrive();
     largestCount_ = std::max(largestCount_, count);
     guests_[&link] = {link.shared_from_this(), rank};
     if (patience_.second == 0 || Clock::now() + patience < patience_.first) {
@@ -126,6 +199,11 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     }
     if (missing == 0) return {ErrorCode::Timeout, "the ranks arrived, but did not exchange their addresses in time"};
     if (missing > kNamed) names += text(" and {} more", missing - kNamed);
+    if (wrongKeyEndsJob_.has_value()) {
+      return {*wrongKeyEndsJob_ ? ErrorCode::InvalidUsage : ErrorCode::Timeout,
+              text("{} did not arrive, of {} ranks, but a process with another key did. {}", names, count_,
+                   wrongKeyAdvice_)};
+    }
     return {ErrorCode::Timeout, text("{} did not arrive in time, of {} ranks; check that all were started, with the "
                                      "same id, or the same address and WEFT_SECRET",
                                      names, count_)};
@@ -154,9 +232,24 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
 
   void stopListening() {
     for (const auto& listener : std::exchange(listeners_, {})) listener->close();
+    for (const auto& [link, held] : std::exchange(joining_, {})) link->leave();
+    loop_->cancel(alone_);
+    loop_->cancel(wrongKey_);
+    const auto entry = byJobKey().find(jobKey_);
+    if (entry != byJobKey().end() && entry->second == this) byJobKey().erase(entry);
   }
 
   std::shared_ptr<EventLoop> loop_;
+  const Key jobKey_;
+  /// How long ranks get to show that a sign of trouble did not concern their job.
+  const Duration grace_;
+  std::map<Key, Admission> admissions_;  ///< By the key of their links.
+  /// Those that have the job's key, and have yet to join.
+  std::unordered_map<Link*, std::shared_ptr<Link>> joining_;
+  std::optional<bool> wrongKeyEndsJob_;  ///< Set once a client has shown a wrong key.
+  std::string wrongKeyAdvice_;
+  EventLoop::TimerId wrongKey_;
+  EventLoop::TimerId alone_;
   std::vector<std::shared_ptr<Listener>> listeners_;
   std::unordered_map<Link*, Guest> guests_;
   std::map<int, Contact> contacts_;
@@ -173,9 +266,16 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
 
 }  // namespace
 
-LinkOptions rendezvousOptions(const Key& key) {
+LinkOptions rendezvousOptions(const Key& key, const std::optional<Admission>& admission) {
   constexpr uint32_t kMaxContactBytes = 64;
-  return {key, settings::kHeartbeatTimeout.seconds(), kMaxBootstrapRanks * kMaxContactBytes};
+  return {key, settings::kHeartbeatTimeout.seconds(), kMaxBootstrapRanks * kMaxContactBytes,
+          admission && admission->needsOwnUser};
+}
+
+Key maskJobKey(Key jobKey, const Key& linkKey, const Token& nonce) {
+  const Key mask = authenticate(linkKey, "job key " + toHex(nonce));
+  for (size_t at = 0; at < jobKey.size(); ++at) jobKey[at] ^= mask[at];
+  return jobKey;
 }
 
 std::vector<Address> openRendezvous(const std::vector<Address>& addresses, const Key& key) {
@@ -185,5 +285,27 @@ std::vector<Address> openRendezvous(const std::vector<Address>& addresses, const
   loop->call([&] { bound = Rendezvous::open(loop, addresses, options); });
   return bound;
 }
+
+RendezvousState stateOfRendezvous(const Key& jobKey) {
+  RendezvousState state = RendezvousState::Closed;
+  Rendezvous::with(jobKey, [&](const Rendezvous& rendezvous) {
+    state = rendezvous.hasRanks() ? RendezvousState::HasRanks : RendezvousState::Empty;
+  });
+  return state;
+}
+
+std::vector<Address> extendRendezvous(const Key& jobKey, const std::vector<Address>& addresses, const Key& linkKey,
+                                      const Admission& admission) {
+  const LinkOptions options = rendezvousOptions(linkKey, admission);
+  std::vector<Address> bound;
+  Rendezvous::with(jobKey, [&](Rendezvous& rendezvous) { bound = rendezvous.extend(addresses, options, admission); });
+  return bound;
+}
+
+void failRendezvousIfAlone(const Key& jobKey, const Fault& fault) {
+  Rendezvous::with(jobKey, [&](Rendezvous& rendezvous) { rendezvous.failIfAlone(fault); });
+}
+
+void closeRendezvousIfEmpty(const Key& jobKey) { Rendezvous::with(jobKey, &Rendezvous::closeIfEmpty); }
 
 }  // namespace weft::detail

@@ -3,6 +3,7 @@
 // Ranks tell a rendezvous where they listen, and it tells each of them about all the others. Their links to it then
 // close, so no rank keeps a socket for every other.
 
+#include "bootstrap/admission.hpp"
 #include "net/link.hpp"
 
 namespace weft::detail {
@@ -26,11 +27,26 @@ enum class RendezvousFrame : uint16_t {
   Outward,     ///< ...and answer with that address.
   Roster,      ///< To all ranks: every `Contact`.
   Failure,     ///< To all ranks, or from one that need not have joined: a `Fault`.
+  AskForKey,   ///< From a rank, first of all, where there is an `Admission`: its job.
+  JobKey,      ///< The answer: a nonce, and the job's key as `maskJobKey` gives it.
 };
 
-LinkOptions rendezvousOptions(const Key& key);
+LinkOptions rendezvousOptions(const Key& key, const std::optional<Admission>& admission = {});
+/// Hides a job's key from those who lack `linkKey`. Applied again, it gives the key back.
+Key maskJobKey(Key jobKey, const Key& linkKey, const Token& nonce);
 
 /// Opens a rendezvous, which closes itself once one job has met or failed to. Returns the addresses with their ports.
 std::vector<Address> openRendezvous(const std::vector<Address>& addresses, const Key& key);
+
+// These find a rendezvous of this process by the key that it was opened with, and do nothing if it is closed.
+
+enum class RendezvousState { Closed, Empty, HasRanks };
+RendezvousState stateOfRendezvous(const Key& jobKey);
+/// Makes it listen at more addresses, and returns them with their ports.
+std::vector<Address> extendRendezvous(const Key& jobKey, const std::vector<Address>& addresses, const Key& linkKey,
+                                      const Admission& admission);
+/// Ends it with `fault` unless a second rank arrives soon.
+void failRendezvousIfAlone(const Key& jobKey, const Fault& fault);
+void closeRendezvousIfEmpty(const Key& jobKey);
 
 }  // namespace weft::detail

@@ -202,8 +202,12 @@ class Torchrun(Launcher):
             {ALL_REDUCE}"""
         result = self.on_both_nodes(script)
         self.expect_sums(result, 2)
-        self.assertIn("differ in WEFT_SECRET", result.stderr)
-        self.assertEqual(result.stderr.count("WEFT_SECRET is not set"), 1)
+        self.assertIn("the same WEFT_SECRET", result.stderr)
+
+    def test_two_nodes_without_a_shared_home_are_both_told_what_to_set(self) -> None:
+        script = f"XDG_CONFIG_HOME=$PWD/home$RANK WEFT_HEARTBEAT_TIMEOUT=3 {ALL_REDUCE} 2>&1 | grep -o 'copy the key'"
+        result = self.on_both_nodes(f"{script} | uniq")
+        self.expect_lines(result, ["copy the key"] * 2)
 
     def test_bench_measures(self) -> None:
         self.expect_measured(self.on_both_nodes(shlex.join(map(str, BENCH))), 2)

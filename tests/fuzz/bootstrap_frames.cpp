@@ -46,7 +46,8 @@ std::vector<Bytes> rendezvousAnswers() {
 
 void joinImpostor(ByteView answer) {
   const Impostor rendezvous(answer);
-  const detail::Applicant applicant{1, 2, {}, [](const Address& address) { return address; }};
+  const detail::Applicant applicant{1, 2, [](const detail::Key&) { return Contact{}; },
+                                    [](const Address& address) { return address; }};
   expect(join({kKey, {Address::local(rendezvous.name)}, false, ""}, applicant, Deadline(60s)).size() == 2);
 }
 
@@ -64,7 +65,7 @@ void serveMesh(ByteView script) {
   detail::openRendezvous(meeting.addresses, kKey);
   auto met = std::async(std::launch::async, [&] { return meetAt(meeting, 0, 2, Deadline(60s)); });
   const Contact own{detail::hostHash(), detail::makeRandom<Token>(), {}};
-  const Contact contact = join(meeting, {1, 2, own, {}}, Deadline(60s)).front();
+  const Contact contact = join(meeting, {1, 2, [&](const detail::Key&) { return own; }, {}}, Deadline(60s)).front();
   const std::unique_ptr<detail::Mesh> mesh = met.get();
   play(script, Address::local(contact.localName), kKey);
   mesh->check();

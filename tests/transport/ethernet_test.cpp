@@ -12,23 +12,12 @@
 
 #include "base/deadline.hpp"
 #include "support/memory.hpp"
+#include "support/network.hpp"
 
 namespace weft::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-void shell(const std::string& command) {
-  // NOLINTNEXTLINE(bugprone-command-processor): the commands are this file's own
-  ASSERT_EQ(std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()), 0) << command;
-}
-
-/// Without privileges, a user namespace grants what the test needs within its own networks.
-bool enterNewNetwork() {
-  const std::string owner = "0 " + std::to_string(getuid()) + " 1";
-  if (unshare(CLONE_NEWNET) == 0) return true;
-  return unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 && std::ofstream("/proc/self/uid_map") << owner << std::flush;
-}
 
 /// Two ranks, each in a network namespace of its own, with one cable between them. The parameter picks IPv6.
 class TwoHosts : public testing::TestWithParam<bool> {

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 import weft
+from weft import _core
 from weft.torch._lane import Lane
 
 _ID_KEY = "weft/id"
@@ -23,7 +24,7 @@ _SECONDS_AT_EXIT = 5
 def _meet(store: dist.Store, rank: int, size: int, seconds: float) -> weft.TcpBootstrap:
     bootstrap = weft.TcpBootstrap(rank, size)
     if rank == 0:
-        place = weft.create_unique_id()
+        place = _core.create_public_id()
         store.set(_ID_KEY, place)
     else:
         # The store's own wait ignores Ctrl-C.
@@ -33,7 +34,7 @@ def _meet(store: dist.Store, rank: int, size: int, seconds: float) -> weft.TcpBo
                 raise weft.Timeout(f"rank 0 did not come to the process group within {seconds} s")
             time.sleep(pause := min(2 * pause, 0.1))
     try:
-        bootstrap.initialize(place, seconds)
+        bootstrap.initialize(_core.read_public_id(place), seconds)
     finally:
         if rank == 0:
             store.set(_ID_KEY, _TAKEN)  # A later group may have this one's name.
@@ -141,7 +142,7 @@ class Teams:
         self._meetings.add(pair)
         tag = int(device.type == "cuda")
         if sends:
-            place = weft.create_unique_id()
+            place = _core.create_public_id()  # The other kind would also meet at WEFT_COMM_ID.
             self._bootstrap.send(place, peer, tag)
         else:
             place = self._bootstrap.recv(peer, tag)

@@ -53,10 +53,6 @@ class Tuner {
       checkIsland(everyone.rank(), island.size(), most);
       if (saves) checkTable();
     });
-    if (island.size() < everyone.size()) {
-      // The islands cannot all meet at one address.
-      for (const char* variable : {"WEFT_COMM_ID", "MSCCLPP_COMM_ID"}) unsetenv(variable);
-    }
     Contest contest(options, island, placement);
     requireOfAll(everyone, [&] {
       checkIsland(everyone.rank(), static_cast<int>(detail::islandMembers(*contest.team()).size()), most);

@@ -70,7 +70,7 @@ Result ncclGetVersion(int* version) {
 Result ncclGetUniqueId(Id* id) {
   return guarded(__func__, [&] {
     notNull(id, "the place for the id");
-    id->bytes = detail::openMeeting();
+    id->bytes = TcpBootstrap::createUniqueId();
   });
 }
 
