@@ -23,7 +23,9 @@ OpenFiles& openFiles();
 void disownInChild() {
   OpenFiles& files = openFiles();
   const int dead = open("/dev/null", O_RDWR | O_CLOEXEC);
-  for (const int descriptor : files.descriptors) dup3(dead, descriptor, O_CLOEXEC);
+  for (const int descriptor : files.descriptors) {
+    if (dup3(dead, descriptor, O_CLOEXEC) < 0) close(descriptor);  // No descriptor was left for `dead`.
+  }
   close(dead);
   files.descriptors.clear();  // The child may close them, and reuse their numbers.
   files.mutex.unlock();

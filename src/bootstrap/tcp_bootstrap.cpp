@@ -6,6 +6,7 @@
 #include "bootstrap/group_barrier.hpp"
 #include "bootstrap/launcher.hpp"
 #include "bootstrap/tree.hpp"
+#include "net/socket.hpp"
 
 namespace weft {
 
@@ -25,9 +26,16 @@ void meet(detail::ProcessBound<Mesh>& slot, int rank, int count, const detail::M
   if (slot) detail::throwInvalid("this bootstrap is initialized already");
   const detail::Deadline deadline(timeoutSec < 0 ? detail::kForever
                                                  : detail::bounded(std::chrono::seconds(timeoutSec)));
-  std::unique_ptr<Mesh> mesh = meetAt(meeting, rank, count, deadline);
-  treeAllGather(*mesh, nullptr, 0, mesh->deadline());  // Opens the links through which a death is noticed.
-  slot = std::shared_ptr<Mesh>(std::move(mesh));
+  const uint64_t leftWaiting = detail::clientsLeftWaiting();
+  try {
+    std::shared_ptr<Mesh> mesh = meetAt(meeting, rank, count, deadline);
+    treeAllGather(*mesh, nullptr, 0, mesh->deadline());  // Opens the links through which a death is noticed.
+    slot = std::move(mesh);
+  } catch (const Error& error) {
+    if (detail::clientsLeftWaiting() == leftWaiting) throw;
+    detail::throwError(error.getErrorCode(), "rank {} could not accept links: {}. Then: {}", rank,
+                       detail::describeErrno(EMFILE), error.what());
+  }
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "base/name_filter.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
+#include "base/standard_descriptors.hpp"
 #include "net/socket.hpp"
 
 namespace weft::detail {
@@ -150,6 +151,7 @@ std::vector<Address> AddressText::resolve() const {
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
   wanted.ai_flags = AI_NUMERICSERV;
+  const ReservedStandardDescriptors reserved;
   addrinfo* first = nullptr;
   if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &wanted, &first); error != 0) {
     throwInvalid("could not find the host \"{}\": {}", printable(host), gai_strerror(error));
@@ -163,6 +165,7 @@ std::vector<Address> AddressText::resolve() const {
 }
 
 std::vector<InterfaceAddress> listInterfaceAddresses() {
+  const ReservedStandardDescriptors reserved;
   ifaddrs* first = nullptr;
   checkSystem(getifaddrs(&first), "list the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);

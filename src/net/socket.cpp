@@ -4,11 +4,15 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include <atomic>
+
 #include "base/standard_descriptors.hpp"
 
 namespace weft::detail {
 
 namespace {
+
+std::atomic<uint64_t> acceptsWithoutDescriptor = 0;
 
 void set(const File& socket, int level, int option, int value = 1) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
@@ -98,8 +102,11 @@ Address addressToward(const Address& target) {
 File acceptClient(const File& listener) {
   const ReservedStandardDescriptors reserved;
   const int client = accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  if (client < 0 && errno == EMFILE) ++acceptsWithoutDescriptor;
   return client < 0 ? File() : File(client);
 }
+
+uint64_t clientsLeftWaiting() { return acceptsWithoutDescriptor; }
 
 void keepNetworkErrors(const File& socket, int family, bool keeps) {
   if (family != AF_UNIX) set(socket, IPPROTO_IP, IP_RECVERR, keeps ? 1 : 0);

@@ -24,6 +24,8 @@ Address boundAddress(const File& socket);
 Address addressToward(const Address& target);
 /// Empty, with `errno` set, if there is no client to take.
 File acceptClient(const File& listener);
+/// How often this process has had no descriptor for a client.
+uint64_t clientsLeftWaiting();
 
 /// While this is on, errors that the network reports for a TCP socket are kept, and each ends the connection.
 void keepNetworkErrors(const File& socket, int family, bool keeps);

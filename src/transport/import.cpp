@@ -30,10 +30,15 @@ std::vector<Piece> fetchPieces(const ServiceAddress& owner, const Token& share) 
   std::vector<Piece> pieces;
   while (std::optional<Frame> frame = link.receive(deadline)) {
     if (frame->as<ServiceFrame>() == ServiceFrame::Done) return pieces;
+    if (frame->as<ServiceFrame>() == ServiceFrame::Notice) {
+      throwError(ErrorCode::RemoteError, "its owner {}", Reader(frame->payload, "notice").getFault().message);
+    }
     if (frame->as<ServiceFrame>() != ServiceFrame::Piece) throwInvalid("its owner has dropped it");
     pieces.push_back({std::move(frame->file), Reader(frame->payload, "piece of memory").get<uint64_t>()});
   }
-  throwError(ErrorCode::RemoteError, "its owner {}", link.end() ? "has left or died" : "did not answer");
+  const std::optional<LinkEnd> end = link.end();
+  if (end && end->wasOpen) throwError(ErrorCode::RemoteError, "its owner {}", end->reason);
+  throwError(ErrorCode::RemoteError, "its owner {}", end ? "has left or died" : "did not answer");
 }
 
 std::shared_ptr<Import> findImport(const Token& share, Device device) {

@@ -1,5 +1,6 @@
 #include "transport/service.hpp"
 
+#include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
 #include "platform/share.hpp"
@@ -21,7 +22,13 @@ constexpr size_t kSetUpLane = Service::kMaxLanes;
 void sendNotice(Link& link, const Fault& fault) { link.send(ServiceFrame::Notice, Writer().putFault(fault).take()); }
 
 void sendPieces(Link& link, Reader& request) {
-  std::vector<Piece> pieces = Share::copyPieces(request.get<Token>());
+  std::vector<Piece> pieces;
+  try {
+    pieces = Share::copyPieces(request.get<Token>());
+  } catch (const SysError& error) {
+    log(LogLevel::Warning, text("cannot share memory with a peer: {}", error.what()));
+    return sendNotice(link, {ErrorCode::SystemError, error.what()});
+  }
   for (Piece& piece : pieces) link.send(ServiceFrame::Piece, Writer().put(piece.bytes).take(), std::move(piece.file));
   link.send(pieces.empty() ? ServiceFrame::Refused : ServiceFrame::Done);
 }
