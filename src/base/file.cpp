@@ -39,11 +39,19 @@ OpenFiles& openFiles() {
   return files;
 }
 
+/// Another thread may have closed a standard descriptor after they were reserved.
+int movedAboveStandard(int descriptor) {
+  const int moved = descriptor <= STDERR_FILENO ? fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
+  if (moved < 0) return descriptor;
+  close(descriptor);
+  return moved;
+}
+
 }  // namespace
 
-File::File(int descriptor) : descriptor_(descriptor) {
+File::File(int descriptor) : descriptor_(movedAboveStandard(descriptor)) {
   const std::scoped_lock lock(openFiles().mutex);
-  openFiles().descriptors.insert(descriptor);
+  openFiles().descriptors.insert(descriptor_);
 }
 
 File::~File() {

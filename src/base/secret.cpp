@@ -26,6 +26,7 @@ void makeKeyFile(const std::filesystem::path& path) {
   std::filesystem::create_directories(path.parent_path(), error);
   if (error) refuseKeyFile(path, "cannot be made: " + error.message());
   std::string draft = path.string() + ".XXXXXX";
+  const ReservedStandardDescriptors reserved;
   const int descriptor = mkostemp(draft.data(), O_CLOEXEC);  // Its mode is 0600.
   if (descriptor < 0) refuseKeyFile(path, "cannot be made: " + describeErrno(errno));
   const File file(descriptor);
@@ -41,6 +42,7 @@ void makeKeyFile(const std::filesystem::path& path) {
 }
 
 std::string readKeyFile(const std::string& path) {
+  const ReservedStandardDescriptors reserved;
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) refuseKeyFile(path, "cannot be read: " + describeErrno(errno));
   const File file(descriptor);
