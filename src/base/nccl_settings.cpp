@@ -102,6 +102,7 @@ constexpr std::array kStandIns{StandIn{&settings::kLogLevel, "NCCL_DEBUG", asLog
                                StandIn{&settings::kIbTimeout, "NCCL_IB_TIMEOUT", asIbTimeout},
                                StandIn{&settings::kIbRetries, "NCCL_IB_RETRY_CNT", asRetries},
                                StandIn{&settings::kIbPkeyIndex, "NCCL_IB_PKEY", asNumberUpTo<UINT16_MAX>},
+                               StandIn{&settings::kOrderReplays, "NCCL_GRAPH_MIXING_SUPPORT", asSwitch},
                                StandIn{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
                                StandIn{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},
                                StandIn{&settings::kPeerLevel, "NCCL_P2P_LEVEL", asPeerLevel}};
