@@ -101,7 +101,7 @@ class CpuExecutor final : public Executor {
     const BulkExchange bulk(view_, request.call, *request.exchange, math);
     PeerBuffers buffers;
     if (request.plan.algorithm == Algorithm::Mirror) return bulk.mirror(buffers);
-    if (request.placement.windows == 0 && lends(*request.exchange)) return bulk.lend(*reader_, buffers);
+    if (request.placement.window == 0 && lends(*request.exchange)) return bulk.lend(*reader_, buffers);
     return bulk.run(request.placement, buffers);
   }
 

@@ -104,7 +104,8 @@ void Dispatcher::take(const AllReduceStep& step, const CheckedCall& call, bool s
   request.call.bytes = step.bytes;
   if (request.plan.algorithm == Algorithm::Bulk) {
     const bool mayBeDirect = call.task.collective == Collective::AllReduce;
-    place(mayBeDirect ? step.in : nullptr, step.bytes, step.out, step.bytes, request.placement);
+    place(mayBeDirect ? step.in : nullptr, step.bytes, request.placement);
+    request.placement.sliceBytes = request.plan.directSliceBytes;
   }
   start(request);
 }
@@ -119,7 +120,7 @@ void Dispatcher::take(const ExchangeStep& step, const CheckedCall& call, bool sp
     const Task& task = call.task;
     const bool mayBeDirect = relay_ == nullptr && !hasRoot(task.collective) &&
                              (task.collective != Collective::AllToAll || task.in != task.out);
-    place(mayBeDirect ? task.in : nullptr, call.inBytes, task.in, call.inBytes, request.placement);
+    place(mayBeDirect ? task.in : nullptr, call.inBytes, request.placement);
   }
   start(request);
 }
@@ -150,19 +151,13 @@ void Dispatcher::take(const Rows& rows, const CheckedCall& call, bool spoils) {
   start(request);
 }
 
-void Dispatcher::place(const char* in, uint64_t inBytes, const char* out, uint64_t outBytes,
-                       Placement& placement) const {
+void Dispatcher::place(const char* in, uint64_t bytes, Placement& placement) const {
   placement = {};
-  const std::shared_ptr<const Window> source = in != nullptr ? windows_.around(in, inBytes) : nullptr;
-  const std::shared_ptr<const Window> target = source ? windows_.around(out, outBytes) : nullptr;
-  if (!target) return;
-  placement.windows = uint64_t{source->id()} << 32U | target->id();
-  placement.inOffset = in - source->data();
-  placement.outOffset = out - target->data();
-  for (int rank = 0; rank < island_.shape().ranks; ++rank) {
-    placement.inBase[rank] = source->base(rank);
-    placement.outBase[rank] = target->base(rank);
-  }
+  const std::shared_ptr<const Window> window = in != nullptr ? windows_.around(in, bytes) : nullptr;
+  if (!window) return;
+  placement.window = window->id();
+  placement.offset = in - window->data();
+  for (int rank = 0; rank < island_.shape().ranks; ++rank) placement.base[rank] = window->base(rank);
 }
 
 }  // namespace weft::detail

@@ -34,7 +34,7 @@ class Dispatcher {
   void take(TransferStep& step, const CheckedCall& call, bool spoils);
   void take(const Rows& rows, const CheckedCall& call, bool spoils);
   void runTransfers(std::span<Transfer> transfers, PipeKind kind, Executor::Request request, bool sendsFirst);
-  void place(const char* in, uint64_t inBytes, const char* out, uint64_t outBytes, Placement& placement) const;
+  void place(const char* in, uint64_t bytes, Placement& placement) const;
 
   const Island& island_;
   Relay* const relay_;

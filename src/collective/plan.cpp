@@ -73,12 +73,16 @@ Plan planBulk(const TeamShape& shape, uint64_t bytes) {
   // A block moves this much of a slice at a time, and a part of it takes as long as the whole.
   constexpr uint64_t kPass = 4 * kShortestSlice;
   const uint64_t wanted = std::max(tileBytes / ranks / kPass * kPass, kPass);
-  const uint64_t longest = std::min(wanted, Scratch::regionBytes(shape.ranks) / blocks) / kSliceUnit;
-  const uint64_t units = divideUp(bytes, blocks * ranks * kSliceUnit);
-  const uint64_t slice = divideUp(units, divideUp(units, longest)) * kSliceUnit;
+  const auto sliceOf = [&](uint64_t count, uint64_t longest, uint64_t room) {
+    const uint64_t units = divideUp(bytes, count * ranks * kSliceUnit);
+    const uint64_t rounds = divideUp(units, std::min(longest, room / count) / kSliceUnit);
+    return static_cast<uint32_t>(divideUp(units, rounds) * kSliceUnit);
+  };
+  const uint32_t slice = sliceOf(blocks, wanted, Scratch::regionBytes(shape.ranks));
   // A block without a tile would not check the call.
   const uint64_t busy = std::min(blocks, divideUp(bytes, slice * ranks));
-  return {Algorithm::Bulk, static_cast<uint32_t>(busy), kBulkThreads, static_cast<uint32_t>(slice)};
+  return {Algorithm::Bulk, static_cast<uint32_t>(busy), kBulkThreads, slice,
+          sliceOf(busy, shape.onGpu ? 2 * kPass : wanted, Scratch::kResultRegionBytes)};
 }
 
 /// What a block stages in one round. Long tiles need fewer barriers, and short ones stay in a GPU's cache.

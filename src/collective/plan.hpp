@@ -27,6 +27,7 @@ struct Plan {
   uint32_t blocks;
   uint32_t threads;
   uint32_t sliceBytes;
+  uint32_t directSliceBytes = 0;  ///< In its place, if an all-reduce can read the peers' inputs.
 };
 
 // Two blocks of either kind fit on a multiprocessor.

@@ -47,9 +47,9 @@ class CpuMath {
     reduce_({from.data(), static_cast<size_t>(ranks)}, {to.data(), static_cast<size_t>(targets)}, bytes, rule_);
   }
 
-  /// The same into `stage`, which peers read next, and `out`. The source `self` is this rank's own input.
+  /// The same from the ranks' inputs into `stage`, which peers read next, and `out`.
   template <class Source>
-  void reduceStaged(int ranks, Source source, int /*self*/, char* stage, char* out, uint32_t bytes) const {
+  void reduceInputs(int ranks, Source source, char* stage, char* out, uint32_t bytes) const {
     reduce(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes);
   }
 

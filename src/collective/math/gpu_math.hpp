@@ -141,6 +141,12 @@ class GpuMath {
   };
 
   template <class Source>
+  __device__ __forceinline__ void reduceInputs(int ranks, Source source, char* stage, char* out, uint32_t bytes) const {
+    reduceStaged(ranks, source, kEveryone, stage, out, bytes);
+  }
+
+  /// The same, where all sources but `self` are scratch.
+  template <class Source>
   __device__ __forceinline__ void reduceStaged(int ranks, Source source, int self, char* stage, char* out,
                                                uint32_t bytes) const {
     reduceSpan<kInFlight>(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes, self);
@@ -219,7 +225,7 @@ class GpuMath {
   /// Each thread starts this many 16-byte loads before it uses one, to hide their latency.
   static constexpr int kInFlight = 16;
   static constexpr int kCopyDepth = kInFlight / kBatch<kRanks>;
-  static constexpr int kNobody = -1;
+  static constexpr int kEveryone = -1;
 
   /// A fixed team has more than half of `kRanks`, which spares most of the checks.
   static __device__ __forceinline__ bool isRank(int rank, int ranks) { return rank <= kRanks / 2 || rank < ranks; }
@@ -239,7 +245,7 @@ class GpuMath {
     return value / divisor;
   }
 
-  /// Unless it is `kNobody`, the source `passing` and the last of the `kLeastTargets` are the caller's buffers.
+  /// The source `passing`, which may be `kEveryone`, and the last of the `kLeastTargets` are the caller's buffers.
   template <int kLoads, int kLeastTargets = 2, class Source, class Target>
   __device__ __forceinline__ void reduceSpan(int ranks, Source source, int targets, Target target, uint32_t bytes,
                                              int passing) const {
@@ -258,8 +264,7 @@ class GpuMath {
         reduceFixed<kDepth, kLeastTargets>(ranks, source, targets, target, at, stride, body, passing);
       } else {
         const uint4 result = reduceOne(ranks, source, at);
-        for (int i = 0; i < targets; ++i)
-          storeVector(target(i) + at, result, passing != kNobody && i >= kLeastTargets - 1);
+        for (int i = 0; i < targets; ++i) storeVector(target(i) + at, result, i >= kLeastTargets - 1);
       }
     }
     reduceRagged(ranks, source, targets, target, body, bytes);
@@ -289,7 +294,7 @@ class GpuMath {
       WEFT_UNROLL
       for (int rank = 0; rank < kRanks; ++rank) {
         if (isRank(rank, ranks) && at + d * stride < end)
-          held[d][rank] = loadVector(source(rank) + at + d * stride, rank == passing);
+          held[d][rank] = loadVector(source(rank) + at + d * stride, rank == passing || passing == kEveryone);
       }
     }
     WEFT_UNROLL
@@ -299,7 +304,7 @@ class GpuMath {
       WEFT_UNROLL
       for (int i = 0; i < kRanks; ++i) {
         if (i < kLeastTargets || (kLeastTargets > 1 && i < targets)) {
-          storeVector(target(i) + at + d * stride, result, passing != kNobody && i >= kLeastTargets - 1);
+          storeVector(target(i) + at + d * stride, result, i >= kLeastTargets - 1);
         }
       }
     }

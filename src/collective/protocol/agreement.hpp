@@ -25,15 +25,14 @@ WEFT_DEVICE_INLINE uint64_t exchangeInDeviceIf(bool wanted, uint64_t* word, uint
 #endif
 }
 
-/// Sends the notes, from the first block; with the buffers' `placement`, unless that is null.
+/// Sends the notes, from the first block; with the input's `placement`, unless that is null.
 WEFT_DEVICE_INLINE void announce(const TeamView& team, const Call& call, const Placement* placement, Turn turn) {
   if (Block::index() != 0) return;
   forEachPeer(team, [&](int peer) {
     LL16Packet* words = team.scratch[peer]->notes[turn.half()][team.rank].words;
     if (placement != nullptr) {
-      words[Note::kWindows].write(placement->windows, turn.flag());
-      words[Note::kInOffset].write(placement->inOffset, turn.flag());
-      words[Note::kOutOffset].write(placement->outOffset, turn.flag());
+      words[Note::kWindow].write(placement->window, turn.flag());
+      words[Note::kOffset].write(placement->offset, turn.flag());
     }
     words[Note::kSignature].write(call.signature, turn.flag());
     return true;

@@ -17,17 +17,17 @@ class BulkExchange : BulkTurn {
 
   WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
     return take(
-        placement, buffers, placement.windows != 0, [&] { return readInputs(buffers); },
+        placement, buffers, placement.window != 0, [&] { return readInputs(buffers); },
         [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }
 
   /// On the CPU, with a `PeerReader`. If all ranks do this, each reads its parts where the others have them.
   template <class Reader>
   bool lend(const Reader& reader, PeerBuffers& buffers) const {
-    constexpr uint64_t kNoWindows = ~uint64_t{0};
+    constexpr uint64_t kNoWindow = ~uint64_t{0};
     for (int peer = 0; peer < team_.size && turn_.healthy; ++peer) team_.own->lent[peer] = parts_.sent[peer].from;
     return take(
-        Placement{kNoWindows, 0, 0, {}, {}}, buffers, true,
+        Placement{kNoWindow, 0, {}, 0}, buffers, true,
         [&] { return meet(borrow(reader, buffers) || followRetreat(team_, call_, turn_)); },
         [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }

@@ -6,10 +6,9 @@
 
 namespace weft::detail {
 
-/// Every rank's buffers, as this one has them mapped. A block's threads share it.
+/// Every rank's input, as this one has them mapped. A block's threads share it.
 struct PeerBuffers {
   const char* in[kMaxRanks];
-  char* out[kMaxRanks];
 };
 
 /// Tells the peers to stop reading this rank's buffers, and gives those that are running the time to do so.
@@ -41,7 +40,7 @@ class BulkTurn {
   WEFT_DEVICE_INLINE BulkTurn(const TeamView& team, const Call& call)
       : team_(team), call_(call), turn_(Turn::begin(team, call)) {}
 
-  /// Calls `direct()` if all ranks' buffers are `registered` alike, and else `staged(agreed)`. The first must pass a
+  /// Calls `direct()` if all ranks' inputs are `registered` alike, and else `staged(agreed)`. The first must pass a
   /// barrier after its last read of a peer's buffer. The second checks the call unless that is `agreed`.
   template <class Direct, class Staged>
   WEFT_DEVICE_INLINE bool take(const Placement& placement, PeerBuffers& buffers, bool registered, Direct direct,
@@ -50,7 +49,7 @@ class BulkTurn {
     const bool healthy = Block::all(turn_.healthy);
     bool ok = healthy;
     if (ok) announce(team_, call_, &placement, turn_);
-    // Only if all ranks name the same windows is each sure to have the others' buffers mapped.
+    // Only if all ranks name the same window is each sure to have the others' inputs mapped.
     bool isDirect = registered;
     if (ok && registered) {
       ok = Block::all(locate(placement, buffers, isDirect));
@@ -78,18 +77,14 @@ class BulkTurn {
   const Turn turn_;
 
  private:
-  /// A peer's note also shows that its kernel has begun, so its input is ready and its output may be written.
-  WEFT_DEVICE_INLINE bool locate(const Placement& placement, PeerBuffers& buffers, bool& sameWindows) const {
-    if (Block::isLeader()) {
-      buffers.in[team_.rank] = call_.in;
-      buffers.out[team_.rank] = call_.out;
-    }
+  /// A peer's note also shows that its kernel has begun, so its input is ready.
+  WEFT_DEVICE_INLINE bool locate(const Placement& placement, PeerBuffers& buffers, bool& sameWindow) const {
+    if (Block::isLeader()) buffers.in[team_.rank] = call_.in;
     return agree(team_, turn_, [&](int peer) {
       uint64_t note[Note::kWords];
       if (!readNote(team_, call_, turn_, peer, note)) return false;
-      sameWindows = sameWindows && note[Note::kWindows] == placement.windows;
-      buffers.in[peer] = placement.inBase[peer] + note[Note::kInOffset];
-      buffers.out[peer] = placement.outBase[peer] + note[Note::kOutOffset];
+      sameWindow = sameWindow && note[Note::kWindow] == placement.window;
+      buffers.in[peer] = placement.base[peer] + note[Note::kOffset];
       return true;
     });
   }

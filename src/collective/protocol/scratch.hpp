@@ -20,6 +20,8 @@ struct Scratch {
   static constexpr uint32_t kMirrorBytes = 1 << 20;
   static constexpr uint32_t kStageBytes = 8 << 20;
   static constexpr uint32_t kExchangeBytes = 5 << 20;
+  static constexpr uint32_t kResultRegions = 3;
+  static constexpr uint32_t kResultRegionBytes = 2 * kExchangeBytes / kResultRegions;
   static constexpr uint32_t kMessagePipeBytes = 16 << 20;
   static constexpr uint32_t kCollectivePipeBytes = 2 * kExchangeBytes;
 
@@ -43,7 +45,7 @@ struct Scratch {
 
   /// A peer's account of the call that it is making.
   struct alignas(128) Note {
-    enum Word { kSignature, kWindows, kInOffset, kOutOffset, kWords };
+    enum Word { kSignature, kWindow, kOffset, kWords };
     LL16Packet words[kWords];
   };
 
@@ -81,6 +83,10 @@ struct Scratch {
   alignas(128) char transferTable[256 << 10];
   /// On the CPU: where the owner has each peer's part of an exchange, in its own addresses. Its note releases them.
   const char* lent[kMaxRanks];
+
+  /// Where an all-reduce on registered inputs leaves its results for the peers. They have pulled them before anything
+  /// of a later call is written there.
+  WEFT_DEVICE_INLINE char* results() { return exchange[2]; }
 
   static WEFT_DEVICE_INLINE constexpr uint32_t regionBytes(int ranks) { return kStageBytes / ranks / 4096 * 4096; }
 };

@@ -50,15 +50,14 @@ struct Call {
   bool doomed;
 };
 
-/// Where a call's buffers lie in registered memory.
+/// Where a call's input lies in registered memory.
 struct Placement {
-  /// The ids of the two windows; 0 unless both buffers lie in one.
-  uint64_t windows;
-  uint64_t inOffset;
-  uint64_t outOffset;
-  /// Where each rank's part of those windows is mapped.
-  const char* inBase[kMaxRanks];
-  char* outBase[kMaxRanks];
+  uint64_t window;  ///< Its id, or 0 for none.
+  uint64_t offset;
+  /// Where each rank's part of that window is mapped.
+  const char* base[kMaxRanks];
+  /// For an all-reduce that reads the peers' inputs, in place of the call's.
+  uint32_t sliceBytes;
 };
 
 struct Move {
