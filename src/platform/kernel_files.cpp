@@ -1,7 +1,6 @@
 #include "platform/kernel_files.hpp"
 
-#include <mutex>
-
+#include "base/per_process.hpp"
 #include "platform/gpu.hpp"
 
 namespace weft::detail {
@@ -9,7 +8,7 @@ namespace weft::detail {
 namespace {
 
 struct KernelFiles {
-  std::mutex mutex;
+  std::mutex& mutex = forkSafeMutex<KernelFiles>();
   std::map<const KernelFile*, uint64_t> numbers;
   uint64_t count = 0;
 };
