@@ -1,5 +1,6 @@
 #include "bootstrap/join.hpp"
 
+#include "base/log.hpp"
 #include "base/settings.hpp"
 #include "net/blocking_link.hpp"
 #include "net/socket.hpp"
@@ -131,6 +132,7 @@ std::optional<std::vector<Contact>> attemptAll(const Meeting& meeting, const App
 std::optional<std::vector<Contact>> redial(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline,
                                            const std::function<bool()>& isNeedless) {
   std::optional<Deadline> refusal;
+  Deadline warning(deadline.limit() < kForever ? kForever : timeUntilWarning());
   for (Duration pause = 1ms; !isNeedless(); pause = std::min<Duration>(pause * 2, 200ms)) {
     const bool refusalHasLasted = refusal && refusal->passed();
     JoinProblem problem;
@@ -145,6 +147,11 @@ std::optional<std::vector<Contact>> redial(const Meeting& meeting, const Applica
     if (deadline.passed()) {
       throwError(ErrorCode::Timeout, "rank {} could not join within {} s: {}", applicant.rank,
                  toSeconds(deadline.limit()), problem.text);
+    }
+    if (warning.passed()) {
+      log(LogLevel::Warning, text("rank 0 is late: rank {} has tried to join for {} s, and goes on trying ({})",
+                                  applicant.rank, toSeconds(warning.limit()), problem.text));
+      warning = Deadline(kForever);
     }
     std::this_thread::sleep_for(std::min(pause, deadline.left()));
     Vigil::throwIfInterrupted();

@@ -18,8 +18,8 @@ constexpr Duration kLatecomerWait = 2s;
 class Rendezvous final : public Link::Owner, public std::enable_shared_from_this<Rendezvous> {
  public:
   static std::vector<Address> open(const std::shared_ptr<EventLoop>& loop, const std::vector<Address>& addresses,
-                                   const LinkOptions& options) {
-    const auto rendezvous = std::make_shared<Rendezvous>(loop, options);
+                                   const LinkOptions& options, Duration warningDelay) {
+    const auto rendezvous = std::make_shared<Rendezvous>(loop, options, warningDelay);
     std::vector<Address> bound = rendezvous->listen(addresses, options);
     byJobKey()[options.key] = rendezvous.get();
     // The loop holds it, so that a leak checker can still reach one that is open at the program's exit.
@@ -34,8 +34,8 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     });
   }
 
-  Rendezvous(std::shared_ptr<EventLoop> loop, const LinkOptions& options)
-      : loop_(std::move(loop)), jobKey_(options.key), grace_(options.silenceLimit / 3) {}
+  Rendezvous(std::shared_ptr<EventLoop> loop, const LinkOptions& options, Duration warningDelay)
+      : loop_(std::move(loop)), jobKey_(options.key), grace_(options.silenceLimit / 3), warningDelay_(warningDelay) {}
 
   bool hasRanks() const { return arrivals_ > 0; }
 
@@ -148,6 +148,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     if (arrivals_++ == 0) {
       count_ = count;
       firstRank_ = rank;
+      if (patience > kForever / 2) warning_ = loop_->after(warningDelay_, [this] { warnOfAbsence(); });
     }
     if (arrivals_ > 1) loop_->cancel(alone_);
     failUnlessRanksArrive();
@@ -190,15 +191,26 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
                                [this, verdict = *verdict_] { fail(verdict); });
   }
 
-  Fault absence() const {
+  /// Empty if all have arrived.
+  std::string nameMissing() const {
     constexpr int kNamed = 8;
     std::string names;
     int missing = 0;
     for (int rank = 0; rank < count_; ++rank) {
       if (!contacts_.contains(rank) && ++missing <= kNamed) names += text("{}rank {}", missing > 1 ? ", " : "", rank);
     }
-    if (missing == 0) return {ErrorCode::Timeout, "the ranks arrived, but did not exchange their addresses in time"};
     if (missing > kNamed) names += text(" and {} more", missing - kNamed);
+    return names;
+  }
+
+  void warnOfAbsence() const {
+    log(LogLevel::Warning, text("{} did not arrive within {} s, of {} ranks; the others go on waiting", nameMissing(),
+                                toSeconds(warningDelay_), count_));
+  }
+
+  Fault absence() const {
+    const std::string names = nameMissing();
+    if (names.empty()) return {ErrorCode::Timeout, "the ranks arrived, but did not exchange their addresses in time"};
     if (wrongKeyEndsJob_.has_value()) {
       return {*wrongKeyEndsJob_ ? ErrorCode::InvalidUsage : ErrorCode::Timeout,
               text("{} did not arrive, of {} ranks, but a process with another key did. {}", names, count_,
@@ -234,6 +246,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     for (const auto& listener : std::exchange(listeners_, {})) listener->close();
     for (const auto& [link, held] : std::exchange(joining_, {})) link->leave();
     loop_->cancel(alone_);
+    loop_->cancel(warning_);
     loop_->cancel(wrongKey_);
     const auto entry = byJobKey().find(jobKey_);
     if (entry != byJobKey().end() && entry->second == this) byJobKey().erase(entry);
@@ -243,6 +256,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   const Key jobKey_;
   /// How long ranks get to show that a sign of trouble did not concern their job.
   const Duration grace_;
+  const Duration warningDelay_;          ///< For ranks that wait without a limit.
   std::map<Key, Admission> admissions_;  ///< By the key of their links.
   /// Those that have the job's key, and have yet to join.
   std::unordered_map<Link*, std::shared_ptr<Link>> joining_;
@@ -261,6 +275,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   std::optional<Fault> verdict_;
   EventLoop::TimerId holding_;
   EventLoop::TimerId patience_;
+  EventLoop::TimerId warning_;
   EventLoop::TimerId latecomers_;
 };
 
@@ -281,8 +296,9 @@ Key maskJobKey(Key jobKey, const Key& linkKey, const Token& nonce) {
 std::vector<Address> openRendezvous(const std::vector<Address>& addresses, const Key& key) {
   const std::shared_ptr<EventLoop> loop = EventLoop::shared();
   const LinkOptions options = rendezvousOptions(key);
+  const Duration warningDelay = timeUntilWarning();
   std::vector<Address> bound;
-  loop->call([&] { bound = Rendezvous::open(loop, addresses, options); });
+  loop->call([&] { bound = Rendezvous::open(loop, addresses, options, warningDelay); });
   return bound;
 }
 

@@ -44,6 +44,7 @@ TEST_P(NcclWaits, AStartWaitsForALateRank) {
     self.settle();
     EXPECT_NCCL(ncclCommDestroy(comm));
   });
+  EXPECT_TRUE(log.has("rank 1 did not arrive")) << log.read();
 }
 
 TEST_P(NcclWaits, RanksThatWaitForEachOtherFail) {
