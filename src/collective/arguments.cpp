@@ -53,21 +53,22 @@ CheckedCall ArgumentChecker::check(const TeamCall& call, uint64_t rejected) cons
   const CheckedCall checked{task,
                             inParts * bytes,
                             outParts * bytes,
-                            signatureOf(kind, call.count, call.type, call.op, rejected, call.root, call.isScaled),
+                            signatureOf(kind, call.count, call.type, call.op, rejected, call.root),
                             call.type,
                             call.op,
                             call.stream};
-  checkBuffer(task.in, checked.inBytes, "the input");
-  if (task.in != task.out || checked.inBytes != checked.outBytes) checkBuffer(task.out, checked.outBytes, "the output");
-  checkOverlap(checked);
+  checkBuffer(task.in, checked.inBytes, "the input", call.stream);
+  if (task.in != task.out || checked.inBytes != checked.outBytes)
+    checkBuffer(task.out, checked.outBytes, "the output", call.stream);
+  if (!call.mayOverlap) checkOverlap(checked);
   return checked;
 }
 
-void ArgumentChecker::checkBuffer(const void* pointer, uint64_t bytes, const char* role) const {
+void ArgumentChecker::checkBuffer(const void* pointer, uint64_t bytes, const char* role, Stream stream) const {
   if (bytes == 0) return;
   if (pointer == nullptr) throwInvalid("{} is a null pointer", role);
   if (!fits(addressOf(pointer), bytes, UINT64_MAX)) throwInvalid("the range of {} wraps around", role);
-  executor_.checkBuffer(pointer, bytes, role);
+  executor_.checkBuffer(pointer, bytes, role, stream);
   windows_.checkRange(pointer, bytes, role);
 }
 

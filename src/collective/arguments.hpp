@@ -26,9 +26,9 @@ class ArgumentChecker {
 
   /// `rejected` goes into the signature.
   CheckedCall check(const TeamCall& call, uint64_t rejected) const;
+  void checkBuffer(const void* pointer, uint64_t bytes, const char* role, Stream stream) const;
 
  private:
-  void checkBuffer(const void* pointer, uint64_t bytes, const char* role) const;
   void checkOverlap(const CheckedCall& call) const;
 
   const int rank_;

@@ -21,7 +21,7 @@ class CpuExecutor final : public Executor {
               std::unique_ptr<PeerReader> reader)
       : view_(view), domain_(domain), relay_(relay), reader_(std::move(reader)), vectors_(census.vectors) {}
 
-  void checkBuffer(const void* pointer, uint64_t /*bytes*/, const char* role) const override {
+  void checkBuffer(const void* pointer, uint64_t /*bytes*/, const char* role, Stream /*stream*/) const override {
     if (gpu_ != nullptr && gpu_->describe(pointer).kind == MemoryKind::Gpu) {
       throwInvalid("{} is a GPU pointer, but this team is on the CPU", role);
     }

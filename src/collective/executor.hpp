@@ -32,8 +32,8 @@ class Executor {
 
   virtual ~Executor() = default;
 
-  /// Throws unless the range is memory that this device can use. `role` names it in the error.
-  virtual void checkBuffer(const void* pointer, uint64_t bytes, const char* role) const = 0;
+  /// Throws unless the range is memory that this device can use in `stream`. `role` names it in the error.
+  virtual void checkBuffer(const void* pointer, uint64_t bytes, const char* role, Stream stream) const = 0;
   /// Throws if `run` would refuse it.
   virtual void checkStream(Stream /*stream*/) const {}
   /// False if it is over already, and has met a fault.

@@ -1,3 +1,6 @@
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "collective/executor.hpp"
@@ -11,6 +14,13 @@
 namespace weft::detail {
 
 namespace {
+
+bool hostCanRead(const void* pointer) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{const_cast<void*>(pointer), 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+}
 
 class GpuExecutor final : public Executor {
  public:
@@ -35,16 +45,22 @@ class GpuExecutor final : public Executor {
   GpuExecutor(const GpuExecutor&) = delete;
   GpuExecutor& operator=(const GpuExecutor&) = delete;
 
-  void checkBuffer(const void* pointer, uint64_t bytes, const char* role) const override {
+  void checkBuffer(const void* pointer, uint64_t bytes, const char* role, Stream stream) const override {
     const PointerInfo info = gpu_.describe(pointer);
-    if (info.kind == MemoryKind::Pageable || info.kind == MemoryKind::Pinned) {
-      throwInvalid("{} is a host pointer, but this team is on GPU {}", role, device_);
+    if (info.kind == MemoryKind::Pageable) {
+      // What a graph allocates is only an address until the replay, and the driver does not know it yet.
+      if (!hostCanRead(pointer) && gpu_.inspect(stream, device_).capturing) return;
+      throwInvalid("{} is a host pointer that is not pinned, but this team is on GPU {}", role, device_);
     }
     if (info.kind == MemoryKind::Gpu && info.device != device_) {
       throwInvalid("{} is memory of GPU {}, but this team is on GPU {}", role, info.device, device_);
     }
     const uint64_t offset = static_cast<const char*>(pointer) - info.base;
-    if (!fits(offset, bytes, info.bytes)) {
+    // Host memory may have been pinned piece by piece.
+    const auto endsPinned = [&] {
+      return gpu_.describe(static_cast<const char*>(pointer) + bytes - 1).kind == MemoryKind::Pinned;
+    };
+    if (!fits(offset, bytes, info.bytes) && !(info.kind == MemoryKind::Pinned && endsPinned())) {
       throwInvalid("the range of {} bytes in {} goes outside its allocation, which ends after {}", bytes, role,
                    info.bytes - offset);
     }

@@ -29,8 +29,7 @@ namespace detail {
 
 namespace {
 
-constexpr uint64_t kScaledSum = static_cast<uint64_t>(ReduceOp::Average) + 1;
-constexpr uint64_t kOps = kScaledSum + 1;
+constexpr uint64_t kOps = kOpNames.size();
 constexpr uint64_t kReducers = static_cast<uint64_t>(Collective::Reduce) + 1;
 
 struct Signature {
@@ -41,14 +40,11 @@ struct Signature {
   uint64_t rejected : Rejections::kBits;
 };
 
-std::string_view nameOfOp(uint64_t op) { return op == kScaledSum ? "PreMulSum" : kOpNames[op]; }
-
 }  // namespace
 
-uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root,
-                     bool isScaled) {
+uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root) {
   const auto index = static_cast<uint64_t>(collective);
-  const uint64_t how = isScaled ? kScaledSum : static_cast<uint64_t>(op);
+  const auto how = static_cast<uint64_t>(op);
   const uint64_t kind = reduces(collective) ? index * kOps + how : index + kReducers * (kOps - 1);
   const uint64_t high = hasRoot(collective) ? static_cast<uint64_t>(root) << countBits(collective) : 0;
   return std::bit_cast<uint64_t>(Signature{high | count, static_cast<uint64_t>(type), kind, rejected});
@@ -81,7 +77,7 @@ std::optional<CallFacts> readSignature(uint64_t word) {
                    kNames[index],
                    signature.countAndRoot - (root << countBits(collective)),
                    static_cast<DataType>(signature.type),
-                   nameOfOp(kind % kOps),
+                   kOpNames[kind % kOps],
                    root,
                    signature.rejected};
 }

@@ -55,8 +55,8 @@ class Rejections {
 };
 
 /// What tells calls apart, in one word.
-uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root = 0,
-                     bool isScaled = false);
+uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected,
+                     int root = 0);
 
 /// A signature, taken apart.
 struct CallFacts {

@@ -1,5 +1,8 @@
+#include <bit>
+
 #include "bootstrap/launcher.hpp"
 #include "collective/regroup.hpp"
+#include "collective/status/port.hpp"
 #include "platform/device.hpp"
 
 namespace weft {
@@ -133,7 +136,15 @@ void Team::suspend() { teamState(*this).suspend(); }
 
 void Team::resume() { teamState(*this).resume(); }
 
-void detail::checkCall(const Team& team, const TeamCall& call) { teamState(team).checkCall(call); }
+uint64_t detail::hashOf(const Team& team) {
+  return std::bit_cast<uint32_t>(headingOf(*teamState(team).links().council, isGpu(team.device())).name);
+}
+
+void detail::checkBuffer(const Team& team, const void* pointer, size_t bytes, const char* role, Stream stream) {
+  teamState(team).checker().checkBuffer(pointer, bytes, role, stream);
+}
+
+void detail::checkCall(const Team& team, const TeamCall& call) { teamState(team).checker().check(call, 0); }
 
 void detail::checkCalls(const Team& team, std::span<const TeamCall> calls) { teamState(team).checkCalls(calls); }
 

@@ -17,13 +17,17 @@ struct TeamCall {
   ReduceOp op{};
   int root = 0;  ///< Or the peer.
   Stream stream = nullptr;
-  bool isScaled = false;  ///< It is a sum whose input has been multiplied, on which the ranks must agree too.
+  bool mayOverlap = false;  ///< The caller replaces the input or the output before the start, if they overlap.
 
   bool isMessage() const { return collective == Collective::Send || collective == Collective::Recv; }
 };
 
 // What libnccl and libweft_shmem need of a team besides its methods.
 
+/// The same on all ranks, and different for each team.
+WEFT_API uint64_t hashOf(const Team& team);
+/// Throws unless the range is memory that the team's device can use in `stream`. `role` names it in the error.
+WEFT_API void checkBuffer(const Team& team, const void* pointer, size_t bytes, const char* role, Stream stream);
 /// Throws for a bad argument, and does nothing else.
 WEFT_API void checkCall(const Team& team, const TeamCall& call);
 /// The same for calls that would not fit together in `startCalls`.

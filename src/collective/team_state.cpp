@@ -253,7 +253,7 @@ TeamBuffer TeamState::allocate(size_t bytes) {
 
 TeamBuffer TeamState::registerBuffer(void* pointer, size_t bytes) {
   return openWindow(bytes, false, [&] {
-    if (pointer != nullptr && bytes > 0) executor_->checkBuffer(pointer, bytes, "the buffer");
+    if (pointer != nullptr && bytes > 0) executor_->checkBuffer(pointer, bytes, "the buffer", nullptr);
     return communicator_.registerMemory(pointer, bytes, Transport::Auto);
   });
 }

@@ -38,7 +38,7 @@ class TeamState {
   void batch(const std::function<void()>& calls);
 
   // See team_call.hpp.
-  void checkCall(const TeamCall& call) const { checker_.check(call, 0); }
+  const ArgumentChecker& checker() const { return checker_; }
   void checkCalls(std::span<const TeamCall> calls);
   void startCalls(std::span<const TeamCall> calls);
   void stopReplays() { executor_->stopReplays(); }

@@ -238,7 +238,7 @@ TEST_P(TeamFaults, BadArgumentsChangeNothingAndAreNoFault) {
     if (self.stream != nullptr) {
       std::array<float, 4> host{};
       EXPECT_FAILS(call(host.data(), data, 4), "input is a host pointer");
-      EXPECT_FAILS(call(data, gpu::allocate(gpu::Allocator::Pinned, 16).get(), 4), "output is a host pointer");
+      EXPECT_FAILS(call(data, host.data(), 4), "output is a host pointer", "not pinned");
       EXPECT_FAILS(call(data + 4, data + 4, 1024), "outside its allocation");
       EXPECT_FAILS(team.registerBuffer(host.data(), 16), "host pointer");
       Team onCpu(self.bootstrap, {DeviceType::CPU});

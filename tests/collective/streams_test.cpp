@@ -185,7 +185,8 @@ TEST(GpuTeams, WorkOnEveryKindOfGpuMemoryInTheDefaultStream) {
   runRanks(kGpuProcesses, 2, [](Rank& self) {
     constexpr size_t kCount = 3 << 19;
     Team team(self.bootstrap, {self.device});
-    for (const gpu::Allocator allocator : {gpu::Allocator::Managed, gpu::Allocator::Pool, gpu::Allocator::Mappings}) {
+    for (const gpu::Allocator allocator :
+         {gpu::Allocator::Managed, gpu::Allocator::Pool, gpu::Allocator::Mappings, gpu::Allocator::Pinned}) {
       const Block block(self, gpu::allocate(allocator, 4 * kCount), 4 * kCount);
       block.write(bytesOf(std::vector<int>(kCount, self.rank + 1)));
       team.allReduce(block.data(), block.data(), kCount, DataType::Int32);

@@ -91,6 +91,8 @@ std::shared_ptr<detail::StreamObject> openStream(int device) {
   return {stream, cudaStreamDestroy};
 }
 
+Stream perThreadStream() { return cudaStreamPerThread; }
+
 void synchronize(Stream stream) {
   check(cudaGetLastError());
   check(cudaStreamSynchronize(stream));
@@ -140,6 +142,12 @@ std::shared_ptr<char> allocate(Allocator allocator, size_t bytes) {
       break;
   }
   return {static_cast<char*>(memory), cudaFree};
+}
+
+std::shared_ptr<char> allocateIn(Stream stream, size_t bytes) {
+  void* memory = nullptr;
+  check(cudaMallocAsync(&memory, bytes, stream));
+  return {static_cast<char*>(memory), [stream](char* start) { static_cast<void>(cudaFreeAsync(start, stream)); }};
 }
 
 std::function<void()> capture(Stream stream, const std::function<void()>& work, bool global) {

@@ -105,6 +105,9 @@ struct Properties {
   bool hasMulticast = false;
   int networkType = 0;
   int loadStoreTeams = 0;
+  bool hasOneSidedCalls = false;
+  int railNetworkType = 0;
+  uint64_t hash = 0;
 };
 
 /// Evenly spaced ranks of a communicator, and the caller's place among them.

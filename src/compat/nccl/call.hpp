@@ -17,9 +17,9 @@ struct Call : detail::TeamCall {
   Event launched;
 };
 
-void startAlone(Team& team, Scaler& scaler, Call call);
-/// Throws what `startAsBatch` would refuse them for.
-void checkAsBatch(const Team& team, const Scaler& scaler, std::span<const Call> calls);
-void startAsBatch(Team& team, Scaler& scaler, std::span<const Call> calls);
+/// Throws what `startBatch` would refuse them for.
+void checkBatch(const Team& team, std::span<const Call> calls);
+/// The calls have one stream. Their collectives run in order, and then their messages.
+void startBatch(Team& team, Scaler& scaler, std::span<const Call> calls);
 
 }  // namespace weft::nccl

@@ -87,6 +87,7 @@ void Communicator::adopt(Team team, std::unique_ptr<Scaler> scaler) {
   if (closed_) return;
   rank_ = team.rank();
   size_ = team.size();
+  hash_ = detail::hashOf(team);
   team_ = std::move(team);
   scaler_ = std::move(scaler);
   phase_ = Phase::Running;

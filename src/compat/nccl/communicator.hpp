@@ -39,6 +39,8 @@ class Communicator {
   }
   int rank() const { return rank_; }
   int size() const { return size_; }
+  /// The same on all its ranks.
+  uint64_t hash() const { return hash_; }
   Phase phase() const { return phase_; }
   void enter(Phase phase) { phase_ = phase; }
   void requireRunning() const;
@@ -99,7 +101,7 @@ class Communicator {
   const uint32_t generation_ = detail::forkGeneration();
   const Device device_;
   const Choices choices_;
-  /// Leaving `Starting` publishes the team, the scaler, the rank and the size.
+  /// Leaving `Starting` publishes the team, the scaler, the rank, the size and the hash.
   std::atomic<Phase> phase_ = Phase::Starting;
   std::atomic<int> backgroundWork_ = 0;
   /// `use` counts itself and then reads `closed_`; `close` does the reverse, so one of them sees the other.
@@ -108,6 +110,7 @@ class Communicator {
   std::atomic<bool> isAborted_ = false;  ///< It orders nothing.
   int rank_ = 0;
   int size_ = 0;
+  uint64_t hash_ = 0;
 
   mutable std::mutex mutex_;
   std::unique_ptr<Scaler> scaler_;

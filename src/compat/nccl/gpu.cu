@@ -26,13 +26,6 @@ class OnGpu {
   AvoidCudaGraphCaptureGuard outsideCaptures_;
 };
 
-bool isReachable(const void* pointer) {
-  hipPointerAttribute_t attributes{};
-  if (hipPointerGetAttributes(&attributes, pointer) == hipSuccess) return attributes.devicePointer == pointer;
-  static_cast<void>(hipGetLastError());
-  return false;
-}
-
 bool meansNoGpu(hipError_t result) { return result == hipErrorNoDevice; }
 
 #else
@@ -74,12 +67,6 @@ class OnGpu {
   std::optional<AvoidCudaGraphCaptureGuard> outsideCaptures_;
 };
 
-bool isReachable(const void* pointer) {
-  cudaPointerAttributes attributes{};
-  WEFT_CUDA_THROW(cudaPointerGetAttributes(&attributes, pointer));
-  return attributes.devicePointer != nullptr && attributes.type != cudaMemoryTypeUnregistered;
-}
-
 bool meansNoGpu(cudaError_t result) {
   int driver = 0;
   cudaDriverGetVersion(&driver);
@@ -104,13 +91,12 @@ struct FindKernel {
   }
 };
 
-/// A kernel that touched such memory would destroy the program's CUDA context.
-void checkReachable(const void* pointer, DataType type, const char* role) {
-  if (!isReachable(pointer)) {
-    refuseArgument(role, " of a pre-multiplied sum is not memory that this GPU can reach");
-  }
-  if (detail::addressOf(pointer) % sizeOf(type) != 0) {
-    refuseArgument(role, " of a pre-multiplied sum is not aligned to its elements");
+template <class Free>
+void release(int device, Free free) noexcept {
+  try {
+    const OnGpu scope(device);
+    static_cast<void>(free());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU is lost, and the memory with it
   }
 }
 
@@ -127,13 +113,6 @@ class GpuScaler final : public Scaler {
 
   ~GpuScaler() override { trim(); }
 
-  void check(const void* in, const void* out, const Factor& factor) const override {
-    const OnGpu scope(device_);
-    checkReachable(in, factor.type, "the input");
-    if (out != nullptr) checkReachable(out, factor.type, "the output");
-    if (factor.address != nullptr) checkReachable(factor.address, factor.type, "the scalar");
-  }
-
   void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) override {
     const OnGpu scope(device_);
     Factor by = factor;
@@ -146,9 +125,7 @@ class GpuScaler final : public Scaler {
 
   std::shared_ptr<void> borrow(size_t bytes, Stream stream) override {
     const OnGpu scope(device_);
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    WEFT_CUDA_THROW(cudaStreamIsCapturing(stream, &status));
-    if (status == cudaStreamCaptureStatusActive) return lendToGraph(bytes, stream);
+    if (isCapturing(device_, stream)) return lendToGraph(bytes, stream);
 
     void* memory = nullptr;
     WEFT_CUDA_THROW(cudaMallocFromPoolAsync(&memory, bytes, pool(), stream));
@@ -162,15 +139,6 @@ class GpuScaler final : public Scaler {
   }
 
  private:
-  template <class Free>
-  static void release(int device, Free free) noexcept {
-    try {
-      const OnGpu scope(device);
-      static_cast<void>(free());
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU is lost, and the memory with it
-    }
-  }
-
   /// In a pool that others use too, an allocation may wait for their streams, and so for their peers.
   cudaMemPool_t pool() {
     if (pool_ != nullptr) return pool_;
@@ -184,8 +152,7 @@ class GpuScaler final : public Scaler {
     return pool_;
   }
 
-  /// An allocation node would have no memory behind it yet when the team checks its buffers, and would keep the
-  /// user's graph from being cloned, nested or instantiated twice.
+  /// An allocation node would keep the user's graph from being cloned, nested or instantiated twice.
   std::shared_ptr<void> lendToGraph(size_t bytes, Stream stream) const {
     detail::releaseGraphMemory();
     const auto memory = std::make_shared<Buffer>(Device(DeviceType::GPU, device_), bytes);
@@ -219,6 +186,31 @@ int currentGpu() {
 void recordEvent(int device, Event event, Stream stream) {
   const OnGpu scope(device);
   WEFT_CUDA_THROW(cudaEventRecord(event, stream));
+}
+
+void orderStreams(int device, Stream earlier, Stream later) {
+  const OnGpu scope(device);
+  cudaEvent_t event = nullptr;
+  WEFT_CUDA_THROW(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  const std::shared_ptr<void> owner(event, [event](void*) { static_cast<void>(cudaEventDestroy(event)); });
+  WEFT_CUDA_THROW(cudaEventRecord(event, earlier));
+  WEFT_CUDA_THROW(cudaStreamWaitEvent(later, event, 0));
+}
+
+bool isCapturing(int device, Stream stream) {
+  const OnGpu scope(device);
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  WEFT_CUDA_THROW(cudaStreamIsCapturing(stream, &status));
+  return status == cudaStreamCaptureStatusActive;
+}
+
+bool isPerThread(Stream stream) { return stream == cudaStreamPerThread; }
+
+std::shared_ptr<detail::StreamObject> openStream(int device) {
+  const OnGpu scope(device);
+  cudaStream_t stream = nullptr;
+  WEFT_CUDA_THROW(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return {stream, [device](Stream opened) { release(device, [=] { return cudaStreamDestroy(opened); }); }};
 }
 
 std::unique_ptr<Scaler> makeGpuScaler(int device) { return std::make_unique<GpuScaler>(device); }

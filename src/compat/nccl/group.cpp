@@ -1,9 +1,12 @@
 #include "compat/nccl/group.hpp"
 
 #include <algorithm>
+#include <list>
 #include <utility>
 
 #include "compat/nccl/api.hpp"
+#include "compat/nccl/gpu.hpp"
+#include "compat/nccl/joined_streams.hpp"
 
 namespace weft::nccl {
 
@@ -13,11 +16,26 @@ struct Batch {
   std::shared_ptr<Communicator> communicator;
   std::vector<Call> calls;
 
-  void check() const {
-    communicator->transfer([this](const Team& team, const Scaler& scaler) { checkAsBatch(team, scaler, calls); });
+  bool isOnGpu() const { return communicator->device().type == DeviceType::GPU; }
+  bool isCaptured() const { return isCapturing(communicator->device().id, calls.front().stream); }
+  /// Whether its kernels may fill the GPU's launch queue. Across hosts, a call has several for each piece.
+  bool isLong() const {
+    constexpr size_t kPieceBytes = 32 << 20;
+    constexpr size_t kMaxPieces = 32;
+    size_t pieces = 0;
+    for (const Call& call : calls) pieces += 1 + call.count * sizeOf(call.type) * communicator->size() / kPieceBytes;
+    return pieces > kMaxPieces;
   }
-  void start() {
-    communicator->transfer([this](Team& team, Scaler& scaler) { startAsBatch(team, scaler, calls); });
+
+  void check() const {
+    communicator->transfer([this](const Team& team, Scaler&) { checkBatch(team, calls); });
+    if (isOnGpu()) JoinedStreams::check(communicator->device(), calls);
+  }
+  void start() const {
+    communicator->transfer([this](Team& team, Scaler& scaler) { startBatch(team, scaler, calls); });
+  }
+  Step asStep() const {
+    return {communicator, [this] { start(); }};
   }
 };
 
@@ -43,23 +61,60 @@ std::unique_ptr<Group> leaveLevel() {
   return std::unique_ptr<Group>(--openGroup->depth == 0 ? std::exchange(openGroup, nullptr) : nullptr);
 }
 
+/// A launch blocks when the queue is full, which it stays until the peers' kernels run. So each rank gets a thread.
+void startSideBySide(std::span<Batch> ranks) {
+  std::list<JoinedStreams> joined;
+  std::vector<Step> steps;
+  for (Batch& batch : ranks) {
+    joined.emplace_back(batch.communicator->device(), batch.calls, true);
+    steps.push_back(batch.asStep());
+  }
+  runSteps(std::move(steps), true);
+}
+
 void startBatches(std::vector<Batch>& batches) {
   if (batches.size() > 1) std::ranges::for_each(batches, &Batch::check);  // One alone is checked as it starts.
   std::exception_ptr failure;
-  std::vector<Step> blocking;
-  for (Batch& batch : batches) {
-    if (batch.communicator->device().type == DeviceType::CPU) {
-      blocking.push_back({batch.communicator, [&batch] { batch.start(); }});
-      continue;
-    }
+  const auto attempt = [&](auto action) {
     try {
-      batch.start();  // On the caller's thread, to which a capture or a per-thread stream belongs.
+      action();
     } catch (...) {
       if (!failure) failure = std::current_exception();  // The other communicators' peers are still waiting.
+    }
+  };
+  std::vector<Step> blocking;
+  for (auto first = batches.begin(); first != batches.end();) {
+    const uint64_t hash = first->communicator->hash();
+    const std::span ranks(first, std::find_if(first, batches.end(),
+                                              [&](const Batch& batch) { return batch.communicator->hash() != hash; }));
+    first += std::ssize(ranks);
+    if (!ranks.front().isOnGpu()) {
+      std::ranges::transform(ranks, std::back_inserter(blocking), &Batch::asStep);
+    } else if (ranks.size() > 1 && std::ranges::any_of(ranks, &Batch::isLong) &&
+               std::ranges::none_of(ranks, &Batch::isCaptured)) {
+      attempt([&] { startSideBySide(ranks); });
+    } else {
+      for (Batch& batch : ranks) {
+        attempt([&] {
+          const JoinedStreams joined(batch.communicator->device(), batch.calls, false);
+          batch.start();
+        });
+      }
     }
   }
   runSteps(std::move(blocking), true);
   if (failure) std::rethrow_exception(failure);
+}
+
+/// As in NCCL, the ranks of one communicator follow each other, at the place of the first.
+Batch& batchOf(const std::shared_ptr<Communicator>& communicator) {
+  std::vector<Batch>& batches = openGroup->batches;
+  const auto found = std::ranges::find(batches, communicator, &Batch::communicator);
+  if (found != batches.end()) return *found;
+  const auto peer = std::find_if(batches.rbegin(), batches.rend(), [&](const Batch& batch) {
+    return batch.communicator->hash() == communicator->hash();
+  });
+  return *batches.insert(peer != batches.rend() ? peer.base() : batches.end(), Batch{communicator, {}});
 }
 
 Result submitStep(std::vector<Step> Group::* list, Step step) {
@@ -100,10 +155,8 @@ void spoilGroup(const std::exception_ptr& failure) noexcept {
 }
 
 void submit(const std::shared_ptr<Communicator>& communicator, const Call& call) {
-  if (!inGroup()) return communicator->transfer([&](Team& team, Scaler& scaler) { startAlone(team, scaler, call); });
-  std::vector<Batch>& batches = openGroup->batches;
-  const auto found = std::ranges::find(batches, communicator, &Batch::communicator);
-  (found != batches.end() ? *found : batches.emplace_back(Batch{communicator, {}})).calls.push_back(call);
+  if (inGroup()) return batchOf(communicator).calls.push_back(call);
+  communicator->transfer([&](Team& team, Scaler& scaler) { startBatch(team, scaler, {&call, 1}); });
 }
 
 Result submitSetUp(Step step) { return submitStep(&Group::setUps, std::move(step)); }

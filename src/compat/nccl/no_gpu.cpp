@@ -26,6 +26,14 @@ int currentGpu() { refuseGpus(); }
 
 void recordEvent(int /*device*/, Event /*event*/, Stream /*stream*/) { refuseGpus(); }
 
+void orderStreams(int /*device*/, Stream /*earlier*/, Stream /*later*/) { refuseGpus(); }
+
+bool isCapturing(int /*device*/, Stream /*stream*/) { refuseGpus(); }
+
+bool isPerThread(Stream /*stream*/) { refuseGpus(); }
+
+std::shared_ptr<detail::StreamObject> openStream(int /*device*/) { refuseGpus(); }
+
 std::unique_ptr<Scaler> makeGpuScaler(int /*device*/) { refuseGpus(); }
 
 }  // namespace weft::nccl

@@ -79,7 +79,8 @@ Result ncclCommQueryProperties(Comm comm, Properties* properties) {
                            .ranks = communicator->size(),
                            .device = communicator->device().id,
                            .nvmlDevice = -1,
-                           .loadStoreTeams = communicator->size()};
+                           .loadStoreTeams = communicator->size(),
+                           .hash = communicator->hash()};
     std::memset(static_cast<void*>(properties), 0, header.size);  // In the fields that follow, zero means "none".
     std::memcpy(static_cast<void*>(properties), &known, std::min(header.size, sizeof known));
   });

@@ -1,6 +1,7 @@
 #pragma once
 
-// The multiplication of a pre-multiplied sum. Each rank does its own, before an ordinary sum.
+// The multiplication of a pre-multiplied sum. Each rank does its own, before an ordinary sum. Its memory also
+// serves for copies of overlapping buffers.
 
 #include <memory>
 #include <weft/team.hpp>
@@ -25,9 +26,7 @@ class Scaler {
  public:
   virtual ~Scaler() = default;
 
-  /// Refuses what `scale` must not be given. `out` may be null.
-  virtual void check(const void* /*in*/, const void* /*out*/, const Factor& /*factor*/) const {}
-  /// `out` may be `in`.
+  /// `out` may be `in`. On a GPU they are aligned to their elements.
   virtual void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) = 0;
   /// Memory for the work that is put in `stream` before the pointer is dropped.
   virtual std::shared_ptr<void> borrow(size_t bytes, Stream stream) = 0;

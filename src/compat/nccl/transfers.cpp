@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "compat/nccl/api.hpp"
+#include "compat/nccl/gpu.hpp"
 #include "compat/nccl/group.hpp"
+#include "compat/nccl/staging.hpp"
 
 namespace weft::nccl {
 
@@ -63,6 +65,12 @@ Event eventOf(const CallConfig* config) {
   return config->header.size >= sizeof(CallConfig) ? config->launched : nullptr;
 }
 
+/// As in NCCL, an empty collective meets no peer, so ranks that have nothing to give may leave it out.
+void drop(const Call& call, const Communicator& communicator) {
+  communicator.state();  // It throws a fault.
+  if (call.launched != nullptr) recordEvent(communicator.device().id, call.launched, call.stream);
+}
+
 Result transfer(const char* function, Collective kind, const void* in, void* out, size_t count, Type type, Op op,
                 int peer, Comm comm, Stream stream, const CallConfig* config = nullptr) {
   return groupable(function, [&] {
@@ -72,6 +80,13 @@ Result transfer(const char* function, Collective kind, const void* in, void* out
     setOperation(call, op, *communicator);
     checkPeer(call, *communicator);
     checkBuffers(call, *communicator);
+    if (communicator->device().type == DeviceType::CPU) call.launched = nullptr;
+    if (count == 0 && !call.isMessage()) return drop(call, *communicator);
+    if (!detail::reduces(kind)) {  // NCCL only counts their bytes, so the ranks' types may differ.
+      call.count *= sizeOf(call.type);
+      call.type = DataType::UInt8;
+    }
+    call.mayOverlap = hasParts(kind);
     submit(communicator, call);
   });
 }

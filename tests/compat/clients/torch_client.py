@@ -187,6 +187,20 @@ def premultiplied_sums() -> None:
 
 
 @step
+def overlapping_and_empty_tensors() -> None:
+    for count in COUNTS:
+        tensor = values(RANK, SIZE * count)
+        dist.reduce_scatter_tensor(tensor[:count], tensor)
+        same(tensor[:count], of_all(SIZE * count).sum(0).chunk(SIZE)[RANK])
+        tensor = values(RANK, count)
+        trade(tensor, tensor)
+        same(tensor, values(PREVIOUS, count))
+    if RANK == 0:
+        dist.all_reduce(blank(0))
+    expect_to_sum(blank(1000))
+
+
+@step
 def sub_groups() -> None:
     halves = [list(RANKS[0::2]), list(RANKS[1::2])]
     groups = [dist.new_group(ranks) for ranks in halves]

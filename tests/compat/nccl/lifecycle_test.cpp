@@ -75,6 +75,22 @@ TEST_P(NcclLifecycle, SplitsInheritTheConfigAndOutliveTheirParent) {
   });
 }
 
+TEST_P(NcclLifecycle, TheHashOfACommunicatorIsItsOwnAndTheSameOnItsRanks) {
+  run(2, [](Rank& rank) {
+    const Session session(rank);
+    Comm alone = nullptr;
+    EXPECT_NCCL(ncclCommSplit(session.comm, rank.rank, 0, &alone, nullptr));
+    std::array<std::array<Properties, 2>, 2> all;
+    EXPECT_NCCL(ncclCommQueryProperties(session.comm, &all[rank.rank][0]));
+    EXPECT_NCCL(ncclCommQueryProperties(alone, &all[rank.rank][1]));
+    rank.bootstrap->allGather(all.data(), sizeof all[0]);
+    EXPECT_EQ(all[0][0].hash, all[1][0].hash);
+    EXPECT_NE(all[0][1].hash, all[0][0].hash);
+    EXPECT_NE(all[0][1].hash, all[1][1].hash);
+    EXPECT_NCCL(ncclCommDestroy(alone));
+  });
+}
+
 TEST_P(NcclLifecycle, AScalableStartUsesUpEveryId) {
   run(2, [](Rank& rank) {
     std::array<Id, 2> ids{};

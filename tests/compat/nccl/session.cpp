@@ -93,6 +93,12 @@ float Session::sum(float value, Comm over) {
   return floats(buffer, 1)[0];
 }
 
+Op Session::multiplyBy(float factor) const {
+  Op op{};
+  EXPECT_NCCL(ncclRedOpCreatePreMulSum(&op, &factor, Type::Float32, Residence::Host, comm));
+  return op;
+}
+
 void runSessions(Layout layout, int count, const std::function<void(Rank&, Session&)>& body) {
   std::optional<HiddenGpus> hidden;
   if (!layout.onGpu()) hidden.emplace();

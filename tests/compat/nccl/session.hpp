@@ -61,6 +61,8 @@ class Session {
   std::vector<float> floats(void* memory, size_t count) const;
   /// The sum of `value` over the ranks of `over`.
   float sum(float value, Comm over);
+  /// A pre-multiplied sum of floats.
+  Op multiplyBy(float factor) const;
 
   Comm comm = nullptr;
 

@@ -255,9 +255,7 @@ TEST_P(NcclTransfers, RanksThatDisagreeGetBothCalls) {
 TEST_P(NcclTransfers, APreMultipliedSumIsCheckedLikeAnyOther) {
   run(2, [](Rank& rank, Session& session) {
     char* buffer = session.upload(Floats(4, 1));
-    const float factor = 3;
-    Op op{};
-    EXPECT_NCCL(ncclRedOpCreatePreMulSum(&op, &factor, kFloat, Residence::Host, session.comm));
+    const Op op = session.multiplyBy(3);
     const auto sum = [&](char* out, Op how) {
       return ncclAllReduce(buffer, out, 2, kFloat, how, session.comm, rank.stream);
     };
@@ -267,9 +265,93 @@ TEST_P(NcclTransfers, APreMultipliedSumIsCheckedLikeAnyOther) {
     EXPECT_NCCL(sum(buffer + 4, Op::Sum));
     EXPECT_REFUSED(ncclGroupEnd(), InvalidArgument, "overlap");
     EXPECT_EQ(session.floats(buffer, 4), Floats(4, 1));
+  });
+}
 
-    sum(buffer, rank.rank == 0 ? op : Op::Sum);
-    EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls", "PreMulSum", ", Sum");
+TEST_P(NcclTransfers, OnlySomeRanksNeedToPreMultiply) {
+  run(2, [](Rank& rank, Session& session) {
+    char* buffer = session.upload(Floats{1, 2});
+    const Op op = rank.rank == 0 ? session.multiplyBy(3) : Op::Sum;
+    EXPECT_NCCL(ncclAllReduce(buffer, buffer, 2, kFloat, op, session.comm, rank.stream));
+    EXPECT_EQ(session.floats(buffer, 2), (Floats{4, 8}));
+  });
+}
+
+TEST_P(NcclTransfers, APreMultipliedSumKeepsItsPlaceInItsGroup) {
+  run(2, [](Rank& rank, Session& session) {
+    const Op op = session.multiplyBy(3);
+    char* first = session.upload(Floats{1, 2});
+    char* second = session.upload(Floats(2));
+    char* third = session.upload(Floats(1));
+    EXPECT_NCCL(ncclGroupStart());
+    EXPECT_NCCL(ncclAllReduce(first, second, 2, kFloat, Op::Sum, session.comm, rank.stream));
+    // This one also overwrites the input of the call before it.
+    EXPECT_NCCL(ncclAllReduce(second, first, 2, kFloat, op, session.comm, rank.stream));
+    EXPECT_NCCL(ncclReduceScatter(first, third, 1, kFloat, op, session.comm, rank.stream));
+    EXPECT_NCCL(ncclGroupEnd());
+    EXPECT_EQ(session.floats(second, 2), (Floats{2, 4}));
+    EXPECT_EQ(session.floats(first, 2), (Floats{12, 24}));
+    EXPECT_EQ(session.floats(third, 1), Floats{72.F * (rank.rank + 1)});
+  });
+}
+
+TEST_P(NcclTransfers, AFaultSpoilsEveryOutputOfAGroupThatMultipliesAndCopies) {
+  run(2, [](Rank& rank, Session& session) {
+    const Op op = session.multiplyBy(3);
+    std::array<char*, 4> buffers{};
+    for (char*& each : buffers) each = session.upload(Floats(2, 1));
+    EXPECT_NCCL(ncclGroupStart());
+    EXPECT_NCCL(ncclAllReduce(buffers[0], buffers[0], 1 + rank.rank, kFloat, Op::Sum, session.comm, rank.stream));
+    EXPECT_NCCL(ncclAllReduce(buffers[1], buffers[1], 1, kFloat, op, session.comm, rank.stream));
+    EXPECT_NCCL(ncclReduceScatter(buffers[2], buffers[2], 1, kFloat, Op::Sum, session.comm, rank.stream));
+    EXPECT_NCCL(ncclSend(buffers[3], 1, kFloat, 1 - rank.rank, session.comm, rank.stream));
+    EXPECT_NCCL(ncclRecv(buffers[3], 1, kFloat, 1 - rank.rank, session.comm, rank.stream));
+    ncclGroupEnd();
+    EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls");
+    for (char* each : buffers) EXPECT_TRUE(std::isnan(session.floats(each, 1)[0]));
+  });
+}
+
+TEST_P(NcclTransfers, AnEmptyCollectiveIsDropped) {
+  run(2, [](Rank& rank, Session& session) {
+    char* buffer = session.upload(Floats{1});
+    if (rank.rank == 0) {
+      EXPECT_NCCL(ncclAllReduce(nullptr, nullptr, 0, kFloat, Op::Sum, session.comm, rank.stream));
+      EXPECT_NCCL(ncclAlltoAll(buffer, buffer, 0, kFloat, session.comm, rank.stream));
+      EXPECT_REFUSED(ncclBcast(buffer, 0, kFloat, 2, session.comm, rank.stream), InvalidArgument, "root 2");
+    }
+    EXPECT_NCCL(ncclGroupStart());
+    if (rank.rank == 1) {
+      EXPECT_NCCL(ncclBcast(buffer, 0, kFloat, 0, session.comm, rank.stream));
+    }
+    EXPECT_NCCL(ncclAllReduce(buffer, buffer, 1, kFloat, Op::Sum, session.comm, rank.stream));
+    EXPECT_NCCL(ncclGroupEnd());
+    EXPECT_EQ(session.floats(buffer, 1), Floats{2});
+  });
+}
+
+TEST_P(NcclTransfers, CallsThatOnlyMoveBytesAreComparedByTheirBytes) {
+  run(2, [](Rank& rank, Session& session) {
+    const float own = rank.rank;
+    const Type type = rank.rank == 0 ? Type::Int32 : Type::Int8;
+    const size_t count = rank.rank == 0 ? 1 : 4;
+    char* in = session.upload(Floats{10 * own + 1, 10 * own + 2});
+    const auto expect = [&](const Floats& expected, auto call, auto... root) {
+      char* out = session.upload(Floats(2));
+      EXPECT_NCCL(call(in, out, count, type, root..., session.comm, rank.stream));
+      EXPECT_EQ(session.floats(out, 2), expected);
+    };
+    expect({11, 0}, ncclBroadcast, 1);
+    expect({1, 11}, ncclAllGather);
+    expect({1 + own, 11 + own}, ncclAlltoAll);
+    expect({own, 11 * own}, ncclGather, 1);
+    expect({1 + own, 0}, ncclScatter, 0);
+    EXPECT_NCCL(rank.rank == 0 ? ncclSend(in, count, type, 1, session.comm, rank.stream)
+                               : ncclRecv(in, count, type, 0, session.comm, rank.stream));
+    EXPECT_EQ(session.floats(in, 1), Floats{1});
+
+    ncclAllGather(in, session.upload(Floats(2)), 1, type, session.comm, rank.stream);
+    EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls", "count 4, UInt8", "count 1, UInt8");
   });
 }
 

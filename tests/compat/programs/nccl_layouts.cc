@@ -99,6 +99,7 @@ SAME_FIELD(ncclCommProperties_t, cudaDev, Properties, device);
 SAME_FIELD(ncclCommProperties_t, nvmlDev, Properties, nvmlDevice);
 SAME_FIELD(ncclCommProperties_t, deviceApiSupport, Properties, hasDeviceApi);
 SAME_FIELD(ncclCommProperties_t, nLsaTeams, Properties, loadStoreTeams);
+SAME_FIELD(ncclCommProperties_t, commHash, Properties, hash);
 SAME_FIELD(ncclTeam_t, nRanks, RankSet, size);
 SAME_FIELD(ncclTeam_t, rank, RankSet, rank);
 SAME_FIELD(ncclTeam_t, stride, RankSet, stride);
