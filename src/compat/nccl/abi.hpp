@@ -77,6 +77,25 @@ struct Config {
   int clusterSize = kUnset;
   int minBlocks = kUnset;
   int maxBlocks = kUnset;
+  const char* netName = nullptr;
+  int splitShare = kUnset;
+  int trafficClass = kUnset;
+  const char* name = nullptr;
+  int collnetEnable = kUnset;
+  int blockPolicy = kUnset;
+  int shrinkShare = kUnset;
+  int nvlsBlocks = kUnset;
+  int channelsPerNetPeer = kUnset;
+  int nvlinkCentricSched = kUnset;
+  int graphUsageMode = kUnset;
+  int rmaContexts = kUnset;
+  int maxP2pPeers = kUnset;
+  int graphStreamOrdering = kUnset;
+  int launchOrderImplicit = kUnset;
+  int rmaSignals = kUnset;
+  int rmaEagerInit = kUnset;
+  int hostCftMode = kUnset;
+  int nvlsHostMode = kUnset;
 };
 
 struct CallConfig {

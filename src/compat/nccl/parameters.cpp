@@ -11,6 +11,7 @@
 
 #include "base/nccl_settings.hpp"
 #include "compat/nccl/api.hpp"
+#include "compat/nccl/config.hpp"
 #include "compat/nccl/errors.hpp"
 
 namespace weft::nccl {
@@ -80,6 +81,7 @@ Choices Choices::from(const Config* config) {
   if (config != nullptr) {
     checkHeader(config->header, offsetof(Config, clusterSize), "NCCL_CONFIG_INITIALIZER");
     std::memcpy(static_cast<void*>(&given), config, std::min(config->header.size, sizeof given));
+    checkIgnoredFields(given);
   }
   for (const int blocks : {given.minBlocks, given.maxBlocks}) {
     if (blocks != kUnset && blocks <= 0) refuseArgument("minCTAs and maxCTAs must be positive, not ", blocks);

@@ -112,6 +112,7 @@ Result ncclCommGrow(Comm comm, int ranks, const Id* id, int rank, Comm* made, co
 }
 
 Result ncclCommRevoke(Comm comm, int flags) {
+  if (comm == nullptr) return Result::Success;
   return groupable(__func__, [&] {
     const Parent communicator = Communicator::find(comm);
     if (flags != 0) refuseArgument(flags, " is no flag of ncclCommRevoke");

@@ -361,6 +361,8 @@ TEST_F(NcclInOneProcess, WrongArgumentsOfAStart) {
     EXPECT_REFUSED(startWith({.blocking = 2}), InvalidArgument, "0 or 1");
     EXPECT_REFUSED(startWith({.maxBlocks = 0}), InvalidArgument, "positive");
     EXPECT_REFUSED(startWith({.minBlocks = 3, .maxBlocks = 2}), InvalidArgument, "above");
+    EXPECT_REFUSED(startWith({.splitShare = 2}), InvalidArgument, "`splitShare` must be from 0 to 1, not 2");
+    EXPECT_REFUSED(startWith({.maxP2pPeers = 0}), InvalidArgument, "`maxP2pPeers` must be at least 1, not 0");
     setenv("NCCL_MAX_CTAS", "many", 1);
     EXPECT_REFUSED(startWith({}), InvalidArgument, "NCCL_MAX_CTAS", "many");
     unsetenv("NCCL_MAX_CTAS");
@@ -371,8 +373,11 @@ TEST_F(NcclInOneProcess, WrongArgumentsOfAStart) {
     EXPECT_REFUSED(ncclGroupEnd(), InvalidArgument);
     EXPECT_EQ(comm, nullptr);
     EXPECT_NCCL(ncclCommAbort(comm));
+    EXPECT_NCCL(ncclCommRevoke(comm, 0));
 
-    EXPECT_NCCL(startWith({}));  // None of those has used up the id.
+    // None of those has used up the id. An older header's structure may have padding where a newer has a field.
+    const Header older{offsetof(Config, launchOrderImplicit), kMagic, 23000};
+    EXPECT_NCCL(startWith({.header = older, .splitShare = 1, .graphStreamOrdering = 77}));
     EXPECT_NCCL(ncclCommDestroy(comm));
   });
 }
