@@ -308,6 +308,8 @@ TEST_P(NcclTransfers, AFaultSpoilsEveryOutputOfAGroupThatMultipliesAndCopies) {
     EXPECT_NCCL(ncclRecv(buffers[3], 1, kFloat, 1 - rank.rank, session.comm, rank.stream));
     ncclGroupEnd();
     EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls");
+    rank.bootstrap->barrier();
+    EXPECT_NCCL(ncclCommRevoke(session.comm, 0));  // A fault holds a GPU's stream until then.
     for (char* each : buffers) EXPECT_TRUE(std::isnan(session.floats(each, 1)[0]));
   });
 }
