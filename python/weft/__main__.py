@@ -12,7 +12,10 @@ def main() -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     command = os.path.join(get_prefix(), "bin", "weft")
-    os.execv(command, [command, *sys.argv[1:]])
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["doctor"] and not any(each.startswith("--python") for each in arguments):
+        arguments += ["--python", sys.executable]
+    os.execv(command, [command, *arguments])
 
 
 if __name__ == "__main__":

@@ -116,6 +116,7 @@ int dispatch(int argc, char** argv) {
   weft::cli::DoctorOptions doctorOptions;
   CLI::App* doctor = app.add_subcommand("doctor", "Check this host or a launcher's hosts, and say how to fix them");
   doctor->add_flag("--json", doctorOptions.json, "Print one JSON document instead of text");
+  doctor->add_option("--python", doctorOptions.python, "The Python whose PyTorch backend to try; else python3");
   doctor->add_option("--report-to", doctorOptions.reportTo)->group("");
 
   BenchOptions options;

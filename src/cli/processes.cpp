@@ -219,10 +219,10 @@ int run(const Job& job) {
   }
 }
 
-std::optional<std::string> ask(const Command& command, const std::string& input) {
+std::optional<std::string> ask(const Command& command, const std::string& input, int seconds) {
   // Files, not pipes, because a daemon that the helper starts may keep them open.
   const Streams streams{memfd_create("input", MFD_CLOEXEC), memfd_create("output", MFD_CLOEXEC)};
-  Command limited{"timeout", "30"};
+  Command limited{"timeout", std::to_string(seconds)};
   limited.insert(limited.end(), command.begin(), command.end());
   int state = 1;
   if (pwrite(streams.input, input.data(), input.size(), 0) >= 0) waitpid(start(limited, {}, streams), &state, 0);

@@ -37,8 +37,8 @@ void holdSignals();
 /// this process is killed, none of their descendants is left.
 int run(const Job& job);
 
-/// Runs a helper on `input`, for at most half a minute. Returns its output, or nothing if it failed.
-std::optional<std::string> ask(const Command& command, const std::string& input = "");
+/// Runs a helper on `input`, for at most `seconds`. Returns its output, or nothing if it failed.
+std::optional<std::string> ask(const Command& command, const std::string& input = "", int seconds = 30);
 
 bool isInstalled(const std::string& program);
 /// The path of the running program.

@@ -11,6 +11,7 @@
 #include <weft/errors.hpp>
 
 #include "cli/doctor/job.hpp"
+#include "cli/doctor/pytorch.hpp"
 #include "cli/doctor/report.hpp"
 #include "cli/processes.hpp"
 
@@ -50,8 +51,17 @@ struct Examination {
   Record record;
 };
 
-int conclude(const Json& report, bool asJson) {
-  asJson ? fmt::print("{}\n", toText(report, 2)) : printReport(report);
+/// On rank 0. PyTorch comes last, since the other ranks would not wait so long.
+int conclude(const Examination& own, Json records, int ranks, bool isLaunched, const DoctorOptions& options) {
+  Record last;
+  if (own.host.settings.errors.empty()) tryPyTorch(options.python, last);
+  records.push_back(last.toJson());
+  const Json report = makeReport(records, ranks, isLaunched);
+  if (options.json) {
+    fmt::print("{}\n", toText(report, 2));
+  } else {
+    printReport(report);
+  }
   return report["problems"].empty() ? 0 : 1;
 }
 
@@ -85,7 +95,7 @@ int runOwnRanks(int ranks, std::chrono::milliseconds transferLimit, Json& record
   return status;
 }
 
-int examineAlone(Examination& own, bool asJson) {
+int examineAlone(Examination& own, const DoctorOptions& options) {
   const int ranks = std::max(2, static_cast<int>(own.host.inventory.gpus.size()));
   own.host.judge(ranks, own.record);
   own.record.host = own.host.toJson();
@@ -96,11 +106,11 @@ int examineAlone(Examination& own, bool asJson) {
                           "see what they have printed");
   }
   records.insert(records.begin(), own.record.toJson());
-  return conclude(makeReport(records, ranks, false), asJson);
+  return conclude(own, records, ranks, false, options);
 }
 
 /// Only rank 0 gives the status, since a launcher ends all ranks as soon as one fails.
-int examineAsRank(Examination& own, const detail::LaunchedRank& launched, bool asJson) {
+int examineAsRank(Examination& own, const detail::LaunchedRank& launched, const DoctorOptions& options) {
   Record& record = own.record;
   record.rank = launched.rank;
   own.host.judge(launched.ranks, record);
@@ -123,7 +133,7 @@ int examineAsRank(Examination& own, const detail::LaunchedRank& launched, bool a
     record.pairs.clear();
     records = Json::array({record.toJson()});
   }
-  return launched.rank == 0 ? conclude(makeReport(records, launched.ranks, true), asJson) : 0;
+  return launched.rank == 0 ? conclude(own, records, launched.ranks, true, options) : 0;
 }
 
 }  // namespace
@@ -139,8 +149,7 @@ int doctor(const DoctorOptions& options) {
   } catch (const BaseError& error) {
     own.record.addProblem("launcher", error.what(), "");
   }
-  return launched && launched->ranks > 1 ? examineAsRank(own, *launched, options.json)
-                                         : examineAlone(own, options.json);
+  return launched && launched->ranks > 1 ? examineAsRank(own, *launched, options) : examineAlone(own, options);
 }
 
 }  // namespace weft::cli

@@ -6,6 +6,7 @@ namespace weft::cli {
 
 struct DoctorOptions {
   bool json = false;
+  std::string python;  ///< Empty for `python3`, if there is one.
   /// Only for the ranks that the command starts itself: the file for what they find.
   std::string reportTo;
 };
