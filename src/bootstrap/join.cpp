@@ -15,6 +15,8 @@ using namespace std::chrono_literals;
 constexpr Duration kVerdictWait = 2s;
 /// For the rendezvous to take the news of a fault. It may be the one that is frozen.
 constexpr Duration kCallOffWait = 200ms;
+/// Between two tries to reach a rendezvous that rank 0 has yet to open.
+constexpr Duration kLongestPause = 200ms;
 /// A rendezvous that is closing also hangs up on a proof, so only a refusal that lasts shows that the keys differ.
 constexpr Duration kLastingRefusal = 1s;
 
@@ -54,9 +56,9 @@ std::optional<Frame> receiveUnlessCalledOff(BlockingLink& link, const Meeting& m
       if (std::optional<Frame> roster = callOff(link, *fault)) return roster;
       fault->raise();
     }
-    // An interrupted rank is the one to blame, so it may leave at once.
+    // An interrupted rank is the one to blame, so it leaves even if the roster comes.
     if (const std::optional<Fault> interruption = Vigil::interruption(rank)) {
-      sendFailure(link, *interruption);
+      callOff(link, *interruption);
       interruption->raise();
     }
     const bool isLast = link.end() || deadline.passed();
@@ -133,7 +135,7 @@ std::optional<std::vector<Contact>> redial(const Meeting& meeting, const Applica
                                            const std::function<bool()>& isNeedless) {
   std::optional<Deadline> refusal;
   Deadline warning(deadline.limit() < kForever ? kForever : timeUntilWarning());
-  for (Duration pause = 1ms; !isNeedless(); pause = std::min<Duration>(pause * 2, 200ms)) {
+  for (Duration pause = 1ms; !isNeedless(); pause = std::min<Duration>(pause * 2, kLongestPause)) {
     const bool refusalHasLasted = refusal && refusal->passed();
     JoinProblem problem;
     if (auto contacts = attemptAll(meeting, applicant, deadline, problem)) return contacts;
@@ -207,9 +209,14 @@ std::optional<std::vector<Contact>> joinAsMaker(const Meeting& meeting, const Ap
   const Meeting there = meetingAtCommId(meeting, applicant.rank);
   if (applicant.rank != 0) {
     const auto isIdShared = [&] { return stateOfRendezvous(meeting.key) != RendezvousState::Empty; };
-    std::optional<std::vector<Contact>> contacts = redial(there, applicant, deadline, isIdShared);
-    if (contacts) closeRendezvousIfEmpty(meeting.key);
-    return contacts;
+    try {
+      std::optional<std::vector<Contact>> contacts = redial(there, applicant, deadline, isIdShared);
+      if (contacts) closeRendezvousIfEmpty(meeting.key);
+      return contacts;
+    } catch (const Error&) {
+      closeRendezvousIfEmpty(meeting.key);
+      throw;
+    }
   }
   try {
     listenForRanks(meeting.key, there);
@@ -221,9 +228,36 @@ std::optional<std::vector<Contact>> joinAsMaker(const Meeting& meeting, const Ap
   return std::nullopt;
 }
 
+/// Opens the rendezvous in rank 0's place, just long enough for the ranks that keep dialling it to get the news. False
+/// if the address is taken, or is another host's.
+bool refuseInPlaceOfRankZero(const Meeting& meeting, const Fault& fault) {
+  const auto jobKey = makeRandom<Key>();
+  openRendezvous({}, jobKey);
+  try {
+    listenForRanks(jobKey, meeting);
+  } catch (const SysError&) {
+    closeRendezvousIfEmpty(jobKey);
+    return false;
+  }
+  std::this_thread::sleep_for(3 * kLongestPause);
+  failRendezvous(jobKey, fault);
+  return true;
+}
+
 }  // namespace
 
-void callOffMeeting(const Meeting& meeting, const Fault& fault) {
+std::shared_ptr<void> announceArrival(const Meeting& meeting, int rank) {
+  if (meeting.openedByRankZero) return nullptr;
+  const auto link =
+      std::make_shared<BlockingLink>(meeting.addresses.front(), rendezvousOptions(meeting.key, meeting.admission));
+  if (meeting.admission) askForJobKey(*link, meeting);
+  link->send(RendezvousFrame::Coming, Writer().put<int32_t>(rank).take());
+  return link;
+}
+
+void callOffMeeting(const UniqueId& id, const Fault& fault) {
+  const Meeting meeting = Meeting::underId(id);
+  if (meeting.openedByRankZero && refuseInPlaceOfRankZero(meeting, fault)) return;
   const Deadline deadline(kCallOffWait);
   for (const Address& address : meeting.addresses) {
     BlockingLink link(address, rendezvousOptions(meeting.key, meeting.admission));
@@ -232,6 +266,7 @@ void callOffMeeting(const Meeting& meeting, const Fault& fault) {
     while (link.receive(deadline)) {
     }
   }
+  if (meeting.atCommId) refuseInPlaceOfRankZero(meeting.atCommId(), fault);
 }
 
 std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline) {

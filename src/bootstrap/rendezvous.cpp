@@ -51,6 +51,8 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     alone_ = loop_->after(grace_, [this, fault] { fail(fault); });
   }
 
+  void fail(const Fault& fault) { close(RendezvousFrame::Failure, Writer().putFault(fault).take()); }
+
   void closeIfEmpty() {
     if (!hasRanks()) close(RendezvousFrame::Failure, {});
   }
@@ -65,6 +67,10 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
       guests_.erase(&link);
       return callOff(fault);
     }
+    if (frame.as<RendezvousFrame>() == RendezvousFrame::Coming) {
+      coming_[&link] = {link.shared_from_this(), reader.get<int32_t>()};
+      return;
+    }
     const auto guest = guests_.find(&link);
     if (guest == guests_.end()) {
       reader.require(frame.as<RendezvousFrame>() == RendezvousFrame::Join);
@@ -77,7 +83,8 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
 
   void onEnd(Link& link, const LinkEnd& end) override {
     joining_.erase(&link);
-    const auto guest = guests_.extract(&link);
+    auto guest = guests_.extract(&link);
+    if (auto coming = coming_.extract(&link); coming && end.kind == LinkEnd::Kind::Lost) guest = std::move(coming);
     if (!guest) return;
     const int rank = guest.mapped().rank;
     callOff({ErrorCode::RemoteError, text("rank {} {} before all ranks had met", rank, end.reason), rank});
@@ -227,8 +234,6 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     close(RendezvousFrame::Roster, roster.take());
   }
 
-  void fail(const Fault& fault) { close(RendezvousFrame::Failure, Writer().putFault(fault).take()); }
-
   void close(RendezvousFrame type, const Bytes& news) {
     stopListening();  // First, so that a rank that goes on to its next job cannot reach this one's rendezvous.
     loop_->cancel(patience_);
@@ -245,6 +250,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   void stopListening() {
     for (const auto& listener : std::exchange(listeners_, {})) listener->close();
     for (const auto& [link, held] : std::exchange(joining_, {})) link->leave();
+    for (const auto& [link, guest] : std::exchange(coming_, {})) link->leave();
     loop_->cancel(alone_);
     loop_->cancel(warning_);
     loop_->cancel(wrongKey_);
@@ -266,6 +272,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   EventLoop::TimerId alone_;
   std::vector<std::shared_ptr<Listener>> listeners_;
   std::unordered_map<Link*, Guest> guests_;
+  std::unordered_map<Link*, Guest> coming_;  ///< Ranks that will join on another link.
   std::map<int, Contact> contacts_;
   int arrivals_ = 0;
   int count_ = 0;
@@ -320,6 +327,10 @@ std::vector<Address> extendRendezvous(const Key& jobKey, const std::vector<Addre
 
 void failRendezvousIfAlone(const Key& jobKey, const Fault& fault) {
   Rendezvous::with(jobKey, [&](Rendezvous& rendezvous) { rendezvous.failIfAlone(fault); });
+}
+
+void failRendezvous(const Key& jobKey, const Fault& fault) {
+  Rendezvous::with(jobKey, [&](Rendezvous& rendezvous) { rendezvous.fail(fault); });
 }
 
 void closeRendezvousIfEmpty(const Key& jobKey) { Rendezvous::with(jobKey, &Rendezvous::closeIfEmpty); }

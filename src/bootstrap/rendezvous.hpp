@@ -29,6 +29,7 @@ enum class RendezvousFrame : uint16_t {
   Failure,     ///< To all ranks, or from one that need not have joined: a `Fault`.
   AskForKey,   ///< From a rank, first of all, where there is an `Admission`: its job.
   JobKey,      ///< The answer: a nonce, and the job's key as `maskJobKey` gives it.
+  Coming,  ///< From a rank that will join on another link: its number. Its death calls the meeting off.
 };
 
 LinkOptions rendezvousOptions(const Key& key, const std::optional<Admission>& admission = {});
@@ -47,6 +48,7 @@ std::vector<Address> extendRendezvous(const Key& jobKey, const std::vector<Addre
                                       const Admission& admission);
 /// Ends it with `fault` unless a second rank arrives soon.
 void failRendezvousIfAlone(const Key& jobKey, const Fault& fault);
+void failRendezvous(const Key& jobKey, const Fault& fault);
 void closeRendezvousIfEmpty(const Key& jobKey);
 
 }  // namespace weft::detail

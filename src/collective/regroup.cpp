@@ -65,6 +65,13 @@ UniqueId shareId(TeamState& team, int size, const std::optional<UniqueId>& id) {
   return given->id;
 }
 
+Meeting meetingToGrow(const UniqueId& id) {
+  Meeting meeting = Meeting::underId(id);
+  // If the id's maker has died, no rank may wait for it at WEFT_COMM_ID instead.
+  if (!meeting.isOwnId) meeting.atCommId = {};
+  return meeting;
+}
+
 /// `scope` is null for a newcomer.
 TeamPointer formWithNewcomers(const Meeting& meeting, int rank, int size, Duration timeout, const TeamOptions& options,
                               const Interrupter::Scope* scope) {
@@ -105,12 +112,14 @@ void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Int
 TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, const TeamOptions& options) {
   const Interrupter::Scope scope(team.interrupter());
   const Census& census = team.census();
+  // Until the id is shared, no other rank may be able to tell the newcomers of this one's death.
+  const std::shared_ptr<void> expected = id ? announceArrival(Meeting::underId(*id), census.rank) : nullptr;
   meetUnlessInterrupted(team, Collective::Grow);
   id = shareId(team, size, id);
   TeamPointer grown;
   std::optional<Fault> failure;
   try {
-    Meeting meeting = Meeting::underId(*id);
+    Meeting meeting = meetingToGrow(*id);
     meeting.findFault = [&] { return team.domain().fault(); };
     grown = formWithNewcomers(meeting, census.rank, size, census.timeout, options, &scope);
     team.check();
@@ -189,7 +198,7 @@ TeamPointer growTeam(TeamState& team, int size, const std::optional<UniqueId>& i
     // A fault of the team is the root cause, and newcomers would otherwise wait for it until their time is up.
     const std::optional<Fault> fault = team.domain().fault();
     if (!fault) throw;
-    if (known) callOffMeeting(Meeting::underId(*known), *fault);
+    if (known) callOffMeeting(*known, *fault);
     fault->raise();
   }
 }
@@ -200,7 +209,7 @@ TeamPointer joinTeam(const UniqueId& id, int rank, int size, const TeamOptions& 
     throwInvalid("a grown team has from 2 to {} ranks, not {}", kMaxBootstrapRanks, size);
   checkRank(rank, size);
   if (rank == 0) throwInvalid("a newcomer cannot be rank 0; the team's own ranks keep their numbers");
-  const TeamPointer team = formWithNewcomers(Meeting::underId(id), rank, size, timeoutOf(options), options, nullptr);
+  const TeamPointer team = formWithNewcomers(meetingToGrow(id), rank, size, timeoutOf(options), options, nullptr);
   team->confirm();  // The others come to it once they have decided to keep the team.
   return team;
 }

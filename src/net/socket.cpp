@@ -60,6 +60,8 @@ File openSocket(int family) {
 
 File listenAt(const Address& address) {
   File listener = openSocket(address.family());
+  // An address without a port is one of this host's, which its interface may have lost for now.
+  if (address.family() != AF_UNIX && address == address.withoutPort()) set(listener, IPPROTO_IP, IP_FREEBIND);
   if (bind(listener.get(), address.get(), address.size()) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
     const int code = errno;
     throw SysError("could not listen at " + address.toString(), code);

@@ -1,29 +1,17 @@
 // Teams whose network fails. Each test has a network namespace, in which pretended host H has the address 127.0.1.H.
 
-#include <sched.h>
 #include <sys/mman.h>
 
-#include <fstream>
 #include <thread>
 
 #include "base/deadline.hpp"
 #include "collective/drills.hpp"
+#include "support/network.hpp"
 
 namespace weft::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-void shell(const std::string& command) {
-  // NOLINTNEXTLINE(bugprone-command-processor): the commands are this file's own
-  ASSERT_EQ(std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()), 0) << command;
-}
-
-bool enterNewNetwork() {
-  const std::string owner = "0 " + std::to_string(getuid()) + " 1";
-  if (unshare(CLONE_NEWNET) == 0) return true;
-  return unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 && std::ofstream("/proc/self/uid_map") << owner << std::flush;
-}
 
 class Partitions : public testing::Test {
  protected:
@@ -148,7 +136,7 @@ TEST_F(Partitions, GiveNoSecondTeamOnceTheRankThatWentOnHasDied) {
 }
 
 TEST_F(Partitions, LetAHostWithTheMajorityGoOnWithoutItsInterface) {
-  for (const char* mishap : {"ip link set lo down"}) {
+  for (const char* mishap : {"ip link set lo down", "ip address flush dev lo"}) {
     run({1, 1, 1, 2}, [&](Rank& self, Team& team) {
       if (self.rank == 0) shell(mishap);
       awaitFault(team);

@@ -309,6 +309,48 @@ TEST(CpuTeams, ThatCannotGrowTellTheirNewcomersWhy) {
   });
 }
 
+/// Rank 2 must hear of the victim's death, in whose process `fall` runs. The other founder then calls `grow`.
+void expectNewcomerToName(int victim, bool isIdOpened, bool doesSurvivorHaveId,
+                          const std::function<void(Team&, const UniqueId&)>& fall) {
+  const auto body = [&](Rank& self) {
+    Team founders = foundersOf(self);
+    UniqueId id = self.rank == 2 && isIdOpened ? TcpBootstrap::createUniqueId() : randomId();
+    self.bootstrap->broadcast(&id, sizeof id, 2);
+    self.settle();
+    const std::string culprit = "rank " + std::to_string(victim);
+    if (self.rank == victim) {
+      fall(founders, id);
+    } else if (!founders) {
+      EXPECT_FAILS(Team::join(id, 2, 3, {self.device, 20s}), culprit, "died");
+    } else if (doesSurvivorHaveId) {
+      EXPECT_FAILS(founders.grow(3, id), culprit, "died");
+    } else {
+      EXPECT_TRUE(detail::Deadline(60s).poll([&] { return failsWith([&] { founders.check(); }, {}); }));
+      EXPECT_FAILS(founders.grow(3), culprit, "died");
+    }
+  };
+  runRanks(kCpuHosts, 3, body, victim);
+}
+
+TEST(Newcomers, HearOfARankThatDiesEarlyInGrow) {
+  for (const bool isIdOpened : {true, false}) {
+    for (const int victim : {0, 1}) {
+      expectNewcomerToName(victim, isIdOpened, true, [](Team& team, const UniqueId&) {
+        stateOf(team, "Team")->meet(detail::Collective::Grow);
+        std::this_thread::sleep_for(100ms);
+        die();
+      });
+    }
+  }
+}
+
+TEST(Newcomers, HearOfARankThatDiesBeforeItHasSharedTheId) {
+  expectNewcomerToName(1, true, false, [](Team& team, const UniqueId& id) {
+    std::thread([] { std::this_thread::sleep_for(500ms), die(); }).detach();
+    team.grow(3, id);
+  });
+}
+
 TEST(CpuTeams, RefuseToGrowOnBadArguments) {
   runRanks(kCpuThreads, 2, [](Rank& self) {
     Team team = teamOf(self);

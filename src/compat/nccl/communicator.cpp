@@ -127,6 +127,8 @@ void Communicator::close(Closing closing) {
     const std::scoped_lock lock(openCommunicators().mutex);
     openCommunicators().byHandle.erase(this);
   }
+  // A start ends soon by itself, unless it is in a call of CUDA's that waits for other kernels.
+  detail::Deadline(std::chrono::milliseconds(500)).poll([this] { return backgroundWork_ == 0; });
   // These are dropped in reverse, and without the lock.
   std::unique_ptr<Scaler> scaler;
   Team team;

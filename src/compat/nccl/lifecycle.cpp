@@ -30,11 +30,11 @@ Result initialize(Comm* made, int ranks, int rank, std::span<const Id> ids, cons
 
   const std::shared_ptr<Communicator> communicator = Communicator::open(device, Choices::from(config));
   const auto start = [=, id = ids[0]] {
+    if (spare) useUp(*spare);
     auto bootstrap = std::make_shared<TcpBootstrap>(rank, ranks);
     bootstrap->initialize(id.bytes, seconds);
     if (seconds < 0) bootstrap->setTimeout(std::chrono::milliseconds::max());
     communicator->requireOpen();
-    if (spare) useUp(*spare);
     std::unique_ptr<Scaler> scaler = makeScaler(device);  // Before the team, so that no peer's kernel runs yet.
     communicator->adopt(Team(bootstrap, communicator->teamOptions()), std::move(scaler));
     communicator->requireOpen();

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/join.hpp"
 #include "collective/team_call.hpp"
 #include "compat/nccl/api.hpp"
 #include "compat/nccl/gpu.hpp"
@@ -29,17 +29,29 @@ std::vector<int> ranksOf(const Parent& parent) {
   return ranks;
 }
 
-/// `make(team, options)` gives the child's team. `made` is null for a rank that gets none.
+/// `make(team, options)` gives the child's team. `made` is null for a rank that gets none. `newcomersId`
+/// is that of a grow.
 template <class Make>
-Result derive(const Parent& parent, Comm* made, const Config* config, Make make, bool revokesFirst = false) {
+Result derive(const Parent& parent, Comm* made, const Config* config, Make make, bool revokesFirst = false,
+              const std::optional<UniqueId>& newcomersId = {}) {
   const Choices choices = config != nullptr ? Choices::from(config) : parent->choices();
   const auto child = made != nullptr ? Communicator::open(parent->device(), choices) : nullptr;
   const auto run = [=] {
     if (revokesFirst) parent->revoke();
-    parent->use([&](Team& team, Scaler&) {
-      Team derived = make(team, (child ? child : parent)->teamOptions());
-      if (child) child->adopt(std::move(derived), makeScaler(child->device()));
-    });
+    bool hasBegun = false;
+    try {
+      parent->use([&](Team& team, Scaler&) {
+        hasBegun = true;
+        Team derived = make(team, (child ? child : parent)->teamOptions());
+        if (child) child->adopt(std::move(derived), makeScaler(child->device()));
+      });
+    } catch (...) {
+      if (newcomersId && !hasBegun) {
+        const std::string reason = "rank " + std::to_string(parent->rank()) + " closed the communicator";
+        detail::callOffMeeting(*newcomersId, {ErrorCode::Aborted, reason});
+      }
+      throw;
+    }
   };
   return submitSetUp({parent, run, child ? handOut(child, made) : nullptr, child});
 }
@@ -106,8 +118,8 @@ Result ncclCommGrow(Comm comm, int ranks, const Id* id, int rank, Comm* made, co
     if (rank != -1) refuseArgument("a rank of the communicator keeps its number, and so gives -1, not ", rank);
     if (ranks <= parent->size()) refuseArgument("a communicator of ", parent->size(), " ranks cannot grow to ", ranks);
     const auto given = id != nullptr ? std::optional(id->bytes) : std::nullopt;
-    return derive(parent, made, config,
-                  [=](Team& team, const TeamOptions& options) { return team.grow(ranks, given, options); });
+    const auto make = [=](Team& team, const TeamOptions& options) { return team.grow(ranks, given, options); };
+    return derive(parent, made, config, make, false, given);
   });
 }
 

@@ -1,14 +1,33 @@
 #include "compat/nccl/step.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/thread.hpp"
+#include "base/vigil.hpp"
 
 namespace weft::nccl {
 
 namespace {
 
 constexpr const char* kThreadName = "weft-nccl";
+
+/// Ends a step's waits once the program has given up the communicator that it starts, which has no team to abort yet.
+class StartVigil final : detail::Vigil {
+ public:
+  explicit StartVigil(const Step& step) : step_(step) {}
+
+ private:
+  bool look() noexcept override { return step_.child ? step_.child->isAborted() : step_.owner->isClosed(); }
+
+  const Step& step_;
+};
+
+void runStep(const Step& step) {
+  std::optional<StartVigil> vigil;
+  if (step.child || step.owner->phase() == Communicator::Phase::Starting) vigil.emplace(step);
+  step.run();
+}
 
 /// The steps of one communicator.
 struct Sequence {
@@ -18,7 +37,7 @@ struct Sequence {
 
   void run() noexcept {
     try {
-      for (; done < steps.size(); ++done) steps[done].run();
+      for (; done < steps.size(); ++done) runStep(steps[done]);
     } catch (...) {
       failure = std::current_exception();
     }
@@ -36,7 +55,8 @@ struct Sequence {
     for (size_t index = 0; index < steps.size(); ++index) {
       if (steps[index].child) steps[index].child->endBackgroundWork(index < done ? nullptr : failure);
     }
-    steps.front().owner->endBackgroundWork(failure);
+    const bool isOnlyChildAborted = done + 1 == steps.size() && steps[done].child && steps[done].child->isAborted();
+    steps.front().owner->endBackgroundWork(isOnlyChildAborted ? nullptr : failure);
   }
 };
 
@@ -54,7 +74,7 @@ void runInBackground(Sequence given) {
   const auto sequence = std::make_shared<Sequence>(std::move(given));
   sequence->beginInBackground();
   try {
-    // Nobody joins it, so an abort need not wait for ranks that never come.
+    // Nobody joins it, so an abort need not wait for a call of CUDA's.
     detail::startThread(kThreadName, [sequence] {
       sequence->run();
       sequence->endInBackground();
