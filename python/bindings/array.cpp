@@ -85,14 +85,13 @@ Loan* takeLoan(const nb::object& capsule, const char* name, const char* usedName
   return loan;
 }
 
-/// JAX's arrays never change, but do not tell DLPack.
+}  // namespace
+
 bool isJax(nb::handle object) {
   const nb::str name = nb::inst_name(object);
   const std::string_view text(name.c_str());
   return text.starts_with("jax.") || text.starts_with("jaxlib.");
 }
-
-}  // namespace
 
 Array::Array(ArrayArgument object, const char* role, Access access, const Device* device, Stream stream) {
   const uint64_t flags = borrow(object, role, device, stream);
@@ -129,6 +128,7 @@ uint64_t Array::borrow(ArrayArgument object, const char* role, const Device* dev
     if (auto* loan = takeLoan<dlpack::Unversioned>(capsule, "dltensor", "used_dltensor")) {
       loan_ = {loan, endLoan<dlpack::Unversioned>};
       tensor_ = &loan->tensor;
+      // JAX's arrays never change, but do not tell DLPack.
       return isJax(object) ? dlpack::kReadOnly : uint64_t{0};
     }
     versioned = takeLoan<dlpack::Versioned>(capsule, "dltensor_versioned", "used_dltensor_versioned");

@@ -35,6 +35,8 @@ class Array {
   size_t count_ = 0;
 };
 
+bool isJax(nb::handle object);
+
 /// `given`, or else the stream in which the library of `array`, which may be None, does its work on that GPU.
 Stream streamFor(StreamArgument given, nb::handle array, const Device& device);
 

@@ -2,14 +2,21 @@
 
 #include <algorithm>
 #include <memory>
+#include <unordered_set>
 
 #include "collective/team_call.hpp"
+#include "platform/stream_mark.hpp"
 
 namespace weft::python {
 
 namespace {
 
 using Size = Form::Size;
+
+std::unordered_set<Caller*>& liveCallers() {
+  static auto& callers = *new std::unordered_set<Caller*>;
+  return callers;
+}
 
 /// The elements in one rank's part.
 size_t partOf(const Array& array, Size size, size_t ranks, const char* role) {
@@ -33,6 +40,20 @@ void checkAlike(const Operands& operands, Form form, size_t ranks) {
 
 }  // namespace
 
+Caller::Caller(Team team) : team_(std::move(team)) { liveCallers().insert(this); }
+
+Caller::~Caller() {
+  liveCallers().erase(this);
+  dropWithoutGil(team_);
+}
+
+void Caller::finishAll() {
+  for (Caller* caller : liveCallers()) {
+    // A daemon thread may be in a call.
+    if (caller->team_ && !caller->isBusy_) caller->team_ = {};
+  }
+}
+
 Caller::Turn::Turn(Caller& caller) : caller_(caller) {
   if (std::exchange(caller.isBusy_, true)) reject("this team is in a call already; one thread at a time may call it");
 }
@@ -50,6 +71,7 @@ void Caller::close() {
   const std::unique_ptr<Team, void (*)(Team*)> dropped(&team_, [](Team* team) { dropWithoutGil(*team); });
   // The wait comes first, while Ctrl-C and other threads can still abort the team.
   waitOn(team_, [this] { detail::finishCalls(team_); });
+  inUse_.clear();
 }
 
 Operands Caller::operandsOf(Form form, ArrayArgument in, ArrayArgument out, OpArgument op, StreamArgument stream) {
@@ -58,6 +80,8 @@ Operands Caller::operandsOf(Form form, ArrayArgument in, ArrayArgument out, OpAr
   Operands operands;
   if (op.is_valid()) operands.op = opOf(op);
   operands.stream = streamFor(stream, in.is_none() ? out : in, device);
+  const bool mixesLibraries = !in.is_none() && !out.is_none() && !in.type().is(out.type());
+  operands.isForeignStream = device.type == DeviceType::GPU && (!stream.is_none() || mixesLibraries || isJax(in));
   const auto borrow = [&](ArrayArgument array, const char* role, Access access) {
     return Array(array, role, access, &device, operands.stream);
   };
@@ -94,7 +118,7 @@ void Caller::closeBatch(bool isDropped) {
   const auto first = pending_.begin() + static_cast<ptrdiff_t>(marks_.back());
   marks_.pop_back();
   if (!isDropped && !marks_.empty()) return;
-  const std::vector<Pending> calls(std::make_move_iterator(first), std::make_move_iterator(pending_.end()));
+  std::vector<Pending> calls(std::make_move_iterator(first), std::make_move_iterator(pending_.end()));
   pending_.erase(first, pending_.end());
   if (isDropped) return noteRejected(std::ranges::count(calls, false, &Pending::isMessage));
   use([&](Team& team) {
@@ -102,6 +126,18 @@ void Caller::closeBatch(bool isDropped) {
       for (const Pending& each : calls) each.start(team, each.operands);
     });
   });
+  for (Pending& each : calls) keepWhileInUse(each.operands);
+}
+
+void Caller::keepWhileInUse(Operands& operands) {
+  if (operands.isForeignStream) {
+    std::function<bool()> isFinished = detail::markStream(operands.stream, team_.device().id);
+    if (isFinished) inUse_.push_back({std::move(operands), std::move(isFinished)});
+  }
+  while (!inUse_.empty() && inUse_.front().isFinished()) {
+    const InUse finished = std::move(inUse_.front());  // Dropping an array may run Python code that calls the team.
+    inUse_.pop_front();
+  }
 }
 
 /// A team counts the collectives that it drops, so that this rank's next does not pair up with the others' present one.

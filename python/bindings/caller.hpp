@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "array.hpp"
 #include "waiting.hpp"
 
@@ -15,6 +17,8 @@ struct Operands {
   DataType type{};
   ReduceOp op{};
   Stream stream{};
+  /// The arrays' library does not know of the stream, and might reuse their memory before the call has run.
+  bool isForeignStream = false;
 };
 
 /// What a call asks of its arrays.
@@ -30,9 +34,13 @@ struct Form {
 /// Makes a team's calls for Python, at once or as a batch. Everything here runs under the GIL.
 class Caller {
  public:
-  explicit Caller(Team team) : team_(std::move(team)) {}
-  Caller(Caller&&) = default;
-  ~Caller() { dropWithoutGil(team_); }
+  explicit Caller(Team team);
+  /// Only for one that has made no call.
+  Caller(Caller&& other) noexcept : Caller(std::move(other.team_)) {}
+  ~Caller();
+
+  /// For when Python has ended, which does not collect every object. Lets the open calls of those teams finish.
+  static void finishAll();
 
   /// Throws once it is closed.
   Team& team();
@@ -61,7 +69,10 @@ class Caller {
   template <class Prepare, class Start>
   void call(bool isMessage, Prepare prepare, Start start) {
     Operands operands = readArguments(isMessage, prepare);
-    if (marks_.empty()) return use([&](Team& team) { start(team, operands); });
+    if (marks_.empty()) {
+      use([&](Team& team) { start(team, operands); });
+      return keepWhileInUse(operands);
+    }
     pending_.push_back({std::move(operands), std::move(start), isMessage});
   }
 
@@ -78,6 +89,11 @@ class Caller {
     bool isMessage;
   };
 
+  struct InUse {
+    Operands operands;
+    std::function<bool()> isFinished;
+  };
+
   /// Without the GIL, nothing else keeps a second thread out.
   class Turn {
    public:
@@ -91,10 +107,13 @@ class Caller {
   };
 
   void noteRejected(size_t collectives);
+  /// After their call has been started. It also drops the arrays of earlier calls that have finished.
+  void keepWhileInUse(Operands& operands);
 
   Team team_;
   bool isBusy_ = false;
   std::vector<Pending> pending_;
+  std::deque<InUse> inUse_;
   std::vector<size_t> marks_;  ///< Where the calls of each open batch begin.
 };
 

@@ -1,3 +1,4 @@
+#include "collective/team_call.hpp"
 #include "module.hpp"
 
 namespace weft::python {
@@ -17,37 +18,41 @@ struct Registered {
   TeamBuffer buffer;
 };
 
-TeamOptions optionsOf(DeviceArgument device, Seconds timeout, int maxBlocks) {
-  return {deviceOf(device), std::chrono::milliseconds(ticksOf(timeout, 1e3, 0)), maxBlocks};
+TeamOptions optionsOf(DeviceArgument device, Seconds timeout, int maxBlocks, bool holds) {
+  return {deviceOf(device), std::chrono::milliseconds(ticksOf(timeout, 1e3, 0)), maxBlocks, holds};
 }
 
 void bindForming(nb::class_<Caller>& team) {
   const auto device = "device"_a = "gpu";
   const auto timeout = "timeout"_a = nb::none();
   const auto maxBlocks = "max_blocks"_a = 0;
+  const auto holdsStream = "holds_stream_on_fault"_a = false;
   const nb::kw_only byName;
   team.def_static(
           "from_environment",
-          [](DeviceArgument device, Seconds timeout, int maxBlocks) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks);
+          [](DeviceArgument device, Seconds timeout, int maxBlocks, bool holds) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds);
             return Caller(waitFor([&] { return Team::fromEnvironment(options); }));
           },
-          device, byName, timeout, maxBlocks,
+          device, byName, timeout, maxBlocks, holdsStream,
           "The ranks that `weft run`, mpirun, srun or torchrun started, or one alone. Without a GPU, 'gpu' is the CPU.")
       .def(
           "__init__",
-          [](Caller* self, const AbortableBootstrap& bootstrap, DeviceArgument device, Seconds timeout, int maxBlocks) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks);
+          [](Caller* self, const AbortableBootstrap& bootstrap, DeviceArgument device, Seconds timeout, int maxBlocks,
+             bool holds) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds);
             new (self) Caller(bootstrap.wait([&] { return Team(bootstrap.shared, options); }));
           },
-          "bootstrap"_a, device, byName, timeout, maxBlocks, "The ranks of a bootstrap, which serves only this call.")
+          "bootstrap"_a, device, byName, timeout, maxBlocks, holdsStream,
+          "The ranks of a bootstrap, which serves only this call.")
       .def_static(
           "join",
-          [](const nb::bytes& id, int rank, int size, DeviceArgument device, Seconds timeout, int maxBlocks) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks);
+          [](const nb::bytes& id, int rank, int size, DeviceArgument device, Seconds timeout, int maxBlocks,
+             bool holds) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds);
             return Caller(waitFor([&, place = uniqueIdOf(id)] { return Team::join(place, rank, size, options); }));
           },
-          "id"_a, "rank"_a, "size"_a, device, byName, timeout, maxBlocks, "A newcomer's side of `grow`.")
+          "id"_a, "rank"_a, "size"_a, device, byName, timeout, maxBlocks, holdsStream, "A newcomer's side of `grow`.")
       .def(
           "split",
           [](Caller& self, int color, int key) -> std::optional<Caller> {
@@ -83,6 +88,7 @@ Block registerArray(Caller& self, ArrayArgument object) {
 }  // namespace
 
 void bindTeam(nb::module_& module) {
+  Py_AtExit(Caller::finishAll);
   nb::class_<Batch>(module, "Batch", "What `Team.batch` gives, for a `with` statement.")
       .def("__enter__", [](Batch& self) { self.caller.openBatch(); })
       .def(
@@ -105,6 +111,11 @@ void bindTeam(nb::module_& module) {
       .def("allocate", allocate, "nbytes"_a, "Collective. Zeroed memory on which large calls copy nothing.")
       .def("register", registerArray, "array"_a, "Collective. The same for an array, while the result is kept.")
       .def(
+          "suspend", [](Caller& self) { self.use([](Team& team) { team.suspend(); }); },
+          "Collective. Waits for the team's calls, and frees its GPU memory until `resume`.")
+      .def(
+          "resume", [](Caller& self) { self.use([](Team& team) { team.resume(); }); }, "Collective.")
+      .def(
           "check", [](Caller& self) { waitFor([team = self.team()] { team.check(); }); },
           "Raises the team's first fault, if there is one.")
       .def(
@@ -112,6 +123,9 @@ void bindTeam(nb::module_& module) {
           "Whether all calls have finished on this rank.")
       .def(
           "abort", [](Caller& self) { self.team().abort(); }, "From any thread: ends the team's calls on all ranks.")
+      .def(
+          "_fail", [](Caller& self, const std::string& reason) { detail::abortWith(self.team(), reason); }, "reason"_a,
+          "`abort`, but streams stay held.")
       .def("close", &Caller::close, "Leaves the team now, instead of when it is collected.")
       .def(
           "__enter__", [](Caller& self) -> Caller& { return self; }, nb::rv_policy::reference)

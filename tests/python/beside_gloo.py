@@ -336,10 +336,28 @@ def the_fault_of_a_message_is_not_lost():
 
         if RANK == 1:
             raises("different calls", receive)
-        dist.barrier()
+        dist.barrier(GLOO)  # Rank 0's stream is held until it aborts.
         if RANK < 2:
             with contextlib.suppress(weft.Error):
                 group.abort()
+
+
+@checked
+def no_work_runs_on_the_output_of_a_failed_call():
+    if DEVICE.type != "cuda":
+        return  # There the call raises.
+    group = dist.new_group()
+    dist.all_reduce(torch.ones(1, device=DEVICE), group=group)
+    tensor = torch.ones(1 + RANK, device=DEVICE)
+    torch.cuda.synchronize()
+    dist.barrier(GLOO)
+    dist.all_reduce(tensor, group=group)
+    later = torch.cuda.current_stream().record_event()
+    time.sleep(0.5)
+    assert not later.query()
+    dist.barrier(GLOO)
+    group.abort()
+    later.synchronize()
 
 
 @checked

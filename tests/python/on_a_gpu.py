@@ -1,9 +1,11 @@
 """Under `weft run`: sums the GPU arrays of each library that is installed."""
 
+import ctypes
 import importlib.util
 import os
 import signal
 import threading
+import time
 import unittest
 
 import numpy as np
@@ -29,6 +31,14 @@ with torch.cuda.stream(torch.cuda.Stream()):
     team.all_reduce(tensor.fill_(own), stream=(other := torch.cuda.Stream()))
     other.synchronize()
     assert tensor.eq(total).all()
+
+# PyTorch would reuse the memory of a dropped input while a stream that it does not know of is yet to read it.
+with torch.cuda.stream(other):
+    torch.cuda._sleep(100_000_000)
+team.all_reduce(torch.full_like(tensor, own), tensor, stream=other)
+overwritten = [torch.zeros_like(tensor) for _ in range(8)]
+other.synchronize()
+assert tensor.eq(total).all()
 
 allocated = torch.from_dlpack(team.allocate(4 << 20)).view(torch.float32)
 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -76,4 +86,14 @@ team.all_reduce(tensor.fill_(own))
 assert tensor.item() == total
 
 team.check()
+
+# A send that is open when the program ends arrives, even if Python never collects the team.
+tensor = torch.full((3_000_000,), float(own), device="cuda")
+if team.rank == 0:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((team, tensor)))
+    team.send(tensor, 1)
+if team.rank == 1:
+    time.sleep(3)
+    team.recv(tensor, 0)
+    assert tensor.eq(1).all()
 print("passed")

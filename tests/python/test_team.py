@@ -18,7 +18,24 @@ def alone():
     return weft.Team.from_environment("cpu")
 
 
+class Forks(unittest.TestCase):
+    def test_a_child_can_neither_use_nor_close_what_it_inherits(self):
+        printed = output(WEFT, "run", "-n", 2, "--", sys.executable, ROOT / "tests/python/forks.py", "team")
+        self.assertEqual(printed.count("passed"), 2)
+
+
 class Collectives(unittest.TestCase):
+    def test_a_suspended_team_takes_no_call_until_it_is_resumed(self):
+        def work(team):
+            values = np.ones(1, np.int32)
+            team.suspend()
+            self.assertRaisesRegex(weft.InvalidUsage, "suspended", team.all_reduce, values)
+            team.resume()
+            team.all_reduce(values)
+            self.assertEqual(values[0], team.size)
+
+        with_teams(work)
+
     def test_reductions_take_every_type_and_operation(self):
         def work(team):
             for kind in ("i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8"):

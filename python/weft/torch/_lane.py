@@ -2,7 +2,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -77,13 +77,14 @@ class Lane:
     def is_in_callback(self) -> bool:
         return threading.current_thread() is self._server
 
-    def drain(self) -> None:
-        """Waits for its calls on the host, and raises their fault."""
+    def drain(self, lanes: Sequence["Lane"]) -> None:
+        """Waits for its calls on the host, and raises their fault. One of any of `lanes` may hold the streams."""
         self.run(lambda _: None, [], [], is_async=False)
         if self.stream is not None:
             ends = self.stream.record_event(), torch.cuda.current_stream(self.stream.device).record_event()
             try:
-                while not all(end.query() for end in ends):  # `synchronize` would ignore Ctrl-C.
+                # `synchronize` would ignore Ctrl-C.
+                while not all(end.query() for end in ends) and not any(lane.has_fault() for lane in lanes):
                     time.sleep(1e-5)
             except KeyboardInterrupt:
                 self.abort_group()
@@ -100,12 +101,21 @@ class Lane:
             self._has_raised = True
             raise
 
-    def last_words(self) -> weft.Error | None:
+    def has_fault(self) -> bool:
+        if self._team is None or self._is_closed:
+            return False
+        try:
+            self._team.check()
+        except weft.Error:
+            return True
+        return False
+
+    def last_words(self, lanes: Sequence["Lane"]) -> weft.Error | None:
         """Waits for its calls on a GPU, and gives a time-out or mismatch of theirs that nothing has raised."""
         if self.stream is None or self._team is None or self._is_aborted or self._is_closed or self._has_raised:
             return None
         try:
-            self.drain()
+            self.drain(lanes)
         except (weft.Timeout, weft.InvalidUsage) as error:
             return error
         except weft.Error:
@@ -113,13 +123,22 @@ class Lane:
         return None
 
     def is_busy(self) -> bool:
-        return bool(self._backlog) or (self._team is not None and not self._team.idle())
+        if self._is_closed:
+            return False
+        return bool(self._backlog) or (self._team is not None and not self.has_fault() and not self._team.idle())
 
     def abort(self) -> None:
         self._is_aborted = True
         if self._team is not None:
             with contextlib.suppress(weft.InvalidUsage):  # It is closed.
                 self._team.abort()
+
+    def fail(self, reason: str) -> None:
+        """Ends its calls on all ranks, but does not let a stream go on."""
+        if self._team is None:
+            self._is_aborted = True
+        elif not self._is_closed:
+            self._team._fail(reason)
 
     def close(self) -> None:
         """Lets the calls that have been made finish."""

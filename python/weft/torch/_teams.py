@@ -1,8 +1,6 @@
 """The teams of one process group, each of which forms when it is first needed."""
 
-import atexit
 import os
-import sys
 import threading
 import time
 import weakref
@@ -13,12 +11,14 @@ import torch.distributed as dist
 
 import weft
 from weft import _core
+from weft.torch._exit import open_groups
 from weft.torch._lane import Lane
 
 _ID_KEY = "weft/id"
 _TAKEN = b"taken"
+_ANSWER_TAG = 2
 _CPU = torch.device("cpu")
-_SECONDS_AT_EXIT = 5
+_SECONDS_FOR_LAST_RECEIVES = 5
 
 
 def _meet(store: dist.Store, rank: int, size: int, seconds: float) -> weft.TcpBootstrap:
@@ -56,14 +56,14 @@ class Teams:
         self._gpu_lanes: tuple[Lane, ...] = ()
         self._is_closed = False
         self.for_collectives(_CPU)
-        atexit.register(self._leave)
+        open_groups.add(self)
 
     def for_collectives(self, device: torch.device) -> Lane:
         if (lane := self._lanes.get(device)) is not None:
             return self._check_others(lane)
         with self._lock:
             self._admit(device)
-            lane = Lane(device, lambda: weft.Team(self._bootstrap, device, timeout=self._limit), self.abort)
+            lane = Lane(device, lambda: self._form(self._bootstrap, device), self.abort)
             lane.team()
             return self._check_others(self._add(device, lane))
 
@@ -78,14 +78,14 @@ class Teams:
 
     def drain_gpu(self) -> None:
         if (lane := self._lanes.get(self._gpu)) is not None:
-            lane.drain()
+            lane.drain(self._gpu_lanes)
 
     def abort(self) -> None:
         self._abort(list(self._lanes.values()))
 
     def shut_down(self) -> None:
         """Closes it, and then raises a fault that would else go unnoticed."""
-        faults = [lane.last_words() for lane in self._gpu_lanes]
+        faults = [lane.last_words(self._gpu_lanes) for lane in self._gpu_lanes]
         self.close()
         for fault in filter(None, faults):
             raise fault
@@ -94,7 +94,22 @@ class Teams:
         self._is_closed = True
         for lane in list(self._lanes.values()):
             lane.close()
-        atexit.unregister(self._leave)
+        open_groups.discard(self)
+
+    def wind_down(self, seconds_since_end: float) -> bool:
+        """Peers need this rank's sends and collectives. A receive may be one that nobody was ever to serve."""
+        needs_time = False
+        for key, lane in list(self._lanes.items()):
+            if lane.is_busy():
+                receives = isinstance(key, tuple) and not key[-1]
+                needs_time |= seconds_since_end < (_SECONDS_FOR_LAST_RECEIVES if receives else self._seconds)
+            else:
+                lane.close()  # A peer that waits there for more learns that it will not come.
+        return needs_time
+
+    def leave(self) -> None:
+        self._abort([lane for lane in self._lanes.values() if lane.is_busy()])
+        self.close()
 
     def _add(self, key: object, lane: Lane) -> Lane:
         if self._lanes.setdefault(key, lane) is lane and lane.stream is not None:
@@ -107,19 +122,12 @@ class Teams:
             for lane in self._gpu_lanes:
                 if lane is not chosen:
                     lane.check()
-        except weft.Error:
-            self.abort()  # The peers would wait for this call.
+        except weft.Error as error:
+            self._abort([])
+            for lane in list(self._lanes.values()):
+                lane.fail(f"another call of the group has failed: {error}")  # The peers would wait for this call.
             raise
         return chosen
-
-    def _leave(self) -> None:
-        """The program is ending. Its open calls may yet serve the other ranks, but must not keep it alive."""
-        has_failed = hasattr(sys, "last_value")
-        deadline = time.monotonic() + (0 if has_failed else _SECONDS_AT_EXIT)
-        while (busy := [lane for lane in self._lanes.values() if lane.is_busy()]) and time.monotonic() < deadline:
-            time.sleep(0.001)
-        self._abort(busy)
-        self.close()
 
     def _abort(self, lanes: list[Lane]) -> None:
         for meeting in list(self._meetings):
@@ -137,6 +145,9 @@ class Teams:
             if device != self._gpu:
                 raise weft.InvalidUsage(f"this rank of the group is on {self._gpu}, and the tensor is on {device}")
 
+    def _form(self, bootstrap: weft.TcpBootstrap, device: torch.device) -> weft.Team:
+        return weft.Team(bootstrap, device, timeout=self._limit, holds_stream_on_fault=True)
+
     def _form_pair(self, device: torch.device, peer: int, sends: bool) -> weft.Team:
         pair = weft.TcpBootstrap(0 if sends else 1, 2)
         self._meetings.add(pair)
@@ -144,7 +155,9 @@ class Teams:
         if sends:
             place = _core.create_public_id()  # The other kind would also meet at WEFT_COMM_ID.
             self._bootstrap.send(place, peer, tag)
+            self._bootstrap.recv(peer, _ANSWER_TAG + tag)  # Unlike the meeting, this wait ends when the peer exits.
         else:
             place = self._bootstrap.recv(peer, tag)
+            self._bootstrap.send(b"", peer, _ANSWER_TAG + tag)
         pair.initialize(place, self._seconds)
-        return weft.Team(pair, device, timeout=self._limit)
+        return self._form(pair, device)

@@ -26,6 +26,8 @@ class Source(Protocol):
 
     def check(self) -> None: ...
 
+    def has_fault(self) -> bool: ...
+
 
 class Work(dist.Work):
     """A call that has finished, or that its caller's stream runs."""
@@ -100,7 +102,7 @@ class LaterWork(Work):
         if not self._outcome.done():
             return False
         event = None if self._outcome.exception() else self._outcome.result()
-        return event is None or event.query()
+        return event is None or event.query() or self._lane.has_fault()  # A failed call holds its stream.
 
     def exception(self) -> BaseException | None:
         return self._outcome.exception() if self._outcome.done() else None
