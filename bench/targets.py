@@ -318,7 +318,9 @@ class Scorecard:
             floor = self.floor(ranks)
             over, size = max((row["us"] / floor[row["bytes"]], row["bytes"]) for row in registered["rows"])
             self.judge(f"GPU, {ranks} ranks, registered: worst over bare (at {size_text(size)})", over, high=1.15)
-        self.judge("GPU memory for each rank, MiB", self.limits("gpu")["gpu_mib_per_rank"], high=64)
+        memory = self.limits("gpu")
+        self.judge("GPU memory for each rank, MiB", memory["gpu_mib_per_rank"], high=64)
+        self.judge("GPU memory of a suspended team, MiB", memory["gpu_mib_suspended_further"], high=4)
 
 
 GROUPS: dict[str, Callable[[Scorecard], None]] = {

@@ -6,7 +6,6 @@
 
 #include "collective/drills.hpp"
 #include "collective/stream_hold.hpp"
-#include "platform/gpu.hpp"
 
 namespace weft::test {
 namespace {
@@ -18,12 +17,6 @@ WEFT_INSTANTIATE(Holds, kGpuProcesses, kGpuHosts);
 
 Team holdingTeamOf(const Rank& self) {
   return Team(self.bootstrap, {.device = self.device, .timeout = 20s, .holdsStreamOnFault = true});
-}
-
-bool isHeld(const Rank& self) {
-  const auto event = detail::requireGpu().createEvent(self.device.id);
-  event->record(self.stream);
-  return !detail::Deadline(200ms).poll([&] { return event->isDone(); });
 }
 
 TEST_P(Holds, LastUntilTheProgramAbortsShrinksOrDropsTheTeam) {

@@ -95,9 +95,10 @@ TEST_P(Streams, CallsOnDifferentStreamsKeepTheirOrderInAGraphToo) {
   });
 }
 
-TEST(GpuGraphs, ThatOverlapOnOneTeamAreAFault) {
+TEST(GpuGraphs, ThatOverlapWithTheOrderTurnedOffAreAFault) {
   WEFT_NEEDS_GPU();
   runRanks(kGpuProcesses, 2, [](Rank& self) {
+    setenv("WEFT_ORDER_REPLAYS", "off", 1);
     const Team team(self.bootstrap, {self.device});
     Workbench first(self, team, 2000);
     Workbench second(self, team, 2000);

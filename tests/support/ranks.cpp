@@ -11,6 +11,7 @@
 
 #include "base/deadline.hpp"
 #include "base/key.hpp"
+#include "platform/gpu.hpp"
 #include "support/gpu.hpp"
 
 namespace weft::test {
@@ -195,6 +196,12 @@ void capMemoryAndTime() {
 }
 
 void capDescriptors(size_t count) { cap(RLIMIT_NOFILE, count); }
+
+bool isHeld(const Rank& self) {
+  const auto event = detail::requireGpu().createEvent(self.device.id);
+  event->record(self.stream);
+  return !detail::Deadline(200ms).poll([&] { return event->isDone(); });
+}
 
 size_t countInProc(const char* folder) {
   return std::distance(std::filesystem::directory_iterator(std::filesystem::path("/proc/self") / folder), {});

@@ -122,6 +122,9 @@ void capMemoryAndTime();
 /// Also the hard limit.
 void capDescriptors(size_t count);
 
+/// Whether the work in a GPU rank's stream is still unfinished after a moment.
+bool isHeld(const Rank& self);
+
 /// Entries of a folder in /proc/self, such as "fd" or "task".
 size_t countInProc(const char* folder);
 

@@ -35,7 +35,10 @@ class Communicator {
   const Device& device() const { return device_; }
   const Choices& choices() const { return choices_; }
   TeamOptions teamOptions() const {
-    return {.device = device_, .maxBlocks = choices_.maxBlocks, .waitsForLateRanks = waitsForLateRanks()};
+    return {.device = device_,
+            .maxBlocks = choices_.maxBlocks,
+            .holdsStreamOnFault = true,
+            .waitsForLateRanks = waitsForLateRanks()};
   }
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -45,6 +48,8 @@ class Communicator {
   void enter(Phase phase) { phase_ = phase; }
   void requireRunning() const;
   void requireOpen() const;
+  bool isClosed() const { return closed_; }
+  bool isAborted() const { return isAborted_; }
 
   /// Ends the start. If the communicator was closed meanwhile, the team is dropped.
   void adopt(Team team, std::unique_ptr<Scaler> scaler);

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <thread>
 
+#include "base/deadline.hpp"
 #include "compat/nccl/session.hpp"
 
 namespace weft::test {
@@ -41,11 +42,11 @@ TEST_P(NcclRegrouping, SurvivorsShrinkPastAKilledRank) {
     char* buffer = session.upload(std::vector<float>{1});
     ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, session.comm, rank.stream);
     EXPECT_REFUSED(awaitState(session.comm, true), RemoteError, "rank 0 died");
-    EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
 
     const int dead = 0;
     Comm smaller = nullptr;
     ASSERT_TRUE(gives(ncclCommShrink(session.comm, &dead, 1, &smaller, nullptr, kShrinkAbort), Result::Success));
+    EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
     EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, smaller)));
     EXPECT_EQ(placeIn(smaller), std::pair(rank.rank - 1, 2));
     EXPECT_EQ(session.sum(rank.rank, smaller), 3);
@@ -153,6 +154,112 @@ TEST_P(NcclRegrouping, AnAbortEndsAShrinkThatBeginsJustAfterIt) {
       }
       rank.bootstrap->barrier();
     }
+  });
+}
+
+/// The threads and descriptors that a process has at one time.
+class Holdings {
+ public:
+  bool areReachedAgain() const {
+    return detail::Deadline(std::chrono::seconds(10)).poll([this] {
+      return countInProc("task") <= threads_ && countInProc("fd") <= descriptors_;
+    });
+  }
+
+ private:
+  const size_t threads_ = countInProc("task");
+  const size_t descriptors_ = countInProc("fd");
+};
+
+TEST(NcclAborts, FreeStartsWhosePeersNeverCome) {
+  runSessions(kCpuProcesses, 1, [](Rank&, Session&) {
+    const Config config{.blocking = 0};
+    const Holdings before;
+    std::array<Comm, 40> comms{};
+    for (size_t index = 0; index < comms.size(); ++index) {
+      std::array<Id, 2> ids{};
+      EXPECT_NCCL(ncclGetUniqueId(&ids[0]));
+      if (index % 4 == 0) {
+        EXPECT_EQ(ncclCommGrow(nullptr, 2, ids.data(), 1, &comms[index], &config), Result::InProgress);
+      } else if (index % 4 == 1) {
+        EXPECT_NCCL(ncclGetUniqueId(&ids[1]));
+        EXPECT_EQ(ncclCommInitRankScalable(&comms[index], 2, 1, 2, ids.data(), &config), Result::InProgress);
+      } else {
+        EXPECT_EQ(ncclCommInitRankConfig(&comms[index], 2, ids[0], 0, &config), Result::InProgress);
+      }
+    }
+    EXPECT_NCCL(ncclGroupStart());
+    for (Comm comm : comms) EXPECT_NCCL(ncclCommAbort(comm));
+    EXPECT_NCCL(ncclGroupEnd());
+    EXPECT_TRUE(before.areReachedAgain());
+  });
+}
+
+enum class SetUpCall { Split, Shrink, Grow, Window };
+
+/// Returns the communicator that the call starts, if any.
+Comm beginSetUp(SetUpCall call, Session& session) {
+  Comm child = nullptr;
+  Result result{};
+  if (call == SetUpCall::Split) {
+    result = ncclCommSplit(session.comm, 0, 0, &child, nullptr);
+  } else if (call == SetUpCall::Shrink) {
+    const int excluded = 2;
+    result = ncclCommShrink(session.comm, &excluded, 1, &child, nullptr, 0);
+  } else if (call == SetUpCall::Grow) {
+    Id id{};
+    EXPECT_NCCL(ncclCommGetUniqueId(session.comm, &id));
+    result = ncclCommGrow(session.comm, 4, &id, -1, &child, nullptr);
+  } else {
+    static void* window = nullptr;
+    result = ncclCommWindowRegister(session.comm, session.upload(Bytes(64)), 64, &window, 0);
+  }
+  EXPECT_EQ(result, Result::InProgress);
+  return child;
+}
+
+TEST_P(NcclRegrouping, AnAbortOfTheNewCommunicatorEndsASetUpThatOtherRanksNeverJoin) {
+  run(3, [](Rank& rank) {
+    for (const SetUpCall call : {SetUpCall::Split, SetUpCall::Shrink, SetUpCall::Grow}) {
+      const Config config{.blocking = 0};
+      Session session(rank, &config);
+      if (rank.rank == 0) {
+        EXPECT_NCCL(ncclCommAbort(beginSetUp(call, session)));
+        // A split and a grow are collectives of the parent, and cannot be taken back.
+        EXPECT_EQ(awaitState(session.comm), call == SetUpCall::Shrink ? Result::Success : Result::RemoteError);
+        EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr)));
+      }
+    }
+  });
+}
+
+TEST_P(NcclRegrouping, AnAbortOfAGrowthWhoseNewcomerNeverComesKeepsTheParent) {
+  run(2, [](Rank& rank) {
+    const Config config{.blocking = 0};
+    Session session(rank, &config);
+    const Id id = sharedId(rank);
+    Comm grown = nullptr;
+    EXPECT_EQ(ncclCommGrow(session.comm, 3, &id, -1, &grown, nullptr), Result::InProgress);
+    rank.bootstrap->barrier();
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));  // Until both wait for the newcomer.
+    EXPECT_NCCL(ncclCommAbort(grown));
+    EXPECT_NE(awaitState(session.comm), Result::InProgress);
+    EXPECT_EQ(session.sum(1, session.comm), 2);
+  });
+}
+
+TEST(NcclAborts, OfTheParentFreeItsSetUps) {
+  runSessions(kCpuProcesses, 3, [](Rank& rank, Session&) {
+    const Config config{.blocking = 0};
+    const Holdings before;
+    for (const SetUpCall call : {SetUpCall::Split, SetUpCall::Shrink, SetUpCall::Grow, SetUpCall::Window}) {
+      Session session(rank, &config);
+      if (rank.rank != 0) continue;
+      Comm child = beginSetUp(call, session);
+      EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr)));
+      EXPECT_NCCL(ncclCommAbort(child));
+    }
+    EXPECT_TRUE(rank.rank != 0 || before.areReachedAgain());
   });
 }
 

@@ -1,5 +1,6 @@
 // A communicator's calls in several streams.
 
+#include <cmath>
 #include <thread>
 
 #include "compat/nccl/session.hpp"
@@ -7,6 +8,64 @@
 namespace weft::test {
 
 namespace {
+
+TEST(NcclFaults, HoldTheStreamUntilTheProgramGivesTheCommunicatorUpOnAGpu) {
+  WEFT_NEEDS_GPU();
+  runRanks(kGpuProcesses, 2, [](Rank& rank) {
+    enum class Way { Abort, Revoke, Shrink, Destroy };
+    for (const Way way : {Way::Abort, Way::Revoke, Way::Shrink, Way::Destroy}) {
+      Session session(rank);
+      char* buffer = session.upload(std::vector<float>(2, 1));
+      ncclAllReduce(buffer, buffer, 1 + rank.rank, Type::Float32, Op::Sum, session.comm, rank.stream);
+      EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls");
+      EXPECT_TRUE(isHeld(rank));
+      rank.bootstrap->barrier();
+
+      const int peer = 1 - rank.rank;
+      Comm alone = nullptr;
+      switch (way) {
+        case Way::Abort: EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr))); break;
+        case Way::Revoke: EXPECT_NCCL(ncclCommRevoke(session.comm, 0)); break;
+        case Way::Shrink: EXPECT_NCCL(ncclCommShrink(session.comm, &peer, 1, &alone, nullptr, 0)); break;
+        case Way::Destroy: EXPECT_NCCL(ncclCommDestroy(std::exchange(session.comm, nullptr))); break;
+      }
+      EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
+      EXPECT_NCCL(ncclCommDestroy(alone));
+    }
+  });
+}
+
+TEST(NcclGraphs, RunAfterADirectCallInAnotherStreamAndAfterASuspensionOnAGpu) {
+  WEFT_NEEDS_GPU();
+  runSessions(kGpuProcesses, 2, [](Rank& rank, Session& session) {
+    const std::shared_ptr<detail::StreamObject> other = gpu::openStream(rank.device.id);
+    char* direct = session.upload(std::vector<float>{1});
+    char* replayed = session.upload(std::vector<float>{3});
+    const auto sum = [&](char* buffer, Stream stream) {
+      EXPECT_NCCL(ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, session.comm, stream));
+    };
+    const std::function<void()> replay = gpu::capture(rank.stream, [&] { sum(replayed, rank.stream); });
+    if (rank.rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    sum(direct, other.get());
+    replay();
+    EXPECT_EQ(session.floats(replayed, 1)[0], 6);
+    EXPECT_EQ(session.floats(direct, 1)[0], 2);
+
+    uint64_t bytes = 0;
+    EXPECT_NCCL(ncclCommMemStats(session.comm, Statistic::SuspendableBytes, &bytes));
+    rank.bootstrap->barrier();
+    const size_t before = gpu::freeBytes();
+    rank.bootstrap->barrier();
+    EXPECT_NCCL(ncclCommSuspend(session.comm, kSuspendMemory));
+    rank.bootstrap->barrier();
+    EXPECT_GT(bytes, 32U << 20);
+    EXPECT_GE(gpu::freeBytes(), before + bytes);
+    rank.bootstrap->barrier();
+    EXPECT_NCCL(ncclCommResume(session.comm));
+    replay();
+    EXPECT_EQ(session.floats(replayed, 1)[0], 12);
+  });
+}
 
 TEST(NcclGroups, HoldEachOfTheirStreamsUntilAllCallsAreOverOnAGpu) {
   WEFT_NEEDS_GPU();

@@ -247,8 +247,10 @@ TEST_P(NcclTransfers, RanksThatDisagreeGetBothCalls) {
     const Result result = ncclAllReduce(buffer, buffer, 3 + rank.rank, kFloat, Op::Sum, session.comm, rank.stream);
     EXPECT_TRUE(result == Result::InvalidUsage || (result == Result::Success && rank.stream != nullptr));
     EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls", "count 3", "count 4");
-    EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
     EXPECT_REFUSED(ncclBcast(buffer, 1, kFloat, 0, session.comm, rank.stream), InvalidUsage, "different calls");
+    rank.bootstrap->barrier();
+    EXPECT_NCCL(ncclCommRevoke(session.comm, 0));
+    EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
   });
 }
 
