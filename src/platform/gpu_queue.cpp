@@ -70,6 +70,8 @@ GpuQueue::GpuQueue(int device)
       stream_(requireGpu().createQueue(device)),
       done_(std::static_pointer_cast<uint64_t>(allocateHostCell(this->device()))) {
   stream_->loadKernels();
+  // CUDA has started by now, so this runs before it shuts down.
+  [[maybe_unused]] static const int kRegistered = std::atexit([] { mayUnmap(); });
   auto& queues = perProcess<Queues>();
   const std::scoped_lock lock(queues.mutex);
   queues.alive.push_back(this);
