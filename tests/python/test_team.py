@@ -34,7 +34,7 @@ class Collectives(unittest.TestCase):
             team.all_reduce(values)
             self.assertEqual(values[0], team.size)
 
-        with_teams(work)
+        with_teams(2, work)
 
     def test_reductions_take_every_type_and_operation(self):
         def work(team):
