@@ -3,6 +3,7 @@
 // rocSHMEM's names over a `weft::SymmetricHeap`, for kernels that CUDA or HIP compiles. Under any other compiler they
 // are for CPU threads. A failure ends the job, with its reason.
 
+#include <cstdio>
 #include <rocshmem/host.hpp>
 #include <weft/shmem_calls.hpp>
 

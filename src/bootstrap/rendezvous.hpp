@@ -29,7 +29,7 @@ enum class RendezvousFrame : uint16_t {
   Failure,     ///< To all ranks, or from one that need not have joined: a `Fault`.
   AskForKey,   ///< From a rank, first of all, where there is an `Admission`: its job.
   JobKey,      ///< The answer: a nonce, and the job's key as `maskJobKey` gives it.
-  Coming,  ///< From a rank that will join on another link: its number. Its death calls the meeting off.
+  Coming,      ///< From a rank that will join on another link: its number. Its death calls the meeting off.
 };
 
 LinkOptions rendezvousOptions(const Key& key, const std::optional<Admission>& admission = {});

@@ -24,10 +24,18 @@ TEST(NcclFaults, HoldTheStreamUntilTheProgramGivesTheCommunicatorUpOnAGpu) {
       const int peer = 1 - rank.rank;
       Comm alone = nullptr;
       switch (way) {
-        case Way::Abort: EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr))); break;
-        case Way::Revoke: EXPECT_NCCL(ncclCommRevoke(session.comm, 0)); break;
-        case Way::Shrink: EXPECT_NCCL(ncclCommShrink(session.comm, &peer, 1, &alone, nullptr, 0)); break;
-        case Way::Destroy: EXPECT_NCCL(ncclCommDestroy(std::exchange(session.comm, nullptr))); break;
+        case Way::Abort:
+          EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr)));
+          break;
+        case Way::Revoke:
+          EXPECT_NCCL(ncclCommRevoke(session.comm, 0));
+          break;
+        case Way::Shrink:
+          EXPECT_NCCL(ncclCommShrink(session.comm, &peer, 1, &alone, nullptr, 0));
+          break;
+        case Way::Destroy:
+          EXPECT_NCCL(ncclCommDestroy(std::exchange(session.comm, nullptr)));
+          break;
       }
       EXPECT_TRUE(std::isnan(session.floats(buffer, 1)[0]));
       EXPECT_NCCL(ncclCommDestroy(alone));
