@@ -56,7 +56,11 @@ TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options
 
 TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, const TeamOptions& options) {
   const Interrupter::Scope scope(team.interrupter());
-  team.releaseStreams();
+  // A team without a fault stays in use, and must hold its streams after a later one.
+  const auto releaseIfFailed = [&team] {
+    if (team.domain().hasFault()) team.releaseStreams();
+  };
+  releaseIfFailed();
   Council& council = *team.links().council;
   Motion motion = council.nextAmong(std::move(ranks));
   std::optional<Opening> opening;
@@ -68,6 +72,7 @@ TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, c
     const std::optional<Fault> fault = scope.fault();
     return fault ? fault : Vigil::interruption(council.rank());
   });
+  releaseIfFailed();
   if (!opening) return nullptr;
   TeamPointer part = formPart(words, team.census(), choice, *opening, nullptr, options, scope);
   if (part->formerRanks().size() == words.size()) council.forget(motion.id);

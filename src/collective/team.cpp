@@ -156,6 +156,8 @@ Team detail::splitAmong(const Team& team, std::vector<int> ranks, int color, int
 
 void detail::stopReplays(const Team& team) { teamState(team).stopReplays(); }
 
+bool detail::hasUnsentMessages(const Team& team) { return teamState(team).hasUnsentMessages(); }
+
 void detail::releaseStreams(const Team& team) { teamState(team).releaseStreams(); }
 
 size_t detail::suspendableBytes(const Team& team) { return teamState(team).suspendableBytes(); }

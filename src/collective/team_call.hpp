@@ -32,12 +32,15 @@ WEFT_API void checkBuffer(const Team& team, const void* pointer, size_t bytes, c
 WEFT_API void checkCall(const Team& team, const TeamCall& call);
 /// The same for calls that would not fit together in `startCalls`.
 WEFT_API void checkCalls(const Team& team, std::span<const TeamCall> calls);
-/// Like a batch of these calls, but by NCCL's rules: one that is refused leaves no trace, and messages may overlap.
+/// Like a batch of these calls, but one that is refused leaves no trace. It does not check that messages are disjoint:
+/// the caller replaces the input of a send that a receive overlaps.
 WEFT_API void startCalls(const Team& team, std::span<const TeamCall> calls);
 /// Like `split` among `ranks` alone, in rising order. The others make no call, and the team may have a fault.
 WEFT_API Team splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options);
 /// From any thread, before the team is dropped: calls that graphs replay from now on only spoil their outputs.
 WEFT_API void stopReplays(const Team& team);
+/// From any thread: whether a send that is over has left data that its receiver's host has yet to take.
+WEFT_API bool hasUnsentMessages(const Team& team);
 /// From any thread: no failed call holds its stream from now on.
 WEFT_API void releaseStreams(const Team& team);
 /// `Team::abort`, with the fault's text, but streams stay held. It returns once the text has been sent on.

@@ -43,6 +43,7 @@ class TeamState {
   void startCalls(std::span<const TeamCall> calls);
   void stopReplays() { executor_->stopReplays(); }
   void releaseStreams() { executor_->releaseStreams(); }
+  bool hasUnsentMessages() const { return relay_ && relay_->hasBacklog(); }
   /// False if time ran out.
   bool finishCalls();
 

@@ -17,7 +17,7 @@ struct Relays {
 void flushAtExit() {
   auto& relays = perProcess<Relays>();
   const std::scoped_lock lock(relays.mutex);
-  for (Relay* relay : relays.alive) relay->flush();
+  for (Relay* relay : relays.alive) relay->flush(/*isExiting=*/true);
 }
 
 }  // namespace
@@ -127,12 +127,19 @@ bool Relay::drive(const std::function<bool()>& transfers) {
   return true;
 }
 
-void Relay::flush() noexcept {
-  const Deadline deadline(std::min(domain_->options().timeout, Duration(kDefaultTimeoutNanoseconds)));
+bool Relay::hasBacklog() { return findPeer(&RemotePipes::hasBacklog).has_value(); }
+
+void Relay::flush(bool isExiting) noexcept {
+  const FaultDomain::Options& options = domain_->options();
+  const Deadline deadline(options.waitsForLateRanks && !isExiting ? kForever : options.timeout);
+  const Clock::time_point start = Clock::now();
   std::optional<int> peer;
   const bool isFlushed = deadline.poll([&] {
     peer = findPeer(&RemotePipes::hasBacklog);
-    return !peer || domain_->hasFault();
+    if (!peer || domain_->hasFault()) return true;
+    const std::shared_lock lock(mutex_);
+    links_.at(*peer)->pipes(PipeKind::Message)->reportBacklog(Clock::now() - start);
+    return false;
   });
   if (isFlushed) return;
   domain_->raise({ErrorCode::Timeout,

@@ -28,8 +28,9 @@ class Relay {
   /// fault.
   bool drive(const std::function<bool()>& transfers);
   /// Waits until the messages that have been sent are with their receivers' hosts, or nobody can receive them. A
-  /// process that exits does this too.
-  void flush() noexcept;
+  /// process that exits does this too, but never without a time limit.
+  void flush(bool isExiting = false) noexcept;
+  bool hasBacklog();
   const Endpoint& endpoint() const { return endpoint_; }
   Endpoint endpointOf(int rank) const { return Endpoint::deserialize(roster_[rank]); }
 

@@ -73,6 +73,12 @@ bool RemotePipes::hasBacklog() const {
   return false;
 }
 
+void RemotePipes::reportBacklog(Duration waited) const {
+  const Stall stall{peer_.watch(), Awaited::Signal, 0, 0};
+  const uint64_t question = questionIn(loadRelaxed(&stall.watch.peer->news));
+  if (question != 0) reportWait(stall, waited.count(), question);
+}
+
 void RemotePipes::detachBacklog() {
   PipeHead& head = *outbound_.heads;
   const uint64_t filled = loadRelaxed(&head.filled);

@@ -36,6 +36,8 @@ class RemotePipes {
 
   /// Whether the device has sent what the relay has yet to pass on, to a peer that is still there.
   bool hasBacklog() const;
+  /// Tells whoever asks that this rank has waited so long for the peer to take it.
+  void reportBacklog(Duration waited) const;
   /// On the CPU: whether some of that may still be in the caller's buffers.
   bool hasNewBacklog() const { return loadRelaxed(&outbound_.heads->filled) > detached_ && hasBacklog(); }
   bool hasFirstBacklog() const { return detached_ == 0 && !lanes_[0].courier && hasBacklog(); }

@@ -32,14 +32,14 @@ void waitFor(Done done) {
 /// Peers may still be finishing calls that are over here, so a team that is idle leaves without a fault.
 void abortUnlessIdle(Team& team) {
   // The question goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
-  constexpr std::chrono::milliseconds kPatience{250};
+  static constexpr std::chrono::milliseconds kPatience{250};
   detail::partQuickly(team);
   std::future<bool> idle;
   try {
     idle = std::async(std::launch::async, [&team] {
       if (!team.idle()) return false;
       detail::stopReplays(team);  // A graph may be between two calls.
-      return team.idle();
+      return team.idle() && detail::Deadline(kPatience / 2).poll([&] { return !detail::hasUnsentMessages(team); });
     });
     if (idle.wait_for(kPatience) == std::future_status::ready && idle.get()) return;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed is a reason to abort

@@ -15,13 +15,16 @@ TEST(NcclFaults, HoldTheStreamUntilTheProgramGivesTheCommunicatorUpOnAGpu) {
     enum class Way { Abort, Revoke, Shrink, Destroy };
     for (const Way way : {Way::Abort, Way::Revoke, Way::Shrink, Way::Destroy}) {
       Session session(rank);
+      Comm spare = nullptr;  // A shrink before the fault does not count.
+      const int peer = 1 - rank.rank;
+      EXPECT_NCCL(ncclCommShrink(session.comm, &peer, 1, &spare, nullptr, 0));
+      EXPECT_NCCL(ncclCommDestroy(spare));
       char* buffer = session.upload(std::vector<float>(2, 1));
       ncclAllReduce(buffer, buffer, 1 + rank.rank, Type::Float32, Op::Sum, session.comm, rank.stream);
       EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls");
       EXPECT_TRUE(isHeld(rank));
       rank.bootstrap->barrier();
 
-      const int peer = 1 - rank.rank;
       Comm alone = nullptr;
       switch (way) {
         case Way::Abort:

@@ -47,6 +47,61 @@ TEST_P(NcclWaits, AStartWaitsForALateRank) {
   EXPECT_TRUE(log.has("rank 1 did not arrive")) << log.read();
 }
 
+/// Its ranks are on two hosts, and a small send is over before its receive has begun.
+void sendToAnotherHost(Rank& self, const std::function<void(Session&, const std::function<void()>& send)>& body) {
+  setenv("WEFT_HOSTID", std::to_string(self.rank).c_str(), 1);
+  Session session(self);
+  body(session, [&] {
+    char* message = session.upload(std::vector{7.0F});
+    EXPECT_NCCL(ncclSend(message, 1, Type::Float32, 1 - self.rank, session.comm, self.stream));
+    self.finish();
+  });
+}
+
+TEST_P(NcclWaits, ALastMessageWaitsForALateReceiver) {
+  run(2, [](Rank& self) {
+    shortenTheDefaultLimit();
+    sendToAnotherHost(self, [&](Session& session, const auto& send) {
+      if (self.rank == 0) {
+        send();
+        EXPECT_NCCL(ncclCommDestroy(std::exchange(session.comm, nullptr)));
+        return;
+      }
+      std::this_thread::sleep_for(2s);
+      char* message = session.upload(std::vector{0.0F});
+      EXPECT_NCCL(ncclRecv(message, 1, Type::Float32, 0, session.comm, self.stream));
+      EXPECT_EQ(session.floats(message, 1), std::vector{7.0F});
+    });
+  });
+}
+
+TEST_P(NcclWaits, AnAbortDoesNotWaitForAMessageThatIsNeverReceived) {
+  run(2, [](Rank& self) {
+    unsetenv("WEFT_TIMEOUT");
+    sendToAnotherHost(self, [&](Session& session, const auto& send) {
+      if (self.rank == 0) {
+        send();
+        EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr)));
+        return;
+      }
+      EXPECT_REFUSED(awaitState(session.comm, true), RemoteError, "rank 0 aborted");
+    });
+  });
+}
+
+TEST_P(NcclWaits, RanksThatLeaveWithMessagesForEachOtherDoNotHang) {
+  const LogFile log;
+  run(3, [&](Rank& self) {
+    shortenTheDefaultLimit();
+    log.use();
+    setenv("WEFT_HOSTID", std::to_string(self.rank).c_str(), 1);
+    Session session(self);
+    char* message = session.upload(std::vector{7.0F});
+    EXPECT_NCCL(ncclSend(message, 1, Type::Float32, (self.rank + 1) % 3, session.comm, self.stream));
+  });
+  EXPECT_TRUE(log.has("waiting for each other")) << log.read();
+}
+
 TEST_P(NcclWaits, RanksThatWaitForEachOtherFail) {
   run(2, [](Rank& self) {
     shortenTheDefaultLimit();
