@@ -202,30 +202,50 @@ Meeting meetingAtCommId(const Meeting& meeting, int rank) {
   return there;
 }
 
+/// For a wait that may be in vain, even where late ranks have no time limit.
+Deadline boundedByDefault(const Deadline& deadline) {
+  return Deadline(std::min(deadline.left(), settings::kTimeout.seconds()));
+}
+
+/// Ranks that share the id do not need the address, which may be another host's, or be in use by another group or by a
+/// start that has just been aborted.
+void listenUnlessIdIsShared(const Key& jobKey, const Meeting& there, const Deadline& deadline) {
+  Deadline warning(settings::kHeartbeatTimeout.seconds() / 3);
+  while (stateOfRendezvous(jobKey) == RendezvousState::Empty) {
+    try {
+      return listenForRanks(jobKey, there);
+    } catch (const SysError& error) {
+      const std::string problem = text("rank 0 {}, and no rank has come with its id; correct or unset {}", error.what(),
+                                       settings::kCommId.variable());
+      if (deadline.passed()) throwError(ErrorCode::SystemError, "{}", problem);
+      if (warning.passed()) {
+        log(LogLevel::Warning, problem);
+        warning = Deadline(kForever);
+      }
+    }
+    std::this_thread::sleep_for(10ms);
+    Vigil::throwIfInterrupted();
+  }
+}
+
 /// The maker of an id cannot tell whether the other ranks have it too, or have made their own. So rank 0 admits both
 /// kinds, and another rank dials rank 0 until somebody comes with its id. Returns nothing if the id is to be used.
 std::optional<std::vector<Contact>> joinAsMaker(const Meeting& meeting, const Applicant& applicant,
                                                 const Deadline& deadline) {
   const Meeting there = meetingAtCommId(meeting, applicant.rank);
-  if (applicant.rank != 0) {
-    const auto isIdShared = [&] { return stateOfRendezvous(meeting.key) != RendezvousState::Empty; };
-    try {
-      std::optional<std::vector<Contact>> contacts = redial(there, applicant, deadline, isIdShared);
-      if (contacts) closeRendezvousIfEmpty(meeting.key);
-      return contacts;
-    } catch (const Error&) {
-      closeRendezvousIfEmpty(meeting.key);
-      throw;
-    }
-  }
   try {
-    listenForRanks(meeting.key, there);
-  } catch (const SysError& error) {
-    // Ranks that share the id do not need the address, which may be on another host than this group's rank 0.
-    failRendezvousIfAlone(meeting.key, {ErrorCode::SystemError, text("rank 0 {}; correct or unset {}", error.what(),
-                                                                     settings::kCommId.variable())});
+    if (applicant.rank == 0) {
+      listenUnlessIdIsShared(meeting.key, there, boundedByDefault(deadline));
+      return std::nullopt;
+    }
+    const auto isIdShared = [&] { return stateOfRendezvous(meeting.key) != RendezvousState::Empty; };
+    std::optional<std::vector<Contact>> contacts = redial(there, applicant, deadline, isIdShared);
+    if (contacts) closeRendezvousIfEmpty(meeting.key);
+    return contacts;
+  } catch (const Error&) {
+    closeRendezvousIfEmpty(meeting.key);
+    throw;
   }
-  return std::nullopt;
 }
 
 /// Opens the rendezvous in rank 0's place, just long enough for the ranks that keep dialling it to get the news. False
@@ -246,13 +266,18 @@ bool refuseInPlaceOfRankZero(const Meeting& meeting, const Fault& fault) {
 
 }  // namespace
 
-std::shared_ptr<void> announceArrival(const Meeting& meeting, int rank) {
-  if (meeting.openedByRankZero) return nullptr;
-  const auto link =
-      std::make_shared<BlockingLink>(meeting.addresses.front(), rendezvousOptions(meeting.key, meeting.admission));
-  if (meeting.admission) askForJobKey(*link, meeting);
-  link->send(RendezvousFrame::Coming, Writer().put<int32_t>(rank).take());
-  return link;
+std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept {
+  try {
+    const Meeting meeting = Meeting::underId(id);
+    if (meeting.openedByRankZero) return nullptr;
+    const auto link =
+        std::make_shared<BlockingLink>(meeting.addresses.front(), rendezvousOptions(meeting.key, meeting.admission));
+    if (meeting.admission) askForJobKey(*link, meeting);
+    link->send(RendezvousFrame::Coming, Writer().put<int32_t>(rank).take());
+    return link;
+  } catch (const std::exception&) {
+    return nullptr;  // `join` meets the same error, at a point where the other ranks hear of it.
+  }
 }
 
 void callOffMeeting(const UniqueId& id, const Fault& fault) {
@@ -266,7 +291,6 @@ void callOffMeeting(const UniqueId& id, const Fault& fault) {
     while (link.receive(deadline)) {
     }
   }
-  if (meeting.atCommId) refuseInPlaceOfRankZero(meeting.atCommId(), fault);
 }
 
 std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline) {
@@ -277,7 +301,9 @@ std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, co
   }
   JoinProblem problem;
   if (auto contacts = attemptAll(meeting, applicant, deadline, problem)) return std::move(*contacts);
-  if (meeting.atCommId) return joinRankZero(meetingAtCommId(meeting, applicant.rank), applicant, deadline);
+  if (meeting.atCommId) {  // The id's maker has ended, and may have been rank 0.
+    return joinRankZero(meetingAtCommId(meeting, applicant.rank), applicant, boundedByDefault(deadline));
+  }
   if (problem.isRejected && meeting.admission) throwInvalid("rank {} could not join: {}", applicant.rank, problem.text);
   throwError(ErrorCode::RemoteError, "rank {} could not join: {}. An id serves one job, while its maker lives",
              applicant.rank, problem.text);

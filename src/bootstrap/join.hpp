@@ -17,7 +17,7 @@ struct Applicant {
 /// A rank's side of the rendezvous. Returns the contacts of all ranks.
 std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline);
 /// While the result is held, this rank's death calls the meeting off. It is null if there is no rendezvous yet.
-std::shared_ptr<void> announceArrival(const Meeting& meeting, int rank);
+std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept;
 /// Tells those that wait under the id, or come soon, why the meeting will not be complete. Gives up quickly,
 /// and in silence.
 WEFT_API void callOffMeeting(const UniqueId& id, const Fault& fault);

@@ -45,12 +45,6 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     return listen(addresses, options);
   }
 
-  void failIfAlone(const Fault& fault) {
-    if (arrivals_ > 1) return;
-    loop_->cancel(alone_);
-    alone_ = loop_->after(grace_, [this, fault] { fail(fault); });
-  }
-
   void fail(const Fault& fault) { close(RendezvousFrame::Failure, Writer().putFault(fault).take()); }
 
   void closeIfEmpty() {
@@ -157,7 +151,6 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
       firstRank_ = rank;
       if (patience > kForever / 2) warning_ = loop_->after(warningDelay_, [this] { warnOfAbsence(); });
     }
-    if (arrivals_ > 1) loop_->cancel(alone_);
     failUnlessRanksArrive();
     largestCount_ = std::max(largestCount_, count);
     guests_[&link] = {link.shared_from_this(), rank};
@@ -251,7 +244,6 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     for (const auto& listener : std::exchange(listeners_, {})) listener->close();
     for (const auto& [link, held] : std::exchange(joining_, {})) link->leave();
     for (const auto& [link, guest] : std::exchange(coming_, {})) link->leave();
-    loop_->cancel(alone_);
     loop_->cancel(warning_);
     loop_->cancel(wrongKey_);
     const auto entry = byJobKey().find(jobKey_);
@@ -269,7 +261,6 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   std::optional<bool> wrongKeyEndsJob_;  ///< Set once a client has shown a wrong key.
   std::string wrongKeyAdvice_;
   EventLoop::TimerId wrongKey_;
-  EventLoop::TimerId alone_;
   std::vector<std::shared_ptr<Listener>> listeners_;
   std::unordered_map<Link*, Guest> guests_;
   std::unordered_map<Link*, Guest> coming_;  ///< Ranks that will join on another link.
@@ -323,10 +314,6 @@ std::vector<Address> extendRendezvous(const Key& jobKey, const std::vector<Addre
   std::vector<Address> bound;
   Rendezvous::with(jobKey, [&](Rendezvous& rendezvous) { bound = rendezvous.extend(addresses, options, admission); });
   return bound;
-}
-
-void failRendezvousIfAlone(const Key& jobKey, const Fault& fault) {
-  Rendezvous::with(jobKey, [&](Rendezvous& rendezvous) { rendezvous.failIfAlone(fault); });
 }
 
 void failRendezvous(const Key& jobKey, const Fault& fault) {

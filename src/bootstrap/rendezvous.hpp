@@ -46,8 +46,6 @@ RendezvousState stateOfRendezvous(const Key& jobKey);
 /// Makes it listen at more addresses, and returns them with their ports.
 std::vector<Address> extendRendezvous(const Key& jobKey, const std::vector<Address>& addresses, const Key& linkKey,
                                       const Admission& admission);
-/// Ends it with `fault` unless a second rank arrives soon.
-void failRendezvousIfAlone(const Key& jobKey, const Fault& fault);
 void failRendezvous(const Key& jobKey, const Fault& fault);
 void closeRendezvousIfEmpty(const Key& jobKey);
 

@@ -67,8 +67,9 @@ UniqueId shareId(TeamState& team, int size, const std::optional<UniqueId>& id) {
 
 Meeting meetingToGrow(const UniqueId& id) {
   Meeting meeting = Meeting::underId(id);
-  // If the id's maker has died, no rank may wait for it at WEFT_COMM_ID instead.
-  if (!meeting.isOwnId) meeting.atCommId = {};
+  // This id is always passed on, so no rank may wait at WEFT_COMM_ID once its rendezvous has failed.
+  meeting.atCommId = {};
+  meeting.isOwnId = false;
   return meeting;
 }
 
@@ -113,7 +114,7 @@ TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, con
   const Interrupter::Scope scope(team.interrupter());
   const Census& census = team.census();
   // Until the id is shared, no other rank may be able to tell the newcomers of this one's death.
-  const std::shared_ptr<void> expected = id ? announceArrival(Meeting::underId(*id), census.rank) : nullptr;
+  const std::shared_ptr<void> expected = id ? announceArrival(*id, census.rank) : nullptr;
   meetUnlessInterrupted(team, Collective::Grow);
   id = shareId(team, size, id);
   TeamPointer grown;

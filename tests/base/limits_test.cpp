@@ -9,6 +9,7 @@
 
 #include "base/file.hpp"
 #include "base/log.hpp"
+#include "bootstrap/meetings.hpp"
 #include "core/state.hpp"
 #include "platform/identity.hpp"
 #include "support/ranks.hpp"
@@ -91,12 +92,21 @@ TEST(Limits, NoDescriptorsLeftDoesNotMakeThisHostAnother) {
 }
 
 TEST(Limits, ARendezvousThatCannotAcceptNamesTheLimit) {
-  runAlone([] {
-    setenv("WEFT_HEARTBEAT_TIMEOUT", "0.5", 1);
-    const std::shared_ptr<Context> keepsTheServiceThread = Context::create();
-    const UniqueId id = TcpBootstrap::createUniqueId();
-    const DescriptorShortage shortage(2);  // For the rank's listener, and for its end of the link.
-    EXPECT_FAILS(TcpBootstrap(0, 1).initialize(id, 1), "could not accept", "ulimit -n");
+  using namespace std::chrono_literals;
+  const Postbox<UniqueId> postbox;
+  runProcesses(2, [&](int rank) {
+    const UniqueId id = passId(postbox, rank == 0, TcpBootstrap::createUniqueId);
+    if (rank == 1) {
+      std::this_thread::sleep_for(1s);
+      EXPECT_FAILS(TcpBootstrap(1, 2).initialize(id, 2), "rank 1 could not join");
+      return;
+    }
+    std::optional<DescriptorShortage> shortage;
+    const std::jthread later([&] {
+      std::this_thread::sleep_for(500ms);  // This rank has joined by then.
+      shortage.emplace(0);
+    });
+    EXPECT_FAILS(TcpBootstrap(0, 2).initialize(id, 2), "could not accept", "ulimit -n");
   });
 }
 

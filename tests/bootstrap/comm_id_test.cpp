@@ -60,7 +60,7 @@ TEST_F(EphemeralPorts, SixteenRanksRedialWhileRankZeroIsLate) {
   });
 }
 
-TEST(CommId, GroupsWithSharedIdsNeverMixWhoeverMadeTheId) {
+TEST(CommId, GroupsThatPassTheirIdsOnDoNotMix) {
   const std::string address = "127.0.0.1:" + freePort();
   const std::array<Postbox<UniqueId>, 2> postboxes;
   runProcesses(4, [&](int index) {
@@ -95,8 +95,40 @@ TEST(CommId, RankZeroSaysThatItCannotListenThere) {
   runAlone([] {
     const detail::File taken = detail::listenAt(detail::Address::loopback());
     setenv("NCCL_COMM_ID", boundAddress(taken).toString().c_str(), 1);
-    setenv("WEFT_HEARTBEAT_TIMEOUT", "3", 1);
+    setenv("WEFT_TIMEOUT", "1", 1);
     EXPECT_FAILS(TcpBootstrap(0, 2).initialize(TcpBootstrap::createUniqueId(), -1), "in use", "NCCL_COMM_ID");
+  });
+}
+
+TEST(CommId, RankZeroWaitsForALateRankWithItsIdOrForTheAddress) {
+  for (const bool isIdShared : {true, false}) {
+    const std::string port = freePort();
+    const Postbox<UniqueId> postbox;
+    runProcesses(2, [&](int rank) {
+      setenv("WEFT_COMM_ID", ("127.0.0.1:" + port).c_str(), 1);
+      setenv("WEFT_HEARTBEAT_TIMEOUT", "1.5", 1);
+      const UniqueId id =
+          isIdShared ? passId(postbox, rank == 0, TcpBootstrap::createUniqueId) : TcpBootstrap::createUniqueId();
+      // Another group's rank 0 has the address for a while.
+      std::jthread other;
+      if (rank == 0) {
+        other = std::jthread(
+            [] { EXPECT_FAILS(TcpBootstrap(0, 2).initialize(TcpBootstrap::createUniqueId(), 1), "did not arrive"); });
+      }
+      std::this_thread::sleep_for(rank == 0 ? 200ms : 1500ms);
+      meetAndWork(id, rank, 2);
+    });
+  }
+}
+
+TEST(CommId, RanksDoNotWaitWithoutALimitForAMakerThatHasEnded) {
+  const std::string address = "127.0.0.1:" + freePort();
+  runAlone([&] {
+    setenv("WEFT_COMM_ID", address.c_str(), 1);
+    setenv("WEFT_TIMEOUT", "1", 1);
+    const Postbox<UniqueId> postbox;
+    runAlone([&] { postbox.put(TcpBootstrap::createUniqueId()); });
+    EXPECT_FAILS(TcpBootstrap(1, 2).initialize(postbox.await(), -1), "could not join within");
   });
 }
 
