@@ -111,6 +111,24 @@ TEST_P(WaitsWithoutAHandle, EndOnceEveryCommunicatorAndTeamHasFailed) {
   });
 }
 
+TEST_P(WaitsWithoutAHandle, ThatEndAfterAFaultDoNotFailALaterCommunicator) {
+  run(1, [](Rank& self) {
+    const Kernel<WaitInVain> kernel(self);
+    const Block memory = zeroedPacket(self);
+    const Team team(self.bootstrap, {self.device});
+    std::optional<Communicator> later;
+    std::thread recovering([&] {
+      std::this_thread::sleep_for(200ms);
+      Team(team).abort();
+      std::this_thread::sleep_for(500ms);  // A syncer takes a second to give up.
+      later.emplace(self.bootstrap);
+    });
+    EXPECT_TRUE(kernel({memory.data(), WaitKind::Syncer, -1}));
+    recovering.join();
+    EXPECT_NO_THROW(later.value().check());
+  });
+}
+
 TEST_P(WaitsWithoutAHandle, EndWhenThePeerDies) {
   const auto body = [](Rank& self) {
     const ChannelPair pair(self);

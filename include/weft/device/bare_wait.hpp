@@ -77,6 +77,7 @@ WEFT_DEVICE_COLD void recordBareFault(BareStall stall) {
 
 /// Returns the wait's deadline, which may have come nearer, or `kGiveUp` after recording why.
 WEFT_DEVICE_COLD int64_t reviewWait(BareStall stall, int64_t deadline, uint64_t polls, bool limited) {
+  constexpr int64_t kAfterFault = 1;  // This bit of the deadline says that the wait has seen a fault.
   // After a fault a kernel may have thousands of waits left, so they then ask the host sooner.
   static uint64_t hasGivenUp = 0;
   if (WEFT_ON_GPU && polls % 1024 != 0 && loadRelaxed(&hasGivenUp) == 0) return deadline;
@@ -86,18 +87,20 @@ WEFT_DEVICE_COLD int64_t reviewWait(BareStall stall, int64_t deadline, uint64_t 
   const int64_t now = nowNanoseconds();
   if (deadline == kNotStarted) {
     const int64_t usual = limit != 0 ? limit : kDefaultTimeoutNanoseconds;
-    deadline = now + (limited ? usual : kNoLimit);
+    deadline = (now + (limited ? usual : kNoLimit)) & ~kAfterFault;
   }
   const bool isLater = limit != 0 && loadRelaxed(&status->givenUp) != 0;
-  if (isLater || (limit != 0 && loadRelaxed(&status->stopped) != 0)) {
+  const bool seesFault = isLater || (limit != 0 && loadRelaxed(&status->stopped) != 0);
+  if (seesFault) {
     int64_t grace = isLater ? 0 : kPartingNanoseconds;
     // A syncer that gives up is broken, so the other blocks get the time to come out of their own waits.
     if (stall.awaited == BareWait::Blocks) grace = 4 * kPartingNanoseconds;
-    deadline = smaller(deadline, now + grace);
+    deadline = smaller(deadline, now + grace) | kAfterFault;
   }
-  if (now < deadline) return deadline;
+  if (now < (deadline & ~kAfterFault)) return deadline;
   storeRelaxed(&hasGivenUp, 1);
-  recordBareFault(stall);
+  // A communicator that the program has made since the fault is younger than this wait, and must not fail for it.
+  if (seesFault || (deadline & kAfterFault) == 0) recordBareFault(stall);
   return kGiveUp;
 }
 
