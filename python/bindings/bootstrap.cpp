@@ -35,10 +35,10 @@ void bindBootstrap(nb::module_& module) {
       "create_unique_id", [] { return bytesOf(TcpBootstrap::createUniqueId()); },
       "Opens a meeting place for one job in this process, which must live until the ranks have met. The id is secret.");
   module.def(
-      "create_public_id", [] { return bytesOf(detail::openMeetingWithPublicId()); },
+      "_create_public_id", [] { return bytesOf(detail::openMeetingWithPublicId()); },
       "The same, but the id holds no key. It admits the user's own processes, and other hosts that have the secret.");
   module.def(
-      "read_public_id",
+      "_read_public_id",
       [](const nb::bytes& stored) { return bytesOf(detail::readPublicId({stored.c_str(), stored.size()})); },
       "stored"_a, "Takes such an id from a store that others can write to, and refuses any other kind.");
   nb::class_<Self>(module, "TcpBootstrap", nb::is_weak_referenceable(), "Small messages between ranks, for set-up.")

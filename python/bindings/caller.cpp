@@ -121,12 +121,14 @@ void Caller::closeBatch(bool isDropped) {
   std::vector<Pending> calls(std::make_move_iterator(first), std::make_move_iterator(pending_.end()));
   pending_.erase(first, pending_.end());
   if (isDropped) return noteRejected(std::ranges::count(calls, false, &Pending::isMessage));
-  use([&](Team& team) {
+  const auto startAll = [&](Team& team) {
     team.batch([&] {
       for (const Pending& each : calls) each.start(team, each.operands);
     });
+  };
+  launch(startAll, [&] {
+    for (Pending& each : calls) keepWhileInUse(each.operands);
   });
-  for (Pending& each : calls) keepWhileInUse(each.operands);
 }
 
 void Caller::keepWhileInUse(Operands& operands) {

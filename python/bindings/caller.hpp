@@ -69,10 +69,7 @@ class Caller {
   template <class Prepare, class Start>
   void call(bool isMessage, Prepare prepare, Start start) {
     Operands operands = readArguments(isMessage, prepare);
-    if (marks_.empty()) {
-      use([&](Team& team) { start(team, operands); });
-      return keepWhileInUse(operands);
-    }
+    if (marks_.empty()) return launch([&](Team& team) { start(team, operands); }, [&] { keepWhileInUse(operands); });
     pending_.push_back({std::move(operands), std::move(start), isMessage});
   }
 
@@ -105,6 +102,18 @@ class Caller {
    private:
     Caller& caller_;
   };
+
+  /// Runs `keep` even if `start` throws, since a call that fails has queued the kernel that fills its output.
+  template <class Start, class Keep>
+  void launch(Start start, Keep keep) {
+    try {
+      use(start);
+    } catch (const Error&) {
+      if (team_) keep();
+      throw;
+    }
+    keep();
+  }
 
   void noteRejected(size_t collectives);
   /// After their call has been started. It also drops the arrays of earlier calls that have finished.

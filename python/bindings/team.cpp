@@ -126,6 +126,9 @@ void bindTeam(nb::module_& module) {
       .def(
           "_fail", [](Caller& self, const std::string& reason) { detail::abortWith(self.team(), reason); }, "reason"_a,
           "`abort`, but streams stay held.")
+      .def(
+          "_release_streams", [](Caller& self) { detail::releaseStreams(self.team()); },
+          "No failed call holds its stream from now on.")
       .def("close", &Caller::close, "Leaves the team now, instead of when it is collected.")
       .def(
           "__enter__", [](Caller& self) -> Caller& { return self; }, nb::rv_policy::reference)

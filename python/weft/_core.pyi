@@ -32,16 +32,6 @@ def create_unique_id() -> bytes:
     Opens a meeting place for one job in this process, which must live until the ranks have met. The id is secret.
     """
 
-def create_public_id() -> bytes:
-    """
-    The same, but the id holds no key. It admits the user's own processes, and other hosts that have the secret.
-    """
-
-def read_public_id(stored: bytes) -> bytes:
-    """
-    Takes such an id from a store that others can write to, and refuses any other kind.
-    """
-
 class TcpBootstrap:
     """Small messages between ranks, for set-up."""
 
@@ -195,6 +185,14 @@ class Team:
 
     def register(self, array: weft._types.Array) -> Buffer:
         """Collective. The same for an array, while the result is kept."""
+
+    def suspend(self) -> None:
+        """
+        Collective. Waits for the team's calls, and frees its GPU memory until `resume`.
+        """
+
+    def resume(self) -> None:
+        """Collective."""
 
     def check(self) -> None:
         """Raises the team's first fault, if there is one."""

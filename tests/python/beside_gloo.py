@@ -361,6 +361,27 @@ def no_work_runs_on_the_output_of_a_failed_call():
 
 
 @checked
+def a_failed_call_is_no_success_and_lets_other_groups_end():
+    if DEVICE.type != "cuda":
+        return  # There the call raises.
+    failing, healthy = dist.new_group(), dist.new_group()
+    for group in (failing, healthy):
+        dist.all_reduce(torch.ones(1, device=DEVICE), group=group)
+    tensor, other = torch.ones(1 + RANK, device=DEVICE), torch.ones(1, device=DEVICE)
+    torch.cuda.synchronize()
+    dist.barrier(GLOO)
+    work = dist.all_reduce(tensor, group=failing, async_op=True)
+    while not work.is_completed():
+        time.sleep(0.001)
+    assert not work.is_success()
+    dist.all_reduce(other, group=healthy)  # It is queued behind the failed call.
+    dist.destroy_process_group(healthy)
+    assert other.item() == SIZE
+    assert tensor.isnan().all()
+    failing.abort()
+
+
+@checked
 def a_rejected_call_does_not_hide_a_later_fault():
     group = dist.new_group()
     raises("cannot reduce int16", dist.all_reduce, torch.ones(2, dtype=torch.int16, device=DEVICE), group=group)

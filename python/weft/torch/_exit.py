@@ -1,4 +1,4 @@
-"""What becomes of the calls that are open when the program ends."""
+"""What becomes of open groups when the program ends or forks."""
 
 import atexit
 import os
@@ -13,6 +13,9 @@ class Leaver(Protocol):
 
     def leave(self) -> None:
         """Aborts the calls that are still open, and closes the rest."""
+
+    def disown(self) -> None:
+        """In a forked child: refuses all later use."""
 
 
 open_groups: set[Leaver] = set()
@@ -31,4 +34,9 @@ def _leave_all() -> None:
             group.leave()
 
 
-os.register_at_fork(after_in_child=open_groups.clear)  # The calls are the parent's.
+def _disown_all() -> None:
+    while open_groups:
+        open_groups.pop().disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -2,6 +2,7 @@ import contextlib
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor
 
 import weft
 from weft.torch._tensors import await_producers
-from weft.torch._work import LaterWork, Outcome, Work
+from weft.torch._work import LaterWork, Outcome, Work, refuse_if_inherited
 
 Job = Callable[[weft.Team], None]
 _Step = Callable[[], torch.cuda.Event | None]
+
+_gpu_lanes: "weakref.WeakSet[Lane]" = weakref.WeakSet()  # Of all groups.
 
 
 class Lane:
@@ -24,7 +27,7 @@ class Lane:
         self._team: weft.Team | None = None
         self._failure: Exception | None = None
         self._is_aborted = self._is_closed = False
-        self._has_raised = False
+        self._has_raised = self.is_inherited = False
         self.stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
         # Held by whoever calls the team or adds to the queue, but for the thread, whose calls the backlog counts.
         self._turn = threading.RLock()
@@ -32,6 +35,8 @@ class Lane:
         self._queue: queue.SimpleQueue[tuple[_Step, Outcome] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._server: threading.Thread | None = None  # The same, also while it ends.
+        if self.stream is not None:
+            _gpu_lanes.add(self)
 
     def team(self) -> weft.Team:
         """Forms it, if that is still to be done."""
@@ -48,6 +53,7 @@ class Lane:
         return self._team
 
     def run(self, job: Job, inputs: list[Tensor], results: list[Tensor], is_async: bool) -> Work:
+        refuse_if_inherited(self.is_inherited)
         results = results or inputs  # A future waits only for the tensors that it gives.
         if self.is_in_callback():
             self._do(job)  # It has the turn, so its calls come before all that wait.
@@ -84,7 +90,7 @@ class Lane:
             ends = self.stream.record_event(), torch.cuda.current_stream(self.stream.device).record_event()
             try:
                 # `synchronize` would ignore Ctrl-C.
-                while not all(end.query() for end in ends) and not any(lane.has_fault() for lane in lanes):
+                while not all(end.query() for end in ends) and not any(lane.fault() for lane in lanes):
                     time.sleep(1e-5)
             except KeyboardInterrupt:
                 self.abort_group()
@@ -101,31 +107,29 @@ class Lane:
             self._has_raised = True
             raise
 
-    def has_fault(self) -> bool:
+    def fault(self) -> weft.Error | None:
         if self._team is None or self._is_closed:
-            return False
+            return None
         try:
             self._team.check()
-        except weft.Error:
-            return True
-        return False
+        except weft.Error as error:
+            return error
+        return None
 
-    def last_words(self, lanes: Sequence["Lane"]) -> weft.Error | None:
+    def last_words(self) -> weft.Error | None:
         """Waits for its calls on a GPU, and gives a time-out or mismatch of theirs that nothing has raised."""
         if self.stream is None or self._team is None or self._is_aborted or self._is_closed or self._has_raised:
             return None
-        try:
-            self.drain(lanes)
-        except (weft.Timeout, weft.InvalidUsage) as error:
-            return error
-        except weft.Error:
-            pass  # A peer has failed, perhaps only after the last call.
-        return None
+        with contextlib.suppress(weft.Error):
+            self.run(lambda _: None, [], [], is_async=False)
+        self._finish_kernels()
+        # Any other fault means that a peer has failed, perhaps only after the last call.
+        return fault if isinstance(fault := self.fault(), weft.Timeout | weft.InvalidUsage) else None
 
     def is_busy(self) -> bool:
         if self._is_closed:
             return False
-        return bool(self._backlog) or (self._team is not None and not self.has_fault() and not self._team.idle())
+        return bool(self._backlog) or (self._team is not None and not self.fault() and not self._team.idle())
 
     def abort(self) -> None:
         self._is_aborted = True
@@ -148,9 +152,24 @@ class Lane:
             self._queue.put(None)
             if not self.is_in_callback():
                 thread.join()
+        self._finish_kernels()
         self._is_closed = True
         if self._team is not None:
             self._team.close()
+
+    def _finish_kernels(self) -> None:
+        """They may be queued behind a failed call of any group, which must then let its stream go on."""
+        if self.stream is None or self._team is None or self._is_closed:
+            return
+        try:
+            while not self._team.idle():
+                for lane in list(_gpu_lanes):
+                    if lane._team is not None and lane.fault():
+                        lane._team._release_streams()
+                time.sleep(1e-4)
+        except KeyboardInterrupt:
+            self.abort_group()
+            raise
 
     def _do(self, job: Job) -> None:
         team = self.team()

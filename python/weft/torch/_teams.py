@@ -13,6 +13,7 @@ import weft
 from weft import _core
 from weft.torch._exit import open_groups
 from weft.torch._lane import Lane
+from weft.torch._work import refuse_if_inherited
 
 _ID_KEY = "weft/id"
 _TAKEN = b"taken"
@@ -24,7 +25,7 @@ _SECONDS_FOR_LAST_RECEIVES = 5
 def _meet(store: dist.Store, rank: int, size: int, seconds: float) -> weft.TcpBootstrap:
     bootstrap = weft.TcpBootstrap(rank, size)
     if rank == 0:
-        place = _core.create_public_id()
+        place = _core._create_public_id()
         store.set(_ID_KEY, place)
     else:
         # The store's own wait ignores Ctrl-C.
@@ -34,7 +35,7 @@ def _meet(store: dist.Store, rank: int, size: int, seconds: float) -> weft.TcpBo
                 raise weft.Timeout(f"rank 0 did not come to the process group within {seconds} s")
             time.sleep(pause := min(2 * pause, 0.1))
     try:
-        bootstrap.initialize(_core.read_public_id(place), seconds)
+        bootstrap.initialize(_core._read_public_id(place), seconds)
     finally:
         if rank == 0:
             store.set(_ID_KEY, _TAKEN)  # A later group may have this one's name.
@@ -54,13 +55,14 @@ class Teams:
         self._gpu: torch.device | None = None
         self._lanes: dict[object, Lane] = {}
         self._gpu_lanes: tuple[Lane, ...] = ()
-        self._is_closed = False
+        self._is_closed = self._is_inherited = False
         self.for_collectives(_CPU)
         open_groups.add(self)
 
     def for_collectives(self, device: torch.device) -> Lane:
         if (lane := self._lanes.get(device)) is not None:
             return self._check_others(lane)
+        refuse_if_inherited(self._is_inherited)
         with self._lock:
             self._admit(device)
             lane = Lane(device, lambda: self._form(self._bootstrap, device), self.abort)
@@ -69,6 +71,7 @@ class Teams:
 
     def for_messages(self, device: torch.device, peer: int, sends: bool) -> Lane:
         """Each direction has its own, so that no message waits for one that the peer takes later."""
+        refuse_if_inherited(self._is_inherited)
         with self._lock:
             if (device, peer, sends) not in self._lanes:
                 self._admit(device)
@@ -85,7 +88,7 @@ class Teams:
 
     def shut_down(self) -> None:
         """Closes it, and then raises a fault that would else go unnoticed."""
-        faults = [lane.last_words(self._gpu_lanes) for lane in self._gpu_lanes]
+        faults = [lane.last_words() for lane in self._gpu_lanes]
         self.close()
         for fault in filter(None, faults):
             raise fault
@@ -110,6 +113,11 @@ class Teams:
     def leave(self) -> None:
         self._abort([lane for lane in self._lanes.values() if lane.is_busy()])
         self.close()
+
+    def disown(self) -> None:
+        self._is_inherited = True
+        for lane in self._lanes.values():
+            lane.is_inherited = True
 
     def _add(self, key: object, lane: Lane) -> Lane:
         if self._lanes.setdefault(key, lane) is lane and lane.stream is not None:
@@ -153,7 +161,7 @@ class Teams:
         self._meetings.add(pair)
         tag = int(device.type == "cuda")
         if sends:
-            place = _core.create_public_id()  # The other kind would also meet at WEFT_COMM_ID.
+            place = _core._create_public_id()  # The other kind would also meet at WEFT_COMM_ID.
             self._bootstrap.send(place, peer, tag)
             self._bootstrap.recv(peer, _ANSWER_TAG + tag)  # Unlike the meeting, this wait ends when the peer exits.
         else:

@@ -14,11 +14,18 @@ import weft
 Outcome = concurrent.futures.Future[torch.cuda.Event | None]
 
 
+def refuse_if_inherited(is_inherited: bool) -> None:
+    """A team refuses by itself, but a child has no thread that would get as far as calling it."""
+    if is_inherited:
+        raise weft.InvalidUsage("a forked child cannot use its parent's process group")
+
+
 class Source(Protocol):
     """What a work needs of the lane that it came from."""
 
     stream: torch.cuda.Stream | None
     abort_group: Callable[[], None]
+    is_inherited: bool
 
     def in_turn(self, step: Callable[[], None]) -> None: ...
 
@@ -26,7 +33,7 @@ class Source(Protocol):
 
     def check(self) -> None: ...
 
-    def has_fault(self) -> bool: ...
+    def fault(self) -> weft.Error | None: ...
 
 
 class Work(dist.Work):
@@ -72,6 +79,7 @@ class LaterWork(Work):
         self._lane = lane
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        refuse_if_inherited(self._lane.is_inherited)
         if not self._outcome.done() and self._lane.is_in_callback():
             raise weft.InvalidUsage("a future's callback cannot wait for a call that was made after get_future()")
         seconds = timeout.total_seconds() if timeout else None
@@ -102,16 +110,24 @@ class LaterWork(Work):
         if not self._outcome.done():
             return False
         event = None if self._outcome.exception() else self._outcome.result()
-        return event is None or event.query() or self._lane.has_fault()  # A failed call holds its stream.
+        if event is None or event.query():
+            return True
+        if self._lane.stream is None or not self._lane.fault():
+            return False
+        # The failed call holds its own stream. That of a caller who polls must not go on either.
+        torch.cuda.current_stream(self._lane.stream.device).wait_event(event)
+        return True
 
     def exception(self) -> BaseException | None:
-        return self._outcome.exception() if self._outcome.done() else None
+        if not self._outcome.done():
+            return None
+        return self._outcome.exception() or (self._lane.fault() if self._lane.stream is not None else None)
 
     def get_future(self) -> torch.futures.Future[list[Tensor]]:
         future = self._new_future()
 
         def settle() -> None:
-            if (error := self.exception()) is not None:
+            if (error := self._outcome.exception()) is not None:
                 future.set_exception(error)
             elif self._lane.stream is None:
                 future.set_result(self._results)
