@@ -96,7 +96,7 @@ class MovedInstall(unittest.TestCase):
         flags = ["-std=c++17", "-arch=sm_90", "-cubin", "-Xptxas=-v", "-x", "cu", "-I", self.prefix / "include"]
         report = run(NVCC[1], *flags, PROGRAMS / "full_blocks.cc", "-o", self.folder / "full_blocks").stderr
         used = re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", report, re.DOTALL)
-        self.assertEqual(len(used), 6, report)
+        self.assertEqual(len([each for each in used if "emptyKernelOfFile" not in each[0]]), 6, report)
         self.assertEqual([each for each in used if int(each[1]) > 64], [])
 
     def test_both_generations_in_one_file_get_a_clear_error(self):
@@ -115,9 +115,10 @@ class MovedInstall(unittest.TestCase):
         self.assertNotRegex(output("readelf", "-d", self.library), "cuda|verbs|mpi|fmt|spdlog")
         names = [line.split(maxsplit=2)[2] for line in output("nm", "-DC", "--defined-only", self.library).splitlines()]
         self.assertGreater(len(names), 50)
-        own = re.compile(r"(.* for )?(weft::(?!detail)|weft::detail::Vigil\b|mscclpp::v0_1::)")
+        own = re.compile(r"(.* for )?(weft::(?!detail)|weft::detail::(Vigil|bareWaitStatusOfCpu)\b|mscclpp::v0_1::)")
         # These are installed with the library, so they may use its insides.
         users = [self.prefix / "lib/weft/libnccl.so.2", self.prefix / "lib/libweft_shmem.so", self.weft]
+        users += (BUILD / "python/weft").glob("_core*.so")
         used = output("nm", "-DC", "--undefined-only", *users)
         if not HAS_CUDA:
             names = [name for name in names if "Graph" not in name]  # Only NCCL's GPU side calls these.

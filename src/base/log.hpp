@@ -12,7 +12,7 @@ enum class LogLevel { Debug, Info, Warning, Error, None };
 void configureLog();
 
 /// Never blocks: another thread writes the line, and the caller waits for that 20 ms at most.
-WEFT_API void log(LogLevel level, const std::string& message) noexcept;
+void log(LogLevel level, const std::string& message) noexcept;
 
 /// The same for a line "weft: `message`" on standard error, whatever the log's settings are.
 WEFT_API void printError(const std::string& message) noexcept;

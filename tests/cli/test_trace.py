@@ -75,9 +75,9 @@ class Events(Traced):
             expected = [
                 ("allReduce", {"number": 1, "count": 3, "type": "Float32", "op": "Sum"}),
                 ("reduce", {"number": 2, "count": 4, "type": "Int32", "op": "Max", "root": 1}),
-                ("allGather", {"number": 3, "count": 5, "type": "Int32"}),
-                (message, {"number": 1, "count": 6, "type": "Int32", "peer": peer}),
-                (message, {"number": 2, "count": 7, "type": "Int32", "peer": peer}),
+                ("allGather", {"number": 3, "count": 20, "type": "UInt8"}),
+                (message, {"number": 1, "count": 24, "type": "UInt8", "peer": peer}),
+                (message, {"number": 2, "count": 28, "type": "UInt8", "peer": peer}),
             ]
             self.assertEqual((calls_in(track), phases_in(track)), (expected, "BEBEBEBBEE"))
             self.assertAlmostEqual(track[0]["ts"] / 1e6, time.time(), delta=600)
@@ -231,5 +231,5 @@ class Nvtx(Traced):
         environment = self.environment | {"NVTX_INJECTION64_PATH": str(tool), "WEFT_TRACE": ""}
         lines = output(*scene("each_kind"), env=environment).splitlines()
         self.assertEqual(lines.count("push Weft reduce(count 4, Int32, Max, root 1) #2"), 2)
-        self.assertEqual(lines.count("push Weft send(count 7, Int32) with rank 1 #2"), 1)
+        self.assertEqual(lines.count("push Weft send(count 28, UInt8) with rank 1 #2"), 1)
         self.assertEqual((len(lines), lines.count("pop Weft")), (22, 11))

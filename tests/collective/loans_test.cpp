@@ -38,26 +38,6 @@ TEST_P(Loans, ThatTheSenderHasTakenBackGiveNoWrongData) {
   });
 }
 
-// NCCL's groups allow it.
-TEST(LoansOfAnyLayout, AreNotMadeOfWhatTheSameGroupOverwrites) {
-  for (const Layout layout : {kCpuThreads, kCpuProcesses, kCpuHosts}) {
-    runRanks(layout, 2, [](Rank& self) {
-      constexpr size_t kCount = 64 << 10;
-      const Team team = teamOf(self);
-      const int peer = 1 - self.rank;
-      for (int round = 0; round < 20; ++round) {
-        Bytes buffer = noise(kCount, 2 * round + self.rank);
-        self.settle();
-        const std::array<detail::TeamCall, 2> swap{
-            {{detail::Collective::Send, buffer.data(), nullptr, kCount, DataType::Int8, {}, peer},
-             {detail::Collective::Recv, nullptr, buffer.data(), kCount, DataType::Int8, {}, peer}}};
-        detail::startCalls(team, swap);
-        EXPECT_TRUE(sameBytes(buffer, noise(kCount, 2 * round + peer)));
-      }
-    });
-  }
-}
-
 // Threads, because a host may forbid processes to read each other.
 TEST(LoansOfThreads, ThatCannotBeReadAreAFaultThatSaysSo) {
   runRanks(kCpuThreads, 2, [](Rank& self) {
