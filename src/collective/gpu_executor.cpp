@@ -120,9 +120,9 @@ class GpuExecutor final : public Executor {
       const bool came = deadline.poll([&] {
         domain_.check();
         const uint64_t news = loadRelaxed(&stall.watch.peer->news);
-        if (questionIn(news) != 0) reportWait(stall, (timeout_ - deadline.left()).count(), questionIn(news));
         if ((news & PeerStatus::kLeft) != 0 && !parting) parting.emplace(Duration(kPartingNanoseconds));
         if (ownProbe.read(&theirs->number) >= meetings_) return true;
+        if (questionIn(news) != 0) reportWait(stall, (timeout_ - deadline.left()).count(), questionIn(news));
         refuseCallsAhead(ownProbe, signature);
         if (parting && parting->passed()) giveUp(FaultCause::PeerLeft);
         return false;

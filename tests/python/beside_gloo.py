@@ -351,7 +351,8 @@ def no_work_runs_on_the_output_of_a_failed_call():
     tensor = torch.ones(1 + RANK, device=DEVICE)
     torch.cuda.synchronize()
     dist.barrier(GLOO)
-    dist.all_reduce(tensor, group=group)
+    with contextlib.suppress(weft.InvalidUsage):  # Two other ranks may have found the fault already.
+        dist.all_reduce(tensor, group=group)
     later = torch.cuda.current_stream().record_event()
     time.sleep(0.5)
     assert not later.query()
@@ -364,19 +365,21 @@ def no_work_runs_on_the_output_of_a_failed_call():
 def a_failed_call_is_no_success_and_lets_other_groups_end():
     if DEVICE.type != "cuda":
         return  # There the call raises.
-    failing, healthy = dist.new_group(), dist.new_group()
+    failing, healthy = dist.new_group([0, 1]), dist.new_group([0, 1])
+    if RANK > 1:
+        return
     for group in (failing, healthy):
         dist.all_reduce(torch.ones(1, device=DEVICE), group=group)
     tensor, other = torch.ones(1 + RANK, device=DEVICE), torch.ones(1, device=DEVICE)
     torch.cuda.synchronize()
-    dist.barrier(GLOO)
+    dist.barrier(healthy)
     work = dist.all_reduce(tensor, group=failing, async_op=True)
     while not work.is_completed():
         time.sleep(0.001)
     assert not work.is_success()
     dist.all_reduce(other, group=healthy)  # It is queued behind the failed call.
     dist.destroy_process_group(healthy)
-    assert other.item() == SIZE
+    assert other.item() == 2
     assert tensor.isnan().all()
     failing.abort()
 

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
 
@@ -56,15 +58,16 @@ class CudaEvent final : public GpuEvent {
     auto* node = static_cast<CUgraphNode>(record.node);
     if (node == nullptr) check(driver().cuGraphAddEventRecordNode(&node, graph, nullptr, 0, event_), kAction);
     record.node = node;
-    const auto changeEdges = [&](auto change) {
-      for (void* each : record.dependencies) {
-        auto* const from = static_cast<CUgraphNode>(each);
-        check(change(graph, &from, &node, nullptr, 1), kAction);
-      }
-    };
-    changeEdges(driver().cuGraphRemoveDependencies_v2);
-    record.dependencies = dependencies;
-    changeEdges(driver().cuGraphAddDependencies_v2);
+    for (void* each : std::exchange(record.dependencies, dependencies)) {
+      auto* const from = static_cast<CUgraphNode>(each);
+      // A graph that allocates memory keeps its edges. The new ones imply them, so that only costs time.
+      const CUresult result = driver().cuGraphRemoveDependencies_v2(graph, &from, &node, nullptr, 1);
+      if (result != CUDA_ERROR_NOT_SUPPORTED) check(result, kAction);
+    }
+    for (void* each : dependencies) {
+      auto* const from = static_cast<CUgraphNode>(each);
+      check(driver().cuGraphAddDependencies_v2(graph, &from, &node, nullptr, 1), kAction);
+    }
   }
 
  private:
