@@ -95,8 +95,9 @@ class PipeCursor {
     PipeHead::Label& label = labelsHead().labels[labelIndex()];
     const char*& lent = labelsHead().lent[labelIndex()];
     if (sends_) {
-      const bool lends = isRelayed() ? pipe().peer == Pipe::kOverSocket && chunkBytes_ >= kLeastForSocket
+      const bool suits = isRelayed() ? pipe().peer == Pipe::kOverSocket && chunkBytes_ >= kLeastForSocket
                                      : at_ == 0 && lender.suits(message()) && mayLend() && lender.lends(message());
+      const bool lends = suits && !isOverwritten();
       if (lends || lent != nullptr) lent = lends ? message().data + at_ : nullptr;
       if (!lends) return Loan::None;
       label = {message().signature, chunkBytes_};
@@ -167,6 +168,17 @@ class PipeCursor {
   bool mayLend() const {
     return work_->kind == PipeKind::Collective || end_ > pipe().shape.bytes() ||
            loadRelaxed(&tail().wanted) > position_;
+  }
+
+  /// Whether a receive of the same work overlaps this send, as when two islands swap a small all-reduce in place.
+  bool isOverwritten() const {
+    for (uint32_t queue = work_->sendingQueues; queue < work_->queueCount; ++queue) {
+      for (uint32_t at = work_->queues[queue].first; at < work_->queues[queue].end; ++at) {
+        const TransferMessage& other = work_->messages[at];
+        if (overlap(message().data, message().bytes, other.data, other.bytes)) return true;
+      }
+    }
+    return false;
   }
 
   WEFT_DEVICE_INLINE void loadCounts() {

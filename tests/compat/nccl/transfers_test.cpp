@@ -356,6 +356,8 @@ TEST_P(NcclTransfers, CallsThatOnlyMoveBytesAreComparedByTheirBytes) {
 
     ncclAllGather(in, session.upload(Floats(2)), 1, type, session.comm, rank.stream);
     EXPECT_REFUSED(awaitState(session.comm, true), InvalidUsage, "different calls", "count 4, UInt8", "count 1, UInt8");
+    rank.bootstrap->barrier();
+    EXPECT_NCCL(ncclCommRevoke(session.comm, 0));
   });
 }
 
