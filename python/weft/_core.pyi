@@ -32,6 +32,16 @@ def create_unique_id() -> bytes:
     Opens a meeting place for one job in this process, which must live until the ranks have met. The id is secret.
     """
 
+def _create_public_id() -> bytes:
+    """
+    The same, but the id holds no key. It admits the user's own processes, and other hosts that have the secret.
+    """
+
+def _read_public_id(stored: bytes) -> bytes:
+    """
+    Takes such an id from a store that others can write to, and refuses any other kind.
+    """
+
 class TcpBootstrap:
     """Small messages between ranks, for set-up."""
 
@@ -202,6 +212,12 @@ class Team:
 
     def abort(self) -> None:
         """From any thread: ends the team's calls on all ranks."""
+
+    def _fail(self, reason: str) -> None:
+        """`abort`, but streams stay held."""
+
+    def _release_streams(self) -> None:
+        """No failed call holds its stream from now on."""
 
     def close(self) -> None:
         """Leaves the team now, instead of when it is collected."""

@@ -48,7 +48,7 @@ Island::Island(const Census& census, Communicator& communicator) : shape_(census
   Bootstrap& bootstrap = *communicator.bootstrap();
   std::map<int, RegisteredMemory> scratch;
   const std::vector<Bytes> descriptors = gatherBytes(bootstrap, "provide its memory", [&] {
-    scratch_ = Buffer(census.device, sizeof(Scratch));
+    scratch_ = Buffer(census.device, Scratch::bytesOn(isGpu(census.device)));
     scratch[census.rank] = communicator.registerMemory(scratch_.data(), scratch_.size(), Transport::Auto);
     return scratch[census.rank].serialize();
   });

@@ -54,7 +54,7 @@ TEST(Plan, KeepsLinkTrafficWithinTheCap) {
 }
 
 TEST(Plan, StaysWithinTheScratchAndTheBudget) {
-  static_assert(sizeof(Scratch) <= 56 << 20);
+  static_assert(Scratch::bytesOn(true) <= 54 << 20 && Scratch::bytesOn(false) <= 56 << 20);
   for (const Algorithm preferred :
        {Algorithm::Auto, Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Mirror, Algorithm::Bulk}) {
     forEveryCase(preferred, [](const TeamShape& shape, uint64_t bytes, const Plan& plan) {

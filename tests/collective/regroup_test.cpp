@@ -231,7 +231,8 @@ TEST_P(Shrinking, GivesScratchThatALateWriteToTheOldCannotReach) {
     Workbench bench(self, smaller, 200'000);
     for (const size_t count : {100, 100'000}) {
       EXPECT_TRUE(bench.solve({count}));
-      viewOf(self, old.own, sizeof(detail::Scratch)).write(noise(sizeof(detail::Scratch), count));
+      const size_t bytes = detail::Scratch::bytesOn(self.device.type == DeviceType::GPU);
+      viewOf(self, old.own, bytes).write(noise(bytes, count));
       self.settle();
       EXPECT_TRUE(bench.solve({count}));
     }

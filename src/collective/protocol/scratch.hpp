@@ -71,7 +71,6 @@ struct Scratch {
   Note notes[2][kMaxRanks];
   Semaphores semaphores[kMaxBlocks];
   LL16Packet packets[2][kPackets];
-  alignas(128) char mirrors[2][kMirrorBytes];
   /// One region for each rank. A peer's holds its part of the input; on a GPU the owner's holds the result.
   alignas(128) char stage[kStageBytes];
   /// A turn writes to the last two only once the owner has begun it. Between turns they are the slots of the pipes for
@@ -81,8 +80,13 @@ struct Scratch {
   alignas(128) char messageSlots[kMessagePipeBytes];  ///< The peers share it evenly.
   /// Where a GPU keeps a `TransferTable`'s arrays, if they fit.
   alignas(128) char transferTable[256 << 10];
-  /// On the CPU: where the owner has each peer's part of an exchange, in its own addresses. Its note releases them.
+
+  // Only the CPU has the rest.
+  alignas(128) char mirrors[2][kMirrorBytes];
+  /// Where the owner has each peer's part of an exchange, in its own addresses. Its note releases them.
   const char* lent[kMaxRanks];
+
+  static constexpr size_t bytesOn(bool gpu) { return gpu ? offsetof(Scratch, mirrors) : sizeof(Scratch); }
 
   /// Where an all-reduce on registered inputs leaves its results for the peers. They have pulled them before anything
   /// of a later call is written there.
