@@ -1,5 +1,6 @@
 #include "collective/team_call.hpp"
 #include "module.hpp"
+#include "net/goodbye.hpp"
 
 namespace weft::python {
 
@@ -89,6 +90,13 @@ Block registerArray(Caller& self, ArrayArgument object) {
 
 void bindTeam(nb::module_& module) {
   Py_AtExit(Caller::finishAll);
+  module.def(
+      "_leave",
+      [] {
+        Caller::finishAll();
+        detail::sayGoodbyeAtExit();
+      },
+      "Does what a normal exit does, for a process that is about to call `os._exit`.");
   nb::class_<Batch>(module, "Batch", "What `Team.batch` gives, for a `with` statement.")
       .def("__enter__", [](Batch& self) { self.caller.openBatch(); })
       .def(

@@ -2,7 +2,7 @@
 
 import os
 
-from weft import _core
+from weft import _core, _workers  # noqa: F401
 from weft._core import (
     AtomicRequest,
     Batch,

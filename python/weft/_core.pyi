@@ -88,6 +88,11 @@ class TcpBootstrap:
         From any thread: ends its waits, and those of a team that is forming on it.
         """
 
+def _leave() -> None:
+    """
+    Does what a normal exit does, for a process that is about to call `os._exit`.
+    """
+
 class Batch:
     """What `Team.batch` gives, for a `with` statement."""
 

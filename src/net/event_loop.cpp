@@ -13,6 +13,7 @@
 #include "base/per_process.hpp"
 #include "base/standard_descriptors.hpp"
 #include "base/thread.hpp"
+#include "net/goodbye.hpp"
 
 namespace weft::detail {
 
@@ -49,7 +50,8 @@ struct Loops {
   std::vector<std::weak_ptr<EventLoop>> started;
 };
 
-/// A program may exit without destroying its objects. Its peers should not take that for a crash.
+}  // namespace
+
 [[gnu::destructor]] void sayGoodbyeAtExit() {
   auto& loops = perProcess<Loops>();
   std::vector<std::shared_ptr<EventLoop>> all;
@@ -70,8 +72,6 @@ struct Loops {
     });
   }
 }
-
-}  // namespace
 
 std::shared_ptr<EventLoop> EventLoop::shared() {
   return perProcess<SharedWhileUsed<EventLoop>>().get([] {

@@ -23,6 +23,10 @@ class Forks(unittest.TestCase):
         printed = output(WEFT, "run", "-n", 2, "--", sys.executable, ROOT / "tests/python/forks.py", "team")
         self.assertEqual(printed.count("passed"), 2)
 
+    def test_the_last_sends_of_a_forked_worker_arrive(self):
+        printed = output(sys.executable, ROOT / "tests/python/workers.py", "with_team", os.getpid(), 1)
+        self.assertEqual(printed, "[0, 0]\n")
+
 
 class Collectives(unittest.TestCase):
     def test_a_suspended_team_takes_no_call_until_it_is_resumed(self):

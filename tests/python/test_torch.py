@@ -47,6 +47,12 @@ class CpuBackend(Backend):
         printed = output(*TORCHRUN, "--nproc-per-node", 2, ROOT / "tests/python/forks.py", "process_group")
         self.assertEqual(printed.count("passed"), 2)
 
+    def test_the_last_sends_of_a_forked_worker_arrive(self):
+        for hosts in (1, 2):
+            with tempfile.TemporaryDirectory() as folder:
+                printed = output(sys.executable, ROOT / "tests/python/workers.py", "with_process_group", folder, hosts)
+            self.assertEqual(printed, "[0, 0]\n")
+
     def test_the_example(self):
         printed = output(*TORCHRUN, "--nproc-per-node", 2, ROOT / "examples/python/ddp.py")
         self.assertEqual(printed.count("the mean weight is 1.00"), 2)

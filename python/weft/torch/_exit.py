@@ -6,6 +6,8 @@ import sys
 import time
 from typing import Protocol
 
+from weft._workers import before_leaving
+
 
 class Leaver(Protocol):
     def wind_down(self, seconds_since_end: float) -> bool:
@@ -39,4 +41,5 @@ def _disown_all() -> None:
         open_groups.pop().disown()
 
 
+before_leaving.append(_leave_all)
 os.register_at_fork(after_in_child=_disown_all)
