@@ -140,8 +140,8 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   Team split(int color, int key, TeamOptions options);
   /// Collective among the ranks that are left, once for each team, whether or not it has a fault. Returns a team of
   /// them, in their order. It leaves out ranks that have exited or dropped the team, that are silent, or that do not
-  /// call it within the time limit. It throws on those, and where the callers are no majority of the ranks that may be
-  /// alive; half of them will do if they have the lowest.
+  /// call it within the time limit. It throws on those, and where a rank is out of reach and the callers are no
+  /// majority of the whole team; half of it will do if they have the lowest rank.
   Team shrink();
   /// Collective. A team of `size` ranks, in which these keep their numbers and the rest call `join`. At least one rank
   /// gives the `id`, which serves once. Either all of these ranks get the new team, or all throw and this one stays.

@@ -26,7 +26,7 @@ struct JoinProblem {
   bool isRejected = false;
 };
 
-const Address& shownAddress(const Meeting& meeting, const Address& dialled) {
+Address shownAddress(const Meeting& meeting, const Address& dialled) {
   return dialled.family() == AF_UNIX && !meeting.named.empty() ? meeting.named : dialled;
 }
 

@@ -48,7 +48,7 @@ class Executor {
   /// Waits until the calls that the host has started are over. False if time ran out first.
   virtual bool finishLaunches() noexcept { return true; }
   /// The same, for memory that they may touch. If a fault holds their stream, it returns at once and keeps the memory.
-  virtual bool dropAfterLaunches(std::shared_ptr<const void> /*memory*/) noexcept { return true; }
+  virtual bool dropAfterLaunches(const std::shared_ptr<const void>& /*memory*/) noexcept { return true; }
   /// From now on no failed call holds its stream. Any thread may call it.
   virtual void releaseStreams() {}
   /// While it is suspended, the scratch has no memory. It must be idle.

@@ -147,7 +147,7 @@ class GpuExecutor final : public Executor {
            watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
   }
 
-  bool dropAfterLaunches(std::shared_ptr<const void> memory) noexcept override {
+  bool dropAfterLaunches(const std::shared_ptr<const void>& memory) noexcept override {
     return turns_.count + errands_.count == 0 || watchProgress([&](const Reading& now) {
              if (now.hasFinishedLaunches) return true;
              if (!isHolding()) return false;

@@ -66,7 +66,8 @@ std::optional<CallFacts> readSignature(uint64_t word) {
                               "allocate or registerBuffer",
                               "split",
                               "grow",
-                              "a heap's collective call"};
+                              "a heap's collective call",
+                              "suspend"};
   const auto signature = std::bit_cast<Signature>(word);
   const uint64_t kind = signature.kind;
   const uint64_t index = kind < kReducers * kOps ? kind / kOps : kind - kReducers * (kOps - 1);

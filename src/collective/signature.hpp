@@ -27,6 +27,7 @@ enum class Collective : uint8_t {
   Split,
   Grow,
   Heap,
+  Suspend,
 };
 
 inline bool reduces(Collective collective) { return collective <= Collective::Reduce; }

@@ -158,6 +158,8 @@ void detail::stopReplays(const Team& team) { teamState(team).stopReplays(); }
 
 bool detail::hasUnsentMessages(const Team& team) { return teamState(team).hasUnsentMessages(); }
 
+void detail::flushMessages(const Team& team) { teamState(team).flushMessages(); }
+
 void detail::releaseStreams(const Team& team) { teamState(team).releaseStreams(); }
 
 size_t detail::suspendableBytes(const Team& team) { return teamState(team).suspendableBytes(); }

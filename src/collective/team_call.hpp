@@ -41,6 +41,8 @@ WEFT_API Team splitAmong(const Team& team, std::vector<int> ranks, int color, in
 WEFT_API void stopReplays(const Team& team);
 /// From any thread: whether a send that is over has left data that its receiver's host has yet to take.
 WEFT_API bool hasUnsentMessages(const Team& team);
+/// Waits until there is none, or the team has a fault.
+WEFT_API void flushMessages(const Team& team);
 /// From any thread: no failed call holds its stream from now on.
 WEFT_API void releaseStreams(const Team& team);
 /// `Team::abort`, with the fault's text, but streams stay held. It returns once the text has been sent on.

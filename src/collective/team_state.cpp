@@ -80,7 +80,7 @@ bool TeamState::finishCalls() {
   releaseStreams();
   if (hasFinished_) return *hasFinished_;
   hasFinished_ = executor_->finishLaunches() && executor_->finishReplays();
-  if (relay_) relay_->flush();
+  flushMessages();
   return *hasFinished_;
 }
 
@@ -279,6 +279,7 @@ void TeamState::suspend() {
     check();
     return idle;
   });
+  meet(Collective::Suspend);
   confirm();  // The peers' kernels use this rank's scratch too.
 
   std::optional<Suspension> saved;

@@ -44,6 +44,9 @@ class TeamState {
   void stopReplays() { executor_->stopReplays(); }
   void releaseStreams() { executor_->releaseStreams(); }
   bool hasUnsentMessages() const { return relay_ && relay_->hasBacklog(); }
+  void flushMessages() {
+    if (relay_) relay_->flush();
+  }
   /// False if time ran out.
   bool finishCalls();
 

@@ -15,6 +15,23 @@ bool hasGpuScratch(const Team& team) {
   });
 }
 
+class SuspendingOneRank : public LayoutTest {};
+WEFT_INSTANTIATE(SuspendingOneRank, kCpuProcesses, kCpuHosts, kGpuProcesses);
+
+TEST_P(SuspendingOneRank, IsADifferentCall) {
+  run(2, [](Rank& self) {
+    Team team = teamOf(self);
+    const auto call = [&] {
+      if (self.rank == 0) return team.suspend();
+      team.barrier(self.stream);
+      self.finish();
+      team.check();
+    };
+    EXPECT_FAILS(call(), "different calls", "suspend", "barrier");
+    self.settle();
+  });
+}
+
 TEST_P(Suspending, FreesTheScratchAndKeepsGraphsAndMessages) {
   run(3, [](Rank& self) {
     Team team = teamOf(self);

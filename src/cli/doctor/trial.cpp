@@ -68,7 +68,8 @@ bool Trial::formTeam() {
     hasFailed = true;
     record_.addProblem("team",
                        fmt::format("no team forms on the {}: {}", device_ == "gpu" ? "GPU" : "CPU", error.what()),
-                       "give all ranks the same Weft and settings; WEFT_LOG_LEVEL=info shows how far each gets");
+                       "raise the limit, if the error names one. Else give all ranks the same Weft and settings; "
+                       "WEFT_LOG_LEVEL=info shows how far each gets");
   }
   return company_.count(hasFailed) == 0;
 }

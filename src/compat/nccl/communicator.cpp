@@ -153,6 +153,8 @@ void Communicator::waitUntilIdle() {
       team.check();
       return idle;
     });
+    detail::flushMessages(team);
+    team.check();
   });
 }
 

@@ -7,6 +7,7 @@
 #include "compat/nccl/api.hpp"
 #include "compat/nccl/gpu.hpp"
 #include "compat/nccl/joined_streams.hpp"
+#include "compat/nccl/staging.hpp"
 
 namespace weft::nccl {
 
@@ -72,8 +73,31 @@ void startSideBySide(std::span<Batch> ranks) {
   runSteps(std::move(steps), true);
 }
 
+/// On the CPU, communicators run side by side unless one writes to a buffer of another. They then take turns, as they
+/// do in one stream on a GPU.
+bool mustTakeTurns(const std::vector<Batch>& batches) {
+  bool conflicts = false;
+  for (const Batch& writer : batches) {
+    for (const Batch& other : batches) {
+      if (writer.isOnGpu() || writer.communicator->hash() == other.communicator->hash()) continue;
+      for (const Call& writing : writer.calls) {
+        for (const Call& call : other.calls) {
+          if (!overwrites(writing, writer.communicator->size(), call, other.communicator->size())) continue;
+          // In turns, each rank's send might wait for a receive that has yet to start.
+          if (writing.isMessage() && call.isMessage()) {
+            refuse(Result::InvalidUsage, "a group receives into memory that a message of another communicator uses");
+          }
+          conflicts = true;
+        }
+      }
+    }
+  }
+  return conflicts;
+}
+
 void startBatches(std::vector<Batch>& batches) {
   if (batches.size() > 1) std::ranges::for_each(batches, &Batch::check);  // One alone is checked as it starts.
+  const bool takesTurns = mustTakeTurns(batches);
   std::exception_ptr failure;
   const auto attempt = [&](auto action) {
     try {
@@ -90,6 +114,7 @@ void startBatches(std::vector<Batch>& batches) {
     first += std::ssize(ranks);
     if (!ranks.front().isOnGpu()) {
       std::ranges::transform(ranks, std::back_inserter(blocking), &Batch::asStep);
+      if (takesTurns) attempt([&] { runSteps(std::exchange(blocking, {}), true); });
     } else if (ranks.size() > 1 && std::ranges::any_of(ranks, &Batch::isLong) &&
                std::ranges::none_of(ranks, &Batch::isCaptured)) {
       attempt([&] { startSideBySide(ranks); });

@@ -42,8 +42,7 @@ JoinedStreams::JoinedStreams(const Device& device, std::span<Call> calls, bool a
 JoinedStreams::~JoinedStreams() {
   try {
     for (Stream other : others_) orderStreams(device_, chosen_, other);
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU or the capture has failed, as CUDA will say
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU or the capture has failed, as CUDA says
   }
 }
 

@@ -16,9 +16,10 @@ using Parent = std::shared_ptr<Communicator>;
 
 bool isRevoked(const Parent& parent) { return parent->phase() == Communicator::Phase::Revoked; }
 
-Parent findParent(Comm comm, Comm* made) {
+Parent findParent(Comm comm, Comm* made, bool mayBeSuspended = false) {
   *notNull(made, "the place for the communicator") = nullptr;
   Parent parent = Communicator::findReady(comm);
+  if (mayBeSuspended && parent->phase() == Communicator::Phase::Suspended) return parent;
   if (!isRevoked(parent)) parent->requireRunning();
   return parent;
 }
@@ -84,7 +85,7 @@ Result ncclCommSplit(Comm comm, int color, int key, Comm* made, const Config* co
 
 Result ncclCommShrink(Comm comm, const int* excluded, int excludedCount, Comm* made, const Config* config, int flags) {
   return groupable(__func__, [&] {
-    const Parent parent = findParent(comm, made);
+    const Parent parent = findParent(comm, made, true);  // After a death it cannot be resumed.
     if ((flags & ~kShrinkAbort) != 0) refuseArgument(flags, " is no flag of ncclCommShrink");
     if (excludedCount < 1) refuseArgument("the list of ranks to exclude cannot have ", excludedCount, " entries");
     std::vector<int> staying = ranksOf(parent);

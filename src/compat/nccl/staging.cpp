@@ -11,6 +11,18 @@ using Side = Staging::Side;
 
 size_t bytesOf(const Call& call) { return call.count * sizeOf(call.type); }
 
+size_t inputBytes(const Call& call, size_t ranks) {
+  using enum Collective;
+  const bool hasAll = call.collective == ReduceScatter || call.collective == AllToAll || call.collective == Scatter;
+  return call.in == nullptr ? 0 : bytesOf(call) * (hasAll ? ranks : 1);
+}
+
+size_t outputBytes(const Call& call, size_t ranks) {
+  using enum Collective;
+  const bool hasAll = call.collective == AllGather || call.collective == AllToAll || call.collective == Gather;
+  return call.out == nullptr ? 0 : bytesOf(call) * (hasAll ? ranks : 1);
+}
+
 /// The memory that a batch receives into.
 class ReceivedRanges {
  public:
@@ -41,10 +53,9 @@ class ReceivedRanges {
 /// For a call with parts. It stages the smaller buffer.
 std::optional<Staging> stageOverlap(const Team& team, const Call& call, size_t index) {
   if (call.in == nullptr || call.out == nullptr) return std::nullopt;
-  const Collective kind = call.collective;
   const size_t part = bytesOf(call);
-  const size_t inBytes = kind == Collective::AllGather || kind == Collective::Gather ? part : part * team.size();
-  const size_t outBytes = kind == Collective::ReduceScatter || kind == Collective::Scatter ? part : part * team.size();
+  const size_t inBytes = inputBytes(call, team.size());
+  const size_t outBytes = outputBytes(call, team.size());
   const uintptr_t in = addressOf(call.in);
   const uintptr_t out = addressOf(call.out);
   if (in + inBytes <= out || out + outBytes <= in) return std::nullopt;
@@ -63,6 +74,15 @@ bool hasParts(Collective collective) {
   using enum Collective;
   return collective == ReduceScatter || collective == AllGather || collective == AllToAll || collective == Gather ||
          collective == Scatter;
+}
+
+bool overwrites(const Call& writer, size_t writerRanks, const Call& other, size_t otherRanks) {
+  const uintptr_t begin = addressOf(writer.out);
+  const uintptr_t end = begin + outputBytes(writer, writerRanks);
+  const auto overlaps = [&](const void* start, size_t bytes) {
+    return std::max(begin, addressOf(start)) < std::min(end, addressOf(start) + bytes);
+  };
+  return overlaps(other.in, inputBytes(other, otherRanks)) || overlaps(other.out, outputBytes(other, otherRanks));
 }
 
 std::vector<Staging> planStaging(const Team& team, std::span<const Call> calls) {

@@ -19,6 +19,8 @@ struct Staging {
 
 /// Whether a call's input and output may overlap anywhere. In the others NCCL needs them to be the same or disjoint.
 bool hasParts(Collective collective);
+/// Whether the output of one call overlaps a buffer of the other. Each is of a communicator with so many ranks.
+bool overwrites(const Call& writer, size_t writerRanks, const Call& other, size_t otherRanks);
 /// In the order of the calls, with at most one for each.
 std::vector<Staging> planStaging(const Team& team, std::span<const Call> calls);
 

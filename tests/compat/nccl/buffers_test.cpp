@@ -41,6 +41,33 @@ TEST_P(NcclBuffers, AGroupSendsWhatABufferHeldBeforeItsReceives) {
   });
 }
 
+TEST_P(NcclBuffers, CommunicatorsOfOneGroupTakeTurnsOnOneBuffer) {
+  run(2, [](Rank& rank) {
+    Session session(rank);
+    Comm other = nullptr;
+    EXPECT_NCCL(ncclCommSplit(session.comm, 0, 0, &other, nullptr));
+    for (int round = 0; round < 50; ++round) {
+      char* buffer = session.upload(std::vector<float>(1000, 1));
+      EXPECT_NCCL(ncclGroupStart());
+      for (Comm comm : {session.comm, other}) {
+        EXPECT_NCCL(ncclAllReduce(buffer, buffer, 1000, Type::Float32, Op::Sum, comm, rank.stream));
+      }
+      EXPECT_NCCL(ncclGroupEnd());
+      EXPECT_EQ(session.floats(buffer, 1000), std::vector<float>(1000, 4));
+    }
+
+    char* buffer = session.upload(std::vector<float>{1});
+    EXPECT_NCCL(ncclGroupStart());
+    if (rank.stream == nullptr) {
+      EXPECT_NCCL(ncclSend(buffer, 1, Type::Float32, 1 - rank.rank, session.comm, nullptr));
+      EXPECT_NCCL(ncclRecv(buffer, 1, Type::Float32, 1 - rank.rank, other, nullptr));
+    }
+    EXPECT_EQ(ncclGroupEnd(), rank.stream == nullptr ? Result::InvalidUsage : Result::Success);
+    rank.settle();
+    EXPECT_NCCL(ncclCommDestroy(other));
+  });
+}
+
 TEST_P(NcclBuffers, OverlappingSendsFollowTheGroupsCollectives) {
   run(2, [](Rank& rank) {
     Session session(rank);

@@ -54,6 +54,21 @@ TEST_P(NcclRegrouping, SurvivorsShrinkPastAKilledRank) {
   run(3, body, 0);
 }
 
+TEST_P(NcclRegrouping, SurvivorsShrinkPastARankThatDiedWhileTheyWereSuspended) {
+  const auto body = [](Rank& rank) {
+    Session session(rank);
+    EXPECT_NCCL(ncclCommSuspend(session.comm, kSuspendMemory));
+    if (rank.rank == 2) std::this_thread::sleep_for(std::chrono::milliseconds(200)), die();
+    EXPECT_REFUSED(ncclCommResume(session.comm), RemoteError, "rank 2");
+    const int dead = 2;
+    Comm smaller = nullptr;
+    ASSERT_TRUE(gives(ncclCommShrink(session.comm, &dead, 1, &smaller, nullptr, kShrinkAbort), Result::Success));
+    EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, smaller)));
+    EXPECT_EQ(session.sum(1, smaller), 2);
+  };
+  run(3, body, 2);
+}
+
 TEST_P(NcclRegrouping, AShrinkWhoseListLacksADeadRankNamesIt) {
   const auto body = [](Rank& rank) {
     Session session(rank);

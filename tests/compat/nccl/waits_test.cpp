@@ -64,7 +64,8 @@ TEST_P(NcclWaits, ALastMessageWaitsForALateReceiver) {
     sendToAnotherHost(self, [&](Session& session, const auto& send) {
       if (self.rank == 0) {
         send();
-        EXPECT_NCCL(ncclCommDestroy(std::exchange(session.comm, nullptr)));
+        EXPECT_NCCL(ncclCommFinalize(session.comm));
+        EXPECT_NCCL(ncclCommAbort(std::exchange(session.comm, nullptr)));
         return;
       }
       std::this_thread::sleep_for(2s);
