@@ -316,7 +316,9 @@ class Scorecard:
             registered = self.bench(*common, "--registered", *MEAN_SWEEP)
             self.judge(f"GPU, {ranks} ranks, registered: mean ratio", registered["mean_ratio"], low=2)
             floor = self.floor(ranks)
-            over, size = max((row["us"] / floor[row["bytes"]], row["bytes"]) for row in registered["rows"])
+            # Above that the bare kernels write to their peers' outputs, which Weft may not.
+            alike = [row for row in registered["rows"] if row["bytes"] <= 256 << 10]
+            over, size = max((row["us"] / floor[row["bytes"]], row["bytes"]) for row in alike)
             self.judge(f"GPU, {ranks} ranks, registered: worst over bare (at {size_text(size)})", over, high=1.15)
         memory = self.limits("gpu")
         self.judge("GPU memory for each rank, MiB", memory["gpu_mib_per_rank"], high=64)
