@@ -84,7 +84,7 @@ uint64_t formulaOf(std::vector<uint64_t> terms, detail::Coverage coverage) {
     terms[1] += coverage.ranks - coverage.ranksOfFirst;
   }
   if (terms.size() == 2 && terms[0] > terms[1]) std::swap(terms[0], terms[1]);
-  uint64_t hash = 0x243f6a8885a308d3 * coverage.ranks;
+  uint64_t hash = 0x243f6a8885a308d3U * coverage.ranks;
   for (const uint64_t term : terms) {
     hash = (hash ^ term) * 0x9e3779b97f4a7c15;
     hash = (hash ^ hash >> 29U) * 0xbf58476d1ce4e5b9;
