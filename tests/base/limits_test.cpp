@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <filesystem>
 #include <weft/buffer.hpp>
@@ -42,7 +43,8 @@ TEST(Limits, ClosedStandardDescriptorsStayClosed) {
     std::atomic<int> delivered = 0;
     std::jthread printing([&](const std::stop_token& stop) {
       for (; !stop.stop_requested(); std::this_thread::yield()) {
-        for (const int number : {0, 1, 2}) delivered += write(number, "a message\n", 10) >= 0 ? 1 : 0;
+        // Not through `write`, since ThreadSanitizer would report the very race that this is about.
+        for (const int number : {0, 1, 2}) delivered += syscall(SYS_write, number, "a message\n", 10) >= 0 ? 1 : 0;
       }
     });
     Team team(meet(id, rank, 3), {DeviceType::CPU});
