@@ -109,7 +109,8 @@ TEST_P(LateRanks, AreStillAFaultWhenFrozen) {
   run(2, [](Rank& self) {
     const Freezer freezer(self);
     setenv("WEFT_HEARTBEAT_TIMEOUT", "1", 1);
-    Team team = waitingTeam(self);
+    // As by default, the limit on a deadlock is well above that on silence.
+    Team team(self.bootstrap, {.device = self.device, .timeout = 20s, .waitsForLateRanks = true});
     self.settle();
     if (self.rank == 1) {
       freezer.freeze(1);
