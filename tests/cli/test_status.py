@@ -26,7 +26,7 @@ class Status(unittest.TestCase):
         while True:
             result = self.ask(*arguments)
             try:
-                self.assertRegex(result.stdout.partition("\n")[0], pattern, result.stderr)
+                self.assertRegex(result.stdout.partition("\n")[0], pattern, result.stderr + self.rig.story())
                 return result.stdout
             except AssertionError:
                 if time.monotonic() > limit:

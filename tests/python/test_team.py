@@ -252,6 +252,10 @@ class BadInput(unittest.TestCase):
         def work(team):
             if team.rank == 1:
                 done.wait()
+                with self.assertRaises(weft.Aborted):  # A barrier could still pair up with rank 0's.
+                    for _ in range(20_000):
+                        team.check()
+                        time.sleep(0.001)
                 return self.assertRaises(weft.Aborted, team.barrier)
             waiter = threading.Thread(target=self.assertRaises, args=(weft.Aborted, team.barrier))
             waiter.start()
