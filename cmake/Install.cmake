@@ -2,7 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
-install(DIRECTORY include/ DESTINATION include)
+install(DIRECTORY include/ DESTINATION include PATTERN internal EXCLUDE) # Only the command uses those.
 install(FILES LICENSE DESTINATION share/doc/weft)
 
 # -lmscclpp finds Weft, in the build tree too. A program linked through it records libweft as what it needs.

@@ -1,4 +1,4 @@
-// How the ranks of a team agree on who is left: one motion by majority, as in src/collective/group/.
+// How the ranks of a team agree on who is left: one motion by majority, as in src/membership/.
 //
 // Checked: no two live ranks go on from different decisions; a decision has only ranks that spoke; and once the mishaps
 // stop, each live caller ends with a decision or a withdrawal. Any exit may be seen by any rank, at any time after it.

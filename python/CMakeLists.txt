@@ -11,7 +11,7 @@ weft_unite_folders(weft_python)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(weft_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(weft_python PRIVATE weft)
-# See src/compat/nccl for why it is no RUNPATH.
+# See src/frontends/nccl for why it is no RUNPATH.
 target_link_options(weft_python PRIVATE LINKER:--disable-new-dtags)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/weft)
 set_target_properties(weft_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}

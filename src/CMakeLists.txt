@@ -4,18 +4,14 @@ find_package(Threads REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/mlx5dv.h REQUIRED)
 find_path(PMIX_INCLUDE_DIR pmix.h PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2/include REQUIRED)
 
-set(layers base platform net bootstrap transport transport/local transport/stream transport/ib
-           transport/ib/device core channel collective
-           collective/diagnosis collective/group collective/math collective/remote collective/schedule
-           collective/status collective/trace heap compat/mscclpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+set(other_vendors cuda hip)
+list(REMOVE_ITEM other_vendors "${WEFT_GPU}")
+list(JOIN other_vendors | other_vendors)
+list(FILTER sources EXCLUDE REGEX "^(cli|frontends/(nccl|shmem)|platform/(${other_vendors}))/")
 if(WEFT_GPU)
-  list(APPEND layers platform/${WEFT_GPU})
-endif()
-list(TRANSFORM layers APPEND /*.cpp)
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${layers})
-if(WEFT_GPU)
-  list(REMOVE_ITEM sources platform/no_gpu.cpp collective/no_kernels.cpp)
-  set(kernels collective/all_reduce_kernels.cu collective/exchange_kernels.cu platform/queue_kernels.cu)
+  list(REMOVE_ITEM sources platform/no_gpu.cpp algorithms/no_kernels.cpp)
+  set(kernels algorithms/all_reduce_kernels.cu algorithms/exchange_kernels.cu platform/queue_kernels.cu)
   weft_kernel_sources(${kernels})
   set_source_files_properties(${kernels} PROPERTIES COMPILE_DEFINITIONS WEFT_LIBRARY_KERNELS)
   list(PREPEND sources ${kernels})
@@ -35,9 +31,9 @@ target_link_libraries(weft_objects PUBLIC weft_gpu_runtime)
 # Some loops over ranks have a fixed length in only some kernels, and Clang tells of the others that it cannot unroll.
 target_compile_options(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-Wno-pass-failed>)
 # Results must have the same bits everywhere, so nothing may be fused. Without traps, selects become vectors.
-set_source_files_properties(collective/all_reduce_kernels.cu collective/exchange_kernels.cu
+set_source_files_properties(algorithms/all_reduce_kernels.cu algorithms/exchange_kernels.cu
                             PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${WEFT_HIP}>,-ffp-contract=off,--fmad=false>)
-set_source_files_properties(collective/math/cpu_reduce.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+set_source_files_properties(algorithms/math/cpu_reduce.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "$<IF:$<CONFIG:Release,RelWithDebInfo>,-O3,-O1>;-ffp-contract=off;-fno-trapping-math")
 
 add_library(weft SHARED)
@@ -52,6 +48,6 @@ endif()
 target_link_options(weft PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
-add_subdirectory(compat/nccl)
-add_subdirectory(compat/shmem)
+add_subdirectory(frontends/nccl)
+add_subdirectory(frontends/shmem)
 add_subdirectory(cli)

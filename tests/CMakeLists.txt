@@ -10,7 +10,7 @@ file(GLOB channel_sources CONFIGURE_DEPENDS channel/*.cu)
 list(TRANSFORM channel_sources REPLACE "(.+)" "#include \"\\1\"\n")
 string(CONCAT includes ${channel_sources})
 file(CONFIGURE OUTPUT Unity/unity_channel.cu CONTENT "${includes}" @ONLY)
-set(device_sources ${CMAKE_CURRENT_BINARY_DIR}/Unity/unity_channel.cu compat/device_helpers_test.cu
+set(device_sources ${CMAKE_CURRENT_BINARY_DIR}/Unity/unity_channel.cu frontends/device_helpers_test.cu
                    heap/device_test.cu support/large_kernel.cu)
 weft_kernel_sources(${device_sources})
 if(WEFT_GPU)
@@ -25,11 +25,11 @@ target_include_directories(weft_tests SYSTEM PRIVATE ${RAPIDCHECK_INCLUDE_DIR})
 target_compile_definitions(weft_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-Wno-missing-field-initializers>")
 # Optimising the tests would take longer than running them. These make and compare their data.
-set_source_files_properties(support/memory.cpp support/oracle.cpp collective/workbench.cpp collective/simulation.cpp
+set_source_files_properties(support/memory.cpp support/oracle.cpp team/workbench.cpp algorithms/simulation.cpp
                             PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 weft_unite_folders(weft_tests)
 # These have headers or names that exclude each other.
-set_source_files_properties(compat/first_generation_test.cpp ${device_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(frontends/first_generation_test.cpp ${device_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(weft_tests PRIVATE weft_objects nccl_objects GTest::gtest ${RAPIDCHECK_LIBRARY})
 target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>"
                           $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/src/precompiled.hpp>)
@@ -42,7 +42,7 @@ include(GoogleTest)
 gtest_discover_tests(weft_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 if(NOT WEFT_SANITIZER)
-  add_subdirectory(compat/shmem)
+  add_subdirectory(frontends/shmem)
 
   add_executable(chaos_worker chaos/worker.cpp)
   target_link_libraries(chaos_worker PRIVATE weft::weft)

@@ -9,7 +9,7 @@ from pathlib import Path
 from built import BUILD, HAS_CUDA, ROOT, output, run
 
 EXAMPLE = ROOT / "examples/all_reduce.cpp"
-PROGRAMS = ROOT / "tests/compat/programs"
+PROGRAMS = ROOT / "tests/frontends/programs"
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 NVCC = re.search(r"^CMAKE_CUDA_COMPILER:\w+=(/.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <unordered_set>
 
-#include "collective/team_call.hpp"
 #include "platform/stream_mark.hpp"
+#include "team/calls/team_call.hpp"
 
 namespace weft::python {
 

@@ -1,6 +1,6 @@
-#include "collective/team_call.hpp"
 #include "module.hpp"
 #include "net/goodbye.hpp"
+#include "team/calls/team_call.hpp"
 
 namespace weft::python {
 

@@ -3,7 +3,7 @@
 #include <weft/fifo.hpp>
 
 #include "channel/ring.hpp"
-#include "transport/fault_domain.hpp"
+#include "fault/fault_domain.hpp"
 
 namespace weft::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/processes.hpp"
+#include "cli/common/processes.hpp"
 
 namespace weft::cli {
 

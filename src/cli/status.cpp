@@ -5,10 +5,10 @@
 
 #include <filesystem>
 #include <fstream>
-#include <weft/status.hpp>
+#include <weft/internal/status.hpp>
 
-#include "cli/json.hpp"
-#include "cli/output.hpp"
+#include "cli/common/json.hpp"
+#include "cli/common/output.hpp"
 
 namespace weft::cli {
 

@@ -2,7 +2,7 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "transport/host_names.hpp"
+#include "transport/ib/host_names.hpp"
 #include "transport/ib/ib_carrier.hpp"
 #include "transport/local/local_carrier.hpp"
 

@@ -2,9 +2,9 @@
 
 #include "base/log.hpp"
 #include "channel/nic_context_pool.hpp"
-#include "collective/gather_bytes.hpp"
 #include "platform/peer_level.hpp"
 #include "platform/upload.hpp"
+#include "team/setup/gather_bytes.hpp"
 #include "transport/ib/site.hpp"
 
 namespace weft::detail {

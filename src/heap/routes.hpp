@@ -3,8 +3,8 @@
 #include <weft/nic_context.hpp>
 #include <weft/symmetric_heap.hpp>
 
-#include "collective/team_state.hpp"
 #include "heap/proxy.hpp"
+#include "team/team_state.hpp"
 
 namespace weft::detail {
 

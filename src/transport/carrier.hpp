@@ -2,7 +2,7 @@
 
 #include <weft/segment.hpp>
 
-#include "transport/memory.hpp"
+#include "memory/memory.hpp"
 #include "transport/peer.hpp"
 
 namespace weft::detail {

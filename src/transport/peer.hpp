@@ -2,10 +2,10 @@
 
 #include <future>
 
+#include "control/service.hpp"
+#include "fault/fault_domain.hpp"
 #include "net/blocking_link.hpp"
-#include "transport/fault_domain.hpp"
-#include "transport/ib/address.hpp"
-#include "transport/service.hpp"
+#include "transport/ib/verbs/address.hpp"
 
 namespace weft::detail {
 

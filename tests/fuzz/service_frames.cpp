@@ -3,8 +3,8 @@
 #include <weft/buffer.hpp>
 
 #include "fuzz/links.hpp"
+#include "memory/import.hpp"
 #include "platform/share.hpp"
-#include "transport/import.hpp"
 #include "transport/peer.hpp"
 
 namespace weft::fuzz {

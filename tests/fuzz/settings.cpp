@@ -4,9 +4,9 @@
 #include "base/nccl_settings.hpp"
 #include "bootstrap/launcher.hpp"
 #include "fuzz/parser.hpp"
-#include "transport/host_names.hpp"
-#include "transport/ib/options.hpp"
-#include "transport/stream/stream_carrier.hpp"
+#include "transport/ib/host_names.hpp"
+#include "transport/ib/verbs/options.hpp"
+#include "transport/tcp/stream_carrier.hpp"
 
 namespace weft::fuzz {
 namespace {

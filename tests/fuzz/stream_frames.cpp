@@ -4,8 +4,8 @@
 
 #include "core/connection_state.hpp"
 #include "fuzz/links.hpp"
-#include "transport/stream/requester.hpp"
-#include "transport/stream/responder.hpp"
+#include "transport/tcp/requester.hpp"
+#include "transport/tcp/responder.hpp"
 
 namespace weft::fuzz {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <weft/team.hpp>
 
-#include "collective/group/team_links.hpp"
-#include "collective/status/messages.hpp"
-#include "collective/status/verdict.hpp"
+#include "diagnostics/status/messages.hpp"
+#include "diagnostics/status/verdict.hpp"
 #include "fuzz/links.hpp"
+#include "team/setup/team_links.hpp"
 
 namespace weft::fuzz {
 namespace {

@@ -1,9 +1,9 @@
 // An input is the text of a tuning table.
 
-#include "collective/tuning.hpp"
+#include "algorithms/choice/tuning.hpp"
 
-#include "collective/plan.hpp"
-#include "collective/tuning_text.hpp"
+#include "algorithms/choice/plan.hpp"
+#include "algorithms/choice/tuning_text.hpp"
 #include "fuzz/parser.hpp"
 
 namespace weft::fuzz {

@@ -27,7 +27,7 @@ class Backend(unittest.TestCase):
 
     def expect_fsdp_to_train_on_a_mesh(self, device):
         with tempfile.TemporaryDirectory() as folder:
-            rank = [sys.executable, ROOT / "tests/compat/clients/mesh_client.py", folder, "weft", device]
+            rank = [sys.executable, ROOT / "tests/frontends/clients/mesh_client.py", folder, "weft", device]
             printed = output(WEFT, "run", "-n", 4, "--", *rank, env={"WEFT_TIMEOUT": "30"} | dict(os.environ))
         for case in ("with_replicas", "with_tensor_parallelism"):
             self.assertEqual(printed.count(f"{case} passed"), 4, printed)

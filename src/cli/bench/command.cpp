@@ -2,11 +2,11 @@
 #include <strings.h>
 
 #include <filesystem>
-#include <weft/diagnosis.hpp>
+#include <weft/internal/diagnosis.hpp>
 
 #include "cli/bench/launch.hpp"
 #include "cli/bench/report.hpp"
-#include "cli/saving.hpp"
+#include "cli/common/saving.hpp"
 
 namespace weft::cli {
 

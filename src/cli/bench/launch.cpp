@@ -8,8 +8,8 @@
 
 #include "cli/bench/contender.hpp"
 #include "cli/bench/rig.hpp"
-#include "cli/mps.hpp"
-#include "cli/processes.hpp"
+#include "cli/common/mps.hpp"
+#include "cli/common/processes.hpp"
 
 namespace weft::cli {
 

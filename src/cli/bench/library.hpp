@@ -6,7 +6,7 @@
 #include <string>
 #include <weft/errors.hpp>
 
-#include "cli/processes.hpp"
+#include "cli/common/processes.hpp"
 
 namespace weft::cli {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <vector>
-#include <weft/tuning.hpp>
+#include <weft/internal/tuning.hpp>
 
 #include "cli/bench/call.hpp"
 

@@ -7,7 +7,7 @@
 #include "cli/channels/measure.hpp"
 #include "cli/channels/nics.hpp"
 #include "cli/channels/report.hpp"
-#include "cli/mps.hpp"
+#include "cli/common/mps.hpp"
 
 namespace weft::cli {
 

@@ -6,8 +6,8 @@
 
 #include "cli/channels/measure.hpp"
 #include "cli/channels/nics.hpp"
-#include "cli/json.hpp"
-#include "cli/output.hpp"
+#include "cli/common/json.hpp"
+#include "cli/common/output.hpp"
 
 namespace weft::cli {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <weft/diagnosis.hpp>
+#include <weft/internal/diagnosis.hpp>
 
 #include "cli/doctor/record.hpp"
 

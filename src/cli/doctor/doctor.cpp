@@ -10,10 +10,10 @@
 #include <fstream>
 #include <weft/errors.hpp>
 
+#include "cli/common/processes.hpp"
 #include "cli/doctor/job.hpp"
 #include "cli/doctor/pytorch.hpp"
 #include "cli/doctor/report.hpp"
-#include "cli/processes.hpp"
 
 namespace weft::cli {
 

@@ -2,7 +2,7 @@
 
 // What a rank can tell by itself.
 
-#include <weft/diagnosis.hpp>
+#include <weft/internal/diagnosis.hpp>
 
 #include "cli/doctor/limits.hpp"
 #include "cli/doctor/record.hpp"

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "cli/processes.hpp"
+#include "cli/common/processes.hpp"
 
 namespace weft::cli::checkup {
 

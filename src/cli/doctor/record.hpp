@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "cli/json.hpp"
+#include "cli/common/json.hpp"
 
 namespace weft::cli::checkup {
 

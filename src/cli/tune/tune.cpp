@@ -7,8 +7,8 @@
 
 #include "cli/bench/launch.hpp"
 #include "cli/bench/report.hpp"
-#include "cli/output.hpp"
-#include "cli/saving.hpp"
+#include "cli/common/output.hpp"
+#include "cli/common/saving.hpp"
 #include "cli/tune/comparison.hpp"
 
 namespace weft::cli {

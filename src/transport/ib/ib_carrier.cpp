@@ -1,7 +1,7 @@
 #include "transport/ib/ib_carrier.hpp"
 
 #include "base/log.hpp"
-#include "transport/stream/responder.hpp"
+#include "transport/tcp/responder.hpp"
 
 namespace weft::detail::ib {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "transport/exit.hpp"
-#include "transport/ib/device/path.hpp"
+#include "transport/ib/device_path.hpp"
 #include "transport/ib/poster.hpp"
-#include "transport/stream/stream_carrier.hpp"
+#include "transport/tcp/stream_carrier.hpp"
 
 namespace weft::detail::ib {
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "memory/memory.hpp"
 #include "transport/ib/questions.hpp"
 #include "transport/ib/site.hpp"
-#include "transport/memory.hpp"
 #include "transport/peer.hpp"
-#include "transport/stream/frames.hpp"
+#include "transport/tcp/frames.hpp"
 
 namespace weft::detail::ib {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "transport/ib/send_queue.hpp"
-#include "transport/stream/wire.hpp"
+#include "transport/ib/verbs/send_queue.hpp"
+#include "transport/tcp/wire.hpp"
 
 namespace weft::detail::ib {
 

@@ -3,10 +3,10 @@
 #include "base/log.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
-#include "transport/host_names.hpp"
-#include "transport/ib/affinity.hpp"
-#include "transport/ib/device/dynamic.hpp"
-#include "transport/ib/slab.hpp"
+#include "transport/ib/host_names.hpp"
+#include "transport/ib/verbs/affinity.hpp"
+#include "transport/ib/verbs/dynamic.hpp"
+#include "transport/ib/verbs/slab.hpp"
 
 namespace weft::detail::ib {
 

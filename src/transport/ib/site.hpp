@@ -3,8 +3,8 @@
 #include <set>
 #include <weft/transport.hpp>
 
-#include "transport/ib/port.hpp"
-#include "transport/region.hpp"
+#include "memory/region.hpp"
+#include "transport/ib/verbs/port.hpp"
 
 namespace weft::detail::ib {
 

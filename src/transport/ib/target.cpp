@@ -1,6 +1,6 @@
 #include "transport/ib/target.hpp"
 
-#include "transport/ib/device/dynamic.hpp"
+#include "transport/ib/verbs/dynamic.hpp"
 
 namespace weft::detail::ib {
 

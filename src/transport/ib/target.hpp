@@ -1,9 +1,9 @@
 #pragma once
 
+#include "control/service.hpp"
 #include "transport/ib/questions.hpp"
 #include "transport/ib/site.hpp"
-#include "transport/service.hpp"
-#include "transport/stream/responder.hpp"
+#include "transport/tcp/responder.hpp"
 
 namespace weft::detail::ib {
 

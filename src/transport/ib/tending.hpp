@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/per_process.hpp"
-#include "transport/stream/frames.hpp"
+#include "transport/tcp/frames.hpp"
 
 namespace weft::detail::ib {
 

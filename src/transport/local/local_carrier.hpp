@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/stream/stream_carrier.hpp"
+#include "transport/tcp/stream_carrier.hpp"
 
 namespace weft::detail {
 

@@ -6,7 +6,7 @@
 
 #include <random>
 
-#include "transport/ib/device/completions.hpp"
+#include "transport/ib/verbs/device_completions.hpp"
 
 namespace weft::test {
 namespace {

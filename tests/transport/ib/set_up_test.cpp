@@ -9,11 +9,11 @@
 #include <weft/utils.hpp>
 
 #include "base/deadline.hpp"
-#include "transport/host_names.hpp"
-#include "transport/ib/affinity.hpp"
+#include "transport/ib/host_names.hpp"
 #include "transport/ib/loop.hpp"
-#include "transport/ib/queue_pair.hpp"
 #include "transport/ib/site.hpp"
+#include "transport/ib/verbs/affinity.hpp"
+#include "transport/ib/verbs/queue_pair.hpp"
 
 namespace weft::test {
 namespace {

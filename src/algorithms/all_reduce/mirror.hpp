@@ -1,0 +1,32 @@
+#pragma once
+
+#include "algorithms/device/agreement.hpp"
+
+namespace weft::detail {
+
+/// The CPU's all-reduce for small messages. Each rank copies its input to its own scratch and reduces everyone's. The
+/// note is the signal, so there is one crossing, and no flag takes room in the data's cache lines.
+///
+/// It relies on a CPU's packets being released and acquired, so it is not for GPUs.
+template <class Math>
+bool mirrorAllReduce(const TeamView& team, const Call& call, const Math& math) {
+  const Turn turn = Turn::begin(team, call);
+  const auto bytes = static_cast<uint32_t>(call.bytes);
+  if (turn.healthy) {
+    if (bytes > 0) std::memcpy(team.own->mirrors[turn.half()], call.in, bytes);
+    announce(team, call, nullptr, turn);
+    // The last rank to come then waits for the notes and for short inputs at once.
+    for (uint32_t at = 0; at < smaller(bytes, 256U); at += 64) {
+      forEachPeer(team,
+                  [&](int peer) { return __builtin_prefetch(team.scratch[peer]->mirrors[turn.half()] + at), true; });
+    }
+  }
+  const bool ok = turn.healthy && agree(team, call, turn);
+  if (ok) {
+    const auto input = [&](int rank) { return rank == team.rank ? call.in : team.scratch[rank]->mirrors[turn.half()]; };
+    math.reduce(team.size, input, 1, [&](int) { return call.out; }, bytes);
+  }
+  return endTurn(team, call, turn, ok);
+}
+
+}  // namespace weft::detail

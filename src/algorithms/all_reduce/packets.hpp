@@ -1,0 +1,152 @@
+#pragma once
+
+// The all-reduce algorithms for small messages.
+
+#include "algorithms/choice/plan.hpp"
+#include "algorithms/device/packet_turn.hpp"
+
+namespace weft::detail {
+
+/// One thread's part in them. A message is cut into 8-byte words, each of which fills a packet. Where `Math` has a
+/// fixed number of ranks, the buffers are whole, aligned words, and not empty.
+template <class Math>
+class PacketAllReduce {
+ public:
+  WEFT_DEVICE_INLINE PacketAllReduce(const TeamView& team, const Call& call, const Math& math)
+      : team_(team),
+        call_(call),
+        math_(math),
+        // The first input is asked for before the turn, so that both loads are under way together.
+        firstWord_(load(Block::movers().first)),
+        turn_(Turn::begin(team, call)) {}
+
+  /// Every rank sends its whole input to every peer, and reduces all of them: one crossing.
+  WEFT_DEVICE_INLINE bool oneShot() const {
+    return takePacketTurn(team_, call_, turn_, [this](Portion mine) {
+      const uint32_t words = wordCount();
+      if (mine.first >= words) return true;
+      broadcast(team_.rank * words + mine.first, firstWord_);
+      WEFT_NO_UNROLL
+      for (uint32_t i = mine.first + mine.step; i < words; i += mine.step) broadcast(team_.rank * words + i, load(i));
+
+      uint2 word = firstWord_;
+      WEFT_NO_UNROLL
+      for (uint32_t i = mine.first;; word = load(i)) {
+        if (!reduceColumn(i, words, word)) return false;
+        store(i, word);
+        i += mine.step;
+        if (i >= words) return true;
+      }
+    });
+  }
+
+  /// Each rank reduces one slice and sends the result to all: two crossings, and less traffic.
+  WEFT_DEVICE_INLINE bool twoShot() const {
+    return takePacketTurn(team_, call_, turn_, [this](Portion mine) {
+      const uint32_t slice = divideUp<uint32_t>(wordCount(), ranks());
+      const uint32_t results = ranks() * slice;
+      const uint32_t ownSlice = team_.rank * slice;
+      WEFT_NO_UNROLL
+      for (uint32_t i = mine.first; i < slice; i += mine.step) scatterColumn(i, slice);
+      WEFT_NO_UNROLL
+      for (uint32_t i = mine.first; i < slice; i += mine.step) {
+        uint2 word = load(ownSlice + i);
+        if (!reduceColumn(i, slice, word)) return false;
+        broadcast(results + ownSlice + i, word);
+        store(ownSlice + i, word);
+      }
+      WEFT_NO_UNROLL
+      for (uint32_t i = mine.first; i < slice; i += mine.step) {
+        const auto keep = [&](int rank, uint2 word) {
+          if (rank != team_.rank) store(rank * slice + i, word);
+        };
+        if (!receiveColumn(results + i, slice, keep)) return false;
+      }
+      return true;
+    });
+  }
+
+ private:
+  static constexpr int kAtOnce = kBatch<Math::kRanks>;
+  static constexpr bool kWholeWords = Math::kRanks != 0;
+
+  WEFT_DEVICE_INLINE int ranks() const { return Math::kRanks != 0 ? Math::kRanks : team_.size; }
+  WEFT_DEVICE_INLINE uint32_t bytes() const { return static_cast<uint32_t>(call_.bytes); }
+  WEFT_DEVICE_INLINE uint32_t wordCount() const { return divideUp<uint32_t>(bytes(), sizeof(uint2)); }
+
+  // Words beyond the message pad the last slices: they are never stored.
+  WEFT_DEVICE_INLINE uint2 load(uint32_t word) const {
+    if constexpr (kWholeWords) return reinterpret_cast<const uint2*>(call_.in)[smaller(word, wordCount() - 1)];
+    if (word >= wordCount()) return {};
+    const uint32_t at = word * sizeof(uint2);
+    return loadBytes<uint2>(call_.in + at, bytes() - at);
+  }
+  WEFT_DEVICE_INLINE void store(uint32_t word, uint2 value) const {
+    if (word >= wordCount()) return;
+    if constexpr (kWholeWords) {
+      reinterpret_cast<uint2*>(call_.out)[word] = value;
+    } else {
+      const uint32_t at = word * sizeof(uint2);
+      storeBytes(call_.out + at, bytes() - at, value);
+    }
+  }
+
+  WEFT_DEVICE_INLINE void send(int peer, uint32_t place, uint2 word) const {
+    if (peer != team_.rank) team_.scratch[peer]->packets[turn_.half()][place].write(word, turn_.flag());
+  }
+
+  WEFT_DEVICE_INLINE void broadcast(uint32_t place, uint2 word) const {
+    WEFT_UNROLL
+    for (int peer = 0; peer < ranks(); ++peer) send(peer, place, word);
+  }
+
+  /// Sends word `i` of each slice to the rank that reduces it.
+  WEFT_DEVICE_INLINE void scatterColumn(uint32_t i, uint32_t slice) const {
+    for (int first = 0; first < ranks(); first += kAtOnce) {
+      uint2 words[kAtOnce] = {};
+      WEFT_UNROLL
+      for (int k = 0; k < kAtOnce; ++k) {
+        if (first + k < ranks()) words[k] = load((first + k) * slice + i);
+      }
+      WEFT_UNROLL
+      for (int k = 0; k < kAtOnce; ++k) {
+        if (first + k < ranks()) send(first + k, team_.rank * slice + i, words[k]);
+      }
+    }
+  }
+
+  /// Waits for a packet from each peer, `stride` apart from `place` on, and calls `take(rank, word)` for all ranks in
+  /// their order. This rank's own word is junk.
+  template <class Take>
+  WEFT_DEVICE_INLINE bool receiveColumn(uint32_t place, uint32_t stride, Take take) const {
+    const auto isPeer = [&](int rank) { return rank != team_.rank; };
+    // A miss reads its whole group again, and with larger ones that crowds out the stores that are awaited.
+    constexpr int kGroup = smaller(kAtOnce, kPacketGroup);
+    for (int first = 0; first < ranks(); first += kGroup) {
+      uint2 words[kGroup];
+      if (!awaitPackets(team_, call_, turn_, ranks(), first, place, stride, isPeer, words)) return false;
+      WEFT_UNROLL
+      for (int k = 0; k < kGroup; ++k) {
+        if (first + k < ranks()) take(first + k, words[k]);
+      }
+    }
+    return true;
+  }
+
+  /// Replaces this rank's word with the result.
+  WEFT_DEVICE_INLINE bool reduceColumn(uint32_t place, uint32_t stride, uint2& own) const {
+    typename Math::template Partial<uint2> partial(math_);
+    const auto add = [&](int rank, uint2 word) { partial.add(rank, rank == team_.rank ? own : word); };
+    if (!receiveColumn(place, stride, add)) return false;
+    own = partial.result();
+    return true;
+  }
+
+  const TeamView& team_;
+  const Call& call_;
+  const Math& math_;
+  const uint2 firstWord_;
+  const Turn turn_;
+};
+
+}  // namespace weft::detail

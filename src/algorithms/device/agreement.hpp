@@ -1,0 +1,95 @@
+#pragma once
+
+// Ranks check that they make the same call. Each sends a note to every peer, at one place for all algorithms, and no
+// block counts its work as done before it has read all the notes.
+
+#include "algorithms/device/turn.hpp"
+
+namespace weft::detail {
+
+using Note = Scratch::Note;
+
+WEFT_DEVICE_INLINE uint64_t joinHalves(uint2 halves) { return uint64_t{halves.y} << 32U | halves.x; }
+
+/// Returns the old value, or 0 unless `wanted`. With no branch around it, a GPU goes on until the result is needed.
+WEFT_DEVICE_INLINE uint64_t exchangeInDeviceIf(bool wanted, uint64_t* word, uint64_t value) {
+#if WEFT_ON_NVIDIA
+  uint64_t old = 0;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p atom.relaxed.gpu.global.exch.b64 %0, [%2], %3; }"
+               : "+l"(old)
+               : "r"(static_cast<uint32_t>(wanted)), "l"(word), "l"(value)
+               : "memory");
+  return old;
+#else
+  return wanted ? exchangeInDevice(word, value) : 0;
+#endif
+}
+
+/// Sends the notes, from the first block; with the input's `placement`, unless that is null.
+WEFT_DEVICE_INLINE void announce(const TeamView& team, const Call& call, const Placement* placement, Turn turn) {
+  if (Block::index() != 0) return;
+  forEachPeer(team, [&](int peer) {
+    LL16Packet* words = team.scratch[peer]->notes[turn.half()][team.rank].words;
+    if (placement != nullptr) {
+      words[Note::kWindow].write(placement->window, turn.flag());
+      words[Note::kOffset].write(placement->offset, turn.flag());
+    }
+    words[Note::kSignature].write(call.signature, turn.flag());
+    return true;
+  });
+}
+
+/// Waits for the first `kWords` of a peer's note. False on a fault, which a different call is.
+template <int kWords>
+WEFT_DEVICE_INLINE bool readNote(const TeamView& team, const Call& call, Turn turn, int peer,
+                                 uint64_t (&words)[kWords]) {
+  const Note& note = team.own->notes[turn.half()][peer];
+  const auto decided = [&] {
+    uint32_t missing = 0;
+    WEFT_UNROLL
+    for (int i = 0; i < kWords; ++i) {
+      uint2 payload;
+      missing |= static_cast<uint32_t>(note.words[i].readOnce(turn.flag(), payload)) << i;
+      words[i] = joinHalves(payload);
+    }
+    // A peer that makes another call may never send the rest.
+    return missing == 0 || (missing % 2 == 0 && words[Note::kSignature] != call.signature);
+  };
+  const auto stall = [&] { return Stall{team.watch(peer), Awaited::Call, call.signature, turn.number}; };
+  if (!waitUntil(decided, stall)) return false;
+  if (words[Note::kSignature] == call.signature) return true;
+  recordFault(team.watch(peer), FaultCause::DifferentCalls, Awaited::Call, call.signature, words[Note::kSignature]);
+  return false;
+}
+
+/// For an errand: whether the peer has announced a turn that this rank has yet to take. If so, all that the peer did
+/// before is visible.
+WEFT_DEVICE_INLINE bool hasBegunNextTurn(const TeamView& team, int peer, uint64_t& signature) {
+  const Turn next = Turn::begin(team, Call{});
+  uint2 payload;
+  if (team.own->notes[next.half()][peer].words[Note::kSignature].readOnce(next.flag(), payload)) return false;
+  fence();  // Pairs with the end of the peer's earlier kernel.
+  signature = joinHalves(payload);
+  return true;
+}
+
+/// Calls `read(peer)` for this thread's share of the notes. Meanwhile it makes sure that no other kernel of this rank
+/// has taken the same turn, as graphs that are replayed side by side would.
+template <class Read>
+WEFT_DEVICE_INLINE bool agree(const TeamView& team, Turn turn, Read read) {
+  const bool claims = Block::index() == 0 && Block::isLeader();
+  const uint64_t previous = exchangeInDeviceIf(claims, &team.own->progress.running, turn.number);
+  const bool agreed = forEachPeer(team, read);
+  if (previous != turn.number) return agreed;
+  recordFault(team.watch(team.rank), FaultCause::ConcurrentCalls, Awaited::Nothing, 0, 0);
+  return false;
+}
+
+WEFT_DEVICE_INLINE bool agree(const TeamView& team, const Call& call, Turn turn) {
+  return agree(team, turn, [&](int peer) {
+    uint64_t signature[1];
+    return readNote(team, call, turn, peer, signature);
+  });
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+
+#include "algorithms/device/team_view.hpp"
+#include "algorithms/math/cpu_reduce.hpp"
+
+namespace weft::detail {
+
+/// The arithmetic and the copies of the protocols, for one CPU thread. `GpuMath` is its counterpart.
+class CpuMath {
+ public:
+  static constexpr int kRanks = 0;
+  static constexpr bool kReduces = true;
+  /// Whether a staged result replaces each peer's part, instead of having one place. A cache line then changes hands
+  /// twice in a round, not four times, which is what counts between cores that share no cache.
+  static constexpr bool kAnswersInPlace = true;
+
+  CpuMath(CpuReduce reduce, Rule rule) : reduce_(reduce), rule_(rule) {}
+
+  /// Reduces one word from each rank, added in their order.
+  template <class Word>
+  class Partial {
+   public:
+    explicit Partial(const CpuMath& math) : math_(math) {}
+    void add(int rank, Word word) { words_[count_ = rank] = word; }
+    Word result() const {
+      Word word;
+      const auto source = [this](int rank) { return reinterpret_cast<const char*>(&words_[rank]); };
+      math_.reduce(count_ + 1, source, 1, [&](int) { return reinterpret_cast<char*>(&word); }, sizeof word);
+      return word;
+    }
+
+   private:
+    const CpuMath& math_;
+    std::array<Word, kMaxRanks> words_;
+    int count_ = 0;
+  };
+
+  /// Reduces `bytes` from `source(0)` to `source(ranks - 1)` into each of `target(0)` to `target(targets - 1)`.
+  template <class Source, class Target>
+  void reduce(int ranks, Source source, int targets, Target target, uint32_t bytes) const {
+    std::array<const char*, kMaxRanks> from;
+    std::array<char*, kMaxRanks> to;
+    for (int i = 0; i < ranks; ++i) from[i] = source(i);
+    for (int i = 0; i < targets; ++i) to[i] = target(i);
+    reduce_({from.data(), static_cast<size_t>(ranks)}, {to.data(), static_cast<size_t>(targets)}, bytes, rule_);
+  }
+
+  /// The same from the ranks' inputs into `stage`, which peers read next, and `out`.
+  template <class Source>
+  void reduceInputs(int ranks, Source source, char* stage, char* out, uint32_t bytes) const {
+    reduce(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes);
+  }
+
+  /// The same into `out` alone, where all sources but `self` are scratch.
+  template <class Source>
+  void reduceInto(int ranks, Source source, int /*self*/, char* out, uint32_t bytes) const {
+    reduce(ranks, source, 1, [&](int) { return out; }, bytes);
+  }
+
+  void reducePair(Move move, const char* addend) const {
+    reduceInto(2, [&](int index) { return index == 0 ? addend : move.from; }, 0, move.to, move.bytes);
+  }
+
+  /// Makes the `Move` that `move(rank)` returns, for each rank. None is longer than `longest`.
+  template <class MoveOf>
+  void copy(int ranks, MoveOf move, uint32_t /*longest*/, Toward /*toward*/) const {
+    for (int rank = 0; rank < ranks; ++rank) {
+      if (const Move each = move(rank); each.bytes > 0) std::memcpy(each.to, each.from, each.bytes);
+    }
+  }
+
+ private:
+  CpuReduce reduce_;
+  Rule rule_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,117 @@
+#pragma once
+
+#include "algorithms/device/packet_turn.hpp"
+#include "algorithms/device/work.hpp"
+
+namespace weft::detail {
+
+/// One thread's part in an exchange of small parts. It deals with one 8-byte word of a group of ranks at a time.
+template <class Math>
+class PacketExchange {
+ public:
+  WEFT_DEVICE_INLINE PacketExchange(const TeamView& team, const Call& call, const Exchange& parts, const Math& math)
+      : team_(team),
+        call_(call),
+        parts_(parts),
+        math_(math),
+        words_(divideUp<uint32_t>(static_cast<uint32_t>(parts.longest), sizeof(uint2))),
+        turn_(Turn::begin(team, call)) {}
+
+  WEFT_DEVICE_INLINE bool run() const {
+    return takePacketTurn(team_, call_, turn_, [this](Portion mine) {
+      const uint32_t items = words_ * divideUp(team_.size, int{kPacketGroup});
+      WEFT_NO_UNROLL
+      for (uint32_t i = mine.first; i < items; i += mine.step) send(i / words_ * kPacketGroup, i % words_);
+      bool ok = true;
+      WEFT_NO_UNROLL
+      for (uint32_t i = mine.first; ok && i < (Math::kReduces ? words_ : items); i += mine.step) {
+        if constexpr (Math::kReduces) {
+          ok = reduce(i);
+        } else {
+          ok = receive(i / words_ * kPacketGroup, i % words_);
+        }
+      }
+      return ok;
+    });
+  }
+
+ private:
+  template <class Part>
+  WEFT_DEVICE_INLINE bool has(const Part* parts, int rank, uint32_t word) const {
+    return rank < team_.size && word * sizeof(uint2) < static_cast<uint32_t>(parts[rank].bytes);
+  }
+
+  WEFT_DEVICE_INLINE uint2 load(int rank, uint32_t word) const {
+    const uint32_t at = word * sizeof(uint2);
+    return loadBytes<uint2>(parts_.sent[rank].from + at, static_cast<uint32_t>(parts_.sent[rank].bytes) - at);
+  }
+
+  WEFT_DEVICE_INLINE void store(int rank, uint32_t word, uint2 value) const {
+    const uint32_t at = word * sizeof(uint2);
+    storeBytes(parts_.received[rank].to + at, static_cast<uint32_t>(parts_.received[rank].bytes) - at, value);
+  }
+
+  WEFT_DEVICE_INLINE void send(int first, uint32_t word) const {
+    uint2 values[kPacketGroup] = {};
+    WEFT_UNROLL
+    for (int k = 0; k < kPacketGroup; ++k) {
+      if (has(parts_.sent, first + k, word) && (!Math::kReduces || first + k != team_.rank)) {
+        values[k] = load(first + k, word);
+      }
+    }
+    WEFT_UNROLL
+    for (int k = 0; k < kPacketGroup; ++k) {
+      const int peer = first + k;
+      if (!has(parts_.sent, peer, word)) continue;
+      if (peer != team_.rank) {
+        team_.scratch[peer]->packets[turn_.half()][team_.rank * words_ + word].write(values[k], turn_.flag());
+      } else if (!Math::kReduces && parts_.received[peer].to != parts_.sent[peer].from) {
+        store(peer, word, values[k]);
+      }
+    }
+  }
+
+  WEFT_DEVICE_INLINE bool receive(int first, uint32_t word) const {
+    uint32_t awaited = 0;
+    WEFT_UNROLL
+    for (int peer = first; peer < first + kPacketGroup; ++peer) {
+      if (peer != team_.rank && has(parts_.received, peer, word)) awaited |= 1U << peer;
+    }
+    if (awaited == 0) return true;
+    const auto isAwaited = [&](int peer) { return (awaited >> peer & 1U) != 0; };
+    uint2 values[kPacketGroup];
+    if (!awaitPackets(team_, call_, turn_, team_.size, first, word, words_, isAwaited, values)) return false;
+    WEFT_UNROLL
+    for (int k = 0; k < kPacketGroup; ++k) {
+      if (isAwaited(first + k)) store(first + k, word, values[k]);
+    }
+    return true;
+  }
+
+  WEFT_DEVICE_INLINE bool reduce(uint32_t word) const {
+    if (!has(parts_.received, team_.rank, word)) return true;
+    const uint2 own = load(team_.rank, word);
+    const auto isPeer = [&](int rank) { return rank != team_.rank; };
+    typename Math::template Partial<uint2> partial(math_);
+    WEFT_NO_UNROLL
+    for (int first = 0; first < team_.size; first += kPacketGroup) {
+      uint2 values[kPacketGroup];
+      if (!awaitPackets(team_, call_, turn_, team_.size, first, word, words_, isPeer, values)) return false;
+      WEFT_UNROLL
+      for (int k = 0; k < kPacketGroup; ++k) {
+        if (first + k < team_.size) partial.add(first + k, isPeer(first + k) ? values[k] : own);
+      }
+    }
+    store(team_.rank, word, partial.result());
+    return true;
+  }
+
+  const TeamView& team_;
+  const Call& call_;
+  const Exchange& parts_;
+  const Math& math_;
+  const uint32_t words_;
+  const Turn turn_;
+};
+
+}  // namespace weft::detail

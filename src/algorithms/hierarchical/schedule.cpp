@@ -1,0 +1,279 @@
+// Across islands, a collective goes within each island, then along the rails, then within each island again.
+//
+// Ranks that make different calls get different steps, and might never exchange a message that shows it. So each
+// island's first step with others is one of all its members, and the islands' first members tell the next of their
+// call.
+
+#include "algorithms/hierarchical/island_steps.hpp"
+#include "algorithms/hierarchical/rail.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+class Scheduler {
+ public:
+  Scheduler(const Seating& seating, const Task& task, std::vector<Step>& steps)
+      : seating_(seating), task_(task), steps_(steps) {}
+
+  void addAll() {
+    using enum Collective;
+    const size_t first = steps_.size();
+    const Collective kind = task_.collective;
+    if (kind == AllReduce || kind == Barrier) {
+      addReduction(task_.in, task_.out, task_.bytes, {});
+    } else if (kind == Reduce) {
+      inPieces(seating_.temporary.size(), [&](uint64_t at, uint64_t bytes) {
+        addReduction(task_.in + at, isRoot() ? task_.out + at : temporary_, bytes, rootIsland());
+      });
+    } else if (kind == Broadcast) {
+      addBroadcast();
+    } else if (kind == AllGather || kind == ReduceScatter) {
+      inPieces(seating_.temporary.size() / topology_.ranks(), [&](uint64_t at, uint64_t bytes) {
+        kind == AllGather ? addAllGather(at, bytes) : addReduceScatter(at, bytes);
+      });
+    } else {
+      addDirect();
+    }
+    addCallCheck(first);
+  }
+
+ private:
+  /// What each rail has of a buffer.
+  struct Shares {
+    int rails;
+    std::function<uint64_t(int rail)> begin;
+
+    uint64_t bytesOf(int rail) const { return rail < rails ? begin(rail + 1) - begin(rail) : 0; }
+    uint64_t longest() const {
+      uint64_t most = 0;
+      for (int rail = 0; rail < rails; ++rail) most = std::max(most, bytesOf(rail));
+      return most;
+    }
+  };
+
+  bool isRoot() const { return seating_.rank == task_.root; }
+  int rootIsland() const { return topology_.islandOf(task_.root); }
+  bool isAlone() const { return members_ == 1; }
+  /// Between two groups, halving saves no traffic.
+  bool isWhole(uint64_t bytes) const { return bytes <= (topology_.groups() == 2 ? kMaxWholeBytes : 32 << 10); }
+
+  template <class Add>
+  void inPieces(uint64_t room, Add add) const {
+    constexpr uint64_t kAlignment = 16;
+    const uint64_t longest = room / kAlignment * kAlignment;
+    uint64_t at = 0;
+    do {
+      add(at, std::min(task_.bytes - at, longest));
+      at += longest;
+    } while (at < task_.bytes);
+  }
+
+  Shares evenShares(uint64_t bytes) const {
+    const int rails = isWhole(bytes) ? 1 : topology_.rails();
+    return {rails, [=](int rail) { return cutAt(bytes, rails, rail); }};
+  }
+
+  Rail evenRail(const Shares& shares, const char* from, char* buffer, uint64_t bytes) const {
+    const auto boundary = [&shares, this](int position) {
+      return shares.begin(self_) + cutAt(shares.bytesOf(self_), topology_.groups(), position);
+    };
+    return {seating_, from, buffer, boundary, isWhole(bytes), steps_};
+  }
+
+  Shares rowShares(uint64_t rowBytes) const {
+    return {topology_.rails(), [=, this](int rail) { return topology_.firstRow(rail, 0) * rowBytes; }};
+  }
+
+  Rail rowRail(uint64_t rowBytes) const {
+    const auto boundary = [=, this](int position) { return topology_.firstRow(self_, position) * rowBytes; };
+    return {seating_, temporary_, temporary_, boundary, false, steps_};
+  }
+
+  char* rowOf(int member, uint64_t rowBytes) const {
+    return temporary_ + topology_.rowOf(topology_.members(island_)[member]) * rowBytes;
+  }
+
+  uint64_t guestBoundary(uint64_t rowBytes) const {
+    const int group = topology_.groupOf(island_);
+    return topology_.hasGuest(group) ? topology_.rowOf(topology_.members(topology_.headOf(group) + 1)[self_]) * rowBytes
+                                     : 0;
+  }
+
+  /// Each rail's member gets the island's reduction of its share.
+  void reduceToRails(const Shares& shares, const char* from, char* to) const {
+    const auto sent = [&](int rail) {
+      return rail < shares.rails ? Exchange::Sent{from + shares.begin(rail), shares.bytesOf(rail)} : Exchange::Sent{};
+    };
+    const auto received = [&](int) {
+      return self_ < shares.rails ? Exchange::Received{to + shares.begin(self_), shares.bytesOf(self_)}
+                                  : Exchange::Received{};
+    };
+    ExchangeStep& step = addExchange(steps_, members_, shares.longest(), sent, received);
+    step.parts.reduces = true;
+    step.coverage = {.ranks = members_};
+  }
+
+  /// Each rail's member gives its share to all, or to `receiver`.
+  void gatherFromRails(const Shares& shares, char* buffer, std::optional<int> receiver = {}) const {
+    const auto sent = [&](int member) {
+      const bool gives = self_ < shares.rails && receiver.value_or(member) == member;
+      return gives ? Exchange::Sent{buffer + shares.begin(self_), shares.bytesOf(self_)} : Exchange::Sent{};
+    };
+    const auto received = [&](int rail) {
+      const bool takes = rail < shares.rails && receiver.value_or(self_) == self_;
+      return takes ? Exchange::Received{buffer + shares.begin(rail), shares.bytesOf(rail)} : Exchange::Received{};
+    };
+    if (!isAlone()) addExchange(steps_, members_, shares.longest(), sent, received).parts.isShared = !receiver;
+  }
+
+  void addIslandBarrier() const {
+    if (!isAlone()) steps_.emplace_back(AllReduceStep{});
+  }
+
+  void addCopy(char* to, const char* from) const {
+    if (to != from) steps_.emplace_back(Rows{to, from, task_.bytes, 0, nullptr, 1, false});
+  }
+
+  /// A piece of each rank's part of the input goes to that rank's row.
+  void addPacking(uint64_t at, uint64_t bytes) const {
+    steps_.emplace_back(Rows{temporary_, task_.in + at, bytes, task_.bytes, seating_.ranksByRow, rows(), true});
+  }
+
+  void addReduction(const char* in, char* buffer, uint64_t bytes, Rail::Island target) const {
+    const Shares shares = evenShares(bytes);
+    if (!isAlone()) reduceToRails(shares, in, buffer);
+    if (self_ < shares.rails) {
+      Rail rail = evenRail(shares, isAlone() ? in : buffer, buffer, bytes);
+      rail.reduce(target);
+      rail.gather(target);
+    }
+    if (!target) gatherFromRails(shares, buffer);
+    if (target == island_) gatherFromRails(shares, buffer, topology_.indexOf(task_.root));
+  }
+
+  void addBroadcast() const {
+    const bool isSource = island_ == rootIsland();
+    if (!isSource) {
+      addIslandBarrier();
+    } else if (isAlone()) {
+      addCopy(task_.out, task_.in);
+    } else {
+      addIslandTask(seating_.island, self_,
+                    {task_.collective, task_.in, task_.out, task_.bytes, topology_.indexOf(task_.root)}, steps_);
+    }
+    const Shares shares = evenShares(task_.bytes);
+    if (self_ < shares.rails) {
+      Rail rail = evenRail(shares, task_.out, task_.out, task_.bytes);
+      rail.scatterFrom(rootIsland());
+      rail.gather({}, rootIsland());
+    }
+    if (!isSource) gatherFromRails(shares, task_.out);
+  }
+
+  void addAllGather(uint64_t at, uint64_t bytes) const {
+    const int rails = topology_.rails();
+    addExchange(
+        steps_, members_, bytes,
+        [&](int member) { return member == self_ % rails ? Exchange::Sent{task_.in + at, bytes} : Exchange::Sent{}; },
+        [&](int member) {
+          return member % rails == self_ ? Exchange::Received{rowOf(member, bytes), bytes} : Exchange::Received{};
+        });
+    if (self_ < rails) {
+      Rail rail = rowRail(bytes);
+      rail.collectGuest(guestBoundary(bytes));
+      rail.gather();
+    }
+    gatherFromRails(rowShares(bytes), temporary_);
+    steps_.emplace_back(Rows{task_.out + at, temporary_, bytes, task_.bytes, seating_.ranksByRow, rows(), false});
+  }
+
+  void addReduceScatter(uint64_t at, uint64_t bytes) const {
+    const int rails = topology_.rails();
+    addPacking(at, bytes);
+    if (!isAlone()) reduceToRails(rowShares(bytes), temporary_, temporary_);
+    if (self_ < rails) {
+      Rail rail = rowRail(bytes);
+      rail.reduce();
+      rail.returnGuest(guestBoundary(bytes));
+    }
+    addExchange(
+        steps_, members_, bytes,
+        [&](int member) {
+          return member % rails == self_ ? Exchange::Sent{rowOf(member, bytes), bytes} : Exchange::Sent{};
+        },
+        [&](int member) {
+          return member == self_ % rails ? Exchange::Received{task_.out + at, bytes} : Exchange::Received{};
+        });
+  }
+
+  /// Each byte has one way to go, so it goes there in a message of its own.
+  void addDirect() const {
+    addIslandBarrier();
+    if (self_ == 0) steps_.emplace_back(TransferStep{});  // For the check, which must not wait behind other messages.
+    if (task_.collective != Collective::AllToAll) return addMessages(0, task_.bytes);
+    // Always in pieces, since a peer may be working in place.
+    inPieces(seating_.temporary.size() / topology_.ranks(),
+             [&](uint64_t at, uint64_t bytes) { addMessages(at, bytes); });
+  }
+
+  void addMessages(uint64_t at, uint64_t bytes) const {
+    const bool scatters = task_.collective != Collective::Gather;
+    const bool gathers = task_.collective != Collective::Scatter;
+    const bool setsAside = scatters && gathers && task_.in == task_.out;
+    const auto flows = [&](int sender, int receiver) {
+      return (gathers || sender == task_.root) && (scatters || receiver == task_.root);
+    };
+    const auto from = [&](int peer) -> const char* {
+      return setsAside ? temporary_ + topology_.rowOf(peer) * bytes
+                       : task_.in + (scatters ? peer * task_.bytes : 0) + at;
+    };
+    const auto to = [&](int peer) { return task_.out + (gathers ? peer * task_.bytes : 0) + at; };
+    const int self = seating_.rank;
+
+    if (setsAside) {
+      addPacking(at, bytes);
+    } else if (at == 0 && flows(self, self)) {
+      addCopy(to(self), from(self));
+    }
+    TransferStep step;
+    const bool meetsAll = (scatters && gathers) || isRoot();
+    for (int peer = meetsAll ? 0 : task_.root; peer < (meetsAll ? topology_.ranks() : task_.root + 1); ++peer) {
+      if (peer != self && flows(self, peer))
+        step.transfers.push_back({peer, true, const_cast<char*>(from(peer)), bytes});
+      if (peer != self && flows(peer, self)) step.transfers.push_back({peer, false, to(peer), bytes});
+    }
+    steps_.emplace_back(std::move(step));
+  }
+
+  void addCallCheck(size_t first) const {
+    const int islands = topology_.islands();
+    const bool beginsWithSwap = islands == 2 && !hasRoot(task_.collective) && task_.collective != Collective::AllToAll;
+    if (self_ != 0 || beginsWithSwap) return;
+    const auto isTransfer = [](const Step& step) { return std::holds_alternative<TransferStep>(step); };
+    std::vector<Transfer>& transfers =
+        std::get<TransferStep>(*std::find_if(steps_.begin() + first, steps_.end(), isTransfer)).transfers;
+    const auto leaderAt = [&](int distance) { return topology_.members((island_ + distance) % islands).front(); };
+    transfers.insert(transfers.begin(), {{leaderAt(1), true, nullptr, 0}, {leaderAt(islands - 1), false, nullptr, 0}});
+  }
+
+  uint32_t rows() const { return topology_.ranks(); }
+
+  const Seating& seating_;
+  const Task& task_;
+  std::vector<Step>& steps_;
+  const Topology& topology_ = seating_.topology;
+  const int island_ = topology_.islandOf(seating_.rank);
+  const int self_ = topology_.indexOf(seating_.rank);
+  const int members_ = seating_.island.ranks;
+  char* const temporary_ = seating_.temporary.data();
+};
+
+}  // namespace
+
+void schedule(const Seating& seating, const Task& task, std::vector<Step>& steps) {
+  if (seating.topology.islands() == 1) return addIslandTask(seating.island, seating.rank, task, steps);
+  Scheduler(seating, task, steps).addAll();
+}
+
+}  // namespace weft::detail

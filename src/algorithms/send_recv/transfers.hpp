@@ -1,0 +1,198 @@
+#pragma once
+
+// Sends and receives. A block serves its lane of every pipe: in each pass it moves a chunk on those that are ready, so
+// no message waits behind another pipe's, whatever their order.
+
+#include <utility>
+
+#include "algorithms/device/moves.hpp"
+#include "algorithms/send_recv/poller.hpp"
+
+namespace weft::detail {
+
+/// What a block's threads share.
+struct Pass {
+  Move moves[TransferHeader::kMaxPollers];
+  const char* addends[TransferHeader::kMaxPollers];
+  volatile bool isOn;
+};
+
+/// `Host` has `combine(move, addend)` for the block, and `relay()` for a thread that is about to poll. If it `kLends`,
+/// it has what `PipeCursor::tryLoan` needs.
+template <class Work, class Host>
+class TransferRun {
+ public:
+  WEFT_DEVICE_INLINE TransferRun(const TeamView& team, const Call& call, const Work& work, Pass& pass, Host host)
+      : team_(team), call_(call), work_(work), pass_(pass), host_(host) {}
+
+  WEFT_DEVICE_INLINE bool run() {
+    const Turn turn = Errand::look(team_, call_);
+    forEachPoller([&](Own& own, uint32_t index) { own.attach(work_, index); });
+    const Errand errand(team_, call_, turn);
+    if (Block::isLeader()) pass_.isOn = false;
+    bool ok = Block::all(errand.isHealthy());
+    if (ok) forEachPoller([&](Own& own, uint32_t) { own.start(); });
+    const auto isOver = [&](Own& own, uint32_t) { return !own.findWork(); };
+    const auto hasSent = [&](const Own& own, uint32_t index) {
+      return index >= work_.sendingPollers() || !own.cursor.hasMessage();
+    };
+    for (bool holdsReceives = work_.sendsFirst; ok && !Block::all(allPollers(isOver));) {
+      holdsReceives = holdsReceives && !Block::all(allPollers(hasSent));
+      ok = Block::all(awaitAny(holdsReceives ? work_.sendingPollers() : work_.pollers())) && takePass();
+    }
+    return errand.end(ok, [&work = work_] { spoilReceived(work); });
+  }
+
+ private:
+  static_assert(Work::kMaxPollers <= kWarpLanes);
+
+  using Own = Poller<Work>;
+  using Cursor = PipeCursor<Work>;
+
+  /// On a GPU the lanes of the first warp are a poller each. Says whether `visit` was true for all of this thread's.
+  template <class Visit>
+  WEFT_DEVICE_INLINE bool allPollers(Visit visit) {
+#if WEFT_ON_GPU
+    return threadIdx.x >= work_.pollers() || visit(own_[0], threadIdx.x);
+#else
+    bool all = true;
+    for (uint32_t index = 0; index < work_.pollers(); ++index) all = visit(own_[index], index) && all;
+    return all;
+#endif
+  }
+
+  template <class Visit>
+  WEFT_DEVICE_INLINE void forEachPoller(Visit visit) {
+    allPollers([&](Own& own, uint32_t index) {
+      visit(own, index);
+      return true;
+    });
+  }
+
+  WEFT_DEVICE_INLINE bool isReady(Cursor& cursor) const {
+    if constexpr (Host::kLends) {
+      return cursor.isReady() && !cursor.awaitsReceive(host_);
+    } else {
+      return cursor.isReady();
+    }
+  }
+
+  /// Waits until any of the first `count` pollers has a queue that is ready, and describes the pass.
+  WEFT_DEVICE_INLINE bool awaitAny(uint32_t count) {
+    const auto isWaiting = [&](const Own& own, uint32_t index) { return index < count && own.cursor.hasWork(); };
+    const auto poll = [&](Own& own, uint32_t index) {
+      own.isInPass = isWaiting(own, index) && own.findReady([&](Cursor& cursor) { return isReady(cursor); });
+      if (own.isInPass) pass_.isOn = true;
+      return !isWaiting(own, index);
+    };
+    const auto isOn = [&] {
+      host_.relay();
+      return allPollers(poll) || pass_.isOn;
+    };
+    const auto stall = [&] {
+      Stall chosen{};
+      forEachPoller([&](Own& own, uint32_t index) {
+        if (!isWaiting(own, index)) return;
+        own.forEachCursor([&](Cursor& cursor) {
+          const Stall each = cursor.stall(team_);
+          if (chosen.watch.peer == nullptr || loadRelaxed(&each.watch.peer->news) != 0) chosen = each;
+        });
+      });
+      return chosen;
+    };
+    bool ok = waitUntil(isOn, stall);
+    forEachPoller([&](Own& own, uint32_t index) {
+      if constexpr (Host::kLends) {
+        const Loan loan = ok && own.isInPass ? own.cursor.tryLoan(team_, host_) : Loan::None;
+        ok = ok && loan != Loan::Failed;
+        own.isInPass = own.isInPass && loan == Loan::None;
+      }
+      pass_.moves[index] = own.isInPass ? own.cursor.begin() : Move{};
+      pass_.addends[index] = own.isInPass ? own.cursor.addend() : nullptr;
+    });
+    return ok;
+  }
+
+  WEFT_DEVICE_INLINE bool takePass() {
+    if (Block::isLeader()) pass_.isOn = false;
+    const uint32_t first = work_.sendingPollers();
+#if WEFT_ON_GPU
+    stageMoves(first, [&](uint32_t index) { return pass_.moves[index]; });
+#else
+    // The peers need not wait while this rank receives. On a GPU that would take another barrier.
+    for (uint32_t index = 0; index < first; ++index) {
+      if (!std::exchange(own_[index].isInPass, false)) continue;
+      stageMoves(1, [&](uint32_t) { return pass_.moves[index]; });
+      own_[index].cursor.finish();
+    }
+#endif
+    makeMoves<Toward::Output>(work_.pollers() - first, [&](uint32_t index) {
+      return pass_.addends[first + index] == nullptr ? pass_.moves[first + index] : Move{};
+    });
+    for (uint32_t index = first; index < work_.pollers(); ++index) {
+      if (pass_.addends[index] != nullptr) host_.combine(pass_.moves[index], pass_.addends[index]);
+    }
+    if (!Block::all(allPollers([&](const Own& own, uint32_t) { return !own.isInPass || own.cursor.check(team_); }))) {
+      return false;
+    }
+    forEachPoller([&](Own& own, uint32_t) {
+      if (own.isInPass) own.cursor.finish();
+    });
+    return true;
+  }
+
+  const TeamView& team_;
+  const Call& call_;
+  const Work& work_;
+  Pass& pass_;
+  const Host host_;
+  Own own_[WEFT_ON_GPU ? 1 : Work::kMaxPollers];
+};
+
+/// Also after a fault, since the kernel that follows finds in the table what it has to spoil.
+WEFT_DEVICE_INLINE void storeUpload(const TeamView& team, const Call& call, const Upload& upload) {
+  const Errand errand(team, call, Errand::look(team, call));
+  const Portion lanes = Block::lanes();
+  for (uint32_t at = lanes.first; at < upload.count; at += lanes.step) upload.to[at] = upload.words[at];
+  errand.end(errand.isHealthy(), [] {});
+}
+
+#if WEFT_COMPILES_KERNELS
+
+/// The same for a few short messages that are only copied. Each queue has a warp, which waits for no other.
+__device__ __forceinline__ void runBriefTransfers([[maybe_unused]] const TeamView& team,
+                                                  [[maybe_unused]] const Call& call,
+                                                  [[maybe_unused]] const BriefTransfers& work) {
+#if WEFT_ON_GPU
+  const auto fromLeader = [](auto value) { return valueOfLane(kAllLanes, value, 0); };
+  const uint32_t index = threadIdx.x / kWarpLanes;
+  const bool leads = threadIdx.x % kWarpLanes == 0;
+  const Turn turn = Errand::look(team, call);
+  PipeCursor<BriefTransfers> cursor{};
+  cursor.attach(work, index);
+  const Errand errand(team, call, turn);
+  bool ok = allOfLanes(kAllLanes, errand.isHealthy());
+  if (ok && leads) cursor.start();
+  while (fromLeader(static_cast<int>(leads && ok && cursor.hasWork())) != 0) {
+    if (leads) ok = waitUntil([&] { return cursor.isReady(); }, [&] { return cursor.stall(team); });
+    const Move own = leads && ok ? cursor.begin() : Move{};
+    joinLanes(kAllLanes);                                               // Passes on what the leader has acquired.
+    auto* to = reinterpret_cast<char*>(fromLeader(addressOf(own.to)));  // NOLINT(performance-no-int-to-ptr)
+    const auto* from =
+        reinterpret_cast<const char*>(fromLeader(addressOf(own.from)));  // NOLINT(performance-no-int-to-ptr)
+    const uint32_t bytes = fromLeader(own.bytes);
+    WEFT_NO_UNROLL
+    for (uint32_t at = 0; at < bytes; at += kMoveUnitBytes) {
+      moveUnit<Toward::Scratch>(to + at, from + at, smaller(bytes - at, uint32_t{kMoveUnitBytes}));
+    }
+    joinLanes(kAllLanes);
+    ok = ok && (!leads || cursor.check(team));
+    if (ok && leads) cursor.finish();
+  }
+  errand.end(ok, [&work] { spoilReceived(work); });
+#endif
+}
+
+#endif
+
+}  // namespace weft::detail

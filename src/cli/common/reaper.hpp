@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+
+#include "cli/common/descriptor.hpp"
+
+namespace weft::cli {
+
+/// A process between this one and the ranks. It and this one are both subreapers, so whichever is killed, the other
+/// ends every descendant of the ranks.
+class Reaper {
+ public:
+  struct Event {
+    int rank;
+    int waitStatus;
+    int startError;  ///< If this is not 0, the rank never ran.
+  };
+  /// Runs in the reaper. It returns a child that is in that process group, or throws a `SysError`.
+  using StartRank = std::function<pid_t(int rank, pid_t group)>;
+
+  Reaper(int ranks, const StartRank& startRank);
+  /// Kills the ranks and their descendants, and waits for them.
+  ~Reaper();
+  Reaper(const Reaper&) = delete;
+  Reaper& operator=(const Reaper&) = delete;
+
+  /// Readable when `takeEvent` does not wait.
+  int events() const { return socket_.get(); }
+  /// The end of a rank; nothing if the reaper was killed, which kills all ranks.
+  std::optional<Event> takeEvent();
+  void signalRanks(int signal);
+
+ private:
+  Descriptor socket_;
+};
+
+}  // namespace weft::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+// What `weft status` and a rank say to each other. The command may be of another release than the job.
+
+#include <weft/internal/status.hpp>
+
+#include "net/link.hpp"
+
+namespace weft::detail {
+
+enum class StatusFrame : uint16_t {
+  List,    ///< Answered in kind, with a `TeamHeading` for each rank in the process.
+  Survey,  ///< A team's name. Answered by a `Rank` for each of its ranks.
+  Rank,    ///< A rank, its `Presence`, and its `Report` if it answered.
+  Report,  ///< From one rank to another.
+};
+
+struct TeamHeading {
+  std::array<uint8_t, 4> name;
+  int32_t ranks;
+  int32_t onGpu;
+};
+
+/// A rank that says nothing for this long counts as frozen or cut off.
+inline constexpr std::chrono::seconds kStatusPatience{2};
+inline constexpr uint32_t kMaxReportBytes = 256 << 10;
+inline constexpr size_t kMaxReportedWaits = 64;
+
+/// Where a process with a team listens. Anyone on the host can dial it, so the link checks the user at both ends.
+Address statusAddress(int process);
+LinkOptions statusOptions();
+
+Bytes serializeReport(const RankStatus& status);
+RankStatus readReport(Reader& reader);
+
+}  // namespace weft::detail

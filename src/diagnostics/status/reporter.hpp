@@ -1,0 +1,42 @@
+#pragma once
+
+#include "diagnostics/status/journal.hpp"
+#include "fault/fault_domain.hpp"
+#include "membership/council.hpp"
+
+namespace weft::detail {
+
+/// Tells `weft status` what one rank of a team is doing, from the service thread.
+class Reporter final : private Council::Witness, private Link::Owner {
+ public:
+  /// All outlive it.
+  Reporter(Council& council, FaultDomain& domain, const Journal& journal, const std::atomic<bool>& isInCall,
+           bool onGpu);
+  ~Reporter() override;
+  Reporter(const Reporter&) = delete;
+  Reporter& operator=(const Reporter&) = delete;
+
+ private:
+  struct Visitor {
+    std::shared_ptr<Link> link;
+    std::shared_ptr<const uint64_t> question;
+    uint64_t callsBefore;
+    EventLoop::TimerId timer;
+  };
+
+  bool isHealthy() override { return !domain_.hasFault(); }
+  void reportTo(Link& link) override;
+  void onFrame(Link& /*link*/, Frame /*frame*/) override {}
+  void onEnd(Link& link, const LinkEnd& /*end*/) override { dismiss(link); }
+  void dismiss(Link& link);
+  Bytes report(const Visitor& visitor);
+
+  Council& council_;
+  FaultDomain& domain_;
+  const Journal& journal_;
+  const std::atomic<bool>& isInCall_;
+  const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
+  std::map<Link*, Visitor> visitors_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "diagnostics/status/messages.hpp"
+#include "membership/council.hpp"
+#include "net/query.hpp"
+
+namespace weft::detail {
+
+/// Asks every rank of a team for its report, and passes each on to the client. It lives on the service thread.
+class Survey {
+ public:
+  /// `client` outlives it.
+  Survey(EventLoop& loop, const Council& council, Link& client);
+
+ private:
+  void askMore();
+
+  EventLoop& loop_;
+  const Seat own_;
+  const std::vector<Seat> seats_;
+  Link& client_;
+  int32_t asked_ = 0;
+  std::map<int, Query> queries_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <weft/internal/status.hpp>
+
+namespace weft::detail {
+
+/// Gives each team its state, verdict and culprits, from its ranks' reports, and puts the teams in order.
+void judge(std::vector<TeamStatus>& teams);
+
+}  // namespace weft::detail

@@ -1,0 +1,291 @@
+#include "fault/fault_domain.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "base/per_process.hpp"
+#include "fault/bare_waits.hpp"
+#include "fault/open_domains.hpp"
+#include "fault/tracer.hpp"
+#include "platform/cells.hpp"
+#include "platform/device.hpp"
+#include "platform/gpu_queue.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A device cannot call the host, so the service thread looks at its record this often.
+constexpr Duration kMonitorPeriod = 20ms;
+constexpr Duration kTimeToFinish = 50ms;
+/// An exception may end the process. Peers that had not been told by then would blame this rank for dying.
+constexpr Duration kTimeToTell = 20ms;
+
+static_assert(sizeof(PeerStatus) <= kCellBytes);
+
+/// Under the domain's mutex.
+void announce(PeerStatus& status, uint64_t news) { __atomic_fetch_or(&status.news, news, __ATOMIC_RELAXED); }
+
+}  // namespace
+
+FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
+                            std::function<void(const Fault&)> tell, const Route& route)
+    : domain_(std::move(domain)),
+      party_{std::move(name), route.rank},
+      route_(route),
+      tell_(std::move(tell)),
+      status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
+      board_(&domain_->boardOf(device)) {
+  const Options& options = domain_->options_;
+  *status_ = {.news = 0,
+              .timeoutNanoseconds = options.waitsForLateRanks ? kNoLimit : options.timeout.count(),
+              .record = board_->record.get(),
+              .outlets = board_->outlets ? board_->outlets->list() : nullptr,
+              .reports = {},
+              .notifyHost = [](void* own) { static_cast<FaultDomain*>(own)->hasFault(); },
+              .domain = domain_.get()};
+
+  const std::scoped_lock lock(domain_->mutex_);
+  entry_ = domain_->members_.insert(domain_->members_.end(), this);
+  if (domain_->fault_) announce(*status_, PeerStatus::kStopped);
+  if (domain_->isFinal_) tell_(*domain_->fault_);
+}
+
+FaultDomain::Member::~Member() {
+  domain_->fault();  // A record may name this member, and its peer must hear the verdict.
+  const std::scoped_lock lock(domain_->mutex_);
+  domain_->members_.erase(entry_);
+}
+
+void FaultDomain::Member::markLeft(std::string how) {
+  const std::scoped_lock lock(domain_->mutex_);
+  party_.howLeft = std::move(how);
+  announce(*status_, PeerStatus::kLeft);
+}
+
+std::shared_ptr<void> FaultDomain::Member::addOutlet(uint64_t* counter, std::shared_ptr<const void> mapping) const {
+  std::shared_ptr<void> outlet = board_->outlets ? board_->outlets->add(counter, std::move(mapping)) : nullptr;
+  if (outlet && board_->outlets->isWalked()) domain_->awaitRecord();  // That walk may have missed it.
+  domain_->check();
+  return outlet;
+}
+
+FaultDomain::FaultDomain(Options options) : options_(std::move(options)), bareWaits_(perProcess<BareWaits>()) {
+  loop_->call([this] {
+    perProcess<OpenDomains>().add(*this);
+    monitor();
+  });
+}
+
+FaultDomain::~FaultDomain() {
+  loop_->tearDown([this] {
+    hasFault();  // Logs what a wait without a handle has just recorded.
+    perProcess<OpenDomains>().remove(*this);
+    loop_->cancel(monitoring_);
+    loop_->cancel(raising_);
+    loop_->cancel(deciding_);
+    tracer_.reset();
+  });
+}
+
+const FaultDomain::Board& FaultDomain::boardOf(Device device) {
+  const std::scoped_lock lock(boardsMutex_);
+  for (const Board& board : boards_) {
+    if (board.device.type == device.type && (!isGpu(device) || board.device.id == device.id)) return board;
+  }
+  if (isGpu(device)) perProcess<BareWaits>().connectKernels(device.id);
+  boards_.push_back({device, std::static_pointer_cast<FaultRecord>(allocateHostCell(device)),
+                     std::static_pointer_cast<uint64_t>(allocatePrivateCell(device)),
+                     isGpu(device) ? std::make_unique<Outlets>(device) : nullptr, newestBoard_.load()});
+  newestBoard_.store(&boards_.back());
+  return boards_.back();
+}
+
+void FaultDomain::monitor() {
+  // All domains keep one beat, so that many cost one wake-up.
+  const Duration untilBeat = kMonitorPeriod - Clock::now().time_since_epoch() % kMonitorPeriod;
+  if (hasFault()) return perProcess<OpenDomains>().review();
+  monitoring_ = loop_->after(untilBeat, [this] { monitor(); });
+}
+
+bool FaultDomain::hasFault() {
+  if (raised_.load()) return true;
+  for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
+    if (loadAcquire(&board->record->complete) != 0) {  // Pairs with the release in `recordFault`.
+      take(*board->record);
+      return true;
+    }
+  }
+  if (!bareWaits_.hasFault()) return false;
+  const std::optional<Fault> fault = bareWaits_.fault(options_.ownName);
+  const std::scoped_lock lock(mutex_);
+  if (fault && !fault_) publish(*fault);
+  return fault_.has_value();
+}
+
+std::optional<Fault> FaultDomain::fault() {
+  if (!hasFault()) return std::nullopt;
+  std::unique_lock lock(mutex_);
+  // The service thread decides within the limit, unless this is that thread.
+  if (!Deadline(2 * Inquiry::kLimit).wait(lock, decided_, [this] { return isFinal_.load(); })) publish(*fault_);
+  const std::shared_future<void> told = told_;
+  lock.unlock();
+  told.wait_for(kTimeToTell);
+  return fault_;  // It is final.
+}
+
+std::optional<Fault> FaultDomain::peekFault() {
+  if (!hasFault()) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  return fault_;
+}
+
+void FaultDomain::check() {
+  if (hasFault()) fault()->raise();  // NOLINT(bugprone-unchecked-optional-access)
+}
+
+void FaultDomain::raise(const Fault& fault) {
+  if (hasFault()) return;
+  const std::scoped_lock lock(mutex_);
+  if (!fault_) publish(fault);
+}
+
+void FaultDomain::adopt(const Fault& fault) {
+  hasFault();
+  const std::scoped_lock lock(mutex_);
+  if (!isFinal_) publish(fault);
+}
+
+void FaultDomain::abort(std::string_view what) {
+  raise({ErrorCode::Aborted, text("{} aborted {}", options_.ownName, what)});
+}
+
+void FaultDomain::take(const FaultRecord& record) {
+  const std::scoped_lock lock(mutex_);
+  if (fault_) return;
+  const auto found = std::ranges::find(members_, record.peer, [](Member* each) { return each->status_.get(); });
+  const Member* member = found != members_.end() ? *found : nullptr;
+  const Fault fault = explainRecord(record, member != nullptr ? member->party_ : Party(), options_);
+  const bool mayBeUpstream =
+      record.cause == FaultCause::TimedOut && member != nullptr && isForRank(record.awaited, *member);
+  if (!mayBeUpstream || !describeHoldUp().empty()) return publish(fault);
+
+  // The process may end before the verdict.
+  log(LogLevel::Error, describeTimeOut(record, options_));
+  stop(fault);
+  // The member keeps the domain until there is a verdict, and the domain's end comes after this task.
+  loop_->post([this, route = member->route_,
+               complaint = Complaint{member->rank(), options_.timeout, describeTimeOut(record, options_)}] {
+    deciding_ = loop_->after(Inquiry::kLimit, [=, this] { adopt(complaint.blame(route.rank, Inquiry::kUndecided)); });
+    inquire(complaint, &route);
+  });
+}
+
+std::string FaultDomain::describeHoldUp() const { return GpuQueue::describeHoldUp(options_.timeout / 2); }
+
+void FaultDomain::stop(const Fault& fault) {
+  fault_ = fault;
+  raised_.store(true);
+  // A GPU's word is set by the first of its waits that reads the news.
+  for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
+    if (!isGpu(board->device)) exchangeInDevice(board->faulted.get(), 1);
+  }
+  for (Member* member : members_) announce(*member->status_, PeerStatus::kStopped);
+}
+
+void FaultDomain::publish(Fault fault) {
+  // Whichever rank ran out of time, the cause may lie here.
+  const std::string holdUp = fault.code == ErrorCode::Timeout ? describeHoldUp() : "";
+  if (!holdUp.empty() && fault.message.find(holdUp) == std::string::npos) fault.message += ". " + holdUp;
+  log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));  // First: a GPU waits for that in `awaitLog`.
+  isFinal_ = true;
+  stop(fault);
+  for (Member* member : members_) member->tell_(fault);
+  const auto telling = std::make_shared<std::promise<void>>();
+  told_ = telling->get_future();
+  loop_->post([telling] { telling->set_value(); });
+  decided_.notify_all();
+}
+
+void FaultDomain::raiseSoon(const Fault& fault) {
+  if (raising_ != EventLoop::TimerId()) return;
+  raising_ = loop_->after(kTimeToFinish, [this, fault] { adopt(fault); });
+}
+
+void FaultDomain::fail(const Fault& fault) {
+  raise(fault);
+  check();
+  fault.raise();
+}
+
+void FaultDomain::fail(const FaultRecord& record) {
+  if (!hasFault()) take(record);
+  fault()->raise();  // NOLINT(bugprone-unchecked-optional-access)
+}
+
+void FaultDomain::awaitRecord() {
+  // The wait may have ended on the word of another thread, which is still writing its record.
+  Deadline(10s).poll([this] { return hasFault(); });
+  raise({ErrorCode::InternalError, "a wait failed and left no record"});
+}
+
+std::shared_ptr<const uint64_t> FaultDomain::askWaits() {
+  const auto put = [this](uint64_t question) {
+    const std::scoped_lock lock(mutex_);
+    for (Member* member : members_) {
+      uint64_t* news = &member->status_->news;
+      storeRelaxed(news, loadRelaxed(news) % PeerStatus::kQuestion + question * PeerStatus::kQuestion);
+    }
+  };
+  ++askers_;
+  put(++questions_);
+  return {new uint64_t(questions_), [this, put](const uint64_t* question) {
+            delete question;
+            if (--askers_ == 0) put(0);
+          }};
+}
+
+template <class Visit>
+void FaultDomain::forEachWait(uint64_t question, Visit visit) {
+  const std::scoped_lock lock(mutex_);
+  for (const Member* member : members_) {
+    for (const WaitReport& report : member->status_->reports) {
+      if (loadAcquire(&report.question) < question) continue;  // Pairs with `reportWait`.
+      visit(*member, Wait{member->route_, Duration(loadRelaxed(&report.nanoseconds)),
+                          static_cast<Awaited>(loadRelaxed(&report.awaited)), loadRelaxed(&report.expected),
+                          loadRelaxed(&report.seen)});
+    }
+  }
+}
+
+std::vector<FaultDomain::Wait> FaultDomain::waitsSince(uint64_t question) {
+  std::vector<Wait> waits;
+  forEachWait(question, [&](const Member& member, const Wait& wait) {
+    if (isForRank(wait.awaited, member)) waits.push_back(wait);
+  });
+  return waits;
+}
+
+void FaultDomain::failOverdueWaits(uint64_t question) {
+  std::optional<FaultRecord> overdue;
+  forEachWait(question, [&](const Member& member, const Wait& wait) {
+    if (isForRank(wait.awaited, member) || wait.duration < options_.timeout) return;
+    overdue = FaultRecord{0, member.status_.get(), FaultCause::TimedOut, wait.awaited, wait.expected, wait.seen};
+  });
+  if (overdue && !hasFault()) take(*overdue);
+}
+
+bool FaultDomain::isForRank(Awaited awaited, const Member& member) const {
+  const bool isForProgram = awaited != Awaited::Proxy && awaited != Awaited::Nic && awaited != Awaited::Context;
+  return isForProgram && member.rank() >= 0 && member.rank() != options_.rank;
+}
+
+void FaultDomain::inquire(const Complaint& complaint, const Route* lateRank) {
+  if (isFinal_) return;
+  if (!tracer_) tracer_ = std::make_unique<Tracer>(*this, *loop_, complaint);
+  if (lateRank != nullptr) tracer_->follow(*lateRank);
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,167 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+#include <list>
+#include <optional>
+#include <weft/device/fault.hpp>
+#include <weft/device_type.hpp>
+
+#include "control/service.hpp"
+#include "fault/fault_text.hpp"
+#include "fault/outlets.hpp"
+
+namespace weft::detail {
+
+class BareWaits;
+class Tracer;
+
+/// The way to a peer's service, if the peer is a rank.
+struct Route {
+  int rank = -1;
+  Address address;
+  Key key{};
+  EndpointPair endpoints{};  ///< As that service sees them.
+};
+
+/// Connections that share their first fault, whether the host, a device or a peer found it. The fault is logged, ends
+/// the devices' waits, and is passed on to every peer. A time-out ends the waits at once, but its text is open until an
+/// `Inquiry` has found the rank behind it.
+class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
+  struct Board;
+
+ public:
+  using Options = DomainOptions;
+
+  /// A long wait for another rank.
+  struct Wait {
+    Route peer;
+    Duration duration;
+    Awaited awaited;
+    uint64_t expected;
+    uint64_t seen;
+  };
+
+  /// One peer, as seen from one device.
+  class Member {
+   public:
+    /// `tell` passes a fault on to the peer, and must not wait.
+    Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name, std::function<void(const Fault&)> tell,
+           const Route& route = {});
+    ~Member();
+    Member(const Member&) = delete;
+    Member& operator=(const Member&) = delete;
+
+    FaultDomain& domain() const { return *domain_; }
+    const std::string& name() const { return party_.name; }
+    int rank() const { return route_.rank; }
+    Watch watch() const { return {status_.get(), board_->faulted.get()}; }
+    /// No fault yet, but a wait that needs the peer will become one. `how` completes a sentence about the peer.
+    void markLeft(std::string how);
+    /// Lets the device signal on a counter of the peer, for as long as the result is held. Throws after a fault.
+    std::shared_ptr<void> addOutlet(uint64_t* counter, std::shared_ptr<const void> mapping) const;
+
+   private:
+    friend FaultDomain;
+
+    std::shared_ptr<FaultDomain> domain_;
+    Party party_;  ///< How it left is under the domain's mutex.
+    const Route route_;
+    std::function<void(const Fault&)> tell_;
+    std::shared_ptr<PeerStatus> status_;
+    const Board* board_;
+    std::list<Member*>::iterator entry_;
+  };
+
+  explicit FaultDomain(Options options);
+  ~FaultDomain();
+  FaultDomain(const FaultDomain&) = delete;
+  FaultDomain& operator=(const FaultDomain&) = delete;
+
+  const Options& options() const { return options_; }
+
+  /// Does nothing if there is a fault already, also one that a device has only just recorded.
+  void raise(const Fault& fault);
+  void abort(std::string_view what);
+  /// The same for another rank's fault, which also decides a time-out that is still open.
+  void adopt(const Fault& fault);
+  /// For a lost peer, on the service thread. It may have done its part and ended without a goodbye, as Python's
+  /// workers do, so the others get a moment to finish theirs.
+  void raiseSoon(const Fault& fault);
+  /// Raises `fault`, and throws the first one.
+  [[noreturn]] void fail(const Fault& fault);
+  /// The same for a wait of the host's that stands in for a device's.
+  [[noreturn]] void fail(const FaultRecord& record);
+  /// Takes no lock unless there is a fault.
+  bool hasFault();
+  /// Whether there is a time-out whose text is still open.
+  bool awaitsVerdict() { return hasFault() && !isFinal_; }
+  /// These two wait for the verdict on a time-out.
+  std::optional<Fault> fault();
+  void check();
+  /// As far as it is known.
+  std::optional<Fault> peekFault();
+  /// Makes sure that `check` throws the fault that a device has just met.
+  void awaitRecord();
+  /// The word that `Watch::faulted` points to.
+  std::shared_ptr<uint64_t> faultedOn(Device device) { return boardOf(device).faulted; }
+
+  // Only on the service thread.
+
+  /// Has the devices' waits report for as long as the result is held, which is the question's number.
+  std::shared_ptr<const uint64_t> askWaits();
+  /// Those that have answered that question or a later one, or that the fault has ended.
+  std::vector<Wait> waitsSince(uint64_t question);
+  /// Makes it a fault if one of them is for no other rank, and has lasted longer than the time limit.
+  void failOverdueWaits(uint64_t question);
+  /// Takes part in the search for the rank behind a time-out: another rank's, or this one's in a wait for `lateRank`.
+  void inquire(const Complaint& complaint, const Route* lateRank = nullptr);
+
+ private:
+  /// Where one device keeps its side of things.
+  struct Board {
+    Device device;
+    std::shared_ptr<FaultRecord> record;
+    std::shared_ptr<uint64_t> faulted;
+    std::unique_ptr<Outlets> outlets;  ///< Null for the CPU.
+    const Board* next;
+  };
+
+  const Board& boardOf(Device device);
+  void monitor();
+  void take(const FaultRecord& record);
+  /// Calls `visit(member, wait)` for each wait that has answered that question or a later one.
+  template <class Visit>
+  void forEachWait(uint64_t question, Visit visit);
+  bool isForRank(Awaited awaited, const Member& member) const;
+  std::string describeHoldUp() const;
+  /// These two need `mutex_`. The first ends this rank's waits; the second also makes the fault final, and known.
+  void stop(const Fault& fault);
+  void publish(Fault fault);
+
+  const Options options_;
+  const BareWaits& bareWaits_;
+  std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
+
+  // Only on the service thread.
+  EventLoop::TimerId monitoring_;
+  EventLoop::TimerId raising_;
+  EventLoop::TimerId deciding_;
+  std::unique_ptr<Tracer> tracer_;
+  uint64_t questions_ = 0;
+  int askers_ = 0;
+
+  std::mutex boardsMutex_;  ///< Held while allocating, so the service thread never takes it.
+  std::list<Board> boards_;
+  std::atomic<const Board*> newestBoard_ = nullptr;  ///< Publishes a board to threads that hold no lock.
+
+  std::mutex mutex_;
+  std::list<Member*> members_;
+  std::optional<Fault> fault_;
+  std::condition_variable decided_;
+  std::shared_future<void> told_;     ///< The service thread has sent the final fault on.
+  std::atomic<bool> raised_ = false;  ///< These two are set under the mutex, and save a reader from taking it.
+  std::atomic<bool> isFinal_ = false;
+};
+
+}  // namespace weft::detail

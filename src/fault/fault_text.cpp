@@ -1,0 +1,114 @@
+#include "fault/fault_text.hpp"
+
+namespace weft::detail {
+
+std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, const DomainOptions& options) {
+  switch (awaited) {
+    case Awaited::Packet:
+      return text("a packet with flag {} (the flag is {})", expected, seen);
+    case Awaited::Call:
+      return text("its part in collective call {}, {}", seen, options.nameOfCall(expected));
+    case Awaited::Transfer:
+      return text("its part in {}", options.nameOfCall(expected));
+    case Awaited::Proxy:
+      return text("the proxy to finish request {} (it has finished {})", expected, seen);
+    case Awaited::Nic:
+      return text("the NIC to finish request {} (it has finished {})", expected, seen);
+    case Awaited::Barrier:
+      return text("its part in the heap's barrier {}", expected);
+    case Awaited::Value:
+      return text("the value at {:#x} to meet its condition (it is {})", expected, static_cast<int64_t>(seen));
+    case Awaited::Lock:
+      return text("the lock at {:#x}", expected);
+    case Awaited::Calm:
+      return text("the 8 bytes around {:#x} to stand still for a NIC's atomic", expected);
+    default:
+      return text("signal {} (it has sent {})", expected, seen & ~kJammed);
+  }
+}
+
+std::string describeTimeOut(const FaultRecord& record, const DomainOptions& options) {
+  return text("{} timed out after {} s waiting for {}. If it is only slow, raise WEFT_TIMEOUT", options.ownName,
+              toSeconds(options.timeout), describeAwaited(record.awaited, record.expected, record.seen, options));
+}
+
+Fault explainRecord(const FaultRecord& record, const Party& party, const DomainOptions& options) {
+  const std::string& peer = party.name;
+  const std::string& self = options.ownName;
+  const std::string awaited = describeAwaited(record.awaited, record.expected, record.seen, options);
+  switch (record.cause) {
+    case FaultCause::TimedOut:
+      if (record.awaited == Awaited::Context) {
+        return {ErrorCode::Timeout, text("{} timed out after {} s waiting for one of a pool's {} contexts. Does each "
+                                         "block release the one that it took?",
+                                         self, toSeconds(options.timeout), record.expected)};
+      }
+      if (record.awaited == Awaited::Value || record.awaited == Awaited::Lock || record.awaited == Awaited::Calm) {
+        return {ErrorCode::Timeout, describeTimeOut(record, options)};  // Any rank could have ended the wait.
+      }
+      if (record.awaited == Awaited::Proxy) {
+        return {ErrorCode::Timeout, text("{} timed out after {} s waiting for {}. Was the proxy started, and does {} "
+                                         "keep up?",
+                                         self, toSeconds(options.timeout), awaited, peer)};
+      }
+      return {ErrorCode::Timeout, text("{} is late: {}", peer, describeTimeOut(record, options)), party.rank};
+    case FaultCause::PeerLeft:
+      return {ErrorCode::RemoteError, text("{} {}, while {} waits for {}", peer, party.howLeft, self, awaited),
+              party.rank};
+    case FaultCause::OutOfRange:
+      return {ErrorCode::InvalidUsage,
+              text("on {}'s channel to {}, the range of {} bytes at offset {} goes outside its "
+                   "memory",
+                   self, peer, record.seen, record.expected)};
+    case FaultCause::MisalignedPackets:
+      return {ErrorCode::InvalidUsage,
+              text("on {}'s channel to {}, the packets at offset {} are not aligned to {} bytes", self, peer,
+                   record.expected, record.seen)};
+    case FaultCause::MisalignedWord:
+      return {ErrorCode::InvalidUsage, text("on {}'s channel to {}, the word at offset {} is not aligned to 8 bytes",
+                                            self, peer, record.expected)};
+    case FaultCause::UnusableMemory:
+      return {ErrorCode::InvalidUsage,
+              text("on {}'s channel to {}, there is no memory with id {} for that end: {}", self, peer, record.expected,
+                   record.expected >= record.seen ? text("the proxy has {}", record.seen)
+                                                  : "it belongs to another process, or the NIC cannot reach it")};
+    case FaultCause::WrongPeer:
+      return {ErrorCode::InvalidUsage, text("a request of {} names memory of peer {} of a pool, which is not the one "
+                                            "that it goes to",
+                                            self, record.expected)};
+    case FaultCause::NoPacketBuffer:
+      return {ErrorCode::InvalidUsage, text("{}'s channel to {} has no packet buffer to unpack", self, peer)};
+    case FaultCause::ReservedBit:
+      return {ErrorCode::InvalidUsage, text("the trigger {:#x}, {:#x} has its reserved top bit set, or was made from a "
+                                            "value that is too wide for its field",
+                                            record.expected, record.seen)};
+    case FaultCause::DifferentCalls:
+      return {ErrorCode::InvalidUsage,
+              text("the ranks made different calls: {} called {}, and {} called {}", self,
+                   options.nameOfCall(record.expected), peer, options.nameOfCall(record.seen))};
+    case FaultCause::ConcurrentCalls:
+      return {ErrorCode::InvalidUsage, text("two calls of one team ran at once on {}; order a graph's replays with the "
+                                            "team's other calls, or give each stream a team",
+                                            self)};
+    case FaultCause::NoSuchRank:
+      return {ErrorCode::InvalidUsage, text("{} named rank {}, which is out of range for {} ranks", self,
+                                            static_cast<int>(record.expected), record.seen)};
+    case FaultCause::NoSuchOperation:
+      return {ErrorCode::InvalidUsage, text("{} gave {} as a comparison or a signal's operation, which is none", self,
+                                            static_cast<int>(record.expected))};
+    case FaultCause::NotSymmetric:
+      return {ErrorCode::InvalidUsage, text("{} named {} bytes at {:#x}, which are not symmetric: they lie neither in "
+                                            "its heap nor, in OpenSHMEM, among its writable global variables",
+                                            self, record.seen, record.expected)};
+    case FaultCause::MisalignedValue:
+      return {ErrorCode::InvalidUsage,
+              text("{} named a value at {:#x}, which is not aligned to {} bytes", self, record.expected, record.seen)};
+    case FaultCause::NotLocked:
+      return {ErrorCode::InvalidUsage, text("{} released the lock at {:#x}, which nobody held", self, record.expected)};
+    case FaultCause::Stopped:
+      break;
+  }
+  return {ErrorCode::Aborted, "a wait was stopped"};
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+// Proof that a process on another host has exited. A refused connection is none, because a firewall can send the same
+// reset as a closed port. But only the process's own kernel closes an open connection in order, with a FIN. It sends a
+// reset instead if data is unread, so these sockets carry no heartbeats.
+
+#include "membership/seat.hpp"
+
+namespace weft::detail {
+
+/// A socket that only collects what arrives, until it ends. It lives on the service thread.
+class IdleSocket final : public EventLoop::Watcher {
+ public:
+  /// Takes the socket of an open link. Null if that still has frames to send.
+  static std::shared_ptr<IdleSocket> from(EventLoop& loop, Link& link);
+
+  IdleSocket(EventLoop& loop, File socket) : loop_(loop), socket_(std::move(socket)) {}
+
+  bool isOpen() const { return static_cast<bool>(socket_); }
+  bool isClosedByPeer() const { return isClosedByPeer_; }
+  const Bytes& received() const { return received_; }
+  void send(uint64_t value);
+  void close();
+
+  void onReady(uint32_t events) override;
+  void onExit() override { close(); }
+
+ private:
+  EventLoop& loop_;
+  File socket_;
+  Bytes received_;
+  bool isClosedByPeer_ = false;
+};
+
+/// An idle connection to one process. It lives on the service thread.
+class ExitWatch final : private Link::Owner {
+ public:
+  enum class Proof { None, MayCome, Exited };
+
+  ExitWatch(EventLoop& loop, const Seat& seat, Duration patience);
+  ~ExitWatch() override;
+  ExitWatch(const ExitWatch&) = delete;
+  ExitWatch& operator=(const ExitWatch&) = delete;
+
+  bool isBroken() const;
+  /// There is none if the process has gone on from that motion, since its team may have grown and outlived it.
+  Proof proofFor(uint64_t motion) const;
+
+ private:
+  void onFrame(Link& link, Frame frame) override;
+  void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override { link_ = nullptr; }
+
+  EventLoop& loop_;
+  std::shared_ptr<Link> link_;  ///< Until the process has answered.
+  std::shared_ptr<IdleSocket> socket_;
+};
+
+/// Both ends of a process's watches, which all its teams share. To its watchers, its end counts as an exit.
+class ExitWatches final : private Link::Owner {
+ public:
+  static std::shared_ptr<ExitWatches> shared();
+
+  ExitWatches();
+  ~ExitWatches() override;
+  ExitWatches(const ExitWatches&) = delete;
+  ExitWatches& operator=(const ExitWatches&) = delete;
+
+  const Token& desk() const { return desk_; }
+
+  // Only on the service thread.
+
+  /// Watches that seat's process for as long as the result is held.
+  std::shared_ptr<ExitWatch> watch(const Seat& seat, Duration patience);
+  /// This process goes on from a decision that some ranks may not know. TCP puts that ahead of the news of its exit.
+  void announce(uint64_t motion);
+
+ private:
+  void onFrame(Link& link, Frame frame) override;
+  void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
+
+  const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
+  const std::shared_ptr<Service> service_ = Service::shared();
+  const Token desk_ = makeRandom<Token>();
+  std::map<Token, std::weak_ptr<ExitWatch>> watches_;
+  Sweeper watchesSweeper_;
+  std::vector<std::shared_ptr<IdleSocket>> watchers_;
+  Sweeper watchersSweeper_;
+  std::vector<uint64_t> announced_;
+};
+
+}  // namespace weft::detail

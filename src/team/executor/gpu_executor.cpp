@@ -1,0 +1,342 @@
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "algorithms/device/agreement.hpp"
+#include "base/log.hpp"
+#include "base/settings.hpp"
+#include "platform/graph_memory.hpp"
+#include "team/executor/executor.hpp"
+#include "team/executor/loaded_kernels.hpp"
+#include "team/executor/probe.hpp"
+#include "team/executor/replay_order.hpp"
+#include "team/executor/stream_hold.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+bool hostCanRead(const void* pointer) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{const_cast<void*>(pointer), 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+}
+
+class GpuExecutor final : public Executor {
+ public:
+  GpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, bool hasRelay)
+      : view_(view),
+        domain_(domain),
+        device_(census.device.id),
+        sharesProcess_(census.sharesProcess),
+        usesGates_(census.usesGates && view.size > 1),
+        timeout_(census.timeout),
+        kernels_(device_, view_.size, hasRelay),
+        remains_(std::make_shared<Remains>(domain.faultedOn(census.device), device_)) {
+    if (census.holdsStreamOnFault) remains_->hold = hold_.emplace(census.device, domain.shared_from_this()).flags();
+    view_.hold = remains_->hold.get();
+    releaseGraphMemory();
+  }
+  ~GpuExecutor() override {
+    releaseGraphMemory();
+    // Not through the graphs themselves, which would slow down every replay.
+    if (isCaptured_) keepForReplays(remains_, std::chrono::minutes(1));
+  }
+  GpuExecutor(const GpuExecutor&) = delete;
+  GpuExecutor& operator=(const GpuExecutor&) = delete;
+
+  void checkBuffer(const void* pointer, uint64_t bytes, const char* role, Stream stream) const override {
+    const PointerInfo info = gpu_.describe(pointer);
+    if (info.kind == MemoryKind::Pageable) {
+      // What a graph allocates is only an address until the replay, and the driver does not know it yet.
+      if (!hostCanRead(pointer) && gpu_.inspect(stream, device_).capturing) return;
+      throwInvalid("{} is a host pointer that is not pinned, but this team is on GPU {}", role, device_);
+    }
+    if (info.kind == MemoryKind::Gpu && info.device != device_) {
+      throwInvalid("{} is memory of GPU {}, but this team is on GPU {}", role, info.device, device_);
+    }
+    const uint64_t offset = static_cast<const char*>(pointer) - info.base;
+    // Host memory may have been pinned piece by piece.
+    const auto endsPinned = [&] {
+      return gpu_.describe(static_cast<const char*>(pointer) + bytes - 1).kind == MemoryKind::Pinned;
+    };
+    if (!fits(offset, bytes, info.bytes) && !(info.kind == MemoryKind::Pinned && endsPinned())) {
+      throwInvalid("the range of {} bytes in {} goes outside its allocation, which ends after {}", bytes, role,
+                   info.bytes - offset);
+    }
+  }
+
+  void checkStream(Stream stream) const override { inspect(stream); }
+
+  bool run(Request& request) override {
+    Call& call = request.call;
+    const Gpu::StreamInfo stream = inspect(request.stream);
+    call.captured = stream.capturing;
+    if (stream.capturing && call.doomed) return true;
+    orderBefore(request.stream, stream);
+
+    const void* errand =
+        request.briefTransfers != nullptr ? static_cast<const void*>(request.briefTransfers) : request.transfers;
+    if (request.rows != nullptr) errand = request.rows;
+    if (request.table != nullptr) errand = request.table;
+    if (request.upload != nullptr) errand = request.upload;
+    const void* work = errand != nullptr ? errand : request.exchange;
+    std::array<void*, 4> arguments{&call, &view_, work != nullptr ? const_cast<void*>(work) : &request.placement,
+                                   &request.placement};
+    if (usesGates_ && errand == nullptr && request.plan.blocks > kMostBlocksWithoutGate) {
+      gpu_.launch(kernels_.gate(), device_, 1, kWarpLanes, request.stream, arguments.data());
+    }
+    gpu_.launch(kernels_.find(request), device_, request.plan.blocks, request.plan.threads, request.stream,
+                arguments.data());
+    if (!stream.capturing) {
+      latest_ = errand != nullptr ? &errands_ : &turns_;
+      ++latest_->count;
+      lastStream_ = stream.id;
+    }
+    if (isCaptured_) remains_->order.after(request.stream, stream);
+    return true;
+  }
+
+  void order(Stream earlier, Stream later) override {
+    const std::unique_ptr<GpuEvent> event = gpu_.createEvent(device_);
+    event->record(earlier);
+    event->holdBack(later);
+  }
+
+  void meet(Request& request) override {
+    // A kernel would take a turn, and its place among replays that the host cannot see might differ between ranks.
+    const uint64_t signature = request.call.signature;
+    const Deadline deadline(timeout_);
+    Probe ownProbe(device_);
+    ownProbe.write(&view_.own->meeting.signature, signature);
+    ownProbe.write(&view_.own->meeting.number, ++meetings_);
+    for (int peer = 0; peer < view_.size; ++peer) {
+      const Scratch::Meeting* theirs = &view_.scratch[peer]->meeting;
+      const Stall stall{view_.watch(peer), Awaited::Call, signature, turns_.count + 1};
+      const auto giveUp = [&](FaultCause cause) {
+        domain_.fail(FaultRecord{0, stall.watch.peer, cause, stall.awaited, stall.expected, stall.seen});
+      };
+      std::optional<Deadline> parting;
+      const bool came = deadline.poll([&] {
+        domain_.check();
+        const uint64_t news = loadRelaxed(&stall.watch.peer->news);
+        if ((news & PeerStatus::kLeft) != 0 && !parting) parting.emplace(Duration(kPartingNanoseconds));
+        if (ownProbe.read(&theirs->number) >= meetings_) return true;
+        if (questionIn(news) != 0) reportWait(stall, (timeout_ - deadline.left()).count(), questionIn(news));
+        refuseCallsAhead(ownProbe, signature);
+        if (parting && parting->passed()) giveUp(FaultCause::PeerLeft);
+        return false;
+      });
+      if (!came) giveUp(FaultCause::TimedOut);
+      // The peer stays at this meeting, since the bootstrap comes next.
+      if (const uint64_t call = ownProbe.read(&theirs->signature); call != signature) refuse(peer, signature, call);
+    }
+  }
+
+  bool isIdle() override {
+    const std::scoped_lock lock(probeMutex_);
+    if (isSuspended_) return true;
+    if (!remains_->order.isIdle()) return false;
+    if (!probe().answersWithin(std::chrono::milliseconds(200), &view_.own->meeting.number)) return false;
+    const Reading now = read();
+    return now.hasFinishedLaunches && now.isBetweenKernels();
+  }
+
+  bool finishLaunches() noexcept override {
+    return turns_.count + errands_.count == 0 ||
+           watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
+  }
+
+  bool dropAfterLaunches(const std::shared_ptr<const void>& memory) noexcept override {
+    return turns_.count + errands_.count == 0 || watchProgress([&](const Reading& now) {
+             if (now.hasFinishedLaunches) return true;
+             if (!isHolding()) return false;
+             keptWhileHeld_.push_back(memory);
+             return true;
+           });
+  }
+
+  void releaseStreams() override {
+    if (hold_) hold_->release();
+  }
+
+  void setSuspended(bool isSuspended) override {
+    const std::scoped_lock lock(probeMutex_);
+    isSuspended_ = isSuspended;
+  }
+
+  void keepPastEnd(const Buffer& memory) override { remains_->buffers.push_back(memory); }
+
+  std::vector<Buffer> suspendable() const override {
+    return gpu_.canRemap() ? remains_->buffers : std::vector<Buffer>();
+  }
+
+  void stopReplays() override {
+    const std::scoped_lock lock(probeMutex_);
+    probe().write(view_.faulted, 1);
+    isStopped_ = true;
+  }
+
+  bool finishReplays() noexcept override {
+    if (!isCaptured_) return true;
+    // A replay that is not ordered shows only in the counters, which then do not stand still.
+    constexpr std::chrono::milliseconds kStill{2};
+    uint64_t replayed = 0;
+    Deadline still(kStill);
+    const bool paused = watchProgress([&](const Reading& now) {
+      const bool moves = std::exchange(replayed, now.replayed) != now.replayed || !now.isBetweenKernels();
+      if (moves || !remains_->order.isIdle()) still = Deadline(kStill);
+      if (!still.passed() && !isStopped_ && !domain_.hasFault()) return false;
+      probe().write(view_.faulted, 1);
+      return true;
+    });
+    // A kernel that has read the word too early needs a moment to show that it has begun.
+    std::optional<Deadline> shown;
+    std::optional<uint64_t> begun;
+    return paused && watchProgress([&](const Reading& now) {
+             if (!shown) shown.emplace(kStill);
+             if (!begun && shown->passed()) begun = read().begun;
+             return begun && now.ended >= *begun;
+           });
+  }
+
+ private:
+  /// Calls share the scratch, so they must not overlap.
+  void orderBefore(Stream stream, const Gpu::StreamInfo& info) {
+    ReplayOrder& order = remains_->order;
+    if (info.capturing && !isCaptured_) {
+      if (latest_ != nullptr) order.startAfter(&latest_->progress->launched, latest_->units());
+      isCaptured_ = true;
+    }
+    if (isCaptured_) order.before(stream, info);
+    if (info.capturing || (isCaptured_ && order.ordersReplays()) || latest_ == nullptr || info.id == lastStream_)
+      return;
+    // An event would need the old stream, which may be gone.
+    gpu_.waitInStream(stream, device_, &latest_->progress->launched, latest_->units());
+  }
+
+  bool isHolding() const { return hold_ && hold_->isHolding(); }
+
+  Gpu::StreamInfo inspect(Stream stream) const {
+    const Gpu::StreamInfo info = gpu_.inspect(stream, device_);
+    if (info.sharedByThreads && sharesProcess_) {
+      throwInvalid(
+          "ranks that share a process and a GPU would wait for each other in its default stream; give each "
+          "a stream of its own");
+    }
+    return info;
+  }
+
+  using Progress = Scratch::Progress;
+
+  /// So few hold little more of the GPU than a gate does.
+  static constexpr uint32_t kMostBlocksWithoutGate = 2;
+
+  /// All of the team's that a replay touches once the team has stopped.
+  struct Remains {
+    Remains(std::shared_ptr<uint64_t> word, int device)
+        : faulted(std::move(word)), order(device, settings::kOrderReplays.flag()) {}
+
+    std::shared_ptr<uint64_t> faulted;
+    ReplayOrder order;
+    std::shared_ptr<HoldFlags> hold;
+    std::vector<Buffer> buffers;
+  };
+
+  /// The kernels of one kind that the host has started itself.
+  struct Launches {
+    const Progress* progress;
+    std::atomic<uint64_t> count = 0;  ///< Another thread may read it, when it drops a `TeamBuffer`.
+
+    uint64_t units() const { return count * Progress::kCallUnit; }
+  };
+
+  struct Reading {
+    bool hasFinishedLaunches = true;
+    uint64_t replayed = 0;
+    uint64_t begun = 0;
+    uint64_t ended = 0;
+
+    bool isBetweenKernels() const { return begun == ended; }
+  };
+
+  /// These two need `probeMutex_`.
+  Probe& probe() { return probe_ ? *probe_ : probe_.emplace(device_); }
+
+  Reading read() {
+    Reading reading;
+    if (isSuspended_) return reading;  // All had finished, and the counters are not mapped.
+    for (const Launches* launches : {&turns_, &errands_}) {
+      const Progress now = probe().read(launches->progress);
+      const uint64_t ended = (now.launched + now.replayed) / Progress::kCallUnit;
+      reading.hasFinishedLaunches &= now.launched >= launches->units();
+      reading.replayed += now.replayed;
+      reading.begun += std::max({now.running, now.gated, ended});
+      reading.ended += ended;
+    }
+    return reading;
+  }
+
+  /// No peer can be past the meeting, so a call that this rank has not made was made instead of it.
+  void refuseCallsAhead(Probe& through, uint64_t signature) {
+    if (isCaptured_) return;  // This rank's call may be a replay that is still queued.
+    const Turn next{turns_.count + 1, true};
+    for (int peer = 0; peer < view_.size; ++peer) {
+      const LL16Packet note = through.read(&view_.own->notes[next.half()][peer].words[Note::kSignature]);
+      uint2 call{};
+      if (!note.readOnce(next.flag(), call)) refuse(peer, signature, joinHalves(call));
+    }
+  }
+
+  [[noreturn]] void refuse(int peer, uint64_t ownCall, uint64_t theirCall) {
+    domain_.fail(FaultRecord{0, view_.status[peer], FaultCause::DifferentCalls, Awaited::Call, ownCall, theirCall});
+  }
+
+  template <class Done>
+  bool watchProgress(Done done) noexcept {
+    try {
+      return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] {
+        const std::scoped_lock lock(probeMutex_);
+        return done(read());
+      });
+    } catch (const Error& error) {
+      return error.getErrorCode() != ErrorCode::Timeout;  // A probe can be held up behind the very kernel.
+    } catch (const std::exception& error) {
+      log(LogLevel::Debug, error.what());  // The GPU is lost or shutting down, and runs no kernel any more.
+      return true;
+    }
+  }
+
+  Gpu& gpu_ = requireGpu();
+  TeamView view_;
+  FaultDomain& domain_;
+  const int device_;
+  const bool sharesProcess_;
+  const bool usesGates_;
+  const Duration timeout_;
+  const LoadedKernels kernels_;
+  const std::shared_ptr<Remains> remains_;
+  std::optional<StreamHold> hold_;
+
+  Launches turns_{&view_.own->progress};
+  Launches errands_{&view_.own->errands};
+  Launches* latest_ = nullptr;
+  std::mutex probeMutex_;
+  std::optional<Probe> probe_;  ///< Kept, since a copy of its may be under way until the kernels have finished.
+  // These three are under `probeMutex_` too.
+  bool isStopped_ = false;
+  bool isSuspended_ = false;
+  std::vector<std::shared_ptr<const void>> keptWhileHeld_;
+  uint64_t lastStream_ = 0;
+  uint64_t meetings_ = 0;
+  bool isCaptured_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
+                                          bool hasRelay) {
+  return std::make_unique<GpuExecutor>(view, census, domain, hasRelay);
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "algorithms/device/team_view.hpp"
+#include "fault/fault_domain.hpp"
+
+namespace weft::detail {
+
+/// The host's side of `TeamOptions::holdsStreamOnFault`. It ends the process if a kernel has held its stream for
+/// `limit`, because a program that never asks for the fault would else hang. An exiting process releases all holds.
+class StreamHold {
+ public:
+  StreamHold(Device device, std::shared_ptr<FaultDomain> domain, Duration limit = std::chrono::minutes(1));
+  ~StreamHold();
+  StreamHold(const StreamHold&) = delete;
+  StreamHold& operator=(const StreamHold&) = delete;
+
+  const std::shared_ptr<HoldFlags>& flags() const { return flags_; }
+  bool isHolding() const;
+  /// For good, and from any thread.
+  void release();
+
+ private:
+  void monitor();
+
+  const std::shared_ptr<HoldFlags> flags_;
+  const std::shared_ptr<FaultDomain> domain_;
+  const Duration limit_;
+  const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
+
+  // Only on the service thread.
+  EventLoop::TimerId monitoring_;
+  Duration held_{};  ///< Counted in looks, so that the time for which the process was stopped is left out.
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,123 @@
+#include "team/memory/island.hpp"
+
+#include "base/log.hpp"
+#include "core/state.hpp"
+#include "platform/peer_level.hpp"
+#include "team/memory/window.hpp"
+#include "team/setup/gather_bytes.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+/// For each rank, the ranks that it may share an island with: those of its host, cut into runs that are not too long.
+std::vector<std::vector<int>> listNeighbours(const Census& census) {
+  std::vector<std::vector<int>> runs;
+  std::map<uint64_t, size_t> latestByHost;
+  for (int rank = 0; rank < census.ranks(); ++rank) {
+    const auto [latest, isNew] = latestByHost.try_emplace(census.hosts[rank], runs.size());
+    if (isNew || std::ssize(runs[latest->second]) == (census.mapsPeers ? kMaxRanks : 1)) {
+      latest->second = runs.size();
+      runs.emplace_back();
+    }
+    runs[latest->second].push_back(rank);
+  }
+  return runs;
+}
+
+/// A rank joins the first island in its run whose members all map it and are mapped by it. `mapped` has a bit for each
+/// rank of the run.
+std::vector<int> labelIslands(const std::vector<std::vector<int>>& runs, const std::vector<uint32_t>& mapped) {
+  std::vector<int> labels(mapped.size());
+  for (const std::vector<int>& run : runs) {
+    for (size_t index = 0; index < run.size(); ++index) {
+      std::set<int> barred;
+      for (size_t other = 0; other < index; ++other) {
+        if ((mapped[run[index]] >> other & mapped[run[other]] >> index & 1U) == 0) barred.insert(labels[run[other]]);
+      }
+      labels[run[index]] = run[index];
+      labels[run[index]] = labels[*std::ranges::find_if(run, [&](int rank) { return !barred.contains(labels[rank]); })];
+    }
+  }
+  return labels;
+}
+
+}  // namespace
+
+Island::Island(const Census& census, Communicator& communicator) : shape_(census.shape) {
+  Bootstrap& bootstrap = *communicator.bootstrap();
+  std::map<int, RegisteredMemory> scratch;
+  const std::vector<Bytes> descriptors = gatherBytes(bootstrap, "provide its memory", [&] {
+    scratch_ = Buffer(census.device, Scratch::bytesOn(isGpu(census.device)));
+    scratch[census.rank] = communicator.registerMemory(scratch_.data(), scratch_.size(), Transport::Auto);
+    return scratch[census.rank].serialize();
+  });
+
+  const std::vector<std::vector<int>> runs = listNeighbours(census);
+  const auto& run =
+      *std::ranges::find_if(runs, [&](const auto& each) { return std::ranges::count(each, census.rank) > 0; });
+  std::vector<uint32_t> mapped(census.ranks());
+  for (size_t index = 0; index < run.size(); ++index) {
+    const int rank = run[index];
+    try {
+      if (isGpu(census.device)) requireWithinPeerLevel(census.device.id, census.gpus[rank]);
+      if (rank != census.rank) scratch[rank] = readMemory(descriptors[rank], census.device);
+      inside(scratch[rank]).addressFor(census.device, text("the scratch of rank {}", rank));
+      mapped[census.rank] |= 1U << index;
+    } catch (const BaseError& error) {
+      log(LogLevel::Warning,
+          text("rank {} reaches rank {} through a socket, which is slow: {}", census.rank, rank, error.what()));
+    }
+  }
+  bootstrap.allGather(mapped.data(), sizeof(uint32_t));
+  topology_.emplace(labelIslands(runs, mapped));
+  index_ = topology_->islandOf(census.rank);
+  shape_.ranks = static_cast<int>(members().size());
+  shape_.tuned = census.tuning.rowsFor(shape_.onGpu, shape_.ranks);
+  pipes_ = {planPipes(shape_, PipeKind::Collective), planPipes(shape_, PipeKind::Message)};
+  connect(census, communicator, scratch);
+}
+
+void Island::connect(const Census& census, Communicator& communicator, const std::map<int, RegisteredMemory>& scratch) {
+  std::vector<std::shared_future<Connection>> connections;
+  std::vector<std::shared_future<Semaphore>> semaphores;
+  for (const int rank : members()) {
+    connections.push_back(communicator.connect(makeEndpoint({Transport::Auto, census.device}, Reach::ThisHost), rank));
+  }
+  for (const int rank : members())
+    semaphores.push_back(communicator.buildSemaphore(connections[semaphores.size()].get(), rank));
+
+  view_.rank = topology_->indexOf(census.rank);
+  view_.size = shape_.ranks;
+  for (int peer = 0; peer < view_.size; ++peer) {
+    const MemoryChannelDeviceHandle handle =
+        channels_.emplace_back(semaphores[peer].get(), scratch.at(members()[peer]), scratch.at(census.rank))
+            .deviceHandle();
+    if (peer != view_.rank) peersScratch_.push_back(scratch.at(members()[peer]));
+    view_.own = static_cast<Scratch*>(handle.src_);
+    view_.faulted = handle.semaphore_.watch_.faulted;
+    view_.scratch[peer] = static_cast<Scratch*>(handle.dst_);
+    view_.status[peer] = handle.semaphore_.watch_.peer;
+  }
+}
+
+Pipe Island::pipeWith(int rank, bool sends, PipeKind kind) const {
+  const int peer = topology_->indexOf(rank);
+  const int sender = sends ? view_.rank : peer;
+  const int receiver = sends ? peer : view_.rank;
+  const auto index = static_cast<size_t>(kind);
+  Scratch::PipeEnds& own = view_.own->pipes[index][peer];
+  Scratch& target = *view_.scratch[receiver];
+  char* slots = kind == PipeKind::Message ? target.messageSlots : reinterpret_cast<char*>(target.exchange + 2);
+  return {target.pipes[index][sender].inbound,
+          view_.scratch[sender]->pipes[index][receiver].outbound,
+          sends ? own.sent : own.received,
+          slots + (sender > receiver ? sender - 1 : sender) * pipes_[index].bytes(),
+          view_.status[peer],
+          pipes_[index],
+          peer};
+}
+
+void Island::abandon() { detail::abandon(std::make_shared<std::vector<MemoryChannel>>(std::move(channels_))); }
+
+}  // namespace weft::detail

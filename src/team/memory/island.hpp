@@ -1,0 +1,47 @@
+#pragma once
+
+#include <weft/buffer.hpp>
+#include <weft/memory_channel.hpp>
+
+#include "algorithms/device/team_view.hpp"
+#include "algorithms/hierarchical/topology.hpp"
+#include "team/setup/census.hpp"
+
+namespace weft::detail {
+
+/// The ranks whose scratch this one maps, and that map its own.
+class Island {
+ public:
+  /// Collective, for the whole team.
+  Island(const Census& census, Communicator& communicator);
+
+  const Topology& topology() const { return *topology_; }
+  const std::vector<int>& members() const { return topology_->members(index_); }
+  const TeamShape& shape() const { return shape_; }
+  const TeamView& view() const { return view_; }
+  const Buffer& scratch() const { return scratch_; }
+  /// That of the other ranks, where this one has mapped it.
+  const std::vector<RegisteredMemory>& peersScratch() const { return peersScratch_; }
+  bool has(int rank) const { return topology_->islandOf(rank) == index_; }
+  /// With another member, by its rank in the team.
+  Pipe pipeWith(int rank, bool sends, PipeKind kind) const;
+  /// See `preferAlgorithm`.
+  void prefer(Algorithm algorithm) { shape_.preferred = algorithm; }
+  /// Keeps the scratch for good.
+  void abandon();
+
+ private:
+  void connect(const Census& census, Communicator& communicator, const std::map<int, RegisteredMemory>& scratch);
+
+  std::optional<Topology> topology_;
+  int index_ = 0;
+  TeamShape shape_;
+  std::array<PipeShape, kPipeKinds> pipes_{};
+  Buffer scratch_;
+  std::vector<RegisteredMemory> peersScratch_;
+  /// One to each member, this one included. Their semaphores are not used; see `TeamView::channel`.
+  std::vector<MemoryChannel> channels_;
+  TeamView view_{};
+};
+
+}  // namespace weft::detail

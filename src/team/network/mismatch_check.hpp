@@ -1,0 +1,36 @@
+#pragma once
+
+#include "team/network/remote_pipes.hpp"
+
+namespace weft::detail {
+
+/// Finds out that this rank waits for a peer on another island in a send or a receive, while the peer waits for it in a
+/// later collective. The two use different pipes, so no label shows it.
+///
+/// A rank that has long waited in a message opens a socket to the peer. That answers once it has long waited in a
+/// collective. Only the first lane counts, since every message has a share of it.
+class MismatchCheck {
+ public:
+  /// Never waits. Either kind of pipes may be null. A mismatch becomes the fault, and is thrown.
+  void advance(Peer& peer, const RemotePipes* collectives, const RemotePipes* messages);
+
+ private:
+  /// Where the device waits.
+  struct Wait {
+    const RemotePipes* pipes;
+    bool sends;
+    uint64_t position;
+
+    bool operator==(const Wait&) const = default;
+    uint64_t call() const { return loadRelaxed(&pipes->pipe(sends).heads->stalledCall); }
+  };
+
+  static std::optional<Wait> findWait(const RemotePipes* pipes);
+  void judge(Peer& peer, const RemotePipes* collectives, ByteView answer) const;
+
+  std::optional<Wait> wait_;
+  Clock::time_point since_;
+  std::optional<Greeting> greeting_;
+};
+
+}  // namespace weft::detail

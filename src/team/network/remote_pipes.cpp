@@ -1,0 +1,143 @@
+#include "team/network/remote_pipes.hpp"
+
+#include <cstring>
+#include <weft/buffer.hpp>
+
+#include "platform/cells.hpp"
+#include "team/network/socket_courier.hpp"
+
+namespace weft::detail {
+
+RemotePipes::RemotePipes(const Options& options)
+    : peer_(options.peer),
+      connection_(options.connection),
+      dials_(options.dials),
+      firstSocket_(static_cast<uint32_t>(options.kind) * kMaxLanes),
+      words_(std::static_pointer_cast<Words>(allocateHostBlock(options.device, sizeof(Words)))),
+      positions_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(options.device))) {
+  const PipeShape shape = options.shape;
+  allocateSlots(options, 2 * shape.bytes());
+  const auto pipeAt = [&](uint32_t side) {
+    return Pipe{words_->heads[side],
+                words_->tails[side],
+                positions_.get() + side * kMaxLanes,
+                static_cast<char*>(slots_.get()) + side * shape.bytes(),
+                peer_.watch().peer,
+                shape,
+                connection_ != nullptr ? Pipe::kOverRdma : Pipe::kOverSocket};
+  };
+  outbound_ = pipeAt(0);
+  inbound_ = pipeAt(1);
+}
+
+void RemotePipes::allocateSlots(const Options& options, uint64_t bytes) {
+  const Device device = options.device;
+  const auto expose = [&](void* start, size_t size) {
+    return options.context.registerMemory(start, size, Transport::Auto);
+  };
+  if (connection_ != nullptr) memories_.words = expose(words_.get(), sizeof(Words));
+  if (connection_ != nullptr && isGpu(device)) {
+    const auto buffer = std::make_shared<Buffer>(device, bytes);
+    memories_.slots = expose(buffer->data(), bytes);
+    slots_ = {buffer, buffer->data()};
+    if (connection_->isInReachOfNic(inside(memories_.slots))) return;
+    memories_.slots = {};
+  }
+  slots_ = allocateHostBlock(device, bytes);
+  if (connection_ != nullptr) memories_.slots = expose(slots_.get(), bytes);
+}
+
+std::shared_ptr<const void> RemotePipes::exposed() const {
+  struct Exposed {
+    std::shared_ptr<void> words;
+    std::shared_ptr<void> slots;
+    RdmaCourier::Memories memories;
+  };
+  return std::make_shared<Exposed>(Exposed{words_, slots_, memories_});
+}
+
+bool RemotePipes::advance(uint32_t thread) {
+  bool moved = false;
+  for (uint32_t index = 0; index < outbound_.shape.lanes; ++index) {
+    if (thread == (connection_ != nullptr ? 0 : index)) moved = advanceLane(index) || moved;
+  }
+  return moved;
+}
+
+bool RemotePipes::hasBacklog() const {
+  for (uint32_t lane = 0; lane < outbound_.shape.lanes; ++lane) {
+    if (loadAcquire(&outbound_.tails[lane].freed) < loadAcquire(&outbound_.heads[lane].filled)) {
+      return peer_.howGone() == nullptr;
+    }
+  }
+  return false;
+}
+
+void RemotePipes::reportBacklog(Duration waited) const {
+  const Stall stall{peer_.watch(), Awaited::Signal, 0, 0};
+  const uint64_t question = questionIn(loadRelaxed(&stall.watch.peer->news));
+  if (question != 0) reportWait(stall, waited.count(), question);
+}
+
+void RemotePipes::detachBacklog() {
+  PipeHead& head = *outbound_.heads;
+  const uint64_t filled = loadRelaxed(&head.filled);
+  for (uint64_t position = std::max(loadRelaxed(&outbound_.tails->freed), detached_); position < filled; ++position) {
+    const uint32_t slot = outbound_.shape.slotAt(position);
+    if (const char* lent = std::exchange(head.lent[slot], nullptr)) {
+      std::memcpy(outbound_.slots + outbound_.shape.offsetOf(0, position), lent, head.labels[slot].bytes);
+    }
+  }
+  detached_ = filled;
+}
+
+bool RemotePipes::advanceLane(uint32_t index) {
+  Lane& lane = lanes_[index];
+  if (!lane.courier) return connect(index);
+  const Courier::Outcome outcome = lane.courier->advance();
+  if (outcome == Courier::Outcome::Closed) noteClosed(lane, "hung up");
+  return outcome == Courier::Outcome::Moved;
+}
+
+bool RemotePipes::connect(uint32_t index) {
+  Lane& lane = lanes_[index];
+  if (!lane.greeting) {
+    if (loadRelaxed(&outbound_.heads[index].filled) == 0 && loadRelaxed(&inbound_.tails[index].wanted) == 0)
+      return false;
+    Writer message;
+    if (connection_ != nullptr) message.putBytes(memories_.words.serialize()).putBytes(memories_.slots.serialize());
+    lane.greeting.emplace(peer_, firstSocket_ + index, dials_, message.take());
+  }
+  const Flow flow = lane.greeting->advance();
+  if (flow == Flow::Closed) noteClosed(lane, lane.greeting->failure());
+  if (flow != Flow::Moved) return false;
+
+  const auto sideOf = [&](const Pipe& pipe) {
+    return PipeLane::Side{pipe.heads[index], pipe.tails[index], pipe.slots};
+  };
+  const PipeLane view{index, outbound_.shape, sideOf(outbound_), sideOf(inbound_)};
+  if (connection_ != nullptr) {
+    Reader answer(lane.greeting->answer(), "greeting");
+    const auto next = [&](const RegisteredMemory& like) {
+      RegisteredMemory memory = readMemory(answer.getBytes(), DeviceType::CPU);
+      answer.require(memory.size() == like.size());
+      return memory;
+    };
+    const RdmaCourier::Memories theirs{next(memories_.words), next(memories_.slots)};
+    lane.courier = std::make_unique<RdmaCourier>(view, words_->granted[index], *connection_, memories_, theirs);
+  } else {
+    lane.courier = std::make_unique<SocketCourier>(view, lane.greeting->takeWire());
+  }
+  lane.greeting.reset();
+  return true;
+}
+
+/// News of the peer says more, so that gets a moment to come. If it has left, the device's wait finds out.
+void RemotePipes::noteClosed(Lane& lane, const std::string& how) {
+  if (!lane.closedAt) lane.closedAt = Clock::now();
+  if (Clock::now() - *lane.closedAt < 10 * kTimeForNews || !lane.rollCall.isOver(peer_)) return;
+  if (peer_.howGone() != nullptr) return;
+  throwError(ErrorCode::RemoteError, "{} {}", peer_.name(), how);
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "team/network/greeting.hpp"
+#include "team/network/rdma_courier.hpp"
+
+namespace weft::detail {
+
+/// The two pipes of one kind with a rank on another island. Making them needs nothing of the peer, and each lane
+/// connects when the device first uses it.
+///
+/// Their relay makes no call of the GPU runtime, which a user's `cudaFree` or first launch could hold up for as long as
+/// the kernel waits for the relay.
+class RemotePipes {
+ public:
+  static constexpr uint32_t kMaxLanes = Service::kMaxLanes;
+
+  struct Options {
+    Context& context;
+    Device device;
+    Peer& peer;
+    ConnectionState* connection;  ///< Only over a NIC.
+    bool dials;
+    PipeKind kind;
+    PipeShape shape;
+  };
+
+  explicit RemotePipes(const Options& options);
+
+  const Pipe& pipe(bool sends) const { return sends ? outbound_ : inbound_; }
+  /// Each socket keeps a thread busy, and one drives all of a NIC's lanes.
+  uint32_t threadsFor(uint64_t bytes) const { return connection_ != nullptr ? 1 : outbound_.shape.lanesFor(bytes); }
+  /// What the peer writes to. Its last grant may come at any time until the endpoint has closed.
+  std::shared_ptr<const void> exposed() const;
+  /// Serves the lanes of one thread, and says whether anything moved. Throws what goes wrong.
+  bool advance(uint32_t thread);
+
+  /// Whether the device has sent what the relay has yet to pass on, to a peer that is still there.
+  bool hasBacklog() const;
+  /// Tells whoever asks that this rank has waited so long for the peer to take it.
+  void reportBacklog(Duration waited) const;
+  /// On the CPU: whether some of that may still be in the caller's buffers.
+  bool hasNewBacklog() const { return loadRelaxed(&outbound_.heads->filled) > detached_ && hasBacklog(); }
+  bool hasFirstBacklog() const { return detached_ == 0 && !lanes_[0].courier && hasBacklog(); }
+  /// On the CPU: copies it from there into the slots.
+  void detachBacklog();
+
+ private:
+  struct Words {
+    PipeHead heads[2][kMaxLanes];
+    PipeTail tails[2][kMaxLanes];
+    uint64_t granted[kMaxLanes];
+  };
+
+  struct Lane {
+    std::optional<Greeting> greeting;
+    std::unique_ptr<Courier> courier;
+    std::optional<Clock::time_point> closedAt;
+    Peer::RollCall rollCall;
+  };
+
+  void allocateSlots(const Options& options, uint64_t bytes);
+  bool advanceLane(uint32_t index);
+  bool connect(uint32_t index);
+  void noteClosed(Lane& lane, const std::string& how);
+
+  Peer& peer_;
+  ConnectionState* const connection_;
+  const bool dials_;
+  const uint32_t firstSocket_;
+  const std::shared_ptr<Words> words_;
+  const std::shared_ptr<uint64_t> positions_;
+  std::shared_ptr<void> slots_;
+  RdmaCourier::Memories memories_;
+  Pipe outbound_{};
+  Pipe inbound_{};
+  uint64_t detached_ = 0;  ///< No slot before this is lent.
+  std::array<Lane, kMaxLanes> lanes_;
+};
+
+}  // namespace weft::detail

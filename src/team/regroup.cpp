@@ -1,0 +1,218 @@
+// Shrinking and growing. A team's council decides both, so that all ranks that go on do so in the same team.
+
+#include "team/regroup.hpp"
+
+#include "base/log.hpp"
+#include "bootstrap/checks.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+/// The first byte of a rank's word. A fault can end `grow` on one rank before another has entered it, so they may mix.
+enum class Intent : char { Shrink, KeepGrownTeam, DropGrownTeam };
+
+Intent intentOf(const Bytes& word) { return Reader(word, "rank's word").getEnum(Intent::DropGrownTeam); }
+
+struct Survivors {
+  TeamLinks links;
+  std::vector<int> formerRanks;
+};
+
+Survivors agreeOnSurvivors(Council& council, Duration timeout, const std::optional<Fault>& cause,
+                           const Interrupter::Scope& scope) {
+  while (true) {
+    Motion motion = council.nextByMajority();
+    Opening opening(council.keyFor(text("motion {}", motion.id)), council.interfaceFor(motion.voters));
+    motion.word = Writer().put(Intent::Shrink).putRaw(opening.card()).take();
+    motion.timeout = timeout;
+    motion.cause = cause;
+    std::vector<int> ranks;
+    std::vector<Bytes> cards;
+    for (const auto& [rank, word] : council.decide(motion, [&] { return scope.fault(); })) {
+      ranks.push_back(rank);
+      if (intentOf(word) == Intent::Shrink) cards.emplace_back(word.begin() + 1, word.end());
+    }
+    if (cards.size() < ranks.size()) continue;
+    return {opening.join(static_cast<int>(std::ranges::find(ranks, council.rank()) - ranks.begin()), cards), ranks};
+  }
+}
+
+UniqueId shareId(TeamState& team, int size, const std::optional<UniqueId>& id) {
+  struct Wish {
+    int32_t size;
+    int32_t hasId;
+    UniqueId id;
+  };
+
+  const int ranks = team.census().ranks();
+  std::vector<Wish> wishes(ranks);
+  wishes[team.census().rank] = {size, id ? 1 : 0, id.value_or(UniqueId())};
+  team.links().bootstrap->allGather(wishes.data(), sizeof(Wish));
+  const auto given = std::ranges::find(wishes, 1, &Wish::hasId);
+  if (given == wishes.end()) throwInvalid("no rank has given grow the id under which the newcomers join");
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Wish& wish = wishes[rank];
+    if (wish.size != given->size || (wish.hasId != 0 && wish.id != given->id)) {
+      throwInvalid("rank {} and rank {} have given grow different {}", given - wishes.begin(), rank,
+                   wish.size != given->size ? "sizes" : "ids");
+    }
+  }
+  if (size <= ranks || size > kMaxBootstrapRanks) {
+    throwInvalid("a team of {} ranks can grow to between {} and {}, not to {}", ranks, ranks + 1, kMaxBootstrapRanks,
+                 size);
+  }
+  return given->id;
+}
+
+Meeting meetingToGrow(const UniqueId& id) {
+  Meeting meeting = Meeting::underId(id);
+  // This id is always passed on, so no rank may wait at WEFT_COMM_ID once its rendezvous has failed.
+  meeting.atCommId = {};
+  meeting.isOwnId = false;
+  return meeting;
+}
+
+/// `scope` is null for a newcomer.
+TeamPointer formWithNewcomers(const Meeting& meeting, int rank, int size, Duration timeout, const TeamOptions& options,
+                              const Interrupter::Scope* scope) {
+  const auto bootstrap = std::make_shared<TcpBootstrap>(meetAt(meeting, rank, size, Deadline(timeout)));
+  if (scope != nullptr) scope->cover({nullptr, bootstrap});
+  const TeamLinks links = linkRanks(*bootstrap);
+  if (scope != nullptr) scope->cover(links);
+  return TeamState::form(links, meshOf(*bootstrap), options);
+}
+
+/// A fault in the last moment leaves some ranks with the grown team and others without. Throws unless all have it.
+void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Interrupter::Scope& scope) {
+  Council& council = *team.links().council;
+  Motion motion = council.nextByMajority();
+  Writer word;
+  failure ? word.put(Intent::DropGrownTeam).putFault(*failure) : word.put(Intent::KeepGrownTeam);
+  motion.word = word.take();
+  // Another rank may have to wait for the meeting, for the links and for the team, before it comes.
+  motion.timeout = bounded(3.0 * team.census().timeout + std::chrono::seconds(5));
+  motion.cause = team.domain().fault();
+  bool hasSpoken = false;
+  const auto findFault = [&]() -> std::optional<Fault> {
+    if (!failure) return scope.fault();
+    if (std::exchange(hasSpoken, true)) team.check();  // It knows the outcome, and `shrink` takes the motion up again.
+    return std::nullopt;
+  };
+  for (const auto& [rank, theirs] : council.decide(motion, findFault)) {
+    if (intentOf(theirs) == Intent::KeepGrownTeam) continue;
+    team.check();
+    if (intentOf(theirs) == Intent::Shrink)
+      throwInvalid("rank {} called shrink, and rank {} grow", rank, council.rank());
+    Reader(ByteView(theirs).subspan(1), "rank's word").getFault().raise();
+  }
+  if (failure) failure->raise();
+}
+
+/// Sets `id` once this rank knows it.
+TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, const TeamOptions& options) {
+  const Interrupter::Scope scope(team.interrupter());
+  const Census& census = team.census();
+  // Until the id is shared, no other rank may be able to tell the newcomers of this one's death.
+  const std::shared_ptr<void> expected = id ? announceArrival(*id, census.rank) : nullptr;
+  meetUnlessInterrupted(team, Collective::Grow);
+  id = shareId(team, size, id);
+  TeamPointer grown;
+  std::optional<Fault> failure;
+  try {
+    Meeting meeting = meetingToGrow(*id);
+    meeting.findFault = [&] { return team.domain().fault(); };
+    grown = formWithNewcomers(meeting, census.rank, size, census.timeout, options, &scope);
+    team.check();
+  } catch (const Error& error) {
+    failure = Fault::of(error);
+  } catch (const BaseError& error) {
+    failure = failureToJoin(census.rank, error);
+  }
+
+  try {
+    agreeToKeep(team, failure, scope);
+  } catch (const Error& error) {
+    if (grown) grown->callOff(Fault::of(error));
+    throw;
+  }
+  try {
+    grown->confirm();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is the new team's fault, and that is the team now
+  }
+  return grown;
+}
+
+class AbortOnInterruption final : Vigil {
+ public:
+  explicit AbortOnInterruption(TeamState& team) : team_(team) {}
+
+ private:
+  bool look() noexcept override {
+    keep();
+    if (!interruption(team_.census().rank)) return false;
+    team_.abort();
+    return true;
+  }
+
+  TeamState& team_;
+};
+
+}  // namespace
+
+uint64_t meetUnlessInterrupted(TeamState& team, Collective collective) {
+  const AbortOnInterruption vigil(team);
+  return team.meet(collective);
+}
+
+TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {
+  constexpr int kMostVainAttempts = 3;
+  team.beginShrinking();
+  const Interrupter::Scope scope(team.interrupter());
+  std::shared_ptr<Council> council = team.links().council;
+  std::optional<Fault> cause = team.domain().fault();
+  std::vector<int> formerRanks;
+  // Some ranks may have got the new team before it failed. They shrink it, so the others go on with its council too.
+  for (int vainAttempts = 0;;) {
+    auto [links, ranks] = agreeOnSurvivors(*council, team.census().timeout, cause, scope);
+    if (ranks.size() == formerRanks.size()) ++vainAttempts;
+    if (!formerRanks.empty()) std::ranges::transform(ranks, ranks.begin(), [&](int rank) { return formerRanks[rank]; });
+    formerRanks = std::move(ranks);
+    council = links.council;
+    scope.cover(links);
+    try {
+      return TeamState::form(links, nullptr, options, formerRanks, &team.census());
+    } catch (const Error& error) {
+      if (error.getErrorCode() == ErrorCode::InvalidUsage || vainAttempts == kMostVainAttempts) throw;
+      cause = links.mesh().fault();
+    }
+  }
+}
+
+TeamPointer growTeam(TeamState& team, int size, const std::optional<UniqueId>& id, const TeamOptions& options) {
+  std::optional<UniqueId> known = id;
+  try {
+    return growWith(team, size, known, options);
+  } catch (const Error&) {
+    // The team's links may have heard of a death before its calls have.
+    if (const std::optional<Fault> fault = team.links().mesh().fault()) team.callOff(*fault);
+    // A fault of the team is the root cause, and newcomers would otherwise wait for it until their time is up.
+    const std::optional<Fault> fault = team.domain().fault();
+    if (!fault) throw;
+    if (known) callOffMeeting(*known, *fault);
+    fault->raise();
+  }
+}
+
+TeamPointer joinTeam(const UniqueId& id, int rank, int size, const TeamOptions& options) {
+  configureLog();
+  if (size < 2 || size > kMaxBootstrapRanks)
+    throwInvalid("a grown team has from 2 to {} ranks, not {}", kMaxBootstrapRanks, size);
+  checkRank(rank, size);
+  if (rank == 0) throwInvalid("a newcomer cannot be rank 0; the team's own ranks keep their numbers");
+  const TeamPointer team = formWithNewcomers(meetingToGrow(id), rank, size, timeoutOf(options), options, nullptr);
+  team->confirm();  // The others come to it once they have decided to keep the team.
+  return team;
+}
+
+}  // namespace weft::detail

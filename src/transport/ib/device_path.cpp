@@ -1,0 +1,115 @@
+#include "transport/ib/device_path.hpp"
+
+#include "platform/device.hpp"
+#include "platform/upload.hpp"
+#include "transport/ib/verbs/dynamic.hpp"
+
+namespace weft::detail::ib {
+
+namespace {
+
+/// One initiator serves its targets one after another, so a few keep a slow peer from holding up all others.
+constexpr size_t kInitiators = 4;
+
+struct Initiators {
+  struct Shared {
+    std::array<std::weak_ptr<DeviceQueue>, kInitiators> queues;
+    size_t turns = 0;
+  };
+
+  std::mutex mutex;
+  /// By fault domain, NIC, port, GID and GPU. A queue keeps its domain alive.
+  std::map<std::tuple<const FaultDomain*, uint64_t, uint8_t, uint8_t, int>, Shared> shared;
+};
+
+std::shared_ptr<DeviceQueue> shareInitiator(const Partner& partner) {
+  const Port& port = partner.site().rails().front();
+  const Device device = partner.site().device();
+  auto& initiators = perProcess<Initiators>();
+  const std::scoped_lock lock(initiators.mutex);
+  std::erase_if(initiators.shared, [](const auto& each) {
+    return std::ranges::all_of(each.second.queues, [](const auto& queue) { return queue.expired(); });
+  });
+  Initiators::Shared& shared = initiators.shared[{&partner.peer().domain(), port.nic->id(), port.number, port.gidIndex,
+                                                  isGpu(device) ? device.id : -1}];
+  std::weak_ptr<DeviceQueue>& next = shared.queues[shared.turns++ % kInitiators];
+  std::shared_ptr<DeviceQueue> queue = next.lock();
+  if (!queue) next = queue = DevicePath::makeQueue(partner);
+  return queue;
+}
+
+void requireReach(const MemoryKey& key, std::string_view whose) {
+  if (key.reach != MemoryKey::Reach::None) return;
+  throwInvalid(
+      "the mode Device needs memory that the NIC can reach, which that of {} is not. It must not be managed memory, "
+      "and a GPU's needs NVIDIA's open kernel modules or nvidia-peermem; the mode Host would stage it",
+      whose);
+}
+
+NicWindow windowOf(const MemoryKey& key, uint32_t access, uint64_t bytes, std::string_view whose) {
+  if (bytes == 0) return {1, 0, nullptr, 0, key.place};
+  requireReach(key, whose);
+  return {key.reach == MemoryKey::Reach::Gone ? 0 : key.address, bytes, nullptr, access, key.place};
+}
+
+}  // namespace
+
+NicWindow localWindow(const Partner& partner, const Memory& memory) {
+  const MemoryKey key = partner.localKey(memory, 0);
+  NicWindow window = windowOf(key, key.local, memory.size(), partner.peer().domain().options().ownName);
+  const Device device = partner.site().device();
+  if (memory.isAddressableBy(device) && (key.place == kHost || key.place == device.id)) {
+    window.readable = memory.addressFor(device, "a source");
+  }
+  return window;
+}
+
+NicWindow remoteWindow(Partner& partner, const Memory& memory) {
+  const MemoryKey key = partner.await([&] { return partner.tryRemoteKey(memory, 0); });
+  return windowOf(key, key.remote, memory.size(), partner.peer().name());
+}
+
+std::shared_ptr<DeviceQueue> DevicePath::makeQueue(const Partner& partner) {
+  return std::make_shared<DeviceQueue>(partner.site().rails().front(), partner.site().device(),
+                                       partner.peer().domain().shared_from_this());
+}
+
+std::unique_ptr<DevicePath> DevicePath::forPortChannels(Partner& partner) {
+  const Device device = partner.site().device();
+  auto path = std::make_unique<DevicePath>(
+      partner, partner.site().options().isDynamic ? shareInitiator(partner) : makeQueue(partner));
+  path->copy_ = allocatePrivateBlock(device, sizeof(NicPath));
+  copyToDevice(device, path->onDevice(), path->start_);
+  return path;
+}
+
+DevicePath::DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue)
+    : partner_(partner), queue_(std::move(queue)) {
+  const Port& port = partner.site().rails().front();
+  const PortAddress& theirs = partner.theirs().rails.front();
+  const MemoryKey ownSink = partner.site().sink().keyFor(port);  // It is open for as long as the site lives.
+  const MemoryKey sink = partner.await([&] { return partner.trySinkKey(); });
+  start_.ownSink = windowOf(ownSink, ownSink.local, kCellBytes, partner.peer().domain().options().ownName);
+  start_.sink = windowOf(sink, sink.remote, kCellBytes, partner.peer().name());
+  start_.queue = queue_->onDevice();
+  start_.watch = partner.peer().watch();
+  start_.maxMessage = partner.maxMessage(0);
+
+  if (port.options.isDynamic) {
+    if (port.address.mtu != theirs.mtu) {
+      throwInvalid("dynamic connections need the same MTU on {} as at {}; set it, or WEFT_IB_CONNECTION=reliable",
+                   port.describe(), partner.peer().name());
+    }
+    const auto [key, number] = partner.askAndWait(DynamicQuestion{});
+    requirePairNumber(number);
+    start_.route = std::bit_cast<NicRoute>(addressVector(port, theirs, number, key));
+  } else {
+    const PairAddress own = PairAddress::of(queue_->pair());
+    const PairAddress remote = partner.askAndWait(PairQuestion{port.address, own, 0, 0});
+    remotePair_ = {nullptr, [&partner, remote](void*) { partner.ask(ReleaseQuestion{remote.number}); }};
+    connectReliable(queue_->pair(), port, own, theirs, remote);
+  }
+  naming_ = queue_->addPeer(partner.peer());
+}
+
+}  // namespace weft::detail::ib

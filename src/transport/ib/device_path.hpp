@@ -1,0 +1,44 @@
+#pragma once
+
+#include <weft/device/nic_path.hpp>
+
+#include "transport/ib/device_queue.hpp"
+#include "transport/ib/partner.hpp"
+
+namespace weft::detail::ib {
+
+/// A device's way to one peer: a reliable queue pair of its own, or an address on a dynamic initiator.
+class DevicePath {
+ public:
+  /// Dynamic ones share a few initiators with the other connections of their fault domain.
+  static std::unique_ptr<DevicePath> forPortChannels(Partner& partner);
+  static std::shared_ptr<DeviceQueue> makeQueue(const Partner& partner);
+
+  /// Waits for the peer's service. A reliable `queue` is new.
+  DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue);
+  ~DevicePath() { finish(); }
+  DevicePath(const DevicePath&) = delete;
+  DevicePath& operator=(const DevicePath&) = delete;
+
+  /// Lets what has been posted finish, within the time limit.
+  void finish() const noexcept { queue_->finish(partner_.peer()); }
+  const std::shared_ptr<DeviceQueue>& queue() const { return queue_; }
+  /// What a device starts from, in memory of its own.
+  const NicPath& start() const { return start_; }
+  /// One such copy, which lives as long as the path.
+  NicPath* onDevice() const { return static_cast<NicPath*>(copy_.get()); }
+
+ private:
+  Partner& partner_;
+  const std::shared_ptr<DeviceQueue> queue_;
+  std::shared_ptr<void> remotePair_;  ///< Dropping it ends the peer's half of a reliable connection.
+  std::shared_ptr<void> naming_;
+  NicPath start_{};
+  std::shared_ptr<void> copy_;
+};
+
+// These throw unless the NIC can reach the memory, and the second waits for the peer's service.
+NicWindow localWindow(const Partner& partner, const Memory& memory);
+NicWindow remoteWindow(Partner& partner, const Memory& memory);
+
+}  // namespace weft::detail::ib

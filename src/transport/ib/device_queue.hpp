@@ -1,0 +1,70 @@
+#pragma once
+
+#include <weft/device/nic_queue.hpp>
+
+#include "transport/ib/tending.hpp"
+#include "transport/ib/verbs/device_completions.hpp"
+#include "transport/ib/verbs/device_queue_memory.hpp"
+#include "transport/ib/verbs/nic_buffer.hpp"
+#include "transport/peer.hpp"
+
+namespace weft::detail::ib {
+
+/// A queue pair that a device posts to: a reliable one, or a dynamic initiator. The host sets it up, puts its errors
+/// into words, and rings its doorbell if the device cannot.
+class DeviceQueue {
+ public:
+  DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain);
+  ~DeviceQueue();
+  DeviceQueue(const DeviceQueue&) = delete;
+  DeviceQueue& operator=(const DeviceQueue&) = delete;
+
+  ibv_qp& pair() const { return *pair_; }
+  NicQueue* onDevice() const { return static_cast<NicQueue*>(state_.get()); }
+  /// Names the peer in errors, until the result is dropped.
+  std::shared_ptr<void> addPeer(Peer& peer);
+
+  /// These are positions, and any thread may ask. The first is past all posts to the peer that happen before the call.
+  uint64_t madeFor(const Peer& peer) const;
+  uint64_t completed() const;
+  /// Waits, within the time limit, until what has been posted is complete or never will be.
+  void finish(const Peer& peer) const noexcept;
+  /// Afterwards the NIC touches no memory on its behalf.
+  void halt() noexcept;
+
+ private:
+  void makeCompletionQueue();
+  void makePair();
+  uint64_t* mapDoorbell(uint64_t* doorbell);
+  uint64_t made() const;
+  uint64_t knownComplete() const;
+  Flow tend() noexcept;
+  Peer* peerOf(uint16_t block) const;
+  bool tryReport(const Completions::Failed& failed);
+
+  const Port port_;
+  const Device device_;
+  const std::shared_ptr<FaultDomain> domain_;
+  QueueMemory memory_;
+  NicBuffer results_;
+  std::shared_ptr<void> state_;
+  std::shared_ptr<void> notes_;
+  Owned<ibv_cq> completionQueue_;
+  Owned<ibv_qp> pair_;
+  std::shared_ptr<void> doorbellMemory_;
+
+  NicQueue shape_{};  ///< The device's copy, as it started.
+  Completions completions_;
+  uint64_t* ringByHand_ = nullptr;  ///< The NIC's doorbell, if the device has only a word of host memory.
+  uint64_t lastRung_ = 0;
+  std::optional<Completions::Failed> failed_;  ///< Kept, since the roll call is for its peer.
+  Peer::RollCall rollCall_;
+  std::once_flag halting_;
+  std::atomic<bool> isHalted_ = false;  ///< Orders nothing.
+
+  std::mutex peersMutex_;
+  std::list<Peer*> peers_;
+  std::optional<Tending> tending_;
+};
+
+}  // namespace weft::detail::ib

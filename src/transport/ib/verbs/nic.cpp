@@ -1,0 +1,54 @@
+#include "transport/ib/verbs/nic.hpp"
+
+#include <cstring>
+
+#include "base/standard_descriptors.hpp"
+
+namespace weft::detail::ib {
+
+namespace {
+
+struct OpenNics {
+  std::mutex mutex;
+  std::map<std::string, SharedWhileUsed<Nic>> byName;
+};
+
+template <class Visit>
+void forEachDevice(Visit visit) {
+  if (!verbs().problem.empty()) return;
+  int count = 0;
+  // Null on a host without the kernel's driver.
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(verbs().ibv_get_device_list(&count),
+                                                                  verbs().ibv_free_device_list);
+  for (int index = 0; list && index < count; ++index) visit(*list.get()[index]);
+}
+
+}  // namespace
+
+std::vector<NicEntry> listNics() {
+  std::vector<NicEntry> nics;
+  forEachDevice([&](const ibv_device& device) { nics.push_back({device.name, device.ibdev_path}); });
+  std::ranges::sort(nics, [](const auto& a, const auto& b) { return strverscmp(a.name.c_str(), b.name.c_str()) < 0; });
+  return nics;
+}
+
+std::shared_ptr<Nic> Nic::open(const std::string& name) {
+  auto& nics = perProcess<OpenNics>();
+  const std::scoped_lock lock(nics.mutex);
+  return nics.byName[name].get([&] { return std::make_shared<Nic>(name); });
+}
+
+Nic::Nic(const std::string& name) : name_(printable(name)) {
+  if (!verbs().problem.empty()) throwInvalid("{} cannot be used: {}", name_, verbs().problem);
+  forEachDevice([&](ibv_device& device) {
+    if (name != device.name) return;
+    const ReservedStandardDescriptors reserved;
+    context_ = own(verbs().ibv_open_device(&device), verbs().ibv_close_device,
+                   "be opened (a container needs /dev/infiniband)");
+  });
+  if (!context_) throwInvalid("this host has no NIC \"{}\"; see WEFT_HCA_DEVICES, and `ibv_devices`", name_);
+  check(verbs().ibv_query_device(context(), &limits_), "tell its limits");
+  domain_ = own(verbs().ibv_alloc_pd(context()), verbs().ibv_dealloc_pd, "make a protection domain");
+}
+
+}  // namespace weft::detail::ib

@@ -1,0 +1,139 @@
+#include "transport/ib/verbs/port.hpp"
+
+#include <netinet/in.h>
+
+#include "base/name_filter.hpp"
+#include "base/nccl_settings.hpp"
+
+namespace weft::detail::ib {
+
+namespace {
+
+constexpr size_t kPrefixBytes = 8;
+
+bool shareSubnet(const PortAddress& one, const PortAddress& other) {
+  return std::equal(one.gid.begin(), one.gid.begin() + kPrefixBytes, other.gid.begin());
+}
+
+/// Sets the port's number.
+ibv_port_attr findActivePort(Port& port) {
+  const Nic& nic = *port.nic;
+  const int wanted = port.options.config.port;
+  const int count = nic.limits().phys_port_cnt;
+  if (wanted == 0 || wanted > count) throwInvalid("{} has no port {}; it has 1 to {}", nic.name(), wanted, count);
+  const NameFilter filter(ncclNicChoice());
+  int tried = 0;
+  for (int number = 1; number <= count; ++number) {
+    if (wanted > 0 ? number != wanted : !filter.allows(nic.name(), number)) continue;
+    ++tried;
+    ibv_port_attr state{};
+    nic.check(verbs().ibv_query_port(nic.context(), number, reinterpret_cast<_compat_ibv_port_attr*>(&state)),
+              "tell the state of a port");
+    port.number = number;
+    if (state.state == IBV_PORT_ACTIVE) return state;
+  }
+  throwInvalid(
+      "{} is down; check its cable, and that its interface is up or a subnet manager runs, or choose another NIC with "
+      "WEFT_HCA_DEVICES",
+      tried == 1 ? port.describe() : "each port of " + nic.name());
+}
+
+std::optional<ibv_gid_entry> readGid(const Port& port, uint32_t index) {
+  ibv_gid_entry entry{};
+  if (verbs()._ibv_query_gid_ex(port.nic->context(), port.number, index, &entry, 0, sizeof entry) != 0) return {};
+  if (entry.gid.global.interface_id == 0 && entry.gid.global.subnet_prefix == 0) return {};
+  return entry;
+}
+
+/// 0 for an entry that no router would forward.
+int rateForRoce(const ibv_gid_entry& entry) {
+  const auto address = std::bit_cast<in6_addr>(entry.gid);
+  if (entry.gid_type != IBV_GID_TYPE_ROCE_V2 || IN6_IS_ADDR_LINKLOCAL(&address)) return 0;
+  if (!IN6_IS_ADDR_V4MAPPED(&address)) return 1;
+  return entry.gid.raw[12] == 169 && entry.gid.raw[13] == 254 ? 0 : 2;
+}
+
+ibv_gid_entry chooseGid(const Port& port, const ibv_port_attr& state) {
+  const bool isRoce = state.link_layer == IBV_LINK_LAYER_ETHERNET;
+  const int wanted = isRoce || !port.options.isGidOnlyForRoce ? port.options.config.gidIndex : -1;
+  const int count = std::min(state.gid_tbl_len, UINT8_MAX + 1);
+  if (wanted >= 0 || !isRoce) {
+    const int index = std::max(wanted, 0);
+    if (const std::optional<ibv_gid_entry> entry = index < count ? readGid(port, index) : std::nullopt) return *entry;
+    throwInvalid("{} has no GID at index {}; correct gidIndex or {}, or leave the choice to Weft", port.describe(),
+                 index, port.options.isGidOnlyForRoce ? "NCCL_IB_GID_INDEX" : "WEFT_IB_GID_INDEX");
+  }
+  ibv_gid_entry best{};
+  for (int index = 0; index < count; ++index) {
+    const std::optional<ibv_gid_entry> entry = readGid(port, index);
+    if (entry && rateForRoce(*entry) > rateForRoce(best)) best = *entry;
+  }
+  if (rateForRoce(best) > 0) return best;
+  throwInvalid(
+      "{} has no routable RoCE v2 GID; give its network interface an IP address, or choose another entry with "
+      "WEFT_IB_GID_INDEX",
+      port.describe());
+}
+
+void checkLimits(const Nic& nic, const IbConfig& config) {
+  const auto requireUpTo = [&](int highest, int value, const char* field) {
+    if (value <= highest) return;
+    throwInvalid("EndpointConfig::Ib::{} is {}, but {} allows at most {}", field, value, nic.name(), highest);
+  };
+  requireUpTo(nic.limits().max_cqe, config.maxCqSize, "maxCqSize");
+  requireUpTo(nic.limits().max_qp_wr, std::min(config.maxSendWr, config.maxCqSize), "maxSendWr");
+  requireUpTo(nic.limits().max_qp_wr, config.maxRecvWr, "maxRecvWr");
+}
+
+}  // namespace
+
+Port Port::open(uint32_t index, const std::string& name, const Options& options) {
+  Port port{Nic::open(name), options};
+  checkLimits(*port.nic, options.config);
+  const ibv_port_attr state = findActivePort(port);
+  if (options.pkeyIndex > 0 && options.pkeyIndex >= state.pkey_tbl_len) {
+    throwInvalid("{} has no partition key at index {}; correct WEFT_IB_PKEY_INDEX or NCCL_IB_PKEY", port.describe(),
+                 options.pkeyIndex);
+  }
+  const ibv_gid_entry gid = chooseGid(port, state);
+  const ibv_device_attr& limits = port.nic->limits();
+  const bool isEthernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;
+  constexpr uint32_t kLongestMessage = 1 << 30;
+  constexpr int kMostReads = 64;
+
+  port.gidIndex = gid.gid_index;
+  port.address = {.nic = port.nic->id(),
+                  .gid = std::bit_cast<std::array<uint8_t, 16>>(gid.gid),
+                  .maxMessage = std::min(state.max_msg_sz, kLongestMessage),
+                  .lid = state.lid,
+                  .mtu = static_cast<uint8_t>(std::min(state.active_mtu, IBV_MTU_4096)),
+                  .isEthernet = isEthernet,
+                  .needsRouteHeader = isEthernet || (state.flags & IBV_QPF_GRH_REQUIRED) != 0,
+                  .hasAtomics = limits.atomic_cap != IBV_ATOMIC_NONE,
+                  .maxReadsAsked = static_cast<uint8_t>(std::min(limits.max_qp_init_rd_atom, kMostReads)),
+                  .maxReadsServed = static_cast<uint8_t>(std::min(limits.max_qp_rd_atom, kMostReads)),
+                  .index = index};
+  return port;
+}
+
+std::string Port::describe() const { return text("{} port {}", nic->name(), number); }
+
+ibv_ah_attr Port::routeTo(const PortAddress& remote) const {
+  ibv_ah_attr route{};
+  route.dlid = remote.lid;
+  route.sl = options.serviceLevel;
+  route.port_num = number;
+  if (address.needsRouteHeader == 0 && remote.needsRouteHeader == 0 && shareSubnet(address, remote)) return route;
+  route.is_global = 1;
+  route.grh.dgid = std::bit_cast<ibv_gid>(remote.gid);
+  route.grh.sgid_index = gidIndex;
+  route.grh.hop_limit = UINT8_MAX;
+  route.grh.traffic_class = options.trafficClass;
+  return route;
+}
+
+bool shareFabric(const PortAddress& one, const PortAddress& other) {
+  return one.isEthernet == other.isEthernet && (one.isEthernet != 0 || shareSubnet(one, other));
+}
+
+}  // namespace weft::detail::ib

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "net/event_loop.hpp"
+#include "transport/tcp/frame_reader.hpp"
+#include "transport/tcp/frame_writer.hpp"
+
+namespace weft::detail {
+
+/// The end of a stream that owns the memory. It checks each request against this process's regions, carries it out and
+/// replies. It lives on its loop's thread.
+class Responder final : public EventLoop::Watcher, public std::enable_shared_from_this<Responder> {
+ public:
+  static constexpr std::chrono::seconds kTimeToLeave{1};
+
+  /// Told why a request was refused, which also closes the stream.
+  using Complain = std::function<void(const std::string& reason, bool hasEnded)>;
+
+  Responder(EventLoop& loop, std::unique_ptr<Wire> wire, Complain complain)
+      : loop_(loop), wire_(std::move(wire)), complain_(std::move(complain)) {}
+
+  EventLoop& loop() const { return loop_; }
+  void start();
+  /// Takes no more requests. The stream closes once the peer knows what has been done, since this process may have
+  /// acted on it already, or after `kTimeToLeave`.
+  void close();
+  /// The same from another thread, which waits for them.
+  static void closeAll(const std::vector<std::shared_ptr<Responder>>& responders);
+
+  void onReady(uint32_t events) override;
+  void onExit() override { close(); }
+
+ private:
+  /// A request that has passed its checks.
+  struct Request {
+    RequestHeader header;
+    std::shared_ptr<Region> region;  ///< Null for a late signal.
+    Body body;
+    bool started = false;
+  };
+
+  Flow work();
+  Flow leave();
+  Flow serve();
+  Flow readRequest();
+  Flow carryOut(Request& request);
+  Flow changeWord(Request& request);
+  bool isGpuSettled();
+  void reply(Reply::Type type, uint64_t requests, uint64_t value = 0, Body body = {});
+  Flow acknowledge();
+  Flow sendReplies();
+  Flow afterHangUp();
+  void drop();
+
+  EventLoop& loop_;
+  std::unique_ptr<Wire> wire_;
+  Complain complain_;
+  FrameReader reader_;
+  FrameWriter writer_;
+  std::optional<Clock::time_point> cutAt_;
+  std::optional<Deadline> leaving_;
+  std::atomic<bool> closed_ = false;  ///< Only ends a wait.
+
+  std::optional<Request> request_;
+  uint64_t carriedOut_ = 0;  ///< Requests, of which the last ones may still be in `gpu_`.
+  uint64_t complete_ = 0;
+  uint64_t acknowledged_ = 0;
+
+  std::shared_ptr<GpuQueue> gpu_;  ///< Set while it has work of this stream.
+  Ticket lastTicket_ = 0;
+  /// The requests that will be complete once `gpu_` reaches a ticket.
+  std::optional<std::pair<uint64_t, Ticket>> milestone_;
+  std::shared_ptr<uint64_t> atomicResult_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/file.hpp"
+#include "transport/tcp/frames.hpp"
+
+namespace weft::detail {
+
+/// What carries a stream's bytes, both ways and in order. No call waits, and one thread calls at a time.
+class Wire {
+ public:
+  /// `flow` is `Moved` unless there were no bytes, and then says why.
+  struct Carried {
+    Flow flow;
+    size_t bytes = 0;
+  };
+
+  virtual ~Wire() = default;
+
+  /// Has an edge when a call that was `Asleep` can go on.
+  virtual const File& bell() const = 0;
+  virtual Carried send(std::span<const iovec> parts) = 0;
+  virtual Carried receive(std::span<const iovec> parts) = 0;
+  /// Whether `receive` throws, rather than crashes, where it cannot store.
+  virtual bool checksMemory() const = 0;
+  /// Nothing more will be sent. True once the peer has all that was.
+  virtual bool finish() = 0;
+  /// Once it is closed: why, unless that was in good order or the other end will notice too.
+  virtual std::string failure() { return {}; }
+
+  Carried receiveAt(char* start, size_t bytes) { return receive(std::array{iovec{start, bytes}}); }
+};
+
+/// Null for an empty socket.
+std::unique_ptr<Wire> wireOver(File socket);
+
+}  // namespace weft::detail

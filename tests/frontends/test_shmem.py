@@ -1,0 +1,121 @@
+"""OpenSHMEM and rocSHMEM programs, as processes."""
+
+import os
+import re
+import tempfile
+import unittest
+
+from built import BUILD, ROOT, WEFT, needs_gpu, output, run
+
+MODEL = {"WEFT_IBV_SO": str(BUILD / "lib/libnic_model.so"), "WEFT_HCA_DEVICES": "", "NIC_MODEL": "seed=1"}
+ROUTES = {
+    "one host": {},
+    "two hosts": {"HOSTS": "2", "WEFT_IB_DISABLE": "1"},
+    "one host, unmapped": {"WEFT_PEER_MAPPING": "off"},
+    "the host posts": {"HOSTS": "2", **MODEL},
+    "the device posts": {"HOSTS": "2", "WEFT_IBV_MODE": "device", **MODEL},
+}
+OSHRUN = ["oshrun", "--timeout", 60, "--oversubscribe", "--allow-run-as-root"]
+OSHRUN += ["--mca", "oob_tcp_if_include", "lo", "-x", "UCX_TLS=sm,self"]
+OSHRUN += ["--mca", "memory", "^patcher"]  # With that component, Open MPI 4.1 crashes in shmem_finalize.
+
+
+def launch(program, *arguments, ranks=3, **settings):
+    on_its_host = ["sh", "-c", 'WEFT_HOSTID=$((WEFT_RANK % ${HOSTS:-1})) exec "$@"', "sh"]
+    sizes = {"SHMEM_SYMMETRIC_SIZE": "16m", "ROCSHMEM_HEAP_SIZE": "1M", "WEFT_TIMEOUT": "60"}
+    command = [WEFT, "run", "-n", ranks, "--", *on_its_host, BUILD / "bin" / program, *arguments]
+    return run(*command, env=os.environ | sizes | settings)
+
+
+class Programs(unittest.TestCase):
+    def expect_passed(self, result, ranks=3):
+        self.assertEqual((result.returncode, result.stdout.count(f"of {ranks} passed")), (0, ranks), result.stderr)
+
+    def expect_ended(self, result, status, *words):
+        self.assertEqual(result.returncode, status, result.stderr)
+        self.assertNotIn("passed", result.stdout)
+        self.assertNotIn("ending the", result.stderr)
+        for word in words:
+            self.assertIn(word, result.stderr)
+
+
+class OpenShmem(Programs):
+    def test_programs_pass_over_every_route(self):
+        for route, settings in ROUTES.items():
+            for program in ("shmem_version_1_4", "shmem_version_1_5"):
+                with self.subTest(route=route, program=program):
+                    self.expect_passed(launch(program, **settings))
+
+    def test_global_variables_are_symmetric_where_they_cannot_be_mapped(self):
+        self.expect_passed(launch("shmem_version_1_5", "threaded", ranks=4), 4)
+
+    def test_open_mpi_passes_the_same_program_and_its_launcher_starts_ours(self):
+        with tempfile.TemporaryDirectory() as folder:
+            output("oshcc", "-std=c11", ROOT / "tests/frontends/shmem/version_1_4.c", "-o", f"{folder}/program")
+            for program in (f"{folder}/program", BUILD / "bin/shmem_version_1_4"):
+                self.expect_passed(run(*OSHRUN, "-n", 3, program))
+
+    def test_the_library_has_every_function_of_the_headers(self):
+        text = output("gcc", "-E", "-P", f"-I{ROOT}/include", ROOT / "include/pshmem.h")
+        declared = set(re.findall(r"\b(p?shmem_\w+) ?\(", text))
+        exported = output("nm", "-D", "--defined-only", BUILD / "lib/libweft_shmem.so").split()
+        self.assertGreater(len(declared), 3000)
+        self.assertEqual(declared - set(exported), set())
+
+    def test_a_mistake_that_cannot_be_returned_ends_the_job(self):
+        for mistake, *words in [
+            ("early", "shmem_long_p", "before shmem_init"),
+            ("late", "shmem_quiet", "after shmem_finalize"),
+            ("address", "shmem_long_p", "not symmetric"),
+            ("rank", "shmem_long_atomic_inc", "rank 3, which is out of range"),
+            ("context", "SHMEM_CTX_INVALID"),
+            ("free", "shmem_free", "no block"),
+            ("set", "shmem_barrier", "out of range for 3 PEs"),
+        ]:
+            with self.subTest(mistake):
+                self.expect_ended(launch("shmem_mistakes", mistake), 1, *words)
+        self.expect_ended(launch("shmem_mistakes", SHMEM_SYMMETRIC_SIZE="lots"), 1, 'SHMEM_SYMMETRIC_SIZE is "lots"')
+
+    def test_one_that_can_is_explained(self):
+        for mistake, words in [("full", "heap is full"), ("sizes", "rank 1 allocates 9"), ("split", "out of range")]:
+            result = launch("shmem_mistakes", mistake)
+            self.expect_passed(result)
+            self.assertIn(words, result.stderr)
+
+    def test_a_forked_child_ends_alone_and_changes_no_heap(self):
+        self.expect_passed(result := launch("shmem_mistakes", "fork"))
+        self.assertIn("forked child", result.stderr)
+
+    def test_the_end_of_one_pe_ends_all(self):
+        self.expect_ended(launch("shmem_mistakes", "global_exit"), 7)
+        self.expect_ended(launch("shmem_mistakes", "global_success"), 0)
+        self.expect_ended(launch("shmem_mistakes", "killed"), 128 + 9, "rank 1 died")
+        self.expect_ended(reading := launch("shmem_mistakes", "reading"), 0)
+        self.assertIn("a prompt", reading.stdout)
+        self.assertIn("PE 1 exited with status 3", (failing := launch("shmem_mistakes", "exit")).stderr)
+        self.assertIn("the handler has finished", failing.stdout)
+        self.expect_ended(launch("shmem_mistakes", "unfinalized", HOSTS="2"), 0)
+
+
+class RocShmem(Programs):
+    program = "rocshmem_cpu"
+    settings = (("CUDA_VISIBLE_DEVICES", ""),)
+
+    def launch(self, *arguments, **settings):
+        return launch(self.program, *arguments, **dict(self.settings), **settings)
+
+    def test_a_program_passes_over_every_route(self):
+        for route in ("one host", "two hosts", "the device posts"):
+            with self.subTest(route):
+                self.expect_passed(self.launch(**ROUTES[route]))
+
+    def test_mistakes_are_named(self):
+        self.expect_ended(self.launch("early"), 1, "rocshmem_malloc", "before rocshmem_init")
+        self.expect_ended(self.launch("rank"), 1, "out of range for 3 ranks")
+        self.assertIn("heap is full", self.launch("full").stderr)
+
+
+@needs_gpu
+class GpuRocShmem(RocShmem):
+    program = "rocshmem_gpu"
+    settings = ()
