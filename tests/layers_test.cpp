@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -115,8 +114,6 @@ TEST(Layers, AFolderIncludesOnlyFromThoseBeforeIt) {
   const std::vector<Include> includes = includesIn(root, "\"");
   EXPECT_GT(includes.size(), 100U);
   for (const auto& [file, target] : includes) {
-    // These still reach up.
-    if (std::set<std::string>{"tuning", "block", "work", "service", "region", "peer"}.contains(file.stem())) continue;
     EXPECT_LE(placeOf(target), placeOf(file)) << file << " includes " << target;
     EXPECT_TRUE(*file.begin() != "cli" || target.starts_with("cli/"))
         << "the command must use the public headers, not " << target;

@@ -8,9 +8,9 @@ namespace weft::detail {
 
 namespace {
 
-Service& serviceOf(const Endpoint& local) {
-  if (!inside(local).service) throwInvalid("the local endpoint must come from createEndpoint, not from deserialize");
-  return *inside(local).service;
+EndpointServer& serverOf(const Endpoint& local) {
+  if (!inside(local).server) throwInvalid("the local endpoint must come from createEndpoint, not from deserialize");
+  return *inside(local).server;
 }
 
 void checkRange(const char* role, const Memory& memory, uint64_t offset, uint64_t size) {
@@ -41,7 +41,7 @@ ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoin
       transport(chooseTransport(local, remote, role.peerName)),
       remoteRank(role.remoteRank),
       tag(role.tag),
-      peer(role.domain, local.device(), role.peerName, role.remoteRank, serviceOf(local), inside(local).address.id,
+      peer(role.domain, local.device(), role.peerName, role.remoteRank, serverOf(local), inside(local).address.id,
            inside(remote).address, local.hostHash() == remote.hostHash()),
       carrier_(makeCarrier(transport, local, remote, peer)),
       deviceCarrier_(asDeviceCarrier(*carrier_)) {}
@@ -98,7 +98,7 @@ void ConnectionState::validateLocal(const char* role, const Memory& memory) cons
 
 bool ConnectionState::isInReachOfNic(const Memory& memory) const {
   auto* onNic = dynamic_cast<ib::IbCarrier*>(carrier_.get());
-  return onNic != nullptr && onNic->partner().localKey(memory, 0).reach == ib::MemoryKey::Reach::Whole;
+  return onNic != nullptr && onNic->partner().localKey(memory, 0).reach == MemoryKey::Reach::Whole;
 }
 
 void ConnectionState::finishDevicePosts() noexcept {

@@ -2,7 +2,7 @@
 #include "core/state.hpp"
 #include "core/transport_choice.hpp"
 #include "platform/identity.hpp"
-#include "transport/ib/site.hpp"
+#include "transport/ib/target.hpp"
 
 namespace weft {
 
@@ -36,18 +36,24 @@ Endpoint makeEndpoint(EndpointConfig config, Reach reach) {
   }
   config.device = resolve(config.device);
 
-  const std::shared_ptr<Service> service = Service::shared();
+  const std::shared_ptr<EndpointServer> server = EndpointServer::shared();
   auto state = std::make_shared<EndpointState>();
   state->config = config;
   state->host = hostHash();
   state->process = processHash();
   const Address interface = chooseInterface(config.transport, reach);
-  state->address.service = service->address();
-  if (!interface.empty()) state->address.tcp = service->listenOn(interface);
+  state->address.service = server->service().address();
+  if (!interface.empty()) state->address.tcp = server->service().listenOn(interface);
   state->site = openSite(config, reach);
-  if (state->site) state->address.nics = state->site->offer();
-  state->address.id = service->openEndpoint(state->site.get());
-  state->service = service;
+  EndpointServer::MakeSetupServer makeTarget;
+  if (state->site) {
+    state->nics = state->site->offer();
+    makeTarget = [site = state->site.get(), server = server.get()](Refusals refusals) {
+      return std::make_shared<ib::Target>(*site, *server, std::move(refusals));
+    };
+  }
+  state->address.id = server->openEndpoint(std::make_unique<Responders>(), makeTarget);
+  state->server = server;
   return Endpoint(std::move(state));
 }
 
@@ -70,7 +76,7 @@ std::vector<char> Endpoint::serialize() const {
   detail::Writer body;
   body.put(state.config).put(state.host).put(state.process).put(state.address.service).put(state.address.id);
   state.address.tcp.write(body);
-  state.address.nics.write(body);
+  state.nics.write(body);
   return seal(detail::Descriptor::Endpoint, body.take());
 }
 
@@ -80,8 +86,8 @@ Endpoint Endpoint::deserialize(const std::vector<char>& data) {
   state->config = body.get<EndpointConfig>();
   state->host = body.get<uint64_t>();
   state->process = body.get<uint64_t>();
-  state->address = {body.get<detail::ServiceAddress>(), body.get<detail::Token>(), detail::Address::read(body),
-                    detail::ib::Offer::read(body)};
+  state->address = {body.get<detail::ServiceAddress>(), body.get<detail::Token>(), detail::Address::read(body)};
+  state->nics = detail::ib::Offer::read(body);
   const EndpointConfig& config = state->config;
   body.require(config.transport > Transport::Unknown && config.transport < Transport::NumTransports &&
                (config.device.type == DeviceType::CPU || config.device.type == DeviceType::GPU));

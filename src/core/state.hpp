@@ -5,13 +5,18 @@
 #include <weft/core.hpp>
 
 #include "transport/carrier.hpp"
+#include "transport/ib/verbs/address.hpp"
 
 namespace weft::detail {
+
+namespace ib {
+class Site;
+}
 
 struct EndpointState {
   EndpointState() = default;
   ~EndpointState() {
-    if (service) service->closeEndpoint(address.id);
+    if (server) server->closeEndpoint(address.id);
   }
   EndpointState(const EndpointState&) = delete;
   EndpointState& operator=(const EndpointState&) = delete;
@@ -20,8 +25,9 @@ struct EndpointState {
   uint64_t host = 0;
   uint64_t process = 0;
   EndpointAddress address{};
-  std::shared_ptr<Service> service;  ///< Only the owner has one.
-  std::shared_ptr<ib::Site> site;    ///< The same, if it has a NIC.
+  ib::Offer nics;
+  std::shared_ptr<EndpointServer> server;  ///< Only the owner has one.
+  std::shared_ptr<ib::Site> site;          ///< The same, if it has a NIC.
 };
 
 struct StubState {

@@ -12,7 +12,7 @@ namespace {
 
 bool isIb(Transport transport) { return AllIBTransports.has(transport); }
 
-const std::vector<ib::PortAddress>& railsOf(const Endpoint& endpoint) { return inside(endpoint).address.nics.rails; }
+const std::vector<ib::PortAddress>& railsOf(const Endpoint& endpoint) { return inside(endpoint).nics.rails; }
 
 /// NICs beyond the eighth have no name of their own.
 Transport ibTransportOf(const Endpoint& endpoint) {
@@ -102,7 +102,7 @@ Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const s
 Transport transportOfPeer(Transport ours, const Endpoint& remote) { return isIb(ours) ? ibTransportOf(remote) : ours; }
 
 std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer) {
-  if (isIb(transport)) return std::make_unique<ib::IbCarrier>(peer, *inside(local).site, inside(remote).address.nics);
+  if (isIb(transport)) return std::make_unique<ib::IbCarrier>(peer, *inside(local).site, inside(remote).nics);
   if (transport != Transport::Ethernet) return std::make_unique<LocalCarrier>(peer, transport, local.device());
   if (isGpu(local.device())) StagingSlot::preparePool(local.device());
   // An Auto endpoint that expects no other host has opened no port.

@@ -7,6 +7,7 @@
 #include <weft/device/fault.hpp>
 #include <weft/device_type.hpp>
 
+#include "bootstrap/inquiry.hpp"
 #include "control/service.hpp"
 #include "fault/fault_text.hpp"
 #include "fault/outlets.hpp"

@@ -45,7 +45,7 @@ Council::Council(const Key& secret, const Address& interface)
       own_{hostHash(), service_->address(), makeRandom<Token>(),
            interface.empty() ? Address() : service_->listenOn(interface), exitWatches_->desk()} {
   loop_->call([this] {
-    service_->openDesk(own_.desk, *this);
+    service_->addHandler(own_.desk, *this);
     beat();
   });
 }
@@ -53,7 +53,7 @@ Council::Council(const Key& secret, const Address& interface)
 Council::~Council() {
   loop_->tearDown([this] {
     loop_->cancel(beating_);
-    service_->closeDesk(own_.desk);
+    service_->removeHandler(own_.desk, *this);
     watches_.clear();
     Tombstone tombstone;
     for (const auto& [id, voter] : std::exchange(voters_, {})) {
@@ -61,7 +61,7 @@ Council::~Council() {
     }
     if (tombstone.epitaphs.empty()) return;
     tombstone.exitWatches = exitWatches_;
-    service_->openDesk(own_.desk, perProcess<std::list<Tombstone>>().emplace_back(std::move(tombstone)));
+    service_->addHandler(own_.desk, perProcess<std::list<Tombstone>>().emplace_back(std::move(tombstone)));
   });
 }
 

@@ -70,12 +70,12 @@ std::shared_ptr<ExitWatches> ExitWatches::shared() {
 }
 
 ExitWatches::ExitWatches() {
-  loop_->call([this] { service_->openDesk(desk_, *this); });
+  loop_->call([this] { service_->addHandler(desk_, *this); });
 }
 
 ExitWatches::~ExitWatches() {
   loop_->tearDown([this] {
-    service_->closeDesk(desk_);
+    service_->removeHandler(desk_, *this);
     for (const std::shared_ptr<IdleSocket>& watcher : std::exchange(watchers_, {})) watcher->close();
   });
 }

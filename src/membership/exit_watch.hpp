@@ -4,6 +4,7 @@
 // reset as a closed port. But only the process's own kernel closes an open connection in order, with a FIN. It sends a
 // reset instead if data is unread, so these sockets carry no heartbeats.
 
+#include "base/sweeper.hpp"
 #include "membership/seat.hpp"
 
 namespace weft::detail {

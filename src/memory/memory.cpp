@@ -134,13 +134,13 @@ void Memory::noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const {
   if (isNew) usersSweeper_.sweep(users_, [](const auto& each) { return each.first.expired(); });
 }
 
-std::optional<ib::MemoryKey> Memory::knownKey(uint64_t nic) const {
+std::optional<MemoryKey> Memory::knownKey(uint64_t nic) const {
   const std::scoped_lock lock(keysMutex_);
   const auto found = keys_.find(nic);
   return found != keys_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-ib::MemoryKey Memory::learnKey(uint64_t nic, ib::MemoryKey key) const {
+MemoryKey Memory::learnKey(uint64_t nic, MemoryKey key) const {
   const std::scoped_lock lock(keysMutex_);
   return keys_[nic] = key;
 }

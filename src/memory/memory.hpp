@@ -5,6 +5,7 @@
 
 #include "base/sweeper.hpp"
 #include "control/service.hpp"
+#include "memory/memory_key.hpp"
 #include "memory/region.hpp"
 #include "platform/device.hpp"
 
@@ -51,8 +52,8 @@ class Memory {
   /// Only for the owner.
   Region& ownRegion() const { return *region_; }
   /// The key of one of its owner's NICs, if it has been learnt.
-  std::optional<ib::MemoryKey> knownKey(uint64_t nic) const;
-  ib::MemoryKey learnKey(uint64_t nic, ib::MemoryKey key) const;
+  std::optional<MemoryKey> knownKey(uint64_t nic) const;
+  MemoryKey learnKey(uint64_t nic, MemoryKey key) const;
   /// Its destructor will wait for that operation, since the memory is likely to be freed next.
   void noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const;
   /// The queue of the GPU for which it is mapped; null for host memory, and if it is not mapped.
@@ -112,7 +113,7 @@ class Memory {
   mutable std::map<std::weak_ptr<MemoryUser>, Ticket, std::owner_less<>> users_;
   mutable Sweeper usersSweeper_;
   mutable std::mutex keysMutex_;
-  mutable std::map<uint64_t, ib::MemoryKey> keys_;
+  mutable std::map<uint64_t, MemoryKey> keys_;
   mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Only saves asking the driver again.
 };
 

@@ -2,13 +2,13 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <deque>
 #include <map>
 
 #include "base/errors.hpp"
 #include "base/pages.hpp"
 #include "base/per_process.hpp"
-#include "transport/ib/verbs/slab.hpp"
 
 namespace weft::detail {
 
@@ -63,11 +63,10 @@ void Region::throwClosed() {
   throwInvalid("its memory is no longer registered; the owner must keep its RegisteredMemory until the end");
 }
 
-ib::MemoryKey Region::keyFor(const ib::Port& port) {
-  return slab_ ? slab_->keyFor(port, memory_.data()) : registrations_.keyFor(port);
+bool Region::tryStoreFromCpu(uint64_t* word, uint64_t value) const {
+  const std::scoped_lock lock(attachmentsMutex_);
+  return std::ranges::any_of(attachments_, [&](const auto& each) { return each.second->tryStoreFromCpu(word, value); });
 }
-
-bool Region::tryStoreFromCpu(uint64_t* word, uint64_t value) const { return slab_ && slab_->tryStore(word, value); }
 
 void Region::requireWritable(char* start, size_t bytes) const {
   if (!mayBeReadOnly_) return;
@@ -89,8 +88,7 @@ void Region::close() {
   closed_ = true;
   const std::scoped_lock lock(inUse_);
   if (gpu_ && everUsed_) gpu_->finish();
-  registrations_.clear();
-  slab_.reset();
+  attachments_.clear();
 }
 
 }  // namespace weft::detail

@@ -1,20 +1,25 @@
 #pragma once
 
+#include <map>
 #include <shared_mutex>
+#include <typeindex>
 
 #include "base/key.hpp"
 #include "platform/gpu_queue.hpp"
-#include "transport/ib/verbs/registration.hpp"
 
 namespace weft::detail {
-
-namespace ib {
-class Slab;
-}
 
 /// Registered memory of this process, under the unguessable name by which peers' requests ask for it.
 class Region {
  public:
+  /// What a transport keeps for a region until that closes, such as its registrations with NICs.
+  class Attachment {
+   public:
+    virtual ~Attachment() = default;
+    /// Stores to a GPU's word from this thread, if the transport has mapped it for the CPU.
+    virtual bool tryStoreFromCpu(uint64_t* word, uint64_t value) const = 0;
+  };
+
   /// `gpu` is null for host memory.
   static std::shared_ptr<Region> open(std::span<char> memory, std::shared_ptr<GpuQueue> gpu, bool mayBeReadOnly);
   /// Null if there is no such region, or no longer.
@@ -23,7 +28,7 @@ class Region {
   static bool wasSemaphore(const Token& name);
 
   Region(std::span<char> memory, std::shared_ptr<GpuQueue> gpu, bool mayBeReadOnly)
-      : memory_(memory), gpu_(std::move(gpu)), mayBeReadOnly_(mayBeReadOnly), registrations_(memory) {}
+      : memory_(memory), gpu_(std::move(gpu)), mayBeReadOnly_(mayBeReadOnly) {}
 
   const Token& name() const { return name_; }
   std::span<char> memory() const { return memory_; }
@@ -36,16 +41,21 @@ class Region {
   [[noreturn]] static void throwClosed();
 
   // These three are for a thread that holds it.
-  ib::MemoryKey keyFor(const ib::Port& port);
-  /// To a GPU's word, if it lies in a slab that the CPU has mapped.
+  /// The first call makes it from the region's memory.
+  template <class T>
+  T& attachment() {
+    const std::scoped_lock lock(attachmentsMutex_);
+    std::unique_ptr<Attachment>& held = attachments_[typeid(T)];
+    if (!held) held = std::make_unique<T>(memory_);
+    return static_cast<T&>(*held);
+  }
+  /// Through any attachment that can.
   bool tryStoreFromCpu(uint64_t* word, uint64_t value) const;
   /// Throws where a store would crash this process.
   void requireWritable(char* start, size_t bytes) const;
 
   /// A semaphore may be dropped while a signal that nobody needs is on its way.
   void forgiveLateSignals() { isSemaphore_ = true; }
-  /// For a cell, before anybody knows its name.
-  void placeIn(std::shared_ptr<ib::Slab> slab) { slab_ = std::move(slab); }
   /// Afterwards nothing touches the memory on a peer's behalf.
   void close();
 
@@ -55,8 +65,8 @@ class Region {
   const std::shared_ptr<GpuQueue> gpu_;
   const bool mayBeReadOnly_;
   bool isSemaphore_ = false;
-  ib::Registrations registrations_;
-  std::shared_ptr<ib::Slab> slab_;
+  mutable std::mutex attachmentsMutex_;
+  std::map<std::type_index, std::unique_ptr<Attachment>> attachments_;
 
   std::shared_mutex inUse_;
   std::atomic<bool> closed_ = false;  ///< Also read before the lock, so that new users cannot starve `close`.

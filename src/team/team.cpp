@@ -173,4 +173,12 @@ void detail::partQuickly(const Team& team) { teamState(team).links().mesh().part
 
 void detail::finishCalls(const Team& team) { teamState(team).finishCalls(); }
 
+std::vector<int> detail::islandMembers(const Team& team) { return teamState(team).island().members(); }
+
+void detail::preferAlgorithm(const Team& team, Algorithm algorithm) { teamState(team).island().prefer(algorithm); }
+
+detail::Algorithm detail::algorithmFor(const Team& team, uint64_t bytes) {
+  return planAllReduce(teamState(team).island().shape(), bytes).algorithm;
+}
+
 }  // namespace weft

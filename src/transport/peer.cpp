@@ -2,22 +2,22 @@
 
 namespace weft::detail {
 
-Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, int rank, Service& service,
+Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, int rank, EndpointServer& server,
            const Token& own, const EndpointAddress& remote, bool sameHost)
-    : service_(service),
+    : server_(server),
       endpoints_{remote.id, own},
       serviceAddress_(sameHost ? Address::local(remote.service.name) : remote.tcp),
       tcpAddress_(remote.tcp),
       linkOptions_(Service::linkOptions(remote.service.key)),
       member_(std::move(domain), device, std::move(name),
-              [&service, pair = EndpointPair{own, remote.id}](const Fault& fault) { service.notify(pair, fault); },
+              [&server, pair = EndpointPair{own, remote.id}](const Fault& fault) { server.notify(pair, fault); },
               {rank, serviceAddress_, remote.service.key, endpoints_}),
       link_(serviceAddress_, linkOptions_,
             {[this](const Frame& frame) { return takeFrame(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}),
-      subscription_(service.subscribe({own, remote.id},
-                                      {[this](const Complaint& complaint) { this->domain().inquire(complaint); },
-                                       [this](const std::string& reason, bool hasEnded) { blame(reason, hasEnded); },
-                                       [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})) {
+      subscription_(server.subscribe({own, remote.id},
+                                     {[this](const Complaint& complaint) { this->domain().inquire(complaint); },
+                                      [this](const std::string& reason, bool hasEnded) { blame(reason, hasEnded); },
+                                      [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})) {
   link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
 }
 

@@ -2,10 +2,9 @@
 
 #include <future>
 
-#include "control/service.hpp"
 #include "fault/fault_domain.hpp"
 #include "net/blocking_link.hpp"
-#include "transport/ib/verbs/address.hpp"
+#include "transport/endpoint_server.hpp"
 
 namespace weft::detail {
 
@@ -14,7 +13,6 @@ struct EndpointAddress {
   ServiceAddress service;
   Token id;
   Address tcp;  ///< Empty if it cannot be reached from other hosts.
-  ib::Offer nics;
 };
 
 /// The other end of a connection. Watches its fate, and tells it of faults here.
@@ -32,8 +30,8 @@ class Peer {
     uint64_t number_ = 0;
   };
 
-  /// Returns at once. `service` holds the endpoint `own`, and must outlive this object. `rank` may be -1.
-  Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, int rank, Service& service,
+  /// Returns at once. `server` holds the endpoint `own`, and must outlive this object. `rank` may be -1.
+  Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, int rank, EndpointServer& server,
        const Token& own, const EndpointAddress& remote, bool sameHost);
 
   const std::string& name() const { return member_.name(); }
@@ -44,13 +42,13 @@ class Peer {
   bool hasLeft() const { return hasLeft_; }
   /// Null unless it has left, or cannot be reached. Completes a sentence about it.
   const char* howGone() const { return isGone_ ? howGone_.c_str() : nullptr; }
-  /// Puts a question to the peer's `ib::Target`. No answer comes from a peer that has gone.
+  /// Sends a request to the peer's `SetupServer`. No answer comes from a peer that has gone.
   std::shared_future<Bytes> ask(ByteView question);
   /// The peer's process id, or 0 if it is gone or cannot be seen from here.
   pid_t process();
 
   /// This process's.
-  Service& service() const { return service_; }
+  EndpointServer& server() const { return server_; }
   /// The shortest way to the peer's service.
   const Address& serviceAddress() const { return serviceAddress_; }
   const Address& tcpAddress() const { return tcpAddress_; }
@@ -64,7 +62,7 @@ class Peer {
   void blame(const std::string& reason, bool hasStreamEnded);
   void judgeEndedStream();
 
-  Service& service_;
+  EndpointServer& server_;
   const EndpointPair endpoints_;
   const Address serviceAddress_;
   const Address tcpAddress_;
@@ -82,7 +80,7 @@ class Peer {
   std::mutex questionsMutex_;
   std::deque<std::promise<Bytes>> unanswered_;
   BlockingLink link_;
-  Service::Subscription subscription_;  ///< Its hooks use the link.
+  EndpointServer::Subscription subscription_;  ///< Its hooks use the link.
 };
 
 }  // namespace weft::detail

@@ -9,7 +9,7 @@ namespace {
 namespace ib = detail::ib;
 
 struct Questioned {
-  std::shared_ptr<detail::Service> service = detail::Service::shared();
+  std::shared_ptr<detail::EndpointServer> server = detail::EndpointServer::shared();
   ib::Site site{Transport::IB0, DeviceType::CPU, {}};
 };
 
@@ -43,7 +43,7 @@ void answerQuestions(ByteView input) {
   auto& questioned = detail::perProcess<Questioned>();
   const ib::Offer own = questioned.site.offer();
   const Bytes questions = withNames(input, {own.sink});
-  ib::Target target(questioned.site, *questioned.service, [](const std::string&, bool) {});
+  ib::Target target(questioned.site, *questioned.server, [](const std::string&, bool) {});
   accepts([&] {
     for (Reader reader(questions, "input"); !reader.rest().empty();) {
       const Bytes question = towardOwnPort(reader.getBytes(), own.rails.front());

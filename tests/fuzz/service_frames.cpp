@@ -6,17 +6,18 @@
 #include "memory/import.hpp"
 #include "platform/share.hpp"
 #include "transport/peer.hpp"
+#include "transport/tcp/responder.hpp"
 
 namespace weft::fuzz {
 namespace {
 
 using namespace std::chrono_literals;
 using detail::EndpointPair;
-using detail::Service;
+using detail::EndpointServer;
 using detail::ServiceFrame;
 
 struct Served {
-  std::shared_ptr<Service> service = Service::shared();
+  std::shared_ptr<EndpointServer> server = EndpointServer::shared();
   std::shared_ptr<const detail::Share> share = detail::Share::allocate(DeviceType::CPU, 4096);
 };
 
@@ -35,11 +36,12 @@ std::vector<Bytes> serviceScripts() {
 }
 
 void serveRequests(ByteView script) {
-  const auto& [service, share] = detail::perProcess<Served>();
-  const Token endpoint = service->openEndpoint(nullptr);
-  service->notify({endpoint, standIn(2)}, {ErrorCode::Aborted, "a fault that waits for its watcher"});
-  play(withNames(script, {endpoint, share->id()}), Address::local(service->address().name), service->address().key);
-  service->closeEndpoint(endpoint);
+  const auto& [server, share] = detail::perProcess<Served>();
+  const Token endpoint = server->openEndpoint(std::make_unique<detail::Responders>());
+  server->notify({endpoint, standIn(2)}, {ErrorCode::Aborted, "a fault that waits for its watcher"});
+  play(withNames(script, {endpoint, share->id()}), Address::local(server->service().address().name),
+       server->service().address().key);
+  server->closeEndpoint(endpoint);
 }
 
 std::vector<Bytes> peerAnswers() {
@@ -53,8 +55,8 @@ std::vector<Bytes> peerAnswers() {
 void watchImpostor(ByteView answer) {
   const Impostor remote(answer);
   const auto domain = std::make_shared<detail::FaultDomain>(detail::FaultDomain::Options{"rank 0", 60s, {}});
-  Service& service = *detail::perProcess<Served>().service;
-  detail::Peer peer(domain, DeviceType::CPU, "rank 1", 1, service, standIn(0), {{remote.name, kKey}, {}, {}, {}}, true);
+  EndpointServer& server = *detail::perProcess<Served>().server;
+  detail::Peer peer(domain, DeviceType::CPU, "rank 1", 1, server, standIn(0), {{remote.name, kKey}, {}, {}}, true);
   const std::shared_future<Bytes> answered = peer.ask({});
   expect(detail::Deadline(5s).poll([&] { return remote.hasAnswered && peer.process() == 0; }));
   if (answered.wait_for(0s) == std::future_status::ready) answered.get();

@@ -60,7 +60,7 @@ void parseEnvironment(ByteView input) {
   }
   readFilter(settings::kSocketInterface.string());
   readFilter(detail::ncclNicChoice());
-  accepts([] { expect(detail::StreamCarrier::tcpStreams() - 1 < detail::Service::kMaxLanes); });
+  accepts([] { expect(detail::StreamCarrier::tcpStreams() - 1 < detail::EndpointServer::kMaxStreams); });
   accepts([] { expect(std::has_single_bit(detail::ib::Options({}).depth)); });
   // Without a list, this would load the verbs library that the input names.
   if (!settings::kHcaDevices.string().empty()) accepts([] { expect(!detail::ibDeviceNames().empty()); });

@@ -110,12 +110,12 @@ TEST(CpuTeams, KeepTheRootCauseWhenRanksAbortOrDieOfIt) {
 
 TEST(Peers, ThatLoseTheirWatchAreBlamedFirst) {
   runAlone([] {
-    const std::shared_ptr<detail::Service> service = detail::Service::shared();
-    const detail::Token own = service->openEndpoint(nullptr);
-    const detail::Token other = service->openEndpoint(nullptr);
+    const std::shared_ptr<detail::EndpointServer> server = detail::EndpointServer::shared();
+    const detail::Token own = server->openEndpoint(nullptr);
+    const detail::Token other = server->openEndpoint(nullptr);
     const auto domain = std::make_shared<detail::FaultDomain>(detail::DomainOptions{"rank 0", 600s, {}, 0});
-    const detail::Peer peer(domain, DeviceType::CPU, "rank 1", 1, *service, own, {service->address(), other, {}, {}},
-                            true);
+    const detail::Peer peer(domain, DeviceType::CPU, "rank 1", 1, *server, own,
+                            {server->service().address(), other, {}}, true);
     // Of the two links between them only the peer's breaks, as when it thaws between their two time limits.
     detail::BlockingLink watch(peer.serviceAddress(), peer.linkOptions());
     for (int twice = 0; twice < 2; ++twice) {

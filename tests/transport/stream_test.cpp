@@ -191,7 +191,7 @@ struct Asking : Loop {
   detail::Peer& peer = inside(client).peer;
   detail::StreamProgress progress;
   std::shared_ptr<detail::Requester> requester =
-      std::make_shared<detail::Requester>(peer.service().lane(0), peer, progress, 0);
+      std::make_shared<detail::Requester>(peer.server().streamThread(0), peer, progress, 0);
   std::optional<RawSocket> socket;
   detail::Ticket tickets = 0;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <weft/device/warp.hpp>
 #include <weft/internal/tuning.hpp>
 
 namespace weft::detail {
@@ -29,12 +28,6 @@ struct Plan {
   uint32_t sliceBytes;
   uint32_t directSliceBytes = 0;  ///< In its place, if an all-reduce can read the peers' inputs.
 };
-
-// Two blocks of either kind fit on a multiprocessor.
-inline constexpr uint32_t kMaxPacketThreads = 512 + kWarpLanes;
-inline constexpr uint32_t kBulkThreads = 256;
-/// The ranks whose packets a thread waits for at once.
-inline constexpr int kPacketGroup = 4;
 
 /// Whether the scratch has room for such an all-reduce. If so, it has for all smaller ones but the empty one.
 bool carries(Algorithm algorithm, const TeamShape& shape, uint64_t bytes);

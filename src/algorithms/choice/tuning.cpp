@@ -4,11 +4,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <utility>
+
 #include "algorithms/choice/tuning_text.hpp"
+#include "base/errors.hpp"
 #include "base/file.hpp"
+#include "base/key.hpp"
 #include "base/settings.hpp"
 #include "base/wire.hpp"
-#include "team/team_state.hpp"
 
 namespace weft::detail {
 
@@ -74,14 +77,6 @@ std::string tuningWith(const std::string& path, const std::vector<TuningRow>& ro
     throwInvalid("the tuning table {} would grow past {}", printable(path), sizeText(kMaxTuningBytes));
   }
   return contents;
-}
-
-std::vector<int> islandMembers(const Team& team) { return stateOf(team, "Team")->island().members(); }
-
-void preferAlgorithm(const Team& team, Algorithm algorithm) { stateOf(team, "Team")->island().prefer(algorithm); }
-
-Algorithm algorithmFor(const Team& team, uint64_t bytes) {
-  return planAllReduce(stateOf(team, "Team")->island().shape(), bytes).algorithm;
 }
 
 }  // namespace weft::detail

@@ -2,10 +2,17 @@
 
 // The threads that run a call: a grid on a GPU, and one block of one lane on the CPU.
 
-#include "algorithms/choice/plan.hpp"
+#include <weft/device/warp.hpp>
+
 #include "algorithms/device/team_view.hpp"
 
 namespace weft::detail {
+
+// Two blocks of either kind fit on a multiprocessor.
+inline constexpr uint32_t kMaxPacketThreads = 512 + kWarpLanes;
+inline constexpr uint32_t kBulkThreads = 256;
+/// The ranks whose packets a thread waits for at once.
+inline constexpr int kPacketGroup = 4;
 
 /// A thread's items in a loop that many share.
 struct Portion {

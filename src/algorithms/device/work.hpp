@@ -2,8 +2,9 @@
 
 // What a kernel other than the all-reduce is to do. The `Call` beside it names the output that a fault spoils.
 
-#include "algorithms/choice/plan.hpp"
-#include "algorithms/device/team_view.hpp"
+#include <weft/data_type.hpp>
+
+#include "algorithms/device/block.hpp"
 
 namespace weft::detail {
 

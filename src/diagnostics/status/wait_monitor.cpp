@@ -42,7 +42,7 @@ WaitMonitor::WaitMonitor(const Council& council, Mesh& mesh, FaultDomain& domain
       name_(text("rank {} (process {} on {})", council.rank(), ownProcess(), getHostName(256, '\0'))),
       linkOptions_(Service::linkOptions({})) {
   loop_->call([this] {
-    service_->openDesk(desk_, *this);
+    service_->addHandler(desk_, *this);
     monitorsOfProcess().push_back(this);
     timer_ = loop_->after(period_, [this] { askWaits(); });
   });
@@ -53,7 +53,7 @@ WaitMonitor::~WaitMonitor() {
     loop_->cancel(timer_);
     question_.reset();
     std::erase(monitorsOfProcess(), this);
-    service_->closeDesk(desk_);
+    service_->removeHandler(desk_, *this);
     for (const auto& [peer, link] : std::exchange(toAwaited_, {})) link->leave();
     for (const auto& [key, link] : std::exchange(fromWaiters_, {})) link->leave();
   });

@@ -25,7 +25,7 @@ Flow Greeting::advance() {
 Flow Greeting::open() {
   if (wire_) return Flow::Moved;
   if (!dial_) {
-    wire_ = wireOver(peer_.service().takeSocket({peer_.endpoints().remote, peer_.endpoints().own}, lane_));
+    wire_ = wireOver(peer_.server().takeSocket({peer_.endpoints().remote, peer_.endpoints().own}, lane_));
     return wire_ ? Flow::Moved : Flow::Waiting;
   }
   const std::scoped_lock lock(mutex_);

@@ -5,7 +5,7 @@ namespace weft::detail {
 namespace {
 
 constexpr uint32_t kQuestionSocket = kPipeKinds * RemotePipes::kMaxLanes;
-static_assert(kQuestionSocket < Service::kMaxSockets);
+static_assert(kQuestionSocket < EndpointServer::kMaxSockets);
 
 uint64_t slotsSent(const RemotePipes* pipes) {
   return pipes != nullptr ? loadAcquire(&pipes->pipe(true).heads->filled) : 0;

@@ -60,11 +60,11 @@ Relay::Relay(const Census& census, const Topology& topology, const Communicator&
     endpoint_ = makeEndpoint({Transport::Auto, census.device}, census.spansHosts() ? Reach::AnyHost : Reach::ThisHost);
     return endpoint_.serialize();
   });
-  Service& service = *inside(endpoint_).service;
+  EndpointServer& server = *inside(endpoint_).server;
   const EndpointPair withAll{inside(endpoint_).address.id, {}};
-  complaints_ = service.subscribe(withAll, {[this](const Complaint& complaint) { domain_->inquire(complaint); }});
+  complaints_ = server.subscribe(withAll, {[this](const Complaint& complaint) { domain_->inquire(complaint); }});
   watchers_.emplace(domain_, census.device, "another island",
-                    [&service, withAll](const Fault& fault) { service.notify(withAll, fault); });
+                    [&server, withAll](const Fault& fault) { server.notify(withAll, fault); });
   // Through this ring a fault reaches every island.
   for (const int distance : {1, topology.islands() - 1}) {
     const int island = (topology.islandOf(census.rank) + distance) % topology.islands();

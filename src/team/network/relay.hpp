@@ -51,7 +51,7 @@ class Relay {
   std::vector<std::shared_ptr<const void>> exposed_;
   Endpoint endpoint_;
   /// These two serve ranks that wait for this one, which has made no link to them yet.
-  Service::Subscription complaints_;
+  EndpointServer::Subscription complaints_;
   std::optional<FaultDomain::Member> watchers_;
   std::vector<Bytes> roster_;
 

@@ -16,7 +16,7 @@ RemoteLink::RemoteLink(const Options& options)
     peer_ = &connection_->peer;
   } else {
     peer_ = &ownPeer_.emplace(options.role.domain, local.device(), options.role.peerName, options.role.remoteRank,
-                              *inside(local).service, inside(local).address.id, inside(options.remote).address,
+                              *inside(local).server, inside(local).address.id, inside(options.remote).address,
                               local.hostHash() == options.remote.hostHash());
   }
 }

@@ -12,7 +12,7 @@ namespace weft::detail {
 /// the kernel waits for the relay.
 class RemotePipes {
  public:
-  static constexpr uint32_t kMaxLanes = Service::kMaxLanes;
+  static constexpr uint32_t kMaxLanes = EndpointServer::kMaxStreams;
 
   struct Options {
     Context& context;

@@ -58,7 +58,7 @@ NicWindow localWindow(const Partner& partner, const Memory& memory) {
   const MemoryKey key = partner.localKey(memory, 0);
   NicWindow window = windowOf(key, key.local, memory.size(), partner.peer().domain().options().ownName);
   const Device device = partner.site().device();
-  if (memory.isAddressableBy(device) && (key.place == kHost || key.place == device.id)) {
+  if (memory.isAddressableBy(device) && (key.place == kHostMemory || key.place == device.id)) {
     window.readable = memory.addressFor(device, "a source");
   }
   return window;
@@ -87,7 +87,7 @@ DevicePath::DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue)
     : partner_(partner), queue_(std::move(queue)) {
   const Port& port = partner.site().rails().front();
   const PortAddress& theirs = partner.theirs().rails.front();
-  const MemoryKey ownSink = partner.site().sink().keyFor(port);  // It is open for as long as the site lives.
+  const MemoryKey ownSink = keyFor(partner.site().sink(), port);  // It is open for as long as the site lives.
   const MemoryKey sink = partner.await([&] { return partner.trySinkKey(); });
   start_.ownSink = windowOf(ownSink, ownSink.local, kCellBytes, partner.peer().domain().options().ownName);
   start_.sink = windowOf(sink, sink.remote, kCellBytes, partner.peer().name());

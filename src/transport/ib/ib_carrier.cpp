@@ -40,7 +40,7 @@ bool IbCarrier::isBehindPortPosts(uint64_t posts) {
   if (stopped_) return false;
   if (portQueue_.load()->completed() < posts) return allowForAbsence(), false;
   // A write to a GPU may still be on the bus when it is complete.
-  if (const MemoryKey sink = partner_.trySinkKey().value(); sink.place != kHost && peer_.howGone() == nullptr) {
+  if (const MemoryKey sink = partner_.trySinkKey().value(); sink.place != kHostMemory && peer_.howGone() == nullptr) {
     if (!poster_.isOpen(0)) return false;
     poster_.settle(sink, latest_ + 1);
     ++latest_;
@@ -74,7 +74,7 @@ IbCarrier::Way IbCarrier::findKeys(const Operation& operation, size_t rail) {
   const Reach source = (reads ? *remote : local).reach;
   const Reach target = (reads ? local : *remote).reach;
   if (target != Reach::Whole || source > Reach::ReadOnly) return Way::Stream;
-  const bool needsSink = operation.verb == Verb::Store && !operation.isSignal && remote->place != kHost;
+  const bool needsSink = operation.verb == Verb::Store && !operation.isSignal && remote->place != kHostMemory;
   const std::optional<MemoryKey> second = needsSink ? partner_.trySinkKey() : local;
   if (!second) return Way::NotYet;
   keys_.push_back({*remote, *second});

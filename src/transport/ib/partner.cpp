@@ -86,7 +86,7 @@ MemoryKey Partner::localKey(const Memory& memory, size_t rail) const {
   if (!region) Region::throwClosed();
   const auto held = region->hold();
   try {
-    return memory.learnKey(port.address.nic, region->keyFor(port));
+    return memory.learnKey(port.address.nic, keyFor(*region, port));
   } catch (const IbError& error) {
     throw Error(error.what(), ErrorCode::SystemError);  // Nothing has begun, so it need not become a fault.
   }

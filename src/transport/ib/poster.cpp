@@ -47,7 +47,8 @@ void Poster::start(const Operation& operation, std::span<const Keys> keys, Ticke
     if (operation.verb != Verb::Store || operation.isSignal) return;
     // The owner may drop the memory once it sees the word, so the sink is safer to read.
     const MemoryKey& sink = keys.front().local;
-    const bool isNear = remote.place != kHost && sink.reach == MemoryKey::Reach::Whole && sink.place == remote.place;
+    const bool isNear =
+        remote.place != kHostMemory && sink.reach == MemoryKey::Reach::Whole && sink.place == remote.place;
     unsettled_ = {
         remote.place,
         isNear ? probeAt(sink.address, sink.remote) : probeAt(remote.address + operation.offset, remote.remote),
@@ -56,7 +57,7 @@ void Poster::start(const Operation& operation, std::span<const Keys> keys, Ticke
   }
 
   const bool writes = operation.verb == Verb::Write;
-  if (const Place local = keys.front().local.place; !writes && local != kHost) {
+  if (const MemoryPlace local = keys.front().local.place; !writes && local != kHostMemory) {
     batches_.back().gpusReadInto |= uint64_t{1} << (local % 64U);
   }
   if (!isSpread) {
@@ -122,10 +123,10 @@ void Poster::changeWord(const Operation& operation, const MemoryKey& key) {
   take({Step::Kind::Add, 0, std::move(work)});
 }
 
-void Poster::settleUnlessIn(std::optional<Place> place) {
+void Poster::settleUnlessIn(std::optional<MemoryPlace> place) {
   if (!unsettled_ || unsettled_->place == place) return;
   // A write to the host has landed when it is complete, and its memory may have been dropped since.
-  if (unsettled_->place != kHost || oldestUnfinished() <= unsettled_->ticket) {
+  if (unsettled_->place != kHostMemory || oldestUnfinished() <= unsettled_->ticket) {
     take({Step::Kind::Add, 0, unsettled_->probe});
   }
   unsettled_.reset();
@@ -133,7 +134,7 @@ void Poster::settleUnlessIn(std::optional<Place> place) {
 
 void Poster::dispatch() {
   if (!std::exchange(isBatchOpen_, false)) return;
-  settleUnlessIn(kHost);  // A write to a GPU may still be on the bus when it is complete.
+  settleUnlessIn(kHostMemory);  // A write to a GPU may still be on the bus when it is complete.
   take({.kind = Step::Kind::EndBatch, .batch = &batches_.back()});
 }
 

@@ -63,7 +63,7 @@ class Poster {
 
   /// Writes on the first rail that no read or atomic in their place has followed.
   struct Unsettled {
-    Place place;
+    MemoryPlace place;
     Work probe;
     Ticket ticket;
   };
@@ -71,7 +71,7 @@ class Poster {
   /// Returns a probe of the last byte.
   Work transfer(const Operation& operation, const Keys& keys, size_t rail, uint64_t skipped, uint64_t bytes);
   void changeWord(const Operation& operation, const MemoryKey& key);
-  void settleUnlessIn(std::optional<Place> place);
+  void settleUnlessIn(std::optional<MemoryPlace> place);
   void take(Step step, const char* payload = nullptr);
   bool tryStep(const Step& step);
 

@@ -12,6 +12,16 @@ namespace weft::detail::ib {
 
 namespace {
 
+/// A region is registered by itself, unless it is a cell in a slab.
+struct RegionKeys final : Region::Attachment {
+  explicit RegionKeys(std::span<char> memory) : registrations(memory) {}
+
+  bool tryStoreFromCpu(uint64_t* word, uint64_t value) const override { return slab && slab->tryStore(word, value); }
+
+  Registrations registrations;
+  std::shared_ptr<Slab> slab;  ///< Set before anybody knows the region's name.
+};
+
 std::vector<Port> openRails(Transport transport, Device device, const Options& options) {
   const int given = options.config.deviceIndex;
   const size_t index = given >= 0 ? given : static_cast<int>(transport) - static_cast<int>(Transport::IB0);
@@ -57,6 +67,11 @@ Port nearestPort(Device device, const Options& options) {
   throwInvalid("there is no InfiniBand NIC: {}", describeIbDevices());
 }
 
+MemoryKey keyFor(Region& region, const Port& port) {
+  auto& keys = region.attachment<RegionKeys>();
+  return keys.slab ? keys.slab->keyFor(port, region.memory().data()) : keys.registrations.keyFor(port);
+}
+
 Site::Site(Transport transport, Device device, const IbConfig& config)
     : device_(device),
       rails_(openRails(transport, device, Options(config))),
@@ -78,7 +93,7 @@ Offer Site::offer() const {
 
 void Site::adoptCell(Region& cell) {
   std::shared_ptr<Slab> slab = Slab::around(cell.memory().data(), options().mayUseGdrCopy);
-  cell.placeIn(slab);
+  cell.attachment<RegionKeys>().slab = slab;
   const std::scoped_lock lock(mutex_);
   slabs_.insert(std::move(slab));
 }

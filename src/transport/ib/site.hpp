@@ -9,11 +9,15 @@
 namespace weft::detail::ib {
 
 class DynamicTarget;
+class Slab;
 
 /// The indices of the host's NICs, from the nearest to a resolved device to the farthest.
 std::vector<size_t> nicsNear(Device device);
 /// The first of them that can be used. Throws an error that says what to change if none can.
 Port nearestPort(Device device, const Options& options);
+
+/// How a NIC reaches a region, which the caller holds open. Throws if it could be registered but for a limit.
+MemoryKey keyFor(Region& region, const Port& port);
 
 /// An endpoint's NICs, and what it keeps for its peers' sake. It is made and destroyed on users' threads.
 class Site {

@@ -49,7 +49,7 @@ RingAddress Target::answer(const StreamQuestion& question) {
   auto wire = std::make_unique<RingWire>(streamQueue_);
   wire->connect(question.ring);
   const RingAddress address = wire->address();
-  responder_ = std::make_shared<Responder>(service_.lane(0), std::move(wire), complain_);
+  responder_ = std::make_shared<Responder>(server_.streamThread(0), std::move(wire), refusals_);
   responder_->loop().post([responder = responder_] { responder->start(); });
   return address;
 }
@@ -57,7 +57,7 @@ RingAddress Target::answer(const StreamQuestion& question) {
 MemoryKey Target::answer(const KeyQuestion& question) const {
   const std::shared_ptr<Region> region = Region::find(question.region);
   if (const auto held = region ? region->tryHold() : std::shared_lock<std::shared_mutex>()) {
-    return region->keyFor(railAt(question.rail));
+    return keyFor(*region, railAt(question.rail));
   }
   if (Region::wasSemaphore(question.region)) return {.reach = MemoryKey::Reach::Gone};
   Region::throwClosed();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "control/service.hpp"
 #include "transport/ib/questions.hpp"
 #include "transport/ib/site.hpp"
 #include "transport/tcp/responder.hpp"
@@ -9,15 +8,14 @@ namespace weft::detail::ib {
 
 /// The passive end of one peer's connection: it answers that peer's questions, and holds what they have set up. Each
 /// direction has queue pairs of its own, so none can get a packet before it is ready. It lives on the set-up thread.
-class Target {
+class Target final : public SetupServer {
  public:
   /// `site` is used until `close`.
-  Target(Site& site, Service& service, Responder::Complain complain)
-      : site_(site), service_(service), complain_(std::move(complain)) {}
+  Target(Site& site, EndpointServer& server, Refusals refusals)
+      : site_(site), server_(server), refusals_(std::move(refusals)) {}
 
-  Bytes answer(ByteView question);
-  /// Afterwards no request of the peer is under way. If it still listens, it first gets its replies.
-  void close(bool peerListens);
+  Bytes answer(ByteView question) override;
+  void close(bool peerListens) override;
 
  private:
   const Port& railAt(uint32_t index) const;
@@ -26,8 +24,8 @@ class Target {
   MemoryKey answer(const KeyQuestion& question) const;
 
   Site& site_;
-  Service& service_;
-  const Responder::Complain complain_;
+  EndpointServer& server_;
+  const Refusals refusals_;
 
   std::map<std::pair<uint32_t, uint32_t>, QueuePair> pairs_;  ///< By rail and number.
   std::shared_ptr<SendQueue> streamQueue_;

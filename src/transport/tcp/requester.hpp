@@ -18,7 +18,7 @@ struct StreamProgress {
   }
 
   /// Each store publishes the data and results of the operations before that ticket.
-  std::array<std::atomic<Ticket>, Service::kMaxLanes> oldestUnfinished;
+  std::array<std::atomic<Ticket>, EndpointServer::kMaxStreams> oldestUnfinished;
 };
 
 /// The end of a stream that asks. Its loop's thread does the work, except that the thread that starts light jobs

@@ -62,7 +62,7 @@ void Responder::onReady(uint32_t /*events*/) {
     if (flow == Flow::Closed) return drop();
     if (flow != Flow::Asleep) loop_.revisit(shared_from_this(), flow == Flow::Moved);
   } catch (const std::exception& error) {
-    if (!leaving_) complain_(error.what(), cutAt_.has_value());
+    if (!leaving_) refusals_(error.what(), cutAt_.has_value());
     drop();
   }
 }
@@ -227,6 +227,21 @@ void Responder::drop() {
   request_.reset();
   gpu_.reset();
   closed_ = true;
+}
+
+Responders::~Responders() {
+  std::vector<std::shared_ptr<Responder>> open;
+  for (const std::weak_ptr<Responder>& each : responders_) {
+    if (std::shared_ptr<Responder> responder = each.lock()) open.push_back(std::move(responder));
+  }
+  Responder::closeAll(open);
+}
+
+void Responders::accept(EventLoop& thread, File socket, Refusals refusals) {
+  const auto responder = std::make_shared<Responder>(thread, wireOver(std::move(socket)), std::move(refusals));
+  sweeper_.sweep(responders_, [](const auto& each) { return each.expired(); });
+  responders_.push_back(responder);
+  thread.post([responder] { responder->start(); });
 }
 
 }  // namespace weft::detail

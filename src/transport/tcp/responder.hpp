@@ -1,6 +1,8 @@
 #pragma once
 
+#include "base/sweeper.hpp"
 #include "net/event_loop.hpp"
+#include "transport/endpoint_server.hpp"
 #include "transport/tcp/frame_reader.hpp"
 #include "transport/tcp/frame_writer.hpp"
 
@@ -12,11 +14,9 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
  public:
   static constexpr std::chrono::seconds kTimeToLeave{1};
 
-  /// Told why a request was refused, which also closes the stream.
-  using Complain = std::function<void(const std::string& reason, bool hasEnded)>;
-
-  Responder(EventLoop& loop, std::unique_ptr<Wire> wire, Complain complain)
-      : loop_(loop), wire_(std::move(wire)), complain_(std::move(complain)) {}
+  /// A refusal also closes the stream.
+  Responder(EventLoop& loop, std::unique_ptr<Wire> wire, Refusals refusals)
+      : loop_(loop), wire_(std::move(wire)), refusals_(std::move(refusals)) {}
 
   EventLoop& loop() const { return loop_; }
   void start();
@@ -53,7 +53,7 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
 
   EventLoop& loop_;
   std::unique_ptr<Wire> wire_;
-  Complain complain_;
+  Refusals refusals_;
   FrameReader reader_;
   FrameWriter writer_;
   std::optional<Clock::time_point> cutAt_;
@@ -70,6 +70,21 @@ class Responder final : public EventLoop::Watcher, public std::enable_shared_fro
   /// The requests that will be complete once `gpu_` reaches a ticket.
   std::optional<std::pair<uint64_t, Ticket>> milestone_;
   std::shared_ptr<uint64_t> atomicResult_;
+};
+
+/// Gives each of an endpoint's streams a `Responder`.
+class Responders final : public StreamServer {
+ public:
+  Responders() = default;
+  ~Responders() override;
+  Responders(const Responders&) = delete;
+  Responders& operator=(const Responders&) = delete;
+
+  void accept(EventLoop& thread, File socket, Refusals refusals) override;
+
+ private:
+  std::vector<std::weak_ptr<Responder>> responders_;
+  Sweeper sweeper_;
 };
 
 }  // namespace weft::detail

@@ -7,7 +7,7 @@
 namespace weft::detail {
 
 size_t StreamCarrier::tcpStreams() {
-  if (const std::optional<int> given = settings::kTcpStreams.integerIn(1, Service::kMaxLanes)) return *given;
+  if (const std::optional<int> given = settings::kTcpStreams.integerIn(1, EndpointServer::kMaxStreams)) return *given;
   // Each stream keeps a core busy at both ends, so more of them only help where cores are free.
   cpu_set_t allowed;
   const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
@@ -21,7 +21,7 @@ StreamCarrier::StreamCarrier(Peer& peer, const Address& address, size_t maxStrea
 }
 
 StreamCarrier::StreamCarrier(Peer& peer, std::unique_ptr<Wire> wire) : peer_(peer), maxStreams_(1) {
-  streams_[0].requester = std::make_shared<Requester>(peer.service().lane(0), peer, progress_, 0);
+  streams_[0].requester = std::make_shared<Requester>(peer.server().streamThread(0), peer, progress_, 0);
   streams_[0].requester->attach(std::move(wire), "");
   opened_ = 1;
 }
@@ -36,7 +36,7 @@ StreamCarrier::~StreamCarrier() {
 
 void StreamCarrier::dialStream() {
   const size_t lane = opened_;
-  const auto requester = std::make_shared<Requester>(peer_.service().lane(lane), peer_, progress_, lane);
+  const auto requester = std::make_shared<Requester>(peer_.server().streamThread(lane), peer_, progress_, lane);
   const auto attach = [requester](File socket, const std::string& failure) {
     requester->attach(wireOver(std::move(socket)), failure);
   };

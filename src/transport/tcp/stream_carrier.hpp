@@ -41,7 +41,7 @@ class StreamCarrier final : public Carrier {
   StreamProgress progress_;
 
   std::mutex mutex_;  ///< Keeps operations in one order on all streams.
-  std::array<Stream, Service::kMaxLanes> streams_;
+  std::array<Stream, EndpointServer::kMaxStreams> streams_;
   std::atomic<size_t> opened_ = 0;  ///< Publishes that many of `streams_`.
   std::atomic<Ticket> latest_ = 0;  ///< Stored once its streams know of the operation.
   Ticket lastSpread_ = 0;

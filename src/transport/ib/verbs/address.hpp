@@ -4,6 +4,7 @@
 
 #include "base/key.hpp"
 #include "base/wire.hpp"
+#include "memory/memory_key.hpp"
 
 namespace weft::detail::ib {
 
@@ -30,26 +31,6 @@ struct Offer {
 
   std::vector<PortAddress> rails;  ///< The first is the endpoint's own NIC. Empty if it has none.
   Token sink{};                    ///< The region of a cell on its device, whose contents do not matter.
-};
-
-/// Which memory a NIC's writes go to: the host's, or a GPU's by its number. Only those to one place keep their order.
-using Place = int32_t;
-inline constexpr Place kHost = -1;
-
-/// How a NIC reaches a memory.
-struct MemoryKey {
-  enum class Reach : uint32_t {
-    Whole,
-    ReadOnly,
-    None,  ///< Its bytes must be staged.
-    Gone,  ///< It was a semaphore, which no longer needs signals.
-  };
-
-  uint64_t address = 0;
-  uint32_t local = 0;
-  uint32_t remote = 0;
-  Place place = kHost;
-  Reach reach = Reach::None;
 };
 
 }  // namespace weft::detail::ib
