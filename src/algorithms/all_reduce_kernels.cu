@@ -1,5 +1,6 @@
 #include "algorithms/all_reduce/bulk.hpp"
-#include "algorithms/all_reduce/packets.hpp"
+#include "algorithms/all_reduce/one_shot.hpp"
+#include "algorithms/all_reduce/two_shot.hpp"
 #include "algorithms/device/gate.hpp"
 #include "algorithms/kernel_parts.hpp"
 
@@ -9,18 +10,18 @@ namespace {
 
 template <class Math>
 __global__ void WEFT_TWO_BLOCKS_OF(kMaxPacketThreads)
-    oneShotAllReduce(const __grid_constant__ Call call, const __grid_constant__ TeamView team) {
+    oneShotKernel(const __grid_constant__ Call call, const __grid_constant__ TeamView team) {
   awaitEarlierKernel();
   const Math math(call.rule);
-  PacketAllReduce<Math>(team, call, math).oneShot();
+  oneShotAllReduce(team, call, math);
 }
 
 template <class Math>
 __global__ void WEFT_TWO_BLOCKS_OF(kMaxPacketThreads)
-    twoShotAllReduce(const __grid_constant__ Call call, const __grid_constant__ TeamView team) {
+    twoShotKernel(const __grid_constant__ Call call, const __grid_constant__ TeamView team) {
   awaitEarlierKernel();
   const Math math(call.rule);
-  PacketAllReduce<Math>(team, call, math).twoShot();
+  twoShotAllReduce(team, call, math);
 }
 
 template <class Math>
@@ -40,8 +41,8 @@ __global__ void gate(const __grid_constant__ Call call, const __grid_constant__ 
 
 template <class Math>
 const void* kernelOf(Algorithm algorithm) {
-  if (algorithm == Algorithm::OneShot) return reinterpret_cast<const void*>(oneShotAllReduce<Math>);
-  if (algorithm == Algorithm::TwoShot) return reinterpret_cast<const void*>(twoShotAllReduce<Math>);
+  if (algorithm == Algorithm::OneShot) return reinterpret_cast<const void*>(oneShotKernel<Math>);
+  if (algorithm == Algorithm::TwoShot) return reinterpret_cast<const void*>(twoShotKernel<Math>);
   return reinterpret_cast<const void*>(bulkAllReduce<Math>);
 }
 

@@ -23,7 +23,7 @@ std::string HeapState::Call::describe() const {
 }
 
 void HeapState::agreeOn(const Call& call) {
-  team_->meet(Collective::Heap);
+  team_->calls().beginHostCollective(Collective::Heap);
   std::vector<Call> calls(team_->census().ranks(), call);
   team_->links().bootstrap->allGather(calls.data(), sizeof call);
   const auto other = std::ranges::find_if(calls, [&](const Call& each) { return each != calls.front(); });

@@ -162,7 +162,7 @@ class AbortOnInterruption final : Vigil {
 
 uint64_t meetUnlessInterrupted(TeamState& team, Collective collective) {
   const AbortOnInterruption vigil(team);
-  return team.meet(collective);
+  return team.calls().beginHostCollective(collective);
 }
 
 TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {

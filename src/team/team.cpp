@@ -51,54 +51,56 @@ const Device& Team::device() const { return teamState(*this).census().device; }
 void Team::check() const { teamState(*this).check(); }
 
 void Team::allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
-  teamState(*this).call({Collective::AllReduce, in, out, count, type, op, 0, stream});
+  teamState(*this).calls().call({Collective::AllReduce, in, out, count, type, op, 0, stream});
 }
 
 void Team::reduceScatter(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
-  teamState(*this).call({Collective::ReduceScatter, in, out, count, type, op, 0, stream});
+  teamState(*this).calls().call({Collective::ReduceScatter, in, out, count, type, op, 0, stream});
 }
 
 void Team::reduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, int root, Stream stream) {
-  teamState(*this).call({Collective::Reduce, in, out, count, type, op, root, stream});
+  teamState(*this).calls().call({Collective::Reduce, in, out, count, type, op, root, stream});
 }
 
 void Team::allGather(const void* in, void* out, size_t count, DataType type, Stream stream) {
-  teamState(*this).call({Collective::AllGather, in, out, count, type, {}, 0, stream});
+  teamState(*this).calls().call({Collective::AllGather, in, out, count, type, {}, 0, stream});
 }
 
 void Team::allToAll(const void* in, void* out, size_t count, DataType type, Stream stream) {
-  teamState(*this).call({Collective::AllToAll, in, out, count, type, {}, 0, stream});
+  teamState(*this).calls().call({Collective::AllToAll, in, out, count, type, {}, 0, stream});
 }
 
 void Team::broadcast(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  teamState(*this).call({Collective::Broadcast, in, out, count, type, {}, root, stream});
+  teamState(*this).calls().call({Collective::Broadcast, in, out, count, type, {}, root, stream});
 }
 
 void Team::gather(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  teamState(*this).call({Collective::Gather, in, out, count, type, {}, root, stream});
+  teamState(*this).calls().call({Collective::Gather, in, out, count, type, {}, root, stream});
 }
 
 void Team::scatter(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  teamState(*this).call({Collective::Scatter, in, out, count, type, {}, root, stream});
+  teamState(*this).calls().call({Collective::Scatter, in, out, count, type, {}, root, stream});
 }
 
 void Team::allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
                      const std::vector<ElementRange>& received, DataType type, Stream stream) {
-  teamState(*this).allToAllV(in, sent, out, received, type, stream);
+  teamState(*this).calls().allToAllV(in, sent, out, received, type, stream);
 }
 
-void Team::barrier(Stream stream) { teamState(*this).call({.collective = Collective::Barrier, .stream = stream}); }
+void Team::barrier(Stream stream) {
+  teamState(*this).calls().call({.collective = Collective::Barrier, .stream = stream});
+}
 
 void Team::send(const void* in, size_t count, DataType type, int peer, Stream stream) {
-  teamState(*this).transfer({Collective::Send, in, nullptr, count, type, {}, peer, stream});
+  teamState(*this).calls().transfer({Collective::Send, in, nullptr, count, type, {}, peer, stream});
 }
 
 void Team::recv(void* out, size_t count, DataType type, int peer, Stream stream) {
-  teamState(*this).transfer({Collective::Recv, nullptr, out, count, type, {}, peer, stream});
+  teamState(*this).calls().transfer({Collective::Recv, nullptr, out, count, type, {}, peer, stream});
 }
 
 void Team::batch(const std::function<void()>& calls) {
-  teamState(*this).batch([&] {
+  teamState(*this).calls().batch([&] {
     calls();
     if (isInherited(*this)) detail::throwForked();  // They may have forked.
   });
@@ -141,14 +143,18 @@ uint64_t detail::hashOf(const Team& team) {
 }
 
 void detail::checkBuffer(const Team& team, const void* pointer, size_t bytes, const char* role, Stream stream) {
-  teamState(team).checker().checkBuffer(pointer, bytes, role, stream);
+  teamState(team).calls().checker().checkBuffer(pointer, bytes, role, stream);
 }
 
-void detail::checkCall(const Team& team, const TeamCall& call) { teamState(team).checker().check(call, 0); }
+void detail::checkCall(const Team& team, const TeamCall& call) { teamState(team).calls().checker().check(call, 0); }
 
-void detail::checkCalls(const Team& team, std::span<const TeamCall> calls) { teamState(team).checkCalls(calls); }
+void detail::checkCalls(const Team& team, std::span<const TeamCall> calls) {
+  teamState(team).calls().checkCalls(calls);
+}
 
-void detail::startCalls(const Team& team, std::span<const TeamCall> calls) { teamState(team).startCalls(calls); }
+void detail::startCalls(const Team& team, std::span<const TeamCall> calls) {
+  teamState(team).calls().startCalls(calls);
+}
 
 Team detail::splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options) {
   return wrap(splitAmong(teamState(team), std::move(ranks), {color, key}, onDeviceOf(team, options)));

@@ -27,7 +27,11 @@ std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* o
   } catch (const Error& error) {
     // All ranks find the same misuse.
     const bool isMisuse = error.getErrorCode() == ErrorCode::InvalidUsage;
-    isMisuse ? throwEarlierFault() : links.mesh().callOff(Fault::of(error));
+    if (isMisuse) {
+      throwEarlierFault();
+    } else {
+      links.mesh().callOff(Fault::of(error));
+    }
     throw;
   } catch (const std::exception& error) {
     throwEarlierFault();
@@ -50,11 +54,11 @@ TeamState::TeamState(TeamLinks links, const Census& census, const TeamOptions& o
                  ? std::make_shared<Relay>(census_, island_.topology(), communicator_, domain_)
                  : nullptr),
       executor_(makeExecutor()),
-      checker_(census.rank, census.ranks(), *executor_, windows_),
       dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)),
-      reporter_(*links_.council, *domain_, journal_, isStarting_, isGpu(census.device)) {
+      calls_(census_, *dispatcher_, *executor_, windows_, *domain_, observer_.get()),
+      reporter_(*links_.council, *domain_, calls_.journal(), calls_.isStarting(), isGpu(census.device)) {
   if (options.waitsForLateRanks)
-    waitMonitor_.emplace(*links_.council, links_.mesh(), *domain_, journal_, census.device);
+    waitMonitor_.emplace(*links_.council, links_.mesh(), *domain_, calls_.journal(), census.device);
   confirm();  // No kernel may start while a rank on its GPU is still loading them.
   bootstrapMember_.emplace(domain_, census.device, "the bootstrap", [this](const Fault& fault) {
     links_.mesh().interrupt(fault);
@@ -105,143 +109,9 @@ void TeamState::callOff(const Fault& fault) {
 }
 
 void TeamState::beginShrinking() {
-  if (openBatches_ > 0) throwInvalid("shrink cannot be part of a batch");
+  calls_.refuseInBatch("shrink");
   if (std::exchange(isShrunk_, true)) throwInvalid("a team can be shrunk only once; shrink the one that it gave");
   releaseStreams();
-}
-
-template <class Check>
-void TeamState::addCollective(Check check) {
-  try {
-    batch_.add(check());
-  } catch (...) {
-    rejections_.add(1);
-    throw;
-  }
-  startUnlessInBatch();
-}
-
-void TeamState::call(const TeamCall& call) {
-  addCollective([&] { return Batch::Entry{checker_.check(call, rejections_.count()), {}}; });
-}
-
-void TeamState::allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
-                          const std::vector<ElementRange>& received, DataType type, Stream stream) {
-  addCollective([&] { return checkAllToAllV(in, sent, out, received, type, stream); });
-}
-
-Batch::Entry TeamState::checkAllToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
-                                       const std::vector<ElementRange>& received, DataType type, Stream stream) const {
-  const uint64_t rejected = rejections_.count();
-  if (std::ssize(sent) != census_.ranks() || std::ssize(received) != census_.ranks()) {
-    throwInvalid("allToAllV needs {} ranges in each list, one for each rank, not {} and {}", census_.ranks(),
-                 sent.size(), received.size());
-  }
-  Batch::Entry entry{checker_.check({.collective = Collective::Barrier, .type = type, .stream = stream}, rejected), {}};
-  entry.call.signature = signatureOf(Collective::AllToAllV, 0, type, {}, rejected);
-  const auto startOf = [&](const void* buffer, const ElementRange& range) {
-    if (range.offset >> countBits(Collective::AllToAllV) != 0)
-      throwInvalid("an offset of {} is out of range", range.offset);
-    return buffer != nullptr ? const_cast<char*>(static_cast<const char*>(buffer)) + range.offset * sizeOf(type)
-                             : nullptr;
-  };
-  for (int peer = 0; peer < census_.ranks(); ++peer) {
-    for (const TeamCall& each :
-         {TeamCall{Collective::Send, startOf(in, sent[peer]), nullptr, sent[peer].count, type, {}, peer, stream},
-          TeamCall{
-              Collective::Recv, nullptr, startOf(out, received[peer]), received[peer].count, type, {}, peer, stream}}) {
-      entry.messages.add(checker_.check(each, 0), Collective::AllToAllV, Collective::AllToAllV);
-    }
-  }
-  entry.messages.checkOwn(census_.rank);
-  entry.messages.checkDisjoint();
-  return entry;
-}
-
-void TeamState::addMessage(const TeamCall& call) {
-  batch_.messages().add(checker_.check(call, 0), Collective::Send, call.collective);
-}
-
-void TeamState::transfer(const TeamCall& call) {
-  batch([&] { addMessage(call); });
-}
-
-void TeamState::batch(const std::function<void()>& calls) {
-  const Batch::Mark mark = batch_.mark();
-  ++openBatches_;
-  try {
-    calls();
-    if (openBatches_ == 1) batch_.messages().checkOwn(census_.rank), batch_.messages().checkDisjoint();
-  } catch (...) {
-    --openBatches_;
-    rejections_.add(batch_.dropSince(mark));
-    throw;
-  }
-  --openBatches_;
-  startUnlessInBatch();
-}
-
-void TeamState::addCalls(std::span<const TeamCall> calls) {
-  for (const TeamCall& call : calls) {
-    call.isMessage() ? addMessage(call) : batch_.add({checker_.check(call, rejections_.count()), {}});
-  }
-  batch_.messages().checkOwn(census_.rank);
-}
-
-void TeamState::checkCalls(std::span<const TeamCall> calls) {
-  const std::unique_ptr<Batch, void (*)(Batch*)> dropped(&batch_, [](Batch* batch) { batch->dropSince({}); });
-  addCalls(calls);
-  for (const TeamCall& call : calls) executor_->checkStream(call.stream);
-}
-
-void TeamState::startCalls(std::span<const TeamCall> calls) {
-  try {
-    addCalls(calls);
-    start();
-  } catch (...) {
-    batch_.dropSince({});
-    throw;
-  }
-}
-
-void TeamState::startUnlessInBatch() {
-  if (openBatches_ > 0) return;
-  const bool hasCollectives = batch_.mark().collectives > 0;
-  try {
-    start();
-  } catch (...) {
-    rejections_.add(batch_.dropSince({}));
-    throw;
-  }
-  if (hasCollectives) rejections_.settle();
-}
-
-void TeamState::start() {
-  refuseIfSuspended();
-  const auto clear = [](std::atomic<bool>* flag) { flag->store(false, std::memory_order_release); };
-  const std::unique_ptr<std::atomic<bool>, decltype(clear)> starting(&isStarting_);
-  isStarting_.store(true, std::memory_order_relaxed);
-  batch_.noteIn(journal_);
-  if (observer_) [[unlikely]] {
-    return batch_.start(*dispatcher_, *executor_, *domain_, *observer_, journal_.collectives());
-  }
-  batch_.start(*dispatcher_, *executor_, *domain_);
-}
-
-uint64_t TeamState::meet(Collective collective) {
-  const uint64_t signature = signatureOf(collective, 0, {}, {}, 0);
-  if (openBatches_ > 0) throwInvalid("{} cannot be part of a batch", describeSignature(signature));
-  refuseIfSuspended();
-  check();
-  journal_.addCollective(signature);
-  journal_.noteThread();
-  if (observer_) {
-    const Observer::Span span = observer_->collective(signature, journal_.collectives());
-    dispatcher_->meet(collective);
-  } else {
-    dispatcher_->meet(collective);
-  }
-  return ++meetings_;
 }
 
 TeamBuffer TeamState::allocate(size_t bytes) {
@@ -259,7 +129,7 @@ TeamBuffer TeamState::registerBuffer(void* pointer, size_t bytes) {
 }
 
 TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare) {
-  meet(Collective::RegisterBuffer);
+  calls_.beginHostCollective(Collective::RegisterBuffer);
   const auto window = std::make_shared<const Window>(
       windows_.nextId(), view().rank, census_.device, bytes,
       Window::exchange(*links_.bootstrap, island_.members(), census_.device, prepare), executor_);
@@ -267,19 +137,15 @@ TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::functi
   return TeamBuffer(window);
 }
 
-void TeamState::refuseIfSuspended() const {
-  if (suspension_) throwInvalid("the team is suspended");
-}
-
 void TeamState::suspend() {
-  if (openBatches_ > 0) throwInvalid("suspend cannot be part of a batch");
-  refuseIfSuspended();
+  calls_.refuseInBatch("suspend");
+  calls_.refuseIfSuspended();
   Deadline(kForever).poll([this] {  // The calls have their own time limit.
     const bool idle = isIdle();
     check();
     return idle;
   });
-  meet(Collective::Suspend);
+  calls_.beginHostCollective(Collective::Suspend);
   confirm();  // The peers' kernels use this rank's scratch too.
 
   std::optional<Suspension> saved;
@@ -288,6 +154,7 @@ void TeamState::suspend() {
     saved.emplace(own, own.empty() ? std::vector<RegisteredMemory>() : island_.peersScratch(), census_.device);
   });
   executor_->setSuspended(true);
+  calls_.setSuspended(true);
   suspension_.emplace(std::move(*saved));  // NOLINT(bugprone-unchecked-optional-access)
   onAllRanks(*links_.bootstrap, "free its GPU memory", [this] { suspension_->free(); });
 }
@@ -299,6 +166,7 @@ void TeamState::resume() {
   onAllRanks(*links_.bootstrap, "map its peers' memory again", [this] { suspension_->remapPeers(); });
   suspension_.reset();
   executor_->setSuspended(false);
+  calls_.setSuspended(false);
 }
 
 size_t TeamState::suspendableBytes() const {

@@ -3,13 +3,13 @@
 #include "diagnostics/status/reporter.hpp"
 #include "diagnostics/status/wait_monitor.hpp"
 #include "diagnostics/trace/observer.hpp"
-#include "team/calls/batch.hpp"
+#include "team/calls/call_queue.hpp"
 #include "team/memory/suspension.hpp"
 #include "team/setup/interrupter.hpp"
 
 namespace weft::detail {
 
-/// What a team is made of, and the life of its calls.
+/// Owns a team's parts: forms them in order, and ends them once its kernels have finished.
 class TeamState {
  public:
   /// Collective. If it fails on one rank, the others learn why. The ranks had their cards through `origin`, or null.
@@ -29,18 +29,11 @@ class TeamState {
   const TeamView& view() const { return island_.view(); }
   void check() const { domain_->check(); }
   void abort();
-  bool isIdle() const { return !isStarting_ && executor_->isIdle(); }
+  bool isIdle() const { return !calls_.isStarting() && executor_->isIdle(); }
 
-  void call(const TeamCall& call);
-  void allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
-                 const std::vector<ElementRange>& received, DataType type, Stream stream);
-  void transfer(const TeamCall& call);
-  void batch(const std::function<void()>& calls);
+  CallQueue& calls() { return calls_; }
 
   // See team_call.hpp.
-  const ArgumentChecker& checker() const { return checker_; }
-  void checkCalls(std::span<const TeamCall> calls);
-  void startCalls(std::span<const TeamCall> calls);
   void stopReplays() { executor_->stopReplays(); }
   void releaseStreams() { executor_->releaseStreams(); }
   bool hasUnsentMessages() const { return relay_ && relay_->hasBacklog(); }
@@ -67,8 +60,6 @@ class TeamState {
   const TeamLinks& links() const { return links_; }
   FaultDomain& domain() const { return *domain_; }
   Interrupter& interrupter() { return interrupter_; }
-  /// Begins a collective of the host's, and returns how many there have been.
-  uint64_t meet(Collective collective);
   /// Throws the second time.
   void beginShrinking();
   /// A barrier of the host's, whose failure is a fault of the team.
@@ -78,16 +69,6 @@ class TeamState {
 
  private:
   std::shared_ptr<Executor> makeExecutor();
-  /// `check` returns its entry in the batch, or rejects it.
-  template <class Check>
-  void addCollective(Check check);
-  Batch::Entry checkAllToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
-                              const std::vector<ElementRange>& received, DataType type, Stream stream) const;
-  void addMessage(const TeamCall& call);
-  void addCalls(std::span<const TeamCall> calls);
-  void startUnlessInBatch();
-  void start();
-  void refuseIfSuspended() const;
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);
 
   const TeamLinks links_;
@@ -103,19 +84,13 @@ class TeamState {
   bool readsPeers_ = false;       ///< Set with the executor.
   std::shared_ptr<Executor> executor_;
   WindowIndex windows_;
-  const ArgumentChecker checker_;
   std::shared_ptr<Dispatcher> dispatcher_;
 
-  Batch batch_;
-  int openBatches_ = 0;
-  std::atomic<bool> isStarting_ = false;  ///< Its end releases a CPU call's output to `isIdle`.
-  Rejections rejections_;
+  CallQueue calls_;
   std::optional<bool> hasFinished_;
   Interrupter interrupter_;
-  uint64_t meetings_ = 0;
   bool isShrunk_ = false;
   std::optional<Suspension> suspension_;
-  Journal journal_;
   Reporter reporter_;
   std::optional<WaitMonitor> waitMonitor_;
 };

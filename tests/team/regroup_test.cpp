@@ -337,7 +337,7 @@ TEST(Newcomers, HearOfARankThatDiesEarlyInGrow) {
   for (const bool isIdOpened : {true, false}) {
     for (const int victim : {0, 1}) {
       expectNewcomerToName(victim, isIdOpened, true, [](Team& team, const UniqueId&) {
-        stateOf(team, "Team")->meet(detail::Collective::Grow);
+        stateOf(team, "Team")->calls().beginHostCollective(detail::Collective::Grow);
         std::this_thread::sleep_for(100ms);
         die();
       });

@@ -1,6 +1,7 @@
 #include "algorithms/all_reduce/bulk.hpp"
 #include "algorithms/all_reduce/mirror.hpp"
-#include "algorithms/all_reduce/packets.hpp"
+#include "algorithms/all_reduce/one_shot.hpp"
+#include "algorithms/all_reduce/two_shot.hpp"
 #include "algorithms/device/cpu_math.hpp"
 #include "algorithms/exchange/bulk_exchange.hpp"
 #include "algorithms/exchange/packet_exchange.hpp"
@@ -107,8 +108,8 @@ class CpuExecutor final : public Executor {
 
   bool allReduce(const Request& request, const CpuMath& math) const {
     const Call& call = request.call;
-    if (request.plan.algorithm == Algorithm::OneShot) return PacketAllReduce(view_, call, math).oneShot();
-    if (request.plan.algorithm == Algorithm::TwoShot) return PacketAllReduce(view_, call, math).twoShot();
+    if (request.plan.algorithm == Algorithm::OneShot) return oneShotAllReduce(view_, call, math);
+    if (request.plan.algorithm == Algorithm::TwoShot) return twoShotAllReduce(view_, call, math);
     if (request.plan.algorithm == Algorithm::Mirror) return mirrorAllReduce(view_, call, math);
     PeerBuffers buffers;
     return BulkAllReduce(view_, call, math).run(request.placement, buffers);

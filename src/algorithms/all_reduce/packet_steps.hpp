@@ -1,18 +1,17 @@
 #pragma once
 
-// The all-reduce algorithms for small messages.
+// The steps that the one-shot and the two-shot all-reduce are made of.
 
-#include "algorithms/choice/plan.hpp"
 #include "algorithms/device/packet_turn.hpp"
 
 namespace weft::detail {
 
-/// One thread's part in them. A message is cut into 8-byte words, each of which fills a packet. Where `Math` has a
+/// One thread's part in a call. A message is cut into 8-byte words, each of which fills a packet. Where `Math` has a
 /// fixed number of ranks, the buffers are whole, aligned words, and not empty.
 template <class Math>
-class PacketAllReduce {
+class PacketSteps {
  public:
-  WEFT_DEVICE_INLINE PacketAllReduce(const TeamView& team, const Call& call, const Math& math)
+  WEFT_DEVICE_INLINE PacketSteps(const TeamView& team, const Call& call, const Math& math)
       : team_(team),
         call_(call),
         math_(math),
@@ -20,56 +19,15 @@ class PacketAllReduce {
         firstWord_(load(Block::movers().first)),
         turn_(Turn::begin(team, call)) {}
 
-  /// Every rank sends its whole input to every peer, and reduces all of them: one crossing.
-  WEFT_DEVICE_INLINE bool oneShot() const {
-    return takePacketTurn(team_, call_, turn_, [this](Portion mine) {
-      const uint32_t words = wordCount();
-      if (mine.first >= words) return true;
-      broadcast(team_.rank * words + mine.first, firstWord_);
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first + mine.step; i < words; i += mine.step) broadcast(team_.rank * words + i, load(i));
-
-      uint2 word = firstWord_;
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first;; word = load(i)) {
-        if (!reduceColumn(i, words, word)) return false;
-        store(i, word);
-        i += mine.step;
-        if (i >= words) return true;
-      }
-    });
+  /// Checks the call, while the other threads run `moveData(portion)`.
+  template <class MoveData>
+  WEFT_DEVICE_INLINE bool run(MoveData moveData) const {
+    return takePacketTurn(team_, call_, turn_, moveData);
   }
 
-  /// Each rank reduces one slice and sends the result to all: two crossings, and less traffic.
-  WEFT_DEVICE_INLINE bool twoShot() const {
-    return takePacketTurn(team_, call_, turn_, [this](Portion mine) {
-      const uint32_t slice = divideUp<uint32_t>(wordCount(), ranks());
-      const uint32_t results = ranks() * slice;
-      const uint32_t ownSlice = team_.rank * slice;
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first; i < slice; i += mine.step) scatterColumn(i, slice);
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first; i < slice; i += mine.step) {
-        uint2 word = load(ownSlice + i);
-        if (!reduceColumn(i, slice, word)) return false;
-        broadcast(results + ownSlice + i, word);
-        store(ownSlice + i, word);
-      }
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first; i < slice; i += mine.step) {
-        const auto keep = [&](int rank, uint2 word) {
-          if (rank != team_.rank) store(rank * slice + i, word);
-        };
-        if (!receiveColumn(results + i, slice, keep)) return false;
-      }
-      return true;
-    });
-  }
-
- private:
-  static constexpr int kAtOnce = kBatch<Math::kRanks>;
-  static constexpr bool kWholeWords = Math::kRanks != 0;
-
+  WEFT_DEVICE_INLINE int rank() const { return team_.rank; }
+  /// This thread's first word of the input.
+  WEFT_DEVICE_INLINE uint2 firstWord() const { return firstWord_; }
   WEFT_DEVICE_INLINE int ranks() const { return Math::kRanks != 0 ? Math::kRanks : team_.size; }
   WEFT_DEVICE_INLINE uint32_t bytes() const { return static_cast<uint32_t>(call_.bytes); }
   WEFT_DEVICE_INLINE uint32_t wordCount() const { return divideUp<uint32_t>(bytes(), sizeof(uint2)); }
@@ -141,6 +99,10 @@ class PacketAllReduce {
     own = partial.result();
     return true;
   }
+
+ private:
+  static constexpr int kAtOnce = kBatch<Math::kRanks>;
+  static constexpr bool kWholeWords = Math::kRanks != 0;
 
   const TeamView& team_;
   const Call& call_;

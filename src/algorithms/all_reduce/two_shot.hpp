@@ -1,0 +1,35 @@
+#pragma once
+
+#include "algorithms/all_reduce/packet_steps.hpp"
+
+namespace weft::detail {
+
+/// Each rank reduces one slice and sends the result to all: two crossings, and less traffic.
+template <class Math>
+WEFT_DEVICE_INLINE bool twoShotAllReduce(const TeamView& team, const Call& call, const Math& math) {
+  const PacketSteps<Math> steps(team, call, math);
+  return steps.run([&steps](Portion mine) {
+    const uint32_t slice = divideUp<uint32_t>(steps.wordCount(), steps.ranks());
+    const uint32_t results = steps.ranks() * slice;
+    const uint32_t ownSlice = steps.rank() * slice;
+    WEFT_NO_UNROLL
+    for (uint32_t i = mine.first; i < slice; i += mine.step) steps.scatterColumn(i, slice);
+    WEFT_NO_UNROLL
+    for (uint32_t i = mine.first; i < slice; i += mine.step) {
+      uint2 word = steps.load(ownSlice + i);
+      if (!steps.reduceColumn(i, slice, word)) return false;
+      steps.broadcast(results + ownSlice + i, word);
+      steps.store(ownSlice + i, word);
+    }
+    WEFT_NO_UNROLL
+    for (uint32_t i = mine.first; i < slice; i += mine.step) {
+      const auto keep = [&](int rank, uint2 word) {
+        if (rank != steps.rank()) steps.store(rank * slice + i, word);
+      };
+      if (!steps.receiveColumn(results + i, slice, keep)) return false;
+    }
+    return true;
+  });
+}
+
+}  // namespace weft::detail
