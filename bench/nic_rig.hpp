@@ -21,8 +21,8 @@ inline void report(const std::string& name, double value) {
   std::fflush(stdout);
 }
 
-inline void require(bool holds, const std::string& complaint) {
-  if (!holds) throw std::runtime_error(complaint);
+inline void require(bool holds, const std::string& timeoutReport) {
+  if (!holds) throw std::runtime_error(timeoutReport);
 }
 
 /// The status for `main`.

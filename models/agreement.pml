@@ -1,9 +1,9 @@
-// How the ranks of a team agree on who is left: one motion by majority, as in src/membership/.
+// How the ranks of a team agree on who is left: one proposal by majority, as in src/membership/.
 //
 // Checked: no two live ranks go on from different decisions; a decision has only ranks that spoke; and once the mishaps
 // stop, each live caller ends with a decision or a withdrawal. Any exit may be seen by any rank, at any time after it.
 //
-// It does not cover the next motion, which ranks bring in the new team's council if that team fails as it forms, nor
+// It does not cover the next proposal, which ranks bring in the new team's `Membership` if that team fails as it forms, nor
 // newcomers that outlive all ranks of a decision. For their sake `ExitWatch` hides such a rank's exit.
 //
 // Each of these must fail:
@@ -12,7 +12,7 @@
 //   -DSKIPS_LATE_RANKS   a rank whose caller has not come is in reach without having answered
 //   -DTIES_WIN           any half of the ranks is a majority
 //   -DNO_EPITAPHS        a rank that drops its team always looks as if it had exited
-//   -DLEARNS_ANYTHING    a voter takes a decision although it has accepted another value
+//   -DLEARNS_ANYTHING    an acceptor takes a decision although it has accepted another value
 //
 // A request and its answer are one step. Any request may never arrive, and any answer may go uncounted, which covers
 // partitions of any shape and ranks that are wrongly thought silent or late. A rank has one word, so a value is a set.
@@ -47,7 +47,7 @@
 mtype = {Absent, Waiting, Decided, Withdrawn, MovedOn, Gone};
 mtype state[RANKS] = Absent;
 
-// `Voter`. A rank keeps `decision` when it drops its team, or dies.
+// `Acceptor`. A rank keeps `decision` when it drops its team, or dies.
 byte promised[RANKS], acceptedIn[RANKS], accepted[RANKS], decision[RANKS];
 // `Leader`. `ballot` is 0 in a follower. `yes` has the ranks that have answered its latest request, and `ready` those
 // that have given a word. Then it `hasProposed`.
@@ -94,7 +94,7 @@ inline learn(r) {
 #define ANSWERS(v) (v < RANKS && ballot[me] != 0 && state[v % RANKS] != Withdrawn && state[v % RANKS] != Gone && \
   (!HAS(yes[me], v) || (!hasProposed[me] && !HAS(ready[me], v) && state[v % RANKS] == Waiting)))
 
-// `Voter::onFrame` or the tombstone, and then `Leader::hear`.
+// `Acceptor::onFrame` or the tombstone, and then `Leader::hear`.
 inline ask(v) {
   if
   :: state[v] == MovedOn -> finish(me, Withdrawn)
@@ -170,7 +170,7 @@ inline advance() {
   }
 }
 
-// `Sitting::advance`. A link that breaks, or an Outbid, can make a caller lead anew at any time.
+// `Round::advance`. A link that breaks, or an Outbid, can make a caller lead anew at any time.
 #define FOLLOWS(r) (r < RANKS && promised[me] != 0 && ballot[r % RANKS] == promised[me])
 #define IS_IDLE (ballot[me] == 0 && !FOLLOWS(0) && !FOLLOWS(1) && !FOLLOWS(2) && !FOLLOWS(3))
 #define IS_FREE(b) (b < BALLOTS && !HAS(usedBallots, b) && b >= promised[me] && b >= ballot[me])
@@ -199,7 +199,7 @@ end:
     }
   // An abort, the time limit or a NoQuorum.
   :: d_step { !calm && IS_VOTING(me) -> finish(me, Withdrawn) }
-  // It drops its team after a decision: `Voter::epitaph`.
+  // It drops its team after a decision: `Acceptor::tombstoneFrame`.
   :: d_step { !calm && state[me] == Decided -> state[me] = (NEEDS_EPITAPH -> MovedOn : Gone) }
   // It dies, or drops its team before it has accepted anything. Afterwards that is only a withdrawal.
   :: d_step { !calm && !HAS(dead, me) -> finish(me, Gone); dead = dead | BIT(me) }

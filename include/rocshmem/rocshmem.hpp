@@ -114,7 +114,7 @@ WEFT_ROCSHMEM_DEVICE int rocshmem_wg_ctx_create(int64_t /*options*/, rocshmem_ct
 #else
   ctx->index = 1;
 #endif
-  weft::detail::Crew<weft::Callers::Block>::join();
+  weft::detail::ThreadGroup<weft::Callers::Block>::join();
   return ROCSHMEM_SUCCESS;
 }
 WEFT_ROCSHMEM_DEVICE int rocshmem_wg_ctx_create(rocshmem_ctx_t* ctx) { return rocshmem_wg_ctx_create(0, ctx); }

@@ -6,12 +6,12 @@
 #include <functional>
 
 #include "arguments.hpp"
-#include "base/vigil.hpp"
+#include "base/interrupt_check.hpp"
 
 namespace weft::python {
 
 /// Runs Python's signal handlers during the thread's long waits. One that raises ends the wait.
-class SignalWatch final : detail::Vigil {
+class SignalWatch final : detail::InterruptCheck {
  public:
   /// `abort` ends the waits of the call's object; set-up needs none, and also ends once `isCalledOff` holds.
   SignalWatch(std::function<void()> abort, const std::atomic<bool>* isCalledOff)

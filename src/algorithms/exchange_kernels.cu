@@ -44,9 +44,9 @@ __device__ WEFT_NO_INLINE void reducePair(Rule rule, Move move, const char* adde
 /// One kernel serves all types, since the network is what bounds it.
 template <bool kCombines>
 struct TransferHost {
-  static constexpr bool kLends = false;
+  static constexpr bool kSingleCopy = false;
 
-  __device__ void relay() const {}
+  __device__ void networkProxy() const {}
   __device__ void combine(Move move, const char* addend) const {
     if constexpr (kCombines) withFormat(type, [&](auto format) { reducePair<decltype(format)>(rule, move, addend); });
   }

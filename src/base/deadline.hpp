@@ -6,7 +6,7 @@
 #include <mutex>
 #include <weft/device/pace.hpp>
 
-#include "base/vigil.hpp"
+#include "base/interrupt_check.hpp"
 
 namespace weft::detail {
 
@@ -43,7 +43,7 @@ class Deadline {
     for (uint64_t polls = 1; !ready(); ++polls) {
       if (!rest(polls)) continue;
       if (passed()) return ready();
-      if (keepsVigil()) Vigil::keep();
+      if (checksInterrupts()) InterruptCheck::poll();
     }
     return true;
   }
@@ -56,10 +56,10 @@ class Deadline {
       sched_yield();
       lock.lock();
     }
-    while (keepsVigil() && !passed()) {
-      if (changed.wait_until(lock, std::min(end_, Clock::now() + Vigil::kPeriod), ready)) return true;
+    while (checksInterrupts() && !passed()) {
+      if (changed.wait_until(lock, std::min(end_, Clock::now() + InterruptCheck::kPeriod), ready)) return true;
       lock.unlock();
-      Vigil::keep();
+      InterruptCheck::poll();
       lock.lock();
     }
     return changed.wait_until(lock, end_, ready);
@@ -67,7 +67,7 @@ class Deadline {
 
  private:
   /// Only a brief wait may hold locks.
-  bool keepsVigil() const { return limit_ > kStayAwake && Vigil::isKept(); }
+  bool checksInterrupts() const { return limit_ > kStayAwake && InterruptCheck::isActive(); }
 
   Duration limit_;
   Clock::time_point end_;

@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// The rendezvous knows who is missing, so its word is worth waiting for beyond the deadline.
+/// The rendezvous knows who is missing, so its value is worth waiting for beyond the deadline.
 constexpr Duration kVerdictWait = 2s;
 /// For the rendezvous to take the news of a fault. It may be the one that is frozen.
 constexpr Duration kCallOffWait = 200ms;
@@ -50,14 +50,14 @@ std::optional<Frame> callOff(BlockingLink& link, const Fault& fault) {
 
 std::optional<Frame> receiveUnlessCalledOff(BlockingLink& link, const Meeting& meeting, int rank,
                                             const Deadline& deadline) {
-  if (!meeting.findFault && !Vigil::isKept()) return link.receive(deadline);
+  if (!meeting.findFault && !InterruptCheck::isActive()) return link.receive(deadline);
   while (true) {
     if (const std::optional<Fault> fault = meeting.findFault ? meeting.findFault() : std::nullopt) {
       if (std::optional<Frame> roster = callOff(link, *fault)) return roster;
       fault->raise();
     }
     // An interrupted rank is the one to blame, so it leaves even if the roster comes.
-    if (const std::optional<Fault> interruption = Vigil::interruption(rank)) {
+    if (const std::optional<Fault> interruption = InterruptCheck::interruption(rank)) {
       callOff(link, *interruption);
       interruption->raise();
     }
@@ -156,7 +156,7 @@ std::optional<std::vector<Contact>> redial(const Meeting& meeting, const Applica
       warning = Deadline(kForever);
     }
     std::this_thread::sleep_for(std::min(pause, deadline.left()));
-    Vigil::throwIfInterrupted();
+    InterruptCheck::throwIfInterrupted();
   }
   return std::nullopt;
 }
@@ -224,7 +224,7 @@ void listenUnlessIdIsShared(const Key& jobKey, const Meeting& there, const Deadl
       }
     }
     std::this_thread::sleep_for(10ms);
-    Vigil::throwIfInterrupted();
+    InterruptCheck::throwIfInterrupted();
   }
 }
 

@@ -18,7 +18,7 @@ enum class MeshFrame : uint16_t {
   Hello,    ///< The dialling rank's number.
   Message,  ///< A tag, then the message.
   Fault,
-  Complaint,
+  TimeoutReport,
 };
 
 /// A receiver that has waited this long opens a link to the sender, just to learn if it is gone.
@@ -51,7 +51,7 @@ std::unique_ptr<Mesh> meetAt(const Meeting& meeting, int rank, int size, const D
     return mesh->contact().outward;
   };
   std::vector<Contact> contacts = join(meeting, {rank, size, listen, listenOutward}, deadline);
-  mesh->seat(rank, std::move(contacts));
+  mesh->setRanks(rank, std::move(contacts));
   return mesh;
 }
 
@@ -74,7 +74,7 @@ Mesh::~Mesh() {
   for (Outcome& delivery : deliveries) delivery.reached(deadline);
 
   loop_->tearDown([this] {
-    inquiry_.reset();
+    search_.reset();
     for (const auto& listener : std::exchange(listeners_, {})) listener->close();
     for (const auto& [link, entry] : std::exchange(links_, {})) link->leave();
     sendingLinks_.clear();
@@ -87,7 +87,7 @@ Address Mesh::listen(const Address& address) {
   return bound;
 }
 
-void Mesh::seat(int rank, std::vector<Contact> contacts) {
+void Mesh::setRanks(int rank, std::vector<Contact> contacts) {
   ranksOnThisHost_ = static_cast<int>(std::ranges::count(contacts, contact_.host, &Contact::host));
   loop_->call([&] { rank_ = rank, contacts_ = std::move(contacts); });
 }
@@ -127,9 +127,9 @@ void Mesh::send(ByteView message, int peer, Tag tag, const Deadline& deadline) {
     link.afterSent(sending.done());
   });
   // A peer that is frozen takes nothing, and must not hold up an abort.
-  while (!sending.isKnownWithin(std::min<Duration>(Vigil::kPeriod, deadline.left()))) {
-    Vigil::keep();
-    if (deadline.passed() || fault() || Vigil::interruption(rank_)) break;
+  while (!sending.isKnownWithin(std::min<Duration>(InterruptCheck::kPeriod, deadline.left()))) {
+    InterruptCheck::poll();
+    if (deadline.passed() || fault() || InterruptCheck::interruption(rank_)) break;
   }
   if (!sending.reached(Deadline(0s))) giveUpOn(peer, "to send it a message", deadline);
 }
@@ -137,7 +137,9 @@ void Mesh::send(ByteView message, int peer, Tag tag, const Deadline& deadline) {
 size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& deadline) {
   const std::pair key(peer, tag);
   const auto arrived = [&] { return mailbox_.contains(key); };
-  const auto decided = [&] { return arrived() || fault_ || gone_.contains(peer) || Vigil::interruption(rank_); };
+  const auto decided = [&] {
+    return arrived() || fault_ || gone_.contains(peer) || InterruptCheck::interruption(rank_);
+  };
 
   std::unique_lock lock(mutex_);
   const auto wait = waits_.emplace(waits_.end(), peer, Clock::now());
@@ -148,7 +150,7 @@ size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& de
     deadline.wait(lock, changed_, decided);
   }
   if (!Deadline(kOvertaking).wait(lock, changed_, arrived)) {
-    lock.unlock();  // The wait stays listed, for other ranks' inquiries.
+    lock.unlock();  // The wait stays listed, for other ranks' searches.
     giveUpOn(peer, tag == static_cast<int>(tag) ? text("for its message with tag {}", tag) : "in a collective call",
              deadline);
   }
@@ -176,20 +178,20 @@ void Mesh::giveUpOn(int peer, const std::string& doing, const Deadline& deadline
     fail(fault);
   }
   lock.unlock();
-  if (const std::optional<Fault> interruption = Vigil::interruption(rank_)) fail(*interruption);
-  const Complaint complaint{
+  if (const std::optional<Fault> interruption = InterruptCheck::interruption(rank_)) fail(*interruption);
+  const TimeoutReport timeoutReport{
       peer, deadline.limit(),
       text("rank {} gave up after waiting {} s {} (WEFT_TIMEOUT)", rank_, toSeconds(deadline.limit()), doing)};
-  loop_->call([&] { inquire(complaint).ask(peer); });
+  loop_->call([&] { searchRootCause(timeoutReport).ask(peer); });
   lock.lock();
-  Deadline(Inquiry::kLimit).wait(lock, changed_, [this] { return fault_.has_value(); });
+  Deadline(RootCauseSearch::kLimit).wait(lock, changed_, [this] { return fault_.has_value(); });
   lock.unlock();
-  fail(complaint.blame(peer, Inquiry::kUndecided));
+  fail(timeoutReport.blame(peer, RootCauseSearch::kUndecided));
 }
 
-Inquiry& Mesh::inquire(const Complaint& complaint) {
-  Inquiry::Rank& self = *this;
-  return inquiry_ ? *inquiry_ : inquiry_.emplace(*loop_, self, rank_, complaint, Duration::zero());
+RootCauseSearch& Mesh::searchRootCause(const TimeoutReport& timeoutReport) {
+  RootCauseSearch::Rank& self = *this;
+  return search_ ? *search_ : search_.emplace(*loop_, self, rank_, timeoutReport, Duration::zero());
 }
 
 std::vector<std::pair<int, Duration>> Mesh::waits() const {
@@ -208,9 +210,9 @@ std::vector<int> Mesh::awaitedFor(Duration least) {
   return peers;
 }
 
-void Mesh::passOn(int peer, const Complaint& complaint, Receipt receipt) {
+void Mesh::passOn(int peer, const TimeoutReport& timeoutReport, Receipt receipt) {
   Link& link = linkTo(peer);
-  link.send(MeshFrame::Complaint, complaint.serialize());
+  link.send(MeshFrame::TimeoutReport, timeoutReport.serialize());
   link.afterDelivered([receipt = std::move(receipt)](bool) { receipt(true); });  // A link's end is news by itself.
 }
 
@@ -236,8 +238,8 @@ void Mesh::onFrame(Link& link, Frame frame) {
     if (fault_) link.send(MeshFrame::Fault, Writer().putFault(*fault_).take());
   } else if (frame.as<MeshFrame>() == MeshFrame::Fault) {
     spread(reader.getFault());
-  } else if (frame.as<MeshFrame>() == MeshFrame::Complaint) {
-    inquire(Complaint::read(reader));
+  } else if (frame.as<MeshFrame>() == MeshFrame::TimeoutReport) {
+    searchRootCause(TimeoutReport::read(reader));
   } else {
     reader.require(frame.as<MeshFrame>() == MeshFrame::Message && frame.payload.size() >= sizeof(Tag));
     deliver(known->second.peer, std::move(frame.payload));

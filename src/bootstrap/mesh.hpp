@@ -2,15 +2,15 @@
 
 #include <list>
 
-#include "bootstrap/inquiry.hpp"
 #include "bootstrap/join.hpp"
+#include "bootstrap/root_cause_search.hpp"
 #include "net/listener.hpp"
 
 namespace weft::detail {
 
 /// Tagged messages between the ranks of a job, over links that open when first needed. A rank that learns of a fault
 /// passes it on along every link, so all survivors name the same cause.
-class Mesh final : private Link::Owner, private Inquiry::Rank {
+class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
  public:
   /// Users' tags are `int`s; the rest are Weft's.
   using Tag = int64_t;
@@ -20,11 +20,11 @@ class Mesh final : private Link::Owner, private Inquiry::Rank {
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
 
-  /// Before `seat`: takes links from other hosts too, at an address with port 0.
+  /// Before `setRanks`: takes links from other hosts too, at an address with port 0.
   void listenOutward(const Address& address) { contact_.outward = listen(address); }
   const Contact& contact() const { return contact_; }
-  /// Once, before all that follows. Peers that are seated already may have sent messages.
-  void seat(int rank, std::vector<Contact> contacts);
+  /// Once, before all that follows. Peers that have done so already may have sent messages.
+  void setRanks(int rank, std::vector<Contact> contacts);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(contacts_.size()); }
@@ -60,9 +60,9 @@ class Mesh final : private Link::Owner, private Inquiry::Rank {
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
   std::vector<int> awaitedFor(Duration least) override;
-  void passOn(int peer, const Complaint& complaint, Receipt receipt) override;
+  void passOn(int peer, const TimeoutReport& timeoutReport, Receipt receipt) override;
   void conclude(const Fault& verdict) override { spread(verdict); }
-  Inquiry& inquire(const Complaint& complaint);
+  RootCauseSearch& searchRootCause(const TimeoutReport& timeoutReport);
   Address listen(const Address& address);
   Link& linkTo(int peer);
   void spread(const Fault& fault);
@@ -83,8 +83,8 @@ class Mesh final : private Link::Owner, private Inquiry::Rank {
     int peer;
   };
   int rank_ = 0;
-  std::vector<Contact> contacts_;  ///< These two are constant after `seat`.
-  std::optional<Inquiry> inquiry_;
+  std::vector<Contact> contacts_;  ///< These two are constant after `setRanks`.
+  std::optional<RootCauseSearch> search_;
   std::vector<std::shared_ptr<Listener>> listeners_;
   std::unordered_map<Link*, PeerLink> links_;
   /// Two ranks may dial each other at once. Each sticks to the link it knew first, which keeps its messages in order.

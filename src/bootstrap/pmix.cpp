@@ -85,8 +85,8 @@ void pmixFence(const Deadline& deadline) {
   if (status == PMIX_OPERATION_SUCCEEDED) return;
   checkPmix(status, "wait for the other ranks");
   std::ignore = fence.release();  // To `finish`, which may run after the deadline.
-  while (outcome.wait_for(std::min<Duration>(deadline.left(), Vigil::kPeriod)) != std::future_status::ready) {
-    Vigil::throwIfInterrupted();
+  while (outcome.wait_for(std::min<Duration>(deadline.left(), InterruptCheck::kPeriod)) != std::future_status::ready) {
+    InterruptCheck::throwIfInterrupted();
     if (!deadline.passed()) continue;
     throwError(ErrorCode::Timeout, "not all ranks of the job asked for their team within {} s",
                toSeconds(deadline.limit()));

@@ -160,12 +160,13 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     }
 
     if (count != count_) {
-      doom({ErrorCode::InvalidUsage, text("the ranks disagree on their count: rank {} says {}, and rank {} says {}",
-                                          firstRank_, count_, rank, count)});
+      failOnceAllHaveCome(
+          {ErrorCode::InvalidUsage, text("the ranks disagree on their count: rank {} says {}, and rank {} says {}",
+                                         firstRank_, count_, rank, count)});
     } else if (!contacts_.emplace(rank, contact).second) {
-      doom({ErrorCode::InvalidUsage, text("two processes claim to be rank {}", rank)});
+      failOnceAllHaveCome({ErrorCode::InvalidUsage, text("two processes claim to be rank {}", rank)});
     } else if (verdict_) {
-      doom(*verdict_);
+      failOnceAllHaveCome(*verdict_);
     } else if (arrivals_ == count_) {
       complete();
     }
@@ -181,10 +182,10 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     for (const auto& [link, guest] : guests_) link->send(RendezvousFrame::SpansHosts);
   }
 
-  void callOff(const Fault& fault) { outwardsMissing_ > 0 ? fail(fault) : doom(fault); }
+  void callOff(const Fault& fault) { outwardsMissing_ > 0 ? fail(fault) : failOnceAllHaveCome(fault); }
 
   /// The job cannot start. The news waits for the ranks that are still to come, so that all of them get it.
-  void doom(const Fault& fault) {
+  void failOnceAllHaveCome(const Fault& fault) {
     if (!verdict_) verdict_ = fault;
     loop_->cancel(latecomers_);
     latecomers_ = loop_->after(arrivals_ >= largestCount_ ? 100ms : kLatecomerWait,

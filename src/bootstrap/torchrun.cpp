@@ -32,7 +32,7 @@ std::string awaitInStore(int writer, const Deadline& deadline, Look look) {
                  writer == 0 ? ", or a rank that it waits for," : "", toSeconds(deadline.limit()));
     }
     std::this_thread::sleep_for(std::min(pause, deadline.left()));
-    Vigil::throwIfInterrupted();
+    InterruptCheck::throwIfInterrupted();
   }
 }
 

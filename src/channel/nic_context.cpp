@@ -15,7 +15,7 @@ struct NicContextPoolState {
       throwInvalid("the pool has no peer {}; it has {}", index, peers.size());
     return inside(peers[index]);
   }
-  ib::Partner& partnerAt(int index) const { return peerAt(index).deviceCarrier()->partner(); }
+  ib::IbPeer& ibPeerAt(int index) const { return peerAt(index).deviceCarrier()->ibPeer(); }
 
   const std::vector<Connection> peers;
   std::shared_ptr<void> memory;
@@ -29,10 +29,10 @@ NicContextPoolState::NicContextPoolState(const std::vector<Connection>& peers, i
     throwInvalid("a pool has from 1 to {} contexts, not {}", kMaxContexts, contexts);
   if (peers.empty()) throwInvalid("a pool of contexts needs at least one connection");
   const auto setUpOf = [&](int index) {
-    const ib::Site& site = partnerAt(index).site();
-    const ib::Port& port = site.rails().front();
-    return std::tuple(&peerAt(index).peer.domain(), site.device().type, site.device().id, port.nic, port.number,
-                      port.gidIndex, port.options.isDynamic);
+    const ib::IbEndpoint& ibEndpoint = ibPeerAt(index).ibEndpoint();
+    const ib::Port& port = ibEndpoint.rails().front();
+    return std::tuple(&peerAt(index).peer.domain(), ibEndpoint.device().type, ibEndpoint.device().id, port.nic,
+                      port.number, port.gidIndex, port.options.isDynamic);
   };
   for (int index = 0; index < std::ssize(peers); ++index) {
     peerAt(index).check();
@@ -46,18 +46,18 @@ NicContextPoolState::NicContextPoolState(const std::vector<Connection>& peers, i
     }
   }
 
-  const ib::Site& site = partnerAt(0).site();
+  const ib::IbEndpoint& ibEndpoint = ibPeerAt(0).ibEndpoint();
   std::vector<NicPath> starts;
   for (int context = 0; context < contexts; ++context) {
     std::shared_ptr<ib::DeviceQueue> queue;
     for (int index = 0; index < std::ssize(peers); ++index) {
-      if (!queue || !site.options().isDynamic) queue = ib::DevicePath::makeQueue(partnerAt(index));
-      starts.push_back(paths.emplace_back(partnerAt(index), queue).start());
+      if (!queue || !ibEndpoint.options().isDynamic) queue = ib::DevicePath::makeQueue(ibPeerAt(index));
+      starts.push_back(paths.emplace_back(ibPeerAt(index), queue).start());
     }
   }
   const size_t pathBytes = starts.size() * sizeof(NicPath);
-  memory = allocatePrivateBlock(site.device(), pathBytes + contexts * sizeof(uint64_t));
-  copyWith(site.device(), memory.get(), starts.data(), pathBytes);
+  memory = allocatePrivateBlock(ibEndpoint.device(), pathBytes + contexts * sizeof(uint64_t));
+  copyWith(ibEndpoint.device(), memory.get(), starts.data(), pathBytes);
   auto* first = static_cast<NicPath*>(memory.get());
   handle = {first, reinterpret_cast<uint64_t*>(first + starts.size()), static_cast<uint32_t>(contexts),
             static_cast<uint32_t>(peers.size())};
@@ -81,13 +81,13 @@ NicContextPool::NicContextPool(const std::vector<Connection>& peers, int context
 NicLocalMemory NicContextPool::localMemory(const RegisteredMemory& memory) const {
   const detail::NicContextPoolState& pool = detail::poolOf(*this);
   pool.peerAt(0).validateLocal("local", detail::inside(memory));
-  return {detail::ib::localWindow(pool.partnerAt(0), detail::inside(memory))};
+  return {detail::ib::localWindow(pool.ibPeerAt(0), detail::inside(memory))};
 }
 
 NicRemoteMemory NicContextPool::remoteMemory(int peer, const RegisteredMemory& memory) const {
   const detail::NicContextPoolState& pool = detail::poolOf(*this);
   pool.peerAt(peer).validateRemote("remote", detail::inside(memory));
-  return {detail::ib::remoteWindow(pool.partnerAt(peer), detail::inside(memory)), static_cast<uint32_t>(peer)};
+  return {detail::ib::remoteWindow(pool.ibPeerAt(peer), detail::inside(memory)), static_cast<uint32_t>(peer)};
 }
 
 NicRemoteMemory NicContextPool::signalOf(const Semaphore& semaphore) const {

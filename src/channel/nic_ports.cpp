@@ -8,7 +8,7 @@ namespace weft::detail {
 NicPorts::NicPorts(Connection connection)
     : connection_(std::move(connection)),
       state_(inside(connection_)),
-      partner_(state_.deviceCarrier()->partner()),
+      ibPeer_(state_.deviceCarrier()->ibPeer()),
       path_(state_.deviceCarrier()->portPath()),
       table_(allocatePrivateBlock(connection_.localDevice(), sizeof(NicTable))) {
   state_.allowBypass();
@@ -25,7 +25,7 @@ void NicPorts::add(const Memory& memory) {
     if (memory.ownerProcess() != (isRemote ? state_.remote : state_.local).pidHash()) return {};
     try {
       isRemote ? state_.validateRemote("destination", memory) : state_.validateLocal("source", memory);
-      return isRemote ? ib::remoteWindow(partner_, memory) : ib::localWindow(partner_, memory);
+      return isRemote ? ib::remoteWindow(ibPeer_, memory) : ib::localWindow(ibPeer_, memory);
     } catch (const BaseError&) {
       refusals_[{rows_.size(), isRemote}] = std::current_exception();
       return {};
@@ -55,7 +55,7 @@ void NicPorts::requireReach(MemoryId remote, MemoryId local, const PortTables& t
 
 const NicPort* NicPorts::portFor(SemaphoreId id, const Semaphore& semaphore) {
   if (!ports_.contains(id)) {
-    const NicPort port{path_.onDevice(), table(), ib::remoteWindow(partner_, inside(semaphore.remoteMemory()))};
+    const NicPort port{path_.onDevice(), table(), ib::remoteWindow(ibPeer_, inside(semaphore.remoteMemory()))};
     const std::shared_ptr<void> block = allocatePrivateBlock(connection_.localDevice(), sizeof port);
     copyToDevice(connection_.localDevice(), static_cast<NicPort*>(block.get()), port);
     ports_[id] = block;

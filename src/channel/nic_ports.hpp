@@ -6,7 +6,7 @@ namespace weft::detail {
 
 namespace ib {
 class DevicePath;
-class Partner;
+class IbPeer;
 }  // namespace ib
 
 /// What a service's port channels need on a connection in the mode `Device`, where they post to the NIC themselves.
@@ -29,7 +29,7 @@ class NicPorts {
 
   const Connection connection_;
   ConnectionState& state_;
-  ib::Partner& partner_;
+  ib::IbPeer& ibPeer_;
   ib::DevicePath& path_;
   const std::shared_ptr<void> table_;
   std::vector<NicTable::Row> rows_;

@@ -42,7 +42,7 @@ void ProxyThread::start(bool blocking) {
 
 void ProxyThread::stop() noexcept {
   if (runningProxy == this) return stopping_.store(true);
-  if (Vigil::isKept()) {  // A join would not keep it.
+  if (InterruptCheck::isActive()) {  // A join would not keep it.
     stopping_ = true;
     Deadline(kForever).poll([this] { return phase_ == Phase::Ended || !stopping_; });
   }

@@ -65,7 +65,7 @@ void Service::onFrame(Link& link, Frame frame) {
 
   Reader request(frame.payload, "request");
   if (type == ServiceFrame::Fetch) return sendPieces(link, request);
-  request.require(type == ServiceFrame::Visit);
+  request.require(type == ServiceFrame::ToHandler);
   const auto id = request.get<Token>();
   request.require(id != kEndpointHandler);
   handOver(link, id, {0, {request.rest().begin(), request.rest().end()}, {}});

@@ -22,18 +22,18 @@ struct EndpointPair {
 
 enum class ServiceFrame : uint16_t {
   // Requests for the `EndpointServer`. Those that name an endpoint get a goodbye if it has closed.
-  Watch,      ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
-  Stream,     ///< An `EndpointPair` and a stream's number. After `Done` the socket carries that stream.
-  Socket,     ///< The same, but the endpoint's owner takes the socket, for bytes of its own.
-  Question,   ///< An `EndpointPair` and a transport's set-up request. Answered by `Done` with the answer, or by
-              ///< `Refused` with a `Fault`.
-  Complaint,  ///< An `EndpointPair` and a `Complaint`. Answered by `Done`, or by `Refused` if this end is not
-              ///< connected.
-  RollCall,   ///< Answered by `Present` at once.
+  Watch,          ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
+  Stream,         ///< An `EndpointPair` and a stream's number. After `Done` the socket carries that stream.
+  Socket,         ///< The same, but the endpoint's owner takes the socket, for bytes of its own.
+  SetupRequest,   ///< An `EndpointPair` and a transport's set-up request. Answered by `Done` with the answer, or by
+                  ///< `Refused` with a `Fault`.
+  TimeoutReport,  ///< An `EndpointPair` and a `TimeoutReport`. Answered by `Done`, or by `Refused` if this end is not
+                  ///< connected.
+  RollCall,       ///< Answered by `Present` at once.
 
   // Other requests.
-  Fetch,  ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
-  Visit,  ///< A handler's id, and more for that handler. A goodbye if there is none.
+  Fetch,      ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
+  ToHandler,  ///< A handler's id, and more for that handler. A goodbye if there is none.
 
   // Answers.
   Piece,  ///< Its size, with the file attached.

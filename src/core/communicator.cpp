@@ -47,7 +47,7 @@ const char* callThatSends(std::optional<Descriptor> type) {
 
 /// Lets an abort end this thread's wait on one of Weft's bootstraps. That fails on all ranks, since the message that
 /// was awaited would otherwise go to a later call.
-class SetUpWait final : detail::Vigil {
+class SetUpWait final : detail::InterruptCheck {
  public:
   explicit SetUpWait(const State& state) : state_(state) {}
 
@@ -56,7 +56,7 @@ class SetUpWait final : detail::Vigil {
     const auto* own = dynamic_cast<const TcpBootstrap*>(state_->bootstrap.get());
     const std::optional<detail::Fault> fault = state_->domain->peekFault();
     if (own != nullptr && fault && fault->code == ErrorCode::Aborted) meshOf(*own)->callOff(*fault);
-    keep();
+    poll();
     return interruption(0).has_value();
   }
 

@@ -28,7 +28,7 @@ void checkRegistered(const char* role, const Memory& memory, Transport transport
 
 ib::IbCarrier* asDeviceCarrier(Carrier& carrier) {
   auto* onNic = dynamic_cast<ib::IbCarrier*>(&carrier);
-  return onNic != nullptr && onNic->partner().mode() == ib::Mode::Device ? onNic : nullptr;
+  return onNic != nullptr && onNic->ibPeer().mode() == ib::Mode::Device ? onNic : nullptr;
 }
 
 }  // namespace
@@ -98,7 +98,7 @@ void ConnectionState::validateLocal(const char* role, const Memory& memory) cons
 
 bool ConnectionState::isInReachOfNic(const Memory& memory) const {
   auto* onNic = dynamic_cast<ib::IbCarrier*>(carrier_.get());
-  return onNic != nullptr && onNic->partner().localKey(memory, 0).reach == MemoryKey::Reach::Whole;
+  return onNic != nullptr && onNic->ibPeer().localKey(memory, 0).reach == MemoryKey::Reach::Whole;
 }
 
 void ConnectionState::finishDevicePosts() noexcept {

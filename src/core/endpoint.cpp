@@ -44,12 +44,12 @@ Endpoint makeEndpoint(EndpointConfig config, Reach reach) {
   const Address interface = chooseInterface(config.transport, reach);
   state->address.service = server->service().address();
   if (!interface.empty()) state->address.tcp = server->service().listenOn(interface);
-  state->site = openSite(config, reach);
+  state->ibEndpoint = openIbEndpoint(config, reach);
   EndpointServer::MakeSetupServer makeTarget;
-  if (state->site) {
-    state->nics = state->site->offer();
-    makeTarget = [site = state->site.get(), server = server.get()](Refusals refusals) {
-      return std::make_shared<ib::Target>(*site, *server, std::move(refusals));
+  if (state->ibEndpoint) {
+    state->nics = state->ibEndpoint->offer();
+    makeTarget = [ibEndpoint = state->ibEndpoint.get(), server = server.get()](Refusals refusals) {
+      return std::make_shared<ib::Target>(*ibEndpoint, *server, std::move(refusals));
     };
   }
   state->address.id = server->openEndpoint(std::make_unique<Responders>(), makeTarget);

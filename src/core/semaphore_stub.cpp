@@ -1,6 +1,6 @@
 #include "core/connection_state.hpp"
 #include "platform/cells.hpp"
-#include "transport/ib/site.hpp"
+#include "transport/ib/ib_endpoint.hpp"
 
 namespace weft {
 
@@ -16,7 +16,7 @@ std::shared_ptr<const detail::StubState> makeStub(const Connection& connection) 
   stub->memory = connection.context()->registerMemory(stub->cell.get(), detail::kCellBytes, connection.transport());
   detail::Region& region = inside(stub->memory).ownRegion();
   region.forgiveLateSignals();
-  if (AllIBTransports.has(connection.transport())) inside(inside(connection).local).site->adoptCell(region);
+  if (AllIBTransports.has(connection.transport())) inside(inside(connection).local).ibEndpoint->adoptCell(region);
   return stub;
 }
 
@@ -35,8 +35,8 @@ uint64_t* detail::SemaphoreState::outbound() {
   const Memory& cell = inside(remote.memory());
   char* counts = cell.addressFor(connection.localDevice(), text("the semaphore of {}", peer.name()));
   uint64_t* counter = reinterpret_cast<uint64_t*>(counts) + 1;
-  const std::scoped_lock lock(outletMutex);
-  if (!outlet) outlet = peer.member().addOutlet(counter, cell.mapping());
+  const std::scoped_lock lock(poisonEntryMutex);
+  if (!poisonEntry) poisonEntry = peer.member().addToPoisonList(counter, cell.mapping());
   return counter;
 }
 

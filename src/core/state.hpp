@@ -10,7 +10,7 @@
 namespace weft::detail {
 
 namespace ib {
-class Site;
+class IbEndpoint;
 }
 
 struct EndpointState {
@@ -26,8 +26,8 @@ struct EndpointState {
   uint64_t process = 0;
   EndpointAddress address{};
   ib::Offer nics;
-  std::shared_ptr<EndpointServer> server;  ///< Only the owner has one.
-  std::shared_ptr<ib::Site> site;          ///< The same, if it has a NIC.
+  std::shared_ptr<EndpointServer> server;      ///< Only the owner has one.
+  std::shared_ptr<ib::IbEndpoint> ibEndpoint;  ///< The same, if it has a NIC.
 };
 
 struct StubState {
@@ -52,8 +52,8 @@ struct SemaphoreState {
   std::mutex hostSignalMutex;
   uint64_t hostSignals = 0;
 
-  std::mutex outletMutex;
-  std::shared_ptr<void> outlet;
+  std::mutex poisonEntryMutex;
+  std::shared_ptr<void> poisonEntry;
 };
 
 inline const EndpointState& inside(const Endpoint& handle) { return *stateOf(handle, "Endpoint"); }

@@ -36,8 +36,8 @@ void requireTransport(Transport transport) {
   }
 }
 
-std::shared_ptr<ib::Site> openSite(const EndpointConfig& config, Reach reach) {
-  const auto open = [&] { return std::make_shared<ib::Site>(config.transport, config.device, config.ib); };
+std::shared_ptr<ib::IbEndpoint> openIbEndpoint(const EndpointConfig& config, Reach reach) {
+  const auto open = [&] { return std::make_shared<ib::IbEndpoint>(config.transport, config.device, config.ib); };
   if (isIb(config.transport)) return open();
   if (config.transport != Transport::Auto || reach == Reach::ThisHost || settings::kIbDisable.flag()) return nullptr;
   // Mistakes in the settings, and a NIC or mode that was asked for by name, are not passed over in silence.
@@ -102,7 +102,7 @@ Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const s
 Transport transportOfPeer(Transport ours, const Endpoint& remote) { return isIb(ours) ? ibTransportOf(remote) : ours; }
 
 std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer) {
-  if (isIb(transport)) return std::make_unique<ib::IbCarrier>(peer, *inside(local).site, inside(remote).nics);
+  if (isIb(transport)) return std::make_unique<ib::IbCarrier>(peer, *inside(local).ibEndpoint, inside(remote).nics);
   if (transport != Transport::Ethernet) return std::make_unique<LocalCarrier>(peer, transport, local.device());
   if (isGpu(local.device())) StagingSlot::preparePool(local.device());
   // An Auto endpoint that expects no other host has opened no port.

@@ -7,7 +7,7 @@
 #include "net/address.hpp"
 #include "platform/gpu.hpp"
 #include "transport/ib/host_names.hpp"
-#include "transport/ib/site.hpp"
+#include "transport/ib/ib_endpoint.hpp"
 
 namespace weft::detail {
 

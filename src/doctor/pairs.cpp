@@ -16,12 +16,12 @@ namespace {
 using PairKind = PairTransport::Kind;
 
 /// For two ranks of one host that are on different islands.
-PairTransport explainUnixSocket(const Census& census, int peer) {
-  if (!census.mapsPeers) return {PairKind::UnixSocket, "WEFT_PEER_MAPPING is off on a rank", ""};
+PairTransport explainUnixSocket(const TeamInfo& teamInfo, int peer) {
+  if (!teamInfo.mapsPeers) return {PairKind::UnixSocket, "WEFT_PEER_MAPPING is off on a rank", ""};
   const auto runOf = [&](int rank) {
-    return std::count(census.hosts.begin(), census.hosts.begin() + rank, census.hosts[rank]) / kMaxRanks;
+    return std::count(teamInfo.hosts.begin(), teamInfo.hosts.begin() + rank, teamInfo.hosts[rank]) / kMaxRanks;
   };
-  if (runOf(census.rank) != runOf(peer)) {
+  if (runOf(teamInfo.rank) != runOf(peer)) {
     return {PairKind::UnixSocket, text("they are on one host, but at most {} ranks share memory", kMaxRanks), ""};
   }
   return {PairKind::UnixSocket, "they are on one host, but cannot map each other's memory",
@@ -39,12 +39,12 @@ LaunchedRank findLaunchedRank() {
 PairTransport transportTo(const Team& team, int peer) {
   const TeamState& state = *stateOf(team, "Team");
   if (state.island().has(peer)) {
-    return {isGpu(state.census().device) ? PairKind::CudaIpc : PairKind::SharedMemory,
+    return {isGpu(state.teamInfo().device) ? PairKind::CudaIpc : PairKind::SharedMemory,
             "they are on one host, and map each other's memory", ""};
   }
-  const Endpoint& local = state.relay()->endpoint();
-  const Endpoint remote = state.relay()->endpointOf(peer);
-  if (local.hostHash() == remote.hostHash()) return explainUnixSocket(state.census(), peer);
+  const Endpoint& local = state.networkProxy()->endpoint();
+  const Endpoint remote = state.networkProxy()->endpointOf(peer);
+  if (local.hostHash() == remote.hostHash()) return explainUnixSocket(state.teamInfo(), peer);
   const AutoChoice choice = chooseForAuto(local, remote);
   return {RemoteLink::takesNic(local, remote, text("rank {}", peer)) ? PairKind::InfiniBand : PairKind::Tcp,
           std::string(choice.reason),

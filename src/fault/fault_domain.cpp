@@ -5,8 +5,8 @@
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "fault/bare_waits.hpp"
+#include "fault/domain_search.hpp"
 #include "fault/open_domains.hpp"
-#include "fault/tracer.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 #include "platform/gpu_queue.hpp"
@@ -26,23 +26,25 @@ constexpr Duration kTimeToTell = 20ms;
 static_assert(sizeof(PeerStatus) <= kCellBytes);
 
 /// Under the domain's mutex.
-void announce(PeerStatus& status, uint64_t news) { __atomic_fetch_or(&status.news, news, __ATOMIC_RELAXED); }
+void announce(PeerStatus& status, uint64_t hostFlags) {
+  __atomic_fetch_or(&status.hostFlags, hostFlags, __ATOMIC_RELAXED);
+}
 
 }  // namespace
 
 FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
                             std::function<void(const Fault&)> tell, const Route& route)
     : domain_(std::move(domain)),
-      party_{std::move(name), route.rank},
+      peerName_{std::move(name), route.rank},
       route_(route),
       tell_(std::move(tell)),
       status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
-      board_(&domain_->boardOf(device)) {
+      deviceState_(&domain_->stateOn(device)) {
   const Options& options = domain_->options_;
-  *status_ = {.news = 0,
+  *status_ = {.hostFlags = 0,
               .timeoutNanoseconds = options.waitsForLateRanks ? kNoLimit : options.timeout.count(),
-              .record = board_->record.get(),
-              .outlets = board_->outlets ? board_->outlets->list() : nullptr,
+              .record = deviceState_->record.get(),
+              .poisonList = deviceState_->poisonList ? deviceState_->poisonList->list() : nullptr,
               .reports = {},
               .notifyHost = [](void* own) { static_cast<FaultDomain*>(own)->hasFault(); },
               .domain = domain_.get()};
@@ -61,15 +63,17 @@ FaultDomain::Member::~Member() {
 
 void FaultDomain::Member::markLeft(std::string how) {
   const std::scoped_lock lock(domain_->mutex_);
-  party_.howLeft = std::move(how);
+  peerName_.howLeft = std::move(how);
   announce(*status_, PeerStatus::kLeft);
 }
 
-std::shared_ptr<void> FaultDomain::Member::addOutlet(uint64_t* counter, std::shared_ptr<const void> mapping) const {
-  std::shared_ptr<void> outlet = board_->outlets ? board_->outlets->add(counter, std::move(mapping)) : nullptr;
-  if (outlet && board_->outlets->isWalked()) domain_->awaitRecord();  // That walk may have missed it.
+std::shared_ptr<void> FaultDomain::Member::addToPoisonList(uint64_t* counter,
+                                                           std::shared_ptr<const void> mapping) const {
+  std::shared_ptr<void> poisonEntry =
+      deviceState_->poisonList ? deviceState_->poisonList->add(counter, std::move(mapping)) : nullptr;
+  if (poisonEntry && deviceState_->poisonList->isWalked()) domain_->awaitRecord();  // That walk may have missed it.
   domain_->check();
-  return outlet;
+  return poisonEntry;
 }
 
 FaultDomain::FaultDomain(Options options) : options_(std::move(options)), bareWaits_(perProcess<BareWaits>()) {
@@ -86,21 +90,22 @@ FaultDomain::~FaultDomain() {
     loop_->cancel(monitoring_);
     loop_->cancel(raising_);
     loop_->cancel(deciding_);
-    tracer_.reset();
+    search_.reset();
   });
 }
 
-const FaultDomain::Board& FaultDomain::boardOf(Device device) {
-  const std::scoped_lock lock(boardsMutex_);
-  for (const Board& board : boards_) {
-    if (board.device.type == device.type && (!isGpu(device) || board.device.id == device.id)) return board;
+const FaultDomain::DeviceState& FaultDomain::stateOn(Device device) {
+  const std::scoped_lock lock(deviceStatesMutex_);
+  for (const DeviceState& deviceState : deviceStates_) {
+    if (deviceState.device.type == device.type && (!isGpu(device) || deviceState.device.id == device.id))
+      return deviceState;
   }
   if (isGpu(device)) perProcess<BareWaits>().connectKernels(device.id);
-  boards_.push_back({device, std::static_pointer_cast<FaultRecord>(allocateHostCell(device)),
-                     std::static_pointer_cast<uint64_t>(allocatePrivateCell(device)),
-                     isGpu(device) ? std::make_unique<Outlets>(device) : nullptr, newestBoard_.load()});
-  newestBoard_.store(&boards_.back());
-  return boards_.back();
+  deviceStates_.push_back({device, std::static_pointer_cast<FaultRecord>(allocateHostCell(device)),
+                           std::static_pointer_cast<uint64_t>(allocatePrivateCell(device)),
+                           isGpu(device) ? std::make_unique<PoisonList>(device) : nullptr, newestDeviceState_.load()});
+  newestDeviceState_.store(&deviceStates_.back());
+  return deviceStates_.back();
 }
 
 void FaultDomain::monitor() {
@@ -112,9 +117,10 @@ void FaultDomain::monitor() {
 
 bool FaultDomain::hasFault() {
   if (raised_.load()) return true;
-  for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
-    if (loadAcquire(&board->record->complete) != 0) {  // Pairs with the release in `recordFault`.
-      take(*board->record);
+  for (const DeviceState* deviceState = newestDeviceState_.load(); deviceState != nullptr;
+       deviceState = deviceState->next) {
+    if (loadAcquire(&deviceState->record->complete) != 0) {  // Pairs with the release in `recordFault`.
+      take(*deviceState->record);
       return true;
     }
   }
@@ -129,7 +135,7 @@ std::optional<Fault> FaultDomain::fault() {
   if (!hasFault()) return std::nullopt;
   std::unique_lock lock(mutex_);
   // The service thread decides within the limit, unless this is that thread.
-  if (!Deadline(2 * Inquiry::kLimit).wait(lock, decided_, [this] { return isFinal_.load(); })) publish(*fault_);
+  if (!Deadline(2 * RootCauseSearch::kLimit).wait(lock, decided_, [this] { return isFinal_.load(); })) publish(*fault_);
   const std::shared_future<void> told = told_;
   lock.unlock();
   told.wait_for(kTimeToTell);
@@ -167,7 +173,7 @@ void FaultDomain::take(const FaultRecord& record) {
   if (fault_) return;
   const auto found = std::ranges::find(members_, record.peer, [](Member* each) { return each->status_.get(); });
   const Member* member = found != members_.end() ? *found : nullptr;
-  const Fault fault = explainRecord(record, member != nullptr ? member->party_ : Party(), options_);
+  const Fault fault = explainRecord(record, member != nullptr ? member->peerName_ : PeerName(), options_);
   const bool mayBeUpstream =
       record.cause == FaultCause::TimedOut && member != nullptr && isForRank(record.awaited, *member);
   if (!mayBeUpstream || !describeHoldUp().empty()) return publish(fault);
@@ -177,9 +183,10 @@ void FaultDomain::take(const FaultRecord& record) {
   stop(fault);
   // The member keeps the domain until there is a verdict, and the domain's end comes after this task.
   loop_->post([this, route = member->route_,
-               complaint = Complaint{member->rank(), options_.timeout, describeTimeOut(record, options_)}] {
-    deciding_ = loop_->after(Inquiry::kLimit, [=, this] { adopt(complaint.blame(route.rank, Inquiry::kUndecided)); });
-    inquire(complaint, &route);
+               timeoutReport = TimeoutReport{member->rank(), options_.timeout, describeTimeOut(record, options_)}] {
+    deciding_ = loop_->after(RootCauseSearch::kLimit,
+                             [=, this] { adopt(timeoutReport.blame(route.rank, RootCauseSearch::kUndecided)); });
+    searchRootCause(timeoutReport, &route);
   });
 }
 
@@ -188,9 +195,10 @@ std::string FaultDomain::describeHoldUp() const { return GpuQueue::describeHoldU
 void FaultDomain::stop(const Fault& fault) {
   fault_ = fault;
   raised_.store(true);
-  // A GPU's word is set by the first of its waits that reads the news.
-  for (const Board* board = newestBoard_.load(); board != nullptr; board = board->next) {
-    if (!isGpu(board->device)) exchangeInDevice(board->faulted.get(), 1);
+  // A GPU's word is set by the first of its waits that reads the host's flags.
+  for (const DeviceState* deviceState = newestDeviceState_.load(); deviceState != nullptr;
+       deviceState = deviceState->next) {
+    if (!isGpu(deviceState->device)) exchangeInDevice(deviceState->faulted.get(), 1);
   }
   for (Member* member : members_) announce(*member->status_, PeerStatus::kStopped);
 }
@@ -232,27 +240,27 @@ void FaultDomain::awaitRecord() {
 }
 
 std::shared_ptr<const uint64_t> FaultDomain::askWaits() {
-  const auto put = [this](uint64_t question) {
+  const auto put = [this](uint64_t query) {
     const std::scoped_lock lock(mutex_);
     for (Member* member : members_) {
-      uint64_t* news = &member->status_->news;
-      storeRelaxed(news, loadRelaxed(news) % PeerStatus::kQuestion + question * PeerStatus::kQuestion);
+      uint64_t* hostFlags = &member->status_->hostFlags;
+      storeRelaxed(hostFlags, loadRelaxed(hostFlags) % PeerStatus::kQueryUnit + query * PeerStatus::kQueryUnit);
     }
   };
   ++askers_;
-  put(++questions_);
-  return {new uint64_t(questions_), [this, put](const uint64_t* question) {
-            delete question;
+  put(++queries_);
+  return {new uint64_t(queries_), [this, put](const uint64_t* query) {
+            delete query;
             if (--askers_ == 0) put(0);
           }};
 }
 
 template <class Visit>
-void FaultDomain::forEachWait(uint64_t question, Visit visit) {
+void FaultDomain::forEachWait(uint64_t query, Visit visit) {
   const std::scoped_lock lock(mutex_);
   for (const Member* member : members_) {
     for (const WaitReport& report : member->status_->reports) {
-      if (loadAcquire(&report.question) < question) continue;  // Pairs with `reportWait`.
+      if (loadAcquire(&report.query) < query) continue;  // Pairs with `reportWait`.
       visit(*member, Wait{member->route_, Duration(loadRelaxed(&report.nanoseconds)),
                           static_cast<Awaited>(loadRelaxed(&report.awaited)), loadRelaxed(&report.expected),
                           loadRelaxed(&report.seen)});
@@ -260,17 +268,17 @@ void FaultDomain::forEachWait(uint64_t question, Visit visit) {
   }
 }
 
-std::vector<FaultDomain::Wait> FaultDomain::waitsSince(uint64_t question) {
+std::vector<FaultDomain::Wait> FaultDomain::waitsSince(uint64_t query) {
   std::vector<Wait> waits;
-  forEachWait(question, [&](const Member& member, const Wait& wait) {
+  forEachWait(query, [&](const Member& member, const Wait& wait) {
     if (isForRank(wait.awaited, member)) waits.push_back(wait);
   });
   return waits;
 }
 
-void FaultDomain::failOverdueWaits(uint64_t question) {
+void FaultDomain::failOverdueWaits(uint64_t query) {
   std::optional<FaultRecord> overdue;
-  forEachWait(question, [&](const Member& member, const Wait& wait) {
+  forEachWait(query, [&](const Member& member, const Wait& wait) {
     if (isForRank(wait.awaited, member) || wait.duration < options_.timeout) return;
     overdue = FaultRecord{0, member.status_.get(), FaultCause::TimedOut, wait.awaited, wait.expected, wait.seen};
   });
@@ -282,10 +290,10 @@ bool FaultDomain::isForRank(Awaited awaited, const Member& member) const {
   return isForProgram && member.rank() >= 0 && member.rank() != options_.rank;
 }
 
-void FaultDomain::inquire(const Complaint& complaint, const Route* lateRank) {
+void FaultDomain::searchRootCause(const TimeoutReport& timeoutReport, const Route* lateRank) {
   if (isFinal_) return;
-  if (!tracer_) tracer_ = std::make_unique<Tracer>(*this, *loop_, complaint);
-  if (lateRank != nullptr) tracer_->follow(*lateRank);
+  if (!search_) search_ = std::make_unique<DomainSearch>(*this, *loop_, timeoutReport);
+  if (lateRank != nullptr) search_->follow(*lateRank);
 }
 
 }  // namespace weft::detail

@@ -7,15 +7,15 @@
 #include <weft/device/fault.hpp>
 #include <weft/device_type.hpp>
 
-#include "bootstrap/inquiry.hpp"
+#include "bootstrap/root_cause_search.hpp"
 #include "control/service.hpp"
 #include "fault/fault_text.hpp"
-#include "fault/outlets.hpp"
+#include "fault/poison_list.hpp"
 
 namespace weft::detail {
 
 class BareWaits;
-class Tracer;
+class DomainSearch;
 
 /// The way to a peer's service, if the peer is a rank.
 struct Route {
@@ -27,9 +27,9 @@ struct Route {
 
 /// Connections that share their first fault, whether the host, a device or a peer found it. The fault is logged, ends
 /// the devices' waits, and is passed on to every peer. A time-out ends the waits at once, but its text is open until an
-/// `Inquiry` has found the rank behind it.
+/// `RootCauseSearch` has found the rank behind it.
 class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
-  struct Board;
+  struct DeviceState;
 
  public:
   using Options = DomainOptions;
@@ -54,23 +54,23 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
     Member& operator=(const Member&) = delete;
 
     FaultDomain& domain() const { return *domain_; }
-    const std::string& name() const { return party_.name; }
+    const std::string& name() const { return peerName_.name; }
     int rank() const { return route_.rank; }
-    Watch watch() const { return {status_.get(), board_->faulted.get()}; }
+    Watch watch() const { return {status_.get(), deviceState_->faulted.get()}; }
     /// No fault yet, but a wait that needs the peer will become one. `how` completes a sentence about the peer.
     void markLeft(std::string how);
     /// Lets the device signal on a counter of the peer, for as long as the result is held. Throws after a fault.
-    std::shared_ptr<void> addOutlet(uint64_t* counter, std::shared_ptr<const void> mapping) const;
+    std::shared_ptr<void> addToPoisonList(uint64_t* counter, std::shared_ptr<const void> mapping) const;
 
    private:
     friend FaultDomain;
 
     std::shared_ptr<FaultDomain> domain_;
-    Party party_;  ///< How it left is under the domain's mutex.
+    PeerName peerName_;  ///< How it left is under the domain's mutex.
     const Route route_;
     std::function<void(const Fault&)> tell_;
     std::shared_ptr<PeerStatus> status_;
-    const Board* board_;
+    const DeviceState* deviceState_;
     std::list<Member*>::iterator entry_;
   };
 
@@ -105,35 +105,35 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   /// Makes sure that `check` throws the fault that a device has just met.
   void awaitRecord();
   /// The word that `Watch::faulted` points to.
-  std::shared_ptr<uint64_t> faultedOn(Device device) { return boardOf(device).faulted; }
+  std::shared_ptr<uint64_t> faultedOn(Device device) { return stateOn(device).faulted; }
 
   // Only on the service thread.
 
-  /// Has the devices' waits report for as long as the result is held, which is the question's number.
+  /// Has the devices' waits report for as long as the result is held, which is the query's number.
   std::shared_ptr<const uint64_t> askWaits();
-  /// Those that have answered that question or a later one, or that the fault has ended.
-  std::vector<Wait> waitsSince(uint64_t question);
+  /// Those that have answered that query or a later one, or that the fault has ended.
+  std::vector<Wait> waitsSince(uint64_t query);
   /// Makes it a fault if one of them is for no other rank, and has lasted longer than the time limit.
-  void failOverdueWaits(uint64_t question);
+  void failOverdueWaits(uint64_t query);
   /// Takes part in the search for the rank behind a time-out: another rank's, or this one's in a wait for `lateRank`.
-  void inquire(const Complaint& complaint, const Route* lateRank = nullptr);
+  void searchRootCause(const TimeoutReport& timeoutReport, const Route* lateRank = nullptr);
 
  private:
   /// Where one device keeps its side of things.
-  struct Board {
+  struct DeviceState {
     Device device;
     std::shared_ptr<FaultRecord> record;
     std::shared_ptr<uint64_t> faulted;
-    std::unique_ptr<Outlets> outlets;  ///< Null for the CPU.
-    const Board* next;
+    std::unique_ptr<PoisonList> poisonList;  ///< Null for the CPU.
+    const DeviceState* next;
   };
 
-  const Board& boardOf(Device device);
+  const DeviceState& stateOn(Device device);
   void monitor();
   void take(const FaultRecord& record);
-  /// Calls `visit(member, wait)` for each wait that has answered that question or a later one.
+  /// Calls `visit(member, wait)` for each wait that has answered that query or a later one.
   template <class Visit>
-  void forEachWait(uint64_t question, Visit visit);
+  void forEachWait(uint64_t query, Visit visit);
   bool isForRank(Awaited awaited, const Member& member) const;
   std::string describeHoldUp() const;
   /// These two need `mutex_`. The first ends this rank's waits; the second also makes the fault final, and known.
@@ -148,13 +148,14 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   EventLoop::TimerId monitoring_;
   EventLoop::TimerId raising_;
   EventLoop::TimerId deciding_;
-  std::unique_ptr<Tracer> tracer_;
-  uint64_t questions_ = 0;
+  std::unique_ptr<DomainSearch> search_;
+  uint64_t queries_ = 0;
   int askers_ = 0;
 
-  std::mutex boardsMutex_;  ///< Held while allocating, so the service thread never takes it.
-  std::list<Board> boards_;
-  std::atomic<const Board*> newestBoard_ = nullptr;  ///< Publishes a board to threads that hold no lock.
+  std::mutex deviceStatesMutex_;  ///< Held while allocating, so the service thread never takes it.
+  std::list<DeviceState> deviceStates_;
+  std::atomic<const DeviceState*> newestDeviceState_ =
+      nullptr;  ///< Publishes a device's state to threads that hold no lock.
 
   std::mutex mutex_;
   std::list<Member*> members_;

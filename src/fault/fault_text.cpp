@@ -23,7 +23,7 @@ std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, c
     case Awaited::Calm:
       return text("the 8 bytes around {:#x} to stand still for a NIC's atomic", expected);
     default:
-      return text("signal {} (it has sent {})", expected, seen & ~kJammed);
+      return text("signal {} (it has sent {})", expected, seen & ~kPoisonedCount);
   }
 }
 
@@ -32,8 +32,8 @@ std::string describeTimeOut(const FaultRecord& record, const DomainOptions& opti
               toSeconds(options.timeout), describeAwaited(record.awaited, record.expected, record.seen, options));
 }
 
-Fault explainRecord(const FaultRecord& record, const Party& party, const DomainOptions& options) {
-  const std::string& peer = party.name;
+Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const DomainOptions& options) {
+  const std::string& peer = peerName.name;
   const std::string& self = options.ownName;
   const std::string awaited = describeAwaited(record.awaited, record.expected, record.seen, options);
   switch (record.cause) {
@@ -51,10 +51,10 @@ Fault explainRecord(const FaultRecord& record, const Party& party, const DomainO
                                          "keep up?",
                                          self, toSeconds(options.timeout), awaited, peer)};
       }
-      return {ErrorCode::Timeout, text("{} is late: {}", peer, describeTimeOut(record, options)), party.rank};
+      return {ErrorCode::Timeout, text("{} is late: {}", peer, describeTimeOut(record, options)), peerName.rank};
     case FaultCause::PeerLeft:
-      return {ErrorCode::RemoteError, text("{} {}, while {} waits for {}", peer, party.howLeft, self, awaited),
-              party.rank};
+      return {ErrorCode::RemoteError, text("{} {}, while {} waits for {}", peer, peerName.howLeft, self, awaited),
+              peerName.rank};
     case FaultCause::OutOfRange:
       return {ErrorCode::InvalidUsage,
               text("on {}'s channel to {}, the range of {} bytes at offset {} goes outside its "

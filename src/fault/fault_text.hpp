@@ -24,7 +24,7 @@ struct DomainOptions {
 };
 
 /// The peer that a record is about.
-struct Party {
+struct PeerName {
   std::string name = "a peer";
   int rank = -1;
   std::string howLeft = "has left";
@@ -33,6 +33,6 @@ struct Party {
 /// Completes "waiting for ...".
 std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, const DomainOptions& options);
 std::string describeTimeOut(const FaultRecord& record, const DomainOptions& options);
-Fault explainRecord(const FaultRecord& record, const Party& party, const DomainOptions& options);
+Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const DomainOptions& options);
 
 }  // namespace weft::detail

@@ -50,7 +50,7 @@ void OpenDomains::configureBareWaits() {
 
 void OpenDomains::settleAtExit() {
   auto& open = perProcess<OpenDomains>();
-  Deadline(2 * Inquiry::kLimit).poll([&] {
+  Deadline(2 * RootCauseSearch::kLimit).poll([&] {
     const std::scoped_lock lock(open.mutex_);
     return std::ranges::count_if(open.domains_, &FaultDomain::awaitsVerdict) == 0;
   });

@@ -24,7 +24,7 @@ std::string HeapState::Call::describe() const {
 
 void HeapState::agreeOn(const Call& call) {
   team_->calls().beginHostCollective(Collective::Heap);
-  std::vector<Call> calls(team_->census().ranks(), call);
+  std::vector<Call> calls(team_->teamInfo().ranks(), call);
   team_->links().bootstrap->allGather(calls.data(), sizeof call);
   const auto other = std::ranges::find_if(calls, [&](const Call& each) { return each != calls.front(); });
   if (other == calls.end()) return;
@@ -38,7 +38,7 @@ std::span<char> HeapState::provide(size_t bytes, size_t globalBytes) {
   if (bytes == 0 || bytes > kMaxBytes) throwInvalid("a heap has from 1 byte to 32 TiB, not {} bytes", bytes);
   bytes = roundUp(bytes, SymmetricHeap::kDefaultAlignment);
   // A GPU's memory is aligned already, and the host's costs nothing until it is touched.
-  const size_t slack = isGpu(team_->census().device) ? 0 : SymmetricHeap::kMaxAlignment;
+  const size_t slack = isGpu(team_->teamInfo().device) ? 0 : SymmetricHeap::kMaxAlignment;
   buffer_ = team_->allocate(bytes + sizeof(HeapTail) + slack);
   return {static_cast<char*>(buffer_.data()) + (slack > 0 ? -addressOf(buffer_.data()) % slack : 0), bytes};
 }
@@ -69,7 +69,7 @@ void* HeapState::reallocate(const void* pointer, size_t bytes) {
   uint64_t offset = former;
   if (!allocator_.resize(former, bytes)) {
     offset = take(bytes, SymmetricHeap::kDefaultAlignment);
-    copyWith(team_->census().device, memory_.data() + offset, pointer, kept);
+    copyWith(team_->teamInfo().device, memory_.data() + offset, pointer, kept);
     allocator_.giveBack(former);
   }
   clear(offset + kept, bytes - kept);
@@ -96,7 +96,7 @@ uint64_t HeapState::take(size_t bytes, size_t alignment) {
 bool HeapState::clear(uint64_t offset, uint64_t bytes) {
   const uint64_t used = std::exchange(used_, std::max(used_, offset + bytes));
   if (offset >= used || bytes == 0) return false;
-  fillWithZeros(team_->census().device, memory_.data() + offset, std::min(bytes, used - offset));
+  fillWithZeros(team_->teamInfo().device, memory_.data() + offset, std::min(bytes, used - offset));
   return true;
 }
 

@@ -5,13 +5,13 @@
 #include "platform/peer_level.hpp"
 #include "platform/upload.hpp"
 #include "team/setup/gather_bytes.hpp"
-#include "transport/ib/site.hpp"
+#include "transport/ib/ib_endpoint.hpp"
 
 namespace weft::detail {
 
 HeapRoutes::HeapRoutes(TeamState& team, const HeapSegments& segments, const HeapOptions& options)
-    : team_(team), census_(team.census()), peers_(census_.ranks()), memories_(census_.ranks()) {
-  connect(options, mapPeers(segments, options.transport == Transport::Auto && census_.mapsPeers));
+    : team_(team), teamInfo_(team.teamInfo()), peers_(teamInfo_.ranks()), memories_(teamInfo_.ranks()) {
+  connect(options, mapPeers(segments, options.transport == Transport::Auto && teamInfo_.mapsPeers));
 }
 
 HeapRoutes::~HeapRoutes() {  // NOLINT(bugprone-exception-escape): no connection is empty
@@ -32,30 +32,30 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
       core_.bases[index] = segments[index].data();
       core_.sizes[index] = segments[index].size();
       const size_t bytes = segments[index].size() + (index == 0 ? sizeof(HeapTail) : 0);
-      memories_[census_.rank][index] = context_->registerMemory(segments[index].data(), bytes, Transport::Auto);
-      writer.putBytes(memories_[census_.rank][index].serialize());
+      memories_[teamInfo_.rank][index] = context_->registerMemory(segments[index].data(), bytes, Transport::Auto);
+      writer.putBytes(memories_[teamInfo_.rank][index].serialize());
     }
     return writer.take();
   });
 
-  std::vector<uint8_t> mapsAll(census_.ranks(), 1);
-  for (int rank = 0; rank < census_.ranks(); ++rank) {
+  std::vector<uint8_t> mapsAll(teamInfo_.ranks(), 1);
+  for (int rank = 0; rank < teamInfo_.ranks(); ++rank) {
     Reader reader(descriptors[rank], "rank's heap");
     for (uint32_t index = 0; index < kHeapSegments; ++index) {
       RegisteredMemory& memory = memories_[rank][index];
-      if (rank != census_.rank) memory = readMemory(reader.getBytes(), census_.device);
+      if (rank != teamInfo_.rank) memory = readMemory(reader.getBytes(), teamInfo_.device);
       if (memory.size() == 0) continue;
       try {
-        if (rank == census_.rank || (mayMap && census_.hosts[rank] == census_.hosts[census_.rank])) {
-          if (isGpu(census_.device)) requireWithinPeerLevel(census_.device.id, census_.gpus[rank]);
-          peers_[rank].bases[index] = inside(memory).addressFor(census_.device, text("the heap of rank {}", rank));
+        if (rank == teamInfo_.rank || (mayMap && teamInfo_.hosts[rank] == teamInfo_.hosts[teamInfo_.rank])) {
+          if (isGpu(teamInfo_.device)) requireWithinPeerLevel(teamInfo_.device.id, teamInfo_.gpus[rank]);
+          peers_[rank].bases[index] = inside(memory).addressFor(teamInfo_.device, text("the heap of rank {}", rank));
         }
       } catch (const BaseError& error) {
         log(index == 0 ? LogLevel::Warning : LogLevel::Info, text("{}, so access to it is slow", error.what()));
       }
       // Only the first segment decides how requests keep their order.
       if (peers_[rank].bases[0] == nullptr) peers_[rank].bases[index] = nullptr;
-      if (peers_[rank].bases[index] == nullptr) peers_[rank].isFar = true, mapsAll[census_.rank] = 0;
+      if (peers_[rank].bases[index] == nullptr) peers_[rank].isFar = true, mapsAll[teamInfo_.rank] = 0;
     }
   }
   bootstrap.allGather(mapsAll.data(), 1);
@@ -66,7 +66,7 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
   Bootstrap& bootstrap = *team_.links().bootstrap;
   Endpoint own;
   const std::vector<Bytes> roster = gatherBytes(bootstrap, "open an endpoint", [&] {
-    EndpointConfig config{options.transport, census_.device, -1, options.ib};
+    EndpointConfig config{options.transport, teamInfo_.device, -1, options.ib};
     if (!crossesHosts(config.transport) && config.transport != Transport::Auto) {
       throwInvalid("a heap's transport is Auto, Ethernet, or IB0 to IB7, not {}", printed(config.transport));
     }
@@ -78,17 +78,17 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
     if (postsToNic && config.transport == Transport::Auto) {
       config.transport = Transport::IB0;
       if (config.ib.deviceIndex < 0)
-        config.ib.deviceIndex = static_cast<int>(ib::nearestPort(census_.device, nic).address.index);
+        config.ib.deviceIndex = static_cast<int>(ib::nearestPort(teamInfo_.device, nic).address.index);
     }
-    own = makeEndpoint(config, census_.spansHosts() ? Reach::AnyHost : Reach::ThisHost);
+    own = makeEndpoint(config, teamInfo_.spansHosts() ? Reach::AnyHost : Reach::ThisHost);
     return own.serialize();
   });
 
   gatherBytes(bootstrap, "connect its heap", [&] {
-    for (int rank = 0; rank < census_.ranks(); ++rank) {
+    for (int rank = 0; rank < teamInfo_.ranks(); ++rank) {
       const Endpoint theirs = Endpoint::deserialize(roster[rank]);
       if (theirs.config().ib.mode != own.config().ib.mode) {
-        throwInvalid("of rank {} and rank {}, only one uses the InfiniBand mode Device", census_.rank, rank);
+        throwInvalid("of rank {} and rank {}, only one uses the InfiniBand mode Device", teamInfo_.rank, rank);
       }
       const ConnectionRole role{team_.domain().shared_from_this(), text("rank {}", rank), rank};
       connections_.emplace_back(std::make_shared<ConnectionState>(context_, own, theirs, role));
@@ -104,8 +104,8 @@ void HeapRoutes::openPool(int contexts) {
   const NicContextPool& pool = pool_.emplace(connections_, contexts);
   core_.pool = pool.deviceHandle();
   for (uint32_t index = 0; index < kHeapSegments && core_.sizes[index] > 0; ++index) {
-    core_.windows[index] = pool.localMemory(memories_[census_.rank][index]).window_;
-    for (int rank = 0; rank < census_.ranks(); ++rank) {
+    core_.windows[index] = pool.localMemory(memories_[teamInfo_.rank][index]).window_;
+    for (int rank = 0; rank < teamInfo_.ranks(); ++rank) {
       peers_[rank].windows[index] = pool.remoteMemory(rank, memories_[rank][index]).window_;
       peers_[rank].isFar = true;
     }
@@ -114,8 +114,8 @@ void HeapRoutes::openPool(int contexts) {
 
 void HeapRoutes::startProxy() {
   if (std::ranges::none_of(peers_, &HeapPeer::isFar)) return;
-  HeapProxy& proxy = proxy_.emplace(memories_[census_.rank], census_.ranks(), core_, census_.device);
-  for (int rank = 0; rank < census_.ranks(); ++rank) {
+  HeapProxy& proxy = proxy_.emplace(memories_[teamInfo_.rank], teamInfo_.ranks(), core_, teamInfo_.device);
+  for (int rank = 0; rank < teamInfo_.ranks(); ++rank) {
     if (peers_[rank].isFar) proxy.add(rank, connections_[rank], memories_[rank], peers_[rank]);
   }
   proxy.start();
@@ -123,19 +123,19 @@ void HeapRoutes::startProxy() {
 
 void HeapRoutes::upload() {
   const size_t tableBytes = peers_.size() * sizeof(HeapPeer);
-  onDevice_ = allocatePrivateBlock(census_.device, sizeof(HeapCore) + tableBytes);
+  onDevice_ = allocatePrivateBlock(teamInfo_.device, sizeof(HeapCore) + tableBytes);
   auto* core = static_cast<HeapCore*>(onDevice_.get());
   core_.peers = reinterpret_cast<const HeapPeer*>(core + 1);
-  core_.rank = census_.rank;
-  core_.size = census_.ranks();
-  core_.stages = isGpu(census_.device) ? HeapTail::kMostStages : 4;
-  copyToDevice(census_.device, core, core_);
-  copyWith(census_.device, core + 1, peers_.data(), tableBytes);
+  core_.rank = teamInfo_.rank;
+  core_.size = teamInfo_.ranks();
+  core_.stages = isGpu(teamInfo_.device) ? HeapTail::kMostStages : 4;
+  copyToDevice(teamInfo_.device, core, core_);
+  copyWith(teamInfo_.device, core + 1, peers_.data(), tableBytes);
 
   handle_ = {core,
              core_.bases[0],
              core_.sizes[0],
-             peers_[census_.rank].watch,
+             peers_[teamInfo_.rank].watch,
              core_.rank,
              core_.size,
              0,
@@ -145,8 +145,8 @@ void HeapRoutes::upload() {
              {}};
   constexpr uint32_t kMostNear = SymmetricHeapDeviceHandle::kMostNear;
   const auto isMapped = [&](size_t rank) { return rank < peers_.size() && peers_[rank].bases[0] != nullptr; };
-  uint32_t& first = handle_.firstNear_ = census_.rank;
-  while (census_.rank - first + 1 < kMostNear && first > 0 && isMapped(first - 1)) --first;
+  uint32_t& first = handle_.firstNear_ = teamInfo_.rank;
+  while (teamInfo_.rank - first + 1 < kMostNear && first > 0 && isMapped(first - 1)) --first;
   for (uint32_t& count = handle_.nearCount_; count < kMostNear && isMapped(first + count); ++count) {
     handle_.near_[count] = peers_[first + count].bases[0];
   }
@@ -162,11 +162,11 @@ void HeapRoutes::awaitRequests() const {
 
 void HeapRoutes::finish() const {
   awaitRequests();
-  if (!pool_ || !isGpu(census_.device)) return;
+  if (!pool_ || !isGpu(teamInfo_.device)) return;
   // A write to a GPU may still be on the bus when it is complete, but a read comes after it.
   const uint64_t unused = core_.sizes[0] + offsetof(HeapTail, unused);
-  for (int rank = 0; rank < census_.ranks(); ++rank) {
-    connections_[rank].read(memories_[census_.rank][0], unused, memories_[rank][0], unused + 1, 1);
+  for (int rank = 0; rank < teamInfo_.ranks(); ++rank) {
+    connections_[rank].read(memories_[teamInfo_.rank][0], unused, memories_[rank][0], unused + 1, 1);
   }
   for (const Connection& connection : connections_) connection.flush();
 }

@@ -33,7 +33,7 @@ class HeapRoutes {
   void awaitRequests() const;
 
   TeamState& team_;
-  const Census& census_;
+  const TeamInfo& teamInfo_;
   const std::shared_ptr<Context> context_ = Context::create();
   HeapCore core_{};
   std::vector<HeapPeer> peers_;

@@ -39,9 +39,9 @@ void IdleSocket::onReady(uint32_t /*events*/) {
   }
 }
 
-ExitWatch::ExitWatch(EventLoop& loop, const Seat& seat, Duration patience)
-    : loop_(loop), link_(Link::dial(loop, seat.tcp, {seat.service.key, patience, 0}, *this)) {
-  link_->send(ServiceFrame::Visit, Writer().put(seat.watchDesk).take());
+ExitWatch::ExitWatch(EventLoop& loop, const MemberAddress& member, Duration patience)
+    : loop_(loop), link_(Link::dial(loop, member.tcp, {member.service.key, patience, 0}, *this)) {
+  link_->send(ServiceFrame::ToHandler, Writer().put(member.exitWatchHandler).take());
 }
 
 ExitWatch::~ExitWatch() {
@@ -51,11 +51,11 @@ ExitWatch::~ExitWatch() {
 
 bool ExitWatch::isBroken() const { return !link_ && (!socket_ || (!socket_->isOpen() && !socket_->isClosedByPeer())); }
 
-ExitWatch::Proof ExitWatch::proofFor(uint64_t motion) const {
+ExitWatch::Proof ExitWatch::proofFor(uint64_t proposal) const {
   if (isBroken()) return Proof::None;
   if (link_) return Proof::MayCome;
-  for (Reader decided(socket_->received(), "decisions"); decided.rest().size() >= sizeof motion;) {
-    if (decided.get<uint64_t>() == motion) return Proof::None;
+  for (Reader decided(socket_->received(), "decisions"); decided.rest().size() >= sizeof proposal;) {
+    if (decided.get<uint64_t>() == proposal) return Proof::None;
   }
   return socket_->isClosedByPeer() ? Proof::Exited : Proof::MayCome;
 }
@@ -70,27 +70,27 @@ std::shared_ptr<ExitWatches> ExitWatches::shared() {
 }
 
 ExitWatches::ExitWatches() {
-  loop_->call([this] { service_->addHandler(desk_, *this); });
+  loop_->call([this] { service_->addHandler(handlerId_, *this); });
 }
 
 ExitWatches::~ExitWatches() {
   loop_->tearDown([this] {
-    service_->removeHandler(desk_, *this);
+    service_->removeHandler(handlerId_, *this);
     for (const std::shared_ptr<IdleSocket>& watcher : std::exchange(watchers_, {})) watcher->close();
   });
 }
 
-std::shared_ptr<ExitWatch> ExitWatches::watch(const Seat& seat, Duration patience) {
+std::shared_ptr<ExitWatch> ExitWatches::watch(const MemberAddress& member, Duration patience) {
   watchesSweeper_.sweep(watches_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<ExitWatch>& known = watches_[seat.watchDesk];
+  std::weak_ptr<ExitWatch>& known = watches_[member.exitWatchHandler];
   std::shared_ptr<ExitWatch> found = known.lock();
-  if (!found || found->isBroken()) known = found = std::make_shared<ExitWatch>(*loop_, seat, patience);
+  if (!found || found->isBroken()) known = found = std::make_shared<ExitWatch>(*loop_, member, patience);
   return found;
 }
 
-void ExitWatches::announce(uint64_t motion) {
-  announced_.push_back(motion);
-  for (const std::shared_ptr<IdleSocket>& watcher : watchers_) watcher->send(motion);
+void ExitWatches::announce(uint64_t proposal) {
+  announced_.push_back(proposal);
+  for (const std::shared_ptr<IdleSocket>& watcher : watchers_) watcher->send(proposal);
 }
 
 void ExitWatches::onFrame(Link& link, Frame /*frame*/) {
@@ -99,7 +99,7 @@ void ExitWatches::onFrame(Link& link, Frame /*frame*/) {
   if (!watcher) return;
   watchersSweeper_.sweep(watchers_, [](const auto& each) { return !each->isOpen(); });
   watchers_.push_back(watcher);
-  for (const uint64_t motion : announced_) watcher->send(motion);
+  for (const uint64_t proposal : announced_) watcher->send(proposal);
 }
 
 }  // namespace weft::detail

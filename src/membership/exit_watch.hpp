@@ -5,7 +5,7 @@
 // reset instead if data is unread, so these sockets carry no heartbeats.
 
 #include "base/sweeper.hpp"
-#include "membership/seat.hpp"
+#include "membership/member_address.hpp"
 
 namespace weft::detail {
 
@@ -38,14 +38,14 @@ class ExitWatch final : private Link::Owner {
  public:
   enum class Proof { None, MayCome, Exited };
 
-  ExitWatch(EventLoop& loop, const Seat& seat, Duration patience);
+  ExitWatch(EventLoop& loop, const MemberAddress& member, Duration patience);
   ~ExitWatch() override;
   ExitWatch(const ExitWatch&) = delete;
   ExitWatch& operator=(const ExitWatch&) = delete;
 
   bool isBroken() const;
-  /// There is none if the process has gone on from that motion, since its team may have grown and outlived it.
-  Proof proofFor(uint64_t motion) const;
+  /// There is none if the process has gone on from that proposal, since its team may have grown and outlived it.
+  Proof proofFor(uint64_t proposal) const;
 
  private:
   void onFrame(Link& link, Frame frame) override;
@@ -66,14 +66,14 @@ class ExitWatches final : private Link::Owner {
   ExitWatches(const ExitWatches&) = delete;
   ExitWatches& operator=(const ExitWatches&) = delete;
 
-  const Token& desk() const { return desk_; }
+  const Token& handlerId() const { return handlerId_; }
 
   // Only on the service thread.
 
-  /// Watches that seat's process for as long as the result is held.
-  std::shared_ptr<ExitWatch> watch(const Seat& seat, Duration patience);
+  /// Watches that member's process for as long as the result is held.
+  std::shared_ptr<ExitWatch> watch(const MemberAddress& member, Duration patience);
   /// This process goes on from a decision that some ranks may not know. TCP puts that ahead of the news of its exit.
-  void announce(uint64_t motion);
+  void announce(uint64_t proposal);
 
  private:
   void onFrame(Link& link, Frame frame) override;
@@ -81,7 +81,7 @@ class ExitWatches final : private Link::Owner {
 
   const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
   const std::shared_ptr<Service> service_ = Service::shared();
-  const Token desk_ = makeRandom<Token>();
+  const Token handlerId_ = makeRandom<Token>();
   std::map<Token, std::weak_ptr<ExitWatch>> watches_;
   Sweeper watchesSweeper_;
   std::vector<std::shared_ptr<IdleSocket>> watchers_;

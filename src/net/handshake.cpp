@@ -8,15 +8,15 @@ namespace {
 
 /// The last character is the version of everything that travels on links.
 constexpr std::array<char, 8> kLinkMark{'w', 'e', 'f', 't', 'l', 'n', 'k', '1'};
-constexpr size_t kGreetingBytes = sizeof kLinkMark + sizeof(Token);
+constexpr size_t kHandshakeBytes = sizeof kLinkMark + sizeof(Token);
 
 }  // namespace
 
 Bytes Handshake::opening() const { return Writer().put(kLinkMark).put(ownNonce_).take(); }
 
 size_t Handshake::expectedBytes() const {
-  if (role_ == Role::Server) return received_ == 0 ? kGreetingBytes + sizeof(Key) : 0;
-  if (received_ == 0) return kGreetingBytes;
+  if (role_ == Role::Server) return received_ == 0 ? kHandshakeBytes + sizeof(Key) : 0;
+  if (received_ == 0) return kHandshakeBytes;
   return received_ == 1 ? sizeof(Key) : 0;
 }
 

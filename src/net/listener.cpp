@@ -26,7 +26,7 @@ void Listener::close() {
   constexpr Duration kBetweenStrangers = 200us;
   Duration delay{};
   for (const auto& [link, newcomer] : std::exchange(newcomers_, {})) {
-    lobby_.leave(newcomer.seat);
+    pending_.leave(newcomer.slot);
     link->isOpen() ? link->leave() : link->dropAfter(delay += kBetweenStrangers);
   }
   loop_.cancel(resume_);
@@ -36,9 +36,9 @@ void Listener::close() {
 
 void Listener::onReady(uint32_t /*events*/) {
   constexpr int kClientsPerTurn = 64;  // Lets the links have their turn.
-  const size_t seats = Lobby::seats();
+  const size_t capacity = PendingConnections::capacity();
   for (int count = 0; count < kClientsPerTurn; ++count) {
-    if (!lobby_.makeRoom(seats)) return pause(Lobby::kGrace);
+    if (!pending_.makeRoom(capacity)) return pause(PendingConnections::kGrace);
     File client = acceptClient(socket_);
     if (!client) return afterFailedAccept(errno);
     admit(std::move(client));
@@ -47,17 +47,17 @@ void Listener::onReady(uint32_t /*events*/) {
 
 void Listener::admit(File client) {
   const std::shared_ptr<Link> link = Link::accept(loop_, std::move(client), options_, *this);
-  newcomers_[link.get()] = {link, lobby_.enter(*link)};
+  newcomers_[link.get()] = {link, pending_.enter(*link)};
   link->onReady(0);  // Its grace has begun, so it gets its challenge now.
 }
 
 void Listener::afterFailedAccept(int error) {
   if (error != EMFILE && error != ENFILE && error != ENOBUFS && error != ENOMEM) return;
-  if (lobby_.size() == 0) {
+  if (pending_.size() == 0) {
     log(LogLevel::Warning, text("cannot accept a link for now: {}; see ulimit -n", describeErrno(error)));
     pause(500ms);
-  } else if (!lobby_.makeRoom(lobby_.size())) {
-    pause(Lobby::kGrace);
+  } else if (!pending_.makeRoom(pending_.size())) {
+    pause(PendingConnections::kGrace);
   }
 }
 
@@ -69,7 +69,7 @@ void Listener::pause(Duration time) {
 }
 
 void Listener::dismiss(Link& link) {
-  if (const auto newcomer = newcomers_.extract(&link)) lobby_.leave(newcomer.mapped().seat);
+  if (const auto newcomer = newcomers_.extract(&link)) pending_.leave(newcomer.mapped().slot);
 }
 
 void Listener::onFrame(Link& link, Frame frame) {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "net/lobby.hpp"
+#include "net/pending_connections.hpp"
 
 namespace weft::detail {
 
@@ -28,7 +28,7 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
  private:
   struct Newcomer {
     std::shared_ptr<Link> link;
-    Lobby::Seat seat;
+    PendingConnections::Seat slot;
   };
 
   void admit(File client);
@@ -45,7 +45,7 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   File socket_;
   Address address_;
   EventLoop::TimerId resume_;
-  Lobby& lobby_ = Lobby::ofThisThread();
+  PendingConnections& pending_ = PendingConnections::ofThisThread();
   std::unordered_map<Link*, Newcomer> newcomers_;
 };
 

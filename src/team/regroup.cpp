@@ -1,4 +1,4 @@
-// Shrinking and growing. A team's council decides both, so that all ranks that go on do so in the same team.
+// Shrinking and growing. A team's `Membership` decides both, so that all ranks that go on do so in the same team.
 
 #include "team/regroup.hpp"
 
@@ -9,32 +9,33 @@ namespace weft::detail {
 
 namespace {
 
-/// The first byte of a rank's word. A fault can end `grow` on one rank before another has entered it, so they may mix.
+/// The first byte of a rank's value. A fault can end `grow` on one rank before another has entered it, so they may mix.
 enum class Intent : char { Shrink, KeepGrownTeam, DropGrownTeam };
 
-Intent intentOf(const Bytes& word) { return Reader(word, "rank's word").getEnum(Intent::DropGrownTeam); }
+Intent intentOf(const Bytes& value) { return Reader(value, "rank's word").getEnum(Intent::DropGrownTeam); }
 
 struct Survivors {
   TeamLinks links;
   std::vector<int> formerRanks;
 };
 
-Survivors agreeOnSurvivors(Council& council, Duration timeout, const std::optional<Fault>& cause,
+Survivors agreeOnSurvivors(Membership& membership, Duration timeout, const std::optional<Fault>& cause,
                            const Interrupter::Scope& scope) {
   while (true) {
-    Motion motion = council.nextByMajority();
-    Opening opening(council.keyFor(text("motion {}", motion.id)), council.interfaceFor(motion.voters));
-    motion.word = Writer().put(Intent::Shrink).putRaw(opening.card()).take();
-    motion.timeout = timeout;
-    motion.cause = cause;
+    Proposal proposal = membership.nextByMajority();
+    PendingTeam pending(membership.keyFor(text("motion {}", proposal.id)), membership.interfaceFor(proposal.acceptors));
+    proposal.value = Writer().put(Intent::Shrink).putRaw(pending.contact()).take();
+    proposal.timeout = timeout;
+    proposal.cause = cause;
     std::vector<int> ranks;
-    std::vector<Bytes> cards;
-    for (const auto& [rank, word] : council.decide(motion, [&] { return scope.fault(); })) {
+    std::vector<Bytes> contacts;
+    for (const auto& [rank, value] : membership.decide(proposal, [&] { return scope.fault(); })) {
       ranks.push_back(rank);
-      if (intentOf(word) == Intent::Shrink) cards.emplace_back(word.begin() + 1, word.end());
+      if (intentOf(value) == Intent::Shrink) contacts.emplace_back(value.begin() + 1, value.end());
     }
-    if (cards.size() < ranks.size()) continue;
-    return {opening.join(static_cast<int>(std::ranges::find(ranks, council.rank()) - ranks.begin()), cards), ranks};
+    if (contacts.size() < ranks.size()) continue;
+    return {pending.join(static_cast<int>(std::ranges::find(ranks, membership.rank()) - ranks.begin()), contacts),
+            ranks};
   }
 }
 
@@ -45,9 +46,9 @@ UniqueId shareId(TeamState& team, int size, const std::optional<UniqueId>& id) {
     UniqueId id;
   };
 
-  const int ranks = team.census().ranks();
+  const int ranks = team.teamInfo().ranks();
   std::vector<Wish> wishes(ranks);
-  wishes[team.census().rank] = {size, id ? 1 : 0, id.value_or(UniqueId())};
+  wishes[team.teamInfo().rank] = {size, id ? 1 : 0, id.value_or(UniqueId())};
   team.links().bootstrap->allGather(wishes.data(), sizeof(Wish));
   const auto given = std::ranges::find(wishes, 1, &Wish::hasId);
   if (given == wishes.end()) throwInvalid("no rank has given grow the id under which the newcomers join");
@@ -85,25 +86,26 @@ TeamPointer formWithNewcomers(const Meeting& meeting, int rank, int size, Durati
 
 /// A fault in the last moment leaves some ranks with the grown team and others without. Throws unless all have it.
 void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Interrupter::Scope& scope) {
-  Council& council = *team.links().council;
-  Motion motion = council.nextByMajority();
-  Writer word;
-  failure ? word.put(Intent::DropGrownTeam).putFault(*failure) : word.put(Intent::KeepGrownTeam);
-  motion.word = word.take();
+  Membership& membership = *team.links().membership;
+  Proposal proposal = membership.nextByMajority();
+  Writer value;
+  failure ? value.put(Intent::DropGrownTeam).putFault(*failure) : value.put(Intent::KeepGrownTeam);
+  proposal.value = value.take();
   // Another rank may have to wait for the meeting, for the links and for the team, before it comes.
-  motion.timeout = bounded(3.0 * team.census().timeout + std::chrono::seconds(5));
-  motion.cause = team.domain().fault();
+  proposal.timeout = bounded(3.0 * team.teamInfo().timeout + std::chrono::seconds(5));
+  proposal.cause = team.domain().fault();
   bool hasSpoken = false;
   const auto findFault = [&]() -> std::optional<Fault> {
     if (!failure) return scope.fault();
-    if (std::exchange(hasSpoken, true)) team.check();  // It knows the outcome, and `shrink` takes the motion up again.
+    if (std::exchange(hasSpoken, true))
+      team.check();  // It knows the outcome, and `shrink` takes the proposal up again.
     return std::nullopt;
   };
-  for (const auto& [rank, theirs] : council.decide(motion, findFault)) {
+  for (const auto& [rank, theirs] : membership.decide(proposal, findFault)) {
     if (intentOf(theirs) == Intent::KeepGrownTeam) continue;
     team.check();
     if (intentOf(theirs) == Intent::Shrink)
-      throwInvalid("rank {} called shrink, and rank {} grow", rank, council.rank());
+      throwInvalid("rank {} called shrink, and rank {} grow", rank, membership.rank());
     Reader(ByteView(theirs).subspan(1), "rank's word").getFault().raise();
   }
   if (failure) failure->raise();
@@ -112,9 +114,9 @@ void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Int
 /// Sets `id` once this rank knows it.
 TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, const TeamOptions& options) {
   const Interrupter::Scope scope(team.interrupter());
-  const Census& census = team.census();
+  const TeamInfo& teamInfo = team.teamInfo();
   // Until the id is shared, no other rank may be able to tell the newcomers of this one's death.
-  const std::shared_ptr<void> expected = id ? announceArrival(*id, census.rank) : nullptr;
+  const std::shared_ptr<void> expected = id ? announceArrival(*id, teamInfo.rank) : nullptr;
   meetUnlessInterrupted(team, Collective::Grow);
   id = shareId(team, size, id);
   TeamPointer grown;
@@ -122,12 +124,12 @@ TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, con
   try {
     Meeting meeting = meetingToGrow(*id);
     meeting.findFault = [&] { return team.domain().fault(); };
-    grown = formWithNewcomers(meeting, census.rank, size, census.timeout, options, &scope);
+    grown = formWithNewcomers(meeting, teamInfo.rank, size, teamInfo.timeout, options, &scope);
     team.check();
   } catch (const Error& error) {
     failure = Fault::of(error);
   } catch (const BaseError& error) {
-    failure = failureToJoin(census.rank, error);
+    failure = failureToJoin(teamInfo.rank, error);
   }
 
   try {
@@ -143,14 +145,14 @@ TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, con
   return grown;
 }
 
-class AbortOnInterruption final : Vigil {
+class AbortOnInterruption final : InterruptCheck {
  public:
   explicit AbortOnInterruption(TeamState& team) : team_(team) {}
 
  private:
   bool look() noexcept override {
-    keep();
-    if (!interruption(team_.census().rank)) return false;
+    poll();
+    if (!interruption(team_.teamInfo().rank)) return false;
     team_.abort();
     return true;
   }
@@ -161,7 +163,7 @@ class AbortOnInterruption final : Vigil {
 }  // namespace
 
 uint64_t meetUnlessInterrupted(TeamState& team, Collective collective) {
-  const AbortOnInterruption vigil(team);
+  const AbortOnInterruption interruptCheck(team);
   return team.calls().beginHostCollective(collective);
 }
 
@@ -169,19 +171,20 @@ TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {
   constexpr int kMostVainAttempts = 3;
   team.beginShrinking();
   const Interrupter::Scope scope(team.interrupter());
-  std::shared_ptr<Council> council = team.links().council;
+  std::shared_ptr<Membership> membership = team.links().membership;
   std::optional<Fault> cause = team.domain().fault();
   std::vector<int> formerRanks;
-  // Some ranks may have got the new team before it failed. They shrink it, so the others go on with its council too.
+  // Some ranks may have got the new team before it failed. They shrink it, so the others go on with its `Membership`
+  // too.
   for (int vainAttempts = 0;;) {
-    auto [links, ranks] = agreeOnSurvivors(*council, team.census().timeout, cause, scope);
+    auto [links, ranks] = agreeOnSurvivors(*membership, team.teamInfo().timeout, cause, scope);
     if (ranks.size() == formerRanks.size()) ++vainAttempts;
     if (!formerRanks.empty()) std::ranges::transform(ranks, ranks.begin(), [&](int rank) { return formerRanks[rank]; });
     formerRanks = std::move(ranks);
-    council = links.council;
+    membership = links.membership;
     scope.cover(links);
     try {
-      return TeamState::form(links, nullptr, options, formerRanks, &team.census());
+      return TeamState::form(links, nullptr, options, formerRanks, &team.teamInfo());
     } catch (const Error& error) {
       if (error.getErrorCode() == ErrorCode::InvalidUsage || vainAttempts == kMostVainAttempts) throw;
       cause = links.mesh().fault();

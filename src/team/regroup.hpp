@@ -14,8 +14,8 @@ struct Choice {
   int32_t key;
 };
 
-/// `CallQueue::beginHostCollective`. A collective cannot be taken back, so an interruption of the caller's `Vigil`
-/// aborts the team.
+/// `CallQueue::beginHostCollective`. A collective cannot be taken back, so an interruption of the caller's
+/// `InterruptCheck` aborts the team.
 uint64_t meetUnlessInterrupted(TeamState& team, Collective collective);
 
 TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options);

@@ -5,24 +5,25 @@ namespace weft::detail {
 
 namespace {
 
-Bytes wordFor(Choice choice, const std::optional<Opening>& opening) {
-  return Writer().put(choice).putRaw(opening ? opening->card() : Bytes()).take();
+Bytes valueFor(Choice choice, const std::optional<PendingTeam>& pending) {
+  return Writer().put(choice).putRaw(pending ? pending->contact() : Bytes()).take();
 }
 
-TeamPointer formPart(const Words& words, const Census& parent, Choice choice, Opening& opening, const Mesh* origin,
-                     const TeamOptions& options, const Interrupter::Scope& scope) {
-  std::map<std::pair<int, int>, Bytes> cardsByKeyAndRank;
-  for (const auto& [other, word] : words) {
-    Reader reader(word, "rank's choice");
+TeamPointer formPart(const RankValues& values, const TeamInfo& parent, Choice choice, PendingTeam& pending,
+                     const Mesh* origin, const TeamOptions& options, const Interrupter::Scope& scope) {
+  std::map<std::pair<int, int>, Bytes> contactsByKeyAndRank;
+  for (const auto& [other, value] : values) {
+    Reader reader(value, "rank's choice");
     const auto theirs = reader.get<Choice>();
     if (theirs.color == choice.color)
-      cardsByKeyAndRank[{theirs.key, other}] = {reader.rest().begin(), reader.rest().end()};
+      contactsByKeyAndRank[{theirs.key, other}] = {reader.rest().begin(), reader.rest().end()};
   }
   std::vector<int> formerRanks;
-  std::vector<Bytes> cards;
-  for (auto& [place, card] : cardsByKeyAndRank) formerRanks.push_back(place.second), cards.push_back(std::move(card));
+  std::vector<Bytes> contacts;
+  for (auto& [place, contact] : contactsByKeyAndRank)
+    formerRanks.push_back(place.second), contacts.push_back(std::move(contact));
   const TeamLinks links =
-      opening.join(static_cast<int>(std::ranges::find(formerRanks, parent.rank) - formerRanks.begin()), cards);
+      pending.join(static_cast<int>(std::ranges::find(formerRanks, parent.rank) - formerRanks.begin()), contacts);
   scope.cover(links);
   return TeamState::form(links, origin, options, std::move(formerRanks), &parent);
 }
@@ -32,26 +33,27 @@ TeamPointer formPart(const Words& words, const Census& parent, Choice choice, Op
 TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options) {
   const Interrupter::Scope scope(team.interrupter());
   const uint64_t call = meetUnlessInterrupted(team, Collective::Split);
-  const Census& census = team.census();
+  const TeamInfo& teamInfo = team.teamInfo();
   Bootstrap& bootstrap = *team.links().bootstrap;
-  std::vector<int> colors(census.ranks());
-  colors[census.rank] = choice.color;
+  std::vector<int> colors(teamInfo.ranks());
+  colors[teamInfo.rank] = choice.color;
   bootstrap.allGather(colors.data(), sizeof(int));
   std::vector<int> fellows;
-  for (int rank = 0; rank < census.ranks(); ++rank) {
+  for (int rank = 0; rank < teamInfo.ranks(); ++rank) {
     if (colors[rank] == choice.color) fellows.push_back(rank);
   }
 
-  const Council& council = *team.links().council;
-  std::optional<Opening> opening;
-  Words words;
-  for (Bytes& word : gatherBytes(bootstrap, "listen for its new team", [&] {
-         if (choice.color >= 0) opening.emplace(council.keyFor(text("split {}", call)), council.interfaceFor(fellows));
-         return wordFor(choice, opening);
+  const Membership& membership = *team.links().membership;
+  std::optional<PendingTeam> pending;
+  RankValues values;
+  for (Bytes& value : gatherBytes(bootstrap, "listen for its new team", [&] {
+         if (choice.color >= 0)
+           pending.emplace(membership.keyFor(text("split {}", call)), membership.interfaceFor(fellows));
+         return valueFor(choice, pending);
        })) {
-    words.emplace(words.size(), std::move(word));
+    values.emplace(values.size(), std::move(value));
   }
-  return opening ? formPart(words, census, choice, *opening, &team.links().mesh(), options, scope) : nullptr;
+  return pending ? formPart(values, teamInfo, choice, *pending, &team.links().mesh(), options, scope) : nullptr;
 }
 
 TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, const TeamOptions& options) {
@@ -61,21 +63,21 @@ TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, c
     if (team.domain().hasFault()) team.releaseStreams();
   };
   releaseIfFailed();
-  Council& council = *team.links().council;
-  Motion motion = council.nextAmong(std::move(ranks));
-  std::optional<Opening> opening;
+  Membership& membership = *team.links().membership;
+  Proposal proposal = membership.nextAmong(std::move(ranks));
+  std::optional<PendingTeam> pending;
   if (choice.color >= 0)
-    opening.emplace(council.keyFor(text("motion {}", motion.id)), council.interfaceFor(motion.voters));
-  motion.word = wordFor(choice, opening);
-  motion.timeout = team.census().timeout;
-  const Words words = council.decide(motion, [&] {
+    pending.emplace(membership.keyFor(text("motion {}", proposal.id)), membership.interfaceFor(proposal.acceptors));
+  proposal.value = valueFor(choice, pending);
+  proposal.timeout = team.teamInfo().timeout;
+  const RankValues values = membership.decide(proposal, [&] {
     const std::optional<Fault> fault = scope.fault();
-    return fault ? fault : Vigil::interruption(council.rank());
+    return fault ? fault : InterruptCheck::interruption(membership.rank());
   });
   releaseIfFailed();
-  if (!opening) return nullptr;
-  TeamPointer part = formPart(words, team.census(), choice, *opening, nullptr, options, scope);
-  if (part->formerRanks().size() == words.size()) council.forget(motion.id);
+  if (!pending) return nullptr;
+  TeamPointer part = formPart(values, team.teamInfo(), choice, *pending, nullptr, options, scope);
+  if (part->formerRanks().size() == values.size()) membership.forget(proposal.id);
   return part;
 }
 

@@ -42,11 +42,11 @@ Team Team::fromEnvironment(TeamOptions options) {
 
 Team::Team(const std::shared_ptr<Bootstrap>& bootstrap, TeamOptions options) : Handle(form(bootstrap, options)) {}
 
-int Team::rank() const { return teamState(*this).census().rank; }
+int Team::rank() const { return teamState(*this).teamInfo().rank; }
 
-int Team::size() const { return teamState(*this).census().ranks(); }
+int Team::size() const { return teamState(*this).teamInfo().ranks(); }
 
-const Device& Team::device() const { return teamState(*this).census().device; }
+const Device& Team::device() const { return teamState(*this).teamInfo().device; }
 
 void Team::check() const { teamState(*this).check(); }
 
@@ -139,7 +139,7 @@ void Team::suspend() { teamState(*this).suspend(); }
 void Team::resume() { teamState(*this).resume(); }
 
 uint64_t detail::hashOf(const Team& team) {
-  return std::bit_cast<uint32_t>(headingOf(*teamState(team).links().council, isGpu(team.device())).name);
+  return std::bit_cast<uint32_t>(headingOf(*teamState(team).links().membership, isGpu(team.device())).name);
 }
 
 void detail::checkBuffer(const Team& team, const void* pointer, size_t bytes, const char* role, Stream stream) {

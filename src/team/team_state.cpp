@@ -12,7 +12,7 @@ Fault failureToJoin(int rank, const std::exception& error) {
 }
 
 std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* origin, const TeamOptions& options,
-                                           std::vector<int> formerRanks, const Census* parent) {
+                                           std::vector<int> formerRanks, const TeamInfo* parent) {
   links.mesh().deferTo(origin);
   const std::shared_ptr<void> deferring(nullptr, [&](void*) { links.mesh().deferTo(nullptr); });
   // A peer that has met a fault drops its memory, which can make this rank fail before it has heard why.
@@ -21,9 +21,9 @@ std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* o
     links.mesh().check();
   };
   try {
-    const Census census = Census::take(*links.bootstrap, options, parent);
-    links.mesh().setTimeout(std::max(census.timeout, links.mesh().deadline().limit()));
-    return std::make_shared<TeamState>(links, census, options, std::move(formerRanks));
+    const TeamInfo teamInfo = TeamInfo::take(*links.bootstrap, options, parent);
+    links.mesh().setTimeout(std::max(teamInfo.timeout, links.mesh().deadline().limit()));
+    return std::make_shared<TeamState>(links, teamInfo, options, std::move(formerRanks));
   } catch (const Error& error) {
     // All ranks find the same misuse.
     const bool isMisuse = error.getErrorCode() == ErrorCode::InvalidUsage;
@@ -40,43 +40,46 @@ std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* o
   }
 }
 
-TeamState::TeamState(TeamLinks links, const Census& census, const TeamOptions& options, std::vector<int> formerRanks)
+TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOptions& options,
+                     std::vector<int> formerRanks)
     : links_(std::move(links)),
-      census_(census),
+      teamInfo_(teamInfo),
       options_(options),
       formerRanks_(std::move(formerRanks)),
-      observer_(Observer::open(headingOf(*links_.council, isGpu(census.device)), census.rank, census.timeout)),
-      domain_(std::make_shared<FaultDomain>(FaultDomain::Options{
-          text("rank {}", census.rank), limitOf(options), describeSignature, census.rank, options.waitsForLateRanks})),
+      observer_(Observer::open(headingOf(*links_.membership, isGpu(teamInfo.device)), teamInfo.rank, teamInfo.timeout)),
+      domain_(std::make_shared<FaultDomain>(FaultDomain::Options{text("rank {}", teamInfo.rank), limitOf(options),
+                                                                 describeSignature, teamInfo.rank,
+                                                                 options.waitsForLateRanks})),
       communicator_(makeCommunicator(links_.bootstrap, domain_)),
-      island_(census_, communicator_),
-      relay_(island_.topology().islands() > 1
-                 ? std::make_shared<Relay>(census_, island_.topology(), communicator_, domain_)
-                 : nullptr),
+      island_(teamInfo_, communicator_),
+      networkProxy_(island_.topology().islands() > 1
+                        ? std::make_shared<NetworkProxy>(teamInfo_, island_.topology(), communicator_, domain_)
+                        : nullptr),
       executor_(makeExecutor()),
-      dispatcher_(std::make_shared<Dispatcher>(census_, island_, relay_.get(), *executor_, windows_, *domain_)),
-      calls_(census_, *dispatcher_, *executor_, windows_, *domain_, observer_.get()),
-      reporter_(*links_.council, *domain_, calls_.journal(), calls_.isStarting(), isGpu(census.device)) {
+      dispatcher_(
+          std::make_shared<Dispatcher>(teamInfo_, island_, networkProxy_.get(), *executor_, windows_, *domain_)),
+      calls_(teamInfo_, *dispatcher_, *executor_, windows_, *domain_, observer_.get()),
+      reporter_(*links_.membership, *domain_, calls_.journal(), calls_.isStarting(), isGpu(teamInfo.device)) {
   if (options.waitsForLateRanks)
-    waitMonitor_.emplace(*links_.council, links_.mesh(), *domain_, calls_.journal(), census.device);
+    waitMonitor_.emplace(*links_.membership, links_.mesh(), *domain_, calls_.journal(), teamInfo.device);
   confirm();  // No kernel may start while a rank on its GPU is still loading them.
-  bootstrapMember_.emplace(domain_, census.device, "the bootstrap", [this](const Fault& fault) {
+  bootstrapMember_.emplace(domain_, teamInfo.device, "the bootstrap", [this](const Fault& fault) {
     links_.mesh().interrupt(fault);
     if (observer_) observer_->noteFault(fault);  // Last, since a disk may be slow.
   });
 }
 
 std::shared_ptr<Executor> TeamState::makeExecutor() {
-  if (isGpu(census_.device)) return makeGpuExecutor(view(), census_, *domain_, relay_ != nullptr);
+  if (isGpu(teamInfo_.device)) return makeGpuExecutor(view(), teamInfo_, *domain_, networkProxy_ != nullptr);
   auto reader = std::make_unique<PeerReader>(*links_.bootstrap, island_.members(), *domain_);
   readsPeers_ = reader->suits(UINT64_MAX);
-  return makeCpuExecutor(view(), census_, *domain_, relay_.get(), std::move(reader));
+  return makeCpuExecutor(view(), teamInfo_, *domain_, networkProxy_.get(), std::move(reader));
 }
 
 TeamState::~TeamState() {
   if (finishCalls()) return;
   island_.abandon();
-  abandon(relay_);
+  abandon(networkProxy_);
   abandon(dispatcher_);
 }
 
@@ -91,7 +94,7 @@ bool TeamState::finishCalls() {
 void TeamState::abort() {
   domain_->abort("the team");
   releaseStreams();
-  interrupter_.interrupt({ErrorCode::Aborted, text("rank {} aborted the team", census_.rank)});
+  interrupter_.interrupt({ErrorCode::Aborted, text("rank {} aborted the team", teamInfo_.rank)});
 }
 
 void TeamState::confirm() {
@@ -116,7 +119,7 @@ void TeamState::beginShrinking() {
 
 TeamBuffer TeamState::allocate(size_t bytes) {
   return openWindow(bytes, true, [&] {
-    const Buffer buffer(census_.device, std::max<size_t>(bytes, 1));  // The registration keeps it.
+    const Buffer buffer(teamInfo_.device, std::max<size_t>(bytes, 1));  // The registration keeps it.
     return communicator_.registerMemory(buffer.data(), buffer.size(), Transport::Auto);
   });
 }
@@ -131,8 +134,8 @@ TeamBuffer TeamState::registerBuffer(void* pointer, size_t bytes) {
 TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare) {
   calls_.beginHostCollective(Collective::RegisterBuffer);
   const auto window = std::make_shared<const Window>(
-      windows_.nextId(), view().rank, census_.device, bytes,
-      Window::exchange(*links_.bootstrap, island_.members(), census_.device, prepare), executor_);
+      windows_.nextId(), view().rank, teamInfo_.device, bytes,
+      Window::exchange(*links_.bootstrap, island_.members(), teamInfo_.device, prepare), executor_);
   windows_.add(window, allocated);
   return TeamBuffer(window);
 }
@@ -151,7 +154,7 @@ void TeamState::suspend() {
   std::optional<Suspension> saved;
   const std::vector<Buffer> own = executor_->suspendable();
   onAllRanks(*links_.bootstrap, "save its GPU memory", [&] {
-    saved.emplace(own, own.empty() ? std::vector<RegisteredMemory>() : island_.peersScratch(), census_.device);
+    saved.emplace(own, own.empty() ? std::vector<RegisteredMemory>() : island_.peersScratch(), teamInfo_.device);
   });
   executor_->setSuspended(true);
   calls_.setSuspended(true);

@@ -12,17 +12,17 @@ namespace weft::detail {
 /// Owns a team's parts: forms them in order, and ends them once its kernels have finished.
 class TeamState {
  public:
-  /// Collective. If it fails on one rank, the others learn why. The ranks had their cards through `origin`, or null.
+  /// Collective. If it fails on one rank, the others learn why. The ranks had their contacts through `origin`, or null.
   /// `parent` is of the team that they all were in, or null.
   static std::shared_ptr<TeamState> form(const TeamLinks& links, const Mesh* origin, const TeamOptions& options,
-                                         std::vector<int> formerRanks = {}, const Census* parent = nullptr);
+                                         std::vector<int> formerRanks = {}, const TeamInfo* parent = nullptr);
 
-  TeamState(TeamLinks links, const Census& census, const TeamOptions& options, std::vector<int> formerRanks);
+  TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOptions& options, std::vector<int> formerRanks);
   ~TeamState();
   TeamState(const TeamState&) = delete;
   TeamState& operator=(const TeamState&) = delete;
 
-  const Census& census() const { return census_; }
+  const TeamInfo& teamInfo() const { return teamInfo_; }
   const TeamOptions& options() const { return options_; }
   const std::vector<int>& formerRanks() const { return formerRanks_; }
   Island& island() { return island_; }
@@ -36,9 +36,9 @@ class TeamState {
   // See team_call.hpp.
   void stopReplays() { executor_->stopReplays(); }
   void releaseStreams() { executor_->releaseStreams(); }
-  bool hasUnsentMessages() const { return relay_ && relay_->hasBacklog(); }
+  bool hasUnsentMessages() const { return networkProxy_ && networkProxy_->hasBacklog(); }
   void flushMessages() {
-    if (relay_) relay_->flush();
+    if (networkProxy_) networkProxy_->flush();
   }
   /// False if time ran out.
   bool finishCalls();
@@ -52,7 +52,7 @@ class TeamState {
 
   // For `weft doctor`.
   const Island& island() const { return island_; }
-  const Relay* relay() const { return relay_.get(); }
+  const NetworkProxy* networkProxy() const { return networkProxy_.get(); }
   /// Whether the island's members read each other's plain memory by cross-memory attach.
   bool readsPeers() const { return readsPeers_; }
 
@@ -72,7 +72,7 @@ class TeamState {
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);
 
   const TeamLinks links_;
-  const Census census_;
+  const TeamInfo teamInfo_;
   const TeamOptions options_;
   const std::vector<int> formerRanks_;
   const std::unique_ptr<Observer> observer_;  ///< Null unless calls are traced or profiled.
@@ -80,8 +80,8 @@ class TeamState {
   std::optional<FaultDomain::Member> bootstrapMember_;  ///< Ends waits on the bootstrap when the team has a fault.
   Communicator communicator_;
   Island island_;
-  std::shared_ptr<Relay> relay_;  ///< Null with one island.
-  bool readsPeers_ = false;       ///< Set with the executor.
+  std::shared_ptr<NetworkProxy> networkProxy_;  ///< Null with one island.
+  bool readsPeers_ = false;                     ///< Set with the executor.
   std::shared_ptr<Executor> executor_;
   WindowIndex windows_;
   std::shared_ptr<Dispatcher> dispatcher_;

@@ -137,8 +137,8 @@ void EndpointServer::onFrame(Link& link, Frame frame) {
     forget(link);
     return link.leave();
   }
-  if (type == ServiceFrame::Complaint) return takeComplaint(link, pair, Complaint::read(request));
-  if (type == ServiceFrame::Question) {
+  if (type == ServiceFrame::TimeoutReport) return takeTimeoutReport(link, pair, TimeoutReport::read(request));
+  if (type == ServiceFrame::SetupRequest) {
     request.require(clients_[&link].watching == pair && endpoint->second.makeSetupServer);
     return answerSetup(link, pair, request.rest());
   }
@@ -179,10 +179,10 @@ void EndpointServer::forget(Link& link) {
   }
 }
 
-void EndpointServer::takeComplaint(Link& link, const EndpointPair& pair, const Complaint& complaint) {
+void EndpointServer::takeTimeoutReport(Link& link, const EndpointPair& pair, const TimeoutReport& timeoutReport) {
   std::vector<Subscriber*> subscribers = subscribersOf(pair);
   std::ranges::copy(subscribersOf({pair.own, {}}), std::back_inserter(subscribers));
-  for (const Subscriber* each : subscribers) each->hooks.complaints(complaint);
+  for (const Subscriber* each : subscribers) each->hooks.timeoutReports(timeoutReport);
   link.send(subscribers.empty() ? ServiceFrame::Refused : ServiceFrame::Done);
 }
 
@@ -192,12 +192,12 @@ Refusals EndpointServer::refusalsOf(const EndpointPair& pair) {
   };
 }
 
-void EndpointServer::answerSetup(Link& link, const EndpointPair& pair, ByteView question) {
+void EndpointServer::answerSetup(Link& link, const EndpointPair& pair, ByteView setupRequest) {
   OpenEndpoint& endpoint = endpoints_.at(pair.own);
   std::shared_ptr<SetupServer>& server = endpoint.setupServers[&link];
   if (!server) server = endpoint.makeSetupServer(refusalsOf(pair));
   streamThread(kSetupThread)
-      .post([this, server, asker = link.weak_from_this(), asked = Bytes(question.begin(), question.end())] {
+      .post([this, server, asker = link.weak_from_this(), asked = Bytes(setupRequest.begin(), setupRequest.end())] {
         std::pair<ServiceFrame, Bytes> reply;
         try {
           reply = {ServiceFrame::Done, server->answer(asked)};

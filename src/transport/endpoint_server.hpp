@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "bootstrap/inquiry.hpp"
+#include "bootstrap/root_cause_search.hpp"
 #include "control/service.hpp"
 
 namespace weft::detail {
@@ -40,7 +40,7 @@ class EndpointServer final : private Link::Owner {
 
   /// All are called on the service thread.
   struct Hooks {
-    std::function<void(const Complaint&)> complaints;
+    std::function<void(const TimeoutReport&)> timeoutReports;
     Refusals refusals = {};
     /// The link over which the remote end watches this one has been lost.
     std::function<void(const LinkEnd&)> losses = {};
@@ -70,7 +70,7 @@ class EndpointServer final : private Link::Owner {
   void notify(const EndpointPair& pair, const Fault& fault);
   /// The socket that the remote endpoint has opened under this number; empty if it has not yet.
   File takeSocket(const EndpointPair& pair, uint32_t index);
-  /// A remote endpoint of zeros stands for all, and gets only complaints.
+  /// A remote endpoint of zeros stands for all, and gets only time-out reports.
   Subscription subscribe(const EndpointPair& pair, Hooks hooks);
 
  private:
@@ -98,9 +98,9 @@ class EndpointServer final : private Link::Owner {
   void forget(Link& link);
   void openStream(Link& link, const EndpointPair& pair, uint32_t index);
   void keepSocket(Link& link, const EndpointPair& pair, uint32_t index);
-  void answerSetup(Link& link, const EndpointPair& pair, ByteView question);
+  void answerSetup(Link& link, const EndpointPair& pair, ByteView setupRequest);
   void addWatcher(Link& link, const EndpointPair& pair);
-  void takeComplaint(Link& link, const EndpointPair& pair, const Complaint& complaint);
+  void takeTimeoutReport(Link& link, const EndpointPair& pair, const TimeoutReport& timeoutReport);
   Refusals refusalsOf(const EndpointPair& pair);
   void noteRefusal(const EndpointPair& pair, const std::string& reason, bool hasEnded);
   std::vector<Link*> watchersOf(const EndpointPair& pair) const;

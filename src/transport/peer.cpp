@@ -14,10 +14,11 @@ Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
               {rank, serviceAddress_, remote.service.key, endpoints_}),
       link_(serviceAddress_, linkOptions_,
             {[this](const Frame& frame) { return takeFrame(frame); }, [this](const LinkEnd& end) { noteEnd(end); }}),
-      subscription_(server.subscribe({own, remote.id},
-                                     {[this](const Complaint& complaint) { this->domain().inquire(complaint); },
-                                      [this](const std::string& reason, bool hasEnded) { blame(reason, hasEnded); },
-                                      [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})) {
+      subscription_(server.subscribe(
+          {own, remote.id},
+          {[this](const TimeoutReport& timeoutReport) { this->domain().searchRootCause(timeoutReport); },
+           [this](const std::string& reason, bool hasEnded) { blame(reason, hasEnded); },
+           [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})) {
   link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
 }
 
@@ -30,9 +31,9 @@ bool Peer::RollCall::isOver(Peer& peer) {
   return peer.rollCallsAnswered_ >= number_;
 }
 
-std::shared_future<Bytes> Peer::ask(ByteView question) {
-  const std::scoped_lock lock(questionsMutex_);  // Answers come in the order of their questions.
-  link_.send(ServiceFrame::Question, Writer().put(endpoints_).putRaw(question).take());
+std::shared_future<Bytes> Peer::ask(ByteView setupRequest) {
+  const std::scoped_lock lock(requestsMutex_);  // Answers come in the order of their requests.
+  link_.send(ServiceFrame::SetupRequest, Writer().put(endpoints_).putRaw(setupRequest).take());
   return unanswered_.emplace_back().get_future();
 }
 
@@ -48,7 +49,7 @@ bool Peer::takeFrame(const Frame& frame) {
     judgeEndedStream();
     return true;
   }
-  const std::scoped_lock lock(questionsMutex_);
+  const std::scoped_lock lock(requestsMutex_);
   body.require(!unanswered_.empty() && (type == ServiceFrame::Done || type == ServiceFrame::Refused));
   if (type == ServiceFrame::Done) {
     unanswered_.front().set_value(frame.payload);

@@ -43,7 +43,7 @@ class Peer {
   /// Null unless it has left, or cannot be reached. Completes a sentence about it.
   const char* howGone() const { return isGone_ ? howGone_.c_str() : nullptr; }
   /// Sends a request to the peer's `SetupServer`. No answer comes from a peer that has gone.
-  std::shared_future<Bytes> ask(ByteView question);
+  std::shared_future<Bytes> ask(ByteView setupRequest);
   /// The peer's process id, or 0 if it is gone or cannot be seen from here.
   pid_t process();
 
@@ -77,7 +77,7 @@ class Peer {
   std::atomic<uint64_t> rollCallsAnswered_ = 0;
   std::optional<std::pair<Fault, RollCall>> endedStream_;  ///< Only on the service thread.
 
-  std::mutex questionsMutex_;
+  std::mutex requestsMutex_;
   std::deque<std::promise<Bytes>> unanswered_;
   BlockingLink link_;
   EndpointServer::Subscription subscription_;  ///< Its hooks use the link.

@@ -13,7 +13,7 @@ namespace {
 /// What the busiest rank sends, or is read of it, in one call: data, flags, notes and signals.
 uint64_t linkBytes(const Plan& plan, uint64_t ranks, uint64_t bytes) {
   const uint64_t words = divideUp<uint64_t>(bytes, 8);
-  uint64_t toEachPeer = sizeof(LL16Packet) * Scratch::Note::kWords;
+  uint64_t toEachPeer = sizeof(LL16Packet) * Scratch::CallHeader::kWords;
   if (plan.algorithm == Algorithm::OneShot) toEachPeer += words * sizeof(LL16Packet);
   if (plan.algorithm == Algorithm::TwoShot) toEachPeer += 2 * divideUp(words, ranks) * sizeof(LL16Packet);
   if (plan.algorithm == Algorithm::Mirror) toEachPeer += bytes;

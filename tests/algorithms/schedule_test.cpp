@@ -86,17 +86,16 @@ class Cluster {
 
   std::vector<detail::Step> stepsOf(int rank, const Problem& problem, Extent input, Extent output) const {
     const auto members = static_cast<int>(topology_.members(topology_.islandOf(rank)).size());
-    const detail::Seating seating{topology_,
-                                  rank,
-                                  {members, ranks_ % 2 == 0, 1, {}},
-                                  {fakePointer(temporary_), temporary_.bytes},
-                                  topology_.ranksByRow().data()};
+    const detail::RankLayout layout{topology_,
+                                    rank,
+                                    {members, ranks_ % 2 == 0, 1, {}},
+                                    {fakePointer(temporary_), temporary_.bytes},
+                                    topology_.ranksByRow().data()};
     const detail::Collective collective =
         std::ranges::find(kScheduled, problem.call, [](auto each) { return each.first; })->second;
     std::vector<detail::Step> steps;
     steps.reserve(32);
-    detail::schedule(seating, {collective, fakePointer(input), fakePointer(output), problem.count, problem.root},
-                     steps);
+    detail::schedule(layout, {collective, fakePointer(input), fakePointer(output), problem.count, problem.root}, steps);
     return steps;
   }
 

@@ -61,9 +61,9 @@ void checkForRaces(const Exchange& parts, size_t self, size_t members) {
   for (size_t peer = 0; peer < members; ++peer) {
     const Extent written = extentOf(parts.received[peer].to, parts.received[peer].bytes);
     const bool isInPlace = written == extentOf(parts.sent[peer].from, parts.sent[peer].bytes);
-    const bool isKept =
+    const bool isActive =
         parts.collector == Exchange::kEveryone ? peer == self : parts.collector == static_cast<int>(self);
-    if (parts.reduces ? !isKept : peer == self && isInPlace) continue;  // Nothing changes.
+    if (parts.reduces ? !isActive : peer == self && isInPlace) continue;  // Nothing changes.
     for (size_t other = 0; other < members && written.bytes > 0; ++other) {
       require(
           (other == peer && isInPlace) || !written.overlaps(extentOf(parts.sent[other].from, parts.sent[other].bytes)),

@@ -31,8 +31,8 @@ class Borrowed : public old::BaseBootstrap {
 };
 
 /// Sends a word to the next rank, and notes the order of its halves.
-struct Greeting : old::Setuppable {
-  Greeting(char word, std::string& diary) : word(word), diary(diary) {}
+struct Handshake : old::Setuppable {
+  Handshake(char word, std::string& diary) : word(word), diary(diary) {}
 
   void beginSetup(std::shared_ptr<old::BaseBootstrap> bootstrap) override {
     diary += '(';
@@ -66,7 +66,7 @@ TEST_P(FirstGeneration, RanksWriteToEachOtherAfterOneSetup) {
 
     // The user's steps share the tag with the communicator's.
     std::string diary;
-    communicator.addSetup(std::make_shared<Greeting>('a', diary));
+    communicator.addSetup(std::make_shared<Handshake>('a', diary));
     std::map<int, std::shared_ptr<old::Connection>> connections;
     std::map<int, old::NonblockingFuture<old::RegisteredMemory>> theirs;
     for (int peer = 0; peer < kRanks; ++peer) {
@@ -78,7 +78,7 @@ TEST_P(FirstGeneration, RanksWriteToEachOtherAfterOneSetup) {
       EXPECT_THROW(theirs[peer].get(), std::runtime_error);
       EXPECT_FAILS(connections[peer]->flush(), "setup()");
     }
-    communicator.addSetup(std::make_shared<Greeting>('b', diary));
+    communicator.addSetup(std::make_shared<Handshake>('b', diary));
     communicator.setup();
     communicator.setup();
     EXPECT_EQ(diary, "((ab");

@@ -28,9 +28,10 @@ std::vector<Bytes> serviceScripts() {
   return {
       step(0, joined({frameOf(ServiceFrame::Fetch, Writer().put(standIn(1))), recordFarewell()})),
       joined({step(0, watch), step(1, lane), step(1, Bytes(64))}),
-      joined({step(0, watch), step(0, frameOf(ServiceFrame::Question, Writer().put(pair).put<uint64_t>(1)))}),
-      step(0, frameOf(ServiceFrame::Complaint,
-                      Writer().put(pair).putRaw(detail::Complaint{1, std::chrono::seconds(1), "late"}.serialize()))),
+      joined({step(0, watch), step(0, frameOf(ServiceFrame::SetupRequest, Writer().put(pair).put<uint64_t>(1)))}),
+      step(0,
+           frameOf(ServiceFrame::TimeoutReport,
+                   Writer().put(pair).putRaw(detail::TimeoutReport{1, std::chrono::seconds(1), "late"}.serialize()))),
       step(0, frameOf(ServiceFrame::RollCall)),
       step(0, frameOf(ServiceFrame::Socket, Writer().put(pair).put<uint32_t>(1)))};
 }

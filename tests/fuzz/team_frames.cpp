@@ -12,56 +12,56 @@ namespace {
 
 using namespace std::chrono_literals;
 using detail::Ballot;
-using detail::Council;
-using detail::MotionFrame;
+using detail::Membership;
+using detail::PaxosFrame;
 using detail::RankStatus;
 using detail::StatusFrame;
 
-const detail::Words kWords{{0, {'a'}}, {1, {'b'}}};
+const detail::RankValues kWords{{0, {'a'}}, {1, {'b'}}};
 
-Bytes wordsFrame(MotionFrame type, Writer& start) { return detail::writeWords(start, kWords), frameOf(type, start); }
+Bytes wordsFrame(PaxosFrame type, Writer& start) { return detail::writeValues(start, kWords), frameOf(type, start); }
 
 Bytes decisionFrame() {
-  return frameOf(MotionFrame::Decided, Writer().putRaw(detail::serializeDecision({kWords, true})));
+  return frameOf(PaxosFrame::Decided, Writer().putRaw(detail::serializeDecision({kWords, true})));
 }
 
 std::vector<Bytes> leaderScripts() {
-  const Bytes visit = frameOf(detail::ServiceFrame::Visit, Writer().put(standIn(0)).put<uint64_t>(1));
-  const auto invitation = [](int leader) { return frameOf(MotionFrame::Invite, Writer().put(Ballot{1, leader})); };
-  const Bytes defeat =
-      frameOf(MotionFrame::NoQuorum, Writer().put(Ballot{1, 2}).putFault({ErrorCode::Timeout, "late"}));
-  return {step(0, joined({visit, invitation(1), wordsFrame(MotionFrame::Propose, Writer().put(Ballot{1, 1})),
+  const Bytes requestFor = frameOf(detail::ServiceFrame::ToHandler, Writer().put(standIn(0)).put<uint64_t>(1));
+  const auto invitation = [](int leader) { return frameOf(PaxosFrame::Invite, Writer().put(Ballot{1, leader})); };
+  const Bytes defeat = frameOf(PaxosFrame::NoQuorum, Writer().put(Ballot{1, 2}).putFault({ErrorCode::Timeout, "late"}));
+  return {step(0, joined({requestFor, invitation(1), wordsFrame(PaxosFrame::Propose, Writer().put(Ballot{1, 1})),
                           decisionFrame(), recordFarewell()})),
-          joined({step(0, joined({visit, invitation(2)})), step(1, joined({visit, invitation(1)})), step(0, defeat)})};
+          joined({step(0, joined({requestFor, invitation(2)})), step(1, joined({requestFor, invitation(1)})),
+                  step(0, defeat)})};
 }
 
 void serveLeaders(ByteView script) {
-  const Council council(kKey, {});
-  const detail::Seat& seat = council.ownSeat();
-  play(withNames(script, {seat.desk}), Address::local(seat.service.name), seat.service.key);
+  const Membership membership(kKey, {});
+  const detail::MemberAddress& member = membership.ownAddress();
+  play(withNames(script, {member.handlerId}), Address::local(member.service.name), member.service.key);
 }
 
 std::vector<Bytes> voterAnswers() {
   Writer ready;
-  detail::writeWords(ready.put(Ballot{1, 1}), kWords);
-  return {joined({frameOf(MotionFrame::Ready, ready.putBytes(Bytes{'b'})), frameOf(MotionFrame::Accepted),
-                  recordFarewell()}),
-          frameOf(MotionFrame::Outbid, Writer().put(Ballot{5, 1})),
-          joined({frameOf(MotionFrame::Abstains), frameOf(MotionFrame::MovedOn)}), decisionFrame()};
+  detail::writeValues(ready.put(Ballot{1, 1}), kWords);
+  return {
+      joined({frameOf(PaxosFrame::Ready, ready.putBytes(Bytes{'b'})), frameOf(PaxosFrame::Accepted), recordFarewell()}),
+      frameOf(PaxosFrame::Outbid, Writer().put(Ballot{5, 1})),
+      joined({frameOf(PaxosFrame::Abstains), frameOf(PaxosFrame::MovedOn)}), decisionFrame()};
 }
 
 void leadImpostor(ByteView answer) {
-  const Impostor voter(answer);
-  Council council(kKey, {});
-  council.seat(0, {council.ownSeat(), {council.ownSeat().host, {voter.name, kKey}, {}, {}, {}}});
-  detail::Motion motion = council.nextByMajority();
-  motion.timeout = 60s;
+  const Impostor acceptor(answer);
+  Membership membership(kKey, {});
+  membership.setRanks(0, {membership.ownAddress(), {membership.ownAddress().host, {acceptor.name, kKey}, {}, {}, {}}});
+  detail::Proposal proposal = membership.nextByMajority();
+  proposal.timeout = 60s;
   int turnsLeft = 5;
   const auto findFault = [&]() -> std::optional<detail::Fault> {
-    if (!voter.hasAnswered || --turnsLeft > 0) return std::nullopt;
+    if (!acceptor.hasAnswered || --turnsLeft > 0) return std::nullopt;
     return detail::Fault{ErrorCode::Aborted, "it has had its say"};
   };
-  expect(council.decide(motion, findFault).contains(0));
+  expect(membership.decide(proposal, findFault).contains(0));
 }
 
 struct LoneTeam {
@@ -99,15 +99,15 @@ void judgeReports(ByteView reports) {
   for (const detail::TeamStatus& team : teams) expect(!team.verdict.empty());
 }
 
-std::vector<Bytes> cards() {
-  return {detail::Opening(kKey, {}).card(), detail::Opening(kKey, Address::loopback()).card()};
+std::vector<Bytes> contacts() {
+  return {detail::PendingTeam(kKey, {}).contact(), detail::PendingTeam(kKey, Address::loopback()).contact()};
 }
 
-void parseCard(ByteView card) {
-  Reader reader(card, "card");
-  const detail::Seat seat = detail::Seat::read(reader);
+void parseCard(ByteView contact) {
+  Reader reader(contact, "card");
+  const detail::MemberAddress member = detail::MemberAddress::read(reader);
   detail::Contact::read(reader);
-  expect(!seat.addressFrom(seat).toString().empty());
+  expect(!member.addressFrom(member).toString().empty());
 }
 
 }  // namespace
@@ -116,6 +116,6 @@ const Parser kLeaderRequests{leaderScripts, serveLeaders};
 const Parser kVoterAnswers{voterAnswers, leadImpostor};
 const Parser kStatusRequests{statusScripts, serveStatus};
 const Parser kStatusReports{statusReports, judgeReports};
-const Parser kCard{cards, parseCard};
+const Parser kCard{contacts, parseCard};
 
 }  // namespace weft::fuzz

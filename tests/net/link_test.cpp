@@ -137,7 +137,7 @@ TEST(Link, ThatIsTurnedAwayByACrowdedListenerDialsAgain) {
       std::list<BlockingLink> links;
       loop->call([&] {
         while (links.size() < 3 * kDescriptors / 4) links.emplace_back(address, options).send(7, Bytes(1));
-        // They connect, and then their thread is held up until a later client has lost its seat too.
+        // They connect, and then their thread is held up until a later client has lost its slot too.
         loop->after(0s, [&] {
           EXPECT_FALSE(RawSocket::dial(address).receive(1).empty());  // The kernel has let the silent ones in.
           std::vector<RawSocket> idle;

@@ -124,10 +124,10 @@ TEST(NicModel, DirectQueuesWrapAround) {
 
 TEST(NicModel, GivesTheErrorCompletionsOfHardware) {
   inProcess("max_message=4096,retry_ms=1", [] {
-    const auto statusAfter = [](Kind kind, const std::function<void(Pair&)>& spoil, ibv_wr_opcode opcode = kWrite,
+    const auto statusAfter = [](Kind kind, const std::function<void(Pair&)>& poison, ibv_wr_opcode opcode = kWrite,
                                 uint32_t bytes = 8) {
       Pair pair(kind);
-      spoil(pair);
+      poison(pair);
       pair.from.post(opcode, 0, 0, bytes, 0);
       pair.from.post(kAdd, 1, 1, 8, 0, 1);
       const int status = pair.from.complete();

@@ -45,8 +45,8 @@ TEST_P(StuckCalls, EndOnAllRanksWithinASecondOfAnAbort) {
       EXPECT_LT(detail::toSeconds(ended - aborted[0]), 1);
       EXPECT_TRUE(detail::Deadline(1s).poll([&] { return team.idle(); }));
       if (self.rank != 2) {
-        EXPECT_TRUE(self.rank == 1 && problem.call == Call::Shift ? bench.verifySpoiledOrExact(problem)
-                                                                  : bench.verifySpoiled(problem));
+        EXPECT_TRUE(self.rank == 1 && problem.call == Call::Shift ? bench.verifyPoisonedOrExact(problem)
+                                                                  : bench.verifyPoisoned(problem));
       }
       team.abort();
       EXPECT_FAILS(team.barrier(self.stream), "rank 0", "abort");
@@ -84,7 +84,7 @@ TEST_P(StuckCalls, NameAKilledRankOnAllSurvivorsWhoThenAbort) {
       const Problem& problem = problems[index];
       const auto call = [&] { benches[index].start(problem); };
       EXPECT_TRUE(mentions(faultAfter(self, teams[index], call, ErrorCode::RemoteError), {"rank 1 died"})) << problem;
-      EXPECT_TRUE(benches[index].verifySpoiledOrExact(problem));
+      EXPECT_TRUE(benches[index].verifyPoisonedOrExact(problem));
     };
     for (int index = 0; onGpu && index < std::ssize(problems); ++index) survive(index);
     if (!onGpu) runThreads(static_cast<int>(problems.size()), survive);
@@ -184,7 +184,7 @@ TEST(CpuTeams, AreNeverWrongWhenARankIsKilledInTheMiddleOfACall) {
       }
     };
     EXPECT_TRUE(mentions(faultAfter(self, team, calls, ErrorCode::RemoteError), {"rank 2 died"}));
-    EXPECT_TRUE(bench.verifySpoiledOrExact(problem));
+    EXPECT_TRUE(bench.verifyPoisonedOrExact(problem));
   };
   for (const Layout layout : {kCpuProcesses, kCpuHosts}) runRanks(layout, 3, body, 2);
 }
@@ -203,7 +203,7 @@ TEST(GpuGraphs, GiveNanWhenAPeerOnAnotherHostDies) {
     for (int round = 0; round < 2; ++round) {
       sequence.prepare();
       EXPECT_TRUE(mentions(faultAfter(self, team, replay, ErrorCode::RemoteError), {"rank 1 died"}));
-      EXPECT_TRUE(sequence.verifySpoiled());
+      EXPECT_TRUE(sequence.verifyPoisoned());
     }
   };
   runRanks(kGpuHosts, 3, body, 1);

@@ -2,8 +2,8 @@
 #include <fstream>
 #include <thread>
 
+#include "algorithms/device/epoch.hpp"
 #include "algorithms/device/signature.hpp"
-#include "algorithms/device/turn.hpp"
 #include "team/team_state.hpp"
 #include "team/workbench.hpp"
 
@@ -28,7 +28,7 @@ testing::AssertionResult callFailsWith(const Rank& self, const Team& team, Workb
     team.check();
   };
   const testing::AssertionResult failed = failsWith(call, words);
-  return failed ? bench.verifySpoiled(problem) : failed;
+  return failed ? bench.verifyPoisoned(problem) : failed;
 }
 
 TEST_P(TeamFaults, DifferentCallsAreAnErrorOnEveryRank) {
@@ -85,7 +85,7 @@ TEST_P(TeamFaults, ManyRejectedCallsDoNotLookLikeFewer) {
 }
 
 TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
-  // The others send their notes and then stall. Rank 0 does its part, signals, times out and spoils its buffer.
+  // The others send their headers and then stall. Rank 0 does its part, signals, times out and poisons its buffer.
   const auto play = [](Rank& self) {
     const char* blame = self.size == 2 ? "rank 1 is late" : "is late";  // Of two that stall, either may be named.
     const Team team(self.bootstrap, {self.device, self.rank == 0 ? 100ms : 100s});
@@ -95,14 +95,14 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
     const auto at = [&](auto& field) { return viewOf(self, &field, sizeof field); };
     if (self.rank == 0) {
       // A CPU team has counted its two allocations as calls.
-      const detail::Turn turn{self.stream != nullptr ? 1U : 3U, true};
-      std::vector<LL16Packet> note;
+      const detail::Epoch epoch{self.stream != nullptr ? 1U : 3U, true};
+      std::vector<LL16Packet> header;
       for (const uint64_t word :
            {detail::signatureOf(detail::Collective::AllReduce, kLarge, problem.type, problem.op, 0),
             uint64_t{2} << 32U | 2, uint64_t{64}, uint64_t{64}}) {
-        note.emplace_back(uint2{detail::dataOf(word), detail::flagOf(word)}, turn.flag());
+        header.emplace_back(uint2{detail::dataOf(word), detail::flagOf(word)}, epoch.flag());
       }
-      for (int peer = 1; peer < self.size; ++peer) at(scratch->notes[turn.half()][peer]).write(bytesOf(note));
+      for (int peer = 1; peer < self.size; ++peer) at(scratch->headers[epoch.half()][peer]).write(bytesOf(header));
       EXPECT_TRUE(callFailsWith(self, team, bench, problem, {blame, "signal"}));
     }
     self.settle();
@@ -110,13 +110,13 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
       EXPECT_TRUE(callFailsWith(self, team, bench, problem, {blame}));
     }
     self.settle();
-    EXPECT_TRUE(bench.verifySpoiled(problem));
+    EXPECT_TRUE(bench.verifyPoisoned(problem));
     // The first makes a peer that is in mid-call stop. The others void the signals that its last barrier would take:
-    // rank 0's, and that of the third rank, which may have summed the spoiled buffer for it.
+    // rank 0's, and that of the third rank, which may have summed the poisoned buffer for it.
     const bool hasStalled = self.rank != 0;
-    EXPECT_EQ(at(scratch->retreat).read(), bytesOf<uint64_t>({hasStalled ? 1U : 0U}));
+    EXPECT_EQ(at(scratch->abortFlag).read(), bytesOf<uint64_t>({hasStalled ? 1U : 0U}));
     EXPECT_EQ(at(scratch->semaphores[0].inbound[hasStalled ? 0 : 1][1]).read(),
-              bytesOf<uint64_t>({hasStalled ? detail::kJammed | 1U : 0U}));
+              bytesOf<uint64_t>({hasStalled ? detail::kPoisonedCount | 1U : 0U}));
     if (hasStalled && self.size == 3) {
       EXPECT_NE(at(scratch->semaphores[0].inbound[3 - self.rank][1]).read().back() & 0x80, 0);
     }
@@ -128,12 +128,12 @@ TEST_P(TeamFaults, ACallThatStartsAfterARetreatKeepsOffThePeersBuffers) {
   run(2, [](Rank& self) {
     const Team team(self.bootstrap, {self.device, self.rank == 0 ? 300ms : 100s});
     Workbench bench(self, team, 1'200'000, Memory::Allocated);
-    auto* retreat = reinterpret_cast<char*>(&stateOf(team, "Team")->view().own->retreat);
-    viewOf(self, retreat, 8).write(bytesOf<uint64_t>({2U - self.rank}));
+    auto* abortFlag = reinterpret_cast<char*>(&stateOf(team, "Team")->view().own->abortFlag);
+    viewOf(self, abortFlag, 8).write(bytesOf<uint64_t>({2U - self.rank}));
     self.settle();
     EXPECT_TRUE(callFailsWith(self, team, bench, {600'000}, {"rank 1 is late"}));
     self.settle();
-    EXPECT_TRUE(bench.verifySpoiled({600'000}));
+    EXPECT_TRUE(bench.verifyPoisoned({600'000}));
   });
 }
 
@@ -290,8 +290,8 @@ TEST(GpuGraphs, GiveNanAndLogTheFaultWhenAPeerDies) {
       small.prepare({1000});
       large.prepare({kLarge});
       replay();
-      EXPECT_TRUE(small.verifySpoiled({1000}));
-      EXPECT_TRUE(large.verifySpoiled({kLarge}));
+      EXPECT_TRUE(small.verifyPoisoned({1000}));
+      EXPECT_TRUE(large.verifyPoisoned({kLarge}));
     }
     std::string logged;
     std::getline(std::ifstream(log), logged, '\0');

@@ -107,7 +107,7 @@ TEST_P(AcrossHosts, FaultsOnTheNicModelReachEveryRank) {
       if (self.rank == 1) meddle(problem);
       bench.prepare(problem);
       EXPECT_TRUE(mentions(faultAfter(self, team, [&] { bench.start(problem); }, code), {words}));
-      EXPECT_TRUE(bench.verifySpoiled(problem));
+      EXPECT_TRUE(bench.verifyPoisoned(problem));
     };
     constexpr int kRetriesExceeded = 12;
     expectFault([](Problem& problem) { ++problem.count; }, ErrorCode::InvalidUsage, "different calls");

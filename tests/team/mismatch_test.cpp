@@ -41,13 +41,13 @@ std::string expectMismatch(const Rank& self, const Problem& own, const std::vect
   std::string fault = faultAfter(self, team, [&] { bench.start(own); }, ErrorCode::InvalidUsage);
   EXPECT_TRUE(mentions(fault, {"different calls"}));
   EXPECT_TRUE(mentions(fault, words));
-  EXPECT_TRUE(bench.verifySpoiledOrExact(own));
+  EXPECT_TRUE(bench.verifyPoisonedOrExact(own));
 
   const Problem later = callOf(Call::AllGather, 5);
   bench.prepare(later);
   EXPECT_FAILS(bench.start(later), "different calls");
   self.settle();
-  EXPECT_TRUE(bench.verifySpoiled(later));
+  EXPECT_TRUE(bench.verifyPoisoned(later));
   return fault;
 }
 
@@ -78,11 +78,11 @@ TEST_P(Mismatches, OfCollectivesAreAnErrorOnEveryRank) {
     for (size_t index = 0; index < differences.size(); ++index) {
       const auto& [usual, odd] = differences[index];
       // The ranks take turns at being the odd one. Across hosts it matters whether that is an island's first.
-      for (size_t turn = 0; turn < (self.stream != nullptr || self.hosts.empty() ? 1 : 2); ++turn) {
-        const auto culprit = static_cast<int>(index + 2 * turn) % self.size;
+      for (size_t epoch = 0; epoch < (self.stream != nullptr || self.hosts.empty() ? 1 : 2); ++epoch) {
+        const auto culprit = static_cast<int>(index + 2 * epoch) % self.size;
         const std::string fault =
             expectMismatch(self, self.rank == culprit ? odd : usual,
-                           {describedAs(usual), describedAs(odd), rankName(culprit)}, (index / 2 + turn) % 2 == 0);
+                           {describedAs(usual), describedAs(odd), rankName(culprit)}, (index / 2 + epoch) % 2 == 0);
         int named = 0;
         for (int rank = 0; rank < self.size; ++rank) named += mentions(fault, {rankName(rank)}) ? 1 : 0;
         EXPECT_GE(named, 2) << fault;
@@ -126,7 +126,7 @@ TEST_P(Mismatches, AfterABatchThatOneRankDroppedGiveNoWrongResult) {
     EXPECT_TRUE(mentions(faultAfter(
                              self, team, [&] { bench.start(problem); }, ErrorCode::InvalidUsage),
                          {"different calls", "after 1 that it rejected"}));
-    EXPECT_TRUE(bench.verifySpoiled(problem));
+    EXPECT_TRUE(bench.verifyPoisoned(problem));
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "membership/line.hpp"
+#include "membership/acceptor_link.hpp"
 #include "team/drills.hpp"
 #include "team/team_state.hpp"
 
@@ -176,19 +176,19 @@ TEST(CpuTeams, GiveATieToTheSideWithTheLowestRank) {
 }
 
 TEST(Voters, TakeNoDecisionButTheOneThatTheyHaveAccepted) {
-  using detail::MotionFrame;
+  using detail::PaxosFrame;
   runAlone([] {
     const std::shared_ptr<detail::EventLoop> loop = detail::EventLoop::shared();
     for (const int decided : {0, 1}) {
       loop->call([&] {
-        detail::Voter voter;
-        const auto link = detail::Link::dial(*loop, detail::Address::local({}), {{}, 1s, 0}, voter);
+        detail::Acceptor acceptor;
+        const auto link = detail::Link::dial(*loop, detail::Address::local({}), {{}, 1s, 0}, acceptor);
         detail::Writer proposal;
-        detail::writeWords(proposal.put(detail::Ballot{2, 0}), {{0, {}}});
-        voter.onFrame(*link, {static_cast<uint16_t>(MotionFrame::Propose), proposal.take(), {}});
-        voter.learn({{{decided, {}}}, false});
-        EXPECT_TRUE(voter.isOver());
-        EXPECT_EQ(voter.decision().has_value(), decided == 0);
+        detail::writeValues(proposal.put(detail::Ballot{2, 0}), {{0, {}}});
+        acceptor.onFrame(*link, {static_cast<uint16_t>(PaxosFrame::Propose), proposal.take(), {}});
+        acceptor.learn({{{decided, {}}}, false});
+        EXPECT_TRUE(acceptor.isOver());
+        EXPECT_EQ(acceptor.decision().has_value(), decided == 0);
         link->leave();
       });
     }
@@ -196,27 +196,27 @@ TEST(Voters, TakeNoDecisionButTheOneThatTheyHaveAccepted) {
 }
 
 TEST(Voters, ThatHaveAcceptedNeverLookExitedWhileTheyLive) {
-  using detail::MotionFrame;
+  using detail::PaxosFrame;
   runAlone([] {
     constexpr uint64_t kMotion = 7;
-    std::optional<detail::Council> council(std::in_place, detail::deriveKey("team"), detail::Address());
-    const detail::Seat seat = council->ownSeat();
+    std::optional<detail::Membership> membership(std::in_place, detail::deriveKey("team"), detail::Address());
+    const detail::MemberAddress member = membership->ownAddress();
     const std::shared_ptr<detail::EventLoop> loop = detail::EventLoop::shared();
-    std::atomic<MotionFrame> answer = MotionFrame::Invite;
-    std::optional<detail::Line> line;
+    std::atomic<PaxosFrame> answer = PaxosFrame::Invite;
+    std::optional<detail::AcceptorLink> line;
     loop->call([&] {
-      line.emplace(*loop, seat, seat, kMotion, 30s,
-                   [&](const detail::Frame& frame) { answer = frame.as<MotionFrame>(); });
+      line.emplace(*loop, member, member, kMotion, 30s,
+                   [&](const detail::Frame& frame) { answer = frame.as<PaxosFrame>(); });
       detail::Writer proposal;
-      detail::writeWords(proposal.put(detail::Ballot{1, 0}), {{0, {}}});
-      line->send(MotionFrame::Propose, std::make_shared<const Bytes>(proposal.take()));
+      detail::writeValues(proposal.put(detail::Ballot{1, 0}), {{0, {}}});
+      line->send(PaxosFrame::Propose, std::make_shared<const Bytes>(proposal.take()));
     });
-    EXPECT_TRUE(detail::Deadline(20s).poll([&] { return answer == MotionFrame::Accepted; }));
-    council.reset();
-    EXPECT_TRUE(detail::Deadline(20s).poll([&] { return answer == MotionFrame::Abstains; }));
+    EXPECT_TRUE(detail::Deadline(20s).poll([&] { return answer == PaxosFrame::Accepted; }));
+    membership.reset();
+    EXPECT_TRUE(detail::Deadline(20s).poll([&] { return answer == PaxosFrame::Abstains; }));
     std::this_thread::sleep_for(100ms);
     loop->call([&] {
-      EXPECT_EQ(line->fate(), detail::Line::Fate::Open);
+      EXPECT_EQ(line->outcome(), detail::AcceptorLink::Outcome::Open);
       line.reset();
     });
   });

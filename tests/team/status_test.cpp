@@ -17,14 +17,14 @@ using detail::TeamStatus;
 class Verdicts : public LayoutTest {};
 WEFT_WITHIN_AND_ACROSS_HOSTS(Verdicts);
 
-/// Asks until the job's verdict has all of `words`, since a wait counts only once it is long.
-TeamStatus awaitVerdict(const std::vector<std::string>& words) {
+/// Asks until the job's verdict has all of `values`, since a wait counts only once it is long.
+TeamStatus awaitVerdict(const std::vector<std::string>& values) {
   TeamStatus first;
   detail::Deadline(15s).poll([&] {
     first = detail::surveyProcesses({getpid()}).teams.at(0);
-    return static_cast<bool>(mentions(first.verdict, words));
+    return static_cast<bool>(mentions(first.verdict, values));
   });
-  EXPECT_TRUE(mentions(first.verdict, words));
+  EXPECT_TRUE(mentions(first.verdict, values));
   return first;
 }
 

@@ -111,8 +111,8 @@ TEST(GpuGraphs, ThatOverlapWithTheOrderTurnedOffAreAFault) {
       replayFirst();
       replaySecond();
       gpu::synchronize(other.get());
-      EXPECT_TRUE(first.verifySpoiled({1000}));
-      EXPECT_TRUE(second.verifySpoiled({1000}));
+      EXPECT_TRUE(first.verifyPoisoned({1000}));
+      EXPECT_TRUE(second.verifyPoisoned({1000}));
       EXPECT_FAILS(team.check(), "two calls of one team ran at once");
     }
   });

@@ -153,11 +153,11 @@ testing::AssertionResult Workbench::solve(const Problem& problem) {
   }
 }
 
-testing::AssertionResult Workbench::verifySpoiled(const Problem& problem) const {
+testing::AssertionResult Workbench::verifyPoisoned(const Problem& problem) const {
   return expect(problem, Outcome::Spoiled);
 }
 
-testing::AssertionResult Workbench::verifySpoiledOrExact(const Problem& problem) const {
+testing::AssertionResult Workbench::verifyPoisonedOrExact(const Problem& problem) const {
   return expect(problem, Outcome::Exact) ? testing::AssertionSuccess() : expect(problem, Outcome::Spoiled);
 }
 

@@ -24,9 +24,9 @@ class Workbench {
   testing::AssertionResult verify(const Problem& problem);
   testing::AssertionResult solve(const Problem& problem);
   /// The output must be all ones, and the bytes around it unchanged.
-  testing::AssertionResult verifySpoiled(const Problem& problem) const;
+  testing::AssertionResult verifyPoisoned(const Problem& problem) const;
   /// For a call that a fault may have reached too late to matter.
-  testing::AssertionResult verifySpoiledOrExact(const Problem& problem) const;
+  testing::AssertionResult verifyPoisonedOrExact(const Problem& problem) const;
   /// All must be as `prepare` left it.
   testing::AssertionResult verifyUntouched(const Problem& problem) const;
 
@@ -61,7 +61,7 @@ class Sequence {
   void prepare();
   void start(const std::function<void()>& beforeEach = [] {});
   testing::AssertionResult verify() { return forAll(&Workbench::verify); }
-  testing::AssertionResult verifySpoiled() { return forAll(&Workbench::verifySpoiled); }
+  testing::AssertionResult verifyPoisoned() { return forAll(&Workbench::verifyPoisoned); }
   testing::AssertionResult verifyUntouched() { return forAll(&Workbench::verifyUntouched); }
   testing::AssertionResult solve() { return prepare(), start(), verify(); }
 

@@ -12,7 +12,7 @@ namespace detail {
 
 /// The threads that make one call.
 template <Callers kCallers>
-struct Crew {
+struct ThreadGroup {
   static constexpr bool kIsAlone = kCallers == Callers::Thread || !WEFT_ON_GPU;
 
   WEFT_DEVICE_INLINE static uint32_t index() {
@@ -61,15 +61,15 @@ struct Crew {
 /// One of the callers runs `work` once all have come, and all get its result.
 template <Callers kCallers, class Work>
 WEFT_DEVICE_INLINE bool onceAmong(Work work) {
-  Crew<kCallers>::join();
-  return Crew<kCallers>::all(Crew<kCallers>::index() != 0 || work());
+  ThreadGroup<kCallers>::join();
+  return ThreadGroup<kCallers>::all(ThreadGroup<kCallers>::index() != 0 || work());
 }
 
 /// The same for work that gives a word.
 template <Callers kCallers, class Work>
 WEFT_DEVICE_INLINE uint64_t wordAmong(Work work) {
-  Crew<kCallers>::join();
-  return Crew<kCallers>::fromFirst(Crew<kCallers>::index() == 0 ? work() : 0);
+  ThreadGroup<kCallers>::join();
+  return ThreadGroup<kCallers>::fromFirst(ThreadGroup<kCallers>::index() == 0 ? work() : 0);
 }
 
 }  // namespace detail

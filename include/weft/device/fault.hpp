@@ -55,23 +55,23 @@ struct FaultRecord {
 };
 
 // After a fault nothing more is signalled. A CPU thread looks before it signals. On a GPU that load would miss the
-// cache and add a sixth to a round trip, so instead the thread that fails jams every counter that the GPU signals.
+// cache and add a sixth to a round trip, so instead the thread that fails poisons every counter that the GPU signals.
 
 /// It makes a count negative for good.
-inline constexpr uint64_t kJammed = uint64_t{1} << 63U;
+inline constexpr uint64_t kPoisonedCount = uint64_t{1} << 63U;
 
-WEFT_DEVICE_INLINE void jam(uint64_t* counter) {
+WEFT_DEVICE_INLINE void poisonCounter(uint64_t* counter) {
   using Word = std::conditional_t<WEFT_ON_GPU, WordOf<uint64_t>, uint64_t>;
-  updateWord<AtomicOp::Or>(reinterpret_cast<Word*>(counter), Word{kJammed});
+  updateWord<AtomicOp::Or>(reinterpret_cast<Word*>(counter), Word{kPoisonedCount});
 }
 
 /// One of those counters, in host memory. Both fields are addresses, or 0.
-struct Outlet {
+struct PoisonEntry {
   uint64_t counter;
   uint64_t next;
 };
 
-struct OutletList {
+struct DevicePoisonList {
   uint64_t first;
   uint64_t walked;  ///< Tells the host that the counters must stay mapped.
 };
@@ -80,7 +80,7 @@ struct OutletList {
 struct WaitReport {
   static constexpr uint64_t kLastWords = ~uint64_t{0};
 
-  uint64_t question;  ///< The number of the one that it answers. Released after the fields below.
+  uint64_t query;  ///< The number of the one that it answers. Released after the fields below.
   uint64_t nanoseconds;
   uint64_t awaited;
   uint64_t expected;
@@ -91,13 +91,13 @@ struct WaitReport {
 struct PeerStatus {
   static constexpr uint64_t kLeft = 1;     ///< The peer left in good order.
   static constexpr uint64_t kStopped = 2;  ///< There is a fault, here or on another rank.
-  /// The rest of the news is 0, or the number of the host's question, who is waiting.
-  static constexpr uint64_t kQuestion = 4;
+  /// The higher bits are 0, or the number of the host's latest query, to which each long wait reports its peer.
+  static constexpr uint64_t kQueryUnit = 4;
 
-  uint64_t news;
+  uint64_t hostFlags;
   int64_t timeoutNanoseconds;
   FaultRecord* record;
-  OutletList* outlets;  ///< Null for the CPU.
+  DevicePoisonList* poisonList;  ///< Null for the CPU.
   /// The waits that name a call have the second, so that no mix of two reports makes up a call.
   mutable WaitReport reports[2];
   void (*notifyHost)(void* domain);  ///< A CPU thread calls it once it has written the record.
@@ -117,15 +117,15 @@ struct Watch {
 WEFT_DEVICE_INLINE bool isSilenced(Watch watch) { return !WEFT_ON_GPU && watch.hasFault(); }
 
 /// Each thread that fails walks the list, until one has got to its end and set `faulted`.
-WEFT_DEVICE_INLINE void jamOutlets([[maybe_unused]] Watch watch) {
+WEFT_DEVICE_INLINE void poisonCounters([[maybe_unused]] Watch watch) {
 #if WEFT_ON_GPU
-  OutletList* list = watch.peer->outlets;
+  DevicePoisonList* list = watch.peer->poisonList;
   storeRelease(&list->walked, 1);
-  fence();  // Pairs with `Outlets::isWalked`.
+  fence();  // Pairs with `PoisonList::isWalked`.
   for (uint64_t next = loadAcquire(&list->first); next != 0 && loadRelaxed(watch.faulted) == 0;) {
-    const auto* outlet = reinterpret_cast<const Outlet*>(next);
-    if (auto* counter = reinterpret_cast<uint64_t*>(loadRelaxed(&outlet->counter))) jam(counter);
-    next = loadAcquire(&outlet->next);
+    const auto* poisonEntry = reinterpret_cast<const PoisonEntry*>(next);
+    if (auto* counter = reinterpret_cast<uint64_t*>(loadRelaxed(&poisonEntry->counter))) poisonCounter(counter);
+    next = loadAcquire(&poisonEntry->next);
   }
   fence();  // Before the signals that this thread, or one that reads `faulted`, makes from now on.
 #endif
@@ -140,7 +140,7 @@ WEFT_DEVICE_INLINE void awaitLog(const uint64_t* word, uint64_t bit) {
 }
 
 WEFT_DEVICE_COLD void recordFault(Watch watch, FaultCause cause, Awaited awaited, uint64_t expected, uint64_t seen) {
-  if (!watch.hasFault()) jamOutlets(watch);
+  if (!watch.hasFault()) poisonCounters(watch);
   if (exchangeInDevice(watch.faulted, 1) != 0) return;
   FaultRecord* record = watch.peer->record;
   record->peer = watch.peer;
@@ -150,16 +150,16 @@ WEFT_DEVICE_COLD void recordFault(Watch watch, FaultCause cause, Awaited awaited
   record->seen = seen;
   storeRelease(&record->complete, 1);
 #if WEFT_ON_GPU
-  awaitLog(&watch.peer->news, PeerStatus::kStopped);
+  awaitLog(&watch.peer->hostFlags, PeerStatus::kStopped);
 #else
   watch.peer->notifyHost(watch.peer->domain);
 #endif
 }
 
 /// Takes over a fault that the host knows of, and says whether there is any.
-WEFT_DEVICE_COLD bool heedNews(Watch watch) {
+WEFT_DEVICE_COLD bool readHostFlags(Watch watch) {
   if (watch.hasFault()) return true;
-  if ((loadRelaxed(&watch.peer->news) & PeerStatus::kStopped) == 0) return false;
+  if ((loadRelaxed(&watch.peer->hostFlags) & PeerStatus::kStopped) == 0) return false;
   recordFault(watch, FaultCause::Stopped, Awaited::Nothing, 0, 0);
   return true;
 }

@@ -169,7 +169,7 @@ struct HeapCore {
   WEFT_DEVICE_OUTLINE bool meet() {
     const uint64_t number = ++barriers;
     // Waits that are all short would never hear of a fault that the host knows.
-    if (number % 1024 == 0 ? heedNews(watch()) : watch().hasFault()) return false;
+    if (number % 1024 == 0 ? readHostFlags(watch()) : watch().hasFault()) return false;
     uint64_t* flag = &tail()->flags[0].number;
     for (int distance = 1; distance < size; distance *= 2, flag += sizeof(HeapTail::Flag) / sizeof number) {
       const int next = rank + distance - (rank + distance >= size ? size : 0);

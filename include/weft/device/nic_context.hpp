@@ -98,7 +98,7 @@ struct NicContext {
   }
 
   /// For loops that poll memory. A GPU asks the host, which takes a microsecond or two.
-  WEFT_DEVICE_INLINE bool failed() const { return detail::heedNews(watch()); }
+  WEFT_DEVICE_INLINE bool failed() const { return detail::readHostFlags(watch()); }
 
   detail::NicPath* paths_;
   uint32_t peers_;
@@ -130,7 +130,7 @@ struct NicContext {
   WEFT_DEVICE_INLINE static bool fetch(uint64_t& previous, Change change) {
     uint64_t held = 0;
     if (!detail::onceAmong<kCallers>([&] { return change(held); })) return false;
-    previous = detail::Crew<kCallers>::fromFirst(held);
+    previous = detail::ThreadGroup<kCallers>::fromFirst(held);
     return true;
   }
 

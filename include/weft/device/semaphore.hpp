@@ -30,7 +30,7 @@ struct Host2DeviceSemaphoreDeviceHandle {
   }
 
   /// Whether there is a fault, for loops around `poll`. A GPU asks the host, which takes a microsecond or two.
-  WEFT_DEVICE_INLINE bool failed() const { return detail::heedNews(watch_); }
+  WEFT_DEVICE_INLINE bool failed() const { return detail::readHostFlags(watch_); }
 
   uint64_t* inbound_;  ///< Two counts of the signals that have come: the host stores one, and devices add to the other.
   uint64_t* taken_;    ///< Signals that waits have claimed.
@@ -43,7 +43,7 @@ struct Host2DeviceSemaphoreDeviceHandle {
     return detail::loadSum<kAcquire>(inbound_);
   }
 
-  /// A jammed count is negative.
+  /// A poisoned count is negative.
   WEFT_DEVICE_INLINE static bool reaches(uint64_t count, uint64_t wanted) {
     return static_cast<int64_t>(count) >= static_cast<int64_t>(wanted);
   }

@@ -35,7 +35,7 @@ struct SymmetricHeapDeviceHandle {
   WEFT_DEVICE_INLINE int rank() const { return rank_; }
   WEFT_DEVICE_INLINE int size() const { return size_; }
   /// For loops that poll. A GPU asks the host, which takes a microsecond or two.
-  WEFT_DEVICE_INLINE bool failed() const { return detail::heedNews(watch_); }
+  WEFT_DEVICE_INLINE bool failed() const { return detail::readHostFlags(watch_); }
 
   /// Where this device can load and store that rank's object. Null if it cannot, or there is none, which is no fault.
   template <class T>
@@ -108,20 +108,20 @@ struct SymmetricHeapDeviceHandle {
   template <Callers kCallers = Callers::Thread, class T>
   WEFT_DEVICE_INLINE bool startPutWithSignal(T* dst, const T* src, size_t count, uint64_t* word, uint64_t value,
                                              SignalOp op, int rank, HeapContext context = {}) const {
-    using Crew = detail::Crew<kCallers>;
+    using ThreadGroup = detail::ThreadGroup<kCallers>;
     const uint64_t bytes = detail::bytesOf<T>(count);
     const bool isUsual = detail::allOf(WEFT_ON_GPU, isNear(dst, bytes, rank), isNear(word, sizeof *word, rank),
                                        isAligned(word), hasDirectAtomics_, op == SignalOp::Add || op == SignalOp::Set);
     if (__builtin_expect(!isUsual, 0)) {
       return maySignal(word, op, rank) && startPut<kCallers>(dst, src, count, rank, context) &&  // It joins them.
-             Crew::all(Crew::index() != 0 || raise(word, value, op, rank, context));
+             ThreadGroup::all(ThreadGroup::index() != 0 || raise(word, value, op, rank, context));
     }
     // The look for a fault misses a GPU's cache, so it goes out together with the put's loads.
-    Crew::join();
+    ThreadGroup::join();
     const uint64_t faulted = detail::loadInBlock(watch_.faulted);
-    weft::copy(mapNear(dst, rank), src, bytes, Crew::index(), Crew::count());
-    Crew::join();
-    return Crew::all(Crew::index() != 0 || raiseMapped(mapNear(word, rank), value, op, faulted));
+    weft::copy(mapNear(dst, rank), src, bytes, ThreadGroup::index(), ThreadGroup::count());
+    ThreadGroup::join();
+    return ThreadGroup::all(ThreadGroup::index() != 0 || raiseMapped(mapNear(word, rank), value, op, faulted));
   }
   template <Callers kCallers = Callers::Thread, class T>
   WEFT_DEVICE_INLINE bool putWithSignal(T* dst, const T* src, size_t count, uint64_t* word, uint64_t value, SignalOp op,
@@ -322,7 +322,7 @@ struct SymmetricHeapDeviceHandle {
 
   template <Callers kCallers>
   WEFT_DEVICE_INLINE bool transfer(detail::HeapTransfer asked, int rank, HeapContext context) const {
-    using Crew = detail::Crew<kCallers>;
+    using ThreadGroup = detail::ThreadGroup<kCallers>;
     char* there = map(asked.symmetric, asked.bytes, rank);
     if (there == nullptr) {
       return detail::onceAmong<kCallers>([&] { return core_->transfer(asked, {rank, context.index}); });
@@ -330,21 +330,22 @@ struct SymmetricHeapDeviceHandle {
     // memcpy may store a word twice, and so raise a flag again that its rank has seen and lowered.
     if (!WEFT_ON_GPU && !asked.gets && detail::tryStoreWord(there, asked.local, asked.bytes)) return true;
     // The block's cache may hold what the peer had there before.
-    if (WEFT_ON_GPU && asked.gets && Crew::index() == 0) detail::orderingFence();
-    Crew::join();
-    weft::copy(asked.gets ? asked.local : there, asked.gets ? there : asked.local, asked.bytes, Crew::index(),
-               Crew::count());
-    Crew::join();
+    if (WEFT_ON_GPU && asked.gets && ThreadGroup::index() == 0) detail::orderingFence();
+    ThreadGroup::join();
+    weft::copy(asked.gets ? asked.local : there, asked.gets ? there : asked.local, asked.bytes, ThreadGroup::index(),
+               ThreadGroup::count());
+    ThreadGroup::join();
     return true;
   }
 
   template <Callers kCallers, class Work>
   WEFT_DEVICE_INLINE static bool forEach(size_t count, Work work) {
-    using Crew = detail::Crew<kCallers>;
-    Crew::join();
+    using ThreadGroup = detail::ThreadGroup<kCallers>;
+    ThreadGroup::join();
     bool isSound = true;
-    for (size_t i = Crew::index(); i < count && isSound; i += Crew::count()) isSound = work(static_cast<ptrdiff_t>(i));
-    return Crew::all(isSound);
+    for (size_t i = ThreadGroup::index(); i < count && isSound; i += ThreadGroup::count())
+      isSound = work(static_cast<ptrdiff_t>(i));
+    return ThreadGroup::all(isSound);
   }
 
   WEFT_DEVICE_INLINE bool maySignal(const uint64_t* word, SignalOp op, int rank) const {

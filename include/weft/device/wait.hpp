@@ -27,19 +27,19 @@ inline constexpr int64_t kGiveUp = -1;
 /// Some seventy years, which can still be added to the clock.
 inline constexpr int64_t kNoLimit = int64_t{1} << 61U;
 
-WEFT_DEVICE_INLINE uint64_t questionIn(uint64_t news) { return news / PeerStatus::kQuestion; }
+WEFT_DEVICE_INLINE uint64_t queryIn(uint64_t hostFlags) { return hostFlags / PeerStatus::kQueryUnit; }
 
-WEFT_DEVICE_INLINE void reportWait(Stall stall, int64_t nanoseconds, uint64_t question) {
+WEFT_DEVICE_INLINE void reportWait(Stall stall, int64_t nanoseconds, uint64_t query) {
   constexpr int64_t kWorthTelling = 10'000'000;
   WaitReport& report = stall.watch.peer->reports[stall.awaited == Awaited::Call || stall.awaited == Awaited::Transfer];
   // Thousands of threads may be here, and each store crosses the bus.
-  const uint64_t known = loadRelaxed(&report.question) == question ? loadRelaxed(&report.nanoseconds) : 0;
+  const uint64_t known = loadRelaxed(&report.query) == query ? loadRelaxed(&report.nanoseconds) : 0;
   if (nanoseconds < static_cast<int64_t>(known) + kWorthTelling) return;
   storeRelaxed(&report.nanoseconds, nanoseconds);
   storeRelaxed(&report.awaited, static_cast<uint64_t>(stall.awaited));
   storeRelaxed(&report.expected, stall.expected);
   storeRelaxed(&report.seen, stall.seen);
-  storeRelease(&report.question, question);  // Pairs with `FaultDomain::waitsSince`.
+  storeRelease(&report.query, query);  // Pairs with `FaultDomain::waitsSince`.
 }
 
 WEFT_DEVICE_INLINE int64_t limitOf(Watch watch, bool limited) {
@@ -50,7 +50,7 @@ WEFT_DEVICE_INLINE int64_t limitOf(Watch watch, bool limited) {
 WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t polls, bool limited) {
   const Watch watch = stall.watch;
   if (loadRelaxed(watch.faulted) != 0) {
-    fence();  // Pairs with the last in `jamOutlets`, and drops this block's cached copy, for `hasFault`.
+    fence();  // Pairs with the last in `poisonCounters`, and drops this block's cached copy, for `hasFault`.
     if (deadline == kNotStarted) return kGiveUp;
     reportWait(stall, nowNanoseconds() - deadline + limitOf(watch, limited), WaitReport::kLastWords);
     return kGiveUp;
@@ -60,15 +60,15 @@ WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t poll
   if (whileWaiting != nullptr) whileWaiting();
 #endif
 
-  const uint64_t news = loadRelaxed(&watch.peer->news);
+  const uint64_t hostFlags = loadRelaxed(&watch.peer->hostFlags);
   const int64_t now = nowNanoseconds();
-  const bool left = (news & PeerStatus::kLeft) != 0 && stall.awaited != Awaited::Context;  // That needs no peer.
+  const bool left = (hostFlags & PeerStatus::kLeft) != 0 && stall.awaited != Awaited::Context;  // That needs no peer.
   if (deadline == kNotStarted) deadline = now + limitOf(watch, limited);
-  if (questionIn(news) != 0) reportWait(stall, now - deadline + limitOf(watch, limited), questionIn(news));
+  if (queryIn(hostFlags) != 0) reportWait(stall, now - deadline + limitOf(watch, limited), queryIn(hostFlags));
   if (left) deadline = smaller(deadline, now + kPartingNanoseconds);
 
   FaultCause cause = FaultCause::Stopped;
-  if ((news & PeerStatus::kStopped) == 0) {
+  if ((hostFlags & PeerStatus::kStopped) == 0) {
     if (now < deadline) return deadline;
     cause = left ? FaultCause::PeerLeft : FaultCause::TimedOut;
   }

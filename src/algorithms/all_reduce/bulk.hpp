@@ -3,15 +3,15 @@
 // The all-reduce for large messages: a reduce-scatter and an all-gather. The message is cut into tiles, which the
 // blocks take in turn, and each tile into one slice for each rank.
 
-#include "algorithms/device/bulk_turn.hpp"
+#include "algorithms/device/bulk_call.hpp"
 
 namespace weft::detail {
 
 template <class Math>
-class BulkAllReduce : BulkTurn {
+class BulkAllReduce : BulkCall {
  public:
   WEFT_DEVICE_INLINE BulkAllReduce(const TeamView& team, const Call& call, const Math& math)
-      : BulkTurn(team, call), math_(math) {}
+      : BulkCall(team, call), math_(math) {}
 
   WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
     return take(
@@ -95,7 +95,7 @@ class BulkAllReduce : BulkTurn {
       math_.copy(
           ranks(), [&](int peer) { return Move{place(team_.scratch[peer], self), in(peer), peerBytes(peer)}; }, slice,
           Toward::Scratch);
-      if (!meet(agreed || agree(team_, call_, turn_))) return false;
+      if (!meet(agreed || checkSameCall(team_, call_, epoch_))) return false;
       agreed = true;
       const auto part = [&](int rank) { return rank == self ? in(self) : place(team_.own, rank); };
       if constexpr (Math::kAnswersInPlace) {

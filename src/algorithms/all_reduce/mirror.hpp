@@ -1,6 +1,6 @@
 #pragma once
 
-#include "algorithms/device/agreement.hpp"
+#include "algorithms/device/call_check.hpp"
 
 namespace weft::detail {
 
@@ -10,23 +10,25 @@ namespace weft::detail {
 /// It relies on a CPU's packets being released and acquired, so it is not for GPUs.
 template <class Math>
 bool mirrorAllReduce(const TeamView& team, const Call& call, const Math& math) {
-  const Turn turn = Turn::begin(team, call);
+  const Epoch epoch = Epoch::begin(team, call);
   const auto bytes = static_cast<uint32_t>(call.bytes);
-  if (turn.healthy) {
-    if (bytes > 0) std::memcpy(team.own->mirrors[turn.half()], call.in, bytes);
-    announce(team, call, nullptr, turn);
-    // The last rank to come then waits for the notes and for short inputs at once.
+  if (epoch.healthy) {
+    if (bytes > 0) std::memcpy(team.own->mirrors[epoch.half()], call.in, bytes);
+    sendHeaders(team, call, nullptr, epoch);
+    // The last rank to come then waits for the headers and for short inputs at once.
     for (uint32_t at = 0; at < smaller(bytes, 256U); at += 64) {
       forEachPeer(team,
-                  [&](int peer) { return __builtin_prefetch(team.scratch[peer]->mirrors[turn.half()] + at), true; });
+                  [&](int peer) { return __builtin_prefetch(team.scratch[peer]->mirrors[epoch.half()] + at), true; });
     }
   }
-  const bool ok = turn.healthy && agree(team, call, turn);
+  const bool ok = epoch.healthy && checkSameCall(team, call, epoch);
   if (ok) {
-    const auto input = [&](int rank) { return rank == team.rank ? call.in : team.scratch[rank]->mirrors[turn.half()]; };
+    const auto input = [&](int rank) {
+      return rank == team.rank ? call.in : team.scratch[rank]->mirrors[epoch.half()];
+    };
     math.reduce(team.size, input, 1, [&](int) { return call.out; }, bytes);
   }
-  return endTurn(team, call, turn, ok);
+  return endCall(team, call, epoch, ok);
 }
 
 }  // namespace weft::detail

@@ -2,7 +2,7 @@
 
 // The steps that the one-shot and the two-shot all-reduce are made of.
 
-#include "algorithms/device/packet_turn.hpp"
+#include "algorithms/device/packet_call.hpp"
 
 namespace weft::detail {
 
@@ -15,14 +15,14 @@ class PacketSteps {
       : team_(team),
         call_(call),
         math_(math),
-        // The first input is asked for before the turn, so that both loads are under way together.
+        // The first input is asked for before the epoch, so that both loads are under way together.
         firstWord_(load(Block::movers().first)),
-        turn_(Turn::begin(team, call)) {}
+        epoch_(Epoch::begin(team, call)) {}
 
   /// Checks the call, while the other threads run `moveData(portion)`.
   template <class MoveData>
   WEFT_DEVICE_INLINE bool run(MoveData moveData) const {
-    return takePacketTurn(team_, call_, turn_, moveData);
+    return runPacketCall(team_, call_, epoch_, moveData);
   }
 
   WEFT_DEVICE_INLINE int rank() const { return team_.rank; }
@@ -50,7 +50,7 @@ class PacketSteps {
   }
 
   WEFT_DEVICE_INLINE void send(int peer, uint32_t place, uint2 word) const {
-    if (peer != team_.rank) team_.scratch[peer]->packets[turn_.half()][place].write(word, turn_.flag());
+    if (peer != team_.rank) team_.scratch[peer]->packets[epoch_.half()][place].write(word, epoch_.flag());
   }
 
   WEFT_DEVICE_INLINE void broadcast(uint32_t place, uint2 word) const {
@@ -82,7 +82,7 @@ class PacketSteps {
     constexpr int kGroup = smaller(kAtOnce, kPacketGroup);
     for (int first = 0; first < ranks(); first += kGroup) {
       uint2 words[kGroup];
-      if (!awaitPackets(team_, call_, turn_, ranks(), first, place, stride, isPeer, words)) return false;
+      if (!awaitPackets(team_, call_, epoch_, ranks(), first, place, stride, isPeer, words)) return false;
       WEFT_UNROLL
       for (int k = 0; k < kGroup; ++k) {
         if (first + k < ranks()) take(first + k, words[k]);
@@ -91,7 +91,7 @@ class PacketSteps {
     return true;
   }
 
-  /// Replaces this rank's word with the result.
+  /// Replaces this rank's value with the result.
   WEFT_DEVICE_INLINE bool reduceColumn(uint32_t place, uint32_t stride, uint2& own) const {
     typename Math::template Partial<uint2> partial(math_);
     const auto add = [&](int rank, uint2 word) { partial.add(rank, rank == team_.rank ? own : word); };
@@ -108,7 +108,7 @@ class PacketSteps {
   const Call& call_;
   const Math& math_;
   const uint2 firstWord_;
-  const Turn turn_;
+  const Epoch epoch_;
 };
 
 }  // namespace weft::detail

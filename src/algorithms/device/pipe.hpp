@@ -1,7 +1,7 @@
 #pragma once
 
 // A one-way queue of slots between two ranks, in several lanes, each of which belongs to one block at either end. The
-// other end is the peer's kernel if the two map each other. If not, it is a thread of this host, the relay.
+// other end is the peer's kernel if the two map each other. If not, it is a thread of this host, the network proxy.
 
 #include <weft/device/fault.hpp>
 
@@ -26,8 +26,9 @@ struct alignas(128) PipeHead {
   uint64_t filled;  ///< Releases the slots and labels that it counts.
   Label labels[kLabels];
   /// Unless it is null, a CPU's slot is empty and its bytes lie here, in the sender's addresses.
-  const char* lent[kLabels];
-  /// A device tells its relay where it waits, at either end: its position plus 1, and its call. They order nothing.
+  const char* exposed[kLabels];
+  /// A device tells its network proxy where it waits, at either end: its position plus 1, and its call. They order
+  /// nothing.
   uint64_t stalledAt;
   uint64_t stalledCall;
 };
@@ -35,7 +36,8 @@ struct alignas(128) PipeHead {
 /// What a lane's receiver writes.
 struct alignas(128) PipeTail {
   uint64_t freed;   ///< Releases the slots that it counts.
-  uint64_t wanted;  ///< Tells a relay, or a CPU that sends, up to which slot it is being waited for. It orders nothing.
+  uint64_t wanted;  ///< Tells a network proxy, or a CPU that sends, up to which slot it is being waited for. It orders
+                    ///< nothing.
 };
 
 /// What both ends must agree on.
@@ -48,7 +50,7 @@ struct PipeShape {
   uint16_t lanes;
   /// In each lane; a power of two. Where there are few lanes, each may use the labels of several heads.
   uint8_t slots;
-  uint8_t chunkSlots;  ///< The most in one chunk. It is 1 with a relay.
+  uint8_t chunkSlots;  ///< The most in one chunk. It is 1 with a network proxy.
 
   WEFT_DEVICE_INLINE uint32_t lanesFor(uint64_t bytes) const {
     if (bytes >= uint64_t{laneBytes} * lanes) return lanes;

@@ -43,8 +43,8 @@ struct Scratch {
     uint64_t signature;
   };
 
-  /// A peer's account of the call that it is making.
-  struct alignas(128) Note {
+  /// What a peer says of the call that it is making.
+  struct alignas(128) CallHeader {
     enum Word { kSignature, kWindow, kOffset, kWords };
     LL16Packet words[kWords];
   };
@@ -63,18 +63,18 @@ struct Scratch {
     uint64_t sent[kMaxPipeLanes];
   };
 
-  Progress progress;  ///< Of turns, which all ranks take together.
-  Progress errands;   ///< Of the other kernels.
-  /// Set by a peer, to its rank plus 1, before it spoils or gives up a buffer that this rank may be using.
-  alignas(128) uint64_t retreat;
+  Progress progress;      ///< Of collective kernels, each of which is an epoch.
+  Progress localKernels;  ///< Of the other kernels.
+  /// Set by a peer, to its rank plus 1, before it poisons or gives up a buffer that this rank may be using.
+  alignas(128) uint64_t abortFlag;
   Meeting meeting;
-  Note notes[2][kMaxRanks];
+  CallHeader headers[2][kMaxRanks];
   Semaphores semaphores[kMaxBlocks];
   LL16Packet packets[2][kPackets];
   /// One region for each rank. A peer's holds its part of the input; on a GPU the owner's holds the result.
   alignas(128) char stage[kStageBytes];
-  /// A turn writes to the last two only once the owner has begun it. Between turns they are the slots of the pipes for
-  /// collectives, which are used only after a barrier and are empty when the collective ends.
+  /// An epoch writes to the last two only once the owner has begun it. Between epochs they are the slots of the pipes
+  /// for collectives, which are used only after a barrier and are empty when the collective ends.
   alignas(128) char exchange[4][kExchangeBytes];
   PipeEnds pipes[kPipeKinds][kMaxRanks];
   alignas(128) char messageSlots[kMessagePipeBytes];  ///< The peers share it evenly.
@@ -83,8 +83,8 @@ struct Scratch {
 
   // Only the CPU has the rest.
   alignas(128) char mirrors[2][kMirrorBytes];
-  /// Where the owner has each peer's part of an exchange, in its own addresses. Its note releases them.
-  const char* lent[kMaxRanks];
+  /// Where the owner has each peer's part of an exchange, in its own addresses. Its header releases them.
+  const char* exposed[kMaxRanks];
 
   static constexpr size_t bytesOn(bool gpu) { return gpu ? offsetof(Scratch, mirrors) : sizeof(Scratch); }
 

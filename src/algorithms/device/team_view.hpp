@@ -27,8 +27,8 @@ struct TeamView {
 
   WEFT_DEVICE_INLINE Watch watch(int peer) const { return {status[peer], faulted}; }
 
-  /// The channel to `peer`, with a semaphore for this block alone. Only a retreat jams it: a block signals only
-  /// while its own part is sound.
+  /// The channel to `peer`, with a semaphore for this block alone. Only `setAbortFlags` poisons it: a block signals
+  /// only while its own part is sound.
   WEFT_DEVICE_INLINE BaseMemoryChannelDeviceHandle channel(int peer, uint32_t block) const {
     Scratch::Semaphores& local = own->semaphores[block];
     return {
@@ -46,8 +46,8 @@ struct Call {
   /// In the bulk algorithm, what one block of one rank reduces in one round.
   uint32_t sliceBytes;
   bool captured;
-  /// The host knows of a fault, so all that is left to do is to spoil the output.
-  bool doomed;
+  /// The host knows of a fault, so all that is left to do is to poison the output.
+  bool hasFailed;
 };
 
 /// Where a call's input lies in registered memory.

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a kernel other than the all-reduce is to do. The `Call` beside it names the output that a fault spoils.
+// What a kernel other than the all-reduce is to do. The `Call` beside it names the output that a fault poisons.
 
 #include <weft/data_type.hpp>
 

@@ -2,7 +2,7 @@
 
 // An exchange of large parts. They are cut into slices, which the blocks take in turn, with one barrier for each.
 
-#include "algorithms/device/bulk_turn.hpp"
+#include "algorithms/device/bulk_call.hpp"
 #include "algorithms/device/cache_hints.hpp"
 #include "algorithms/device/moves.hpp"
 #include "algorithms/device/work.hpp"
@@ -10,10 +10,10 @@
 namespace weft::detail {
 
 template <class Math>
-class BulkExchange : BulkTurn {
+class BulkExchange : BulkCall {
  public:
   WEFT_DEVICE_INLINE BulkExchange(const TeamView& team, const Call& call, const Exchange& parts, const Math& math)
-      : BulkTurn(team, call), parts_(parts), math_(math) {}
+      : BulkCall(team, call), parts_(parts), math_(math) {}
 
   WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
     return take(
@@ -23,27 +23,27 @@ class BulkExchange : BulkTurn {
 
   /// On the CPU, with a `PeerReader`. If all ranks do this, each reads its parts where the others have them.
   template <class Reader>
-  bool lend(const Reader& reader, PeerBuffers& buffers) const {
+  bool runSingleCopy(const Reader& reader, PeerBuffers& buffers) const {
     constexpr uint64_t kNoWindow = ~uint64_t{0};
-    for (int peer = 0; peer < team_.size && turn_.healthy; ++peer) team_.own->lent[peer] = parts_.sent[peer].from;
+    for (int peer = 0; peer < team_.size && epoch_.healthy; ++peer) team_.own->exposed[peer] = parts_.sent[peer].from;
     return take(
         Placement{kNoWindow, 0, {}, 0}, buffers, true,
-        [&] { return meet(borrow(reader, buffers) || followRetreat(team_, call_, turn_)); },
+        [&] { return meet(copyFromPeer(reader, buffers) || awaitAbortCause(team_, call_, epoch_)); },
         [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }
 
-  /// For parts of one slice, on the CPU, where the note can be the signal: its packets are released and acquired.
+  /// For parts of one slice, on the CPU, where the header can be the signal: its packets are released and acquired.
   bool mirror(PeerBuffers& buffers) const {
-    const uint32_t region = turn_.half();
-    if (turn_.healthy) {
+    const uint32_t region = epoch_.half();
+    if (epoch_.healthy) {
       push<0>(0, region);
-      announce(team_, call_, nullptr, turn_);
+      sendHeaders(team_, call_, nullptr, epoch_);
       keepOwn(0);
     }
-    const bool ok = turn_.healthy && agree(team_, call_, turn_);
+    const bool ok = epoch_.healthy && checkSameCall(team_, call_, epoch_);
     locateStaged(buffers);
     if (ok) collect(0, buffers, region * uint64_t{Scratch::kExchangeBytes});
-    return endTurn(team_, call_, turn_, ok);
+    return endCall(team_, call_, epoch_, ok);
   }
 
  private:
@@ -70,8 +70,8 @@ class BulkExchange : BulkTurn {
   WEFT_DEVICE_INLINE char* staged(int sender, int receiver, uint32_t region) const {
     int holder = receiver;
     if (!Math::kReduces && parts_.isShared) {
-      const bool isRelayed = WEFT_ON_GPU && parts_.sender != Exchange::kEveryone && team_.size > 1;
-      holder = isRelayed ? (sender + 1 + Block::index() % (team_.size - 1)) % team_.size : sender;
+      const bool isProxied = WEFT_ON_GPU && parts_.sender != Exchange::kEveryone && team_.size > 1;
+      holder = isProxied ? (sender + 1 + Block::index() % (team_.size - 1)) % team_.size : sender;
     }
     const uint32_t place = parts_.places(team_.size) == 1 ? 0 : sender - (sender > receiver ? 1 : 0);
     return placeAt(team_.scratch[holder], region, place);
@@ -146,20 +146,20 @@ class BulkExchange : BulkTurn {
   }
 
   WEFT_DEVICE_INLINE bool readInputs(const PeerBuffers& buffers) const {
-    uint64_t retreat = 0;
-    for (uint64_t at = firstSlice(); at < parts_.longest && retreat == 0; at += sliceStep()) {
-      retreat = loadRelaxed(&team_.own->retreat);  // Not needed before the next slice, so nobody waits for it.
+    uint64_t abortFlag = 0;
+    for (uint64_t at = firstSlice(); at < parts_.longest && abortFlag == 0; at += sliceStep()) {
+      abortFlag = loadRelaxed(&team_.own->abortFlag);  // Not needed before the next slice, so nobody waits for it.
       keepOwn(at);
       collect(at, buffers, parts_.directOffset + at);
     }
-    return meet(retreat == 0 || followRetreat(team_, call_, turn_));
+    return meet(abortFlag == 0 || awaitAbortCause(team_, call_, epoch_));
   }
 
   /// What is to be reduced comes through this rank's scratch, a slice at a time.
   template <class Reader>
-  bool borrow(const Reader& reader, [[maybe_unused]] PeerBuffers& buffers) const {
+  bool copyFromPeer(const Reader& reader, [[maybe_unused]] PeerBuffers& buffers) const {
     const auto read = [&](int peer, char* to, uint64_t at, uint64_t bytes) {
-      return bytes == 0 || reader.read(team_, peer, to, team_.scratch[peer]->lent[team_.rank] + at, bytes);
+      return bytes == 0 || reader.read(team_, peer, to, team_.scratch[peer]->exposed[team_.rank] + at, bytes);
     };
     const Exchange::Received& own = parts_.received[team_.rank];
     if constexpr (Math::kReduces) {
@@ -185,16 +185,16 @@ class BulkExchange : BulkTurn {
   /// regions. The first is written before the call is checked, while a peer may still be reading the last call's, so
   /// calls take turns with that one.
   WEFT_DEVICE_INLINE uint32_t regionAfter(uint32_t region) const {
-    return region < 2 ? 2 : region == 2 ? 3 : turn_.half();
+    return region < 2 ? 2 : region == 2 ? 3 : epoch_.half();
   }
 
   WEFT_DEVICE_INLINE bool goThroughScratch(PeerBuffers& buffers, bool agreed) const {
     const bool hasCollector = Math::kReduces && parts_.collector != Exchange::kEveryone;
     const uint64_t end = parts_.longest + (hasCollector ? sliceStep() : 0);
-    uint32_t region = turn_.half();
+    uint32_t region = epoch_.half();
     locateStaged(buffers);
     push<0>(firstSlice(), region);
-    if (!arrive(agreed || agree(team_, call_, turn_))) return false;
+    if (!arrive(agreed || checkSameCall(team_, call_, epoch_))) return false;
     for (uint64_t at = firstSlice();; at += sliceStep(), region = regionAfter(region)) {
       const bool isLast = at + sliceStep() >= end;
       if constexpr (Math::kReduces) prefetchOwn(at);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "algorithms/device/packet_turn.hpp"
+#include "algorithms/device/packet_call.hpp"
 #include "algorithms/device/work.hpp"
 
 namespace weft::detail {
@@ -15,10 +15,10 @@ class PacketExchange {
         parts_(parts),
         math_(math),
         words_(divideUp<uint32_t>(static_cast<uint32_t>(parts.longest), sizeof(uint2))),
-        turn_(Turn::begin(team, call)) {}
+        epoch_(Epoch::begin(team, call)) {}
 
   WEFT_DEVICE_INLINE bool run() const {
-    return takePacketTurn(team_, call_, turn_, [this](Portion mine) {
+    return runPacketCall(team_, call_, epoch_, [this](Portion mine) {
       const uint32_t items = words_ * divideUp(team_.size, int{kPacketGroup});
       WEFT_NO_UNROLL
       for (uint32_t i = mine.first; i < items; i += mine.step) send(i / words_ * kPacketGroup, i % words_);
@@ -64,7 +64,7 @@ class PacketExchange {
       const int peer = first + k;
       if (!has(parts_.sent, peer, word)) continue;
       if (peer != team_.rank) {
-        team_.scratch[peer]->packets[turn_.half()][team_.rank * words_ + word].write(values[k], turn_.flag());
+        team_.scratch[peer]->packets[epoch_.half()][team_.rank * words_ + word].write(values[k], epoch_.flag());
       } else if (!Math::kReduces && parts_.received[peer].to != parts_.sent[peer].from) {
         store(peer, word, values[k]);
       }
@@ -80,7 +80,7 @@ class PacketExchange {
     if (awaited == 0) return true;
     const auto isAwaited = [&](int peer) { return (awaited >> peer & 1U) != 0; };
     uint2 values[kPacketGroup];
-    if (!awaitPackets(team_, call_, turn_, team_.size, first, word, words_, isAwaited, values)) return false;
+    if (!awaitPackets(team_, call_, epoch_, team_.size, first, word, words_, isAwaited, values)) return false;
     WEFT_UNROLL
     for (int k = 0; k < kPacketGroup; ++k) {
       if (isAwaited(first + k)) store(first + k, word, values[k]);
@@ -96,7 +96,7 @@ class PacketExchange {
     WEFT_NO_UNROLL
     for (int first = 0; first < team_.size; first += kPacketGroup) {
       uint2 values[kPacketGroup];
-      if (!awaitPackets(team_, call_, turn_, team_.size, first, word, words_, isPeer, values)) return false;
+      if (!awaitPackets(team_, call_, epoch_, team_.size, first, word, words_, isPeer, values)) return false;
       WEFT_UNROLL
       for (int k = 0; k < kPacketGroup; ++k) {
         if (first + k < team_.size) partial.add(first + k, isPeer(first + k) ? values[k] : own);
@@ -111,7 +111,7 @@ class PacketExchange {
   const Exchange& parts_;
   const Math& math_;
   const uint32_t words_;
-  const Turn turn_;
+  const Epoch epoch_;
 };
 
 }  // namespace weft::detail

@@ -2,12 +2,12 @@
 
 namespace weft::detail {
 
-Rail::Rail(const Seating& seating, const char* from, char* buffer, Boundary boundary, bool isWhole,
+Rail::Rail(const RankLayout& layout, const char* from, char* buffer, Boundary boundary, bool isWhole,
            std::vector<Step>& steps)
-    : topology_(seating.topology),
-      island_(topology_.islandOf(seating.rank)),
+    : topology_(layout.topology),
+      island_(topology_.islandOf(layout.rank)),
       group_(topology_.groupOf(island_)),
-      rail_(topology_.indexOf(seating.rank)),
+      rail_(topology_.indexOf(layout.rank)),
       from_(from),
       buffer_(buffer),
       boundary_(std::move(boundary)),

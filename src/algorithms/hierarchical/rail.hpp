@@ -19,7 +19,7 @@ class Rail {
 
   /// The data is at `from` until a step has left it in `buffer`. With `isWhole`, which needs the fewest steps, it is
   /// not cut into positions.
-  Rail(const Seating& seating, const char* from, char* buffer, Boundary boundary, bool isWhole,
+  Rail(const RankLayout& layout, const char* from, char* buffer, Boundary boundary, bool isWhole,
        std::vector<Step>& steps);
 
   // The first half leaves each group's head with its position.

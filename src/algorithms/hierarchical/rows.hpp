@@ -1,6 +1,6 @@
 #pragma once
 
-#include "algorithms/device/errand.hpp"
+#include "algorithms/device/local_kernel.hpp"
 #include "algorithms/device/moves.hpp"
 #include "algorithms/device/work.hpp"
 
@@ -11,9 +11,9 @@ inline constexpr uint32_t kRowPieces = 8;
 inline constexpr uint64_t kRowPieceBytes = 2 * kMoveUnitBytes;
 
 WEFT_DEVICE_INLINE bool copyRows(const TeamView& team, const Call& call, const Rows& rows) {
-  const Errand errand(team, call, Errand::look(team, call));
+  const LocalKernel localKernel(team, call, LocalKernel::look(team, call));
   const uint64_t piecesInRow = divideUp(rows.bytes, uint64_t{kRowPieceBytes});
-  const uint64_t pieces = errand.isHealthy() ? piecesInRow * rows.count : 0;
+  const uint64_t pieces = localKernel.isHealthy() ? piecesInRow * rows.count : 0;
   for (uint64_t first = Block::index() * kRowPieces; first < pieces; first += Block::count() * kRowPieces) {
     makeMoves<Toward::Output>(smaller<uint64_t>(pieces - first, kRowPieces), [&](uint32_t index) {
       const uint64_t row = (first + index) / piecesInRow;
@@ -24,7 +24,7 @@ WEFT_DEVICE_INLINE bool copyRows(const TeamView& team, const Call& call, const R
                   static_cast<uint32_t>(smaller<uint64_t>(rows.bytes - at, kRowPieceBytes))};
     });
   }
-  return errand.end(errand.isHealthy(), [] {});
+  return localKernel.end(localKernel.isHealthy(), [] {});
 }
 
 }  // namespace weft::detail

@@ -13,8 +13,8 @@ namespace {
 
 class Scheduler {
  public:
-  Scheduler(const Seating& seating, const Task& task, std::vector<Step>& steps)
-      : seating_(seating), task_(task), steps_(steps) {}
+  Scheduler(const RankLayout& layout, const Task& task, std::vector<Step>& steps)
+      : layout_(layout), task_(task), steps_(steps) {}
 
   void addAll() {
     using enum Collective;
@@ -23,13 +23,13 @@ class Scheduler {
     if (kind == AllReduce || kind == Barrier) {
       addReduction(task_.in, task_.out, task_.bytes, {});
     } else if (kind == Reduce) {
-      inPieces(seating_.temporary.size(), [&](uint64_t at, uint64_t bytes) {
+      inPieces(layout_.temporary.size(), [&](uint64_t at, uint64_t bytes) {
         addReduction(task_.in + at, isRoot() ? task_.out + at : temporary_, bytes, rootIsland());
       });
     } else if (kind == Broadcast) {
       addBroadcast();
     } else if (kind == AllGather || kind == ReduceScatter) {
-      inPieces(seating_.temporary.size() / topology_.ranks(), [&](uint64_t at, uint64_t bytes) {
+      inPieces(layout_.temporary.size() / topology_.ranks(), [&](uint64_t at, uint64_t bytes) {
         kind == AllGather ? addAllGather(at, bytes) : addReduceScatter(at, bytes);
       });
     } else {
@@ -52,7 +52,7 @@ class Scheduler {
     }
   };
 
-  bool isRoot() const { return seating_.rank == task_.root; }
+  bool isRoot() const { return layout_.rank == task_.root; }
   int rootIsland() const { return topology_.islandOf(task_.root); }
   bool isAlone() const { return members_ == 1; }
   /// Between two groups, halving saves no traffic.
@@ -78,7 +78,7 @@ class Scheduler {
     const auto boundary = [&shares, this](int position) {
       return shares.begin(self_) + cutAt(shares.bytesOf(self_), topology_.groups(), position);
     };
-    return {seating_, from, buffer, boundary, isWhole(bytes), steps_};
+    return {layout_, from, buffer, boundary, isWhole(bytes), steps_};
   }
 
   Shares rowShares(uint64_t rowBytes) const {
@@ -87,7 +87,7 @@ class Scheduler {
 
   Rail rowRail(uint64_t rowBytes) const {
     const auto boundary = [=, this](int position) { return topology_.firstRow(self_, position) * rowBytes; };
-    return {seating_, temporary_, temporary_, boundary, false, steps_};
+    return {layout_, temporary_, temporary_, boundary, false, steps_};
   }
 
   char* rowOf(int member, uint64_t rowBytes) const {
@@ -137,7 +137,7 @@ class Scheduler {
 
   /// A piece of each rank's part of the input goes to that rank's row.
   void addPacking(uint64_t at, uint64_t bytes) const {
-    steps_.emplace_back(Rows{temporary_, task_.in + at, bytes, task_.bytes, seating_.ranksByRow, rows(), true});
+    steps_.emplace_back(Rows{temporary_, task_.in + at, bytes, task_.bytes, layout_.ranksByRow, rows(), true});
   }
 
   void addReduction(const char* in, char* buffer, uint64_t bytes, Rail::Island target) const {
@@ -159,7 +159,7 @@ class Scheduler {
     } else if (isAlone()) {
       addCopy(task_.out, task_.in);
     } else {
-      addIslandTask(seating_.island, self_,
+      addIslandTask(layout_.island, self_,
                     {task_.collective, task_.in, task_.out, task_.bytes, topology_.indexOf(task_.root)}, steps_);
     }
     const Shares shares = evenShares(task_.bytes);
@@ -185,7 +185,7 @@ class Scheduler {
       rail.gather();
     }
     gatherFromRails(rowShares(bytes), temporary_);
-    steps_.emplace_back(Rows{task_.out + at, temporary_, bytes, task_.bytes, seating_.ranksByRow, rows(), false});
+    steps_.emplace_back(Rows{task_.out + at, temporary_, bytes, task_.bytes, layout_.ranksByRow, rows(), false});
   }
 
   void addReduceScatter(uint64_t at, uint64_t bytes) const {
@@ -213,7 +213,7 @@ class Scheduler {
     if (self_ == 0) steps_.emplace_back(TransferStep{});  // For the check, which must not wait behind other messages.
     if (task_.collective != Collective::AllToAll) return addMessages(0, task_.bytes);
     // Always in pieces, since a peer may be working in place.
-    inPieces(seating_.temporary.size() / topology_.ranks(),
+    inPieces(layout_.temporary.size() / topology_.ranks(),
              [&](uint64_t at, uint64_t bytes) { addMessages(at, bytes); });
   }
 
@@ -229,7 +229,7 @@ class Scheduler {
                        : task_.in + (scatters ? peer * task_.bytes : 0) + at;
     };
     const auto to = [&](int peer) { return task_.out + (gathers ? peer * task_.bytes : 0) + at; };
-    const int self = seating_.rank;
+    const int self = layout_.rank;
 
     if (setsAside) {
       addPacking(at, bytes);
@@ -259,21 +259,21 @@ class Scheduler {
 
   uint32_t rows() const { return topology_.ranks(); }
 
-  const Seating& seating_;
+  const RankLayout& layout_;
   const Task& task_;
   std::vector<Step>& steps_;
-  const Topology& topology_ = seating_.topology;
-  const int island_ = topology_.islandOf(seating_.rank);
-  const int self_ = topology_.indexOf(seating_.rank);
-  const int members_ = seating_.island.ranks;
-  char* const temporary_ = seating_.temporary.data();
+  const Topology& topology_ = layout_.topology;
+  const int island_ = topology_.islandOf(layout_.rank);
+  const int self_ = topology_.indexOf(layout_.rank);
+  const int members_ = layout_.island.ranks;
+  char* const temporary_ = layout_.temporary.data();
 };
 
 }  // namespace
 
-void schedule(const Seating& seating, const Task& task, std::vector<Step>& steps) {
-  if (seating.topology.islands() == 1) return addIslandTask(seating.island, seating.rank, task, steps);
-  Scheduler(seating, task, steps).addAll();
+void schedule(const RankLayout& layout, const Task& task, std::vector<Step>& steps) {
+  if (layout.topology.islands() == 1) return addIslandTask(layout.island, layout.rank, task, steps);
+  Scheduler(layout, task, steps).addAll();
 }
 
 }  // namespace weft::detail

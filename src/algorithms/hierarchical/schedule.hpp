@@ -7,7 +7,7 @@
 namespace weft::detail {
 
 /// A rank's place in its team, and what it has to work with.
-struct Seating {
+struct RankLayout {
   const Topology& topology;
   int rank;
   TeamShape island;
@@ -20,6 +20,6 @@ struct Seating {
 inline constexpr uint64_t kMaxWholeBytes = 256 << 10;
 
 /// Appends the rank's steps, of which there is at least one. It touches no memory.
-void schedule(const Seating& seating, const Task& task, std::vector<Step>& steps);
+void schedule(const RankLayout& layout, const Task& task, std::vector<Step>& steps);
 
 }  // namespace weft::detail

@@ -13,7 +13,7 @@ Topology::Topology(std::span<const int> labels) {
     if (isNew) members_.emplace_back();
     std::vector<int>& members = members_[entry->second];
     members.push_back(ranks());
-    seats_.push_back({entry->second, static_cast<int>(members.size()) - 1, 0});
+    places_.push_back({entry->second, static_cast<int>(members.size()) - 1, 0});
   }
   for (const std::vector<int>& members : members_) {
     ranksBefore_.push_back(ranksBefore_.back() + static_cast<int>(members.size()));
@@ -30,7 +30,7 @@ void Topology::packRows() {
       const int group = positionOf(position);  // Reversing is its own inverse.
       for (int island = headOf(group); island <= headOf(group) + (hasGuest(group) ? 1 : 0); ++island) {
         for (size_t index = rail; index < members_[island].size(); index += rails_) {
-          seats_[members_[island][index]].row = static_cast<int>(ranksByRow_.size());
+          places_[members_[island][index]].row = static_cast<int>(ranksByRow_.size());
           ranksByRow_.push_back(members_[island][index]);
         }
       }

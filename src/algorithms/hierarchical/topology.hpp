@@ -15,14 +15,14 @@ class Topology {
   /// Ranks with the same label share an island. Islands are numbered in the order of their lowest ranks.
   explicit Topology(std::span<const int> labels);
 
-  int ranks() const { return static_cast<int>(seats_.size()); }
+  int ranks() const { return static_cast<int>(places_.size()); }
   int islands() const { return static_cast<int>(members_.size()); }
   /// In rank order.
   const std::vector<int>& members(int island) const { return members_[island]; }
   /// Of the islands from `first` to before `end`.
   int ranksOn(int first, int end) const { return ranksBefore_[end] - ranksBefore_[first]; }
-  int islandOf(int rank) const { return seats_[rank].island; }
-  int indexOf(int rank) const { return seats_[rank].index; }
+  int islandOf(int rank) const { return places_[rank].island; }
+  int indexOf(int rank) const { return places_[rank].index; }
 
   /// As many as the smallest island has members.
   int rails() const { return rails_; }
@@ -38,13 +38,13 @@ class Topology {
 
   /// Halving splits by a group's lowest bit first, so this is its number with the bits reversed.
   int positionOf(int group) const;
-  int rowOf(int rank) const { return seats_[rank].row; }
+  int rowOf(int rank) const { return places_[rank].row; }
   /// `position` may be the number of groups, for the rail's end.
   int firstRow(int rail, int position) const { return firstRows_[rail * groups_ + position]; }
   const std::vector<uint32_t>& ranksByRow() const { return ranksByRow_; }
 
  private:
-  struct Seat {
+  struct Place {
     int island;
     int index;
     int row;
@@ -53,7 +53,7 @@ class Topology {
   int guests() const { return islands() - groups_; }
   void packRows();
 
-  std::vector<Seat> seats_;
+  std::vector<Place> places_;
   std::vector<std::vector<int>> members_;
   std::vector<int> ranksBefore_{0};  ///< For each island, and for their end.
   int rails_ = 0;

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "algorithms/device/errand.hpp"
+#include "algorithms/device/local_kernel.hpp"
 #include "algorithms/device/work.hpp"
 
 namespace weft::detail {
 
-enum class Loan { None, Made, Failed };
+enum class SingleCopy { None, Made, Failed };
 
 /// Where a block stands in its lane of one queue. One thread uses it: for each chunk that `isReady`, it calls `begin`,
 /// has the move made, and calls `check` and `finish`.
@@ -15,19 +15,19 @@ enum class Loan { None, Made, Failed };
 template <class Work>
 class PipeCursor {
  public:
-  /// Only loads, so that it can come before a look at the fault. After one, a relay's memory may be gone.
+  /// Only loads, so that it can come before a look at the fault. After one, a network proxy's memory may be gone.
   WEFT_DEVICE_INLINE void attach(const Work& work, uint32_t queue) {
     work_ = &work;
     queue_ = queue;
     message_ = work.queues[queue].first;
     sends_ = queue < work.sendingQueues;
     position_ = known_ = drainTo_ = 0;
-    lendUntil_ = 0;
-    if (!isRelayed()) loadCounts();
+    exposeUntil_ = 0;
+    if (!isProxied()) loadCounts();
   }
 
   WEFT_DEVICE_INLINE void start() {
-    if (isRelayed()) loadCounts();
+    if (isProxied()) loadCounts();
     openMessage();
     // See `finish`. The end of the earlier kernel has released that chunk.
     if (!sends_ && holdsLastChunk() && hasMessage()) storeRelaxed(&tail().freed, position_);
@@ -36,7 +36,7 @@ class PipeCursor {
   WEFT_DEVICE_INLINE bool hasMessage() const { return message_ < work_->queues[queue_].end; }
   WEFT_DEVICE_INLINE bool hasWork() const { return hasMessage() || drainTo_ != 0; }
 
-  /// The acquires pair with the other end's release in `finish`, or with its relay's.
+  /// The acquires pair with the other end's release in `finish`, or with its network proxy's.
   WEFT_DEVICE_INLINE bool isReady() {
     const uint64_t ahead = sends_ && hasMessage() ? pipe().shape.slots : 0;
     const uint64_t needed = !sends_ ? position_ + 1 : hasMessage() ? position_ + chunkSlots_ : drainTo_;
@@ -49,11 +49,11 @@ class PipeCursor {
     const uint64_t ownCall = work_->messages[hasMessage() ? message_ : message_ - 1].ownCall;
     // A peer that is in a collective cannot get out of it before this rank has come to it too.
     uint64_t theirCall = 0;
-    if (!isRelayed() && hasBegunNextTurn(team, pipe().peer, theirCall) && !isReady()) {
+    if (!isProxied() && hasBegunNextEpoch(team, pipe().peer, theirCall) && !isReady()) {
       recordFault(watch, FaultCause::DifferentCalls, Awaited::Transfer, ownCall, theirCall);
     }
-    // A relay finds that out for another island.
-    if (isRelayed() && Block::index() == 0) {
+    // A network proxy finds that out for another island.
+    if (isProxied() && Block::index() == 0) {
       storeRelaxed(&head().stalledCall, ownCall);
       storeRelaxed(&head().stalledAt, position_ + 1);
     }
@@ -74,45 +74,46 @@ class PipeCursor {
     return {slot, data, chunkBytes_};
   }
 
-  /// On the CPU, once it is ready. A loan saves a copy, but lasts until the receive. So a message that the pipe could
-  /// hold waits for its receive about as long as the copy would take, and is copied if that has not begun by then.
-  template <class Lender>
-  bool awaitsReceive(const Lender& lender) {
+  /// On the CPU, once it is ready. A single copy is quicker, but lasts until the receive. So a message that the pipe
+  /// could hold waits for its receive about as long as the copy would take, and is copied if that has not begun by
+  /// then.
+  template <class SingleCopier>
+  bool awaitsReceive(const SingleCopier& copier) {
     constexpr int64_t kLeastNanoseconds = 20'000;
     constexpr uint64_t kBytesPerNanosecond = 8;
-    if (!sends_ || !hasMessage() || at_ != 0 || isRelayed() || !lender.suits(message()) || mayLend()) return false;
+    if (!sends_ || !hasMessage() || at_ != 0 || isProxied() || !copier.suits(message()) || mayExpose()) return false;
     const int64_t now = nowNanoseconds();
-    if (lendUntil_ == 0) lendUntil_ = now + kLeastNanoseconds + static_cast<int64_t>(end_ / kBytesPerNanosecond);
-    return now < lendUntil_;
+    if (exposeUntil_ == 0) exposeUntil_ = now + kLeastNanoseconds + static_cast<int64_t>(end_ / kBytesPerNanosecond);
+    return now < exposeUntil_;
   }
 
-  /// On the CPU, before `begin`. If it is not `Loan::None`, it has taken the place of that and all that follows. A peer
-  /// borrows a whole message, and a socket a slot's worth.
-  template <class Lender>
-  Loan tryLoan(const TeamView& team, const Lender& lender) {
-    if (!hasMessage()) return Loan::None;
+  /// On the CPU, before `begin`. If it is not `SingleCopy::None`, it has taken the place of that and all that follows.
+  /// A peer reads a whole message, and a socket a slot's worth.
+  template <class SingleCopier>
+  SingleCopy trySingleCopy(const TeamView& team, const SingleCopier& copier) {
+    if (!hasMessage()) return SingleCopy::None;
     constexpr uint32_t kLeastForSocket = 4 << 10;
     PipeHead::Label& label = labelsHead().labels[labelIndex()];
-    const char*& lent = labelsHead().lent[labelIndex()];
+    const char*& exposed = labelsHead().exposed[labelIndex()];
     if (sends_) {
-      const bool suits = isRelayed() ? pipe().peer == Pipe::kOverSocket && chunkBytes_ >= kLeastForSocket
-                                     : at_ == 0 && lender.suits(message()) && mayLend() && lender.lends(message());
-      const bool lends = suits && !isOverwritten();
-      if (lends || lent != nullptr) lent = lends ? message().data + at_ : nullptr;
-      if (!lends) return Loan::None;
+      const bool suits = isProxied() ? pipe().peer == Pipe::kOverSocket && chunkBytes_ >= kLeastForSocket
+                                     : at_ == 0 && copier.suits(message()) && mayExpose() && copier.exposes(message());
+      const bool exposes = suits && !isOverwritten();
+      if (exposes || exposed != nullptr) exposed = exposes ? message().data + at_ : nullptr;
+      if (!exposes) return SingleCopy::None;
       label = {message().signature, chunkBytes_};
-      if (!isRelayed()) drainTo_ = position_ + 1;
+      if (!isProxied()) drainTo_ = position_ + 1;
     } else {
-      if (lent == nullptr) return Loan::None;
+      if (exposed == nullptr) return SingleCopy::None;
       label_ = label.signature;
-      if (!check(team) || !lender.borrow(pipe().peer, lent, message())) return Loan::Failed;
+      if (!check(team) || !copier.copyFromPeer(pipe().peer, exposed, message())) return SingleCopy::Failed;
     }
-    if (!isRelayed()) {
+    if (!isProxied()) {
       at_ = end_;
       chunkSlots_ = 1;
     }
     finish();
-    return Loan::Made;
+    return SingleCopy::Made;
   }
 
   /// Unless it is null, the move reduces with this.
@@ -136,8 +137,8 @@ class PipeCursor {
     position_ += chunkSlots_;
     storeRelaxed(pipe().positions + Block::index(), position_);
     if (!WEFT_ON_GPU && sends_) knownFreed() = known_;
-    // A message of the user's may stay behind with the relay, until its receive.
-    if (sends_ && isRelayed() && work_->kind == PipeKind::Collective) drainTo_ = position_;
+    // A message of the user's may stay behind with the network proxy, until its receive.
+    if (sends_ && isProxied() && work_->kind == PipeKind::Collective) drainTo_ = position_;
     at_ += chunkBytes_;
     if (at_ < end_) {
       openChunk();
@@ -160,12 +161,12 @@ class PipeCursor {
   WEFT_DEVICE_INLINE uint32_t labelIndex() const { return pipe().shape.slotAt(position_) % PipeHead::kLabels; }
   /// A CPU has one lane. The next one's place keeps `known_` between calls, which saves a cache miss.
   WEFT_DEVICE_INLINE uint64_t& knownFreed() const { return pipe().positions[1]; }
-  WEFT_DEVICE_INLINE bool isRelayed() const { return pipe().peer < 0; }
+  WEFT_DEVICE_INLINE bool isProxied() const { return pipe().peer < 0; }
   /// A release costs a GPU a microsecond, so the last chunk goes back to a peer only when the next receive starts.
-  WEFT_DEVICE_INLINE bool holdsLastChunk() const { return WEFT_ON_GPU && !isRelayed(); }
+  WEFT_DEVICE_INLINE bool holdsLastChunk() const { return WEFT_ON_GPU && !isProxied(); }
 
   /// Whether it is no loss that the send waits for its receive.
-  bool mayLend() const {
+  bool mayExpose() const {
     return work_->kind == PipeKind::Collective || end_ > pipe().shape.bytes() ||
            loadRelaxed(&tail().wanted) > position_;
   }
@@ -197,13 +198,13 @@ class PipeCursor {
       const uint64_t share = lanes == 1 ? bytes : divideUp(bytes, lanes * kShareUnit) * kShareUnit;
       at_ = smaller(bytes, share * Block::index());
       end_ = smaller(bytes, at_ + share);
-      if (isRelayed() && !sends_) {
+      if (isProxied() && !sends_) {
         storeRelaxed(&tail().wanted,
                      position_ + larger<uint64_t>(divideUp<uint64_t>(end_ - at_, pipe().shape.slotBytes), 1));
       } else if (!WEFT_ON_GPU && !sends_) {
         storeRelaxed(&tail().wanted, position_ + 1);
       }
-      lendUntil_ = 0;
+      exposeUntil_ = 0;
       return openChunk();
     }
   }
@@ -222,18 +223,19 @@ class PipeCursor {
   uint64_t at_;     ///< Within the message, up to the end of this lane's share.
   uint64_t end_;
   uint64_t label_;
-  uint64_t drainTo_;   ///< Unless it is 0, a relay or a borrower must take the slots before this, within the call.
-  int64_t lendUntil_;  ///< See `awaitsReceive`.
+  uint64_t drainTo_;  ///< Unless it is 0, a network proxy or a reading peer must take the slots before this, within the
+                      ///< call.
+  int64_t exposeUntil_;  ///< See `awaitsReceive`.
   uint32_t chunkBytes_;
   uint32_t chunkSlots_;
   bool sends_;
 };
 
 template <class Work>
-WEFT_DEVICE_INLINE void spoilReceived(const Work& work) {
+WEFT_DEVICE_INLINE void poisonReceived(const Work& work) {
   for (uint32_t index = work.sendingQueues; index < work.queueCount; ++index) {
     for (uint32_t at = work.queues[index].first; at < work.queues[index].end; ++at) {
-      spoil(work.messages[at].data, work.messages[at].bytes);
+      poison(work.messages[at].data, work.messages[at].bytes);
     }
   }
 }

@@ -17,8 +17,8 @@ struct Pass {
   volatile bool isOn;
 };
 
-/// `Host` has `combine(move, addend)` for the block, and `relay()` for a thread that is about to poll. If it `kLends`,
-/// it has what `PipeCursor::tryLoan` needs.
+/// `Host` has `combine(move, addend)` for the block, and `networkProxy()` for a thread that is about to poll. If it
+/// `kSingleCopy`, it has what `PipeCursor::trySingleCopy` needs.
 template <class Work, class Host>
 class TransferRun {
  public:
@@ -26,11 +26,11 @@ class TransferRun {
       : team_(team), call_(call), work_(work), pass_(pass), host_(host) {}
 
   WEFT_DEVICE_INLINE bool run() {
-    const Turn turn = Errand::look(team_, call_);
+    const Epoch epoch = LocalKernel::look(team_, call_);
     forEachPoller([&](Own& own, uint32_t index) { own.attach(work_, index); });
-    const Errand errand(team_, call_, turn);
+    const LocalKernel localKernel(team_, call_, epoch);
     if (Block::isLeader()) pass_.isOn = false;
-    bool ok = Block::all(errand.isHealthy());
+    bool ok = Block::all(localKernel.isHealthy());
     if (ok) forEachPoller([&](Own& own, uint32_t) { own.start(); });
     const auto isOver = [&](Own& own, uint32_t) { return !own.findWork(); };
     const auto hasSent = [&](const Own& own, uint32_t index) {
@@ -40,7 +40,7 @@ class TransferRun {
       holdsReceives = holdsReceives && !Block::all(allPollers(hasSent));
       ok = Block::all(awaitAny(holdsReceives ? work_.sendingPollers() : work_.pollers())) && takePass();
     }
-    return errand.end(ok, [&work = work_] { spoilReceived(work); });
+    return localKernel.end(ok, [&work = work_] { poisonReceived(work); });
   }
 
  private:
@@ -70,7 +70,7 @@ class TransferRun {
   }
 
   WEFT_DEVICE_INLINE bool isReady(Cursor& cursor) const {
-    if constexpr (Host::kLends) {
+    if constexpr (Host::kSingleCopy) {
       return cursor.isReady() && !cursor.awaitsReceive(host_);
     } else {
       return cursor.isReady();
@@ -86,7 +86,7 @@ class TransferRun {
       return !isWaiting(own, index);
     };
     const auto isOn = [&] {
-      host_.relay();
+      host_.networkProxy();
       return allPollers(poll) || pass_.isOn;
     };
     const auto stall = [&] {
@@ -95,17 +95,17 @@ class TransferRun {
         if (!isWaiting(own, index)) return;
         own.forEachCursor([&](Cursor& cursor) {
           const Stall each = cursor.stall(team_);
-          if (chosen.watch.peer == nullptr || loadRelaxed(&each.watch.peer->news) != 0) chosen = each;
+          if (chosen.watch.peer == nullptr || loadRelaxed(&each.watch.peer->hostFlags) != 0) chosen = each;
         });
       });
       return chosen;
     };
     bool ok = waitUntil(isOn, stall);
     forEachPoller([&](Own& own, uint32_t index) {
-      if constexpr (Host::kLends) {
-        const Loan loan = ok && own.isInPass ? own.cursor.tryLoan(team_, host_) : Loan::None;
-        ok = ok && loan != Loan::Failed;
-        own.isInPass = own.isInPass && loan == Loan::None;
+      if constexpr (Host::kSingleCopy) {
+        const SingleCopy singleCopy = ok && own.isInPass ? own.cursor.trySingleCopy(team_, host_) : SingleCopy::None;
+        ok = ok && singleCopy != SingleCopy::Failed;
+        own.isInPass = own.isInPass && singleCopy == SingleCopy::None;
       }
       pass_.moves[index] = own.isInPass ? own.cursor.begin() : Move{};
       pass_.addends[index] = own.isInPass ? own.cursor.addend() : nullptr;
@@ -149,12 +149,12 @@ class TransferRun {
   Own own_[WEFT_ON_GPU ? 1 : Work::kMaxPollers];
 };
 
-/// Also after a fault, since the kernel that follows finds in the table what it has to spoil.
+/// Also after a fault, since the kernel that follows finds in the table what it has to poison.
 WEFT_DEVICE_INLINE void storeUpload(const TeamView& team, const Call& call, const Upload& upload) {
-  const Errand errand(team, call, Errand::look(team, call));
+  const LocalKernel localKernel(team, call, LocalKernel::look(team, call));
   const Portion lanes = Block::lanes();
   for (uint32_t at = lanes.first; at < upload.count; at += lanes.step) upload.to[at] = upload.words[at];
-  errand.end(errand.isHealthy(), [] {});
+  localKernel.end(localKernel.isHealthy(), [] {});
 }
 
 #if WEFT_COMPILES_KERNELS
@@ -167,11 +167,11 @@ __device__ __forceinline__ void runBriefTransfers([[maybe_unused]] const TeamVie
   const auto fromLeader = [](auto value) { return valueOfLane(kAllLanes, value, 0); };
   const uint32_t index = threadIdx.x / kWarpLanes;
   const bool leads = threadIdx.x % kWarpLanes == 0;
-  const Turn turn = Errand::look(team, call);
+  const Epoch epoch = LocalKernel::look(team, call);
   PipeCursor<BriefTransfers> cursor{};
   cursor.attach(work, index);
-  const Errand errand(team, call, turn);
-  bool ok = allOfLanes(kAllLanes, errand.isHealthy());
+  const LocalKernel localKernel(team, call, epoch);
+  bool ok = allOfLanes(kAllLanes, localKernel.isHealthy());
   if (ok && leads) cursor.start();
   while (fromLeader(static_cast<int>(leads && ok && cursor.hasWork())) != 0) {
     if (leads) ok = waitUntil([&] { return cursor.isReady(); }, [&] { return cursor.stall(team); });
@@ -189,7 +189,7 @@ __device__ __forceinline__ void runBriefTransfers([[maybe_unused]] const TeamVie
     ok = ok && (!leads || cursor.check(team));
     if (ok && leads) cursor.finish();
   }
-  errand.end(ok, [&work] { spoilReceived(work); });
+  localKernel.end(ok, [&work] { poisonReceived(work); });
 #endif
 }
 

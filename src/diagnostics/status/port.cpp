@@ -5,17 +5,17 @@
 
 namespace weft::detail {
 
-TeamHeading headingOf(const Council& council, bool onGpu) {
-  TeamHeading heading{{}, static_cast<int32_t>(council.seats().size()), onGpu ? 1 : 0};
+TeamHeading headingOf(const Membership& membership, bool onGpu) {
+  TeamHeading heading{{}, static_cast<int32_t>(membership.addresses().size()), onGpu ? 1 : 0};
   // The teams of one split share a secret.
-  const Key name = authenticate(council.keyFor("name"), asText(council.seats().front().desk));
+  const Key name = authenticate(membership.keyFor("name"), asText(membership.addresses().front().handlerId));
   std::copy_n(name.begin(), heading.name.size(), heading.name.begin());
   return heading;
 }
 
-void StatusPort::add(EventLoop& loop, const Council& council, bool onGpu) {
+void StatusPort::add(EventLoop& loop, const Membership& membership, bool onGpu) {
   loop_ = &loop;
-  teams_[&council] = headingOf(council, onGpu);
+  teams_[&membership] = headingOf(membership, onGpu);
   try {
     if (!listener_) listener_ = Listener::open(loop, statusAddress(ownProcess()), statusOptions(), *this);
   } catch (const SysError& error) {
@@ -23,8 +23,8 @@ void StatusPort::add(EventLoop& loop, const Council& council, bool onGpu) {
   }
 }
 
-void StatusPort::remove(const Council& council) {
-  teams_.erase(&council);
+void StatusPort::remove(const Membership& membership) {
+  teams_.erase(&membership);
   if (!teams_.empty()) return;
   if (listener_) std::exchange(listener_, nullptr)->close();
   for (const auto& [link, client] : std::exchange(clients_, {})) link->leave();
@@ -37,7 +37,7 @@ void StatusPort::onFrame(Link& link, Frame frame) {
   request.require(!client.survey && frame.as<StatusFrame>() <= StatusFrame::Survey);
   if (frame.as<StatusFrame>() == StatusFrame::List) {
     Writer list;
-    for (const auto& [council, heading] : teams_) list.put(heading);
+    for (const auto& [membership, heading] : teams_) list.put(heading);
     return link.send(StatusFrame::List, list.take());
   }
 

@@ -5,14 +5,14 @@
 namespace weft::detail {
 
 /// The same on all ranks.
-TeamHeading headingOf(const Council& council, bool onGpu);
+TeamHeading headingOf(const Membership& membership, bool onGpu);
 
 /// Where `weft status` finds the teams of this process. It lives on the service thread, and listens while there are
 /// any.
 class StatusPort final : private Link::Owner {
  public:
-  void add(EventLoop& loop, const Council& council, bool onGpu);
-  void remove(const Council& council);
+  void add(EventLoop& loop, const Membership& membership, bool onGpu);
+  void remove(const Membership& membership);
 
  private:
   struct Client {
@@ -25,7 +25,7 @@ class StatusPort final : private Link::Owner {
 
   EventLoop* loop_ = nullptr;
   std::shared_ptr<Listener> listener_;
-  std::map<const Council*, TeamHeading> teams_;
+  std::map<const Membership*, TeamHeading> teams_;
   std::map<Link*, Client> clients_;
 };
 

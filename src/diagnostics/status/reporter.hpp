@@ -2,24 +2,24 @@
 
 #include "diagnostics/status/journal.hpp"
 #include "fault/fault_domain.hpp"
-#include "membership/council.hpp"
+#include "membership/membership.hpp"
 
 namespace weft::detail {
 
 /// Tells `weft status` what one rank of a team is doing, from the service thread.
-class Reporter final : private Council::Witness, private Link::Owner {
+class Reporter final : private Membership::StatusSource, private Link::Owner {
  public:
   /// All outlive it.
-  Reporter(Council& council, FaultDomain& domain, const Journal& journal, const std::atomic<bool>& isInCall,
+  Reporter(Membership& membership, FaultDomain& domain, const Journal& journal, const std::atomic<bool>& isInCall,
            bool onGpu);
   ~Reporter() override;
   Reporter(const Reporter&) = delete;
   Reporter& operator=(const Reporter&) = delete;
 
  private:
-  struct Visitor {
+  struct Client {
     std::shared_ptr<Link> link;
-    std::shared_ptr<const uint64_t> question;
+    std::shared_ptr<const uint64_t> query;
     uint64_t callsBefore;
     EventLoop::TimerId timer;
   };
@@ -29,14 +29,14 @@ class Reporter final : private Council::Witness, private Link::Owner {
   void onFrame(Link& /*link*/, Frame /*frame*/) override {}
   void onEnd(Link& link, const LinkEnd& /*end*/) override { dismiss(link); }
   void dismiss(Link& link);
-  Bytes report(const Visitor& visitor);
+  Bytes report(const Client& client);
 
-  Council& council_;
+  Membership& membership_;
   FaultDomain& domain_;
   const Journal& journal_;
   const std::atomic<bool>& isInCall_;
   const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
-  std::map<Link*, Visitor> visitors_;
+  std::map<Link*, Client> clients_;
 };
 
 }  // namespace weft::detail

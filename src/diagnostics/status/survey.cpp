@@ -2,15 +2,15 @@
 
 namespace weft::detail {
 
-Survey::Survey(EventLoop& loop, const Council& council, Link& client)
-    : loop_(loop), own_(council.ownSeat()), seats_(council.seats()), client_(client) {
+Survey::Survey(EventLoop& loop, const Membership& membership, Link& client)
+    : loop_(loop), own_(membership.ownAddress()), addresses_(membership.addresses()), client_(client) {
   askMore();
 }
 
 void Survey::askMore() {
   using Presence = RankStatus::Presence;
   constexpr size_t kMostAtOnce = 512;
-  for (; asked_ < std::ssize(seats_) && queries_.size() < kMostAtOnce; ++asked_) {
+  for (; asked_ < std::ssize(addresses_) && queries_.size() < kMostAtOnce; ++asked_) {
     const auto done = [this, rank = asked_](const Frame* answer, const LinkEnd* end) {
       const bool isGone = end != nullptr && (end->isRefused || end->kind == LinkEnd::Kind::Left);
       Writer news;
@@ -19,10 +19,10 @@ void Survey::askMore() {
       queries_.erase(rank);
       askMore();
     };
-    const Seat& seat = seats_[asked_];
-    queries_.try_emplace(asked_, loop_, seat.addressFrom(own_),
-                         LinkOptions{seat.service.key, kStatusPatience, kMaxReportBytes / 2}, ServiceFrame::Visit,
-                         seat.visit(kStatusTopic), done);
+    const MemberAddress& member = addresses_[asked_];
+    queries_.try_emplace(asked_, loop_, member.addressFrom(own_),
+                         LinkOptions{member.service.key, kStatusPatience, kMaxReportBytes / 2}, ServiceFrame::ToHandler,
+                         member.requestFor(kStatusTopic), done);
   }
 }
 

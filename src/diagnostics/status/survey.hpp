@@ -1,7 +1,7 @@
 #pragma once
 
 #include "diagnostics/status/messages.hpp"
-#include "membership/council.hpp"
+#include "membership/membership.hpp"
 #include "net/query.hpp"
 
 namespace weft::detail {
@@ -10,14 +10,14 @@ namespace weft::detail {
 class Survey {
  public:
   /// `client` outlives it.
-  Survey(EventLoop& loop, const Council& council, Link& client);
+  Survey(EventLoop& loop, const Membership& membership, Link& client);
 
  private:
   void askMore();
 
   EventLoop& loop_;
-  const Seat own_;
-  const std::vector<Seat> seats_;
+  const MemberAddress own_;
+  const std::vector<MemberAddress> addresses_;
   Link& client_;
   int32_t asked_ = 0;
   std::map<int, Query> queries_;

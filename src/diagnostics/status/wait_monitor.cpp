@@ -22,27 +22,28 @@ constexpr int64_t kLeastSilentReviews = 5;
 /// Only on the service thread.
 std::vector<WaitMonitor*>& monitorsOfProcess() { return perProcess<std::vector<WaitMonitor*>>(); }
 
-Token monitorDeskOf(const Seat& seat) {
-  Token desk;
-  std::copy_n(authenticate(seat.service.key, asText(seat.desk)).begin(), desk.size(), desk.begin());
-  return desk;
+Token monitorHandlerOf(const MemberAddress& member) {
+  Token handlerId;
+  std::copy_n(authenticate(member.service.key, asText(member.handlerId)).begin(), handlerId.size(), handlerId.begin());
+  return handlerId;
 }
 
 }  // namespace
 
-WaitMonitor::WaitMonitor(const Council& council, Mesh& mesh, FaultDomain& domain, const Journal& journal, Device device)
-    : council_(council),
+WaitMonitor::WaitMonitor(const Membership& membership, Mesh& mesh, FaultDomain& domain, const Journal& journal,
+                         Device device)
+    : membership_(membership),
       mesh_(mesh),
       domain_(domain),
       journal_(journal),
       device_(device),
       limit_(domain.options().timeout),
       period_(std::clamp<Duration>(limit_ / 60, 200ms, 10s)),
-      desk_(monitorDeskOf(council.ownSeat())),
-      name_(text("rank {} (process {} on {})", council.rank(), ownProcess(), getHostName(256, '\0'))),
+      handlerId_(monitorHandlerOf(membership.ownAddress())),
+      name_(text("rank {} (process {} on {})", membership.rank(), ownProcess(), getHostName(256, '\0'))),
       linkOptions_(Service::linkOptions({})) {
   loop_->call([this] {
-    service_->addHandler(desk_, *this);
+    service_->addHandler(handlerId_, *this);
     monitorsOfProcess().push_back(this);
     timer_ = loop_->after(period_, [this] { askWaits(); });
   });
@@ -51,9 +52,9 @@ WaitMonitor::WaitMonitor(const Council& council, Mesh& mesh, FaultDomain& domain
 WaitMonitor::~WaitMonitor() {
   loop_->tearDown([this] {
     loop_->cancel(timer_);
-    question_.reset();
+    query_.reset();
     std::erase(monitorsOfProcess(), this);
-    service_->removeHandler(desk_, *this);
+    service_->removeHandler(handlerId_, *this);
     for (const auto& [peer, link] : std::exchange(toAwaited_, {})) link->leave();
     for (const auto& [key, link] : std::exchange(fromWaiters_, {})) link->leave();
   });
@@ -61,7 +62,7 @@ WaitMonitor::~WaitMonitor() {
 
 void WaitMonitor::askWaits() {
   const Duration timeToAnswer = std::min<Duration>(period_ / 2, 500ms);
-  question_ = domain_.askWaits();
+  query_ = domain_.askWaits();
   timer_ = loop_->after(timeToAnswer, [this, timeToAnswer] {
     timer_ = loop_->after(period_ - timeToAnswer, [this] { askWaits(); });
     review();
@@ -69,11 +70,11 @@ void WaitMonitor::askWaits() {
 }
 
 std::vector<WaitMonitor::Wait> WaitMonitor::collectWaits() {
-  const std::shared_ptr<const uint64_t> question = std::move(question_);
-  domain_.failOverdueWaits(*question);
+  const std::shared_ptr<const uint64_t> query = std::move(query_);
+  domain_.failOverdueWaits(*query);
   if (domain_.hasFault()) return {};
   std::vector<Wait> waits;
-  for (const FaultDomain::Wait& wait : domain_.waitsSince(*question)) {
+  for (const FaultDomain::Wait& wait : domain_.waitsSince(*query)) {
     const bool namesCall = wait.awaited == Awaited::Call || wait.awaited == Awaited::Transfer;
     waits.push_back(
         {wait.peer.rank, wait.duration, namesCall ? domain_.options().nameOfCall(wait.expected) : "a call"});
@@ -113,11 +114,11 @@ void WaitMonitor::linkToAwaited() {
   for (const Wait& wait : waits_) {
     toAwaited_.insert(former.extract(wait.peer));
     if (toAwaited_.contains(wait.peer)) continue;
-    const Seat& seat = council_.seats().at(wait.peer);
+    const MemberAddress& member = membership_.addresses().at(wait.peer);
     LinkOptions options = linkOptions_;
-    options.key = seat.service.key;
-    const std::shared_ptr<Link> link = Link::dial(*loop_, seat.addressFrom(council_.ownSeat()), options, *this);
-    link->send(ServiceFrame::Visit, Writer().put(monitorDeskOf(seat)).take());
+    options.key = member.service.key;
+    const std::shared_ptr<Link> link = Link::dial(*loop_, member.addressFrom(membership_.ownAddress()), options, *this);
+    link->send(ServiceFrame::ToHandler, Writer().put(monitorHandlerOf(member)).take());
     toAwaited_[wait.peer] = link;
   }
   for (const auto& [peer, link] : former) link->leave();
@@ -133,7 +134,7 @@ void WaitMonitor::notifyWaiters() {
   }
   // The other teams have reviewed their waits by the second time.
   const bool wasIdle = std::exchange(wasIdle_, isIdle && !fromWaiters_.empty());
-  if (!isHeldUp) send({desk_, ++noticesMade_, isIdle && wasIdle ? name_ : ""});
+  if (!isHeldUp) send({handlerId_, ++noticesMade_, isIdle && wasIdle ? name_ : ""});
 }
 
 /// A team's next call is taken to be made like its latest: by the same thread, and in the same stream.
@@ -174,7 +175,7 @@ void WaitMonitor::send(const Notice& notice) {
 
 std::string WaitMonitor::describeWait() const {
   const Wait& wait = waits_.front();
-  return text("rank {} has waited {:.0f} s for rank {} in {}", council_.rank(), toSeconds(wait.duration), wait.peer,
+  return text("rank {} has waited {:.0f} s for rank {} in {}", membership_.rank(), toSeconds(wait.duration), wait.peer,
               wait.call);
 }
 
@@ -194,7 +195,7 @@ void WaitMonitor::onEnd(Link& link, const LinkEnd& /*end*/) {
   const int peer = awaited->first;
   toAwaited_.erase(awaited);
   // Such a rank has a time limit of its own, or it is gone, which the team's own links find out.
-  take({desk_, ++noticesMade_, text("rank {}", peer)});
+  take({handlerId_, ++noticesMade_, text("rank {}", peer)});
 }
 
 }  // namespace weft::detail

@@ -3,7 +3,7 @@
 #include "bootstrap/mesh.hpp"
 #include "diagnostics/status/journal.hpp"
 #include "fault/fault_domain.hpp"
-#include "membership/council.hpp"
+#include "membership/membership.hpp"
 
 namespace weft::detail {
 
@@ -15,7 +15,7 @@ namespace weft::detail {
 class WaitMonitor final : private Link::Owner {
  public:
   /// All outlive it.
-  WaitMonitor(const Council& council, Mesh& mesh, FaultDomain& domain, const Journal& journal, Device device);
+  WaitMonitor(const Membership& membership, Mesh& mesh, FaultDomain& domain, const Journal& journal, Device device);
   ~WaitMonitor() override;
   WaitMonitor(const WaitMonitor&) = delete;
   WaitMonitor& operator=(const WaitMonitor&) = delete;
@@ -47,21 +47,21 @@ class WaitMonitor final : private Link::Owner {
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
 
-  const Council& council_;
+  const Membership& membership_;
   Mesh& mesh_;
   FaultDomain& domain_;
   const Journal& journal_;
   const Device device_;
   const Duration limit_;
   const Duration period_;
-  const Token desk_;
+  const Token handlerId_;
   const std::string name_;
   const LinkOptions linkOptions_;
   const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
   const std::shared_ptr<Service> service_ = Service::shared();
 
   EventLoop::TimerId timer_;
-  std::shared_ptr<const uint64_t> question_;
+  std::shared_ptr<const uint64_t> query_;
   std::vector<Wait> waits_;  ///< The long ones, the longest first.
   bool isWaiting_ = false;   ///< Also in a wait that is not yet long.
   bool wasIdle_ = false;     ///< At the last review, while others waited for this rank.

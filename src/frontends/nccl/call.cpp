@@ -121,7 +121,7 @@ class StagedBatch {
     pending_.clear();
   }
 
-  /// A part that fails is a fault of the team, so the later parts go on, and only spoil their outputs.
+  /// A part that fails is a fault of the team, so the later parts go on, and only poison their outputs.
   template <class Action>
   void attempt(Action action) {
     try {

@@ -175,7 +175,7 @@ Result endGroup() {
   return runSteps(std::move(group->endings), false);
 }
 
-void spoilGroup(const std::exception_ptr& failure) noexcept {
+void failGroup(const std::exception_ptr& failure) noexcept {
   if (inGroup() && !openGroup->failure) openGroup->failure = failure;
 }
 

@@ -11,7 +11,7 @@ bool inGroup();
 void startGroup();
 Result endGroup();
 /// Keeps the open group, if there is one, from starting anything. Its end throws the first such failure.
-void spoilGroup(const std::exception_ptr& failure) noexcept;
+void failGroup(const std::exception_ptr& failure) noexcept;
 
 void submit(const std::shared_ptr<Communicator>& communicator, const Call& call);
 /// In a group these go before the transfers, and those of `submitEnding` after them.
@@ -25,7 +25,7 @@ Result groupable(const char* function, Body body) noexcept {
     try {
       return body();
     } catch (...) {
-      spoilGroup(std::current_exception());
+      failGroup(std::current_exception());
       throw;
     }
   });

@@ -99,7 +99,7 @@ Result ncclCommInitAll(Comm* made, int ranks, const int* devices) {
     try {
       for (int rank = 0; rank < ranks; ++rank) initialize(&made[rank], ranks, rank, {&id, 1}, nullptr, chosen[rank]);
     } catch (...) {
-      spoilGroup(std::current_exception());
+      failGroup(std::current_exception());
     }
     return endGroup();
   });

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/interrupt_check.hpp"
 #include "base/thread.hpp"
-#include "base/vigil.hpp"
 
 namespace weft::nccl {
 
@@ -13,9 +13,9 @@ namespace {
 constexpr const char* kThreadName = "weft-nccl";
 
 /// Ends a step's waits once the program has given up the communicator that it starts, which has no team to abort yet.
-class StartVigil final : detail::Vigil {
+class StartInterruptCheck final : detail::InterruptCheck {
  public:
-  explicit StartVigil(const Step& step) : step_(step) {}
+  explicit StartInterruptCheck(const Step& step) : step_(step) {}
 
  private:
   bool look() noexcept override { return step_.child ? step_.child->isAborted() : step_.owner->isClosed(); }
@@ -24,8 +24,8 @@ class StartVigil final : detail::Vigil {
 };
 
 void runStep(const Step& step) {
-  std::optional<StartVigil> vigil;
-  if (step.child || step.owner->phase() == Communicator::Phase::Starting) vigil.emplace(step);
+  std::optional<StartInterruptCheck> interruptCheck;
+  if (step.child || step.owner->phase() == Communicator::Phase::Starting) interruptCheck.emplace(step);
   step.run();
 }
 

@@ -119,7 +119,7 @@ void Batch::startBefore(Audience& audience, uint64_t lastNumber, Dispatcher& dis
     throw;
   }
   dropSince({});
-  if (dispatcher.isDoomed()) domain.check();
+  if (dispatcher.hasFailed()) domain.check();
 }
 
 }  // namespace weft::detail

@@ -42,7 +42,7 @@ class Batch {
   size_t dropSince(Mark mark);
   void noteIn(Journal& journal) const;
   /// Leaves it empty, unless a step cannot be started; that is a fault if others have been. After any other fault it
-  /// goes on, to spoil all outputs, and then throws.
+  /// goes on, to poison all outputs, and then throws.
   void start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain);
   /// The same, and shows each call. `lastNumber` is that of its last collective.
   void start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain, Observer& observer, uint64_t lastNumber);

@@ -4,10 +4,10 @@
 
 namespace weft::detail {
 
-CallQueue::CallQueue(const Census& census, Dispatcher& dispatcher, Executor& executor, const WindowIndex& windows,
+CallQueue::CallQueue(const TeamInfo& teamInfo, Dispatcher& dispatcher, Executor& executor, const WindowIndex& windows,
                      FaultDomain& domain, Observer* observer)
-    : rank_(census.rank),
-      ranks_(census.ranks()),
+    : rank_(teamInfo.rank),
+      ranks_(teamInfo.ranks()),
       dispatcher_(dispatcher),
       executor_(executor),
       domain_(domain),

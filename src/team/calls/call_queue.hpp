@@ -9,7 +9,7 @@ namespace weft::detail {
 class CallQueue {
  public:
   /// All outlive it. `observer` may be null.
-  CallQueue(const Census& census, Dispatcher& dispatcher, Executor& executor, const WindowIndex& windows,
+  CallQueue(const TeamInfo& teamInfo, Dispatcher& dispatcher, Executor& executor, const WindowIndex& windows,
             FaultDomain& domain, Observer* observer);
 
   // As in `Team`.

@@ -13,39 +13,39 @@ CheckedCall onlyInto(char* out, uint64_t bytes, Stream stream) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(const Census& census, const Island& island, Relay* relay, Executor& executor,
+Dispatcher::Dispatcher(const TeamInfo& teamInfo, const Island& island, NetworkProxy* networkProxy, Executor& executor,
                        const WindowIndex& windows, FaultDomain& domain)
     : island_(island),
-      relay_(relay),
+      networkProxy_(networkProxy),
       executor_(executor),
       windows_(windows),
       domain_(domain),
-      seating_{island.topology(), census.rank, island.shape(), {}, nullptr},
-      transfers_(census.device, island, relay, executor) {
+      layout_{island.topology(), teamInfo.rank, island.shape(), {}, nullptr},
+      transfers_(teamInfo.device, island, networkProxy, executor) {
   executor.keepPastEnd(island.scratch());
-  if (relay == nullptr) return;
+  if (networkProxy == nullptr) return;
   constexpr size_t kTemporaryBytes = 32 << 20;
   const std::span<const uint32_t> ranksByRow = island.topology().ranksByRow();
-  temporary_ = Buffer(census.device, kTemporaryBytes + ranksByRow.size_bytes());
+  temporary_ = Buffer(teamInfo.device, kTemporaryBytes + ranksByRow.size_bytes());
   executor.keepPastEnd(temporary_);
   char* start = static_cast<char*>(temporary_.data());
-  copyWith(census.device, start + kTemporaryBytes, ranksByRow.data(), ranksByRow.size_bytes());
-  seating_.temporary = {start, kTemporaryBytes};
-  seating_.ranksByRow = reinterpret_cast<const uint32_t*>(start + kTemporaryBytes);
+  copyWith(teamInfo.device, start + kTemporaryBytes, ranksByRow.data(), ranksByRow.size_bytes());
+  layout_.temporary = {start, kTemporaryBytes};
+  layout_.ranksByRow = reinterpret_cast<const uint32_t*>(start + kTemporaryBytes);
 }
 
 void Dispatcher::run(const CheckedCall& call) {
   steps_.clear();
-  schedule(seating_, call.task, steps_);
-  // On a GPU all steps after a fault fail too, so the last can spoil the output for them.
+  schedule(layout_, call.task, steps_);
+  // On a GPU all steps after a fault fail too, so the last can poison the output for them.
   for (Step& step : steps_) {
     if (!hasFault()) std::visit([&](auto& each) { take(each, call, &step == &steps_.back()); }, step);
   }
-  if (isDoomed_) spoil(call.task.out, call.outBytes, call.stream);
+  if (hasFailed_) poison(call.task.out, call.outBytes, call.stream);
 }
 
 void Dispatcher::transfer(std::span<Transfer> transfers, PipeKind kind, Stream stream) {
-  const auto isWithPeer = [&](const Transfer& each) { return each.peer != seating_.rank; };
+  const auto isWithPeer = [&](const Transfer& each) { return each.peer != layout_.rank; };
   const std::span own(std::ranges::stable_partition(transfers, isWithPeer));
   const auto ownReceives = std::ranges::stable_partition(own, &Transfer::sends);
   for (size_t index = 0; index < ownReceives.size() && !hasFault(); ++index) {
@@ -56,21 +56,21 @@ void Dispatcher::transfer(std::span<Transfer> transfers, PipeKind kind, Stream s
   runTransfers(transfers.first(transfers.size() - own.size()), kind, requestFor(onlyInto(nullptr, 0, stream), false),
                false);
   for (const Transfer& each : transfers) {
-    if (isDoomed_ && !each.sends) spoil(each.data, each.bytes, stream);
+    if (hasFailed_ && !each.sends) poison(each.data, each.bytes, stream);
   }
 }
 
-bool Dispatcher::hasFault() { return isDoomed_ = isDoomed_ || domain_.hasFault(); }
+bool Dispatcher::hasFault() { return hasFailed_ = hasFailed_ || domain_.hasFault(); }
 
 void Dispatcher::start(Executor::Request& request) {
-  isDoomed_ = !executor_.run(request) || isDoomed_;
+  hasFailed_ = !executor_.run(request) || hasFailed_;
   ++stepsStarted_;
 }
 
-void Dispatcher::spoil(char* out, uint64_t bytes, Stream stream) { take(Rows{}, onlyInto(out, bytes, stream), true); }
+void Dispatcher::poison(char* out, uint64_t bytes, Stream stream) { take(Rows{}, onlyInto(out, bytes, stream), true); }
 
 void Dispatcher::meet(Collective collective) {
-  if (relay_ != nullptr && !island_.shape().onGpu) {
+  if (networkProxy_ != nullptr && !island_.shape().onGpu) {
     run({{Collective::Barrier, nullptr, nullptr, 0}, 0, 0, signatureOf(collective, 0, {}, {}, 0), {}, {}, nullptr});
     return domain_.check();
   }
@@ -80,23 +80,23 @@ void Dispatcher::meet(Collective collective) {
   executor_.meet(request);
 }
 
-Executor::Request Dispatcher::requestFor(const CheckedCall& call, bool spoils, Coverage coverage) const {
+Executor::Request Dispatcher::requestFor(const CheckedCall& call, bool poisons, Coverage coverage) const {
   Executor::Request request;
   request.type = call.type;
   request.stream = call.stream;
   request.call = {call.task.in,
-                  spoils ? call.task.out : nullptr,
+                  poisons ? call.task.out : nullptr,
                   call.outBytes,
                   call.signature,
-                  Rule::of(call.type, call.op, coverage, seating_.topology.ranks()),
+                  Rule::of(call.type, call.op, coverage, layout_.topology.ranks()),
                   0,
                   false,
-                  isDoomed_};
+                  hasFailed_};
   return request;
 }
 
-void Dispatcher::take(const AllReduceStep& step, const CheckedCall& call, bool spoils) {
-  Executor::Request request = requestFor(call, spoils, {.ranks = island_.shape().ranks});
+void Dispatcher::take(const AllReduceStep& step, const CheckedCall& call, bool poisons) {
+  Executor::Request request = requestFor(call, poisons, {.ranks = island_.shape().ranks});
   request.plan = planAllReduce(island_.shape(), step.bytes);
   request.call.sliceBytes = request.plan.sliceBytes;
   request.call.in = step.in;
@@ -110,23 +110,23 @@ void Dispatcher::take(const AllReduceStep& step, const CheckedCall& call, bool s
   start(request);
 }
 
-void Dispatcher::take(const ExchangeStep& step, const CheckedCall& call, bool spoils) {
-  Executor::Request request = requestFor(call, spoils, step.coverage);
+void Dispatcher::take(const ExchangeStep& step, const CheckedCall& call, bool poisons) {
+  Executor::Request request = requestFor(call, poisons, step.coverage);
   request.exchange = &step.parts;
   request.plan = planExchange(island_.shape(), step.parts);
   request.call.sliceBytes = request.plan.sliceBytes;
   if (request.plan.algorithm == Algorithm::Bulk) {
     // Peers read the input, so it must be the call's own, on every rank, and stay as it is.
     const Task& task = call.task;
-    const bool mayBeDirect = relay_ == nullptr && !hasRoot(task.collective) &&
+    const bool mayBeDirect = networkProxy_ == nullptr && !hasRoot(task.collective) &&
                              (task.collective != Collective::AllToAll || task.in != task.out);
     place(mayBeDirect ? task.in : nullptr, call.inBytes, request.placement);
   }
   start(request);
 }
 
-void Dispatcher::take(TransferStep& step, const CheckedCall& call, bool spoils) {
-  runTransfers(step.transfers, PipeKind::Collective, requestFor(call, spoils, step.coverage), step.sendsFirst);
+void Dispatcher::take(TransferStep& step, const CheckedCall& call, bool poisons) {
+  runTransfers(step.transfers, PipeKind::Collective, requestFor(call, poisons, step.coverage), step.sendsFirst);
 }
 
 void Dispatcher::runTransfers(std::span<Transfer> transfers, PipeKind kind, Executor::Request request,
@@ -142,8 +142,8 @@ void Dispatcher::runTransfers(std::span<Transfer> transfers, PipeKind kind, Exec
   start(request);
 }
 
-void Dispatcher::take(const Rows& rows, const CheckedCall& call, bool spoils) {
-  Executor::Request request = requestFor(call, spoils);
+void Dispatcher::take(const Rows& rows, const CheckedCall& call, bool poisons) {
+  Executor::Request request = requestFor(call, poisons);
   request.rows = &rows;
   const uint64_t passes = divideUp<uint64_t>(divideUp<uint64_t>(rows.bytes, kRowPieceBytes) * rows.count, kRowPieces);
   request.plan = {Algorithm::Auto, static_cast<uint32_t>(std::clamp<uint64_t>(passes, 1, island_.shape().maxBlocks)),

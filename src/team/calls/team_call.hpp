@@ -37,7 +37,7 @@ WEFT_API void checkCalls(const Team& team, std::span<const TeamCall> calls);
 WEFT_API void startCalls(const Team& team, std::span<const TeamCall> calls);
 /// Like `split` among `ranks` alone, in rising order. The others make no call, and the team may have a fault.
 WEFT_API Team splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options);
-/// From any thread, before the team is dropped: calls that graphs replay from now on only spoil their outputs.
+/// From any thread, before the team is dropped: calls that graphs replay from now on only poison their outputs.
 WEFT_API void stopReplays(const Team& team);
 /// From any thread: whether a send that is over has left data that its receiver's host has yet to take.
 WEFT_API bool hasUnsentMessages(const Team& team);

@@ -5,8 +5,12 @@
 
 namespace weft::detail {
 
-TransferList::TransferList(Device device, const Island& island, Relay* relay, Executor& executor)
-    : device_(device), island_(island), relay_(relay), executor_(executor), room_(island.view().own->transferTable) {}
+TransferList::TransferList(Device device, const Island& island, NetworkProxy* networkProxy, Executor& executor)
+    : device_(device),
+      island_(island),
+      networkProxy_(networkProxy),
+      executor_(executor),
+      room_(island.view().own->transferTable) {}
 
 void TransferList::prepare(std::span<Transfer> transfers, PipeKind kind, bool sendsFirst, Executor::Request& request) {
   sortByPipe(transfers);
@@ -18,7 +22,7 @@ void TransferList::prepare(std::span<Transfer> transfers, PipeKind kind, bool se
   for (uint32_t index = 0; index < transfers.size(); ++index) {
     const Transfer& each = transfers[index];
     const Pipe pipe = island_.has(each.peer) ? island_.pipeWith(each.peer, each.sends, kind)
-                                             : relay_->pipeFor(each.peer, each.sends, kind, each.bytes);
+                                             : networkProxy_->pipeFor(each.peer, each.sends, kind, each.bytes);
     if (index == 0 || transfers[index - 1].peer != each.peer || transfers[index - 1].sends != each.sends) {
       queues_.push_back({pipe, index, index});
       sendingQueues += each.sends ? 1 : 0;

@@ -4,15 +4,15 @@
 #include "algorithms/send_recv/pipe_cursor.hpp"
 #include "team/executor/executor.hpp"
 #include "team/memory/island.hpp"
-#include "team/network/relay.hpp"
+#include "team/network/network_proxy.hpp"
 
 namespace weft::detail {
 
 /// Turns any number of transfers with other ranks into the work of one kernel.
 class TransferList {
  public:
-  /// All outlive it. `relay` is null in a team of one island.
-  TransferList(Device device, const Island& island, Relay* relay, Executor& executor);
+  /// All outlive it. `networkProxy` is null in a team of one island.
+  TransferList(Device device, const Island& island, NetworkProxy* networkProxy, Executor& executor);
 
   /// Reorders `transfers`, and gives `request` its plan and its work, which lasts until the next call.
   void prepare(std::span<Transfer> transfers, PipeKind kind, bool sendsFirst, Executor::Request& request);
@@ -29,7 +29,7 @@ class TransferList {
 
   const Device device_;
   const Island& island_;
-  Relay* const relay_;
+  NetworkProxy* const networkProxy_;
   Executor& executor_;
 
   // Reused, to avoid allocations.

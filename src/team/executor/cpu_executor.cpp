@@ -10,7 +10,7 @@
 #include "platform/gpu.hpp"
 #include "team/executor/executor.hpp"
 #include "team/executor/peer_reader.hpp"
-#include "team/network/relay.hpp"
+#include "team/network/network_proxy.hpp"
 
 namespace weft::detail {
 
@@ -18,9 +18,13 @@ namespace {
 
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, Relay* relay,
+  CpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain, NetworkProxy* networkProxy,
               std::unique_ptr<PeerReader> reader)
-      : view_(view), domain_(domain), relay_(relay), reader_(std::move(reader)), vectors_(census.vectors) {}
+      : view_(view),
+        domain_(domain),
+        networkProxy_(networkProxy),
+        reader_(std::move(reader)),
+        vectors_(teamInfo.vectors) {}
 
   void checkBuffer(const void* pointer, uint64_t /*bytes*/, const char* role, Stream /*stream*/) const override {
     if (gpu_ != nullptr && gpu_->describe(pointer).kind == MemoryKind::Gpu) {
@@ -41,20 +45,20 @@ class CpuExecutor final : public Executor {
 
  private:
   struct TransferHost {
-    static constexpr bool kLends = true;
+    static constexpr bool kSingleCopy = true;
 
-    void relay() const {
-      if (owner.relay_ != nullptr) owner.relay_->advance(0);
+    void networkProxy() const {
+      if (owner.networkProxy_ != nullptr) owner.networkProxy_->advance(0);
     }
     void combine(Move move, const char* addend) const { math.reducePair(move, addend); }
     bool suits(const TransferMessage& message) const { return owner.reader_->suits(message.bytes); }
-    bool lends(const TransferMessage& message) const {
-      if (!owner.reader_->canLend(message.data)) return false;
+    bool exposes(const TransferMessage& message) const {
+      if (!owner.reader_->canExpose(message.data)) return false;
       return hasLent = true;
     }
-    bool borrow(int peer, const char* from, const TransferMessage& message) const {
+    bool copyFromPeer(int peer, const char* from, const TransferMessage& message) const {
       return owner.reader_->read(owner.view_, peer, message.data, from, message.bytes) ||
-             followRetreat(owner.view_, call, Turn::begin(owner.view_, call));
+             awaitAbortCause(owner.view_, call, Epoch::begin(owner.view_, call));
     }
 
     const CpuExecutor& owner;
@@ -77,12 +81,12 @@ class CpuExecutor final : public Executor {
     bool hasLent = false;
     const TransferHost host{*this, request.call, math, hasLent};
     const auto run = [&] { return TransferRun(view_, request.call, *request.table, pass, host).run(); };
-    const bool succeeded = relay_ != nullptr ? relay_->drive(std::ref(run)) : run();
-    if (!succeeded && hasLent) soundRetreat(view_);
+    const bool succeeded = networkProxy_ != nullptr ? networkProxy_->drive(std::ref(run)) : run();
+    if (!succeeded && hasLent) setAbortFlags(view_);
     return succeeded;
   }
 
-  bool lends(const Exchange& parts) const {
+  bool exposes(const Exchange& parts) const {
     // For a lone rank that reduces, the others' copies cost no time.
     if ((parts.reduces && parts.hasOneReceiver) || !reader_->suits(parts.longest)) return false;
     for (int peer = 0; peer < view_.size; ++peer) {
@@ -90,7 +94,7 @@ class CpuExecutor final : public Executor {
       if (peer == view_.rank || part.bytes == 0) continue;
       const bool isOverwritten =
           !parts.reduces && parts.received[peer].bytes > 0 && parts.received[peer].to == part.from;
-      if (isOverwritten || !reader_->canLend(part.from)) return false;
+      if (isOverwritten || !reader_->canExpose(part.from)) return false;
     }
     return true;
   }
@@ -102,7 +106,7 @@ class CpuExecutor final : public Executor {
     const BulkExchange bulk(view_, request.call, *request.exchange, math);
     PeerBuffers buffers;
     if (request.plan.algorithm == Algorithm::Mirror) return bulk.mirror(buffers);
-    if (request.placement.window == 0 && lends(*request.exchange)) return bulk.lend(*reader_, buffers);
+    if (request.placement.window == 0 && exposes(*request.exchange)) return bulk.runSingleCopy(*reader_, buffers);
     return bulk.run(request.placement, buffers);
   }
 
@@ -117,7 +121,7 @@ class CpuExecutor final : public Executor {
 
   const TeamView view_;
   FaultDomain& domain_;
-  Relay* const relay_;
+  NetworkProxy* const networkProxy_;
   const std::unique_ptr<PeerReader> reader_;
   const VectorSet vectors_;
   Gpu* const gpu_ = findStartedGpu();
@@ -125,9 +129,9 @@ class CpuExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, Relay* relay,
-                                          std::unique_ptr<PeerReader> reader) {
-  return std::make_unique<CpuExecutor>(view, census, domain, relay, std::move(reader));
+std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain,
+                                          NetworkProxy* networkProxy, std::unique_ptr<PeerReader> reader) {
+  return std::make_unique<CpuExecutor>(view, teamInfo, domain, networkProxy, std::move(reader));
 }
 
 }  // namespace weft::detail

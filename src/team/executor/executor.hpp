@@ -5,7 +5,7 @@
 
 #include "algorithms/device/work.hpp"
 #include "fault/fault_domain.hpp"
-#include "team/setup/census.hpp"
+#include "team/setup/team_info.hpp"
 
 namespace weft::detail {
 
@@ -53,23 +53,23 @@ class Executor {
   virtual void releaseStreams() {}
   /// While it is suspended, the scratch has no memory. It must be idle.
   virtual void setSuspended(bool /*isSuspended*/) {}
-  /// Memory that a call touches even when all that it does is to spoil.
+  /// Memory that a call touches even when all that it does is to poison.
   virtual void keepPastEnd(const Buffer& /*memory*/) {}
   /// What it was given that way, if that can be freed while the team is suspended.
   virtual std::vector<Buffer> suspendable() const { return {}; }
-  /// From now on a replayed call only spoils its output. Any thread may call it.
+  /// From now on a replayed call only poisons its output. Any thread may call it.
   virtual void stopReplays() {}
   /// Stops them once they pause, and waits for the last that runs in full. False if time ran out first.
   virtual bool finishReplays() noexcept { return true; }
 };
 
 class PeerReader;
-class Relay;
+class NetworkProxy;
 
-/// `relay` is null in a team of one island.
-std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, Relay* relay,
-                                          std::unique_ptr<PeerReader> reader);
-std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
-                                          bool hasRelay);
+/// `networkProxy` is null in a team of one island.
+std::unique_ptr<Executor> makeCpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain,
+                                          NetworkProxy* networkProxy, std::unique_ptr<PeerReader> reader);
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain,
+                                          bool hasNetworkProxy);
 
 }  // namespace weft::detail

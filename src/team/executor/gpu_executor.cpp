@@ -1,7 +1,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "algorithms/device/agreement.hpp"
+#include "algorithms/device/call_check.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "platform/graph_memory.hpp"
@@ -24,16 +24,16 @@ bool hostCanRead(const void* pointer) {
 
 class GpuExecutor final : public Executor {
  public:
-  GpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain, bool hasRelay)
+  GpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain, bool hasNetworkProxy)
       : view_(view),
         domain_(domain),
-        device_(census.device.id),
-        sharesProcess_(census.sharesProcess),
-        usesGates_(census.usesGates && view.size > 1),
-        timeout_(census.timeout),
-        kernels_(device_, view_.size, hasRelay),
-        remains_(std::make_shared<Remains>(domain.faultedOn(census.device), device_)) {
-    if (census.holdsStreamOnFault) remains_->hold = hold_.emplace(census.device, domain.shared_from_this()).flags();
+        device_(teamInfo.device.id),
+        sharesProcess_(teamInfo.sharesProcess),
+        usesGates_(teamInfo.usesGates && view.size > 1),
+        timeout_(teamInfo.timeout),
+        kernels_(device_, view_.size, hasNetworkProxy),
+        remains_(std::make_shared<Remains>(domain.faultedOn(teamInfo.device), device_)) {
+    if (teamInfo.holdsStreamOnFault) remains_->hold = hold_.emplace(teamInfo.device, domain.shared_from_this()).flags();
     view_.hold = remains_->hold.get();
     releaseGraphMemory();
   }
@@ -72,24 +72,24 @@ class GpuExecutor final : public Executor {
     Call& call = request.call;
     const Gpu::StreamInfo stream = inspect(request.stream);
     call.captured = stream.capturing;
-    if (stream.capturing && call.doomed) return true;
+    if (stream.capturing && call.hasFailed) return true;
     orderBefore(request.stream, stream);
 
-    const void* errand =
+    const void* localKernel =
         request.briefTransfers != nullptr ? static_cast<const void*>(request.briefTransfers) : request.transfers;
-    if (request.rows != nullptr) errand = request.rows;
-    if (request.table != nullptr) errand = request.table;
-    if (request.upload != nullptr) errand = request.upload;
-    const void* work = errand != nullptr ? errand : request.exchange;
+    if (request.rows != nullptr) localKernel = request.rows;
+    if (request.table != nullptr) localKernel = request.table;
+    if (request.upload != nullptr) localKernel = request.upload;
+    const void* work = localKernel != nullptr ? localKernel : request.exchange;
     std::array<void*, 4> arguments{&call, &view_, work != nullptr ? const_cast<void*>(work) : &request.placement,
                                    &request.placement};
-    if (usesGates_ && errand == nullptr && request.plan.blocks > kMostBlocksWithoutGate) {
+    if (usesGates_ && localKernel == nullptr && request.plan.blocks > kMostBlocksWithoutGate) {
       gpu_.launch(kernels_.gate(), device_, 1, kWarpLanes, request.stream, arguments.data());
     }
     gpu_.launch(kernels_.find(request), device_, request.plan.blocks, request.plan.threads, request.stream,
                 arguments.data());
     if (!stream.capturing) {
-      latest_ = errand != nullptr ? &errands_ : &turns_;
+      latest_ = localKernel != nullptr ? &localKernels_ : &epochs_;
       ++latest_->count;
       lastStream_ = stream.id;
     }
@@ -104,7 +104,7 @@ class GpuExecutor final : public Executor {
   }
 
   void meet(Request& request) override {
-    // A kernel would take a turn, and its place among replays that the host cannot see might differ between ranks.
+    // A kernel would begin an epoch, and its place among replays that the host cannot see might differ between ranks.
     const uint64_t signature = request.call.signature;
     const Deadline deadline(timeout_);
     Probe ownProbe(device_);
@@ -112,17 +112,17 @@ class GpuExecutor final : public Executor {
     ownProbe.write(&view_.own->meeting.number, ++meetings_);
     for (int peer = 0; peer < view_.size; ++peer) {
       const Scratch::Meeting* theirs = &view_.scratch[peer]->meeting;
-      const Stall stall{view_.watch(peer), Awaited::Call, signature, turns_.count + 1};
+      const Stall stall{view_.watch(peer), Awaited::Call, signature, epochs_.count + 1};
       const auto giveUp = [&](FaultCause cause) {
         domain_.fail(FaultRecord{0, stall.watch.peer, cause, stall.awaited, stall.expected, stall.seen});
       };
       std::optional<Deadline> parting;
       const bool came = deadline.poll([&] {
         domain_.check();
-        const uint64_t news = loadRelaxed(&stall.watch.peer->news);
-        if ((news & PeerStatus::kLeft) != 0 && !parting) parting.emplace(Duration(kPartingNanoseconds));
+        const uint64_t hostFlags = loadRelaxed(&stall.watch.peer->hostFlags);
+        if ((hostFlags & PeerStatus::kLeft) != 0 && !parting) parting.emplace(Duration(kPartingNanoseconds));
         if (ownProbe.read(&theirs->number) >= meetings_) return true;
-        if (questionIn(news) != 0) reportWait(stall, (timeout_ - deadline.left()).count(), questionIn(news));
+        if (queryIn(hostFlags) != 0) reportWait(stall, (timeout_ - deadline.left()).count(), queryIn(hostFlags));
         refuseCallsAhead(ownProbe, signature);
         if (parting && parting->passed()) giveUp(FaultCause::PeerLeft);
         return false;
@@ -143,12 +143,12 @@ class GpuExecutor final : public Executor {
   }
 
   bool finishLaunches() noexcept override {
-    return turns_.count + errands_.count == 0 ||
+    return epochs_.count + localKernels_.count == 0 ||
            watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
   }
 
   bool dropAfterLaunches(const std::shared_ptr<const void>& memory) noexcept override {
-    return turns_.count + errands_.count == 0 || watchProgress([&](const Reading& now) {
+    return epochs_.count + localKernels_.count == 0 || watchProgress([&](const Reading& now) {
              if (now.hasFinishedLaunches) return true;
              if (!isHolding()) return false;
              keptWhileHeld_.push_back(memory);
@@ -266,7 +266,7 @@ class GpuExecutor final : public Executor {
   Reading read() {
     Reading reading;
     if (isSuspended_) return reading;  // All had finished, and the counters are not mapped.
-    for (const Launches* launches : {&turns_, &errands_}) {
+    for (const Launches* launches : {&epochs_, &localKernels_}) {
       const Progress now = probe().read(launches->progress);
       const uint64_t ended = (now.launched + now.replayed) / Progress::kCallUnit;
       reading.hasFinishedLaunches &= now.launched >= launches->units();
@@ -280,11 +280,11 @@ class GpuExecutor final : public Executor {
   /// No peer can be past the meeting, so a call that this rank has not made was made instead of it.
   void refuseCallsAhead(Probe& through, uint64_t signature) {
     if (isCaptured_) return;  // This rank's call may be a replay that is still queued.
-    const Turn next{turns_.count + 1, true};
+    const Epoch next{epochs_.count + 1, true};
     for (int peer = 0; peer < view_.size; ++peer) {
-      const LL16Packet note = through.read(&view_.own->notes[next.half()][peer].words[Note::kSignature]);
+      const LL16Packet header = through.read(&view_.own->headers[next.half()][peer].words[CallHeader::kSignature]);
       uint2 call{};
-      if (!note.readOnce(next.flag(), call)) refuse(peer, signature, joinHalves(call));
+      if (!header.readOnce(next.flag(), call)) refuse(peer, signature, joinHalves(call));
     }
   }
 
@@ -318,8 +318,8 @@ class GpuExecutor final : public Executor {
   const std::shared_ptr<Remains> remains_;
   std::optional<StreamHold> hold_;
 
-  Launches turns_{&view_.own->progress};
-  Launches errands_{&view_.own->errands};
+  Launches epochs_{&view_.own->progress};
+  Launches localKernels_{&view_.own->localKernels};
   Launches* latest_ = nullptr;
   std::mutex probeMutex_;
   std::optional<Probe> probe_;  ///< Kept, since a copy of its may be under way until the kernels have finished.
@@ -334,9 +334,9 @@ class GpuExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const Census& census, FaultDomain& domain,
-                                          bool hasRelay) {
-  return std::make_unique<GpuExecutor>(view, census, domain, hasRelay);
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain,
+                                          bool hasNetworkProxy) {
+  return std::make_unique<GpuExecutor>(view, teamInfo, domain, hasNetworkProxy);
 }
 
 }  // namespace weft::detail

@@ -4,12 +4,12 @@
 
 namespace weft::detail {
 
-LoadedKernels::LoadedKernels(int device, int islandRanks, bool hasRelay) {
+LoadedKernels::LoadedKernels(int device, int islandRanks, bool hasNetworkProxy) {
   for (const int ranks : kSizesWithOwnKernels) load(device, ranks, true);
-  load(device, islandRanks, hasRelay);
+  load(device, islandRanks, hasNetworkProxy);
 }
 
-void LoadedKernels::load(int device, int islandRanks, bool hasRelay) {
+void LoadedKernels::load(int device, int islandRanks, bool hasNetworkProxy) {
   const auto load = [device](const void* kernel) { return requireGpu().loadKernel(kernel, device); };
   for (const Algorithm algorithm : {Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Bulk}) {
     const auto index = static_cast<size_t>(algorithm);
@@ -25,7 +25,7 @@ void LoadedKernels::load(int device, int islandRanks, bool hasRelay) {
       }
     }
   }
-  transfers_ = {load(findTransferKernel(false)), load(findTransferKernel(hasRelay))};
+  transfers_ = {load(findTransferKernel(false)), load(findTransferKernel(hasNetworkProxy))};
   briefTransfers_ = load(findBriefTransferKernel());
   table_ = load(findTableTransferKernel());
   upload_ = load(findUploadKernel());

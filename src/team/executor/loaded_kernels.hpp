@@ -9,13 +9,13 @@ namespace weft::detail {
 /// the first team on a GPU loads those of every later one too, whatever its size.
 class LoadedKernels {
  public:
-  LoadedKernels(int device, int islandRanks, bool hasRelay);
+  LoadedKernels(int device, int islandRanks, bool hasNetworkProxy);
 
   const Gpu::Kernel& find(const Executor::Request& request) const;
   const Gpu::Kernel& gate() const { return gate_; }
 
  private:
-  void load(int device, int islandRanks, bool hasRelay);
+  void load(int device, int islandRanks, bool hasNetworkProxy);
 
   /// By type, and by whether the call is a usual one.
   using Family = std::array<std::array<Gpu::Kernel, 2>, kDataTypeCount>;

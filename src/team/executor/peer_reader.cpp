@@ -25,17 +25,17 @@ PeerReader::PeerReader(Bootstrap& bootstrap, const std::vector<int>& members, Fa
 bool PeerReader::suits(uint64_t bytes) const { return bytes > 16 << 10 && !owners_.empty(); }
 
 // The kernel may be unable to pin pages that the GPU's driver owns.
-bool PeerReader::canLend(const void* memory) const {
+bool PeerReader::canExpose(const void* memory) const {
   return gpu_ == nullptr || gpu_->describe(memory).kind == MemoryKind::Pageable;
 }
 
 bool PeerReader::read(const TeamView& team, int peer, char* to, const char* from, uint64_t bytes) const {
   constexpr uint64_t kBytesPerCall = 16 << 20;  // So that a fault is noticed soon.
-  uint64_t* retreat = &team.own->retreat;
+  uint64_t* abortFlag = &team.own->abortFlag;
   for (uint64_t at = 0; at < bytes; at += kBytesPerCall) {
     const int error = copyFrom(owners_[peer], to + at, from + at, std::min(bytes - at, kBytesPerCall));
-    fence();  // Pairs with the one in `soundRetreat`: a lender that has reused the buffer shows here.
-    if (loadRelaxed(retreat) != 0) return false;
+    fence();  // Pairs with the one in `setAbortFlags`: an owner that has reused the buffer shows here.
+    if (loadRelaxed(abortFlag) != 0) return false;
     if (error == 0 && loadRelaxed(team.faulted) == 0) continue;
     // If the peer has died, that is the fault to name.
     if (!Deadline(std::chrono::milliseconds(500)).poll([this] { return domain_.hasFault(); })) {
@@ -44,7 +44,7 @@ bool PeerReader::read(const TeamView& team, int peer, char* to, const char* from
                           "WEFT_CROSS_MEMORY_ATTACH=off",
                           domain_.options().ownName, owners_[peer].rank, std::generic_category().message(error))});
     }
-    storeRelaxed(retreat, peer + 1);
+    storeRelaxed(abortFlag, peer + 1);
     return false;
   }
   return true;

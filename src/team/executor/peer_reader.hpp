@@ -10,7 +10,8 @@
 namespace weft::detail {
 
 /// Reads the plain memory of a CPU island's members by cross-memory attach, which takes one copy where the scratch
-/// takes two. A rank *lends* a buffer until its readers have said that they are done, or until it sounds a retreat.
+/// takes two. A rank exposes a buffer until its readers have said that they are done, or until it sets their abort
+/// flags.
 class PeerReader {
  public:
   /// Collective, for the whole team. `domain` outlives it.
@@ -20,8 +21,8 @@ class PeerReader {
 
   /// Whether the system calls pay for a part this long. All members get the same answer.
   bool suits(uint64_t bytes) const;
-  bool canLend(const void* memory) const;
-  /// False if the bytes are of no use. Then this rank's `Scratch::retreat` is set.
+  bool canExpose(const void* memory) const;
+  /// False if the bytes are of no use. Then this rank's `Scratch::abortFlag` is set.
   bool read(const TeamView& team, int peer, char* to, const char* from, uint64_t bytes) const;
 
  private:

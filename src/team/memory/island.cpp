@@ -11,12 +11,12 @@ namespace weft::detail {
 namespace {
 
 /// For each rank, the ranks that it may share an island with: those of its host, cut into runs that are not too long.
-std::vector<std::vector<int>> listNeighbours(const Census& census) {
+std::vector<std::vector<int>> listNeighbours(const TeamInfo& teamInfo) {
   std::vector<std::vector<int>> runs;
   std::map<uint64_t, size_t> latestByHost;
-  for (int rank = 0; rank < census.ranks(); ++rank) {
-    const auto [latest, isNew] = latestByHost.try_emplace(census.hosts[rank], runs.size());
-    if (isNew || std::ssize(runs[latest->second]) == (census.mapsPeers ? kMaxRanks : 1)) {
+  for (int rank = 0; rank < teamInfo.ranks(); ++rank) {
+    const auto [latest, isNew] = latestByHost.try_emplace(teamInfo.hosts[rank], runs.size());
+    if (isNew || std::ssize(runs[latest->second]) == (teamInfo.mapsPeers ? kMaxRanks : 1)) {
       latest->second = runs.size();
       runs.emplace_back();
     }
@@ -44,54 +44,56 @@ std::vector<int> labelIslands(const std::vector<std::vector<int>>& runs, const s
 
 }  // namespace
 
-Island::Island(const Census& census, Communicator& communicator) : shape_(census.shape) {
+Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(teamInfo.shape) {
   Bootstrap& bootstrap = *communicator.bootstrap();
   std::map<int, RegisteredMemory> scratch;
   const std::vector<Bytes> descriptors = gatherBytes(bootstrap, "provide its memory", [&] {
-    scratch_ = Buffer(census.device, Scratch::bytesOn(isGpu(census.device)));
-    scratch[census.rank] = communicator.registerMemory(scratch_.data(), scratch_.size(), Transport::Auto);
-    return scratch[census.rank].serialize();
+    scratch_ = Buffer(teamInfo.device, Scratch::bytesOn(isGpu(teamInfo.device)));
+    scratch[teamInfo.rank] = communicator.registerMemory(scratch_.data(), scratch_.size(), Transport::Auto);
+    return scratch[teamInfo.rank].serialize();
   });
 
-  const std::vector<std::vector<int>> runs = listNeighbours(census);
+  const std::vector<std::vector<int>> runs = listNeighbours(teamInfo);
   const auto& run =
-      *std::ranges::find_if(runs, [&](const auto& each) { return std::ranges::count(each, census.rank) > 0; });
-  std::vector<uint32_t> mapped(census.ranks());
+      *std::ranges::find_if(runs, [&](const auto& each) { return std::ranges::count(each, teamInfo.rank) > 0; });
+  std::vector<uint32_t> mapped(teamInfo.ranks());
   for (size_t index = 0; index < run.size(); ++index) {
     const int rank = run[index];
     try {
-      if (isGpu(census.device)) requireWithinPeerLevel(census.device.id, census.gpus[rank]);
-      if (rank != census.rank) scratch[rank] = readMemory(descriptors[rank], census.device);
-      inside(scratch[rank]).addressFor(census.device, text("the scratch of rank {}", rank));
-      mapped[census.rank] |= 1U << index;
+      if (isGpu(teamInfo.device)) requireWithinPeerLevel(teamInfo.device.id, teamInfo.gpus[rank]);
+      if (rank != teamInfo.rank) scratch[rank] = readMemory(descriptors[rank], teamInfo.device);
+      inside(scratch[rank]).addressFor(teamInfo.device, text("the scratch of rank {}", rank));
+      mapped[teamInfo.rank] |= 1U << index;
     } catch (const BaseError& error) {
       log(LogLevel::Warning,
-          text("rank {} reaches rank {} through a socket, which is slow: {}", census.rank, rank, error.what()));
+          text("rank {} reaches rank {} through a socket, which is slow: {}", teamInfo.rank, rank, error.what()));
     }
   }
   bootstrap.allGather(mapped.data(), sizeof(uint32_t));
   topology_.emplace(labelIslands(runs, mapped));
-  index_ = topology_->islandOf(census.rank);
+  index_ = topology_->islandOf(teamInfo.rank);
   shape_.ranks = static_cast<int>(members().size());
-  shape_.tuned = census.tuning.rowsFor(shape_.onGpu, shape_.ranks);
+  shape_.tuned = teamInfo.tuning.rowsFor(shape_.onGpu, shape_.ranks);
   pipes_ = {planPipes(shape_, PipeKind::Collective), planPipes(shape_, PipeKind::Message)};
-  connect(census, communicator, scratch);
+  connect(teamInfo, communicator, scratch);
 }
 
-void Island::connect(const Census& census, Communicator& communicator, const std::map<int, RegisteredMemory>& scratch) {
+void Island::connect(const TeamInfo& teamInfo, Communicator& communicator,
+                     const std::map<int, RegisteredMemory>& scratch) {
   std::vector<std::shared_future<Connection>> connections;
   std::vector<std::shared_future<Semaphore>> semaphores;
   for (const int rank : members()) {
-    connections.push_back(communicator.connect(makeEndpoint({Transport::Auto, census.device}, Reach::ThisHost), rank));
+    connections.push_back(
+        communicator.connect(makeEndpoint({Transport::Auto, teamInfo.device}, Reach::ThisHost), rank));
   }
   for (const int rank : members())
     semaphores.push_back(communicator.buildSemaphore(connections[semaphores.size()].get(), rank));
 
-  view_.rank = topology_->indexOf(census.rank);
+  view_.rank = topology_->indexOf(teamInfo.rank);
   view_.size = shape_.ranks;
   for (int peer = 0; peer < view_.size; ++peer) {
     const MemoryChannelDeviceHandle handle =
-        channels_.emplace_back(semaphores[peer].get(), scratch.at(members()[peer]), scratch.at(census.rank))
+        channels_.emplace_back(semaphores[peer].get(), scratch.at(members()[peer]), scratch.at(teamInfo.rank))
             .deviceHandle();
     if (peer != view_.rank) peersScratch_.push_back(scratch.at(members()[peer]));
     view_.own = static_cast<Scratch*>(handle.src_);

@@ -5,7 +5,7 @@
 
 #include "algorithms/device/team_view.hpp"
 #include "algorithms/hierarchical/topology.hpp"
-#include "team/setup/census.hpp"
+#include "team/setup/team_info.hpp"
 
 namespace weft::detail {
 
@@ -13,7 +13,7 @@ namespace weft::detail {
 class Island {
  public:
   /// Collective, for the whole team.
-  Island(const Census& census, Communicator& communicator);
+  Island(const TeamInfo& teamInfo, Communicator& communicator);
 
   const Topology& topology() const { return *topology_; }
   const std::vector<int>& members() const { return topology_->members(index_); }
@@ -31,7 +31,7 @@ class Island {
   void abandon();
 
  private:
-  void connect(const Census& census, Communicator& communicator, const std::map<int, RegisteredMemory>& scratch);
+  void connect(const TeamInfo& teamInfo, Communicator& communicator, const std::map<int, RegisteredMemory>& scratch);
 
   std::optional<Topology> topology_;
   int index_ = 0;

@@ -4,8 +4,8 @@
 
 namespace weft::detail {
 
-/// One lane of the two pipes with a peer on another island, as the relay sees them: it takes what this rank's device
-/// has sent, and brings what that receives. All but the slots is in host memory.
+/// One lane of the two pipes with a peer on another island, as the network proxy sees them: it takes what this rank's
+/// device has sent, and brings what that receives. All but the slots is in host memory.
 struct PipeLane {
   struct Side {
     PipeHead& head;
@@ -25,11 +25,11 @@ struct PipeLane {
 };
 
 /// Carries a lane's slots to the peer and back. No call waits.
-class Courier {
+class LaneProgress {
  public:
   enum class Outcome { Idle, Moved, Closed };
 
-  virtual ~Courier() = default;
+  virtual ~LaneProgress() = default;
   virtual Outcome advance() = 0;
 };
 

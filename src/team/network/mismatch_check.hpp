@@ -30,7 +30,7 @@ class MismatchCheck {
 
   std::optional<Wait> wait_;
   Clock::time_point since_;
-  std::optional<Greeting> greeting_;
+  std::optional<LaneHandshake> greeting_;
 };
 
 }  // namespace weft::detail

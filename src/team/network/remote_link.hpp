@@ -35,7 +35,7 @@ class RemoteLink {
   std::optional<Peer> ownPeer_;                  ///< Only without that.
   Peer* peer_;
   std::array<std::unique_ptr<RemotePipes>, kPipeKinds> pipes_;
-  std::array<std::atomic<RemotePipes*>, kPipeKinds> opened_{};  ///< Publishes those to the relay's threads.
+  std::array<std::atomic<RemotePipes*>, kPipeKinds> opened_{};  ///< Publishes those to the network proxy's threads.
   MismatchCheck mismatchCheck_;
 };
 

@@ -4,7 +4,7 @@
 #include <weft/buffer.hpp>
 
 #include "platform/cells.hpp"
-#include "team/network/socket_courier.hpp"
+#include "team/network/socket_progress.hpp"
 
 namespace weft::detail {
 
@@ -51,7 +51,7 @@ std::shared_ptr<const void> RemotePipes::exposed() const {
   struct Exposed {
     std::shared_ptr<void> words;
     std::shared_ptr<void> slots;
-    RdmaCourier::Memories memories;
+    RdmaProgress::Memories memories;
   };
   return std::make_shared<Exposed>(Exposed{words_, slots_, memories_});
 }
@@ -75,8 +75,8 @@ bool RemotePipes::hasBacklog() const {
 
 void RemotePipes::reportBacklog(Duration waited) const {
   const Stall stall{peer_.watch(), Awaited::Signal, 0, 0};
-  const uint64_t question = questionIn(loadRelaxed(&stall.watch.peer->news));
-  if (question != 0) reportWait(stall, waited.count(), question);
+  const uint64_t query = queryIn(loadRelaxed(&stall.watch.peer->hostFlags));
+  if (query != 0) reportWait(stall, waited.count(), query);
 }
 
 void RemotePipes::detachBacklog() {
@@ -84,8 +84,8 @@ void RemotePipes::detachBacklog() {
   const uint64_t filled = loadRelaxed(&head.filled);
   for (uint64_t position = std::max(loadRelaxed(&outbound_.tails->freed), detached_); position < filled; ++position) {
     const uint32_t slot = outbound_.shape.slotAt(position);
-    if (const char* lent = std::exchange(head.lent[slot], nullptr)) {
-      std::memcpy(outbound_.slots + outbound_.shape.offsetOf(0, position), lent, head.labels[slot].bytes);
+    if (const char* exposed = std::exchange(head.exposed[slot], nullptr)) {
+      std::memcpy(outbound_.slots + outbound_.shape.offsetOf(0, position), exposed, head.labels[slot].bytes);
     }
   }
   detached_ = filled;
@@ -93,23 +93,23 @@ void RemotePipes::detachBacklog() {
 
 bool RemotePipes::advanceLane(uint32_t index) {
   Lane& lane = lanes_[index];
-  if (!lane.courier) return connect(index);
-  const Courier::Outcome outcome = lane.courier->advance();
-  if (outcome == Courier::Outcome::Closed) noteClosed(lane, "hung up");
-  return outcome == Courier::Outcome::Moved;
+  if (!lane.progress) return connect(index);
+  const LaneProgress::Outcome outcome = lane.progress->advance();
+  if (outcome == LaneProgress::Outcome::Closed) noteClosed(lane, "hung up");
+  return outcome == LaneProgress::Outcome::Moved;
 }
 
 bool RemotePipes::connect(uint32_t index) {
   Lane& lane = lanes_[index];
-  if (!lane.greeting) {
+  if (!lane.handshake) {
     if (loadRelaxed(&outbound_.heads[index].filled) == 0 && loadRelaxed(&inbound_.tails[index].wanted) == 0)
       return false;
     Writer message;
     if (connection_ != nullptr) message.putBytes(memories_.words.serialize()).putBytes(memories_.slots.serialize());
-    lane.greeting.emplace(peer_, firstSocket_ + index, dials_, message.take());
+    lane.handshake.emplace(peer_, firstSocket_ + index, dials_, message.take());
   }
-  const Flow flow = lane.greeting->advance();
-  if (flow == Flow::Closed) noteClosed(lane, lane.greeting->failure());
+  const Flow flow = lane.handshake->advance();
+  if (flow == Flow::Closed) noteClosed(lane, lane.handshake->failure());
   if (flow != Flow::Moved) return false;
 
   const auto sideOf = [&](const Pipe& pipe) {
@@ -117,18 +117,18 @@ bool RemotePipes::connect(uint32_t index) {
   };
   const PipeLane view{index, outbound_.shape, sideOf(outbound_), sideOf(inbound_)};
   if (connection_ != nullptr) {
-    Reader answer(lane.greeting->answer(), "greeting");
+    Reader answer(lane.handshake->answer(), "greeting");
     const auto next = [&](const RegisteredMemory& like) {
       RegisteredMemory memory = readMemory(answer.getBytes(), DeviceType::CPU);
       answer.require(memory.size() == like.size());
       return memory;
     };
-    const RdmaCourier::Memories theirs{next(memories_.words), next(memories_.slots)};
-    lane.courier = std::make_unique<RdmaCourier>(view, words_->granted[index], *connection_, memories_, theirs);
+    const RdmaProgress::Memories theirs{next(memories_.words), next(memories_.slots)};
+    lane.progress = std::make_unique<RdmaProgress>(view, words_->granted[index], *connection_, memories_, theirs);
   } else {
-    lane.courier = std::make_unique<SocketCourier>(view, lane.greeting->takeWire());
+    lane.progress = std::make_unique<SocketProgress>(view, lane.handshake->takeWire());
   }
-  lane.greeting.reset();
+  lane.handshake.reset();
   return true;
 }
 

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "team/network/greeting.hpp"
-#include "team/network/rdma_courier.hpp"
+#include "team/network/handshake.hpp"
+#include "team/network/rdma_progress.hpp"
 
 namespace weft::detail {
 
 /// The two pipes of one kind with a rank on another island. Making them needs nothing of the peer, and each lane
 /// connects when the device first uses it.
 ///
-/// Their relay makes no call of the GPU runtime, which a user's `cudaFree` or first launch could hold up for as long as
-/// the kernel waits for the relay.
+/// Their network proxy makes no call of the GPU runtime, which a user's `cudaFree` or first launch could hold up for as
+/// long as the kernel waits for the network proxy.
 class RemotePipes {
  public:
   static constexpr uint32_t kMaxLanes = EndpointServer::kMaxStreams;
@@ -34,13 +34,13 @@ class RemotePipes {
   /// Serves the lanes of one thread, and says whether anything moved. Throws what goes wrong.
   bool advance(uint32_t thread);
 
-  /// Whether the device has sent what the relay has yet to pass on, to a peer that is still there.
+  /// Whether the device has sent what the network proxy has yet to pass on, to a peer that is still there.
   bool hasBacklog() const;
   /// Tells whoever asks that this rank has waited so long for the peer to take it.
   void reportBacklog(Duration waited) const;
   /// On the CPU: whether some of that may still be in the caller's buffers.
   bool hasNewBacklog() const { return loadRelaxed(&outbound_.heads->filled) > detached_ && hasBacklog(); }
-  bool hasFirstBacklog() const { return detached_ == 0 && !lanes_[0].courier && hasBacklog(); }
+  bool hasFirstBacklog() const { return detached_ == 0 && !lanes_[0].progress && hasBacklog(); }
   /// On the CPU: copies it from there into the slots.
   void detachBacklog();
 
@@ -52,8 +52,8 @@ class RemotePipes {
   };
 
   struct Lane {
-    std::optional<Greeting> greeting;
-    std::unique_ptr<Courier> courier;
+    std::optional<LaneHandshake> handshake;
+    std::unique_ptr<LaneProgress> progress;
     std::optional<Clock::time_point> closedAt;
     Peer::RollCall rollCall;
   };
@@ -70,10 +70,10 @@ class RemotePipes {
   const std::shared_ptr<Words> words_;
   const std::shared_ptr<uint64_t> positions_;
   std::shared_ptr<void> slots_;
-  RdmaCourier::Memories memories_;
+  RdmaProgress::Memories memories_;
   Pipe outbound_{};
   Pipe inbound_{};
-  uint64_t detached_ = 0;  ///< No slot before this is lent.
+  uint64_t detached_ = 0;  ///< No slot before this points into the caller's buffer.
   std::array<Lane, kMaxLanes> lanes_;
 };
 

@@ -7,29 +7,30 @@
 
 namespace weft::detail {
 
-Opening::Opening(const Key& secret, const Address& interface)
-    : council_(std::make_shared<Council>(secret, interface)), mesh_(std::make_unique<Mesh>(council_->keyFor("mesh"))) {
+PendingTeam::PendingTeam(const Key& secret, const Address& interface)
+    : membership_(std::make_shared<Membership>(secret, interface)),
+      mesh_(std::make_unique<Mesh>(membership_->keyFor("mesh"))) {
   if (!interface.empty()) mesh_->listenOutward(interface);
 }
 
-Bytes Opening::card() const {
+Bytes PendingTeam::contact() const {
   Writer writer;
-  council_->ownSeat().write(writer);
+  membership_->ownAddress().write(writer);
   mesh_->contact().write(writer);
   return writer.take();
 }
 
-TeamLinks Opening::join(int rank, const std::vector<Bytes>& cards) {
-  std::vector<Seat> seats;
+TeamLinks PendingTeam::join(int rank, const std::vector<Bytes>& serialized) {
+  std::vector<MemberAddress> addresses;
   std::vector<Contact> contacts;
-  for (const Bytes& card : cards) {
-    Reader reader(card, "rank's card");
-    seats.push_back(Seat::read(reader));
+  for (const Bytes& each : serialized) {
+    Reader reader(each, "rank's contact");
+    addresses.push_back(MemberAddress::read(reader));
     contacts.push_back(Contact::read(reader));
   }
-  council_->seat(rank, std::move(seats));
-  mesh_->seat(rank, std::move(contacts));
-  return {std::move(council_), std::make_shared<TcpBootstrap>(std::move(mesh_))};
+  membership_->setRanks(rank, std::move(addresses));
+  mesh_->setRanks(rank, std::move(contacts));
+  return {std::move(membership_), std::make_shared<TcpBootstrap>(std::move(mesh_))};
 }
 
 TeamLinks linkRanks(Bootstrap& bootstrap) {
@@ -48,14 +49,14 @@ TeamLinks linkRanks(Bootstrap& bootstrap) {
   bootstrap.allGather(origins.data(), sizeof(Origin));
 
   const bool spansHosts = std::ranges::count(origins, origins[rank].host, &Origin::host) < size;
-  std::optional<Opening> opening;
-  const std::vector<Bytes> cards = gatherBytes(bootstrap, "join the team", [&] {
+  std::optional<PendingTeam> pending;
+  const std::vector<Bytes> contacts = gatherBytes(bootstrap, "join the team", [&] {
     configureLog();
     const Address interface = spansHosts ? outwardAddress() : Address();
     if (spansHosts && interface.empty()) throwInvalid("the team spans hosts, but no network interface is up");
-    return opening.emplace(origins.front().seed, interface).card();
+    return pending.emplace(origins.front().seed, interface).contact();
   });
-  return opening->join(rank, cards);  // NOLINT(bugprone-unchecked-optional-access): else gatherBytes has thrown
+  return pending->join(rank, contacts);  // NOLINT(bugprone-unchecked-optional-access): else gatherBytes has thrown
 }
 
 }  // namespace weft::detail

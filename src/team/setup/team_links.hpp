@@ -3,31 +3,31 @@
 #include <weft/bootstrap.hpp>
 
 #include "bootstrap/mesh.hpp"
-#include "membership/council.hpp"
+#include "membership/membership.hpp"
 
 namespace weft::detail {
 
 /// Weft's own ways between the ranks of a team.
 struct TeamLinks {
-  std::shared_ptr<Council> council;
+  std::shared_ptr<Membership> membership;
   std::shared_ptr<TcpBootstrap> bootstrap;
 
   Mesh& mesh() const { return *meshOf(*bootstrap); }
 };
 
 /// A rank that listens for a team whose ranks are still to be settled. They need no meeting place, only each other's
-/// cards, so the death of one shows at once.
-class Opening {
+/// contacts, so the death of one shows at once.
+class PendingTeam {
  public:
-  /// All ranks give the same `secret`. `interface` is as for a `Council`.
-  Opening(const Key& secret, const Address& interface);
+  /// All ranks give the same `secret`. `interface` is as for a `Membership`.
+  PendingTeam(const Key& secret, const Address& interface);
 
-  Bytes card() const;
+  Bytes contact() const;
   /// Once. Waits for nobody.
-  TeamLinks join(int rank, const std::vector<Bytes>& cards);
+  TeamLinks join(int rank, const std::vector<Bytes>& contacts);
 
  private:
-  std::shared_ptr<Council> council_;
+  std::shared_ptr<Membership> membership_;
   std::unique_ptr<Mesh> mesh_;
 };
 

@@ -22,19 +22,19 @@ struct Initiators {
   std::map<std::tuple<const FaultDomain*, uint64_t, uint8_t, uint8_t, int>, Shared> shared;
 };
 
-std::shared_ptr<DeviceQueue> shareInitiator(const Partner& partner) {
-  const Port& port = partner.site().rails().front();
-  const Device device = partner.site().device();
+std::shared_ptr<DeviceQueue> shareInitiator(const IbPeer& ibPeer) {
+  const Port& port = ibPeer.ibEndpoint().rails().front();
+  const Device device = ibPeer.ibEndpoint().device();
   auto& initiators = perProcess<Initiators>();
   const std::scoped_lock lock(initiators.mutex);
   std::erase_if(initiators.shared, [](const auto& each) {
     return std::ranges::all_of(each.second.queues, [](const auto& queue) { return queue.expired(); });
   });
-  Initiators::Shared& shared = initiators.shared[{&partner.peer().domain(), port.nic->id(), port.number, port.gidIndex,
+  Initiators::Shared& shared = initiators.shared[{&ibPeer.peer().domain(), port.nic->id(), port.number, port.gidIndex,
                                                   isGpu(device) ? device.id : -1}];
   std::weak_ptr<DeviceQueue>& next = shared.queues[shared.turns++ % kInitiators];
   std::shared_ptr<DeviceQueue> queue = next.lock();
-  if (!queue) next = queue = DevicePath::makeQueue(partner);
+  if (!queue) next = queue = DevicePath::makeQueue(ibPeer);
   return queue;
 }
 
@@ -54,62 +54,61 @@ NicWindow windowOf(const MemoryKey& key, uint32_t access, uint64_t bytes, std::s
 
 }  // namespace
 
-NicWindow localWindow(const Partner& partner, const Memory& memory) {
-  const MemoryKey key = partner.localKey(memory, 0);
-  NicWindow window = windowOf(key, key.local, memory.size(), partner.peer().domain().options().ownName);
-  const Device device = partner.site().device();
+NicWindow localWindow(const IbPeer& ibPeer, const Memory& memory) {
+  const MemoryKey key = ibPeer.localKey(memory, 0);
+  NicWindow window = windowOf(key, key.local, memory.size(), ibPeer.peer().domain().options().ownName);
+  const Device device = ibPeer.ibEndpoint().device();
   if (memory.isAddressableBy(device) && (key.place == kHostMemory || key.place == device.id)) {
     window.readable = memory.addressFor(device, "a source");
   }
   return window;
 }
 
-NicWindow remoteWindow(Partner& partner, const Memory& memory) {
-  const MemoryKey key = partner.await([&] { return partner.tryRemoteKey(memory, 0); });
-  return windowOf(key, key.remote, memory.size(), partner.peer().name());
+NicWindow remoteWindow(IbPeer& ibPeer, const Memory& memory) {
+  const MemoryKey key = ibPeer.await([&] { return ibPeer.tryRemoteKey(memory, 0); });
+  return windowOf(key, key.remote, memory.size(), ibPeer.peer().name());
 }
 
-std::shared_ptr<DeviceQueue> DevicePath::makeQueue(const Partner& partner) {
-  return std::make_shared<DeviceQueue>(partner.site().rails().front(), partner.site().device(),
-                                       partner.peer().domain().shared_from_this());
+std::shared_ptr<DeviceQueue> DevicePath::makeQueue(const IbPeer& ibPeer) {
+  return std::make_shared<DeviceQueue>(ibPeer.ibEndpoint().rails().front(), ibPeer.ibEndpoint().device(),
+                                       ibPeer.peer().domain().shared_from_this());
 }
 
-std::unique_ptr<DevicePath> DevicePath::forPortChannels(Partner& partner) {
-  const Device device = partner.site().device();
+std::unique_ptr<DevicePath> DevicePath::forPortChannels(IbPeer& ibPeer) {
+  const Device device = ibPeer.ibEndpoint().device();
   auto path = std::make_unique<DevicePath>(
-      partner, partner.site().options().isDynamic ? shareInitiator(partner) : makeQueue(partner));
+      ibPeer, ibPeer.ibEndpoint().options().isDynamic ? shareInitiator(ibPeer) : makeQueue(ibPeer));
   path->copy_ = allocatePrivateBlock(device, sizeof(NicPath));
   copyToDevice(device, path->onDevice(), path->start_);
   return path;
 }
 
-DevicePath::DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue)
-    : partner_(partner), queue_(std::move(queue)) {
-  const Port& port = partner.site().rails().front();
-  const PortAddress& theirs = partner.theirs().rails.front();
-  const MemoryKey ownSink = keyFor(partner.site().sink(), port);  // It is open for as long as the site lives.
-  const MemoryKey sink = partner.await([&] { return partner.trySinkKey(); });
-  start_.ownSink = windowOf(ownSink, ownSink.local, kCellBytes, partner.peer().domain().options().ownName);
-  start_.sink = windowOf(sink, sink.remote, kCellBytes, partner.peer().name());
+DevicePath::DevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue) : ibPeer_(ibPeer), queue_(std::move(queue)) {
+  const Port& port = ibPeer.ibEndpoint().rails().front();
+  const PortAddress& theirs = ibPeer.theirs().rails.front();
+  const MemoryKey ownSink = keyFor(ibPeer.ibEndpoint().sink(), port);  // It is open for as long as the endpoint lives.
+  const MemoryKey sink = ibPeer.await([&] { return ibPeer.trySinkKey(); });
+  start_.ownSink = windowOf(ownSink, ownSink.local, kCellBytes, ibPeer.peer().domain().options().ownName);
+  start_.sink = windowOf(sink, sink.remote, kCellBytes, ibPeer.peer().name());
   start_.queue = queue_->onDevice();
-  start_.watch = partner.peer().watch();
-  start_.maxMessage = partner.maxMessage(0);
+  start_.watch = ibPeer.peer().watch();
+  start_.maxMessage = ibPeer.maxMessage(0);
 
   if (port.options.isDynamic) {
     if (port.address.mtu != theirs.mtu) {
       throwInvalid("dynamic connections need the same MTU on {} as at {}; set it, or WEFT_IB_CONNECTION=reliable",
-                   port.describe(), partner.peer().name());
+                   port.describe(), ibPeer.peer().name());
     }
-    const auto [key, number] = partner.askAndWait(DynamicQuestion{});
+    const auto [key, number] = ibPeer.askAndWait(DynamicRequest{});
     requirePairNumber(number);
     start_.route = std::bit_cast<NicRoute>(addressVector(port, theirs, number, key));
   } else {
     const PairAddress own = PairAddress::of(queue_->pair());
-    const PairAddress remote = partner.askAndWait(PairQuestion{port.address, own, 0, 0});
-    remotePair_ = {nullptr, [&partner, remote](void*) { partner.ask(ReleaseQuestion{remote.number}); }};
+    const PairAddress remote = ibPeer.askAndWait(PairRequest{port.address, own, 0, 0});
+    remotePair_ = {nullptr, [&ibPeer, remote](void*) { ibPeer.ask(ReleaseRequest{remote.number}); }};
     connectReliable(queue_->pair(), port, own, theirs, remote);
   }
-  naming_ = queue_->addPeer(partner.peer());
+  naming_ = queue_->addPeer(ibPeer.peer());
 }
 
 }  // namespace weft::detail::ib

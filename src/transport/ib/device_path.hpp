@@ -3,7 +3,7 @@
 #include <weft/device/nic_path.hpp>
 
 #include "transport/ib/device_queue.hpp"
-#include "transport/ib/partner.hpp"
+#include "transport/ib/ib_peer.hpp"
 
 namespace weft::detail::ib {
 
@@ -11,17 +11,17 @@ namespace weft::detail::ib {
 class DevicePath {
  public:
   /// Dynamic ones share a few initiators with the other connections of their fault domain.
-  static std::unique_ptr<DevicePath> forPortChannels(Partner& partner);
-  static std::shared_ptr<DeviceQueue> makeQueue(const Partner& partner);
+  static std::unique_ptr<DevicePath> forPortChannels(IbPeer& ibPeer);
+  static std::shared_ptr<DeviceQueue> makeQueue(const IbPeer& ibPeer);
 
   /// Waits for the peer's service. A reliable `queue` is new.
-  DevicePath(Partner& partner, std::shared_ptr<DeviceQueue> queue);
+  DevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue);
   ~DevicePath() { finish(); }
   DevicePath(const DevicePath&) = delete;
   DevicePath& operator=(const DevicePath&) = delete;
 
   /// Lets what has been posted finish, within the time limit.
-  void finish() const noexcept { queue_->finish(partner_.peer()); }
+  void finish() const noexcept { queue_->finish(ibPeer_.peer()); }
   const std::shared_ptr<DeviceQueue>& queue() const { return queue_; }
   /// What a device starts from, in memory of its own.
   const NicPath& start() const { return start_; }
@@ -29,7 +29,7 @@ class DevicePath {
   NicPath* onDevice() const { return static_cast<NicPath*>(copy_.get()); }
 
  private:
-  Partner& partner_;
+  IbPeer& ibPeer_;
   const std::shared_ptr<DeviceQueue> queue_;
   std::shared_ptr<void> remotePair_;  ///< Dropping it ends the peer's half of a reliable connection.
   std::shared_ptr<void> naming_;
@@ -38,7 +38,7 @@ class DevicePath {
 };
 
 // These throw unless the NIC can reach the memory, and the second waits for the peer's service.
-NicWindow localWindow(const Partner& partner, const Memory& memory);
-NicWindow remoteWindow(Partner& partner, const Memory& memory);
+NicWindow localWindow(const IbPeer& ibPeer, const Memory& memory);
+NicWindow remoteWindow(IbPeer& ibPeer, const Memory& memory);
 
 }  // namespace weft::detail::ib

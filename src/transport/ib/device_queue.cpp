@@ -2,7 +2,7 @@
 
 #include "base/log.hpp"
 #include "platform/upload.hpp"
-#include "transport/ib/partner.hpp"
+#include "transport/ib/ib_peer.hpp"
 #include "transport/ib/verbs/dynamic.hpp"
 
 namespace weft::detail::ib {
@@ -56,10 +56,10 @@ DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultD
   shape_.resultsKey = results_.key().local;
   shape_.reserved = shape_.rung = shape_.progress = NicQueue::kStart;
   copyToDevice(device, onDevice(), shape_);
-  tending_.emplace([this] { return tend(); });
+  progressThread_.emplace([this] { return tend(); });
 }
 
-DeviceQueue::~DeviceQueue() { tending_.reset(); }
+DeviceQueue::~DeviceQueue() { progressThread_.reset(); }
 
 void DeviceQueue::makeCompletionQueue() {
   ibv_cq_init_attr_ex wanted{};

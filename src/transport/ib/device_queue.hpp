@@ -2,7 +2,7 @@
 
 #include <weft/device/nic_queue.hpp>
 
-#include "transport/ib/tending.hpp"
+#include "transport/ib/progress_thread.hpp"
 #include "transport/ib/verbs/device_completions.hpp"
 #include "transport/ib/verbs/device_queue_memory.hpp"
 #include "transport/ib/verbs/nic_buffer.hpp"
@@ -64,7 +64,7 @@ class DeviceQueue {
 
   std::mutex peersMutex_;
   std::list<Peer*> peers_;
-  std::optional<Tending> tending_;
+  std::optional<ProgressThread> progressThread_;
 };
 
 }  // namespace weft::detail::ib

@@ -10,7 +10,7 @@
 #include "base/name_filter.hpp"
 #include "base/nccl_settings.hpp"
 #include "platform/device.hpp"
-#include "transport/ib/site.hpp"
+#include "transport/ib/ib_endpoint.hpp"
 
 namespace weft {
 

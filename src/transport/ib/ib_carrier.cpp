@@ -5,22 +5,23 @@
 
 namespace weft::detail::ib {
 
-IbCarrier::IbCarrier(Peer& peer, Site& site, Offer theirs) : peer_(peer), partner_(peer, site, std::move(theirs)) {
+IbCarrier::IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs)
+    : peer_(peer), ibPeer_(peer, ibEndpoint, std::move(theirs)) {
   keys_.reserve(kMaxRails);
-  if (partner_.mode() != Mode::Device) poster_.isOpen(0);  // There the host may never need a queue of its own.
-  tending_.emplace([this] { return tend(); });
+  if (ibPeer_.mode() != Mode::Device) poster_.isOpen(0);  // There the host may never need a queue of its own.
+  progressThread_.emplace([this] { return tend(); });
   atExit_.emplace(*this, peer.domain());
 }
 
 IbCarrier::~IbCarrier() {
   atExit_.reset();
-  tending_.reset();
+  progressThread_.reset();
   poster_.stop();
 }
 
 DevicePath& IbCarrier::portPath() {
   const std::scoped_lock lock(pathMutex_);
-  if (!path_) path_ = DevicePath::forPortChannels(partner_);
+  if (!path_) path_ = DevicePath::forPortChannels(ibPeer_);
   portQueue_ = path_->queue().get();
   return *path_;
 }
@@ -40,11 +41,11 @@ bool IbCarrier::isBehindPortPosts(uint64_t posts) {
   if (stopped_) return false;
   if (portQueue_.load()->completed() < posts) return allowForAbsence(), false;
   // A write to a GPU may still be on the bus when it is complete.
-  if (const MemoryKey sink = partner_.trySinkKey().value(); sink.place != kHostMemory && peer_.howGone() == nullptr) {
+  if (const MemoryKey sink = ibPeer_.trySinkKey().value(); sink.place != kHostMemory && peer_.howGone() == nullptr) {
     if (!poster_.isOpen(0)) return false;
     poster_.settle(sink, latest_ + 1);
     ++latest_;
-    if (poster_.hasBacklog()) tending_->wake();
+    if (poster_.hasBacklog()) progressThread_->wake();
   }
   followedPosts_ = posts;
   return true;
@@ -65,8 +66,8 @@ IbCarrier::Way IbCarrier::findKeys(const Operation& operation, size_t rail) {
   using Reach = MemoryKey::Reach;
   const bool isOpen = poster_.isOpen(rail);
   const MemoryKey local =
-      operation.local != nullptr ? partner_.localKey(*operation.local, rail) : MemoryKey{.reach = Reach::Whole};
-  const std::optional<MemoryKey> remote = partner_.tryRemoteKey(*operation.remote, rail);
+      operation.local != nullptr ? ibPeer_.localKey(*operation.local, rail) : MemoryKey{.reach = Reach::Whole};
+  const std::optional<MemoryKey> remote = ibPeer_.tryRemoteKey(*operation.remote, rail);
   if (!remote || !isOpen) return Way::NotYet;
   if (remote->reach == Reach::Gone && operation.isSignal) return Way::Nowhere;
 
@@ -75,7 +76,7 @@ IbCarrier::Way IbCarrier::findKeys(const Operation& operation, size_t rail) {
   const Reach target = (reads ? local : *remote).reach;
   if (target != Reach::Whole || source > Reach::ReadOnly) return Way::Stream;
   const bool needsSink = operation.verb == Verb::Store && !operation.isSignal && remote->place != kHostMemory;
-  const std::optional<MemoryKey> second = needsSink ? partner_.trySinkKey() : local;
+  const std::optional<MemoryKey> second = needsSink ? ibPeer_.trySinkKey() : local;
   if (!second) return Way::NotYet;
   keys_.push_back({*remote, *second});
   return Way::Direct;
@@ -96,7 +97,7 @@ IbCarrier::Way IbCarrier::findWay(const Operation& operation) {
   if (peer_.howGone() != nullptr) return Way::Nowhere;
   keys_.clear();
   const bool needsAtomics = !isTransfer(operation.verb);
-  const Way way = needsAtomics && partner_.mode() == Mode::HostNoAtomic ? Way::Stream : findKeys(operation, 0);
+  const Way way = needsAtomics && ibPeer_.mode() == Mode::HostNoAtomic ? Way::Stream : findKeys(operation, 0);
   if (way == Way::Stream) return isStreamOpen() ? Way::Stream : Way::NotYet;
   for (size_t rail = 1, count = way == Way::Direct ? railsFor(operation) : 0; rail < count; ++rail) {
     const Way other = findStripe(operation, rail);
@@ -111,7 +112,7 @@ bool IbCarrier::isStreamOpen() {
   if (!poster_.isOpen(0)) return false;
   if (!wire_) {
     wire_ = std::make_unique<RingWire>(poster_.firstQueue());
-    remoteRing_ = partner_.ask(StreamQuestion{wire_->address()});
+    remoteRing_ = ibPeer_.ask(StreamRequest{wire_->address()});
   }
   const std::optional<RingAddress> remote = remoteRing_.tryGet();
   if (!remote) return false;
@@ -162,7 +163,7 @@ void IbCarrier::dispatch() {
   const std::scoped_lock lock(mutex_);
   if (stopped_) return;
   poster_.dispatch();
-  if (poster_.hasBacklog()) tending_->wake();
+  if (poster_.hasBacklog()) progressThread_->wake();
   if (stream_) stream_->dispatch();
 }
 
@@ -200,7 +201,7 @@ Flow IbCarrier::tend() noexcept {
     stop();
     return Flow::Asleep;
   }
-  const Flow judging = partner_.judgeFailure();
+  const Flow judging = ibPeer_.judgeFailure();
   const std::unique_lock lock(mutex_, std::try_to_lock);  // Its holder may be registering memory, which takes long.
   if (!lock) return Flow::Waiting;
   try {

@@ -11,7 +11,7 @@ namespace weft::detail::ib {
 /// queue pair: memory that a NIC cannot reach, and words where there are no atomics.
 class IbCarrier final : public Carrier {
  public:
-  IbCarrier(Peer& peer, Site& site, Offer theirs);
+  IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs);
   ~IbCarrier() override;
   IbCarrier(const IbCarrier&) = delete;
   IbCarrier& operator=(const IbCarrier&) = delete;
@@ -24,7 +24,7 @@ class IbCarrier final : public Carrier {
   bool isBusyForDevices() override;
   void stop() override;
 
-  Partner& partner() { return partner_; }
+  IbPeer& ibPeer() { return ibPeer_; }
   /// What the connection's port channels post on, in the mode `Device`. It is made by the first call, which waits.
   DevicePath& portPath();
   void finishPortPosts() const noexcept;
@@ -49,15 +49,15 @@ class IbCarrier final : public Carrier {
   Flow tend() noexcept;
 
   Peer& peer_;
-  Partner partner_;
+  IbPeer ibPeer_;
 
   std::mutex pathMutex_;
   std::unique_ptr<DevicePath> path_;
   std::atomic<DeviceQueue*> portQueue_ = nullptr;  ///< Publishes that of `path_` to threads that must not wait for it.
 
   std::mutex mutex_;
-  Poster poster_{partner_};
-  size_t rails_ = partner_.rails();
+  Poster poster_{ibPeer_};
+  size_t rails_ = ibPeer_.rails();
   uint64_t followedPosts_ = NicQueue::kStart;
   std::vector<Poster::Keys> keys_;  ///< Of the operation at hand.
 
@@ -72,7 +72,7 @@ class IbCarrier final : public Carrier {
   std::optional<Clock::time_point> goneSince_;
   bool stopped_ = false;
 
-  std::optional<Tending> tending_;
+  std::optional<ProgressThread> progressThread_;
   std::optional<FinishAtExit> atExit_;
 };
 

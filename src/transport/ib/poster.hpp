@@ -1,7 +1,7 @@
 #pragma once
 
 #include "transport/carrier.hpp"
-#include "transport/ib/partner.hpp"
+#include "transport/ib/ib_peer.hpp"
 
 namespace weft::detail::ib {
 
@@ -17,7 +17,7 @@ class Poster {
     MemoryKey local;  ///< For a store to a GPU, the peer's sink instead.
   };
 
-  explicit Poster(Partner& partner) : partner_(partner) {}
+  explicit Poster(IbPeer& ibPeer) : ibPeer_(ibPeer) {}
 
   /// Opens a rail, over several calls.
   bool isOpen(size_t index);
@@ -75,7 +75,7 @@ class Poster {
   void take(Step step, const char* payload = nullptr);
   bool tryStep(const Step& step);
 
-  Partner& partner_;
+  IbPeer& ibPeer_;
   std::array<Rail, kMaxRails> rails_;
   RecyclingQueue<Batch> batches_;
   bool isBatchOpen_ = false;

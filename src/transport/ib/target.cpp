@@ -4,62 +4,62 @@
 
 namespace weft::detail::ib {
 
-Bytes Target::answer(ByteView question) {
-  Reader reader(question, "question");
+Bytes Target::answer(ByteView setupRequest) {
+  Reader reader(setupRequest, "question");
   Writer reply;
-  switch (reader.getEnum(Question::Dynamic)) {
-    case Question::Pair:
-      return reply.put(answer(reader.get<PairQuestion>())).take();
-    case Question::Release:
-      return reply.put<uint32_t>(pairs_.erase({0, reader.get<ReleaseQuestion>().number})).take();
-    case Question::Stream:
-      return reply.put(answer(reader.get<StreamQuestion>())).take();
-    case Question::Key:
-      return reply.put(answer(reader.get<KeyQuestion>())).take();
-    case Question::Dynamic:
+  switch (reader.getEnum(SetupRequest::Dynamic)) {
+    case SetupRequest::Pair:
+      return reply.put(answer(reader.get<PairRequest>())).take();
+    case SetupRequest::Release:
+      return reply.put<uint32_t>(pairs_.erase({0, reader.get<ReleaseRequest>().number})).take();
+    case SetupRequest::Stream:
+      return reply.put(answer(reader.get<StreamRequest>())).take();
+    case SetupRequest::Key:
+      return reply.put(answer(reader.get<KeyRequest>())).take();
+    case SetupRequest::Dynamic:
       break;
   }
-  const DynamicTarget& target = site_.dynamicTarget();
-  return reply.put(DynamicQuestion::Answer{target.key(), target.number()}).take();
+  const DynamicTarget& target = ibEndpoint_.dynamicTarget();
+  return reply.put(DynamicRequest::Answer{target.key(), target.number()}).take();
 }
 
 const Port& Target::railAt(uint32_t index) const {
-  if (index >= site_.rails().size()) throwInvalid("its endpoint has no NIC {}", index);
-  return site_.rails()[index];
+  if (index >= ibEndpoint_.rails().size()) throwInvalid("its endpoint has no NIC {}", index);
+  return ibEndpoint_.rails()[index];
 }
 
-PairAddress Target::answer(const PairQuestion& question) {
-  const Port& port = railAt(question.rail);
-  if (question.mayCarryStream == 0) {
+PairAddress Target::answer(const PairRequest& setupRequest) {
+  const Port& port = railAt(setupRequest.rail);
+  if (setupRequest.mayCarryStream == 0) {
     QueuePair pair(port, {});
-    pair.connect(question.port, question.pair);
-    return pairs_.emplace(std::pair(question.rail, pair.address().number), std::move(pair)).first->second.address();
+    pair.connect(setupRequest.port, setupRequest.pair);
+    return pairs_.emplace(std::pair(setupRequest.rail, pair.address().number), std::move(pair)).first->second.address();
   }
   if (streamQueue_) throwInvalid("it has a stream already");
   constexpr uint32_t kReplies = 64;
   const auto receives = static_cast<uint32_t>(port.options.config.maxRecvWr);
   auto queue = std::make_shared<SendQueue>(port, SendQueue::Limits{{kReplies, kReplies, receives}, 8, 16});
-  queue->pair().connect(question.port, question.pair);
+  queue->pair().connect(setupRequest.port, setupRequest.pair);
   streamQueue_ = std::move(queue);
   return streamQueue_->pair().address();
 }
 
-RingAddress Target::answer(const StreamQuestion& question) {
+RingAddress Target::answer(const StreamRequest& setupRequest) {
   if (!streamQueue_ || responder_) throwInvalid("it has no queue pair for another stream");
   auto wire = std::make_unique<RingWire>(streamQueue_);
-  wire->connect(question.ring);
+  wire->connect(setupRequest.ring);
   const RingAddress address = wire->address();
   responder_ = std::make_shared<Responder>(server_.streamThread(0), std::move(wire), refusals_);
   responder_->loop().post([responder = responder_] { responder->start(); });
   return address;
 }
 
-MemoryKey Target::answer(const KeyQuestion& question) const {
-  const std::shared_ptr<Region> region = Region::find(question.region);
+MemoryKey Target::answer(const KeyRequest& setupRequest) const {
+  const std::shared_ptr<Region> region = Region::find(setupRequest.region);
   if (const auto held = region ? region->tryHold() : std::shared_lock<std::shared_mutex>()) {
-    return keyFor(*region, railAt(question.rail));
+    return keyFor(*region, railAt(setupRequest.rail));
   }
-  if (Region::wasSemaphore(question.region)) return {.reach = MemoryKey::Reach::Gone};
+  if (Region::wasSemaphore(setupRequest.region)) return {.reach = MemoryKey::Reach::Gone};
   Region::throwClosed();
 }
 

@@ -10,8 +10,8 @@
 
 #include "base/deadline.hpp"
 #include "transport/ib/host_names.hpp"
+#include "transport/ib/ib_endpoint.hpp"
 #include "transport/ib/loop.hpp"
-#include "transport/ib/site.hpp"
 #include "transport/ib/verbs/affinity.hpp"
 #include "transport/ib/verbs/queue_pair.hpp"
 

@@ -1,0 +1,108 @@
+#pragma once
+
+// What every algorithm does at the start and at the end of a call.
+
+#include "algorithms/device/hold.hpp"
+
+namespace weft::detail {
+
+/// A collective kernel's number in the team's sequence, which is the same on all ranks.
+struct Epoch {
+  /// Flags repeat after 2^31 calls, so both halves of the packets are cleared far more often than that.
+  static constexpr uint64_t kCallsPerScrub = 1 << 20;
+
+  uint64_t number;
+  /// False after a fault. Then nothing may be sent.
+  bool healthy;
+
+  static WEFT_DEVICE_INLINE Epoch begin(const TeamView& team, const Call& call) {
+    return begin(team, call, team.own->progress);
+  }
+
+  static WEFT_DEVICE_INLINE Epoch begin(const TeamView& team, const Call& call, const Scratch::Progress& progress) {
+    // The kernel before this one has ended, and this one's blocks cannot complete a unit before all have read here.
+    const uint64_t launched = loadInBlock(&progress.launched);
+    const uint64_t replayed = loadInBlock(&progress.replayed);
+    const uint64_t faulted = loadInBlock(team.faulted);
+    constexpr uint64_t kUnit = Scratch::Progress::kCallUnit;
+    return {launched / kUnit + replayed / kUnit + 1, faulted == 0 && !call.hasFailed};
+  }
+
+  /// Never 0, which is the flag of a cleared packet.
+  WEFT_DEVICE_INLINE uint32_t flag() const { return static_cast<uint32_t>(number) | 1U << 31U; }
+  WEFT_DEVICE_INLINE uint32_t half() const { return number % 2; }
+  WEFT_DEVICE_INLINE bool scrubs() const { return number % kCallsPerScrub >= kCallsPerScrub - 2; }
+};
+
+/// What this block adds to its counter when it is done.
+WEFT_DEVICE_INLINE uint64_t blockWeight() {
+  return Block::index() == 0 ? Scratch::Progress::kCallUnit - (Block::count() - 1) : 1;
+}
+
+WEFT_DEVICE_INLINE uint64_t* counterOf(Scratch::Progress& progress, const Call& call) {
+  return call.captured ? &progress.replayed : &progress.launched;
+}
+
+/// Sets every bit, which is NaN in each floating-point type.
+WEFT_DEVICE_INLINE void poison(char* out, uint64_t bytes) {
+  if (out == nullptr) return;
+  const Portion lanes = Block::lanes();
+  const uint64_t head = smaller<uint64_t>(bytes, -addressOf(out) % sizeof(uint64_t));
+  if (Block::isLeader()) storeBytes(out, head, ~uint64_t{0});
+  for (uint64_t at = head + lanes.first * sizeof(uint64_t); at < bytes; at += lanes.step * sizeof(uint64_t)) {
+    storeBytes(out + at, bytes - at, ~uint64_t{0});
+  }
+}
+
+WEFT_DEVICE_INLINE void scrub(Scratch& own, uint32_t half) {
+  const Portion lanes = Block::lanes();
+  for (uint32_t i = lanes.first; i < Scratch::kPackets; i += lanes.step) own.packets[half][i].clear();
+  for (uint32_t peer = lanes.first; peer < kMaxRanks; peer += lanes.step) {
+    for (LL16Packet& word : own.headers[half][peer].words) word.clear();
+  }
+}
+
+/// True for the first block of a kernel to ask, once all others have finished.
+WEFT_DEVICE_INLINE bool becomesCloser(const TeamView& team, const Call& call, Epoch epoch,
+                                      Scratch::Progress& progress) {
+  // The others wait for nothing once there is a fault. The limit is for two kernels that share an epoch by mistake.
+  constexpr int64_t kLimitNanoseconds = 2'000'000'000;
+  constexpr uint64_t kUnit = Scratch::Progress::kCallUnit;
+  uint64_t* counter = counterOf(progress, call);
+
+  bool closes = false;
+  if (Block::isLeader()) {
+    const uint64_t key = epoch.number ^ addressOf(call.out) << 16U;
+    closes = exchangeInDevice(&progress.closer, key) != key;
+    // Pairs with the release in `endFailedCall`, in the other blocks.
+    int64_t deadline = nowNanoseconds() + kLimitNanoseconds;
+    while (closes && (loadAcquire(counter) + blockWeight()) % kUnit != 0 && nowNanoseconds() < deadline) {
+      if (loadRelaxed(team.faulted) == 0) deadline = nowNanoseconds() + kLimitNanoseconds;
+    }
+  }
+  return !Block::all(!closes);
+}
+
+/// The end of a call that failed or must scrub. One block poisons or scrubs for all. False if it poisoned the output.
+WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const Call& call, Epoch epoch) {
+  bool sound = true;
+  if (becomesCloser(team, call, epoch, team.own->progress)) {
+    sound = Block::all(!call.hasFailed && loadRelaxed(team.faulted) == 0);
+    sound ? scrub(*team.own, epoch.half()) : poison(call.out, call.bytes);
+    Block::all(true);
+    if (!sound) holdStream(team);
+  }
+  if (Block::isLeader()) addRelease(counterOf(team.own->progress, call), blockWeight());
+  return sound;
+}
+
+/// Every thread of the call ends here, with whether its part went well. False if the block's did not, or the output is
+/// poisoned for another reason.
+WEFT_DEVICE_INLINE bool endCall(const TeamView& team, const Call& call, Epoch epoch, bool succeeded) {
+  succeeded = Block::all(succeeded);
+  if (__builtin_expect(!succeeded || epoch.scrubs(), 0)) return endFailedCall(team, call, epoch) && succeeded;
+  if (Block::isLeader()) addRelaxed(counterOf(team.own->progress, call), blockWeight());
+  return true;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,43 @@
+#include "base/interrupt_check.hpp"
+
+#include <utility>
+#include <weft/device/pace.hpp>
+
+namespace weft::detail {
+
+namespace {
+
+thread_local InterruptCheck* activeInterruptCheck = nullptr;
+
+}  // namespace
+
+InterruptCheck::InterruptCheck() : outer_(std::exchange(activeInterruptCheck, this)) { whileWaiting = poll; }
+
+InterruptCheck::~InterruptCheck() { activeInterruptCheck = outer_; }
+
+bool InterruptCheck::isActive() { return activeInterruptCheck != nullptr; }
+
+void InterruptCheck::poll() {
+  InterruptCheck* interruptCheck = activeInterruptCheck;
+  if (interruptCheck == nullptr || interruptCheck->isInterrupted_) return;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < interruptCheck->nextLook_) return;
+  // Most calls are short, so only their first wait reads the clock.
+  if (std::exchange(interruptCheck->nextLook_, now + kPeriod) == std::chrono::steady_clock::time_point()) return;
+  activeInterruptCheck = interruptCheck->outer_;  // `look` may wait too, or ask the check that this one hides.
+  interruptCheck->isInterrupted_ = interruptCheck->look();
+  activeInterruptCheck = interruptCheck;
+}
+
+std::optional<Fault> InterruptCheck::interruption(int rank) {
+  if (activeInterruptCheck == nullptr || !activeInterruptCheck->isInterrupted_) return std::nullopt;
+  return Fault{ErrorCode::Aborted, text("rank {} was interrupted", rank)};
+}
+
+void InterruptCheck::throwIfInterrupted() {
+  poll();
+  if (activeInterruptCheck != nullptr && activeInterruptCheck->isInterrupted_)
+    throwError(ErrorCode::Aborted, "set-up was interrupted");
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <weft/export.hpp>
+
+#include "base/errors.hpp"
+
+namespace weft::detail {
+
+/// While it lives, its thread's long waits call `look` now and then. That is how Python notices Ctrl-C.
+class WEFT_API InterruptCheck {
+ public:
+  static constexpr std::chrono::milliseconds kPeriod{50};
+
+  InterruptCheck(const InterruptCheck&) = delete;
+  InterruptCheck& operator=(const InterruptCheck&) = delete;
+
+  // These are about the calling thread.
+
+  static bool isActive();
+  /// For waits to call, holding no lock that an `abort` needs.
+  static void poll();
+  /// Once `look` has asked for it. Set-up has no `abort`, so its waits ask here.
+  static std::optional<Fault> interruption(int rank);
+  /// `poll`, for a loop that has nobody to tell.
+  static void throwIfInterrupted();
+
+ protected:
+  InterruptCheck();
+  virtual ~InterruptCheck();
+
+  /// True ends the waits of set-up, and it is not called again. To end other waits, it aborts their object.
+  virtual bool look() noexcept = 0;
+
+ private:
+  InterruptCheck* const outer_;
+  std::chrono::steady_clock::time_point nextLook_;
+  bool isInterrupted_ = false;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "base/wire.hpp"
+#include "net/event_loop.hpp"
+
+namespace weft::detail {
+
+/// A wait that has run out of time.
+struct TimeoutReport {
+  int32_t peer;    ///< The rank that it was for.
+  Duration limit;  ///< Ranks may have different ones.
+  std::string detail;
+
+  /// With the blame on that rank, or on one that holds it up. `remark` may be empty.
+  Fault blame(int rank, std::string_view remark = "") const;
+  Bytes serialize() const { return Writer().put(peer).put<int64_t>(limit.count()).putBytes(detail).take(); }
+  static TimeoutReport read(Reader& reader) {
+    return {reader.get<int32_t>(), Duration(reader.get<int64_t>()), printable(reader.getString())};
+  }
+};
+
+/// Finds the rank behind a time-out, since the one that was waited for may be waiting too. Each rank that gets the
+/// report passes it on to all that it waits for, and one that waits for nobody takes the blame. This is one rank's
+/// part, on the service thread.
+class RootCauseSearch {
+ public:
+  /// If no verdict has come by then, the report itself stands.
+  static constexpr std::chrono::seconds kLimit{2};
+  static constexpr std::string_view kUndecided = "It waits too, so the ranks may be waiting for each other";
+
+  class Rank {
+   public:
+    /// Called at most once: false if the peer has not even connected.
+    using Receipt = std::function<void(bool)>;
+
+    virtual ~Rank() = default;
+    /// The peers that this rank has been waiting for at least that long.
+    virtual std::vector<int> awaitedFor(Duration least) = 0;
+    virtual void passOn(int peer, const TimeoutReport& timeoutReport, Receipt receipt) = 0;
+    /// Must not destroy the search.
+    virtual void conclude(const Fault& verdict) = 0;
+  };
+
+  /// A rank takes `patience` to be sure that it waits for nobody.
+  RootCauseSearch(EventLoop& loop, Rank& rank, int self, TimeoutReport timeoutReport, Duration patience);
+  ~RootCauseSearch() { loop_.cancel(timer_); }
+  RootCauseSearch(const RootCauseSearch&) = delete;
+  RootCauseSearch& operator=(const RootCauseSearch&) = delete;
+
+  void ask(int peer);
+
+ private:
+  enum class Reply { Pending, Taken, NotConnected };
+
+  struct Asked {
+    Deadline deadline;
+    std::shared_ptr<Reply> reply;
+  };
+
+  void review();
+
+  EventLoop& loop_;
+  Rank& rank_;
+  const int self_;
+  const TimeoutReport timeoutReport_;
+  const Deadline patience_;
+  const Deadline end_{kLimit};
+  std::map<int, Asked> asked_;
+  EventLoop::TimerId timer_;
+};
+
+}  // namespace weft::detail

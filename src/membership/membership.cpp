@@ -1,0 +1,175 @@
+#include "membership/membership.hpp"
+
+#include <list>
+#include <numeric>
+
+#include "base/per_process.hpp"
+#include "base/settings.hpp"
+#include "membership/round.hpp"
+#include "platform/identity.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Replaces a `Membership` as its id's handler until the process ends. Else a rank that thaws would find the others
+/// gone, count them as exited, and make a second team.
+struct Tombstone final : Link::Owner {
+  /// Keeps a client until it leaves, since a goodbye from here would count as an exit.
+  struct Bench final : Link::Owner {
+    void onFrame(Link& /*link*/, Frame /*frame*/) override {}
+    void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
+  };
+
+  void onFrame(Link& link, Frame frame) override {
+    const auto tombstoneFrame = frames.find(Reader(frame.payload, "visit").get<uint64_t>());
+    if (tombstoneFrame == frames.end()) return link.leave();
+    link.send(tombstoneFrame->second);
+    link.allowPayloads(kMaxPaxosBytes);
+    link.handOver(bench);
+  }
+  void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
+
+  Bench bench;
+  std::shared_ptr<ExitWatches> exitWatches;  ///< Keeps the service too.
+  std::map<uint64_t, PaxosFrame> frames;
+};
+
+}  // namespace
+
+Membership::Membership(const Key& secret, const Address& interface)
+    : secret_(secret),
+      silenceLimit_(settings::kHeartbeatTimeout.seconds()),
+      own_{hostHash(), service_->address(), makeRandom<Token>(),
+           interface.empty() ? Address() : service_->listenOn(interface), exitWatches_->handlerId()} {
+  loop_->call([this] {
+    service_->addHandler(own_.handlerId, *this);
+    beat();
+  });
+}
+
+Membership::~Membership() {
+  loop_->tearDown([this] {
+    loop_->cancel(beating_);
+    service_->removeHandler(own_.handlerId, *this);
+    watches_.clear();
+    Tombstone tombstone;
+    for (const auto& [id, acceptor] : std::exchange(acceptors_, {})) {
+      if (const std::optional<PaxosFrame> tombstoneFrame = acceptor.tombstoneFrame())
+        tombstone.frames[id] = *tombstoneFrame;
+    }
+    if (tombstone.frames.empty()) return;
+    tombstone.exitWatches = exitWatches_;
+    service_->addHandler(own_.handlerId, perProcess<std::list<Tombstone>>().emplace_back(std::move(tombstone)));
+  });
+}
+
+void Membership::setRanks(int rank, std::vector<MemberAddress> addresses) {
+  rank_ = rank;
+  addresses_ = std::move(addresses);
+  members_.resize(addresses_.size());
+  std::iota(members_.begin(), members_.end(), 0);
+  // After a cut, a rank can hold a decision that the others have replaced with their own, for the same addresses. Its
+  // proposals must not be taken for theirs.
+  Writer desks;
+  for (const MemberAddress& member : addresses_) desks.put(member.handlerId);
+  const Bytes bytes = desks.take();
+  rounds_ = hashOf({bytes.data(), bytes.size()}) >> 2U;
+  if (!own_.tcp.empty()) loop_->call([this] { watchForExits(); });
+}
+
+/// The proofs matter only once half of the team has exited, and then all are needed. A large team does without them.
+void Membership::watchForExits() {
+  constexpr size_t kMostWatches = 64;
+  if (addresses_.size() - std::ranges::count(addresses_, own_.host, &MemberAddress::host) > kMostWatches) return;
+  for (const int rank : members_) {
+    if (addresses_[rank].host != own_.host) watches_[rank] = exitWatches_->watch(addresses_[rank], silenceLimit_);
+  }
+}
+
+Address Membership::interfaceFor(const std::vector<int>& ranks) const {
+  const bool spansHosts = std::ranges::any_of(ranks, [&](int rank) { return addresses_[rank].host != own_.host; });
+  return spansHosts ? own_.tcp.withoutPort() : Address();
+}
+
+void Membership::onFrame(Link& link, Frame frame) {
+  const auto topic = Reader(frame.payload, "visit").get<uint64_t>();
+  if (topic != kStatusTopic) return acceptors_[topic].accept(link);
+  statusSource_ != nullptr ? statusSource_->reportTo(link) : link.leave();
+}
+
+void Membership::beat() {
+  const Clock::time_point now = Clock::now();
+  const Duration gap = now - std::exchange(lastBeat_, now);
+  // Had the others given this rank up, that would be a fault by now.
+  const bool isForgiven = now - gapEnd_ > silenceLimit_ + gap && statusSource_ != nullptr && statusSource_->isHealthy();
+  if (gap >= longestGap_ || isForgiven) longestGap_ = gap, gapEnd_ = now;
+  loop_->cancel(beating_);
+  beating_ = loop_->after(std::min<Duration>(silenceLimit_ / 8, 500ms), [this] { beat(); });
+}
+
+bool Membership::hasStoodStillFor(Duration duration) {
+  beat();
+  return longestGap_ >= duration;
+}
+
+Proposal Membership::nextByMajority() const {
+  if (exclusion_) exclusion_->raise();
+  return {rounds_ + 1, members_, false, {}, {}, {}};
+}
+
+Proposal Membership::nextAmong(std::vector<int> ranks) {
+  const uint64_t list = hashOf({reinterpret_cast<const char*>(ranks.data()), ranks.size() * sizeof(int)});
+  return {(list + ++roundsByList_[list]) | uint64_t{1} << 63U, std::move(ranks), true, {}, {}, {}};
+}
+
+void Membership::forget(uint64_t proposal) {
+  loop_->call([&] { acceptors_.erase(proposal); });
+}
+
+RankValues Membership::decide(const Proposal& proposal, const std::function<std::optional<Fault>()>& findFault) {
+  // After so long the others may have made a team, and ended its work.
+  const auto trustsExits = [&] { return !hasStoodStillFor(std::min(silenceLimit_, proposal.timeout + 1s)); };
+  const auto proofOf = [&](int rank) {
+    const auto watch = watches_.find(rank);
+    return watch != watches_.end() ? watch->second->proofFor(proposal.id) : ExitWatch::Proof::None;
+  };
+  std::optional<Round> round;
+  const std::shared_ptr<void> ending(nullptr, [&](void*) { loop_->tearDown([&] { round.reset(); }); });
+  std::optional<Decision> decision;
+  std::optional<Fault> failure;
+  for (Duration pause = 100us; !decision && !failure; pause = std::min<Duration>(pause + pause / 16, 10ms)) {
+    std::this_thread::sleep_for(pause);
+    InterruptCheck::poll();
+    const std::optional<Fault> interruption = findFault();
+    loop_->call([&] {
+      Acceptor& acceptor = acceptors_[proposal.id];
+      if (interruption) acceptor.withdraw(*interruption);
+      if (!round)
+        round.emplace(*loop_, addresses_, rank_, proposal, acceptor, silenceLimit_,
+                      Leader::Exits{trustsExits, proofOf});
+      if (!acceptor.isOver()) round->advance();
+      decision = acceptor.decision();
+      failure = acceptor.withdrawal();
+      if (decision && !decision->isKnownToAll && decision->values.contains(rank_)) exitWatches_->announce(proposal.id);
+    });
+  }
+
+  if (decision && decision->values.contains(rank_)) {
+    if (!proposal.needsAll) {
+      if (decision->values.size() == addresses_.size()) forget(rounds_);
+      rounds_ = proposal.id;
+      std::erase_if(members_, [&](int rank) { return !decision->values.contains(rank); });
+    }
+    return std::move(decision->values);
+  }
+  Fault fault = failure.value_or(Fault{ErrorCode::RemoteError, "the other ranks have gone on without it"});
+  if (proposal.needsAll) fault.raise();
+  fault.message = text("rank {} is out of its team: {}", rank_, fault.message);
+  exclusion_ = fault;
+  fault.raise();
+}
+
+}  // namespace weft::detail

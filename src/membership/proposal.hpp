@@ -1,0 +1,68 @@
+#pragma once
+
+// How the ranks of a team agree on who is left. It is one round of Paxos, whose value is the ranks that take part, each
+// with a value of its own, and whose quorum is a majority of the whole team. Ranks that have exited do not count only
+// if all others answer. models/agreement.pml is its model.
+
+#include <map>
+
+#include "base/deadline.hpp"
+#include "base/wire.hpp"
+
+namespace weft::detail {
+
+/// What one rank brings to an agreement.
+struct Proposal {
+  uint64_t id;                 ///< The same on all acceptors, and never used again in this team.
+  std::vector<int> acceptors;  ///< In rising order.
+  bool needsAll;               ///< Instead of a majority.
+  Bytes value;
+  /// How long a rank that is alive has to bring its own.
+  Duration timeout;
+  /// The team's fault. Its culprit has had its time already.
+  std::optional<Fault> cause;
+};
+
+/// The members' values, by rank.
+using RankValues = std::map<int, Bytes>;
+
+struct Decision {
+  RankValues values;
+  /// No rank that may be alive could come to another decision if all the others were gone.
+  bool isKnownToAll;
+};
+
+struct Ballot {
+  uint32_t attempt;
+  int32_t leader;
+
+  auto operator<=>(const Ballot&) const = default;
+};
+
+enum class PaxosFrame : uint16_t {
+  // From a leader.
+  Invite,    ///< A `Ballot`.
+  Propose,   ///< A `Ballot` and `RankValues`.
+  NoQuorum,  ///< A `Ballot` and a `Fault`.
+  // From an acceptor.
+  Ready,     ///< The `Ballot` and `RankValues` that it last accepted. Once its caller has come, the same and its value.
+  Accepted,  ///< The proposal.
+  Outbid,    ///< The higher `Ballot` that it follows.
+  Abstains,  ///< It takes no further part, and counts against.
+  MovedOn,   ///< There was a decision, and its team is gone.
+  // From either.
+  Decided,  ///< A `Decision`.
+};
+
+/// Room for the values of the largest team.
+inline constexpr uint32_t kMaxPaxosBytes = 256 << 20;
+
+void writeValues(Writer& writer, const RankValues& values);
+RankValues readValues(Reader& reader);
+Bytes serializeDecision(const Decision& decision);
+Decision readDecision(Reader& reader);
+
+/// Whether `inFavour` is more than half of `counted`, or half and has its lowest rank. Both are in rising order.
+bool isMajority(const std::vector<int>& inFavour, const std::vector<int>& counted);
+
+}  // namespace weft::detail

@@ -1,0 +1,212 @@
+#include "team/network/network_proxy.hpp"
+
+#include <set>
+
+#include "algorithms/hierarchical/schedule.hpp"
+#include "team/setup/gather_bytes.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+struct NetworkProxies {
+  std::mutex mutex;
+  std::set<NetworkProxy*> alive;
+};
+
+void flushAtExit() {
+  auto& proxies = perProcess<NetworkProxies>();
+  const std::scoped_lock lock(proxies.mutex);
+  for (NetworkProxy* networkProxy : proxies.alive) networkProxy->flush(/*isExiting=*/true);
+}
+
+}  // namespace
+
+class NetworkProxy::Work final : public ProxyThread::Work {
+ public:
+  Work(NetworkProxy& networkProxy, uint32_t thread) : networkProxy_(networkProxy), thread_(thread) {}
+
+  Turn takeTurn() override {
+    return isOver_ ? Turn::Finished : networkProxy_.advance(thread_) ? Turn::Busy : Turn::Idle;
+  }
+  void windDown() override { isOver_ = true; }
+
+ private:
+  NetworkProxy& networkProxy_;
+  const uint32_t thread_;
+  bool isOver_ = false;
+};
+
+class NetworkProxy::BacklogWork final : public ProxyThread::Work {
+ public:
+  explicit BacklogWork(NetworkProxy& networkProxy) : networkProxy_(networkProxy) {}
+
+  Turn takeTurn() override {
+    if (isOver_ || networkProxy_.domain_->hasFault()) return Turn::Finished;
+    const std::unique_lock lock(networkProxy_.drivingMutex_, std::try_to_lock);
+    if (!lock) return Turn::Idle;
+    if (networkProxy_.advance(0)) return Turn::Busy;
+    return networkProxy_.findPeer(&RemotePipes::hasBacklog) ? Turn::Idle : Turn::Finished;
+  }
+  void windDown() override { isOver_ = true; }
+
+ private:
+  NetworkProxy& networkProxy_;
+  bool isOver_ = false;
+};
+
+NetworkProxy::NetworkProxy(const TeamInfo& teamInfo, const Topology& topology, const Communicator& communicator,
+                           std::shared_ptr<FaultDomain> domain)
+    : teamInfo_(teamInfo), topology_(topology), context_(communicator.context()), domain_(std::move(domain)) {
+  roster_ = gatherBytes(*communicator.bootstrap(), "open an endpoint", [&] {
+    endpoint_ =
+        makeEndpoint({Transport::Auto, teamInfo.device}, teamInfo.spansHosts() ? Reach::AnyHost : Reach::ThisHost);
+    return endpoint_.serialize();
+  });
+  EndpointServer& server = *inside(endpoint_).server;
+  const EndpointPair withAll{inside(endpoint_).address.id, {}};
+  timeoutReports_ = server.subscribe(
+      withAll, {[this](const TimeoutReport& timeoutReport) { domain_->searchRootCause(timeoutReport); }});
+  watchers_.emplace(domain_, teamInfo.device, "another island",
+                    [&server, withAll](const Fault& fault) { server.notify(withAll, fault); });
+  // Through this ring a fault reaches every island.
+  for (const int distance : {1, topology.islands() - 1}) {
+    const int island = (topology.islandOf(teamInfo.rank) + distance) % topology.islands();
+    if (topology.indexOf(teamInfo.rank) == 0) pipesWith(topology.members(island).front(), PipeKind::Collective);
+  }
+  if (!teamInfo.shape.onGpu) threads_.emplace_back(std::make_unique<BacklogWork>(*this));
+
+  [[maybe_unused]] static const int kRegistered = std::atexit(flushAtExit);
+  auto& proxies = perProcess<NetworkProxies>();
+  const std::scoped_lock lock(proxies.mutex);
+  proxies.alive.insert(this);
+}
+
+NetworkProxy::~NetworkProxy() {
+  auto& proxies = perProcess<NetworkProxies>();
+  const std::scoped_lock lock(proxies.mutex);
+  proxies.alive.erase(this);
+}
+
+const Pipe& NetworkProxy::pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes) {
+  const RemotePipes& pipes = pipesWith(peer, kind);
+  if (!teamInfo_.shape.onGpu) return pipes.pipe(sends);
+  while (threads_.size() < pipes.threadsFor(bytes)) {
+    threads_.emplace_back(std::make_unique<Work>(*this, threads_.size())).start(false);
+  }
+  Backoff::alertAll();
+  return pipes.pipe(sends);
+}
+
+bool NetworkProxy::advance(uint32_t thread) {
+  if (domain_->hasFault() || isAdding_.load(std::memory_order_relaxed)) return false;
+  const std::shared_lock lock(mutex_);
+  bool moved = false;
+  for (const auto& [peer, link] : links_) moved = link->advance(thread) || moved;
+  return moved;
+}
+
+bool NetworkProxy::drive(const std::function<bool()>& transfers) {
+  std::unique_lock lock(drivingMutex_);
+  if (!transfers()) return false;
+  if (!findPeer(&RemotePipes::hasBacklog)) return true;
+  const auto isSent = [this] { return !findPeer(&RemotePipes::hasNewBacklog); };
+  // A receiver that takes nothing for this long is most likely not in its call. Connecting takes longer.
+  const std::chrono::milliseconds pause{findPeer(&RemotePipes::hasFirstBacklog) ? 100 : 1};
+  for (bool moves = true; moves && !isSent() && !domain_->hasFault();) {
+    moves = Deadline(pause).poll([&] { return advance(0) || isSent(); });
+  }
+  if (domain_->hasFault()) return isSent();
+  for (const auto& [peer, link] : links_) {
+    if (RemotePipes* messages = link->pipes(PipeKind::Message)) messages->detachBacklog();
+  }
+  lock.unlock();
+  try {
+    if (findPeer(&RemotePipes::hasBacklog)) threads_.front().start(false);
+  } catch (const BaseError& error) {
+    domain_->raise(
+        {ErrorCode::SystemError, text("rank {} cannot deliver its messages: {}", teamInfo_.rank, error.what())});
+    return false;
+  }
+  return true;
+}
+
+bool NetworkProxy::hasBacklog() { return findPeer(&RemotePipes::hasBacklog).has_value(); }
+
+void NetworkProxy::flush(bool isExiting) noexcept {
+  const FaultDomain::Options& options = domain_->options();
+  const Deadline deadline(options.waitsForLateRanks && !isExiting ? kForever : options.timeout);
+  const Clock::time_point start = Clock::now();
+  std::optional<int> peer;
+  const bool isFlushed = deadline.poll([&] {
+    peer = findPeer(&RemotePipes::hasBacklog);
+    if (!peer || domain_->hasFault()) return true;
+    const std::shared_lock lock(mutex_);
+    links_.at(*peer)->pipes(PipeKind::Message)->reportBacklog(Clock::now() - start);
+    return false;
+  });
+  if (isFlushed) return;
+  domain_->raise({ErrorCode::Timeout,
+                  text("rank {} is late: {} has waited {} s for it to receive its last messages", *peer,
+                       domain_->options().ownName, toSeconds(deadline.limit())),
+                  *peer});
+}
+
+std::optional<int> NetworkProxy::findPeer(bool (RemotePipes::*test)() const) {
+  const std::shared_lock lock(mutex_);
+  for (const auto& [peer, link] : links_) {
+    const RemotePipes* messages = link->pipes(PipeKind::Message);
+    if (messages != nullptr && (messages->*test)()) return peer;
+  }
+  return std::nullopt;
+}
+
+RemotePipes& NetworkProxy::pipesWith(int peer, PipeKind kind) {
+  RemoteLink& link = linkTo(peer);
+  if (RemotePipes* open = link.pipes(kind)) return *open;
+  RemotePipes& pipes = link.open(kind, shapeOf(peer, kind, link.isOverNic()));
+  exposed_.push_back(pipes.exposed());
+  return pipes;
+}
+
+RemoteLink& NetworkProxy::linkTo(int peer) {
+  if (const auto found = links_.find(peer); found != links_.end()) return *found->second;
+  auto link = std::make_unique<RemoteLink>(RemoteLink::Options{
+      context_, endpoint_, endpointOf(peer), {domain_, text("rank {}", peer), peer}, teamInfo_.rank < peer});
+  isAdding_.store(true, std::memory_order_relaxed);
+  const std::scoped_lock lock(mutex_);
+  isAdding_.store(false, std::memory_order_relaxed);
+  return *(links_[peer] = std::move(link));
+}
+
+/// A rank has few partners. With all others it may need a link too, so those share a budget.
+PipeShape NetworkProxy::shapeOf(int peer, PipeKind kind, bool isOverNic) const {
+  constexpr uint64_t kBudget = 256 << 20;
+  constexpr uint32_t kLeastSlot = 4 << 10;
+  constexpr uint32_t kSlot = 128 << 10;
+  constexpr uint8_t kSlots = 4;
+  static_assert(kMaxWholeBytes <= (kSlots - 1) * kSlot, "a whole message and the call check fit in a lane");
+  const uint32_t lanes = isOverNic ? RemotePipes::kMaxLanes : teamInfo_.tcpStreams;
+  // The CPU has one lane, so its slots can be longer, which saves system calls.
+  PipeShape shape{.slotBytes = teamInfo_.shape.onGpu ? kSlot : 4 * kSlot,
+                  .laneBytes = isOverNic ? 32U << 10 : 64U << 10,
+                  .lanes = static_cast<uint16_t>(std::min(lanes, teamInfo_.shape.maxBlocks)),
+                  .slots = kSlots,
+                  .chunkSlots = 1};
+  const bool isPartner = topology_.arePartners(teamInfo_.rank, peer);
+  while (!isPartner && 2 * shape.bytes() * topology_.ranks() > kBudget && shape.slotBytes > kLeastSlot) {
+    if (shape.lanes > 1) {
+      shape.lanes /= 2;
+    } else {
+      shape.slotBytes /= 2;
+    }
+  }
+  // The same memory holds eight messages.
+  if (kind == PipeKind::Message) {
+    shape.slots *= 2;
+    shape.slotBytes /= 2;
+  }
+  return shape;
+}
+
+}  // namespace weft::detail

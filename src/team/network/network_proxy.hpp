@@ -1,0 +1,65 @@
+#pragma once
+
+#include <shared_mutex>
+
+#include "algorithms/hierarchical/topology.hpp"
+#include "channel/proxy_thread.hpp"
+#include "team/network/remote_link.hpp"
+#include "team/setup/team_info.hpp"
+
+namespace weft::detail {
+
+/// A rank's links to other islands, and the threads that carry their slots. On the CPU the caller's thread does that,
+/// and one of the network proxy's only carries the messages that a call has left behind.
+class NetworkProxy {
+ public:
+  /// Collective. `topology` outlives it.
+  NetworkProxy(const TeamInfo& teamInfo, const Topology& topology, const Communicator& communicator,
+               std::shared_ptr<FaultDomain> domain);
+  ~NetworkProxy();
+  NetworkProxy(const NetworkProxy&) = delete;
+  NetworkProxy& operator=(const NetworkProxy&) = delete;
+
+  /// For a message of `bytes` that is about to be started. It never waits for the peer.
+  const Pipe& pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes);
+  /// One turn of one of the threads. Says whether anything moved.
+  bool advance(uint32_t thread);
+  /// On the CPU: runs `transfers`, which calls `advance` as it waits. Afterwards their buffers are free. False on a
+  /// fault.
+  bool drive(const std::function<bool()>& transfers);
+  /// Waits until the messages that have been sent are with their receivers' hosts, or nobody can receive them. A
+  /// process that exits does this too, but never without a time limit.
+  void flush(bool isExiting = false) noexcept;
+  bool hasBacklog();
+  const Endpoint& endpoint() const { return endpoint_; }
+  Endpoint endpointOf(int rank) const { return Endpoint::deserialize(roster_[rank]); }
+
+ private:
+  class Work;
+  class BacklogWork;
+
+  RemoteLink& linkTo(int peer);
+  RemotePipes& pipesWith(int peer, PipeKind kind);
+  PipeShape shapeOf(int peer, PipeKind kind, bool isOverNic) const;
+  /// The first peer whose pipes for messages pass the test.
+  std::optional<int> findPeer(bool (RemotePipes::*test)() const);
+
+  const TeamInfo& teamInfo_;
+  const Topology& topology_;
+  const std::shared_ptr<Context> context_;
+  const std::shared_ptr<FaultDomain> domain_;
+  std::vector<std::shared_ptr<const void>> exposed_;
+  Endpoint endpoint_;
+  /// These two serve ranks that wait for this one, which has made no link to them yet.
+  EndpointServer::Subscription timeoutReports_;
+  std::optional<FaultDomain::Member> watchers_;
+  std::vector<Bytes> roster_;
+
+  std::shared_mutex mutex_;             ///< The caller's thread takes it only to add.
+  std::atomic<bool> isAdding_ = false;  ///< The mutex favours readers, and those might never all pause at once.
+  std::map<int, std::unique_ptr<RemoteLink>> links_;
+  std::mutex drivingMutex_;  ///< On the CPU, the caller and the thread take turns at `advance`.
+  std::deque<ProxyThread> threads_;
+};
+
+}  // namespace weft::detail

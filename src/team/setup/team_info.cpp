@@ -1,0 +1,181 @@
+#include "team/setup/team_info.hpp"
+
+#include <algorithm>
+
+#include "algorithms/device/scratch.hpp"
+#include "base/log.hpp"
+#include "base/settings.hpp"
+#include "platform/device.hpp"
+#include "platform/identity.hpp"
+#include "team/setup/multiprocessor_pool.hpp"
+#include "transport/tcp/stream_carrier.hpp"
+
+namespace weft::detail {
+
+namespace {
+
+/// On a GPU of its own, a rank leaves the rest to the user's compute.
+constexpr int kBlocksOnOwnGpu = 32;
+/// Ranks on one GPU divide this many. Two of our blocks fit on a multiprocessor, so two teams can be resident at once.
+constexpr int kBlocksOnSharedGpu = 128;
+
+struct Entry {
+  std::array<char, 512> problem;
+  uint64_t host;
+  uint64_t process;
+  uint64_t tuning;
+  DeviceType deviceType;
+  std::array<uint8_t, 16> gpu;
+  int multiprocessors;
+  int maxBlocks;
+  uint32_t tcpStreams;
+  Algorithm algorithm;
+  bool mapsPeers;
+  bool hasMps;
+};
+
+void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, const TeamInfo* parent) {
+  if (options.maxBlocks < 0) throwInvalid("TeamOptions::maxBlocks is negative");
+  teamInfo.device = resolve(options.device);
+  teamInfo.timeout = timeoutOf(options);
+  teamInfo.holdsStreamOnFault = options.holdsStreamOnFault;
+  teamInfo.vectors = std::min(widestVectorSet(), static_cast<VectorSet>(settings::kCpuVectors.choice()));
+  entry.host = hostHash();
+  entry.process = processHash();
+  entry.deviceType = teamInfo.device.type;
+  entry.maxBlocks = options.maxBlocks;
+  entry.tcpStreams = StreamCarrier::tcpStreams();
+  entry.mapsPeers = settings::kPeerMapping.flag();
+  entry.algorithm = static_cast<Algorithm>(settings::kAlgorithm.choice());
+  // The file may have changed on some hosts since, and that must not end a running job.
+  teamInfo.tuning = parent != nullptr ? parent->tuning : Tuning::load();
+  entry.tuning = teamInfo.tuning.fingerprint();
+  if (!isGpu(teamInfo.device)) return;
+  const GpuProperties gpu = requireGpu().properties(teamInfo.device.id);
+  settings::kPeerLevel.choice();  // A wrong value is an error here, and later only a reason not to map.
+  entry.gpu = gpu.uuid;
+  entry.multiprocessors = gpu.multiprocessors;
+  entry.hasMps = gpu.sharedThroughMps;
+}
+
+void checkAlike(const std::vector<Entry>& entries) {
+  for (size_t rank = 0; rank < entries.size(); ++rank) {
+    const std::string_view problem(entries[rank].problem.data());
+    if (!problem.empty()) throwInvalid("rank {} cannot join the team: {}", rank, printable(problem));
+  }
+  const Entry& first = entries.front();
+  for (size_t rank = 1; rank < entries.size(); ++rank) {
+    const Entry& entry = entries[rank];
+    if (entry.deviceType != first.deviceType) {
+      throwInvalid("rank 0 is on a {} and rank {} on a {}; a team needs one kind of device", printed(first.deviceType),
+                   rank, printed(entry.deviceType));
+    }
+    if (entry.algorithm != first.algorithm) throwInvalid("rank 0 and rank {} differ in WEFT_ALGORITHM", rank);
+  }
+}
+
+/// Ranks that took different algorithms for one call would wait for each other until time ran out.
+void checkSameTuning(const std::vector<Entry>& entries, const TeamInfo& teamInfo) {
+  const std::string path = printable(teamInfo.tuning.path);
+  for (size_t rank = 1; rank < entries.size(); ++rank) {
+    if (entries[rank].tuning == entries.front().tuning) continue;
+    throwInvalid(
+        "rank 0 and rank {} have different tuning tables (rank {} has {}); give every host the same file, or set "
+        "WEFT_TUNING=none",
+        rank, teamInfo.rank, path.empty() ? "none" : path);
+  }
+  if (teamInfo.rank == 0 && !path.empty()) log(LogLevel::Info, text("the team takes the tuning table {}", path));
+}
+
+/// Kernels that wait for each other must all be resident, so no rank gets more than its share of its GPU.
+int blockBudget(const std::vector<Entry>& entries) {
+  std::map<decltype(Entry::gpu), int> sharersByGpu;
+  for (const Entry& entry : entries) ++sharersByGpu[entry.gpu];
+  int budget = kMaxBlocks;
+  for (const Entry& entry : entries) {
+    const int sharers = sharersByGpu[entry.gpu];
+    const int usual = sharers == 1 ? kBlocksOnOwnGpu : kBlocksOnSharedGpu / sharers;
+    budget = std::min({budget, entry.maxBlocks > 0 ? entry.maxBlocks : usual, entry.multiprocessors / sharers});
+  }
+  return std::max(budget, 1);
+}
+
+/// A waiting block keeps a kernel that needs a whole multiprocessor off its own. If such blocks covered the GPU, a peer
+/// might never get to the call that they wait for. So a team either reserves what it may hold, or waits with few
+/// blocks.
+void reserveForWaiting(TeamInfo& teamInfo, const std::vector<Entry>& entries, Bootstrap& bootstrap) {
+  constexpr uint32_t kLanesOnOwnGpu = 16;
+  constexpr uint32_t kLanesOnSharedGpu = 4;
+  const Entry& own = entries[teamInfo.rank];
+  const auto sharers = static_cast<int>(std::ranges::count(entries, own.gpu, &Entry::gpu));
+  const int waiting = std::min(sharers, teamInfo.ranks() - 1) * static_cast<int>(teamInfo.shape.maxBlocks);
+
+  std::vector<uint32_t> lanes(entries.size());
+  lanes[teamInfo.rank] = UINT32_MAX;
+  if (&*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own) {
+    teamInfo.multiprocessors = reserveMultiprocessors(requireGpu().properties(teamInfo.device.id), waiting);
+    if (!teamInfo.multiprocessors) lanes[teamInfo.rank] = sharers > 1 ? kLanesOnSharedGpu : kLanesOnOwnGpu;
+  }
+  bootstrap.allGather(lanes.data(), sizeof(uint32_t));
+  teamInfo.shape.maxLanes = std::ranges::min(lanes);
+  teamInfo.usesGates = teamInfo.shape.maxLanes != UINT32_MAX;
+  if (!teamInfo.usesGates) return;
+  teamInfo.multiprocessors = nullptr;
+  if (teamInfo.rank == 0)
+    log(LogLevel::Info, "other teams have reserved the GPU's multiprocessors, so this one uses gates");
+}
+
+void warnOfTimeSlicing(int rank) {
+  static std::atomic_flag warned;
+  if (warned.test_and_set()) return;
+  log(LogLevel::Warning, text("rank {} shares its GPU with another process, without MPS. They take turns, so each call "
+                              "takes milliseconds; start nvidia-cuda-mps-control -d first",
+                              rank));
+}
+
+}  // namespace
+
+Duration limitOf(const TeamOptions& options) {
+  if (options.timeout.count() < 0) throwInvalid("TeamOptions::timeout is negative");
+  return options.timeout.count() > 0 ? bounded(options.timeout) : settings::kTimeout.seconds();
+}
+
+Duration timeoutOf(const TeamOptions& options) {
+  const Duration limit = limitOf(options);
+  return options.waitsForLateRanks ? kForever : limit;
+}
+
+TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const TeamInfo* parent) {
+  const int size = bootstrap.getNranks();
+  TeamInfo teamInfo{};
+  teamInfo.rank = bootstrap.getRank();
+
+  std::vector<Entry> entries(size);
+  Entry& own = entries[teamInfo.rank];
+  try {
+    describeSelf(own, teamInfo, options, parent);
+  } catch (const BaseError& error) {
+    std::string_view(error.what()).copy(own.problem.data(), own.problem.size() - 1);
+  }
+  bootstrap.allGather(entries.data(), sizeof(Entry));
+  checkAlike(entries);
+  checkSameTuning(entries, teamInfo);
+
+  const bool onGpu = isGpu(teamInfo.device);
+  teamInfo.shape = {size, onGpu, static_cast<uint32_t>(blockBudget(entries)), own.algorithm};
+  if (onGpu) reserveForWaiting(teamInfo, entries, bootstrap);
+  teamInfo.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
+  teamInfo.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
+  std::ranges::transform(entries, std::back_inserter(teamInfo.hosts), &Entry::host);
+  std::ranges::transform(entries, std::back_inserter(teamInfo.gpus), &Entry::gpu);
+  for (const Entry& other : entries) {
+    if (!onGpu || &other == &own || other.gpu != own.gpu) continue;
+    teamInfo.sharesProcess |= other.process == own.process;
+    // Only the first rank on the GPU speaks up.
+    const bool first = &*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own;
+    if (first && other.process != own.process && !own.hasMps) warnOfTimeSlicing(teamInfo.rank);
+  }
+  return teamInfo;
+}
+
+}  // namespace weft::detail

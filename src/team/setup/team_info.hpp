@@ -1,0 +1,43 @@
+#pragma once
+
+#include <weft/team.hpp>
+
+#include "algorithms/choice/plan.hpp"
+#include "algorithms/choice/tuning.hpp"
+#include "algorithms/math/cpu_reduce.hpp"
+#include "base/deadline.hpp"
+
+namespace weft::detail {
+
+/// What the ranks of a team settle among themselves, first of all.
+struct TeamInfo {
+  int rank;
+  Device device;
+  Duration timeout;
+  bool holdsStreamOnFault;
+  TeamShape shape;  ///< With all ranks, of which an island may have fewer.
+  Tuning tuning;
+  std::vector<uint64_t> hosts;
+  std::vector<std::array<uint8_t, 16>> gpus;  ///< Their UUIDs; zeros on the CPU.
+  bool mapsPeers;
+  uint32_t tcpStreams;
+  VectorSet vectors;
+  /// Another rank uses this GPU from this process.
+  bool sharesProcess;
+  /// The team's GPUs have no multiprocessors left for it to wait on, so its calls wait at a gate.
+  bool usesGates;
+  std::shared_ptr<const void> multiprocessors;  ///< The reservation, which the first rank on each GPU holds.
+
+  int ranks() const { return shape.ranks; }
+  bool spansHosts() const { return std::ranges::count(hosts, hosts.front()) < ranks(); }
+
+  /// If any rank cannot take part, all of them throw. Without a `parent`, it loads the tuning table.
+  static TeamInfo take(Bootstrap& bootstrap, const TeamOptions& options, const TeamInfo* parent);
+};
+
+/// The team's time limit.
+Duration limitOf(const TeamOptions& options);
+/// How long a rank waits for one that is alive: the same, or for ever.
+Duration timeoutOf(const TeamOptions& options);
+
+}  // namespace weft::detail

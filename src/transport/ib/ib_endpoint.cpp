@@ -1,0 +1,107 @@
+#include "transport/ib/ib_endpoint.hpp"
+
+#include "base/log.hpp"
+#include "platform/cells.hpp"
+#include "platform/device.hpp"
+#include "transport/ib/host_names.hpp"
+#include "transport/ib/verbs/affinity.hpp"
+#include "transport/ib/verbs/dynamic.hpp"
+#include "transport/ib/verbs/slab.hpp"
+
+namespace weft::detail::ib {
+
+namespace {
+
+/// A region is registered by itself, unless it is a cell in a slab.
+struct RegionKeys final : Region::Attachment {
+  explicit RegionKeys(std::span<char> memory) : registrations(memory) {}
+
+  bool tryStoreFromCpu(uint64_t* word, uint64_t value) const override { return slab && slab->tryStore(word, value); }
+
+  Registrations registrations;
+  std::shared_ptr<Slab> slab;  ///< Set before anybody knows the region's name.
+};
+
+std::vector<Port> openRails(Transport transport, Device device, const Options& options) {
+  const int given = options.config.deviceIndex;
+  const size_t index = given >= 0 ? given : static_cast<int>(transport) - static_cast<int>(Transport::IB0);
+  std::vector<Port> rails{given < 0 && transport == Transport::Auto ? nearestPort(device, options)
+                                                                    : Port::open(index, ibDeviceName(index), options)};
+  if (options.config.mode == Mode::Device) requireMlx5(rails.front());
+  if (options.stripes == 1) return rails;
+  for (const size_t other : nicsNear(device)) {
+    if (other == rails.front().address.index || std::ssize(rails) == options.stripes) continue;
+    try {
+      Port port = Port::open(other, ibDeviceName(other), options);
+      if (port.address.isEthernet == rails.front().address.isEthernet) rails.push_back(std::move(port));
+    } catch (const BaseError& error) {
+      log(LogLevel::Info, text("a NIC takes no stripes: {}", error.what()));
+    }
+  }
+  return rails;
+}
+
+}  // namespace
+
+std::vector<size_t> nicsNear(Device device) {
+  const std::vector<NicEntry> present = listNics();
+  std::vector<std::filesystem::path> folders;
+  for (const std::string& name : ibDeviceNames()) {
+    const auto found = std::ranges::find(present, name, &NicEntry::name);
+    folders.emplace_back(found != present.end() && isGpu(device) ? found->folder + "/device" : "");
+  }
+  if (!isGpu(device)) return orderByNearness(folders, "", 0);
+  return orderByNearness(folders, "/sys/bus/pci/devices/" + requireGpu().properties(device.id).pciAddress, device.id);
+}
+
+Port nearestPort(Device device, const Options& options) {
+  std::exception_ptr first;
+  for (const size_t index : nicsNear(device)) {
+    try {
+      return Port::open(index, ibDeviceName(index), options);
+    } catch (const BaseError&) {
+      if (!first) first = std::current_exception();
+    }
+  }
+  if (first) std::rethrow_exception(first);
+  throwInvalid("there is no InfiniBand NIC: {}", describeIbDevices());
+}
+
+MemoryKey keyFor(Region& region, const Port& port) {
+  auto& keys = region.attachment<RegionKeys>();
+  return keys.slab ? keys.slab->keyFor(port, region.memory().data()) : keys.registrations.keyFor(port);
+}
+
+IbEndpoint::IbEndpoint(Transport transport, Device device, const IbConfig& config)
+    : device_(device),
+      rails_(openRails(transport, device, Options(config))),
+      sinkCell_(allocateDeviceCell(device)),
+      sink_(Region::open({static_cast<char*>(sinkCell_.get()), kCellBytes},
+                         isGpu(device) ? GpuQueue::of(device.id) : nullptr, false)) {
+  adoptCell(*sink_);
+  log(LogLevel::Info,
+      text("{} uses {} with GID {}", printed(device), rails_.front().describe(), rails_.front().gidIndex));
+}
+
+IbEndpoint::~IbEndpoint() { sink_->close(); }
+
+Offer IbEndpoint::offer() const {
+  Offer offer{{}, sink_->name()};
+  for (const Port& rail : rails_) offer.rails.push_back(rail.address);
+  return offer;
+}
+
+void IbEndpoint::adoptCell(Region& cell) {
+  std::shared_ptr<Slab> slab = Slab::around(cell.memory().data(), options().mayUseGdrCopy);
+  cell.attachment<RegionKeys>().slab = slab;
+  const std::scoped_lock lock(mutex_);
+  slabs_.insert(std::move(slab));
+}
+
+const DynamicTarget& IbEndpoint::dynamicTarget() {
+  const std::scoped_lock lock(mutex_);
+  if (!dynamicTarget_) dynamicTarget_ = DynamicTarget::of(rails_.front());
+  return *dynamicTarget_;
+}
+
+}  // namespace weft::detail::ib

@@ -1,0 +1,118 @@
+#include "transport/ib/ib_peer.hpp"
+
+#include "base/log.hpp"
+
+namespace weft::detail::ib {
+
+namespace {
+
+Mode chooseMode(const Port& own, const PortAddress& theirs, const std::string& peerName) {
+  if (own.address.isEthernet != theirs.isEthernet) {
+    const auto link = [](const PortAddress& port) { return port.isEthernet != 0 ? "RoCE" : "InfiniBand"; };
+    throwInvalid("{} uses {}, but the NIC of {} uses {}; choose others with WEFT_HCA_DEVICES", own.describe(),
+                 link(own.address), peerName, link(theirs));
+  }
+  const Mode wanted = own.options.config.mode;
+  const bool hasAtomics = own.address.hasAtomics != 0 && theirs.hasAtomics != 0;
+  if (wanted == Mode::Default) return hasAtomics ? Mode::Host : Mode::HostNoAtomic;
+  if (hasAtomics || wanted == Mode::HostNoAtomic) return wanted;
+  throwInvalid("{} has no atomics; use the mode HostNoAtomic, or set WEFT_IBV_MODE=host-no-atomic",
+               own.address.hasAtomics == 0 ? own.nic->name() : "the NIC of " + peerName);
+}
+
+}  // namespace
+
+IbPeer::IbPeer(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs)
+    : peer_(peer),
+      ibEndpoint_(ibEndpoint),
+      theirs_(std::move(theirs)),
+      mode_(chooseMode(ibEndpoint.rails().front(), theirs_.rails.front(), peer.name())) {}
+
+size_t IbPeer::rails() const {
+  const size_t most = std::min(ibEndpoint_.rails().size(), theirs_.rails.size());
+  size_t count = 1;
+  while (count < most && shareFabric(ibEndpoint_.rails()[count].address, theirs_.rails[count])) ++count;
+  if (count < most)
+    log(LogLevel::Warning,
+        text("transfers to {} use only {} of their NICs: the next pair shares no fabric", peer_.name(), count));
+  return count;
+}
+
+uint32_t IbPeer::maxMessage(size_t rail) const {
+  return std::min(ibEndpoint_.rails()[rail].address.maxMessage, theirs_.rails[rail].maxMessage);
+}
+
+void IbPeer::awaitTrue(const std::function<bool()>& ready) const {
+  FaultDomain& domain = peer_.domain();
+  const Deadline deadline(domain.options().timeout);
+  const bool came = deadline.poll([&] {
+    if (ready()) return true;
+    domain.check();
+    if (const char* how = peer_.howGone()) throwError(ErrorCode::RemoteError, "{} {}", peer_.name(), how);
+    return false;
+  });
+  if (came) return;
+  domain.fail({ErrorCode::Timeout, text("{} did not answer {} within {} s", peer_.name(), domain.options().ownName,
+                                        toSeconds(deadline.limit()))});
+}
+
+std::optional<MemoryKey> IbPeer::tryRemoteKey(const Memory& memory, size_t rail) {
+  const uint64_t nic = theirs_.rails[rail].nic;
+  if (const std::optional<MemoryKey> known = memory.knownKey(nic)) return known;
+
+  const std::scoped_lock lock(mutex_);
+  auto asked = askedKeys_.extract({memory.region(), rail});  // A refusal takes it away, so that it can be asked again.
+  const Pending<MemoryKey> pending =
+      asked ? asked.mapped() : ask(KeyRequest{memory.region(), static_cast<uint32_t>(rail)});
+  const std::optional<MemoryKey> key = pending.tryGet();
+  if (key) {
+    memory.learnKey(nic, *key);
+  } else {
+    askedKeys_.emplace(std::pair(memory.region(), rail), pending);
+  }
+  return key;
+}
+
+std::optional<MemoryKey> IbPeer::trySinkKey() {
+  const std::scoped_lock lock(mutex_);
+  if (!sinkKey_.isAsked()) sinkKey_ = ask(KeyRequest{theirs_.sink, 0});
+  return sinkKey_.tryGet();
+}
+
+MemoryKey IbPeer::localKey(const Memory& memory, size_t rail) const {
+  const Port& port = ibEndpoint_.rails()[rail];
+  if (const std::optional<MemoryKey> known = memory.knownKey(port.address.nic)) return *known;
+  const std::shared_ptr<Region> region = Region::find(memory.region());
+  if (!region) Region::throwClosed();
+  const auto held = region->hold();
+  try {
+    return memory.learnKey(port.address.nic, keyFor(*region, port));
+  } catch (const IbError& error) {
+    throw Error(error.what(), ErrorCode::SystemError);  // Nothing has begun, so it need not become a fault.
+  }
+}
+
+void IbPeer::report(const Port& port, const Failure& failure) {
+  logFailure(failure, port);
+  const std::scoped_lock lock(mutex_);
+  if (!failure_) failure_ = faultOf(failure, peer_.domain(), port, peer_.name());
+}
+
+Flow IbPeer::judgeFailure() {
+  const std::scoped_lock lock(mutex_);
+  if (!failure_) return Flow::Asleep;
+  if (!rollCall_.isOver(peer_)) return Flow::Waiting;
+  if (peer_.howGone() == nullptr) peer_.domain().raise(*failure_);
+  return Flow::Asleep;
+}
+
+void logFailure(const Failure& failure, const Port& port) {
+  log(LogLevel::Info, text("a request failed on {}: {}", port.describe(), failure.describe()));
+}
+
+Fault faultOf(const Failure& failure, const FaultDomain& domain, const Port& port, const std::string& peerName) {
+  return {ErrorCode::RemoteError, text("a request of {} to {} failed on {}: {}", domain.options().ownName, peerName,
+                                       port.describe(), failure.describe())};
+}
+
+}  // namespace weft::detail::ib
