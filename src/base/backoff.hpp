@@ -17,7 +17,11 @@ class Backoff {
   void noteWork() { lastWork_ = Clock::now(); }
   /// Yields while more work is likely to follow, and naps after that.
   void rest() const {
-    Clock::now() - lastWork_ < alert_ ? std::this_thread::yield() : std::this_thread::sleep_for(nap_);
+    if (Clock::now() - lastWork_ < alert_) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(nap_);
+    }
   }
   /// The same, but `alertAll` ends the nap and counts as work.
   void restAlertly();

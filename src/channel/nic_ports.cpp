@@ -24,7 +24,11 @@ void NicPorts::add(const Memory& memory) {
   const auto windowFor = [&](bool isRemote) -> NicWindow {
     if (memory.ownerProcess() != (isRemote ? state_.remote : state_.local).pidHash()) return {};
     try {
-      isRemote ? state_.validateRemote("destination", memory) : state_.validateLocal("source", memory);
+      if (isRemote) {
+        state_.validateRemote("destination", memory);
+      } else {
+        state_.validateLocal("source", memory);
+      }
       return isRemote ? ib::remoteWindow(ibPeer_, memory) : ib::localWindow(ibPeer_, memory);
     } catch (const BaseError&) {
       refusals_[{rows_.size(), isRemote}] = std::current_exception();

@@ -65,7 +65,11 @@ void ProxyThread::run() {
       if (phase_.compare_exchange_strong(running, Phase::Ended)) return;
       if (stopping_) break;
     }
-    turn == Work::Turn::Idle ? backoff.restAlertly() : backoff.noteWork();
+    if (turn == Work::Turn::Idle) {
+      backoff.restAlertly();
+    } else {
+      backoff.noteWork();
+    }
   }
   phase_ = Phase::Ended;
 }

@@ -145,7 +145,11 @@ int status(int process, bool json) {
     throw std::runtime_error(process == 0 ? "no process of this user on this host has a team"
                                           : fmt::format("neither process {} nor one below it has a team", process));
   }
-  json ? printJson(job) : printText(job);
+  if (json) {
+    printJson(job);
+  } else {
+    printText(job);
+  }
   return 0;
 }
 

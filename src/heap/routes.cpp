@@ -55,7 +55,10 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
       }
       // Only the first segment decides how requests keep their order.
       if (peers_[rank].bases[0] == nullptr) peers_[rank].bases[index] = nullptr;
-      if (peers_[rank].bases[index] == nullptr) peers_[rank].isFar = true, mapsAll[teamInfo_.rank] = 0;
+      if (peers_[rank].bases[index] == nullptr) {
+        peers_[rank].isFar = true;
+        mapsAll[teamInfo_.rank] = 0;
+      }
     }
   }
   bootstrap.allGather(mapsAll.data(), 1);
@@ -94,7 +97,11 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
       connections_.emplace_back(std::make_shared<ConnectionState>(context_, own, theirs, role));
       peers_[rank].watch = inside(connections_.back()).peer.watch();
     }
-    own.config().ib.mode == ib::Mode::Device ? openPool(options.contexts) : startProxy();
+    if (own.config().ib.mode == ib::Mode::Device) {
+      openPool(options.contexts);
+    } else {
+      startProxy();
+    }
     upload();
     return Bytes();
   });

@@ -5,7 +5,13 @@ namespace weft::detail {
 Acceptor::~Acceptor() {
   // A goodbye would count as an exit. Without one they dial again, and get the tombstone.
   const bool abstains = tombstoneFrame() == PaxosFrame::Abstains;
-  for (const std::shared_ptr<Link>& link : clients_) abstains ? link->drop() : link->leave();
+  for (const std::shared_ptr<Link>& link : clients_) {
+    if (abstains) {
+      link->drop();
+    } else {
+      link->leave();
+    }
+  }
 }
 
 void Acceptor::accept(Link& link) {
@@ -27,7 +33,8 @@ void Acceptor::learn(Decision decision) {
     return withdraw({ErrorCode::RemoteError, "it was out of reach while the other ranks decided"});
   }
   decision_ = std::move(decision);
-  value_.reset(), accepted_.clear();
+  value_.reset();
+  accepted_.clear();
   for (const std::shared_ptr<Link>& link : clients_) sendOutcome(*link);
 }
 

@@ -97,7 +97,11 @@ Address Membership::interfaceFor(const std::vector<int>& ranks) const {
 void Membership::onFrame(Link& link, Frame frame) {
   const auto topic = Reader(frame.payload, "visit").get<uint64_t>();
   if (topic != kStatusTopic) return acceptors_[topic].accept(link);
-  statusSource_ != nullptr ? statusSource_->reportTo(link) : link.leave();
+  if (statusSource_ != nullptr) {
+    statusSource_->reportTo(link);
+  } else {
+    link.leave();
+  }
 }
 
 void Membership::beat() {
@@ -105,7 +109,10 @@ void Membership::beat() {
   const Duration gap = now - std::exchange(lastBeat_, now);
   // Had the others given this rank up, that would be a fault by now.
   const bool isForgiven = now - gapEnd_ > silenceLimit_ + gap && statusSource_ != nullptr && statusSource_->isHealthy();
-  if (gap >= longestGap_ || isForgiven) longestGap_ = gap, gapEnd_ = now;
+  if (gap >= longestGap_ || isForgiven) {
+    longestGap_ = gap;
+    gapEnd_ = now;
+  }
   loop_->cancel(beating_);
   beating_ = loop_->after(std::min<Duration>(silenceLimit_ / 8, 500ms), [this] { beat(); });
 }

@@ -27,7 +27,11 @@ void Listener::close() {
   Duration delay{};
   for (const auto& [link, newcomer] : std::exchange(newcomers_, {})) {
     pending_.leave(newcomer.slot);
-    link->isOpen() ? link->leave() : link->dropAfter(delay += kBetweenStrangers);
+    if (link->isOpen()) {
+      link->leave();
+    } else {
+      link->dropAfter(delay += kBetweenStrangers);
+    }
   }
   loop_.cancel(resume_);
   const File socket = std::move(socket_);

@@ -75,7 +75,10 @@ char* snapshotOf(const SharedGlobals& globals) {
   char* copy = static_cast<char*>(mapped);
   for (off_t at = lseek(file, 0, SEEK_DATA); at >= 0; at = lseek(file, at, SEEK_DATA)) {
     const ssize_t count = pread(file, copy + at, lseek(file, at, SEEK_HOLE) - at, at);
-    if (count <= 0) return munmap(copy, globals.pages.size()), nullptr;
+    if (count <= 0) {
+      munmap(copy, globals.pages.size());
+      return nullptr;
+    }
     at += count;
   }
   return copy;

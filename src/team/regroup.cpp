@@ -89,7 +89,11 @@ void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Int
   Membership& membership = *team.links().membership;
   Proposal proposal = membership.nextByMajority();
   Writer value;
-  failure ? value.put(Intent::DropGrownTeam).putFault(*failure) : value.put(Intent::KeepGrownTeam);
+  if (failure) {
+    value.put(Intent::DropGrownTeam).putFault(*failure);
+  } else {
+    value.put(Intent::KeepGrownTeam);
+  }
   proposal.value = value.take();
   // Another rank may have to wait for the meeting, for the links and for the team, before it comes.
   proposal.timeout = bounded(3.0 * team.teamInfo().timeout + std::chrono::seconds(5));

@@ -79,7 +79,11 @@ inline void copyInPieces(char* dst, const char* src, uint64_t bytes) {
 WEFT_DEVICE_OUTLINE void copyAlone(char* dst, const char* src, uint32_t bytes) {
 #if WEFT_ON_GPU
   const bool isWide = (addressOf(dst) ^ addressOf(src)) % sizeof(uint4) == 0;
-  isWide ? copyWords<uint4>(dst, src, bytes, 0, 1) : copyNarrow(dst, src, bytes, 0, 1);
+  if (isWide) {
+    copyWords<uint4>(dst, src, bytes, 0, 1);
+  } else {
+    copyNarrow(dst, src, bytes, 0, 1);
+  }
 #else
   std::memcpy(dst, src, bytes);
 #endif

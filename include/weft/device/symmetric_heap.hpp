@@ -67,7 +67,10 @@ struct SymmetricHeapDeviceHandle {
   template <class T>
   WEFT_DEVICE_INLINE bool store(T* dst, detail::Given<T> value, int rank, HeapContext context = {}) const {
     if constexpr (detail::kIsWord<T>) {
-      if (char* there = mapValue(dst, rank)) return detail::storeValue(there, value), true;
+      if (char* there = mapValue(dst, rank)) {
+        detail::storeValue(there, value);
+        return true;
+      }
       if (sizeof(T) == sizeof(uint64_t) && isAligned(dst)) {
         return core_->store(dst, detail::wordOf(value), {rank, context.index});
       }
@@ -189,7 +192,8 @@ struct SymmetricHeapDeviceHandle {
   template <class T>
   WEFT_DEVICE_INLINE size_t waitForAny(const Conditions<T>& set) const {
     size_t index = kNoIndex;
-    return search(set, Search::Any, true, &index), index;
+    search(set, Search::Any, true, &index);
+    return index;
   }
   template <class T>
   WEFT_DEVICE_INLINE size_t waitForSome(const Conditions<T>& set, size_t* indices) const {
@@ -202,7 +206,8 @@ struct SymmetricHeapDeviceHandle {
   template <class T>
   WEFT_DEVICE_INLINE size_t testAny(const Conditions<T>& set) const {
     size_t index = kNoIndex;
-    return search(set, Search::Any, false, &index), index;
+    search(set, Search::Any, false, &index);
+    return index;
   }
   template <class T>
   WEFT_DEVICE_INLINE size_t testSome(const Conditions<T>& set, size_t* indices) const {
@@ -364,7 +369,11 @@ struct SymmetricHeapDeviceHandle {
     if (faulted != 0) return false;
     auto* word = reinterpret_cast<uint64_t*>(there);
     // Both pair with `detail::holds`.
-    op == SignalOp::Add ? detail::addRelease(word, value) : detail::storeRelease(word, value);
+    if (op == SignalOp::Add) {
+      detail::addRelease(word, value);
+    } else {
+      detail::storeRelease(word, value);
+    }
     return true;
   }
 
@@ -377,7 +386,8 @@ struct SymmetricHeapDeviceHandle {
       uint64_t fetched = 0;  // Keeps `held` in a register on the way below.
       const bool isDone = core_->atomic({dst, detail::wordOf(value), detail::wordOf(expected), sizeof(T), kOp, kKind},
                                         {rank, context.index}, fetched);
-      return held = fetched, isDone;
+      held = fetched;
+      return isDone;
     }
     if constexpr (kKind == Kind::CompareSwap) {
       held = detail::replaceWord(there, detail::wordOf(expected), detail::wordOf(value));

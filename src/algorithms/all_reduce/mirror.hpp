@@ -17,8 +17,10 @@ bool mirrorAllReduce(const TeamView& team, const Call& call, const Math& math) {
     sendHeaders(team, call, nullptr, epoch);
     // The last rank to come then waits for the headers and for short inputs at once.
     for (uint32_t at = 0; at < smaller(bytes, 256U); at += 64) {
-      forEachPeer(team,
-                  [&](int peer) { return __builtin_prefetch(team.scratch[peer]->mirrors[epoch.half()] + at), true; });
+      forEachPeer(team, [&](int peer) {
+        __builtin_prefetch(team.scratch[peer]->mirrors[epoch.half()] + at);
+        return true;
+      });
     }
   }
   const bool ok = epoch.healthy && checkSameCall(team, call, epoch);

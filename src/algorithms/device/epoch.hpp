@@ -2,7 +2,7 @@
 
 // What every algorithm does at the start and at the end of a call.
 
-#include "algorithms/device/hold.hpp"
+#include "algorithms/device/block.hpp"
 
 namespace weft::detail {
 
@@ -62,6 +62,19 @@ WEFT_DEVICE_INLINE void scrub(Scratch& own, uint32_t half) {
   }
 }
 
+/// Keeps a kernel that has failed, and so its stream, from ending until the host releases it. See `StreamHold`.
+WEFT_DEVICE_INLINE void holdStream([[maybe_unused]] const TeamView& team) {
+#if WEFT_ON_GPU
+  constexpr int64_t kPollNanoseconds = 100'000;  // Each poll crosses the bus.
+  if (team.hold == nullptr || !Block::isLeader()) return;
+  storeRelaxed(&team.hold->isHolding, 1);
+  while (loadRelaxed(&team.hold->isReleased) == 0) {
+    for (const int64_t next = nowNanoseconds() + kPollNanoseconds; nowNanoseconds() < next;) {
+    }
+  }
+#endif
+}
+
 /// True for the first block of a kernel to ask, once all others have finished.
 WEFT_DEVICE_INLINE bool becomesCloser(const TeamView& team, const Call& call, Epoch epoch,
                                       Scratch::Progress& progress) {
@@ -88,7 +101,11 @@ WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const Call& call, Epoc
   bool sound = true;
   if (becomesCloser(team, call, epoch, team.own->progress)) {
     sound = Block::all(!call.hasFailed && loadRelaxed(team.faulted) == 0);
-    sound ? scrub(*team.own, epoch.half()) : poison(call.out, call.bytes);
+    if (sound) {
+      scrub(*team.own, epoch.half());
+    } else {
+      poison(call.out, call.bytes);
+    }
     Block::all(true);
     if (!sound) holdStream(team);
   }

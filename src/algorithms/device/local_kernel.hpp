@@ -38,8 +38,10 @@ class LocalKernel {
     // Another kernel of this rank has the same number, as graphs that are replayed side by side would.
     const bool isTwin = previous_ == epoch_.number;
     if (isTwin) recordFault(team_.watch(team_.rank), FaultCause::ConcurrentCalls, Awaited::Nothing, 0, 0);
-    if (__builtin_expect(!Block::all(succeeded && !isTwin), 0))
-      return failLocalKernel(team_, call_, epoch_, poisonMore), false;
+    if (__builtin_expect(!Block::all(succeeded && !isTwin), 0)) {
+      failLocalKernel(team_, call_, epoch_, poisonMore);
+      return false;
+    }
     if (Block::isLeader()) addRelaxed(counterOf(team_.own->localKernels, call_), blockWeight());
     return true;
   }

@@ -3,7 +3,6 @@
 // An exchange of large parts. They are cut into slices, which the blocks take in turn, with one barrier for each.
 
 #include "algorithms/device/bulk_call.hpp"
-#include "algorithms/device/cache_hints.hpp"
 #include "algorithms/device/moves.hpp"
 #include "algorithms/device/work.hpp"
 

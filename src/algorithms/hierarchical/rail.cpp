@@ -61,7 +61,11 @@ void Rail::reduce(Island target) {
 void Rail::scatterFrom(int source) {
   const int origin = topology_.groupOf(source);
   if (group_ == origin && source != topology_.headOf(origin)) {
-    isGuest() ? send(addStep(), onIsland(island_ - 1), all()) : receive(addStep(), onIsland(source), all(), false);
+    if (isGuest()) {
+      send(addStep(), onIsland(island_ - 1), all());
+    } else {
+      receive(addStep(), onIsland(source), all(), false);
+    }
   }
   for (int bit = 1; bit < topology_.groups() && !isGuest(); bit *= 2) {
     const int distance = group_ ^ origin;

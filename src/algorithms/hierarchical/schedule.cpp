@@ -30,7 +30,11 @@ class Scheduler {
       addBroadcast();
     } else if (kind == AllGather || kind == ReduceScatter) {
       inPieces(layout_.temporary.size() / topology_.ranks(), [&](uint64_t at, uint64_t bytes) {
-        kind == AllGather ? addAllGather(at, bytes) : addReduceScatter(at, bytes);
+        if (kind == AllGather) {
+          addAllGather(at, bytes);
+        } else {
+          addReduceScatter(at, bytes);
+        }
       });
     } else {
       addDirect();

@@ -233,7 +233,11 @@ void Worker::play(Rally rally, Rally::Kind kind, uint32_t played) const {
 
 void Worker::put(const MemoryChannelDeviceHandle& channel, uint64_t bytes, int blocks, bool bare) const {
   constexpr int kThreads = 1024;
-  bare ? launch(BareCopy{channel, bytes}, blocks, kThreads) : launch(Put{channel, bytes}, blocks, kThreads);
+  if (bare) {
+    launch(BareCopy{channel, bytes}, blocks, kThreads);
+  } else {
+    launch(Put{channel, bytes}, blocks, kThreads);
+  }
 }
 
 void Worker::play(const PortChannelDeviceHandle& port, bool first, int rounds, uint64_t bytes) const {

@@ -21,7 +21,11 @@ void judgeSettings(const detail::SettingsReview& settings, Record& record) {
   // Never with its value, which may be a secret under a misspelt name.
   for (const auto& [variable, meant] : settings.unknown) {
     const std::string what = fmt::format("{} is set, but is none of Weft's settings", variable);
-    meant.empty() ? record.addNote("settings", what, "") : record.addProblem("settings", what, "rename it to " + meant);
+    if (meant.empty()) {
+      record.addNote("settings", what, "");
+    } else {
+      record.addProblem("settings", what, "rename it to " + meant);
+    }
   }
   for (const auto& [variable, reason] : settings.ignored) {
     record.addNote("settings", fmt::format("{} is set, but has no effect: {}", variable, reason), "");

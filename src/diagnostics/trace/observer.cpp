@@ -57,7 +57,11 @@ void Observer::noteFault(const Fault& fault) const {
 void Observer::show(const CallFacts& call, uint64_t number, int peer, bool lasts) {
   if (track_) {
     const std::string arguments = argumentsOf(call, number, peer);
-    lasts ? track_->begin(call.name, arguments) : track_->mark(call.name, arguments);
+    if (lasts) {
+      track_->begin(call.name, arguments);
+    } else {
+      track_->mark(call.name, arguments);
+    }
   }
   if (!isProfiled_) return;
   beginProfilerRange(call.describe() + (peer >= 0 ? text(" with rank {}", peer) : ""), number);

@@ -104,7 +104,11 @@ void Communicator::revoke() {
   use([this](Team& team, Scaler&) {
     if (phase_.exchange(Phase::Revoked) == Phase::Revoked) return;
     detail::releaseStreams(team);
-    users_ > 1 ? team.abort() : abortUnlessIdle(team);
+    if (users_ > 1) {
+      team.abort();
+    } else {
+      abortUnlessIdle(team);
+    }
     waitFor([&] { return closed_ || isOnlyUser(team, true); });
     if (users_ == 1) detail::finishCalls(team);
   });
@@ -117,7 +121,13 @@ void Communicator::close(Closing closing) {
     const User user(users_);
     Team team = copyTeam();
     if (team) detail::releaseStreams(team);
-    if (team && closing == Closing::AtOnce) users_ > 1 ? team.abort() : abortUnlessIdle(team);
+    if (team && closing == Closing::AtOnce) {
+      if (users_ > 1) {
+        team.abort();
+      } else {
+        abortUnlessIdle(team);
+      }
+    }
     if (!isFirst) return;
     // The handle stays for now, so that an abort can end these waits.
     waitFor([&] { return isOnlyUser(team, isAborted_); });

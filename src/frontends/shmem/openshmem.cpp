@@ -160,7 +160,10 @@ void pshmem_free(void* ptr) {
 void* pshmem_realloc(void* ptr, size_t size) {
   constexpr const char* kFunction = "shmem_realloc";
   if (ptr == nullptr) return allocate(kFunction, size);
-  if (size == 0) return pshmem_free(ptr), nullptr;
+  if (size == 0) {
+    pshmem_free(ptr);
+    return nullptr;
+  }
   Job& job = World::get(kFunction).job();
   HeapCall(kFunction).quiet();
   return job.attempt<void*>(kFunction, nullptr, [&] { return job.heap().reallocate(static_cast<char*>(ptr), size); });

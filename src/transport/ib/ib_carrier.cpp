@@ -39,7 +39,10 @@ bool IbCarrier::isBehindPortPosts(uint64_t posts) {
   const std::scoped_lock lock(mutex_);
   if (posts <= followedPosts_) return true;
   if (stopped_) return false;
-  if (portQueue_.load()->completed() < posts) return allowForAbsence(), false;
+  if (portQueue_.load()->completed() < posts) {
+    allowForAbsence();
+    return false;
+  }
   // A write to a GPU may still be on the bus when it is complete.
   if (const MemoryKey sink = ibPeer_.trySinkKey().value(); sink.place != kHostMemory && peer_.howGone() == nullptr) {
     if (!poster_.isOpen(0)) return false;
