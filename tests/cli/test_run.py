@@ -75,6 +75,12 @@ class Run(unittest.TestCase):
 
         self.expect_nothing_left("sleep 100 & echo $!; echo $$; wait", 2, kill_parent, 128 + signal.SIGKILL)
 
+    def test_a_stopped_process_in_its_group_gets_no_hang_up(self):
+        # As under a batch system, the group has no parent in its session.
+        script = 'sleep 100 & kill -STOP $!; sleep 0.2; "$@"; sleep 0.2; kill -KILL $!; wait $!; echo $?'
+        printed = run("sh", "-c", script, "sh", *shell(2, "true"), start_new_session=True).stdout
+        self.assertEqual(printed, f"{128 + signal.SIGKILL}\n")
+
     def test_user_signals_go_to_the_ranks(self):
         script = "sleep 100 & echo $!; echo $$; wait"
         self.expect_nothing_left(script, 2, lambda job: job.send_signal(signal.SIGUSR1), 128 + signal.SIGUSR1)

@@ -63,8 +63,9 @@ struct Streams {
   int output = -1;
 };
 
-/// The child is killed if this process dies. A process `group` of 0 keeps this one's.
-pid_t start(const Command& command, const Variables& variables, Streams streams, pid_t group = 0) {
+/// The child is killed if this process dies. With `thenLeaves`, this process moves to a session of its own before the
+/// command starts, and the child stays behind.
+pid_t start(const Command& command, const Variables& variables, Streams streams, bool thenLeaves = false) {
   std::vector<char*> arguments;
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
@@ -73,11 +74,11 @@ pid_t start(const Command& command, const Variables& variables, Streams streams,
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child == 0) {
-    if (group != 0) setpgid(0, group);
     sigset_t none;
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, nullptr);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(kCannotRun);
+    while (thenLeaves && getsid(parent) == getsid(0)) usleep(100);
     if (streams.input >= 0) dup2(streams.input, STDIN_FILENO);
     if (streams.output >= 0) dup2(streams.output, STDOUT_FILENO);
     for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
@@ -86,6 +87,7 @@ pid_t start(const Command& command, const Variables& variables, Streams streams,
     _exit(write(writing.get(), &code, sizeof code) < 0 ? 1 : kCannotRun);
   }
   int code = errno;
+  if (thenLeaves) setsid();
   writing = Descriptor();
   const bool failed = child < 0 || read(reading.get(), &code, sizeof code) > 0;
   if (child > 0 && failed) waitpid(child, nullptr, 0);
@@ -115,8 +117,8 @@ class Supervisor {
       std::tie(relayed_, output) = makePipe();
       fcntl(relayed_.get(), F_SETFL, O_NONBLOCK);
     }
-    reaper_.emplace(left_, [&](int rank, pid_t group) {
-      return start(job.command, job.processes[rank], {rank == 0 ? -1 : nothing.get(), output.get()}, group);
+    reaper_.emplace(left_, [&](int rank, bool isLast) {
+      return start(job.command, job.processes[rank], {rank == 0 ? -1 : nothing.get(), output.get()}, isLast);
     });
   }
 

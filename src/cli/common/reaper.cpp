@@ -53,17 +53,17 @@ void serveLauncher(int socket, int count, const Reaper::StartRank& startRank) {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, nullptr);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  // What kills the launcher by its name or its process group spares this one. A group of 0 is outside the namespace.
+  // What kills the launcher by its name or its process group must spare this one. So it takes another name, and leaves
+  // the session with the last rank's start. In another group of that session, each rank's exit could make Linux take
+  // the launcher's group for newly orphaned, and send it SIGHUP.
   prctl(PR_SET_NAME, "rank-reaper");
   const pid_t launcher = getppid();
-  const pid_t group = getpgrp();
-  if (group != 0) setpgid(0, 0);
 
   Descriptor signals;
   std::map<pid_t, int> ranks;
   try {
     signals = {signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK), "watch for signals"};
-    for (int rank = 0; rank < count; ++rank) ranks[startRank(rank, group)] = rank;
+    for (int rank = 0; rank < count; ++rank) ranks[startRank(rank, rank + 1 == count)] = rank;
   } catch (const SysError& error) {
     return sendEvent(socket,
                      {.rank = static_cast<int>(ranks.size()), .waitStatus = 0, .startError = error.getErrorCode()});

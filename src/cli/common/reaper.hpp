@@ -18,8 +18,8 @@ class Reaper {
     int waitStatus;
     int startError;  ///< If this is not 0, the rank never ran.
   };
-  /// Runs in the reaper. It returns a child that is in that process group, or throws a `SysError`.
-  using StartRank = std::function<pid_t(int rank, pid_t group)>;
+  /// Runs in the reaper, and returns the rank's process. With the last rank it must move the reaper to a new session.
+  using StartRank = std::function<pid_t(int rank, bool isLast)>;
 
   Reaper(int ranks, const StartRank& startRank);
   /// Kills the ranks and their descendants, and waits for them.
