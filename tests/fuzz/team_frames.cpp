@@ -99,12 +99,12 @@ void judgeReports(ByteView reports) {
   for (const detail::TeamStatus& team : teams) expect(!team.verdict.empty());
 }
 
-std::vector<Bytes> contacts() {
+std::vector<Bytes> teamContacts() {
   return {detail::PendingTeam(kKey, {}).contact(), detail::PendingTeam(kKey, Address::loopback()).contact()};
 }
 
-void parseCard(ByteView contact) {
-  Reader reader(contact, "card");
+void parseTeamContact(ByteView contact) {
+  Reader reader(contact, "contact");
   const detail::MemberAddress member = detail::MemberAddress::read(reader);
   detail::Contact::read(reader);
   expect(!member.addressFrom(member).toString().empty());
@@ -116,6 +116,6 @@ const Parser kLeaderRequests{leaderScripts, serveLeaders};
 const Parser kVoterAnswers{voterAnswers, leadImpostor};
 const Parser kStatusRequests{statusScripts, serveStatus};
 const Parser kStatusReports{statusReports, judgeReports};
-const Parser kCard{contacts, parseCard};
+const Parser kCard{teamContacts, parseTeamContact};
 
 }  // namespace weft::fuzz

@@ -24,7 +24,7 @@ class PendingTeam {
 
   Bytes contact() const;
   /// Once. Waits for nobody.
-  TeamLinks join(int rank, const std::vector<Bytes>& contacts);
+  TeamLinks join(int rank, const std::vector<Bytes>& serialized);
 
  private:
   std::shared_ptr<Membership> membership_;
