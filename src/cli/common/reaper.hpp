@@ -18,7 +18,7 @@ class Reaper {
     int waitStatus;
     int startError;  ///< If this is not 0, the rank never ran.
   };
-  /// Runs in the reaper, and returns the rank's process. With the last rank it must move the reaper to a new session.
+  /// Runs in the reaper, and returns a child or throws a `SysError`. The last call moves the reaper to a new session.
   using StartRank = std::function<pid_t(int rank, bool isLast)>;
 
   Reaper(int ranks, const StartRank& startRank);
