@@ -94,7 +94,7 @@ std::string layerOfHeader(const std::string& header) {
   if (is({"device_type", "buffer"})) return "platform";
   if (header.starts_with("cuda/") || is({"gpu_utils", "numa"})) return "platform";
   if (name == "utils") return "transport/ib";
-  if (name == "data_type") return "algorithms/math";
+  if (name == "data_type") return "base";
   if (name == "tuning") return "algorithms/choice";
   if (name == "status") return "diagnostics/status";
   if (name == "team") return "team/setup";

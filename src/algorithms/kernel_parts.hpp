@@ -3,8 +3,8 @@
 // What the files of kernels share.
 
 #include <weft/cuda/runtime.hpp>
+#include <weft/device/team/gpu_math.hpp>
 
-#include "algorithms/device/gpu_math.hpp"
 #include "algorithms/kernels.hpp"
 
 /// Leaves room for two blocks on a multiprocessor. HIP counts the wavefronts on each of its four SIMD units instead.

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <array>
+#include <weft/device/team/team_view.hpp>
 
 #include "algorithms/choice/plan.hpp"
-#include "algorithms/device/team_view.hpp"
 
 namespace weft::detail {
 

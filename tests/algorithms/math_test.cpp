@@ -1,6 +1,6 @@
 #include <cfenv>
+#include <weft/device/team/cpu_reduce.hpp>
 
-#include "algorithms/math/cpu_reduce.hpp"
 #include "support/oracle.hpp"
 
 namespace weft::test {

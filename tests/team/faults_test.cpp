@@ -1,8 +1,8 @@
 #include <filesystem>
 #include <fstream>
 #include <thread>
+#include <weft/device/team/epoch.hpp>
 
-#include "algorithms/device/epoch.hpp"
 #include "algorithms/device/signature.hpp"
 #include "team/team_state.hpp"
 #include "team/workbench.hpp"

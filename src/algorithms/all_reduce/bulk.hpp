@@ -3,7 +3,7 @@
 // The all-reduce for large messages: a reduce-scatter and an all-gather. The message is cut into tiles, which the
 // blocks take in turn, and each tile into one slice for each rank.
 
-#include "algorithms/device/bulk_call.hpp"
+#include <weft/device/team/bulk_call.hpp>
 
 namespace weft::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "algorithms/device/call_check.hpp"
+#include <weft/device/team/call_check.hpp>
 
 namespace weft::detail {
 

@@ -2,7 +2,7 @@
 
 // The steps that the one-shot and the two-shot all-reduce are made of.
 
-#include "algorithms/device/packet_call.hpp"
+#include <weft/device/team/packet_call.hpp>
 
 namespace weft::detail {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <weft/device/team/moves.hpp>
 
-#include "algorithms/device/moves.hpp"
 #include "algorithms/device/work.hpp"
 
 namespace weft::detail {

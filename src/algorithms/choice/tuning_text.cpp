@@ -3,9 +3,9 @@
 #include <charconv>
 #include <iterator>
 #include <ranges>
+#include <weft/device/team/scratch.hpp>
 
 #include "algorithms/choice/plan.hpp"
-#include "algorithms/device/scratch.hpp"
 #include "base/errors.hpp"
 #include "base/settings.hpp"
 

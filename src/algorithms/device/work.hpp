@@ -3,8 +3,7 @@
 // What a kernel other than the all-reduce is to do. The `Call` beside it names the output that a fault poisons.
 
 #include <weft/data_type.hpp>
-
-#include "algorithms/device/block.hpp"
+#include <weft/device/team/block.hpp>
 
 namespace weft::detail {
 

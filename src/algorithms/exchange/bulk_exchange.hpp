@@ -2,8 +2,9 @@
 
 // An exchange of large parts. They are cut into slices, which the blocks take in turn, with one barrier for each.
 
-#include "algorithms/device/bulk_call.hpp"
-#include "algorithms/device/moves.hpp"
+#include <weft/device/team/bulk_call.hpp>
+#include <weft/device/team/moves.hpp>
+
 #include "algorithms/device/work.hpp"
 
 namespace weft::detail {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "algorithms/device/packet_call.hpp"
+#include <weft/device/team/packet_call.hpp>
+
 #include "algorithms/device/work.hpp"
 
 namespace weft::detail {

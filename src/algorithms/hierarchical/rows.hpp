@@ -1,7 +1,8 @@
 #pragma once
 
-#include "algorithms/device/local_kernel.hpp"
-#include "algorithms/device/moves.hpp"
+#include <weft/device/team/local_kernel.hpp>
+#include <weft/device/team/moves.hpp>
+
 #include "algorithms/device/work.hpp"
 
 namespace weft::detail {

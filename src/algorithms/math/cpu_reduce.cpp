@@ -1,9 +1,8 @@
 // One loop, compiled once for each set of vector instructions. The sets are function attributes, not compiler flags,
 // so that the linker cannot hand a wide copy of some inline function to a processor that lacks the instructions.
 
-#include "algorithms/math/cpu_reduce.hpp"
-
 #include <array>
+#include <weft/device/team/cpu_reduce.hpp>
 
 #if defined(__x86_64__)
 #include <immintrin.h>

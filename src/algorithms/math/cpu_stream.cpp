@@ -1,6 +1,5 @@
-#include "algorithms/math/cpu_stream.hpp"
-
 #include <cstring>
+#include <weft/device/team/cpu_stream.hpp>
 
 #include "base/deadline.hpp"
 

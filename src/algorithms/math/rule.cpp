@@ -1,6 +1,5 @@
-#include "algorithms/math/rule.hpp"
-
 #include <bit>
+#include <weft/device/team/rule.hpp>
 
 namespace weft::detail {
 

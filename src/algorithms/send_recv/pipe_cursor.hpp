@@ -1,6 +1,7 @@
 #pragma once
 
-#include "algorithms/device/local_kernel.hpp"
+#include <weft/device/team/local_kernel.hpp>
+
 #include "algorithms/device/work.hpp"
 
 namespace weft::detail {

@@ -4,8 +4,8 @@
 // no message waits behind another pipe's, whatever their order.
 
 #include <utility>
+#include <weft/device/team/moves.hpp>
 
-#include "algorithms/device/moves.hpp"
 #include "algorithms/send_recv/poller.hpp"
 
 namespace weft::detail {

@@ -4,9 +4,8 @@
 // serves for copies of overlapping buffers.
 
 #include <memory>
+#include <weft/device/team/rule.hpp>
 #include <weft/team.hpp>
-
-#include "algorithms/math/rule.hpp"
 
 namespace weft::nccl {
 

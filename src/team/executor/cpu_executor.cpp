@@ -1,8 +1,9 @@
+#include <weft/device/team/cpu_math.hpp>
+
 #include "algorithms/all_reduce/bulk.hpp"
 #include "algorithms/all_reduce/mirror.hpp"
 #include "algorithms/all_reduce/one_shot.hpp"
 #include "algorithms/all_reduce/two_shot.hpp"
-#include "algorithms/device/cpu_math.hpp"
 #include "algorithms/exchange/bulk_exchange.hpp"
 #include "algorithms/exchange/packet_exchange.hpp"
 #include "algorithms/hierarchical/rows.hpp"

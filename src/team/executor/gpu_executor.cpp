@@ -1,7 +1,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "algorithms/device/call_check.hpp"
+#include <weft/device/team/call_check.hpp>
+
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "platform/graph_memory.hpp"

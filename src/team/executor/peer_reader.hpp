@@ -1,8 +1,8 @@
 #pragma once
 
 #include <weft/bootstrap.hpp>
+#include <weft/device/team/team_view.hpp>
 
-#include "algorithms/device/team_view.hpp"
 #include "base/key.hpp"
 #include "fault/fault_domain.hpp"
 #include "platform/gpu.hpp"

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "algorithms/device/team_view.hpp"
+#include <weft/device/team/team_view.hpp>
+
 #include "fault/fault_domain.hpp"
 
 namespace weft::detail {

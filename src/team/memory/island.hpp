@@ -1,9 +1,9 @@
 #pragma once
 
 #include <weft/buffer.hpp>
+#include <weft/device/team/team_view.hpp>
 #include <weft/memory_channel.hpp>
 
-#include "algorithms/device/team_view.hpp"
 #include "algorithms/hierarchical/topology.hpp"
 #include "team/setup/team_info.hpp"
 

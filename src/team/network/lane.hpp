@@ -1,6 +1,6 @@
 #pragma once
 
-#include "algorithms/device/pipe.hpp"
+#include <weft/device/pipe.hpp>
 
 namespace weft::detail {
 

@@ -1,8 +1,8 @@
 #include "team/setup/team_info.hpp"
 
 #include <algorithm>
+#include <weft/device/team/scratch.hpp>
 
-#include "algorithms/device/scratch.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
 #include "platform/device.hpp"

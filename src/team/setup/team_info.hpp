@@ -1,10 +1,10 @@
 #pragma once
 
+#include <weft/device/team/cpu_reduce.hpp>
 #include <weft/team.hpp>
 
 #include "algorithms/choice/plan.hpp"
 #include "algorithms/choice/tuning.hpp"
-#include "algorithms/math/cpu_reduce.hpp"
 #include "base/deadline.hpp"
 
 namespace weft::detail {

@@ -2,7 +2,7 @@
 
 // What the algorithms for small messages share. Data travels in packets, so they need no fence and no barrier.
 
-#include "algorithms/device/call_check.hpp"
+#include <weft/device/team/call_check.hpp>
 
 namespace weft::detail {
 

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <weft/device/packet.hpp>
-
-#include "algorithms/device/pipe.hpp"
+#include <weft/device/pipe.hpp>
 
 namespace weft::detail {
 

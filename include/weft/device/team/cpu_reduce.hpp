@@ -1,8 +1,7 @@
 #pragma once
 
 #include <span>
-
-#include "algorithms/math/rule.hpp"
+#include <weft/device/team/rule.hpp>
 
 namespace weft::detail {
 

@@ -3,7 +3,7 @@
 // Ranks check that they make the same call. Each sends a header to every peer, at one place for all algorithms, and no
 // block counts its work as done before it has read all the headers.
 
-#include "algorithms/device/epoch.hpp"
+#include <weft/device/team/epoch.hpp>
 
 namespace weft::detail {
 

@@ -2,7 +2,7 @@
 
 // What the algorithms for large messages share. A block deals only with the same block of its peers.
 
-#include "algorithms/device/call_check.hpp"
+#include <weft/device/team/call_check.hpp>
 
 namespace weft::detail {
 

@@ -4,8 +4,7 @@
 
 #include <type_traits>
 #include <weft/data_type.hpp>
-
-#include "algorithms/math/formats.hpp"
+#include <weft/device/team/formats.hpp>
 
 namespace weft::detail {
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "algorithms/device/block.hpp"
+#include <weft/device/team/block.hpp>
 
 #if WEFT_ON_GPU
-#include "algorithms/math/gpu_access.hpp"
+#include <weft/device/team/gpu_access.hpp>
 #else
-#include "algorithms/math/cpu_stream.hpp"
+#include <weft/device/team/cpu_stream.hpp>
 #endif
 
 namespace weft::detail {

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <array>
-
-#include "algorithms/device/team_view.hpp"
-#include "algorithms/math/cpu_reduce.hpp"
+#include <weft/device/team/cpu_reduce.hpp>
+#include <weft/device/team/team_view.hpp>
 
 namespace weft::detail {
 

@@ -3,9 +3,8 @@
 // The arguments of a collective, as a kernel gets them.
 
 #include <weft/device/memory_channel.hpp>
-
-#include "algorithms/device/scratch.hpp"
-#include "algorithms/math/rule.hpp"
+#include <weft/device/team/rule.hpp>
+#include <weft/device/team/scratch.hpp>
 
 namespace weft::detail {
 

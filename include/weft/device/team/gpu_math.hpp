@@ -1,8 +1,8 @@
 #pragma once
 
-#include "algorithms/device/team_view.hpp"
-#include "algorithms/math/gpu_access.hpp"
-#include "algorithms/math/rule.hpp"
+#include <weft/device/team/gpu_access.hpp>
+#include <weft/device/team/rule.hpp>
+#include <weft/device/team/team_view.hpp>
 
 namespace weft::detail {
 

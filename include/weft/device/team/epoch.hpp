@@ -2,7 +2,7 @@
 
 // What every algorithm does at the start and at the end of a call.
 
-#include "algorithms/device/block.hpp"
+#include <weft/device/team/block.hpp>
 
 namespace weft::detail {
 

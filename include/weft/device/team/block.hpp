@@ -2,9 +2,8 @@
 
 // The threads that run a call: a grid on a GPU, and one block of one lane on the CPU.
 
+#include <weft/device/team/team_view.hpp>
 #include <weft/device/warp.hpp>
-
-#include "algorithms/device/team_view.hpp"
 
 namespace weft::detail {
 
