@@ -1,6 +1,6 @@
 set(sources all_reduce.cpp cache_blocks.cpp connecting.cpp heap.cpp regroup.cpp)
 if(WEFT_GPU)
-  set(kernels memory_channel.cu nic_context.cu packets.cu port_channel.cu stencil/stencil.cu)
+  set(kernels memory_channel.cu nic_context.cu packets.cu port_channel.cu scan/scan.cu stencil/stencil.cu)
   weft_kernel_sources(${kernels})
   list(APPEND sources ${kernels})
 endif()

@@ -15,13 +15,16 @@ else()
   message(STATUS "pmix.h was not found, so jobs across hosts under mpirun or srun will need WEFT_COMM_ID")
   list(REMOVE_ITEM sources bootstrap/pmix.cpp)
 endif()
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} algorithms/*.cu team/*.cu)
+# Results must have the same bits everywhere, so nothing may be fused.
 if(WEFT_GPU)
-  list(REMOVE_ITEM sources platform/no_gpu.cpp algorithms/no_kernels.cpp)
-  set(kernels algorithms/all_reduce_kernels.cu algorithms/exchange_kernels.cu platform/queue_kernels.cu)
-  weft_kernel_sources(${kernels})
-  set_source_files_properties(${kernels} PROPERTIES COMPILE_DEFINITIONS WEFT_LIBRARY_KERNELS)
-  list(PREPEND sources ${kernels})
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${WEFT_HIP}>,-ffp-contract=off,--fmad=false>)
+  list(REMOVE_ITEM sources platform/no_gpu.cpp)
+  list(APPEND kernels platform/queue_kernels.cu)
 endif()
+weft_kernel_sources(${kernels})
+set_source_files_properties(${kernels} PROPERTIES COMPILE_DEFINITIONS WEFT_LIBRARY_KERNELS SKIP_UNITY_BUILD_INCLUSION ON)
+list(PREPEND sources ${kernels})
 
 # The tests link these objects directly, to reach what the library hides.
 add_library(weft_objects OBJECT ${sources})
@@ -36,9 +39,7 @@ target_link_libraries(weft_objects PUBLIC weft_gpu_runtime)
 
 # Some loops over ranks have a fixed length in only some kernels, and Clang tells of the others that it cannot unroll.
 target_compile_options(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-Wno-pass-failed>)
-# Results must have the same bits everywhere, so nothing may be fused. Without traps, selects become vectors.
-set_source_files_properties(algorithms/all_reduce_kernels.cu algorithms/exchange_kernels.cu
-                            PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${WEFT_HIP}>,-ffp-contract=off,--fmad=false>)
+# The same on the CPU. Without traps, selects become vectors.
 set_source_files_properties(algorithms/math/cpu_reduce.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "$<IF:$<CONFIG:Release,RelWithDebInfo>,-O3,-O1>;-ffp-contract=off;-fno-trapping-math")
 

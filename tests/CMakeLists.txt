@@ -11,7 +11,7 @@ list(TRANSFORM channel_sources REPLACE "(.+)" "#include \"\\1\"\n")
 string(CONCAT includes ${channel_sources})
 file(CONFIGURE OUTPUT Unity/unity_channel.cu CONTENT "${includes}" @ONLY)
 set(device_sources ${CMAKE_CURRENT_BINARY_DIR}/Unity/unity_channel.cu frontends/device_helpers_test.cu
-                   heap/device_test.cu support/large_kernel.cu)
+                   algorithms/registered_test.cu heap/device_test.cu support/large_kernel.cu)
 weft_kernel_sources(${device_sources})
 if(WEFT_GPU)
   list(REMOVE_ITEM sources support/no_gpu.cpp)

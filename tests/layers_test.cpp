@@ -56,8 +56,7 @@ const std::vector<std::string> kLayers{"base",
                                        "channel",
                                        "membership",
                                        "algorithms/math",
-                                       "algorithms/device",
-                                       "algorithms/choice",
+                                       "algorithms/common",
                                        "algorithms/all_reduce",
                                        "algorithms/exchange",
                                        "algorithms/send_recv",
@@ -89,13 +88,14 @@ size_t placeOf(const fs::path& file) { return placeIn(kLayers, file.parent_path(
 std::string layerOfHeader(const std::string& header) {
   std::string name = fs::path(header).stem();
   const auto is = [&](const std::vector<std::string>& names) { return std::ranges::count(names, name) > 0; };
+  if (header.starts_with("device/team/")) return "algorithms/math";
   if (header.starts_with("device/") || name.ends_with("_device")) return "base";  // Header-only.
   if (is({"export", "version", "errors", "handle", "vendor"})) return "base";
   if (is({"device_type", "buffer"})) return "platform";
   if (header.starts_with("cuda/") || is({"gpu_utils", "numa"})) return "platform";
   if (name == "utils") return "transport/ib";
-  if (name == "data_type") return "base";
-  if (name == "tuning") return "algorithms/choice";
+  if (is({"data_type", "team_call", "algorithm"})) return "algorithms/math";
+  if (name == "tuning") return "algorithms";
   if (name == "status") return "diagnostics/status";
   if (name == "team") return "team/setup";
   if (name == "bootstrap") return name;
@@ -120,6 +120,27 @@ TEST(Layers, AFolderIncludesOnlyFromThoseBeforeIt) {
   }
   for (const auto& [file, target] : includesIn(root, "<weft/")) {
     EXPECT_LE(placeIn(kLayers, layerOfHeader(target)), placeOf(file)) << file << " includes " << target;
+  }
+}
+
+TEST(Layers, BuiltInAlgorithmsUseOnlyWhatAProgramCan) {
+  const std::vector<std::string> folders{"common", "all_reduce", "exchange", "send_recv", "hierarchical"};
+  for (const std::string& folder : folders) {
+    const std::vector<Include> includes = includesIn(fs::path(WEFT_SOURCE_DIR) / "src/algorithms" / folder, "");
+    EXPECT_FALSE(includes.empty()) << folder;
+    for (const auto& [file, target] : includes) EXPECT_FALSE(target.starts_with("<weft/internal/")) << file;
+    for (const auto& [file, target] : includesIn(fs::path(WEFT_SOURCE_DIR) / "src/algorithms" / folder, "\"")) {
+      const auto isThere = [&](const std::string& each) { return target.starts_with("algorithms/" + each + "/"); };
+      EXPECT_TRUE(std::ranges::any_of(folders, isThere)) << file << " includes " << target;
+    }
+  }
+}
+
+TEST(Layers, FrontEndsUseOnlyThePublicTeam) {
+  for (const char* folder : {"src/frontends", "python"}) {
+    for (const auto& [file, target] : includesIn(fs::path(WEFT_SOURCE_DIR) / folder, "\"")) {
+      EXPECT_FALSE(target.starts_with("team/") || target.starts_with("algorithms/")) << file << " includes " << target;
+    }
   }
 }
 

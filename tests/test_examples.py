@@ -73,6 +73,10 @@ class GpuExamples(unittest.TestCase):
         command = [WEFT, "run", "-n", 2, "--", BUILD / "bin/example_stencil", BUILD / "lib/weft/libnccl.so.2"]
         self.assertIn("nccl_256x256", output(ROOT / "tools/with-mps", 100, *command))
 
+    def test_scan(self):
+        printed = output(WEFT, "run", "-n", 3, "--", BUILD / "bin/example_scan")
+        self.assertEqual([line.split()[-1] for line in sorted(printed.splitlines())], ["1", "3", "6"])
+
     def test_packets(self):
         self.assertEqual(lines_of("packets"), ["rank 0 has 1536", "rank 1 has 1536"])
 

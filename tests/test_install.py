@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+import shutil
 import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -43,6 +44,17 @@ class MovedInstall(unittest.TestCase):
         output("cmake", "-G", "Ninja", "-S", self.folder, "-B", self.folder / "b", f"-DCMAKE_PREFIX_PATH={self.prefix}")
         output("cmake", "--build", self.folder / "b")
         self.expect_to_sum(self.folder / "b/user")
+
+    def test_a_collective_of_a_program_s_own_builds_outside_the_tree(self):
+        source = Path(shutil.copytree(ROOT / "examples/scan", self.folder / "scan"))
+        self.assertLess(sum(len(file.read_text().splitlines()) for file in source.iterdir()), 100)
+        for compiler in {NVCC[1] if NVCC else "NOTFOUND", "NOTFOUND"}:
+            build = source / Path(compiler).name
+            options = [f"-DCMAKE_PREFIX_PATH={self.prefix}", f"-DCMAKE_CUDA_COMPILER={compiler}"]
+            output("cmake", "-G", "Ninja", "-S", source, "-B", build, *options)
+            output("cmake", "--build", build)
+            printed = output(self.weft, "run", "-n", 3, "--", build / "scan")
+            self.assertEqual([line.split()[-1] for line in sorted(printed.splitlines())], ["1", "3", "6"])
 
     def test_pkg_config(self):
         environment = os.environ | {"PKG_CONFIG_PATH": str(self.prefix / "lib/pkgconfig")}

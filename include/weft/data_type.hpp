@@ -21,7 +21,8 @@ enum class DataType {
   Float8E5M2,
 };
 
-enum class ReduceOp { Sum, Product, Min, Max, Average };
+/// The last three are bitwise, and only for integers.
+enum class ReduceOp { Sum, Product, Min, Max, Average, And, Or, Xor };
 
 /// The bytes in one element, or 0 for a value that names no type.
 constexpr size_t sizeOf(DataType type) {

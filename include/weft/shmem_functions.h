@@ -71,13 +71,13 @@
 
 #define WEFT_SHMEM_REDUCE(F, T, NAME, OP) \
   F(int, NAME##_reduce, (shmem_team_t team, T* dest, const T* source, size_t nreduce), \
-    reduce(dest, source, nreduce, reductionOf<T, Combination::OP>()))
+    reduce(dest, source, nreduce, reductionOf<T, weft::ReduceOp::OP>()))
 
 #define WEFT_SHMEM_ACTIVE_SET int PE_start, int logPE_stride, int PE_size
 
 #define WEFT_SHMEM_TO_ALL(F, T, NAME, OP) \
   F(void, NAME##_to_all, (T* dest, const T* source, int nreduce, WEFT_SHMEM_ACTIVE_SET, T* pWrk, long* pSync), \
-    reduce(dest, source, nreduce, reductionOf<T, Combination::OP>()))
+    reduce(dest, source, nreduce, reductionOf<T, weft::ReduceOp::OP>()))
 
 #define WEFT_SHMEM_MASK_REDUCE(T, N, F) \
   WEFT_SHMEM_REDUCE(F, T, N##and, And) WEFT_SHMEM_REDUCE(F, T, N##or, Or) WEFT_SHMEM_REDUCE(F, T, N##xor, Xor)

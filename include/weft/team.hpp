@@ -7,10 +7,9 @@
 #include <optional>
 #include <vector>
 #include <weft/bootstrap.hpp>
-#include <weft/data_type.hpp>
 #include <weft/device_type.hpp>
 #include <weft/handle.hpp>
-#include <weft/vendor.hpp>
+#include <weft/team_call.hpp>
 
 namespace weft {
 
@@ -18,9 +17,6 @@ namespace detail {
 class TeamState;
 class Window;
 }  // namespace detail
-
-/// A `cudaStream_t` or a `hipStream_t`, named without the toolkit's headers.
-using Stream = detail::StreamObject*;
 
 struct TeamOptions {
   /// The CPU, on a host without a GPU.
@@ -36,6 +32,9 @@ struct TeamOptions {
   /// A rank that is alive is never too late, and the log names it after a tenth of `timeout`. That then only limits
   /// ranks that wait for each other.
   bool waitsForLateRanks = false;
+  /// A send or receive that is started alone is ordered only with the messages of its peer and direction, and runs
+  /// beside all other calls. All ranks give the same value.
+  bool hasIndependentMessages = false;
 };
 
 /// Memory that the ranks of a team on one host have mapped from each other. Copies share it. Keep one until every
@@ -48,10 +47,25 @@ class WEFT_API TeamBuffer : public detail::Handle<const detail::Window> {
   size_t size() const;
 };
 
-/// A part of a buffer, in elements.
-struct ElementRange {
-  size_t offset = 0;
-  size_t count = 0;
+struct SubmitOptions {
+  /// If not, the calls start as `Team::allReduce` does: on the CPU they are over when `submit` returns, and on a GPU no
+  /// event is recorded. The request is then empty.
+  bool isAsync = true;
+  /// A collective that is rejected counts, so that this rank's next one does not pair up with the peers' present one.
+  /// Without that, a rank may correct its call and make it again, as on NCCL.
+  bool countsRejection = true;
+};
+
+/// Calls that have been submitted. Any thread may use it, and dropping it does not cancel them. An empty one is
+/// complete.
+class WEFT_API TeamRequest : public detail::Handle<const std::function<bool()>> {
+ public:
+  using Handle::Handle;
+
+  /// Whether they have finished on this rank. Throws if they have failed; on a GPU, if the team has a fault.
+  bool poll() const;
+  /// The team's time limit bounds it.
+  void wait() const;
 };
 
 /// Ranks that call collectives together, each in the same order. Copies share the team. One thread at a time may call
@@ -86,8 +100,23 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   int rank() const;
   int size() const;
   const Device& device() const;
+  /// The same on all ranks, and different for each team.
+  uint64_t id() const;
+
   /// Throws the team's first fault, if there is one. Any thread may call it.
   void check() const;
+
+  /// Starts calls as a `batch` does, and returns at once. On the CPU a thread of the team's runs them. Their buffers
+  /// and `arguments` must last until they have finished. In a capture the request is empty. The methods that follow
+  /// submit one call each.
+  TeamRequest submit(const TeamCall* calls, size_t count, SubmitOptions options = {});
+  TeamRequest submit(const std::vector<TeamCall>& calls, SubmitOptions options = {}) {
+    return submit(calls.data(), calls.size(), options);
+  }
+  /// Throws what `submit` would reject them for, and does nothing else.
+  void validate(const std::vector<TeamCall>& calls, bool allowsOverlap = false) const;
+  /// The name of the algorithm that would carry it out. It does not look at the buffers.
+  std::string algorithmFor(const TeamCall& call) const;
 
   // Reductions go in a fixed order, and give the same bits in each of these three.
 
@@ -133,11 +162,15 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   void suspend();
   /// Collective. If it fails, as it may for lack of memory, all ranks throw and can call it again.
   void resume();
+  /// The GPU memory that `suspend` frees.
+  size_t suspendableBytes() const;
 
   /// Collective. An independent team of the ranks that give this `color`, in the order of their keys and then of their
   /// ranks here. A negative color gets an empty handle. It has this team's device, and its options unless given others.
   Team split(int color, int key);
   Team split(int color, int key, TeamOptions options);
+  /// The same among `ranks` alone, which are in rising order. The others make no call, and the team may have a fault.
+  Team splitAmong(const std::vector<int>& ranks, int color, int key, TeamOptions options);
   /// Collective among the ranks that are left, once for each team, whether or not it has a fault. Returns a team of
   /// them, in their order. It leaves out ranks that have exited or dropped the team, that are silent, or that do not
   /// call it within the time limit. It throws on those, and where a rank is out of reach and the callers are no
@@ -152,8 +185,20 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   /// From any thread: makes it a fault of the team, which ends its calls here and on all other ranks. A rank whose
   /// `shrink` it ends is left out; one that comes before does not hinder that.
   void abort();
+  /// The same, unless this rank has nothing under way. Then it only stops replays, and peers can finish their calls.
+  /// Either way, the team's end will not wait for a peer that is silent.
+  void abortUnlessIdle();
+  /// From any thread: makes `reason` a fault of the team, and returns once that has been sent on. Streams stay held.
+  void fail(const std::string& reason);
+  /// From any thread: no failed call holds its stream from now on.
+  void releaseStreams();
+
   /// Whether all calls that have been started have finished on this rank. Any thread may ask.
   bool idle() const;
+  /// Waits until they have, and until the messages that this rank has sent have left it. Throws the team's fault.
+  void synchronize() const;
+  /// The wait with which a team is dropped, while other threads can still abort it. No call may follow.
+  void finish();
 };
 
 }  // namespace weft

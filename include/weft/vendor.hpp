@@ -33,4 +33,12 @@ using EventObject = CUevent_st;
 using StreamObject = CUstream_st;
 #endif
 
+/// Null in a file that no GPU's compiler has read.
+struct GpuKernel {
+  const void* symbol = nullptr;
+  /// Loads it on the current GPU, and returns a `cudaError_t`. Only the CUDA runtime that its file was linked with
+  /// knows the symbol. HIP needs none.
+  int (*load)(const void* symbol, void** function, int* ptxVersion) = nullptr;
+};
+
 }  // namespace weft::detail

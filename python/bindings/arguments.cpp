@@ -11,7 +11,7 @@ namespace weft::python {
 namespace {
 
 // In the order of the enumerators.
-constexpr std::array kOpNames{"sum", "product", "min", "max", "average"};
+constexpr std::array kOpNames{"sum", "product", "min", "max", "average", "and", "or", "xor"};
 constexpr std::array kTransportNames{"unknown", "cuda_ipc", "ib0", "ib1",      "ib2",           "ib3", "ib4",
                                      "ib5",     "ib6",      "ib7", "ethernet", "shared_memory", "auto"};
 static_assert(kTransportNames.size() == static_cast<size_t>(Transport::NumTransports));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <span>
 
 #include "array.hpp"
 #include "waiting.hpp"
@@ -11,27 +12,28 @@ namespace weft::python {
 struct Operands {
   Array in;
   Array out;
-  const void* from = nullptr;
-  void* to = nullptr;
-  size_t count = 0;
-  DataType type{};
-  ReduceOp op{};
-  Stream stream{};
+  Array scalar;
+  std::unique_ptr<std::array<std::vector<ElementRange>, 2>> ranges;  ///< Of an all-to-all of different sizes.
+  TeamCall call;
   /// The arrays' library does not know of the stream, and might reuse their memory before the call has run.
   bool isForeignStream = false;
 };
 
-/// What a call asks of its arrays.
-struct Form {
-  enum class Size { Unused, OnePart, PartForEach, Any };
-
-  Size in;
-  Size out;
-  bool mayBeInPlace = false;  ///< Without an output, the input is that too.
-  bool isMessage = false;
+/// A call as Python gives it. `op` is null for one that only moves.
+struct Arguments {
+  Collective collective;
+  ArrayArgument in = nb::none();
+  ArrayArgument out = nb::none();
+  StreamArgument stream = nb::none();
+  RankArgument root = {};
+  OpArgument op = {};
+  ArrayArgument scalar = nb::none();
+  RangesArgument sent = {};
+  RangesArgument received = {};
 };
 
-/// Makes a team's calls for Python, at once or as a batch. Everything here runs under the GIL.
+/// Submits a team's calls for Python, at once or as a batch, and keeps their arrays meanwhile. Everything here runs
+/// under the GIL.
 class Caller {
  public:
   explicit Caller(Team team);
@@ -54,38 +56,11 @@ class Caller {
     return waitOn(used, [&] { return work(used); });
   }
 
-  /// For all that may reject a call's arguments, so that the team counts the call.
-  template <class Read>
-  auto readArguments(bool isMessage, Read read) {
-    try {
-      return read();
-    } catch (...) {
-      noteRejected(isMessage ? 0 : 1);
-      throw;
-    }
-  }
-
-  /// `prepare` gives the operands, and `start` takes them with the team.
-  template <class Prepare, class Start>
-  void call(bool isMessage, Prepare prepare, Start start) {
-    Operands operands = readArguments(isMessage, prepare);
-    if (marks_.empty()) return launch([&](Team& team) { start(team, operands); }, [&] { keepWhileInUse(operands); });
-    pending_.push_back({std::move(operands), std::move(start), isMessage});
-  }
-
-  /// `op` is null for a call that only moves.
-  Operands operandsOf(Form form, ArrayArgument in, ArrayArgument out, OpArgument op, StreamArgument stream);
-
+  void submit(const Arguments& arguments);
   void openBatch();
   void closeBatch(bool isDropped);
 
  private:
-  struct Pending {
-    Operands operands;
-    std::function<void(Team&, const Operands&)> start;
-    bool isMessage;
-  };
-
   struct InUse {
     Operands operands;
     std::function<bool()> isFinished;
@@ -103,25 +78,15 @@ class Caller {
     Caller& caller_;
   };
 
-  /// Runs `keep` even if `start` throws, since a call that fails has queued the kernel that fills its output.
-  template <class Start, class Keep>
-  void launch(Start start, Keep keep) {
-    try {
-      use(start);
-    } catch (const Error&) {
-      if (team_) keep();
-      throw;
-    }
-    keep();
-  }
-
+  Operands operandsOf(const Arguments& arguments);
+  void start(std::span<Operands> calls);
   void noteRejected(size_t collectives);
   /// After their call has been started. It also drops the arrays of earlier calls that have finished.
   void keepWhileInUse(Operands& operands);
 
   Team team_;
   bool isBusy_ = false;
-  std::vector<Pending> pending_;
+  std::vector<Operands> pending_;
   std::deque<InUse> inUse_;
   std::vector<size_t> marks_;  ///< Where the calls of each open batch begin.
 };

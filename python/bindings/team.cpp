@@ -1,6 +1,5 @@
 #include "module.hpp"
 #include "net/goodbye.hpp"
-#include "team/calls/team_call.hpp"
 
 namespace weft::python {
 
@@ -132,10 +131,10 @@ void bindTeam(nb::module_& module) {
       .def(
           "abort", [](Caller& self) { self.team().abort(); }, "From any thread: ends the team's calls on all ranks.")
       .def(
-          "_fail", [](Caller& self, const std::string& reason) { detail::abortWith(self.team(), reason); }, "reason"_a,
+          "_fail", [](Caller& self, const std::string& reason) { self.team().fail(reason); }, "reason"_a,
           "`abort`, but streams stay held.")
       .def(
-          "_release_streams", [](Caller& self) { detail::releaseStreams(self.team()); },
+          "_release_streams", [](Caller& self) { self.team().releaseStreams(); },
           "No failed call holds its stream from now on.")
       .def("close", &Caller::close, "Leaves the team now, instead of when it is collected.")
       .def(

@@ -29,5 +29,5 @@ class _AnyStream(Protocol):
 
 
 Device: TypeAlias = str | _TorchDevice
-ReduceOp: TypeAlias = Literal["sum", "product", "min", "max", "average"]
+ReduceOp: TypeAlias = Literal["sum", "product", "min", "max", "average", "and", "or", "xor"]
 Stream: TypeAlias = int | _TorchStream | _CuPyStream | _AnyStream

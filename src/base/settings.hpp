@@ -108,9 +108,11 @@ inline constexpr Setting kIbCompletionQueue{"IB_COMPLETION_QUEUE", "gpu", "gpu, 
 inline constexpr Setting kIbDoorbell{
     "IB_DOORBELL", "device", "device, host",
     "Who rings the doorbell of a device's queue: the device if it can, or a thread of the host."};
-inline constexpr Setting kAlgorithm{"ALGORITHM", "auto", "auto, one-shot, two-shot, mirror, bulk",
-                                    "The algorithm within a host, for the messages that it can carry. All ranks of a "
-                                    "team need the same value."};
+inline constexpr Setting kAlgorithm{
+    "ALGORITHM", "auto", "",
+    "The [algorithm](algorithms.md) for the calls that it supports: `one-shot`, "
+    "`two-shot`, `mirror`, `bulk`, or one that the program has registered. All ranks of a "
+    "team need the same value."};
 inline constexpr Setting kTuning{"TUNING", "", "",
                                  "The table that `weft tune` saved, or `none`. Unset, it is `weft/tuning` in "
                                  "`XDG_CONFIG_HOME` or `~/.config`, if that exists."};

@@ -3,7 +3,8 @@
 #include <numeric>
 #include <weft/internal/diagnosis.hpp>
 
-#include "algorithms/choice/tuning.hpp"
+#include "algorithms/registry.hpp"
+#include "algorithms/tuning.hpp"
 #include "base/log.hpp"
 #include "base/nccl_conf.hpp"
 #include "base/nccl_settings.hpp"
@@ -97,6 +98,7 @@ std::vector<std::string> listSettingErrors() {
   attempt([] { const ib::Options options({}); });
   attempt(ibDeviceNames);
   attempt(Tuning::load);
+  attempt([] { AlgorithmSet(registeredAlgorithms(), false).readSetting(); });
   attempt([] {
     if (const std::string path = settings::kTrace.path(); !path.empty()) TraceFile::checkPath(path);
   });

@@ -86,6 +86,11 @@ Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const D
       return {ErrorCode::InvalidUsage,
               text("the ranks made different calls: {} called {}, and {} called {}", self,
                    options.nameOfCall(record.expected), peer, options.nameOfCall(record.seen))};
+    case FaultCause::DifferentParameters:
+      return {ErrorCode::InvalidUsage,
+              text("the ranks made different calls: {} gave root {} and parameter {}, and {} root {} and parameter {}",
+                   self, record.expected >> 32U, record.expected & UINT32_MAX, peer, record.seen >> 32U,
+                   record.seen & UINT32_MAX)};
     case FaultCause::ConcurrentCalls:
       return {ErrorCode::InvalidUsage, text("two calls of one team ran at once on {}; order a graph's replays with the "
                                             "team's other calls, or give each stream a team",

@@ -159,7 +159,7 @@ class Gpu {
     bool mayStartEarly;
   };
   /// Makes sure that launching `kernel` will not have to load it, which waits for running kernels.
-  virtual Kernel loadKernel(const void* kernel, int device) = 0;
+  virtual Kernel loadKernel(const GpuKernel& kernel, int device) = 0;
   virtual void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
                       void** arguments) = 0;
 

@@ -7,8 +7,6 @@
 
 namespace weft {
 
-using detail::Collective;
-
 namespace {
 
 detail::TeamState& teamState(const Team& team) { return *stateOf(team, "Team"); }
@@ -19,6 +17,8 @@ std::shared_ptr<detail::TeamState> form(const std::shared_ptr<Bootstrap>& bootst
   return detail::TeamState::form(detail::linkRanks(*bootstrap), own != nullptr ? meshOf(*own) : nullptr, options);
 }
 
+void call(const Team& team, const TeamCall& call) { teamState(team).calls().submit({&call, 1}, {.isAsync = false}); }
+
 Team wrap(detail::TeamPointer state) { return state ? Team(detail::Handle(std::move(state))) : Team(); }
 
 TeamOptions onDeviceOf(const Team& team, TeamOptions options) {
@@ -27,6 +27,11 @@ TeamOptions onDeviceOf(const Team& team, TeamOptions options) {
 }
 
 }  // namespace
+
+bool TeamRequest::poll() const { return !hasState() || (*stateOf(*this, "TeamRequest"))(); }
+void TeamRequest::wait() const {
+  detail::Deadline(detail::kForever).poll([this] { return poll(); });
+}
 
 Team Team::fromEnvironment(TeamOptions options) {
   const std::shared_ptr<Bootstrap> bootstrap = TcpBootstrap::fromEnvironment();
@@ -50,53 +55,74 @@ const Device& Team::device() const { return teamState(*this).teamInfo().device; 
 
 void Team::check() const { teamState(*this).check(); }
 
+uint64_t Team::id() const {
+  return std::bit_cast<uint32_t>(headingOf(*teamState(*this).links().membership, detail::isGpu(device())).name);
+}
+
+TeamRequest Team::submit(const TeamCall* calls, size_t count, SubmitOptions options) {
+  return teamState(*this).calls().submit({calls, count}, options);
+}
+
+void Team::validate(const std::vector<TeamCall>& calls, bool allowsOverlap) const {
+  teamState(*this).calls().validate(calls, allowsOverlap);
+}
+
+std::string Team::algorithmFor(const TeamCall& call) const {
+  const CheckedCall checked{.collective = call.isMessage() ? Collective::Send : call.collective,
+                            .bytes = call.count * sizeOf(call.type),
+                            .root = call.root,
+                            .type = call.type,
+                            .op = call.op,
+                            .parameter = call.parameter};
+  const detail::TeamState& state = teamState(*this);
+  return state.teamInfo().algorithms->choose(state.island().shape(), checked).traits().name;
+}
+
 void Team::allReduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
-  teamState(*this).calls().call({Collective::AllReduce, in, out, count, type, op, 0, stream});
+  call(*this, {Collective::AllReduce, in, out, count, type, op, 0, stream});
 }
 
 void Team::reduceScatter(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
-  teamState(*this).calls().call({Collective::ReduceScatter, in, out, count, type, op, 0, stream});
+  call(*this, {Collective::ReduceScatter, in, out, count, type, op, 0, stream});
 }
 
 void Team::reduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, int root, Stream stream) {
-  teamState(*this).calls().call({Collective::Reduce, in, out, count, type, op, root, stream});
+  call(*this, {Collective::Reduce, in, out, count, type, op, root, stream});
 }
 
 void Team::allGather(const void* in, void* out, size_t count, DataType type, Stream stream) {
-  teamState(*this).calls().call({Collective::AllGather, in, out, count, type, {}, 0, stream});
+  call(*this, {Collective::AllGather, in, out, count, type, {}, 0, stream});
 }
 
 void Team::allToAll(const void* in, void* out, size_t count, DataType type, Stream stream) {
-  teamState(*this).calls().call({Collective::AllToAll, in, out, count, type, {}, 0, stream});
+  call(*this, {Collective::AllToAll, in, out, count, type, {}, 0, stream});
 }
 
 void Team::broadcast(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  teamState(*this).calls().call({Collective::Broadcast, in, out, count, type, {}, root, stream});
+  call(*this, {Collective::Broadcast, in, out, count, type, {}, root, stream});
 }
 
 void Team::gather(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  teamState(*this).calls().call({Collective::Gather, in, out, count, type, {}, root, stream});
+  call(*this, {Collective::Gather, in, out, count, type, {}, root, stream});
 }
 
 void Team::scatter(const void* in, void* out, size_t count, DataType type, int root, Stream stream) {
-  teamState(*this).calls().call({Collective::Scatter, in, out, count, type, {}, root, stream});
+  call(*this, {Collective::Scatter, in, out, count, type, {}, root, stream});
 }
 
 void Team::allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
                      const std::vector<ElementRange>& received, DataType type, Stream stream) {
-  teamState(*this).calls().allToAllV(in, sent, out, received, type, stream);
+  call(*this, {Collective::AllToAllV, in, out, 0, type, {}, 0, stream, {}, &sent, &received});
 }
 
-void Team::barrier(Stream stream) {
-  teamState(*this).calls().call({.collective = Collective::Barrier, .stream = stream});
-}
+void Team::barrier(Stream stream) { call(*this, {.collective = Collective::Barrier, .stream = stream}); }
 
 void Team::send(const void* in, size_t count, DataType type, int peer, Stream stream) {
-  teamState(*this).calls().transfer({Collective::Send, in, nullptr, count, type, {}, peer, stream});
+  call(*this, {Collective::Send, in, nullptr, count, type, {}, peer, stream});
 }
 
 void Team::recv(void* out, size_t count, DataType type, int peer, Stream stream) {
-  teamState(*this).calls().transfer({Collective::Recv, nullptr, out, count, type, {}, peer, stream});
+  call(*this, {Collective::Recv, nullptr, out, count, type, {}, peer, stream});
 }
 
 void Team::batch(const std::function<void()>& calls) {
@@ -110,6 +136,14 @@ Team Team::split(int color, int key) { return split(color, key, teamState(*this)
 
 Team Team::split(int color, int key, TeamOptions options) {
   return wrap(splitTeam(teamState(*this), {color, key}, onDeviceOf(*this, options)));
+}
+
+Team Team::splitAmong(const std::vector<int>& ranks, int color, int key, TeamOptions options) {
+  const bool isRising = std::ranges::adjacent_find(ranks, std::greater_equal()) == ranks.end();
+  if (!isRising || !std::ranges::binary_search(ranks, rank()) || ranks.front() < 0 || ranks.back() >= size()) {
+    detail::throwInvalid("splitAmong needs ranks of the team in rising order, this one among them");
+  }
+  return wrap(detail::splitAmong(teamState(*this), ranks, {color, key}, onDeviceOf(*this, options)));
 }
 
 Team Team::shrink() { return wrap(shrinkTeam(teamState(*this), onDeviceOf(*this, teamState(*this).options()))); }
@@ -128,7 +162,16 @@ const std::vector<int>& Team::formerRanks() const { return teamState(*this).form
 
 void Team::abort() { teamState(*this).abort(); }
 
+void Team::abortUnlessIdle() { teamState(*this).abortUnlessIdle(); }
+void Team::releaseStreams() { teamState(*this).releaseStreams(); }
+void Team::fail(const std::string& reason) {
+  teamState(*this).domain().raise({ErrorCode::Aborted, reason});
+  teamState(*this).domain().fault();
+}
+
 bool Team::idle() const { return teamState(*this).isIdle(); }
+void Team::synchronize() const { teamState(*this).synchronize(); }
+void Team::finish() { teamState(*this).finishCalls(); }
 
 TeamBuffer Team::allocate(size_t bytes) { return teamState(*this).allocate(bytes); }
 
@@ -137,54 +180,11 @@ TeamBuffer Team::registerBuffer(void* pointer, size_t bytes) { return teamState(
 void Team::suspend() { teamState(*this).suspend(); }
 
 void Team::resume() { teamState(*this).resume(); }
-
-uint64_t detail::hashOf(const Team& team) {
-  return std::bit_cast<uint32_t>(headingOf(*teamState(team).links().membership, isGpu(team.device())).name);
-}
-
-void detail::checkBuffer(const Team& team, const void* pointer, size_t bytes, const char* role, Stream stream) {
-  teamState(team).calls().checker().checkBuffer(pointer, bytes, role, stream);
-}
-
-void detail::checkCall(const Team& team, const TeamCall& call) { teamState(team).calls().checker().check(call, 0); }
-
-void detail::checkCalls(const Team& team, std::span<const TeamCall> calls) {
-  teamState(team).calls().checkCalls(calls);
-}
-
-void detail::startCalls(const Team& team, std::span<const TeamCall> calls) {
-  teamState(team).calls().startCalls(calls);
-}
-
-Team detail::splitAmong(const Team& team, std::vector<int> ranks, int color, int key, const TeamOptions& options) {
-  return wrap(splitAmong(teamState(team), std::move(ranks), {color, key}, onDeviceOf(team, options)));
-}
-
-void detail::stopReplays(const Team& team) { teamState(team).stopReplays(); }
-
-bool detail::hasUnsentMessages(const Team& team) { return teamState(team).hasUnsentMessages(); }
-
-void detail::flushMessages(const Team& team) { teamState(team).flushMessages(); }
-
-void detail::releaseStreams(const Team& team) { teamState(team).releaseStreams(); }
-
-size_t detail::suspendableBytes(const Team& team) { return teamState(team).suspendableBytes(); }
-
-void detail::abortWith(const Team& team, const std::string& reason) {
-  teamState(team).domain().raise({ErrorCode::Aborted, reason});
-  teamState(team).domain().fault();
-}
-
-void detail::partQuickly(const Team& team) { teamState(team).links().mesh().partQuickly(); }
-
-void detail::finishCalls(const Team& team) { teamState(team).finishCalls(); }
+size_t Team::suspendableBytes() const { return teamState(*this).suspendableBytes(); }
 
 std::vector<int> detail::islandMembers(const Team& team) { return teamState(team).island().members(); }
-
-void detail::preferAlgorithm(const Team& team, Algorithm algorithm) { teamState(team).island().prefer(algorithm); }
-
-detail::Algorithm detail::algorithmFor(const Team& team, uint64_t bytes) {
-  return planAllReduce(teamState(team).island().shape(), bytes).algorithm;
+void detail::preferAlgorithm(const Team& team, std::string_view name) {
+  teamState(team).teamInfo().algorithms->prefer(name, {});
 }
 
 }  // namespace weft

@@ -2,7 +2,6 @@
 
 #include "core/state.hpp"
 #include "diagnostics/status/port.hpp"
-#include "team/executor/peer_reader.hpp"
 #include "team/setup/gather_bytes.hpp"
 
 namespace weft::detail {
@@ -55,10 +54,11 @@ TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOption
       networkProxy_(island_.topology().islands() > 1
                         ? std::make_shared<NetworkProxy>(teamInfo_, island_.topology(), communicator_, domain_)
                         : nullptr),
-      executor_(makeExecutor()),
-      dispatcher_(
-          std::make_shared<Dispatcher>(teamInfo_, island_, networkProxy_.get(), *executor_, windows_, *domain_)),
-      calls_(teamInfo_, *dispatcher_, *executor_, windows_, *domain_, observer_.get()),
+      reader_(isGpu(teamInfo.device) ? nullptr
+                                     : std::make_unique<PeerReader>(*links_.bootstrap, island_.members(), *domain_)),
+      executor_(isGpu(teamInfo.device) ? makeGpuExecutor(view(), teamInfo_, *domain_)
+                                       : std::make_unique<CpuExecutor>()),
+      calls_({teamInfo_, island_, networkProxy_.get(), reader_.get(), *executor_, windows_, *domain_}, observer_.get()),
       reporter_(*links_.membership, *domain_, calls_.journal(), calls_.isStarting(), isGpu(teamInfo.device)) {
   if (options.waitsForLateRanks)
     waitMonitor_.emplace(*links_.membership, links_.mesh(), *domain_, calls_.journal(), teamInfo.device);
@@ -69,25 +69,19 @@ TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOption
   });
 }
 
-std::shared_ptr<Executor> TeamState::makeExecutor() {
-  if (isGpu(teamInfo_.device)) return makeGpuExecutor(view(), teamInfo_, *domain_, networkProxy_ != nullptr);
-  auto reader = std::make_unique<PeerReader>(*links_.bootstrap, island_.members(), *domain_);
-  readsPeers_ = reader->suits(UINT64_MAX);
-  return makeCpuExecutor(view(), teamInfo_, *domain_, networkProxy_.get(), std::move(reader));
-}
-
 TeamState::~TeamState() {
   if (finishCalls()) return;
   island_.abandon();
   abandon(networkProxy_);
-  abandon(dispatcher_);
+  abandon(executor_->keptMemory());
 }
 
 bool TeamState::finishCalls() {
   releaseStreams();
   if (hasFinished_) return *hasFinished_;
+  calls_.finishCpuCalls();
   hasFinished_ = executor_->finishLaunches() && executor_->finishReplays();
-  flushMessages();
+  if (networkProxy_) networkProxy_->flush();
   return *hasFinished_;
 }
 
@@ -95,6 +89,37 @@ void TeamState::abort() {
   domain_->abort("the team");
   releaseStreams();
   interrupter_.interrupt({ErrorCode::Aborted, text("rank {} aborted the team", teamInfo_.rank)});
+}
+
+void TeamState::abortUnlessIdle() {
+  // The question goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
+  static constexpr std::chrono::milliseconds kLimit{250};
+  links_.mesh().partQuickly();
+  std::future<bool> idle;
+  try {
+    idle = std::async(std::launch::async, [this] {
+      if (!isIdle()) return false;
+      executor_->stopReplays();  // A graph may be between two calls.
+      return isIdle() && Deadline(kLimit / 2).poll([this] { return !networkProxy_ || !networkProxy_->hasBacklog(); });
+    });
+    if (idle.wait_for(kLimit) == std::future_status::ready && idle.get()) return;
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed is a reason to abort
+  }
+  abort();
+}
+
+void TeamState::awaitIdle() {
+  Deadline(kForever).poll([this] {  // The calls have their own time limit.
+    const bool idle = isIdle();
+    check();
+    return idle;
+  });
+}
+
+void TeamState::synchronize() {
+  awaitIdle();
+  if (networkProxy_) networkProxy_->flush();
+  check();
 }
 
 void TeamState::confirm() {
@@ -143,11 +168,7 @@ TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::functi
 void TeamState::suspend() {
   calls_.refuseInBatch("suspend");
   calls_.refuseIfSuspended();
-  Deadline(kForever).poll([this] {  // The calls have their own time limit.
-    const bool idle = isIdle();
-    check();
-    return idle;
-  });
+  awaitIdle();
   calls_.beginHostCollective(Collective::Suspend);
   confirm();  // The peers' kernels use this rank's scratch too.
 

@@ -25,21 +25,17 @@ class TeamState {
   const TeamInfo& teamInfo() const { return teamInfo_; }
   const TeamOptions& options() const { return options_; }
   const std::vector<int>& formerRanks() const { return formerRanks_; }
-  Island& island() { return island_; }
+  const Island& island() const { return island_; }
   const TeamView& view() const { return island_.view(); }
   void check() const { domain_->check(); }
   void abort();
-  bool isIdle() const { return !calls_.isStarting() && executor_->isIdle(); }
+  bool isIdle() const { return calls_.isIdle() && executor_->isIdle(); }
 
   CallQueue& calls() { return calls_; }
 
-  // See team_call.hpp.
-  void stopReplays() { executor_->stopReplays(); }
+  void abortUnlessIdle();
   void releaseStreams() { executor_->releaseStreams(); }
-  bool hasUnsentMessages() const { return networkProxy_ && networkProxy_->hasBacklog(); }
-  void flushMessages() {
-    if (networkProxy_) networkProxy_->flush();
-  }
+  void synchronize();
   /// False if time ran out.
   bool finishCalls();
 
@@ -51,10 +47,9 @@ class TeamState {
   size_t suspendableBytes() const;
 
   // For `weft doctor`.
-  const Island& island() const { return island_; }
   const NetworkProxy* networkProxy() const { return networkProxy_.get(); }
   /// Whether the island's members read each other's plain memory by cross-memory attach.
-  bool readsPeers() const { return readsPeers_; }
+  bool readsPeers() const { return reader_ && reader_->suits(UINT64_MAX); }
 
   // For regroup.hpp.
   const TeamLinks& links() const { return links_; }
@@ -68,7 +63,7 @@ class TeamState {
   void callOff(const Fault& fault);
 
  private:
-  std::shared_ptr<Executor> makeExecutor();
+  void awaitIdle();
   TeamBuffer openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare);
 
   const TeamLinks links_;
@@ -81,10 +76,9 @@ class TeamState {
   Communicator communicator_;
   Island island_;
   std::shared_ptr<NetworkProxy> networkProxy_;  ///< Null with one island.
-  bool readsPeers_ = false;                     ///< Set with the executor.
+  const std::unique_ptr<PeerReader> reader_;    ///< Null on a GPU.
   std::shared_ptr<Executor> executor_;
   WindowIndex windows_;
-  std::shared_ptr<Dispatcher> dispatcher_;
 
   CallQueue calls_;
   std::optional<bool> hasFinished_;

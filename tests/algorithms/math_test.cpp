@@ -1,5 +1,5 @@
 #include <cfenv>
-#include <weft/device/team/cpu_reduce.hpp>
+#include <weft/device/team/cpu_math.hpp>
 
 #include "support/oracle.hpp"
 
@@ -15,12 +15,14 @@ Bytes reduceWith(VectorSet vectors, const std::vector<Bytes>& inputs, DataType t
   char* target = result.data();
   const auto ranks = static_cast<int>(inputs.size());
   const detail::Rule rule = detail::Rule::of(type, op, {.ranks = ranks}, ranks);
-  findCpuReduce(type, rule.combine, vectors)(sources, {&target, 1}, result.size(), rule);
+  findCpuReduce(type, rule.combine, vectors)(sources.data(), sources.size(), &target, 1, result.size(), rule);
   return result;
 }
 
 void expectEverySetToAgree(const std::vector<Bytes>& inputs, DataType type) {
-  for (const ReduceOp op : allOps()) {
+  std::vector<ReduceOp> ops = allOps();
+  if (type <= DataType::UInt64) ops.insert(ops.end(), {ReduceOp::And, ReduceOp::Or, ReduceOp::Xor});
+  for (const ReduceOp op : ops) {
     const Bytes expected = reduceSlowly(inputs, type, op);
     for (int set = 0; set <= static_cast<int>(detail::widestVectorSet()); ++set) {
       EXPECT_TRUE(sameBytes(reduceWith(static_cast<VectorSet>(set), inputs, type, op), expected))

@@ -1,33 +1,48 @@
-#include "algorithms/choice/plan.hpp"
+// What the built-in algorithms choose, and how they cut a message, for every team and size.
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <random>
 
-#include "algorithms/device/work.hpp"
+#include "algorithms/all_reduce/bulk.hpp"
+#include "algorithms/exchange/bulk_exchange.hpp"
+#include "algorithms/registry.hpp"
+#include "algorithms/send_recv/send_recv.hpp"
 
 namespace weft::detail {
 namespace {
 
-/// What the busiest rank sends, or is read of it, in one call: data, flags, notes and signals.
-uint64_t linkBytes(const Plan& plan, uint64_t ranks, uint64_t bytes) {
+AlgorithmSet preferring(std::string_view name) {
+  AlgorithmSet algorithms(registeredAlgorithms(), false);
+  algorithms.prefer(name, {});
+  return algorithms;
+}
+
+const std::string& choiceOf(const AlgorithmSet& algorithms, const TeamShape& shape, uint64_t bytes,
+                            Collective collective = Collective::AllReduce) {
+  return algorithms.choose(shape, {.collective = collective, .bytes = bytes}).traits().name;
+}
+
+/// What the busiest rank sends, or is read of it, in one all-reduce: data, flags, headers and signals.
+uint64_t linkBytes(const std::string& algorithm, const TeamShape& shape, uint64_t bytes) {
+  const uint64_t ranks = shape.ranks;
   const uint64_t words = divideUp<uint64_t>(bytes, 8);
   uint64_t toEachPeer = sizeof(LL16Packet) * Scratch::CallHeader::kWords;
-  if (plan.algorithm == Algorithm::OneShot) toEachPeer += words * sizeof(LL16Packet);
-  if (plan.algorithm == Algorithm::TwoShot) toEachPeer += 2 * divideUp(words, ranks) * sizeof(LL16Packet);
-  if (plan.algorithm == Algorithm::Mirror) toEachPeer += bytes;
-  if (plan.algorithm != Algorithm::Bulk) return toEachPeer * (ranks - 1);
+  if (algorithm == "one-shot") toEachPeer += words * sizeof(LL16Packet);
+  if (algorithm == "two-shot") toEachPeer += 2 * divideUp(words, ranks) * sizeof(LL16Packet);
+  if (algorithm == "mirror") toEachPeer += bytes;
+  if (algorithm != "bulk") return toEachPeer * (ranks - 1);
 
   // Rank 0 has the longest share. It sends the rest of its input, and each peer gets its share of the result.
-  const uint64_t tile = plan.sliceBytes * ranks;
-  const uint64_t share = bytes / tile * plan.sliceBytes + std::min<uint64_t>(bytes % tile, plan.sliceBytes);
+  const uint64_t slice = BulkAllReduce::cutIntoTiles(shape, bytes).second.sliceBytes;
+  const uint64_t tile = slice * ranks;
+  const uint64_t share = bytes / tile * slice + std::min<uint64_t>(bytes % tile, slice);
   const uint64_t signals = 2 * divideUp(bytes, tile) * sizeof(uint64_t);
   return bytes - share + (toEachPeer + share + signals) * (ranks - 1);
 }
 
 template <class Check>
-void forEveryCase(Algorithm preferred, Check check) {
+void forEveryCase(Check check) {
   std::mt19937_64 random(1);
   std::vector<uint64_t> sizes{0};
   for (uint64_t power = 1; power <= uint64_t{1} << 36; power *= 2) {
@@ -37,62 +52,64 @@ void forEveryCase(Algorithm preferred, Check check) {
   for (uint64_t bytes = 1024; bytes <= 4 << 20; bytes += 8192) sizes.push_back(bytes - 1024);
   for (int ranks = 1; ranks <= kMaxRanks; ++ranks) {
     for (const uint32_t blocks : {0U, 1U, 7U, 32U, 128U / ranks, kMaxBlocks}) {
-      const TeamShape shape{ranks, blocks > 0, std::max(blocks, 1U), preferred};
+      const TeamShape shape{ranks, blocks > 0, std::max(blocks, 1U)};
       for (const uint64_t bytes : sizes) {
-        ASSERT_TRUE(check(shape, bytes, planAllReduce(shape, bytes)))
-            << bytes << " bytes, " << ranks << " ranks, " << blocks << " blocks";
+        ASSERT_TRUE(check(shape, bytes)) << bytes << " bytes, " << ranks << " ranks, " << blocks << " blocks";
       }
     }
   }
 }
 
 TEST(Plan, KeepsLinkTrafficWithinTheCap) {
-  forEveryCase(Algorithm::Auto, [](const TeamShape& shape, uint64_t bytes, const Plan& plan) {
+  const AlgorithmSet algorithms = preferring("auto");
+  forEveryCase([&](const TeamShape& shape, uint64_t bytes) {
     const double least = 2.0 * (shape.ranks - 1) / shape.ranks * static_cast<double>(bytes);
-    return static_cast<double>(linkBytes(plan, shape.ranks, bytes)) <= std::max(2.0 * (1 << 20), 1.15 * least);
+    const uint64_t traffic = linkBytes(choiceOf(algorithms, shape, bytes), shape, bytes);
+    return static_cast<double>(traffic) <= std::max(2.0 * (1 << 20), 1.15 * least);
   });
 }
 
 TEST(Plan, StaysWithinTheScratchAndTheBudget) {
-  static_assert(Scratch::bytesOn(true) <= 54 << 20 && Scratch::bytesOn(false) <= 56 << 20);
-  for (const Algorithm preferred :
-       {Algorithm::Auto, Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Mirror, Algorithm::Bulk}) {
-    forEveryCase(preferred, [](const TeamShape& shape, uint64_t bytes, const Plan& plan) {
+  EXPECT_LE(AlgorithmSet(registeredAlgorithms(), true).scratchBytes(), 54 << 20);
+  EXPECT_LE(AlgorithmSet(registeredAlgorithms(), false).scratchBytes(), 56 << 20);
+  for (const char* preferred : {"auto", "one-shot", "two-shot", "mirror", "bulk"}) {
+    const AlgorithmSet algorithms = preferring(preferred);
+    forEveryCase([&](const TeamShape& shape, uint64_t bytes) {
       const uint64_t ranks = shape.ranks;
       const uint64_t words = divideUp<uint64_t>(bytes, 8);
-      if (plan.blocks < 1 || plan.blocks > shape.maxBlocks || plan.threads > kMaxPacketThreads) return false;
-      if (plan.algorithm == Algorithm::OneShot) return words * ranks <= Scratch::kPackets;
-      if (plan.algorithm == Algorithm::TwoShot) return 2 * ranks * divideUp(words, ranks) <= Scratch::kPackets;
-      if (plan.algorithm == Algorithm::Mirror) return !shape.onGpu && bytes <= Scratch::kMirrorBytes;
-      const uint64_t slice = plan.sliceBytes;
-      return slice % 16 == 0 && slice * plan.blocks <= Scratch::regionBytes(shape.ranks) &&
-             slice * ranks * (plan.blocks - 1) < bytes;
+      const std::string& chosen = choiceOf(algorithms, shape, bytes);
+      const Grid grid = packetGrid(shape, words);
+      if (grid.blocks < 1 || grid.blocks > shape.maxBlocks || grid.threads > kMaxPacketThreads) return false;
+      if (chosen == "one-shot") return words * ranks <= Scratch::kPackets;
+      if (chosen == "two-shot") return 2 * ranks * divideUp(words, ranks) <= Scratch::kPackets;
+      if (chosen == "mirror") return !shape.onGpu && bytes <= 1 << 20;
+      const auto [blocks, kernel] = BulkAllReduce::cutIntoTiles(shape, bytes);
+      const uint64_t slice = kernel.sliceBytes;
+      return blocks >= 1 && blocks <= shape.maxBlocks && slice % 16 == 0 &&
+             slice * blocks <= BulkSpace::regionBytes(shape.ranks) && slice * ranks * (blocks - 1) < bytes;
     });
   }
 }
 
-TEST(Plan, TakesATunedAlgorithmOnlyForWhatItCarries) {
-  for (const Algorithm tuned :
-       {Algorithm::Auto, Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Mirror, Algorithm::Bulk}) {
-    forEveryCase(Algorithm::Auto, [&](TeamShape shape, uint64_t bytes, const Plan& builtIn) {
-      shape.tuned = {{shape.onGpu, shape.ranks, 1 << 30, tuned}};
-      const bool holds = bytes > 0 && bytes <= 1 << 30 && carries(tuned, shape, bytes);
-      return planAllReduce(shape, bytes).algorithm == (holds ? tuned : builtIn.algorithm);
+TEST(Plan, TakesATunedAlgorithmOnlyForWhatItSupports) {
+  const AlgorithmSet builtIn = preferring("auto");
+  for (const char* name : {"auto", "one-shot", "two-shot", "mirror", "bulk"}) {
+    AlgorithmSet tuned = preferring("auto");
+    tuned.prefer("auto", {{false, 2, 1 << 30, name}});
+    forEveryCase([&](const TeamShape& shape, uint64_t bytes) {
+      const bool holds = bytes > 0 && bytes <= 1 << 30 && builtIn.find(name, shape, {.bytes = bytes}) != nullptr;
+      return choiceOf(tuned, shape, bytes) == (holds ? name : choiceOf(builtIn, shape, bytes));
     });
   }
 }
 
-bool fitsScratch(const TeamShape& shape, const Exchange& exchange) {
-  const Plan plan = planExchange(shape, exchange);
-  const uint64_t slice = plan.sliceBytes;
-  if (plan.blocks < 1 || plan.blocks > shape.maxBlocks || plan.threads > kMaxPacketThreads) return false;
-  if (plan.algorithm == Algorithm::OneShot) {
-    return divideUp<uint64_t>(exchange.longest, 8) * shape.ranks <= Scratch::kPackets;
-  }
-  if (plan.algorithm == Algorithm::Mirror && exchange.longest > slice) return false;
-  return plan.algorithm != Algorithm::TwoShot && slice > 0 && slice % 16 == 0 &&
-         slice * plan.blocks * exchange.places(shape.ranks) <= Scratch::kExchangeBytes &&
-         slice * (plan.blocks - 1) <= exchange.longest;
+bool slicesFit(const TeamShape& shape, const Exchange& exchange) {
+  BulkExchangeKernel kernel{exchange, 0};
+  const uint64_t blocks = BulkExchange::cutIntoSlices(shape, kernel);
+  const uint64_t slice = kernel.sliceBytes;
+  return blocks >= 1 && blocks <= shape.maxBlocks && slice > 0 && slice % 16 == 0 &&
+         slice * blocks * exchange.places(shape.ranks) <= BulkSpace::kExchangeBytes &&
+         slice * (blocks - 1) <= exchange.longest;
 }
 
 bool pipesFit(const TeamShape& shape, PipeKind kind, uint64_t room) {
@@ -103,20 +120,20 @@ bool pipesFit(const TeamShape& shape, PipeKind kind, uint64_t room) {
 }
 
 TEST(Plan, OfAnExchangeOrAPipeStaysWithinTheScratchToo) {
-  for (const Algorithm preferred : {Algorithm::Auto, Algorithm::OneShot, Algorithm::Bulk}) {
-    forEveryCase(preferred, [](const TeamShape& shape, uint64_t bytes, const Plan&) {
-      Exchange exchange{};
-      exchange.longest = bytes;
-      exchange.collector = Exchange::kEveryone;
-      for (const int kind : {0, 1, 2, 3}) {
-        exchange.isShared = kind % 2 == 0;
-        exchange.sender = kind < 2 ? 0 : Exchange::kEveryone;
-        if (!fitsScratch(shape, exchange)) return false;
-      }
-      return pipesFit(shape, PipeKind::Message, Scratch::kMessagePipeBytes) &&
-             pipesFit(shape, PipeKind::Collective, Scratch::kCollectivePipeBytes);
-    });
-  }
+  const AlgorithmSet packets = preferring("one-shot");
+  forEveryCase([&](const TeamShape& shape, uint64_t bytes) {
+    const bool takesPackets = choiceOf(packets, shape, bytes, Collective::AllToAll) == "one-shot";
+    if (takesPackets && divideUp<uint64_t>(bytes, 8) * shape.ranks > Scratch::kPackets) return false;
+    Exchange exchange{};
+    exchange.longest = bytes;
+    for (const int kind : {0, 1, 2, 3}) {
+      exchange.isShared = kind % 2 == 0;
+      exchange.sender = kind < 2 ? 0 : Exchange::kEveryone;
+      if (!slicesFit(shape, exchange)) return false;
+    }
+    return pipesFit(shape, PipeKind::Message, PipeSpace::kMessageBytes) &&
+           pipesFit(shape, PipeKind::Collective, PipeSpace::kCollectiveBytes);
+  });
 }
 
 }  // namespace

@@ -14,16 +14,16 @@ namespace {
 using Ending = Simulation::Ending;
 
 constexpr int kMostRanks = 16'384;
-constexpr std::array<std::pair<Call, detail::Collective>, 9> kScheduled{{
-    {Call::AllReduce, detail::Collective::AllReduce},
-    {Call::ReduceScatter, detail::Collective::ReduceScatter},
-    {Call::Reduce, detail::Collective::Reduce},
-    {Call::AllGather, detail::Collective::AllGather},
-    {Call::Broadcast, detail::Collective::Broadcast},
-    {Call::Gather, detail::Collective::Gather},
-    {Call::Scatter, detail::Collective::Scatter},
-    {Call::Barrier, detail::Collective::Barrier},
-    {Call::AllToAll, detail::Collective::AllToAll},
+constexpr std::array<std::pair<Call, Collective>, 9> kScheduled{{
+    {Call::AllReduce, Collective::AllReduce},
+    {Call::ReduceScatter, Collective::ReduceScatter},
+    {Call::Reduce, Collective::Reduce},
+    {Call::AllGather, Collective::AllGather},
+    {Call::Broadcast, Collective::Broadcast},
+    {Call::Gather, Collective::Gather},
+    {Call::Scatter, Collective::Scatter},
+    {Call::Barrier, Collective::Barrier},
+    {Call::AllToAll, Collective::AllToAll},
 }};
 
 constexpr uint64_t kInputAddress = uint64_t{1} << 44;
@@ -85,21 +85,28 @@ class Cluster {
   }
 
   std::vector<detail::Step> stepsOf(int rank, const Problem& problem, Extent input, Extent output) const {
-    const auto members = static_cast<int>(topology_.members(topology_.islandOf(rank)).size());
-    const detail::RankLayout layout{topology_,
-                                    rank,
-                                    {members, ranks_ % 2 == 0, 1, {}},
-                                    {fakePointer(temporary_), temporary_.bytes},
-                                    topology_.ranksByRow().data()};
-    const detail::Collective collective =
+    const Collective collective =
         std::ranges::find(kScheduled, problem.call, [](auto each) { return each.first; })->second;
+    const CheckedCall call{collective, fakePointer(input), fakePointer(output), problem.count, problem.root};
+    if (topology_.islands() == 1) return {stepInIsland(rank, call)};
     std::vector<detail::Step> steps;
     steps.reserve(32);
-    detail::schedule(layout, {collective, fakePointer(input), fakePointer(output), problem.count, problem.root}, steps);
+    detail::schedule({topology_, rank, {fakePointer(temporary_), temporary_.bytes}, topology_.ranksByRow().data()},
+                     call, steps);
     return steps;
   }
 
  private:
+  /// What an island's own algorithms move. An all-reduce has no parts, so it stands as each rank's reduction of all.
+  detail::Step stepInIsland(int rank, const CheckedCall& call) const {
+    if (call.collective == Collective::Barrier) return detail::BarrierStep{};
+    detail::Exchange parts = detail::sharesReduction({ranks_, ranks_ % 2 == 0, 1}, call)
+                                 ? detail::sharedReductionOf(ranks_, rank, call)
+                                 : detail::exchangeOf(ranks_, rank, call);
+    if (call.collective == Collective::AllReduce) parts.reduces = true;
+    return detail::ExchangeStep{parts, {.ranks = ranks_}};
+  }
+
   static std::vector<int> labelsOf(const Islands& islands, int ranks) {
     std::vector<int> labels(ranks);
     for (const std::vector<int>& members : islands) {
@@ -361,7 +368,7 @@ TEST(Schedules, OfAllToAllAreRightForSixteenThousandRanks) {
         cluster.stepsOf(rank, bytesCall(Call::AllToAll, kPart), {kInputAddress, kPart * kMostRanks},
                         {kOutputAddress, kPart * kMostRanks});
     std::set<std::pair<int, bool>> seen;
-    for (const detail::Transfer& each : std::get<detail::TransferStep>(steps.back()).transfers) {
+    for (const Transfer& each : std::get<detail::TransferStep>(steps.back()).list) {
       const Extent part{(each.sends ? kInputAddress : kOutputAddress) + each.peer * kPart, kPart};
       ASSERT_TRUE(each.data == fakePointer(part) && each.bytes == kPart && each.addend == nullptr);
       ASSERT_TRUE(each.peer != rank && seen.emplace(each.peer, each.sends).second);

@@ -1,16 +1,13 @@
 #include "algorithms/simulation.hpp"
 
-#include "algorithms/hierarchical/schedule.hpp"
-
 namespace weft::test {
 
 namespace {
 
-using detail::AllReduceStep;
+using detail::BarrierStep;
 using detail::Exchange;
 using detail::ExchangeStep;
 using detail::Rows;
-using detail::Transfer;
 using detail::TransferStep;
 
 Extent extentOf(const void* pointer, uint64_t bytes) { return {reinterpret_cast<uintptr_t>(pointer), bytes}; }
@@ -42,11 +39,11 @@ Content reductionOf(const std::vector<Content>& terms, detail::Coverage coverage
 
 void checkForRaces(const TransferStep& step) {
   uint64_t sentBytes = 0;
-  for (const Transfer& one : step.transfers) {
+  for (const Transfer& one : step.list) {
     sentBytes += one.sends ? one.bytes : 0;
     if (one.sends) continue;
     const Extent written = extentOf(one.data, one.bytes);
-    for (const Transfer& other : step.transfers) {
+    for (const Transfer& other : step.list) {
       const bool mayShare = &other == &one || (other.sends && step.sendsFirst);
       require(mayShare || !written.overlaps(extentOf(other.data, other.bytes)), "two transfers race");
       require(other.addend == nullptr || (&other == &one && one.addend == one.data) ||
@@ -65,6 +62,7 @@ void checkForRaces(const Exchange& parts, size_t self, size_t members) {
         parts.collector == Exchange::kEveryone ? peer == self : parts.collector == static_cast<int>(self);
     if (parts.reduces ? !isActive : peer == self && isInPlace) continue;  // Nothing changes.
     for (size_t other = 0; other < members && written.bytes > 0; ++other) {
+      if (parts.reduces && isInPlace && parts.sent[other].from == parts.sent[peer].from) continue;  // An all-reduce.
       require(
           (other == peer && isInPlace) || !written.overlaps(extentOf(parts.sent[other].from, parts.sent[other].bytes)),
           "an exchange overwrites what it sends");
@@ -117,7 +115,7 @@ void Simulation::assign(int rank, std::vector<detail::Step>& steps) {
   for (detail::Step& step : steps) {
     if (const auto* exchange = std::get_if<ExchangeStep>(&step))
       phases.emplace_back(std::make_unique<ExchangeStep>(*exchange));
-    if (const auto* allReduce = std::get_if<AllReduceStep>(&step)) phases.emplace_back(*allReduce);
+    if (const auto* barrier = std::get_if<BarrierStep>(&step)) phases.emplace_back(*barrier);
     if (const auto* rows = std::get_if<Rows>(&step)) phases.emplace_back(*rows);
     if (auto* transfers = std::get_if<TransferStep>(&step)) phases.emplace_back(std::move(*transfers));
   }
@@ -160,21 +158,21 @@ void Simulation::finish(int rank) {
 
 void Simulation::post(int rank, const TransferStep& step) {
   Seat& seat = seats_[rank];
-  if (step.transfers.empty()) return finish(rank);
+  if (step.list.empty()) return finish(rank);
   checkForRaces(step);
-  seat.open = step.transfers.size();
+  seat.open = step.list.size();
   seat.isOpen.assign(seat.open, true);
   seat.contents.clear();
-  for (const Transfer& own : step.transfers) {
+  for (const Transfer& own : step.list) {
     require(own.peer >= 0 && own.peer < std::ssize(seats_) && own.peer != rank, "a transfer has no peer");
     const char* from = own.sends ? own.data : own.addend;
     seat.contents.push_back(from != nullptr || own.sends ? seat.read(from, own.bytes) : Content{});
   }
-  for (size_t index = 0; index < step.transfers.size(); ++index) {
-    const Transfer& own = step.transfers[index];
+  for (size_t index = 0; index < step.list.size(); ++index) {
+    const Transfer& own = step.list[index];
     const Seat& peer = seats_[own.peer];
     for (size_t other = 0; peer.open > 0 && other < peer.isOpen.size(); ++other) {
-      const Transfer& theirs = std::get<TransferStep>(peer.phase()).transfers[other];
+      const Transfer& theirs = std::get<TransferStep>(peer.phase()).list[other];
       if (theirs.peer != rank || theirs.sends == own.sends || !peer.isOpen[other]) continue;
       own.sends ? deliver(rank, index, own.peer, other) : deliver(own.peer, other, rank, index);
       break;
@@ -187,7 +185,7 @@ void Simulation::deliver(int sender, size_t sent, int receiver, size_t received)
   hasNoticed_ = hasNoticed_ || seats_[sender].player.call != target.player.call;
   if (hasNoticed_) return;
   const auto& step = std::get<TransferStep>(target.phase());
-  const Transfer& transfer = step.transfers[received];
+  const Transfer& transfer = step.list[received];
   const Content& content = seats_[sender].contents[sent];
   require(lengthOf(content) == transfer.bytes, "the ends of a message differ in length");
   target.write(transfer.data,
@@ -204,21 +202,8 @@ void Simulation::meet(const std::vector<int>& members) {
   if (hasNoticed_) return;
   for (const int rank : members)
     require(seats_[rank].phase().index() == first.phase().index(), "an island's steps differ");
-  std::holds_alternative<AllReduceStep>(first.phase()) ? allReduce(members) : exchange(members);
+  if (!std::holds_alternative<BarrierStep>(first.phase())) exchange(members);
   for (const int rank : members) finish(rank);
-}
-
-void Simulation::allReduce(const std::vector<int>& members) {
-  const auto stepOf = [&](int rank) { return std::get<AllReduceStep>(seats_[rank].phase()); };
-  std::vector<Content> terms;
-  for (const int rank : members) {
-    const auto [in, out, bytes] = stepOf(rank);
-    require(bytes == stepOf(members[0]).bytes, "an island's steps differ in length");
-    require(in == out || !extentOf(in, bytes).overlaps(extentOf(out, bytes)), "an all-reduce overwrites its input");
-    terms.push_back(seats_[rank].read(in, bytes));
-  }
-  const Content result = reductionOf(terms, {.ranks = static_cast<int>(terms.size())});
-  for (const int rank : members) seats_[rank].write(stepOf(rank).out, result);
 }
 
 void Simulation::exchange(const std::vector<int>& members) {

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "algorithms/hierarchical/steps.hpp"
+#include "algorithms/hierarchical/schedule.hpp"
 #include "algorithms/symbolic_memory.hpp"
 #include "support/oracle.hpp"
 
@@ -37,7 +37,7 @@ class Simulation {
  private:
   /// An exchange is large, and there are many more of the others.
   using Phase =
-      std::variant<detail::AllReduceStep, std::unique_ptr<detail::ExchangeStep>, detail::TransferStep, detail::Rows>;
+      std::variant<detail::BarrierStep, std::unique_ptr<detail::ExchangeStep>, detail::TransferStep, detail::Rows>;
 
   struct Seat {
     Player player;
@@ -59,7 +59,6 @@ class Simulation {
   void post(int rank, const detail::TransferStep& step);
   void deliver(int sender, size_t sent, int receiver, size_t received);
   void meet(const std::vector<int>& members);
-  void allReduce(const std::vector<int>& members);
   void exchange(const std::vector<int>& members);
   static void copyRows(Seat& seat, const detail::Rows& rows);
 

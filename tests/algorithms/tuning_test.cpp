@@ -1,18 +1,20 @@
-#include "algorithms/choice/tuning.hpp"
+#include "algorithms/tuning.hpp"
 
 #include <sys/stat.h>
 
 #include <filesystem>
 #include <fstream>
 
-#include "algorithms/choice/tuning_text.hpp"
+#include "algorithms/tuning_text.hpp"
 #include "support/nics.hpp"
 #include "team/workbench.hpp"
 
 namespace weft::test {
 namespace {
 
-using detail::Algorithm;
+std::string algorithmFor(const Team& team, size_t bytes) {
+  return team.algorithmFor({.collective = Collective::AllReduce, .count = bytes, .type = DataType::UInt8});
+}
 
 constexpr const char* kSavedTable =
     "weft-tuning 1\ncpu 3 1K one-shot\ncpu 3 4K auto\ncpu 3 64K two-shot\ngpu 8 1M bulk\n";
@@ -62,7 +64,7 @@ TEST(TuningText, NamesTheLineAtFault) {
 }
 
 TEST(TuningText, KeepsAllButTheRowsThatAreReplaced) {
-  const std::vector<detail::TuningRow> rows{{false, 2, 512, Algorithm::Bulk}, {false, 2, 2048, Algorithm::Auto}};
+  const std::vector<detail::TuningRow> rows{{false, 2, 512, "bulk"}, {false, 2, 2048, "auto"}};
   EXPECT_EQ(
       detail::replaceTuningRows("# mine\r\nweft-tuning 1\r\nCPU 2 4K mirror # old\r\ngpu 2 4K bulk\r\ncpu 4 8 bulk", "",
                                 rows, "a\nnote"),
@@ -116,25 +118,25 @@ TEST_F(TuningFile, PicksTheAlgorithmsOfItsTeamsAndChangesNoBit) {
   runRanks(kCpuThreads, 3, [](Rank& self) {
     const Team team = teamOf(self);
     Workbench bench(self, team, 2 << 20);
-    for (const auto& [bytes, algorithm] : std::map<size_t, Algorithm>{{2, Algorithm::OneShot},
-                                                                      {1024, Algorithm::OneShot},
-                                                                      {1026, Algorithm::Mirror},
-                                                                      {4098, Algorithm::TwoShot},
-                                                                      {1 << 20, Algorithm::Mirror},
-                                                                      {(1 << 20) + 2, Algorithm::Bulk}}) {
-      EXPECT_EQ(detail::algorithmFor(team, bytes), algorithm) << bytes;
+    for (const auto& [bytes, algorithm] : std::map<size_t, std::string>{{2, "one-shot"},
+                                                                        {1024, "one-shot"},
+                                                                        {1026, "mirror"},
+                                                                        {4098, "two-shot"},
+                                                                        {1 << 20, "mirror"},
+                                                                        {(1 << 20) + 2, "bulk"}}) {
+      EXPECT_EQ(algorithmFor(team, bytes), algorithm) << bytes;
       EXPECT_TRUE(bench.solve({bytes / 2, DataType::BFloat16}));
     }
-    detail::preferAlgorithm(team, Algorithm::Bulk);
-    EXPECT_EQ(detail::algorithmFor(team, 1024), Algorithm::Bulk);
+    detail::preferAlgorithm(team, "bulk");
+    EXPECT_EQ(algorithmFor(team, 1024), "bulk");
   });
 }
 
-TEST_F(TuningFile, GoesByTheRanksOfAHost) {
+TEST_F(TuningFile, IsNotUsedAcrossHosts) {
   environment.set("WEFT_TUNING", write("table", "weft-tuning 1\ncpu 2 1K two-shot\ncpu 3 1K bulk\n"));
   runOnHosts(DeviceType::CPU, {0, 0, 1}, [](Rank& self) {
     const Team team = teamOf(self);
-    EXPECT_EQ(detail::algorithmFor(team, 64), self.rank < 2 ? Algorithm::TwoShot : Algorithm::Mirror);
+    EXPECT_EQ(algorithmFor(team, 64), "hierarchical");
     EXPECT_TRUE(Workbench(self, team, 64).solve({32}));
   });
 }
@@ -145,8 +147,8 @@ TEST_F(TuningFile, IsNotReadAgainByTheTeamsThatComeOfATeam) {
   runRanks(kCpuThreads, 2, [&](Rank& self) {
     Team team = teamOf(self);
     if (self.rank == 0) std::filesystem::remove(path);
-    EXPECT_EQ(detail::algorithmFor(team.split(0, 0), 64), Algorithm::Bulk);
-    EXPECT_EQ(detail::algorithmFor(team.shrink(), 64), Algorithm::Bulk);
+    EXPECT_EQ(algorithmFor(team.split(0, 0), 64), "bulk");
+    EXPECT_EQ(algorithmFor(team.shrink(), 64), "bulk");
   });
 }
 

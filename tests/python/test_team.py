@@ -40,6 +40,20 @@ class Collectives(unittest.TestCase):
 
         with_teams(2, work)
 
+    def test_sums_take_a_scalar_and_integers_bitwise_operations(self):
+        def work(team):
+            values = np.full(5, 2, np.float32)
+            team.all_reduce(values, scalar=np.array([team.rank + 0.5], np.float32))
+            assert_array_equal(values, np.full(5, 4))
+            for op, expected in (("and", 1), ("or", 7), ("xor", 6)):
+                team.all_reduce(flags := np.array([3 + 2 * team.rank]), op=op)
+                self.assertEqual(flags[0], expected)
+            self.assertRaisesRegex(weft.InvalidUsage, "needs integers", team.all_reduce, values, op="or")
+            self.assertRaisesRegex(weft.InvalidUsage, "5 elements", team.all_reduce, values, scalar=values.copy())
+            self.assertRaisesRegex(weft.InvalidUsage, "the scalar", team.all_reduce, values, scalar=np.ones(1))
+
+        with_teams(2, work)
+
     def test_reductions_take_every_type_and_operation(self):
         def work(team):
             for kind in ("i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8"):

@@ -111,6 +111,12 @@ uint64_t reduceIntegers(const Column& column, ReduceOp op, size_t divisor) {
     const auto next = static_cast<Integer>(column[rank].bits);
     if (op == ReduceOp::Min || op == ReduceOp::Max) {
       result = op == ReduceOp::Min ? std::min(result, next) : std::max(result, next);
+    } else if (op == ReduceOp::And) {
+      result &= next;
+    } else if (op == ReduceOp::Or) {
+      result |= next;
+    } else if (op == ReduceOp::Xor) {
+      result ^= next;
     } else if (op == ReduceOp::Product) {
       __builtin_mul_overflow(result, next, &result);
     } else {

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "algorithms/common/launch.hpp"
 #include "team/team_state.hpp"
 #include "team/workbench.hpp"
 
@@ -132,8 +133,10 @@ TEST_P(AllReduce, CopiesNoInputFromRegisteredBuffers) {
     EXPECT_TRUE(bench.solve({kSizes.back() / 2}));
     EXPECT_TRUE(other.solve({kSizes.back() / 2}));
     // A peer's input would pass through its region of the stage.
-    const size_t peersRegion = (1 - self.rank) * detail::Scratch::regionBytes(2);
-    const Block stage = viewOf(self, stateOf(team, "Team")->view().own->stage + peersRegion, 4096);
+    const detail::TeamState& state = *stateOf(team, "Team");
+    const uint64_t offset = state.teamInfo().algorithms->offsetOf(detail::kBulkWorkspace);
+    char* start = detail::TeamView::workspaceIn<detail::BulkSpace>(state.view().own, offset)->stage;
+    const Block stage = viewOf(self, start + (1 - self.rank) * detail::BulkSpace::regionBytes(2), 4096);
     EXPECT_TRUE(sameBytes(stage.read(), Bytes(4096)));
   });
 }
@@ -153,6 +156,12 @@ TEST_P(AllReduceAnywhere, TwoTeamsWorkAtOnceFromTwoThreads) {
         EXPECT_TRUE(bench.verify(problem));
       }
     });
+  });
+}
+
+TEST_P(AllReduce, OfOneRankTakesAnOutputThatIsNotAligned) {
+  run(1, [](Rank& self) {
+    EXPECT_TRUE(Workbench(self, teamOf(self), 4 << 20).solve({.count = 1 << 20, .outOffset = 2}));
   });
 }
 

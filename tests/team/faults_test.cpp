@@ -3,7 +3,7 @@
 #include <thread>
 #include <weft/device/team/epoch.hpp>
 
-#include "algorithms/device/signature.hpp"
+#include "algorithms/signature.hpp"
 #include "team/team_state.hpp"
 #include "team/workbench.hpp"
 
@@ -97,9 +97,8 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
       // A CPU team has counted its two allocations as calls.
       const detail::Epoch epoch{self.stream != nullptr ? 1U : 3U, true};
       std::vector<LL16Packet> header;
-      for (const uint64_t word :
-           {detail::signatureOf(detail::Collective::AllReduce, kLarge, problem.type, problem.op, 0),
-            uint64_t{2} << 32U | 2, uint64_t{64}, uint64_t{64}}) {
+      for (const uint64_t word : {detail::signatureOf(Collective::AllReduce, kLarge, problem.type, problem.op, 0),
+                                  uint64_t{2} << 32U | 2, uint64_t{64}}) {
         header.emplace_back(uint2{detail::dataOf(word), detail::flagOf(word)}, epoch.flag());
       }
       for (int peer = 1; peer < self.size; ++peer) at(scratch->headers[epoch.half()][peer]).write(bytesOf(header));

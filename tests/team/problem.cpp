@@ -3,6 +3,8 @@
 #include <array>
 #include <ostream>
 
+#include "support/oracle.hpp"
+
 namespace weft::test {
 
 namespace {
@@ -97,12 +99,27 @@ Role::Role(const Problem& problem, int rank, int ranks) {
   }
 }
 
+std::optional<uint64_t> scalarOf(const Problem& problem, int rank) {
+  if (!problem.scales || rank == 1) return std::nullopt;
+  uint64_t bits = 3 + rank;
+  if (problem.type > DataType::UInt64) {
+    std::memcpy(&bits, floatsOf({0.3 + rank}, problem.type).data(), sizeOf(problem.type));
+  }
+  return bits;
+}
+
 void makeCall(Team& team, const Problem& problem, const void* in, void* out, Stream stream) {
   const size_t count = problem.count;
   const DataType type = problem.type;
   const int root = problem.root;
   const int rank = team.rank();
   const int ranks = team.size();
+  if (const std::optional<uint64_t> bits = scalarOf(problem, rank)) {
+    const auto collective = static_cast<Collective>(problem.call);  // The three that reduce come first in both.
+    team.submit({{collective, in, out, count, type, problem.op, root, stream, Scalar{nullptr, *bits}}},
+                {.isAsync = false});
+    return;
+  }
   switch (problem.call) {
     case Call::AllReduce:
       return team.allReduce(in, out, count, type, problem.op, stream);

@@ -36,6 +36,7 @@ struct Problem {
   uint64_t seed = 0;  ///< Picks the inputs. If it is odd, a buffer that a rank does not use is null.
   Call call = Call::AllReduce;
   int root = 0;
+  bool scales = false;  ///< All ranks but the second multiply their input by `scalarOf`.
 
   bool reduces() const { return call <= Call::Reduce; }
   bool hasRoot() const { return call == Call::Reduce || (call >= Call::Broadcast && call <= Call::Scatter); }
@@ -65,6 +66,9 @@ struct Role {
   size_t outCount = 0;
   std::vector<Piece> pieces;
 };
+
+/// The bits of one element, or nothing.
+std::optional<uint64_t> scalarOf(const Problem& problem, int rank);
 
 void makeCall(Team& team, const Problem& problem, const void* in, void* out, Stream stream);
 

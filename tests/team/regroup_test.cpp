@@ -231,7 +231,7 @@ TEST_P(Shrinking, GivesScratchThatALateWriteToTheOldCannotReach) {
     Workbench bench(self, smaller, 200'000);
     for (const size_t count : {100, 100'000}) {
       EXPECT_TRUE(bench.solve({count}));
-      const size_t bytes = detail::Scratch::bytesOn(self.device.type == DeviceType::GPU);
+      const size_t bytes = stateOf(team, "Team")->island().scratch().size();
       viewOf(self, old.own, bytes).write(noise(bytes, count));
       self.settle();
       EXPECT_TRUE(bench.solve({count}));
@@ -337,7 +337,7 @@ TEST(Newcomers, HearOfARankThatDiesEarlyInGrow) {
   for (const bool isIdOpened : {true, false}) {
     for (const int victim : {0, 1}) {
       expectNewcomerToName(victim, isIdOpened, true, [](Team& team, const UniqueId&) {
-        stateOf(team, "Team")->calls().beginHostCollective(detail::Collective::Grow);
+        stateOf(team, "Team")->calls().beginHostCollective(Collective::Grow);
         std::this_thread::sleep_for(100ms);
         die();
       });

@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include "team/calls/team_call.hpp"
 #include "team/drills.hpp"
 
 namespace weft::test {

@@ -74,7 +74,14 @@ Workbench::~Workbench() {
 Bytes Workbench::stretchOf(const Problem& problem, int rank) const {
   if (rank == Role::kReduction) {
     std::vector<Bytes> inputs(rank_.size);
-    for (int each = 0; each < rank_.size; ++each) inputs[each] = stretchOf(problem, each);
+    for (int each = 0; each < rank_.size; ++each) {
+      inputs[each] = stretchOf(problem, each);
+      const std::optional<uint64_t> bits = scalarOf(problem, each);
+      if (!bits) continue;
+      Bytes scalars(inputs[each].size());
+      repeatInto(scalars.data(), scalars.size(), slice(bytesOf<uint64_t>({*bits}), 0, sizeOf(problem.type)));
+      inputs[each] = reduceSlowly({inputs[each], scalars}, problem.type, ReduceOp::Product);
+    }
     return reduceSlowly(inputs, problem.type, problem.op, rank_.hosts);
   }
   const size_t count = std::min(problem.widest(rank_.size), kPeriod);

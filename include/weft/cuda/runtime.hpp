@@ -113,3 +113,22 @@
 #define cudaThreadExchangeStreamCaptureMode hipThreadExchangeStreamCaptureMode
 // NOLINTEND(readability-identifier-naming, clang-diagnostic-reserved-*)
 #endif
+
+namespace weft::detail {
+
+/// Static, so that each library and program asks its own runtime.
+static inline GpuKernel gpuKernelAt(const void* symbol) {
+  GpuKernel kernel{symbol};
+#if !WEFT_FOR_AMD
+  kernel.load = [](const void* own, void** function, int* ptxVersion) -> int {
+    cudaFuncAttributes attributes{};
+    cudaError_t result = cudaFuncGetAttributes(&attributes, own);
+    if (result == cudaSuccess) result = cudaGetFuncBySymbol(reinterpret_cast<cudaFunction_t*>(function), own);
+    *ptxVersion = attributes.ptxVersion;
+    return result;
+  };
+#endif
+  return kernel;
+}
+
+}  // namespace weft::detail

@@ -32,12 +32,13 @@ enum class FaultCause : uint32_t {
   UnusableMemory,     ///< `expected` is its id, and `seen` the number of ids.
   WrongPeer,          ///< `expected` is its index in a pool.
   NoPacketBuffer,
-  ReservedBit,      ///< `expected` and `seen` are a trigger's words.
-  DifferentCalls,   ///< `expected` is this rank's call, and `seen` the peer's.
-  ConcurrentCalls,  ///< Two kernels of one team ran at once.
-  NoSuchRank,       ///< `expected` is the rank, and `seen` their number.
-  NoSuchOperation,  ///< `expected` is its number.
-  NotSymmetric,     ///< In these three `expected` is the address, and `seen` the size.
+  ReservedBit,          ///< `expected` and `seen` are a trigger's words.
+  DifferentCalls,       ///< `expected` is this rank's call, and `seen` the peer's.
+  DifferentParameters,  ///< The same, each with a root in its high half and a parameter in its low one.
+  ConcurrentCalls,      ///< Two kernels of one team ran at once.
+  NoSuchRank,           ///< `expected` is the rank, and `seen` their number.
+  NoSuchOperation,      ///< `expected` is its number.
+  NotSymmetric,         ///< In these three `expected` is the address, and `seen` the size.
   MisalignedValue,
   NotLocked,
 };

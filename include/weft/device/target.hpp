@@ -89,6 +89,10 @@ WEFT_DEVICE_INLINE constexpr bool fits(uint64_t offset, uint64_t bytes, uint64_t
   return offset <= capacity && bytes <= capacity - offset;
 }
 
+WEFT_DEVICE_INLINE bool overlap(const void* a, uint64_t aBytes, const void* b, uint64_t bBytes) {
+  return larger(addressOf(a), addressOf(b)) < smaller(addressOf(a) + aBytes, addressOf(b) + bBytes);
+}
+
 /// Has a thread of an NVIDIA GPU keep its copy of a large object in local memory, and not in its few registers.
 WEFT_DEVICE_INLINE void keepInMemory([[maybe_unused]] const void* object) {
 #if WEFT_ON_NVIDIA

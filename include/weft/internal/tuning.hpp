@@ -15,18 +15,18 @@ class Team;
 
 namespace weft::detail {
 
-/// In the order of `WEFT_ALGORITHM`'s choices.
-enum class Algorithm : uint8_t { Auto, OneShot, TwoShot, Mirror, Bulk };
+/// Stands for no algorithm in particular.
+inline constexpr std::string_view kBuiltInChoice = "auto";
 
-/// The algorithm of all-reduces of up to `bytes`, unless a row of fewer bytes has them. `Auto` is the built-in choice.
+/// The algorithm of all-reduces of up to `bytes`, unless a row of fewer bytes has them.
 struct TuningRow {
   bool onGpu;
   int ranks;
   uint64_t bytes;
-  Algorithm algorithm;
+  std::string algorithm;
 };
 
-WEFT_API std::string_view algorithmName(Algorithm algorithm);
+WEFT_API bool supportsAllReduce(std::string_view algorithm, bool onGpu, int ranks, uint64_t bytes);
 /// Takes "4096", "4K" or "4 kib". A size that 64 bits cannot hold comes back as the largest that they can.
 WEFT_API std::optional<uint64_t> parseSize(std::string_view word);
 /// Such as "16K".
@@ -41,8 +41,6 @@ WEFT_API std::string tuningWith(const std::string& path, const std::vector<Tunin
 /// The ranks whose memory this one maps, itself included. Their number picks the rows of a table.
 WEFT_API std::vector<int> islandMembers(const Team& team);
 /// Stands in for `WEFT_ALGORITHM` in the team's later all-reduces. All ranks must do it between the same two.
-WEFT_API void preferAlgorithm(const Team& team, Algorithm algorithm);
-/// That of an all-reduce within the island.
-WEFT_API Algorithm algorithmFor(const Team& team, uint64_t bytes);
+WEFT_API void preferAlgorithm(const Team& team, std::string_view name);
 
 }  // namespace weft::detail

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 import weft
-from weft.torch._tensors import dense, fill, fill_each, is_bitwise, joined, reduce_bitwise, reduce_with
+from weft.torch._tensors import dense, fill, fill_each, joined, reduce_with
 
 
 def _ranges(counts: list[int]) -> list[tuple[int, int]]:
@@ -39,19 +39,13 @@ def _counts_of_rows(team: weft.Team, tensor: Tensor, rows: list[int]) -> list[in
 
 def all_reduce(team: weft.Team, tensor: Tensor, op: ReduceOp) -> None:
     data = dense(tensor)
-    if is_bitwise(op):
-        data = reduce_bitwise(team, data, op)
-    else:
-        reduce_with(team.all_reduce, data, data, op)
+    reduce_with(team.all_reduce, data, data, op)
     fill(tensor, data)
 
 
 def reduce(team: weft.Team, tensor: Tensor, op: ReduceOp, root: int) -> None:
     data = dense(tensor)
-    if is_bitwise(op):
-        data = reduce_bitwise(team, data, op)
-    else:
-        reduce_with(team.reduce, data, data, op, root=root)
+    reduce_with(team.reduce, data, data, op, root=root)
     if team.rank == root:
         fill(tensor, data)
 
@@ -80,10 +74,7 @@ def all_gather_list(team: weft.Team, outputs: list[Tensor], tensor: Tensor) -> N
 
 def reduce_scatter(team: weft.Team, output: Tensor, tensor: Tensor, op: ReduceOp) -> None:
     data = dense(output)
-    if is_bitwise(op):
-        data = reduce_bitwise(team, dense(tensor), op).view(team.size, -1)[team.rank]
-    else:
-        reduce_with(team.reduce_scatter, dense(tensor), data, op)
+    reduce_with(team.reduce_scatter, dense(tensor), data, op)
     fill(output, data)
 
 

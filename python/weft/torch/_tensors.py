@@ -1,6 +1,5 @@
 """PyTorch's tensors and operations, as a team's."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ import weft
 from weft import _types
 
 _Kind: TypeAlias = ReduceOp.RedOpType
+_BITWISE: dict[_Kind, _types.ReduceOp] = {_Kind.BAND: "and", _Kind.BOR: "or", _Kind.BXOR: "xor"}
 _NAMES: dict[_Kind, _types.ReduceOp] = {
     _Kind.SUM: "sum",
     _Kind.PRODUCT: "product",
@@ -20,9 +20,9 @@ _NAMES: dict[_Kind, _types.ReduceOp] = {
     _Kind.MAX: "max",
     _Kind.AVG: "average",
     _Kind.PREMUL_SUM: "sum",
+    **_BITWISE,
 }
 _ON_BOOLS: dict[_Kind, _types.ReduceOp] = {_Kind.SUM: "max", _Kind.MAX: "max", _Kind.PRODUCT: "min", _Kind.MIN: "min"}
-_BITWISE = {_Kind.BAND: torch.bitwise_and, _Kind.BOR: torch.bitwise_or, _Kind.BXOR: torch.bitwise_xor}
 
 
 def await_producers(tensors: list[Tensor]) -> None:
@@ -62,20 +62,11 @@ def fill_each(tensors: list[Tensor], source: Tensor) -> None:
         fill(tensor, part)
 
 
-def is_bitwise(op: ReduceOp) -> bool:
-    return op.op in _BITWISE
-
-
-def reduce_bitwise(team: weft.Team, tensor: Tensor, op: ReduceOp) -> Tensor:
-    """A team has no such operations, and they are for a few flags."""
-    parts = tensor.new_empty((team.size, *tensor.shape))
-    team.all_gather(tensor, parts)
-    return functools.reduce(_BITWISE[op.op], parts.unbind())
-
-
 def reduce_with(call: Callable[..., None], source: Tensor, target: Tensor, op: ReduceOp, **options: Any) -> None:
     kind = op.op
-    if source.dtype == torch.bool and target.dtype == torch.bool:
+    if kind in _BITWISE and source.dtype == target.dtype and source.dtype in (torch.bool, torch.int16, torch.uint16):
+        names, source, target = _BITWISE, source.view(-1).view(torch.uint8), target.view(-1).view(torch.uint8)
+    elif source.dtype == torch.bool and target.dtype == torch.bool:
         names, source, target = _ON_BOOLS, source.view(torch.uint8), target.view(torch.uint8)
     else:
         names = _NAMES
@@ -84,5 +75,6 @@ def reduce_with(call: Callable[..., None], source: Tensor, target: Tensor, op: R
     if source.is_complex() and kind in (_Kind.SUM, _Kind.AVG):
         source, target = torch.view_as_real(source), torch.view_as_real(target)
     if kind == _Kind.PREMUL_SUM:
-        source = source * op.__getstate__()[1]
+        factor = op.__getstate__()[1]
+        options["scalar"] = dense(factor).to(source) if isinstance(factor, Tensor) else source.new_full((1,), factor)
     call(source, target, op=names[kind], **options)

@@ -4,6 +4,8 @@
 
 #include <weft/device/team/packet_call.hpp>
 
+#include "algorithms/common/launch.hpp"
+
 namespace weft::detail {
 
 /// One thread's part in a call. A message is cut into 8-byte words, each of which fills a packet. Where `Math` has a
@@ -11,7 +13,7 @@ namespace weft::detail {
 template <class Math>
 class PacketSteps {
  public:
-  WEFT_DEVICE_INLINE PacketSteps(const TeamView& team, const Call& call, const Math& math)
+  WEFT_DEVICE_INLINE PacketSteps(const TeamView& team, const KernelCall& call, const Math& math)
       : team_(team),
         call_(call),
         math_(math),
@@ -37,7 +39,7 @@ class PacketSteps {
     if constexpr (kWholeWords) return reinterpret_cast<const uint2*>(call_.in)[smaller(word, wordCount() - 1)];
     if (word >= wordCount()) return {};
     const uint32_t at = word * sizeof(uint2);
-    return loadBytes<uint2>(call_.in + at, bytes() - at);
+    return math_.scaled(call_, loadBytes<uint2>(call_.in + at, bytes() - at));
   }
   WEFT_DEVICE_INLINE void store(uint32_t word, uint2 value) const {
     if (word >= wordCount()) return;
@@ -105,10 +107,43 @@ class PacketSteps {
   static constexpr bool kWholeWords = Math::kRanks != 0;
 
   const TeamView& team_;
-  const Call& call_;
+  const KernelCall& call_;
   const Math& math_;
   const uint2 firstWord_;
   const Epoch epoch_;
 };
+
+#if !WEFT_COMPILES_KERNELS
+
+/// The largest message that each of the two takes by default, for teams of up to `ranks`.
+///
+/// Each limit keeps a rank's traffic, flags included, within 2 MiB or 1.15 times the least possible, so that what is
+/// fastest for ranks on one GPU does not flood the links between several.
+struct PacketLimits {
+  int ranks;
+  uint64_t oneShot = 0;
+  uint64_t twoShot = 0;
+
+  static PacketLimits of(const TeamShape& shape) {
+    static constexpr std::array kOnGpu{
+        PacketLimits{.ranks = 2, .oneShot = 1000 * kKiB},
+        PacketLimits{.ranks = 4, .oneShot = 128 * kKiB, .twoShot = 640 * kKiB},
+        PacketLimits{.ranks = 8, .oneShot = 32 * kKiB, .twoShot = 320 * kKiB},
+        PacketLimits{.ranks = kMaxRanks, .oneShot = 8 * kKiB, .twoShot = 128 * kKiB},
+    };
+    return shape.onGpu ? *std::ranges::lower_bound(kOnGpu, shape.ranks, {}, &PacketLimits::ranks) : PacketLimits{};
+  }
+};
+
+/// `words` are the most that the threads share in one step.
+template <class Kernel>
+void launchPackets(Launcher& launcher, const CheckedCall& call, uint64_t words) {
+  const TeamShape& shape = launcher.shape();
+  const bool isWholeWords = (addressOf(call.in) | addressOf(call.out) | call.bytes) % sizeof(uint2) == 0;
+  const bool suitsFixed = isWholeWords && call.bytes > 0 && fixedRanksFor(call, shape.ranks) == shape.ranks;
+  launchReducing(launcher, call, packetGrid(shape, words), Kernel{}, suitsFixed ? shape.ranks : 0);
+}
+
+#endif
 
 }  // namespace weft::detail

@@ -2,33 +2,44 @@
 
 // An exchange of large parts. They are cut into slices, which the blocks take in turn, with one barrier for each.
 
-#include <weft/device/team/bulk_call.hpp>
-#include <weft/device/team/moves.hpp>
-
-#include "algorithms/device/work.hpp"
+#include "algorithms/exchange/parts.hpp"
 
 namespace weft::detail {
 
-template <class Math>
-class BulkExchange : BulkCall {
- public:
-  WEFT_DEVICE_INLINE BulkExchange(const TeamView& team, const Call& call, const Exchange& parts, const Math& math)
-      : BulkCall(team, call), parts_(parts), math_(math) {}
+struct BulkExchangeKernel {
+  static constexpr uint32_t kThreads = kBulkThreads;
+  static constexpr bool kHasFixedRanks = true;
 
-  WEFT_DEVICE_INLINE bool run(const Placement& placement, PeerBuffers& buffers) const {
-    return take(
-        placement, buffers, placement.window != 0, [&] { return readInputs(buffers); },
+  Exchange parts;
+  uint64_t workspace;
+  uint32_t sliceBytes = 0;
+  Placement placement{};
+
+  template <class Math>
+  WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const;
+};
+
+template <class Math>
+class BulkExchangeSteps : BulkCall {
+ public:
+  WEFT_DEVICE_INLINE BulkExchangeSteps(const TeamView& team, const KernelCall& call, const BulkExchangeKernel& kernel,
+                                       const Math& math)
+      : BulkCall(team, call), kernel_(kernel), parts_(kernel.parts), math_(math) {}
+
+  WEFT_DEVICE_INLINE bool run(PeerBuffers& buffers) const {
+    return runCall(
+        kernel_.placement, buffers, kernel_.placement.window != 0, [&] { return readInputs(buffers); },
         [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }
 
-  /// On the CPU, with a `PeerReader`. If all ranks do this, each reads its parts where the others have them.
-  template <class Reader>
-  bool runSingleCopy(const Reader& reader, PeerBuffers& buffers) const {
+  /// On the CPU. If all ranks do this, each reads its parts where the others have them.
+  bool runSingleCopy(const SingleCopyReader& reader, PeerBuffers& buffers) const {
     constexpr uint64_t kNoWindow = ~uint64_t{0};
-    for (int peer = 0; peer < team_.size && epoch_.healthy; ++peer) team_.own->exposed[peer] = parts_.sent[peer].from;
-    return take(
-        Placement{kNoWindow, 0, {}, 0}, buffers, true,
-        [&] { return meet(copyFromPeer(reader, buffers) || awaitAbortCause(team_, call_, epoch_)); },
+    for (int peer = 0; peer < team_.size && epoch_.healthy; ++peer)
+      spaceIn(team_.own)->exposed[peer] = parts_.sent[peer].from;
+    return runCall(
+        Placement{kNoWindow, 0, {}}, buffers, true,
+        [&] { return barrier(copyFromPeer(reader, buffers) || awaitAbortCause(team_, call_, epoch_)); },
         [&](bool agreed) { return goThroughScratch(buffers, agreed); });
   }
 
@@ -42,15 +53,18 @@ class BulkExchange : BulkCall {
     }
     const bool ok = epoch_.healthy && checkSameCall(team_, call_, epoch_);
     locateStaged(buffers);
-    if (ok) collect(0, buffers, region * uint64_t{Scratch::kExchangeBytes});
+    if (ok) collect(0, buffers, region * uint64_t{BulkSpace::kExchangeBytes});
     return endCall(team_, call_, epoch_, ok);
   }
 
  private:
-  WEFT_DEVICE_INLINE uint64_t firstSlice() const { return uint64_t{call_.sliceBytes} * Block::index(); }
-  WEFT_DEVICE_INLINE uint64_t sliceStep() const { return uint64_t{call_.sliceBytes} * Block::count(); }
+  WEFT_DEVICE_INLINE BulkSpace* spaceIn(Scratch* scratch) const {
+    return TeamView::workspaceIn<BulkSpace>(scratch, kernel_.workspace);
+  }
+  WEFT_DEVICE_INLINE uint64_t firstSlice() const { return uint64_t{kernel_.sliceBytes} * Block::index(); }
+  WEFT_DEVICE_INLINE uint64_t sliceStep() const { return uint64_t{kernel_.sliceBytes} * Block::count(); }
   WEFT_DEVICE_INLINE uint32_t sliceOf(uint64_t bytes, uint64_t at) const {
-    return static_cast<uint32_t>(smaller<uint64_t>(bytes - smaller(bytes, at), call_.sliceBytes));
+    return static_cast<uint32_t>(smaller<uint64_t>(bytes - smaller(bytes, at), kernel_.sliceBytes));
   }
   // These stay within the part, which may be null if it is empty.
   WEFT_DEVICE_INLINE static const char* placeIn(const Exchange::Sent& part, uint64_t at) {
@@ -62,7 +76,8 @@ class BulkExchange : BulkCall {
 
   /// Each block has its places side by side.
   WEFT_DEVICE_INLINE char* placeAt(Scratch* scratch, uint32_t region, uint32_t place) const {
-    return scratch->exchange[region] + (Block::index() * parts_.places(team_.size) + place) * call_.sliceBytes;
+    return spaceIn(scratch)->exchange[region] +
+           (Block::index() * parts_.places(team_.size) + place) * kernel_.sliceBytes;
   }
 
   /// A part waits with its receiver. One that is shared waits with its sender, unless that is the only one: then its
@@ -70,8 +85,8 @@ class BulkExchange : BulkCall {
   WEFT_DEVICE_INLINE char* staged(int sender, int receiver, uint32_t region) const {
     int holder = receiver;
     if (!Math::kReduces && parts_.isShared) {
-      const bool isProxied = WEFT_ON_GPU && parts_.sender != Exchange::kEveryone && team_.size > 1;
-      holder = isProxied ? (sender + 1 + Block::index() % (team_.size - 1)) % team_.size : sender;
+      const bool isRelayed = WEFT_ON_GPU && parts_.sender != Exchange::kEveryone && team_.size > 1;
+      holder = isRelayed ? (sender + 1 + Block::index() % (team_.size - 1)) % team_.size : sender;
     }
     const uint32_t place = parts_.places(team_.size) == 1 ? 0 : sender - (sender > receiver ? 1 : 0);
     return placeAt(team_.scratch[holder], region, place);
@@ -86,10 +101,17 @@ class BulkExchange : BulkCall {
   template <uint32_t kSparedWarps>
   WEFT_DEVICE_INLINE void push(uint64_t at, uint32_t region) const {
     const uint32_t count = smaller(team_.size - 1, parts_.isShared ? 1 : int{kMaxRanks});
-    stageMoves<kSparedWarps>(count, [&](uint32_t index) {
+    const auto moveOf = [&](uint32_t index) {
       const Exchange::Sent& part = parts_.sent[peerAt(index)];
       return Move{staged(team_.rank, peerAt(index), region), placeIn(part, at), sliceOf(part.bytes, at)};
-    });
+    };
+    if constexpr (Math::kReduces) {
+      if (Math::scales(call_)) {
+        for (uint32_t index = 0; index < count; ++index) math_.scale(call_, moveOf(index));
+        return;
+      }
+    }
+    stageMoves<kSparedWarps>(count, moveOf);
   }
 
   WEFT_DEVICE_INLINE void keepOwn(uint64_t at) const {
@@ -108,18 +130,24 @@ class BulkExchange : BulkCall {
 
   /// Peers write here again only after this block's next signal. With two ranks it costs more than it saves.
   WEFT_DEVICE_INLINE void discardStaged(uint32_t region) const {
-    if (team_.size > 2) discardSpan(placeAt(team_.own, region, 0), parts_.places(team_.size) * call_.sliceBytes);
+    if (team_.size > 2) discardSpan(placeAt(team_.own, region, 0), parts_.places(team_.size) * kernel_.sliceBytes);
   }
 
   /// Notes where each peer's slices wait in the first region.
   WEFT_DEVICE_INLINE void locateStaged(PeerBuffers& buffers) const {
-    forEachPeer(team_, [&](int peer) { return buffers.in[peer] = staged(peer, team_.rank, 0), true; });
+    forEachPeer(team_, [&](int peer) {
+      buffers.in[peer] = staged(peer, team_.rank, 0);
+      return true;
+    });
   }
 
   /// Takes each peer's slice from `offset` in its buffer.
   WEFT_DEVICE_INLINE void collect(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
-    Math::kReduces ? reduce(at, buffers, offset, placeIn(parts_.received[team_.rank], at))
-                   : copyIn(at, buffers, offset);
+    if constexpr (Math::kReduces) {
+      reduce(at, buffers, offset, placeIn(parts_.received[team_.rank], at));
+    } else {
+      copyIn(at, buffers, offset);
+    }
   }
 
   WEFT_DEVICE_INLINE void copyIn(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
@@ -134,11 +162,17 @@ class BulkExchange : BulkCall {
     if constexpr (Math::kReduces) {
       const int self = team_.rank;
       const uint32_t bytes = sliceOf(parts_.received[self].bytes, at);
-      if (bytes > 0) reduceSlice(math_, team_.size, self, buffers, offset, {to, parts_.sent[self].from + at, bytes});
+      if (bytes == 0) return;
+      Move own{to, parts_.sent[self].from + at, bytes};
+      if (Math::scales(call_)) {
+        math_.scale(call_, own);
+        own.from = to;
+      }
+      reduceSlice(math_, team_.size, self, buffers, offset, own);
     }
   }
 
-  /// Apart, so that a kernel has one copy of it.
+  /// Not inlined, so that a kernel has one copy of it.
   WEFT_DEVICE_OUTLINE static void reduceSlice(Math math, int ranks, int self, const PeerBuffers& buffers,
                                               uint64_t offset, Move own) {
     math.reduceInto(
@@ -152,14 +186,13 @@ class BulkExchange : BulkCall {
       keepOwn(at);
       collect(at, buffers, parts_.directOffset + at);
     }
-    return meet(abortFlag == 0 || awaitAbortCause(team_, call_, epoch_));
+    return barrier(abortFlag == 0 || awaitAbortCause(team_, call_, epoch_));
   }
 
   /// What is to be reduced comes through this rank's scratch, a slice at a time.
-  template <class Reader>
-  bool copyFromPeer(const Reader& reader, [[maybe_unused]] PeerBuffers& buffers) const {
+  bool copyFromPeer(const SingleCopyReader& reader, [[maybe_unused]] PeerBuffers& buffers) const {
     const auto read = [&](int peer, char* to, uint64_t at, uint64_t bytes) {
-      return bytes == 0 || reader.read(team_, peer, to, team_.scratch[peer]->exposed[team_.rank] + at, bytes);
+      return bytes == 0 || reader.read(team_, peer, to, spaceIn(team_.scratch[peer])->exposed[team_.rank] + at, bytes);
     };
     const Exchange::Received& own = parts_.received[team_.rank];
     if constexpr (Math::kReduces) {
@@ -201,7 +234,7 @@ class BulkExchange : BulkCall {
       if (!isLast) push<1>(at + sliceStep(), regionAfter(region));  // The first warp is busy with the barrier.
       keepOwn(at);
       if (!awaitPeers()) return false;
-      const uint64_t offset = region * uint64_t{Scratch::kExchangeBytes};
+      const uint64_t offset = region * uint64_t{BulkSpace::kExchangeBytes};
       if (!hasCollector) {
         collect(at, buffers, offset);
       } else if (team_.rank != parts_.collector) {
@@ -215,8 +248,129 @@ class BulkExchange : BulkCall {
     }
   }
 
+  const BulkExchangeKernel& kernel_;
   const Exchange& parts_;
   const Math& math_;
 };
+
+template <class Math>
+WEFT_DEVICE_INLINE bool BulkExchangeKernel::operator()(const TeamView& team, const KernelCall& call,
+                                                       const Math& math) const {
+  WEFT_SHARED PeerBuffers buffers;
+  return BulkExchangeSteps<Math>(team, call, *this, math).run(buffers);
+}
+
+#if !WEFT_COMPILES_KERNELS
+
+/// Calls `run(steps, buffers)` on this thread.
+template <class Run>
+void exchangeOnCpu(Launcher& launcher, const CheckedCall& call, const BulkExchangeKernel& kernel, Run run) {
+  const auto body = [&](const TeamView& team, const KernelCall& arguments, const auto& math) {
+    PeerBuffers buffers;
+    return run(BulkExchangeSteps(team, arguments, kernel, math), buffers);
+  };
+  if (kernel.parts.reduces) return launcher.launchOnCpu<CpuMath>(call, body);
+  launcher.launchOnCpu<NoMath>(call, body);
+}
+
+class BulkExchange final : public ExchangeAlgorithm {
+ public:
+  BulkExchange() : ExchangeAlgorithm("bulk") {}
+
+  std::vector<Workspace> workspaces(bool /*onGpu*/) const override { return {kBulkWorkspace}; }
+  void prepare(Launcher& launcher) override {
+    loadReducingKernels<BulkExchangeKernel>(launcher);
+    launcher.load(findCopyingKernel<BulkExchangeKernel>());
+    workspace_ = launcher.offsetOf(kBulkWorkspace);
+  }
+
+  void launch(Launcher& launcher, const CheckedCall& call) override {
+    const TeamShape& shape = launcher.shape();
+    const int self = launcher.view().rank;
+    BulkExchangeKernel kernel{
+        sharesReduction(shape, call) ? sharedReductionOf(shape.ranks, self, call) : partsOf(launcher, call),
+        workspace_};
+    const Grid grid{cutIntoSlices(shape, kernel), kBulkThreads};
+    if (peersMayReadInput(call)) kernel.placement = launcher.placementOf(call.in, call.inBytes);
+
+    if (!shape.onGpu && kernel.placement.window == 0 && !call.scalar) {
+      const SingleCopyReader& reader = launcher.singleCopyReader();
+      const auto run = [&](const auto& steps, PeerBuffers& buffers) { return steps.runSingleCopy(reader, buffers); };
+      if (exposes(reader, kernel.parts, launcher.view())) return exchangeOnCpu(launcher, call, kernel, run);
+    }
+    if (!kernel.parts.reduces) return launchCopying(launcher, call, grid, kernel);
+    launchReducing(launcher, call, grid, kernel, fixedRanksFor(call, shape.ranks));
+  }
+
+  /// Sets the length of a slice, so that all blocks have the same work in every round, and returns their number.
+  static uint32_t cutIntoSlices(const TeamShape& shape, BulkExchangeKernel& kernel) {
+    const Exchange& exchange = kernel.parts;
+    constexpr uint64_t kSliceUnit = 512;
+    const uint64_t places = exchange.places(shape.ranks);
+    const uint64_t shortest = std::max<uint64_t>(16 * kKiB / shape.ranks, 2 * kKiB);
+    const uint64_t blocks = std::clamp<uint64_t>(exchange.longest / shortest, 1, shape.maxBlocks);
+    const uint64_t room = std::min(tileBytesFor(shape, exchange, blocks), BulkSpace::kExchangeBytes / blocks) / places;
+    const uint64_t longest = (room < kMoveUnitBytes ? room : room / kMoveUnitBytes * kMoveUnitBytes) / kSliceUnit;
+    const uint64_t units = std::max<uint64_t>(divideUp(exchange.longest, blocks * kSliceUnit), 1);
+    kernel.sliceBytes = std::min(units, longest) * kSliceUnit;
+    return std::clamp<uint64_t>(divideUp<uint64_t>(exchange.longest, kernel.sliceBytes), 1, blocks);
+  }
+
+ private:
+  /// What a block stages in one round. Long tiles need fewer barriers, and short ones stay in a GPU's cache.
+  static uint64_t tileBytesFor(const TeamShape& shape, const Exchange& exchange, uint64_t blocks) {
+    constexpr uint64_t kLong = 112 * kKiB;
+    const bool fitsOneRound = exchange.longest * exchange.places(shape.ranks) <= blocks * kLong;
+    const bool isRelayedBroadcast = exchange.isShared && exchange.sender != Exchange::kEveryone && shape.ranks > 2;
+    // More than two ranks drop from the cache what they have reduced, and a pair with one receiver stages half as much.
+    const bool sparesCache = exchange.reduces && (shape.ranks > 2 || exchange.hasOneReceiver);
+    return !shape.onGpu || fitsOneRound || isRelayedBroadcast || sparesCache ? kLong : kLong / 2;
+  }
+
+  /// On every rank it must be the call's own input, stay as it is, and need no scalar.
+  static bool peersMayReadInput(const CheckedCall& call) {
+    using enum Collective;
+    const Collective kind = call.collective;
+    return (kind == ReduceScatter && !call.scalar) || kind == AllGather || (kind == AllToAll && call.in != call.out);
+  }
+
+  static bool exposes(const SingleCopyReader& reader, const Exchange& parts, const TeamView& team) {
+    // For a lone rank that reduces, the others' copies cost no time.
+    if ((parts.reduces && parts.hasOneReceiver) || !reader.suits(parts.longest)) return false;
+    for (int peer = 0; peer < team.size; ++peer) {
+      const Exchange::Sent& part = parts.sent[peer];
+      if (peer == team.rank || part.bytes == 0) continue;
+      const bool isOverwritten =
+          !parts.reduces && parts.received[peer].bytes > 0 && parts.received[peer].to == part.from;
+      if (isOverwritten || !reader.canExpose(part.from)) return false;
+    }
+    return true;
+  }
+
+  uint64_t workspace_ = 0;
+};
+
+/// On the CPU, short parts go as one slice, without a barrier.
+class MirrorExchange final : public ExchangeAlgorithm {
+ public:
+  MirrorExchange() : ExchangeAlgorithm("mirror") {}
+
+  Support supports(const TeamShape& shape, const CheckedCall& call) const override {
+    return !shape.onGpu && call.bytes <= 16 * kKiB ? Support::ByDefault : Support::None;
+  }
+  std::vector<Workspace> workspaces(bool /*onGpu*/) const override { return {kBulkWorkspace}; }
+  void prepare(Launcher& launcher) override { workspace_ = launcher.offsetOf(kBulkWorkspace); }
+
+  void launch(Launcher& launcher, const CheckedCall& call) override {
+    const BulkExchangeKernel kernel{partsOf(launcher, call), workspace_, roundUp<uint32_t>(call.bytes, 512)};
+    exchangeOnCpu(launcher, call, kernel,
+                  [](const auto& steps, PeerBuffers& buffers) { return steps.mirror(buffers); });
+  }
+
+ private:
+  uint64_t workspace_ = 0;
+};
+
+#endif
 
 }  // namespace weft::detail

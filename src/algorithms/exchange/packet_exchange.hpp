@@ -2,15 +2,16 @@
 
 #include <weft/device/team/packet_call.hpp>
 
-#include "algorithms/device/work.hpp"
+#include "algorithms/exchange/parts.hpp"
 
 namespace weft::detail {
 
 /// One thread's part in an exchange of small parts. It deals with one 8-byte word of a group of ranks at a time.
 template <class Math>
-class PacketExchange {
+class PacketExchangeSteps {
  public:
-  WEFT_DEVICE_INLINE PacketExchange(const TeamView& team, const Call& call, const Exchange& parts, const Math& math)
+  WEFT_DEVICE_INLINE PacketExchangeSteps(const TeamView& team, const KernelCall& call, const Exchange& parts,
+                                         const Math& math)
       : team_(team),
         call_(call),
         parts_(parts),
@@ -44,7 +45,13 @@ class PacketExchange {
 
   WEFT_DEVICE_INLINE uint2 load(int rank, uint32_t word) const {
     const uint32_t at = word * sizeof(uint2);
-    return loadBytes<uint2>(parts_.sent[rank].from + at, static_cast<uint32_t>(parts_.sent[rank].bytes) - at);
+    const auto value =
+        loadBytes<uint2>(parts_.sent[rank].from + at, static_cast<uint32_t>(parts_.sent[rank].bytes) - at);
+    if constexpr (Math::kReduces) {
+      return math_.scaled(call_, value);
+    } else {
+      return value;
+    }
   }
 
   WEFT_DEVICE_INLINE void store(int rank, uint32_t word, uint2 value) const {
@@ -108,11 +115,55 @@ class PacketExchange {
   }
 
   const TeamView& team_;
-  const Call& call_;
+  const KernelCall& call_;
   const Exchange& parts_;
   const Math& math_;
   const uint32_t words_;
   const Epoch epoch_;
 };
+
+struct PacketExchangeKernel {
+  static constexpr uint32_t kThreads = kMaxPacketThreads;
+  static constexpr bool kHasFixedRanks = false;
+
+  Exchange parts;
+
+  template <class Math>
+  WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const {
+    return PacketExchangeSteps<Math>(team, call, parts, math).run();
+  }
+};
+
+#if !WEFT_COMPILES_KERNELS
+
+class PacketExchange final : public ExchangeAlgorithm {
+ public:
+  PacketExchange() : ExchangeAlgorithm("one-shot") {}
+
+  Support supports(const TeamShape& shape, const CheckedCall& call) const override {
+    if (wordsIn(call.bytes) * shape.ranks > Scratch::kPackets) return Support::None;
+    // A thread's items take a trip to memory each, and a barrier costs about as much as three.
+    const bool isSmall = itemsIn(shape, call) <= 2 * uint64_t{kMaxPacketThreads - kWarpLanes} * shape.maxBlocks;
+    return shape.onGpu && isSmall && !sharesReduction(shape, call) ? Support::ByDefault : Support::OnRequest;
+  }
+  void prepare(Launcher& launcher) override {
+    loadReducingKernels<PacketExchangeKernel>(launcher);
+    launcher.load(findCopyingKernel<PacketExchangeKernel>());
+  }
+
+  void launch(Launcher& launcher, const CheckedCall& call) override {
+    const PacketExchangeKernel kernel{partsOf(launcher, call)};
+    const Grid grid = packetGrid(launcher.shape(), itemsIn(launcher.shape(), call));
+    if (!kernel.parts.reduces) return launchCopying(launcher, call, grid, kernel);
+    launchReducing(launcher, call, grid, kernel, 0);
+  }
+
+ private:
+  static uint64_t itemsIn(const TeamShape& shape, const CheckedCall& call) {
+    return wordsIn(call.bytes) * divideUp(shape.ranks, kPacketGroup);
+  }
+};
+
+#endif
 
 }  // namespace weft::detail

@@ -29,12 +29,12 @@ int Rail::ranksAround(int groups) const {
 TransferStep& Rail::addStep() { return std::get<TransferStep>(steps_.emplace_back(TransferStep{})); }
 
 void Rail::send(TransferStep& step, int peer, Range range) const {
-  step.transfers.push_back({peer, true, const_cast<char*>(from_) + range.begin, range.end - range.begin});
+  step.list.push_back({peer, true, const_cast<char*>(from_) + range.begin, range.end - range.begin});
 }
 
 /// After the step's send.
 void Rail::receive(TransferStep& step, int peer, Range range, bool combines) {
-  step.transfers.push_back(
+  step.list.push_back(
       {peer, false, buffer_ + range.begin, range.end - range.begin, combines ? from_ + range.begin : nullptr});
   from_ = buffer_;
 }

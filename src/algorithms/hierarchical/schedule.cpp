@@ -4,7 +4,6 @@
 // island's first step with others is one of all its members, and the islands' first members tell the next of their
 // call.
 
-#include "algorithms/hierarchical/island_steps.hpp"
 #include "algorithms/hierarchical/rail.hpp"
 
 namespace weft::detail {
@@ -13,18 +12,18 @@ namespace {
 
 class Scheduler {
  public:
-  Scheduler(const RankLayout& layout, const Task& task, std::vector<Step>& steps)
-      : layout_(layout), task_(task), steps_(steps) {}
+  Scheduler(const RankLayout& layout, const CheckedCall& call, std::vector<Step>& steps)
+      : layout_(layout), call_(call), steps_(steps) {}
 
   void addAll() {
     using enum Collective;
     const size_t first = steps_.size();
-    const Collective kind = task_.collective;
+    const Collective kind = call_.collective;
     if (kind == AllReduce || kind == Barrier) {
-      addReduction(task_.in, task_.out, task_.bytes, {});
+      addReduction(call_.in, call_.out, call_.bytes, {});
     } else if (kind == Reduce) {
       inPieces(layout_.temporary.size(), [&](uint64_t at, uint64_t bytes) {
-        addReduction(task_.in + at, isRoot() ? task_.out + at : temporary_, bytes, rootIsland());
+        addReduction(call_.in + at, isRoot() ? call_.out + at : temporary_, bytes, rootIsland());
       });
     } else if (kind == Broadcast) {
       addBroadcast();
@@ -56,9 +55,11 @@ class Scheduler {
     }
   };
 
-  bool isRoot() const { return layout_.rank == task_.root; }
-  int rootIsland() const { return topology_.islandOf(task_.root); }
+  bool isRoot() const { return layout_.rank == call_.root; }
+  int rootIsland() const { return topology_.islandOf(call_.root); }
   bool isAlone() const { return members_ == 1; }
+  /// That step also multiplies by the scalar.
+  bool reducesInIsland() const { return !isAlone() || call_.scalar; }
   /// Between two groups, halving saves no traffic.
   bool isWhole(uint64_t bytes) const { return bytes <= (topology_.groups() == 2 ? kMaxWholeBytes : 32 << 10); }
 
@@ -68,9 +69,9 @@ class Scheduler {
     const uint64_t longest = room / kAlignment * kAlignment;
     uint64_t at = 0;
     do {
-      add(at, std::min(task_.bytes - at, longest));
+      add(at, std::min(call_.bytes - at, longest));
       at += longest;
-    } while (at < task_.bytes);
+    } while (at < call_.bytes);
   }
 
   Shares evenShares(uint64_t bytes) const {
@@ -104,6 +105,12 @@ class Scheduler {
                                      : 0;
   }
 
+  template <class Sent, class Received>
+  ExchangeStep& addExchange(uint64_t longest, Sent sent, Received received) const {
+    return std::get<ExchangeStep>(
+        steps_.emplace_back(ExchangeStep{exchangeAmong(members_, longest, sent, received), {}}));
+  }
+
   /// Each rail's member gets the island's reduction of its share.
   void reduceToRails(const Shares& shares, const char* from, char* to) const {
     const auto sent = [&](int rail) {
@@ -113,7 +120,7 @@ class Scheduler {
       return self_ < shares.rails ? Exchange::Received{to + shares.begin(self_), shares.bytesOf(self_)}
                                   : Exchange::Received{};
     };
-    ExchangeStep& step = addExchange(steps_, members_, shares.longest(), sent, received);
+    ExchangeStep& step = addExchange(shares.longest(), sent, received);
     step.parts.reduces = true;
     step.coverage = {.ranks = members_};
   }
@@ -128,32 +135,32 @@ class Scheduler {
       const bool takes = rail < shares.rails && receiver.value_or(self_) == self_;
       return takes ? Exchange::Received{buffer + shares.begin(rail), shares.bytesOf(rail)} : Exchange::Received{};
     };
-    if (!isAlone()) addExchange(steps_, members_, shares.longest(), sent, received).parts.isShared = !receiver;
+    if (!isAlone()) addExchange(shares.longest(), sent, received).parts.isShared = !receiver;
   }
 
   void addIslandBarrier() const {
-    if (!isAlone()) steps_.emplace_back(AllReduceStep{});
+    if (!isAlone()) steps_.emplace_back(BarrierStep{});
   }
 
   void addCopy(char* to, const char* from) const {
-    if (to != from) steps_.emplace_back(Rows{to, from, task_.bytes, 0, nullptr, 1, false});
+    if (to != from) steps_.emplace_back(Rows{to, from, call_.bytes, 0, nullptr, 1, false});
   }
 
   /// A piece of each rank's part of the input goes to that rank's row.
   void addPacking(uint64_t at, uint64_t bytes) const {
-    steps_.emplace_back(Rows{temporary_, task_.in + at, bytes, task_.bytes, layout_.ranksByRow, rows(), true});
+    steps_.emplace_back(Rows{temporary_, call_.in + at, bytes, call_.bytes, layout_.ranksByRow, rows(), true});
   }
 
   void addReduction(const char* in, char* buffer, uint64_t bytes, Rail::Island target) const {
     const Shares shares = evenShares(bytes);
-    if (!isAlone()) reduceToRails(shares, in, buffer);
+    if (reducesInIsland()) reduceToRails(shares, in, buffer);
     if (self_ < shares.rails) {
-      Rail rail = evenRail(shares, isAlone() ? in : buffer, buffer, bytes);
+      Rail rail = evenRail(shares, reducesInIsland() ? buffer : in, buffer, bytes);
       rail.reduce(target);
       rail.gather(target);
     }
     if (!target) gatherFromRails(shares, buffer);
-    if (target == island_) gatherFromRails(shares, buffer, topology_.indexOf(task_.root));
+    if (target == island_) gatherFromRails(shares, buffer, topology_.indexOf(call_.root));
   }
 
   void addBroadcast() const {
@@ -161,25 +168,25 @@ class Scheduler {
     if (!isSource) {
       addIslandBarrier();
     } else if (isAlone()) {
-      addCopy(task_.out, task_.in);
+      addCopy(call_.out, call_.in);
     } else {
-      addIslandTask(layout_.island, self_,
-                    {task_.collective, task_.in, task_.out, task_.bytes, topology_.indexOf(task_.root)}, steps_);
+      const CheckedCall within{call_.collective, call_.in, call_.out, call_.bytes, topology_.indexOf(call_.root)};
+      steps_.emplace_back(ExchangeStep{exchangeOf(members_, self_, within), {}});
     }
-    const Shares shares = evenShares(task_.bytes);
+    const Shares shares = evenShares(call_.bytes);
     if (self_ < shares.rails) {
-      Rail rail = evenRail(shares, task_.out, task_.out, task_.bytes);
+      Rail rail = evenRail(shares, call_.out, call_.out, call_.bytes);
       rail.scatterFrom(rootIsland());
       rail.gather({}, rootIsland());
     }
-    if (!isSource) gatherFromRails(shares, task_.out);
+    if (!isSource) gatherFromRails(shares, call_.out);
   }
 
   void addAllGather(uint64_t at, uint64_t bytes) const {
     const int rails = topology_.rails();
     addExchange(
-        steps_, members_, bytes,
-        [&](int member) { return member == self_ % rails ? Exchange::Sent{task_.in + at, bytes} : Exchange::Sent{}; },
+        bytes,
+        [&](int member) { return member == self_ % rails ? Exchange::Sent{call_.in + at, bytes} : Exchange::Sent{}; },
         [&](int member) {
           return member % rails == self_ ? Exchange::Received{rowOf(member, bytes), bytes} : Exchange::Received{};
         });
@@ -189,25 +196,25 @@ class Scheduler {
       rail.gather();
     }
     gatherFromRails(rowShares(bytes), temporary_);
-    steps_.emplace_back(Rows{task_.out + at, temporary_, bytes, task_.bytes, layout_.ranksByRow, rows(), false});
+    steps_.emplace_back(Rows{call_.out + at, temporary_, bytes, call_.bytes, layout_.ranksByRow, rows(), false});
   }
 
   void addReduceScatter(uint64_t at, uint64_t bytes) const {
     const int rails = topology_.rails();
     addPacking(at, bytes);
-    if (!isAlone()) reduceToRails(rowShares(bytes), temporary_, temporary_);
+    if (reducesInIsland()) reduceToRails(rowShares(bytes), temporary_, temporary_);
     if (self_ < rails) {
       Rail rail = rowRail(bytes);
       rail.reduce();
       rail.returnGuest(guestBoundary(bytes));
     }
     addExchange(
-        steps_, members_, bytes,
+        bytes,
         [&](int member) {
           return member % rails == self_ ? Exchange::Sent{rowOf(member, bytes), bytes} : Exchange::Sent{};
         },
         [&](int member) {
-          return member == self_ % rails ? Exchange::Received{task_.out + at, bytes} : Exchange::Received{};
+          return member == self_ % rails ? Exchange::Received{call_.out + at, bytes} : Exchange::Received{};
         });
   }
 
@@ -215,24 +222,24 @@ class Scheduler {
   void addDirect() const {
     addIslandBarrier();
     if (self_ == 0) steps_.emplace_back(TransferStep{});  // For the check, which must not wait behind other messages.
-    if (task_.collective != Collective::AllToAll) return addMessages(0, task_.bytes);
+    if (call_.collective != Collective::AllToAll) return addMessages(0, call_.bytes);
     // Always in pieces, since a peer may be working in place.
     inPieces(layout_.temporary.size() / topology_.ranks(),
              [&](uint64_t at, uint64_t bytes) { addMessages(at, bytes); });
   }
 
   void addMessages(uint64_t at, uint64_t bytes) const {
-    const bool scatters = task_.collective != Collective::Gather;
-    const bool gathers = task_.collective != Collective::Scatter;
-    const bool setsAside = scatters && gathers && task_.in == task_.out;
+    const bool scatters = call_.collective != Collective::Gather;
+    const bool gathers = call_.collective != Collective::Scatter;
+    const bool setsAside = scatters && gathers && call_.in == call_.out;
     const auto flows = [&](int sender, int receiver) {
-      return (gathers || sender == task_.root) && (scatters || receiver == task_.root);
+      return (gathers || sender == call_.root) && (scatters || receiver == call_.root);
     };
     const auto from = [&](int peer) -> const char* {
       return setsAside ? temporary_ + topology_.rowOf(peer) * bytes
-                       : task_.in + (scatters ? peer * task_.bytes : 0) + at;
+                       : call_.in + (scatters ? peer * call_.bytes : 0) + at;
     };
-    const auto to = [&](int peer) { return task_.out + (gathers ? peer * task_.bytes : 0) + at; };
+    const auto to = [&](int peer) { return call_.out + (gathers ? peer * call_.bytes : 0) + at; };
     const int self = layout_.rank;
 
     if (setsAside) {
@@ -241,22 +248,22 @@ class Scheduler {
       addCopy(to(self), from(self));
     }
     TransferStep step;
-    const bool meetsAll = (scatters && gathers) || isRoot();
-    for (int peer = meetsAll ? 0 : task_.root; peer < (meetsAll ? topology_.ranks() : task_.root + 1); ++peer) {
-      if (peer != self && flows(self, peer))
-        step.transfers.push_back({peer, true, const_cast<char*>(from(peer)), bytes});
-      if (peer != self && flows(peer, self)) step.transfers.push_back({peer, false, to(peer), bytes});
+    const bool isWithAll = (scatters && gathers) || isRoot();
+    for (int peer = isWithAll ? 0 : call_.root; peer < (isWithAll ? topology_.ranks() : call_.root + 1); ++peer) {
+      if (peer != self && flows(self, peer)) step.list.push_back({peer, true, const_cast<char*>(from(peer)), bytes});
+      if (peer != self && flows(peer, self)) step.list.push_back({peer, false, to(peer), bytes});
     }
     steps_.emplace_back(std::move(step));
   }
 
   void addCallCheck(size_t first) const {
     const int islands = topology_.islands();
-    const bool beginsWithSwap = islands == 2 && !hasRoot(task_.collective) && task_.collective != Collective::AllToAll;
+    const bool beginsWithSwap =
+        islands == 2 && !infoOf(call_.collective).hasRoot() && call_.collective != Collective::AllToAll;
     if (self_ != 0 || beginsWithSwap) return;
     const auto isTransfer = [](const Step& step) { return std::holds_alternative<TransferStep>(step); };
     std::vector<Transfer>& transfers =
-        std::get<TransferStep>(*std::find_if(steps_.begin() + first, steps_.end(), isTransfer)).transfers;
+        std::get<TransferStep>(*std::find_if(steps_.begin() + first, steps_.end(), isTransfer)).list;
     const auto leaderAt = [&](int distance) { return topology_.members((island_ + distance) % islands).front(); };
     transfers.insert(transfers.begin(), {{leaderAt(1), true, nullptr, 0}, {leaderAt(islands - 1), false, nullptr, 0}});
   }
@@ -264,20 +271,19 @@ class Scheduler {
   uint32_t rows() const { return topology_.ranks(); }
 
   const RankLayout& layout_;
-  const Task& task_;
+  const CheckedCall& call_;
   std::vector<Step>& steps_;
   const Topology& topology_ = layout_.topology;
   const int island_ = topology_.islandOf(layout_.rank);
   const int self_ = topology_.indexOf(layout_.rank);
-  const int members_ = layout_.island.ranks;
+  const int members_ = static_cast<int>(topology_.members(island_).size());
   char* const temporary_ = layout_.temporary.data();
 };
 
 }  // namespace
 
-void schedule(const RankLayout& layout, const Task& task, std::vector<Step>& steps) {
-  if (layout.topology.islands() == 1) return addIslandTask(layout.island, layout.rank, task, steps);
-  Scheduler(layout, task, steps).addAll();
+void schedule(const RankLayout& layout, const CheckedCall& call, std::vector<Step>& steps) {
+  Scheduler(layout, call, steps).addAll();
 }
 
 }  // namespace weft::detail

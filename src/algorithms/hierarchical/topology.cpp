@@ -13,7 +13,8 @@ Topology::Topology(std::span<const int> labels) {
     if (isNew) members_.emplace_back();
     std::vector<int>& members = members_[entry->second];
     members.push_back(ranks());
-    places_.push_back({entry->second, static_cast<int>(members.size()) - 1, 0});
+    islands_.push_back(entry->second);
+    places_.push_back({static_cast<int>(members.size()) - 1, 0});
   }
   for (const std::vector<int>& members : members_) {
     ranksBefore_.push_back(ranksBefore_.back() + static_cast<int>(members.size()));

@@ -21,7 +21,8 @@ class Topology {
   const std::vector<int>& members(int island) const { return members_[island]; }
   /// Of the islands from `first` to before `end`.
   int ranksOn(int first, int end) const { return ranksBefore_[end] - ranksBefore_[first]; }
-  int islandOf(int rank) const { return places_[rank].island; }
+  int islandOf(int rank) const { return islands_[rank]; }
+  const std::vector<int>& islandOfRanks() const { return islands_; }
   int indexOf(int rank) const { return places_[rank].index; }
 
   /// As many as the smallest island has members.
@@ -45,7 +46,6 @@ class Topology {
 
  private:
   struct Place {
-    int island;
     int index;
     int row;
   };
@@ -53,6 +53,7 @@ class Topology {
   int guests() const { return islands() - groups_; }
   void packRows();
 
+  std::vector<int> islands_;
   std::vector<Place> places_;
   std::vector<std::vector<int>> members_;
   std::vector<int> ranksBefore_{0};  ///< For each island, and for their end.

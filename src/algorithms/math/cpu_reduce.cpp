@@ -2,7 +2,8 @@
 // so that the linker cannot hand a wide copy of some inline function to a processor that lacks the instructions.
 
 #include <array>
-#include <weft/device/team/cpu_reduce.hpp>
+#include <span>
+#include <weft/device/team/cpu_math.hpp>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -118,8 +119,9 @@ template <class Convert, Combine kHow>
 }
 
 template <class Format, Combine kHow>
-void reduceBaseline(std::span<const char* const> sources, std::span<char* const> targets, size_t bytes, Rule rule) {
-  reduce<Conversions<Format>, kHow>(sources, targets, bytes, rule);
+void reduceBaseline(const char* const* sources, size_t sourceCount, char* const* targets, size_t targetCount,
+                    size_t bytes, Rule rule) {
+  reduce<Conversions<Format>, kHow>({sources, sourceCount}, {targets, targetCount}, bytes, rule);
 }
 
 #if defined(__x86_64__)
@@ -149,16 +151,16 @@ struct HalfInstructions {
 };
 
 template <class Format, Combine kHow>
-[[WEFT_AVX2, gnu::flatten]] void reduceAvx2(std::span<const char* const> sources, std::span<char* const> targets,
-                                            size_t bytes, Rule rule) {
+[[WEFT_AVX2, gnu::flatten]] void reduceAvx2(const char* const* sources, size_t sourceCount, char* const* targets,
+                                            size_t targetCount, size_t bytes, Rule rule) {
   using Convert = std::conditional_t<std::is_same_v<Format, Float16>, HalfInstructions, Conversions<Format>>;
-  reduce<Convert, kHow>(sources, targets, bytes, rule);
+  reduce<Convert, kHow>({sources, sourceCount}, {targets, targetCount}, bytes, rule);
 }
 
 template <class Format, Combine kHow>
-[[WEFT_AVX512]] void reduceAvx512(std::span<const char* const> sources, std::span<char* const> targets, size_t bytes,
-                                  Rule rule) {
-  reduce<Conversions<Format>, kHow>(sources, targets, bytes, rule);
+[[WEFT_AVX512]] void reduceAvx512(const char* const* sources, size_t sourceCount, char* const* targets,
+                                  size_t targetCount, size_t bytes, Rule rule) {
+  reduce<Conversions<Format>, kHow>({sources, sourceCount}, {targets, targetCount}, bytes, rule);
 }
 
 constexpr uint64_t kStrictControl = 0x1f80;
@@ -199,9 +201,29 @@ VectorSet widestVectorSet() {
 CpuReduce findCpuReduce(DataType type, Combine combine, VectorSet vectors) {
   return withFormat(type, [&]<class Format>(Format) {
     if (combine == Combine::Add) return find<Format, Combine::Add>(vectors);
+    if constexpr (std::is_integral_v<typename Format::Wide>) {
+      if (combine == Combine::Bitwise) return find<Format, Combine::Bitwise>(vectors);
+    }
     return combine == Combine::Multiply ? find<Format, Combine::Multiply>(vectors)
                                         : find<Format, Combine::Pick>(vectors);
   });
+}
+
+void scaleOnCpu(const KernelCall& call, Move move, VectorSet vectors) {
+  constexpr uint32_t kRunBytes = 2048;
+  std::array<char, kRunBytes> scalars;
+  withFormat(call.type, [&]<class Format>(Format) {
+    const auto scalar = call.scalar<typename Format::Stored>();
+    for (uint32_t at = 0; at < std::min(move.bytes, kRunBytes); at += sizeof scalar) {
+      std::memcpy(&scalars[at], &scalar, sizeof scalar);
+    }
+  });
+  const CpuReduce multiply = findCpuReduce(call.type, Combine::Multiply, vectors);
+  for (uint32_t at = 0; at < move.bytes; at += kRunBytes) {
+    const std::array<const char*, 2> sources{move.from + at, scalars.data()};
+    char* target = move.to + at;
+    multiply(sources.data(), sources.size(), &target, 1, std::min(move.bytes - at, kRunBytes), call.rule);
+  }
 }
 
 StrictFloatingPoint::StrictFloatingPoint() : saved_(readControl()) {

@@ -1,5 +1,5 @@
 #include <cstring>
-#include <weft/device/team/cpu_stream.hpp>
+#include <weft/device/team/moves.hpp>
 
 #include "base/deadline.hpp"
 

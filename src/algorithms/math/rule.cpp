@@ -1,3 +1,4 @@
+#include <array>
 #include <bit>
 #include <weft/device/team/rule.hpp>
 
@@ -23,11 +24,11 @@ uint32_t partialDivisor(DataType type, uint32_t ranks) {
 }  // namespace
 
 Rule Rule::of(DataType type, ReduceOp op, Coverage coverage, int teamSize) {
-  const bool adds = op == ReduceOp::Sum || op == ReduceOp::Average;
-  const Combine other = op == ReduceOp::Product ? Combine::Multiply : Combine::Pick;
-  Rule rule{.combine = adds ? Combine::Add : other,
+  using enum Combine;
+  constexpr std::array kByOp{Add, Multiply, Pick, Pick, Add, Bitwise, Bitwise, Bitwise};
+  Rule rule{.combine = kByOp[static_cast<size_t>(op)],
             .isSigned = type == DataType::Int8 || type == DataType::Int32 || type == DataType::Int64,
-            .greatest = op == ReduceOp::Max,
+            .op = op,
             .divisor = 1,
             .firstWeight = 1,
             .otherWeight = 1};

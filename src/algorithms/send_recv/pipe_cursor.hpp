@@ -1,8 +1,6 @@
 #pragma once
 
-#include <weft/device/team/local_kernel.hpp>
-
-#include "algorithms/device/work.hpp"
+#include "algorithms/send_recv/transfer_list.hpp"
 
 namespace weft::detail {
 
@@ -50,11 +48,11 @@ class PipeCursor {
     const uint64_t ownCall = work_->messages[hasMessage() ? message_ : message_ - 1].ownCall;
     // A peer that is in a collective cannot get out of it before this rank has come to it too.
     uint64_t theirCall = 0;
-    if (!isProxied() && hasBegunNextEpoch(team, pipe().peer, theirCall) && !isReady()) {
+    if (!isProxied() && !team.hasIndependentMessages && hasBegunNextEpoch(team, pipe().peer, theirCall) && !isReady()) {
       recordFault(watch, FaultCause::DifferentCalls, Awaited::Transfer, ownCall, theirCall);
     }
     // A network proxy finds that out for another island.
-    if (isProxied() && Block::index() == 0) {
+    if (isProxied() && !team.hasIndependentMessages && Block::index() == 0) {
       storeRelaxed(&head().stalledCall, ownCall);
       storeRelaxed(&head().stalledAt, position_ + 1);
     }

@@ -4,7 +4,6 @@
 // no message waits behind another pipe's, whatever their order.
 
 #include <utility>
-#include <weft/device/team/moves.hpp>
 
 #include "algorithms/send_recv/poller.hpp"
 
@@ -17,16 +16,16 @@ struct Pass {
   volatile bool isOn;
 };
 
-/// `Host` has `combine(move, addend)` for the block, and `networkProxy()` for a thread that is about to poll. If it
+/// `Host` has `combine(move, addend)` for the block, and `advanceNetwork()` for a thread that is about to poll. If it
 /// `kSingleCopy`, it has what `PipeCursor::trySingleCopy` needs.
 template <class Work, class Host>
 class TransferRun {
  public:
-  WEFT_DEVICE_INLINE TransferRun(const TeamView& team, const Call& call, const Work& work, Pass& pass, Host host)
+  WEFT_DEVICE_INLINE TransferRun(const TeamView& team, const KernelCall& call, const Work& work, Pass& pass, Host host)
       : team_(team), call_(call), work_(work), pass_(pass), host_(host) {}
 
   WEFT_DEVICE_INLINE bool run() {
-    const Epoch epoch = LocalKernel::look(team_, call_);
+    const Epoch epoch = LocalKernel::loadEpoch(team_, call_);
     forEachPoller([&](Own& own, uint32_t index) { own.attach(work_, index); });
     const LocalKernel localKernel(team_, call_, epoch);
     if (Block::isLeader()) pass_.isOn = false;
@@ -86,7 +85,7 @@ class TransferRun {
       return !isWaiting(own, index);
     };
     const auto isOn = [&] {
-      host_.networkProxy();
+      host_.advanceNetwork();
       return allPollers(poll) || pass_.isOn;
     };
     const auto stall = [&] {
@@ -142,57 +141,81 @@ class TransferRun {
   }
 
   const TeamView& team_;
-  const Call& call_;
+  const KernelCall& call_;
   const Work& work_;
   Pass& pass_;
   const Host host_;
   Own own_[WEFT_ON_GPU ? 1 : Work::kMaxPollers];
 };
 
-/// Also after a fault, since the kernel that follows finds in the table what it has to poison.
-WEFT_DEVICE_INLINE void storeUpload(const TeamView& team, const Call& call, const Upload& upload) {
-  const LocalKernel localKernel(team, call, LocalKernel::look(team, call));
-  const Portion lanes = Block::lanes();
-  for (uint32_t at = lanes.first; at < upload.count; at += lanes.step) upload.to[at] = upload.words[at];
-  localKernel.end(localKernel.isHealthy(), [] {});
-}
+/// One kernel serves all types, since the network is what bounds it.
+template <class Work, bool kCombines>
+struct TransferKernel {
+  static constexpr uint32_t kThreads = kBulkThreads;
+
+  Work work;
 
 #if WEFT_COMPILES_KERNELS
+  template <class Format>
+  static __device__ WEFT_NO_INLINE void reducePair(Rule rule, Move move, const char* addend) {
+    GpuMath<Format, 0>(rule).reducePair(move, addend);
+  }
+
+  struct Host {
+    static constexpr bool kSingleCopy = false;
+
+    __device__ void advanceNetwork() const {}
+    __device__ void combine(Move move, const char* addend) const {
+      if constexpr (kCombines) withFormat(type, [&](auto format) { reducePair<decltype(format)>(rule, move, addend); });
+    }
+
+    DataType type;
+    Rule rule;
+  };
+
+  __device__ __forceinline__ bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
+    __shared__ Pass pass;
+    return TransferRun(team, call, work, pass, Host{call.type, call.rule}).run();
+  }
+#endif
+};
 
 /// The same for a few short messages that are only copied. Each queue has a warp, which waits for no other.
-__device__ __forceinline__ void runBriefTransfers([[maybe_unused]] const TeamView& team,
-                                                  [[maybe_unused]] const Call& call,
-                                                  [[maybe_unused]] const BriefTransfers& work) {
-#if WEFT_ON_GPU
-  const auto fromLeader = [](auto value) { return valueOfLane(kAllLanes, value, 0); };
-  const uint32_t index = threadIdx.x / kWarpLanes;
-  const bool leads = threadIdx.x % kWarpLanes == 0;
-  const Epoch epoch = LocalKernel::look(team, call);
-  PipeCursor<BriefTransfers> cursor{};
-  cursor.attach(work, index);
-  const LocalKernel localKernel(team, call, epoch);
-  bool ok = allOfLanes(kAllLanes, localKernel.isHealthy());
-  if (ok && leads) cursor.start();
-  while (fromLeader(static_cast<int>(leads && ok && cursor.hasWork())) != 0) {
-    if (leads) ok = waitUntil([&] { return cursor.isReady(); }, [&] { return cursor.stall(team); });
-    const Move own = leads && ok ? cursor.begin() : Move{};
-    joinLanes(kAllLanes);                                               // Passes on what the leader has acquired.
-    auto* to = reinterpret_cast<char*>(fromLeader(addressOf(own.to)));  // NOLINT(performance-no-int-to-ptr)
-    const auto* from =
-        reinterpret_cast<const char*>(fromLeader(addressOf(own.from)));  // NOLINT(performance-no-int-to-ptr)
-    const uint32_t bytes = fromLeader(own.bytes);
-    WEFT_NO_UNROLL
-    for (uint32_t at = 0; at < bytes; at += kMoveUnitBytes) {
-      moveUnit<Toward::Scratch>(to + at, from + at, smaller(bytes - at, uint32_t{kMoveUnitBytes}));
-    }
-    joinLanes(kAllLanes);
-    ok = ok && (!leads || cursor.check(team));
-    if (ok && leads) cursor.finish();
-  }
-  localKernel.end(ok, [&work] { poisonReceived(work); });
-#endif
-}
+struct BriefTransferKernel {
+  static constexpr uint32_t kThreads = kBulkThreads;
 
+  BriefTransfers work;
+
+#if WEFT_ON_GPU
+  __device__ __forceinline__ bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
+    const auto fromLeader = [](auto value) { return valueOfLane(kAllLanes, value, 0); };
+    const uint32_t index = threadIdx.x / kWarpLanes;
+    const bool leads = threadIdx.x % kWarpLanes == 0;
+    const Epoch epoch = LocalKernel::loadEpoch(team, call);
+    PipeCursor<BriefTransfers> cursor{};
+    cursor.attach(work, index);
+    const LocalKernel localKernel(team, call, epoch);
+    bool ok = allOfLanes(kAllLanes, localKernel.isHealthy());
+    if (ok && leads) cursor.start();
+    while (fromLeader(static_cast<int>(leads && ok && cursor.hasWork())) != 0) {
+      if (leads) ok = waitUntil([&] { return cursor.isReady(); }, [&] { return cursor.stall(team); });
+      const Move own = leads && ok ? cursor.begin() : Move{};
+      joinLanes(kAllLanes);                                               // Passes on what the leader has acquired.
+      auto* to = reinterpret_cast<char*>(fromLeader(addressOf(own.to)));  // NOLINT(performance-no-int-to-ptr)
+      const auto* from =
+          reinterpret_cast<const char*>(fromLeader(addressOf(own.from)));  // NOLINT(performance-no-int-to-ptr)
+      const uint32_t bytes = fromLeader(own.bytes);
+      WEFT_NO_UNROLL
+      for (uint32_t at = 0; at < bytes; at += kMoveUnitBytes) {
+        moveUnit<Toward::Scratch>(to + at, from + at, smaller(bytes - at, uint32_t{kMoveUnitBytes}));
+      }
+      joinLanes(kAllLanes);
+      ok = ok && (!leads || cursor.check(team));
+      if (ok && leads) cursor.finish();
+    }
+    return localKernel.end(ok, [this] { poisonReceived(work); });
+  }
 #endif
+};
 
 }  // namespace weft::detail

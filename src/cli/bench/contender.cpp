@@ -19,35 +19,29 @@ class WeftTeam final : public Contender {
   void* allocate(size_t bytes) override { return registered_.emplace_back(team_.allocate(bytes)).data(); }
   void adopt(void* memory, size_t bytes) override { registered_.push_back(team_.registerBuffer(memory, bytes)); }
 
+  std::string algorithmFor(const Call& call) const override { return team_.algorithmFor(translate(call, nullptr)); }
+
   void start(const Call& call, Stream stream) override {
-    switch (call.collective) {
-      case Collective::AllReduce:
-        return team_.allReduce(call.in, call.out, call.count, type_, ReduceOp::Sum, stream);
-      case Collective::AllGather:
-        return team_.allGather(call.in, call.out, call.count, type_, stream);
-      case Collective::ReduceScatter:
-        return team_.reduceScatter(call.in, call.out, call.count, type_, ReduceOp::Sum, stream);
-      case Collective::AllToAll:
-        return team_.allToAll(call.in, call.out, call.count, type_, stream);
-      case Collective::Broadcast:
-        return team_.broadcast(call.in, call.out, call.count, type_, kRoot, stream);
-      case Collective::Reduce:
-        return team_.reduce(call.in, call.out, call.count, type_, ReduceOp::Sum, kRoot, stream);
-      case Collective::Gather:
-        return team_.gather(call.in, call.out, call.count, type_, kRoot, stream);
-      case Collective::Scatter:
-        return team_.scatter(call.in, call.out, call.count, type_, kRoot, stream);
-      case Collective::SendRecv:
-        return team_.batch([&] {
-          team_.send(call.in, call.count, type_, call.next(), stream);
-          team_.recv(call.out, call.count, type_, call.previous(), stream);
-        });
-      case Collective::Barrier:
-        return team_.barrier(stream);
+    const TeamCall first = translate(call, stream);
+    if (call.collective != Collective::SendRecv) {
+      team_.submit(&first, 1, {.isAsync = false});
+      return;
     }
+    std::array<TeamCall, 2> pair{first, first};
+    pair[1].collective = weft::Collective::Recv;
+    pair[1].root = call.previous();
+    team_.submit(pair.data(), pair.size(), {.isAsync = false});
   }
 
  private:
+  TeamCall translate(const Call& call, Stream stream) const {
+    using enum weft::Collective;
+    constexpr std::array kOwn{AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast,
+                              Reduce,    Gather,    Scatter,       Send,     Barrier};
+    const weft::Collective own = kOwn[static_cast<size_t>(call.collective)];
+    return {own, call.in, call.out, call.count, type_, ReduceOp::Sum, own == Send ? call.next() : kRoot, stream};
+  }
+
   Team team_;
   DataType type_;
   std::vector<TeamBuffer> registered_;

@@ -13,6 +13,8 @@ class Contender {
   virtual ~Contender() = default;
   Contender(const Contender&) = delete;
   Contender& operator=(const Contender&) = delete;
+  /// Empty unless it is a team of Weft's.
+  virtual std::string algorithmFor(const Call& /*call*/) const { return ""; }
 
   virtual std::string name() const = 0;
   /// Null unless the library is called through one.

@@ -78,7 +78,7 @@ uint64_t Contest::bytesOf(const Call& call) const {
 
 Row Contest::measure(Collective collective, uint64_t bytes) {
   const Call call = callOf(collective, bytes);
-  Row row{bytes, bytesOf(call), time(*weft_, call), std::nullopt};
+  Row row{bytes, bytesOf(call), time(*weft_, call), std::nullopt, weft_->algorithmFor(call)};
   if (peer_) row.peer = time(*peer_, call);
   return row;
 }

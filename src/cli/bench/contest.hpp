@@ -18,6 +18,7 @@ struct Row {
   uint64_t exactBytes;
   Timing weft;
   std::optional<Timing> peer;
+  std::string algorithm = {};
 
   /// The peer's time over Weft's, or 0 without a peer.
   double ratio() const { return peer ? peer->call / weft.call : 0; }
@@ -46,6 +47,9 @@ class Contest {
   const StartCost& weftStart() const { return weftStart_; }
   const std::optional<StartCost>& peerStart() const { return peerStart_; }
 
+  std::string algorithmFor(Collective collective, uint64_t bytes) const {
+    return weft_->algorithmFor(callOf(collective, bytes));
+  }
   Row measure(Collective collective, uint64_t bytes);
   /// What the host pays to start one of Weft's calls of 1 KiB, where calls are asynchronous.
   std::optional<HostCost> measureHostCost(Collective collective);

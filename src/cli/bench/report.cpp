@@ -107,6 +107,7 @@ void Report::add(const Row& row) {
   const double gigabytesPerSecond = static_cast<double>(row.exactBytes) / row.weft.call / 1e3;
   if (options_.json) {
     Json entry{{"bytes", row.bytes}, {"us", row.weft.call}, {"gb_per_s", gigabytesPerSecond}};
+    if (!row.algorithm.empty()) entry["algorithm"] = row.algorithm;
     if (row.weft.withoutGraph) entry["us_without_graph"] = *row.weft.withoutGraph;
     if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", row.ratio()}});
     if (row.peer && row.peer->withoutGraph) entry["peer_us_without_graph"] = *row.peer->withoutGraph;

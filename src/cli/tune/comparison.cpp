@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <weft/algorithm.hpp>
 
 #include "cli/tune/progress.hpp"
 
@@ -10,27 +11,28 @@ namespace weft::cli {
 
 namespace {
 
-constexpr std::array kCandidates{Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Mirror, Algorithm::Bulk};
+using detail::kBuiltInChoice;
 
-Comparison comparisonOf(const Team& team, uint64_t bytes) {
-  detail::preferAlgorithm(team, Algorithm::Auto);
-  Comparison comparison{bytes, detail::algorithmFor(team, bytes), {}};
-  for (const Algorithm algorithm : kCandidates) {
-    detail::preferAlgorithm(team, algorithm);
-    if (detail::algorithmFor(team, bytes) == algorithm) comparison.microseconds.try_emplace(algorithm);
+Comparison comparisonOf(const Contest& contest, uint64_t bytes) {
+  const Team& team = *contest.team();
+  detail::preferAlgorithm(team, kBuiltInChoice);
+  Comparison comparison{bytes, contest.algorithmFor(Collective::AllReduce, bytes), {}};
+  for (const std::string& name : algorithmNames(weft::Collective::AllReduce)) {
+    detail::preferAlgorithm(team, name);
+    if (contest.algorithmFor(Collective::AllReduce, bytes) == name) comparison.microseconds.try_emplace(name);
   }
   return comparison;
 }
 
 }  // namespace
 
-Algorithm Comparison::winner() const {
+std::string Comparison::winner() const {
   constexpr double kLeastGain = 1.05;
-  Algorithm fastest = builtIn;
+  std::string fastest = builtIn;
   for (const auto& [algorithm, times] : microseconds) {
     if (timeOf(algorithm) < timeOf(fastest)) fastest = algorithm;
   }
-  return timeOf(builtIn) > kLeastGain * timeOf(fastest) ? fastest : Algorithm::Auto;
+  return timeOf(builtIn) > kLeastGain * timeOf(fastest) ? fastest : std::string(kBuiltInChoice);
 }
 
 std::vector<Comparison> compareAlgorithms(Ranks& everyone, Contest& contest, const std::vector<uint64_t>& sizes,
@@ -40,7 +42,7 @@ std::vector<Comparison> compareAlgorithms(Ranks& everyone, Contest& contest, con
   comparisons.reserve(sizes.size());
   size_t steps = 0;
   for (const uint64_t bytes : sizes) {
-    steps += passes * comparisons.emplace_back(comparisonOf(team, bytes)).microseconds.size();
+    steps += passes * comparisons.emplace_back(comparisonOf(contest, bytes)).microseconds.size();
   }
 
   std::optional<Progress> progress;
@@ -50,8 +52,7 @@ std::vector<Comparison> compareAlgorithms(Ranks& everyone, Contest& contest, con
     for (Comparison& comparison : comparisons) {
       for (auto& [algorithm, times] : comparison.microseconds) {
         if (progress) {
-          progress->begin(fmt::format("pass {} of {}: {} at {}", pass, passes, detail::algorithmName(algorithm),
-                                      sizeText(comparison.bytes)));
+          progress->begin(fmt::format("pass {} of {}: {} at {}", pass, passes, algorithm, sizeText(comparison.bytes)));
         }
         detail::preferAlgorithm(team, algorithm);
         times.push_back(everyone.largest(contest.measure(Collective::AllReduce, comparison.bytes).weft.call));
@@ -64,7 +65,7 @@ std::vector<Comparison> compareAlgorithms(Ranks& everyone, Contest& contest, con
 std::vector<detail::TuningRow> rowsOf(const std::vector<Comparison>& comparisons, bool onGpu, int ranks) {
   std::vector<detail::TuningRow> rows;
   if (const uint64_t first = comparisons.front().bytes; first > kSmallestTuned) {
-    rows.push_back({onGpu, ranks, first / 2, Algorithm::Auto});
+    rows.push_back({onGpu, ranks, first / 2, std::string(kBuiltInChoice)});
   }
   for (const Comparison& comparison : comparisons) {
     if (!rows.empty() && rows.back().algorithm == comparison.winner()) rows.pop_back();
@@ -74,23 +75,25 @@ std::vector<detail::TuningRow> rowsOf(const std::vector<Comparison>& comparisons
 }
 
 void printComparisons(const std::vector<Comparison>& comparisons) {
-  // What carries any of the sizes carries the first.
-  const auto& columns = comparisons.front().microseconds;
+  std::vector<std::string> columns = algorithmNames(weft::Collective::AllReduce);
+  std::erase_if(columns, [&](const std::string& name) {
+    return std::ranges::none_of(comparisons, [&](const Comparison& each) { return each.microseconds.contains(name); });
+  });
   fmt::print("\n{:>8}", "size");
-  for (const auto& [algorithm, times] : columns) fmt::print(" {:>10}", detail::algorithmName(algorithm));
+  for (const std::string& algorithm : columns) fmt::print(" {:>10}", algorithm);
   fmt::print("   {:10} {}\n", "built-in", "tuned");
   for (const Comparison& comparison : comparisons) {
     fmt::print("{:>8}", sizeText(comparison.bytes));
-    for (const auto& [algorithm, times] : columns) {
+    for (const std::string& algorithm : columns) {
       fmt::print(" {:>10}", comparison.microseconds.contains(algorithm)
                                 ? fmt::format("{:.2f}", comparison.timeOf(algorithm))
                                 : "-");
     }
-    const Algorithm winner = comparison.winner();
-    fmt::print("   {:10} {}\n", detail::algorithmName(comparison.builtIn),
-               winner == Algorithm::Auto
+    const std::string winner = comparison.winner();
+    fmt::print("   {:10} {}\n", comparison.builtIn,
+               winner == kBuiltInChoice
                    ? "the same"
-                   : fmt::format("{}, {:.2f}x as fast", detail::algorithmName(winner),
+                   : fmt::format("{}, {:.2f}x as fast", winner,
                                  comparison.timeOf(comparison.builtIn) / comparison.timeOf(winner)));
   }
 }

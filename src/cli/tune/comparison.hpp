@@ -6,18 +6,16 @@
 
 namespace weft::cli {
 
-using detail::Algorithm;
-
 /// The algorithms that can carry an all-reduce of one size.
 struct Comparison {
   uint64_t bytes;
-  Algorithm builtIn;
+  std::string builtIn;
   /// One figure for each pass.
-  std::map<Algorithm, std::vector<double>> microseconds;
+  std::map<std::string, std::vector<double>> microseconds;
 
-  double timeOf(Algorithm algorithm) const { return median(microseconds.at(algorithm)); }
-  /// The fastest, or `Auto` unless that beats the built-in choice by more than noise would.
-  Algorithm winner() const;
+  double timeOf(const std::string& algorithm) const { return median(microseconds.at(algorithm)); }
+  /// The fastest, or `kBuiltInChoice` unless that beats the built-in choice by more than noise would.
+  std::string winner() const;
 };
 
 /// Collective among `everyone`, of whom each island has a contest of its own. The slowest island's time counts.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <filesystem>
+#include <weft/algorithm.hpp>
 #include <weft/version.hpp>
 
 #include "cli/bench/launch.hpp"
@@ -15,7 +16,7 @@ namespace weft::cli {
 
 namespace {
 
-/// Only the bulk algorithm carries more.
+/// Of the built-in algorithms, only bulk carries more.
 constexpr uint64_t kLargestTuned = 1 << 20;
 constexpr int kLargestIsland = 16;
 
@@ -32,7 +33,11 @@ class Tuner {
       cannotTune(fmt::format("-n {}: give as many ranks as a team has on each host, from 2 to {}", options.ranks,
                              kLargestIsland));
     }
-    if (options.byteCounts().back() > kLargestTuned) {
+    const auto carriesMore = [&](const std::string& name) {
+      return detail::supportsAllReduce(name, options.onGpu(), 2, options.byteCounts().back());
+    };
+    if (options.byteCounts().back() > kLargestTuned &&
+        std::ranges::count_if(algorithmNames(weft::Collective::AllReduce), carriesMore) < 2) {
       cannotTune(
           fmt::format("--sizes {}: past {} there is only one algorithm", options.sizes, sizeText(kLargestTuned)));
     }

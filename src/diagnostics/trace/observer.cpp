@@ -9,23 +9,17 @@ namespace {
 /// A batch's messages lie within each other. Viewers drop what is nested too deeply, so the rest are instants.
 constexpr size_t kMaxNestedMessages = 16;
 
-std::string argumentsOf(const CallFacts& call, uint64_t number, int peer) {
+std::string argumentsOf(const CallFacts& call, uint64_t number, int peer, std::string_view algorithm) {
   std::string json = text(R"("number":{})", number);
   if (call.hasElements()) json += text(R"(,"count":{},"type":"{}")", call.count, nameOf(call.type));
-  if (reduces(call.collective)) json += text(R"(,"op":"{}")", call.op);
-  if (hasRoot(call.collective)) json += text(R"(,"root":{})", call.root);
+  if (call.info.reduces) json += text(R"(,"op":"{}")", nameOf(call.op));
+  if (hasRootInSignature(call.collective)) json += text(R"(,"root":{})", call.root);
   if (peer >= 0) json += text(R"(,"peer":{})", peer);
+  if (!algorithm.empty()) json += text(R"(,"algorithm":"{}")", algorithm);
   return json;
 }
 
 }  // namespace
-
-Observer::Span::~Span() {
-  for (size_t level = 0; level < depth_; ++level) {
-    if (observer_.isProfiled_) endProfilerRange();
-    if (observer_.track_) observer_.track_->end();
-  }
-}
 
 std::unique_ptr<Observer> Observer::open(const TeamHeading& team, int rank, Duration timeout) {
   std::unique_ptr<Track> track = Track::open(team, rank, timeout);
@@ -34,33 +28,45 @@ std::unique_ptr<Observer> Observer::open(const TeamHeading& team, int rank, Dura
 
 Observer::Observer(std::unique_ptr<Track> track) : track_(std::move(track)), isProfiled_(isProfilerAttached()) {}
 
-Observer::Span Observer::collective(uint64_t signature, uint64_t number, std::span<const Transfer> parts) {
+void Observer::showCollective(Span& span, uint64_t signature, uint64_t number, std::string_view algorithm,
+                              std::span<const Transfer> parts) {
   CallFacts call = *readSignature(signature);
   for (const Transfer& part : parts) call.count += part.sends ? part.bytes / sizeOf(call.type) : 0;
-  show(call, number, -1, true);
-  return {*this, 1};
+  const std::scoped_lock lock(mutex_);
+  show(call, number, -1, algorithm, true);
+  span.observer_ = this;
+  span.depth_ = 1;
 }
 
-Observer::Span Observer::messages(std::span<const Transfer> transfers) {
-  size_t shown = 0;
+void Observer::showMessages(Span& span, std::span<const Transfer> transfers, bool last) {
+  const std::scoped_lock lock(mutex_);
+  span.observer_ = this;
   for (const Transfer& each : transfers) {
-    const uint64_t number = ++messageCounts_[{each.peer, each.sends}];
-    show(*readSignature(each.ownCall), number, each.peer, ++shown <= kMaxNestedMessages);
+    const bool lasts = last && span.depth_ < kMaxNestedMessages;
+    show(*readSignature(each.ownCall), ++messageCounts_[{each.peer, each.sends}], each.peer, {}, lasts);
+    span.depth_ += lasts ? 1 : 0;
   }
-  return {*this, std::min(shown, kMaxNestedMessages)};
+}
+
+void Observer::end(size_t depth) {
+  const std::scoped_lock lock(mutex_);
+  for (size_t level = 0; level < depth; ++level) {
+    if (isProfiled_) endProfilerRange();
+    if (track_) track_->end();
+  }
 }
 
 void Observer::noteFault(const Fault& fault) const {
   if (track_) track_->markFault(fault);
 }
 
-void Observer::show(const CallFacts& call, uint64_t number, int peer, bool lasts) {
+void Observer::show(const CallFacts& call, uint64_t number, int peer, std::string_view algorithm, bool lasts) {
   if (track_) {
-    const std::string arguments = argumentsOf(call, number, peer);
+    const std::string arguments = argumentsOf(call, number, peer, algorithm);
     if (lasts) {
-      track_->begin(call.name, arguments);
+      track_->begin(call.info.name, arguments);
     } else {
-      track_->mark(call.name, arguments);
+      track_->mark(call.info.name, arguments);
     }
   }
   if (!isProfiled_) return;

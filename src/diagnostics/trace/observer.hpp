@@ -1,27 +1,29 @@
 #pragma once
 
-#include "algorithms/device/signature.hpp"
-#include "algorithms/hierarchical/steps.hpp"
+#include <weft/algorithm.hpp>
+
+#include "algorithms/signature.hpp"
 #include "diagnostics/trace/track.hpp"
 
 namespace weft::detail {
 
-/// Shows a team's calls in the trace and to a profiler. The caller's thread uses it, except for `noteFault`.
+/// Shows a team's calls in the trace and to a profiler. Any thread may use it, but only one at a time has spans.
 class Observer {
  public:
   /// The calls are under way for as long as it lives.
   class Span {
    public:
-    ~Span();
+    Span() = default;
+    ~Span() {
+      if (depth_ > 0) observer_->end(depth_);
+    }
     Span(const Span&) = delete;
     Span& operator=(const Span&) = delete;
 
    private:
     friend Observer;
-    Span(Observer& observer, size_t depth) : observer_(observer), depth_(depth) {}
-
-    Observer& observer_;
-    const size_t depth_;
+    Observer* observer_ = nullptr;
+    size_t depth_ = 0;
   };
 
   /// Null if there is neither a trace nor a profiler. Throws as `Track::open` does.
@@ -30,17 +32,20 @@ class Observer {
   explicit Observer(std::unique_ptr<Track> track);
 
   /// `parts` are the messages of an all-to-all of different sizes.
-  [[nodiscard]] Span collective(uint64_t signature, uint64_t number, std::span<const Transfer> parts = {});
-  /// Those of one batch, which travel at once.
-  [[nodiscard]] Span messages(std::span<const Transfer> transfers);
+  void showCollective(Span& span, uint64_t signature, uint64_t number, std::string_view algorithm = {},
+                      std::span<const Transfer> parts = {});
+  /// Those of one batch, which travel at once. Unless they `last`, they are instants.
+  void showMessages(Span& span, std::span<const Transfer> transfers, bool last);
   void noteFault(const Fault& fault) const;
 
  private:
   /// `peer` is -1 for a collective.
-  void show(const CallFacts& call, uint64_t number, int peer, bool lasts);
+  void show(const CallFacts& call, uint64_t number, int peer, std::string_view algorithm, bool lasts);
+  void end(size_t depth);
 
   const std::unique_ptr<Track> track_;  ///< May be null.
   const bool isProfiled_;
+  std::mutex mutex_;
   /// By peer and direction, so that a send and its receive get the same number.
   std::map<std::pair<int, bool>, uint64_t> messageCounts_;
 };

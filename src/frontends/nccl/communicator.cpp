@@ -1,12 +1,10 @@
 #include "frontends/nccl/communicator.hpp"
 
 #include <algorithm>
-#include <future>
 #include <utility>
 
 #include "base/deadline.hpp"
 #include "base/per_process.hpp"
-#include "team/calls/team_call.hpp"
 
 namespace weft::nccl {
 
@@ -27,24 +25,6 @@ OpenCommunicators& openCommunicators() {
 template <class Done>
 void waitFor(Done done) {
   detail::Deadline(detail::kForever).poll(done);
-}
-
-/// Peers may still be finishing calls that are over here, so a team that is idle leaves without a fault.
-void abortUnlessIdle(Team& team) {
-  // The question goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
-  static constexpr std::chrono::milliseconds kPatience{250};
-  detail::partQuickly(team);
-  std::future<bool> idle;
-  try {
-    idle = std::async(std::launch::async, [&team] {
-      if (!team.idle()) return false;
-      detail::stopReplays(team);  // A graph may be between two calls.
-      return team.idle() && detail::Deadline(kPatience / 2).poll([&] { return !detail::hasUnsentMessages(team); });
-    });
-    if (idle.wait_for(kPatience) == std::future_status::ready && idle.get()) return;
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed is a reason to abort
-  }
-  team.abort();
 }
 
 }  // namespace
@@ -82,14 +62,13 @@ void Communicator::requireOpen() const {
   if (closed_) refuse(Result::InvalidUsage, "the communicator has been aborted or destroyed");
 }
 
-void Communicator::adopt(Team team, std::unique_ptr<Scaler> scaler) {
+void Communicator::adopt(Team team) {
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   rank_ = team.rank();
   size_ = team.size();
-  hash_ = detail::hashOf(team);
+  hash_ = team.id();
   team_ = std::move(team);
-  scaler_ = std::move(scaler);
   phase_ = Phase::Running;
 }
 
@@ -101,16 +80,16 @@ bool Communicator::isOnlyUser(Team& team, bool abortsOthers) const {
 }
 
 void Communicator::revoke() {
-  use([this](Team& team, Scaler&) {
+  use([this](Team& team) {
     if (phase_.exchange(Phase::Revoked) == Phase::Revoked) return;
-    detail::releaseStreams(team);
+    team.releaseStreams();
     if (users_ > 1) {
       team.abort();
     } else {
-      abortUnlessIdle(team);
+      team.abortUnlessIdle();
     }
     waitFor([&] { return closed_ || isOnlyUser(team, true); });
-    if (users_ == 1) detail::finishCalls(team);
+    if (users_ == 1) team.finish();
   });
 }
 
@@ -120,18 +99,18 @@ void Communicator::close(Closing closing) {
   {
     const User user(users_);
     Team team = copyTeam();
-    if (team) detail::releaseStreams(team);
+    if (team) team.releaseStreams();
     if (team && closing == Closing::AtOnce) {
       if (users_ > 1) {
         team.abort();
       } else {
-        abortUnlessIdle(team);
+        team.abortUnlessIdle();
       }
     }
     if (!isFirst) return;
     // The handle stays for now, so that an abort can end these waits.
     waitFor([&] { return isOnlyUser(team, isAborted_); });
-    if (team) detail::finishCalls(team);
+    if (team) team.finish();
   }
   {
     const std::scoped_lock lock(openCommunicators().mutex);
@@ -140,32 +119,20 @@ void Communicator::close(Closing closing) {
   // A start ends soon by itself, unless it is in a call of CUDA's that waits for other kernels.
   detail::Deadline(std::chrono::milliseconds(500)).poll([this] { return backgroundWork_ == 0; });
   // These are dropped in reverse, and without the lock.
-  std::unique_ptr<Scaler> scaler;
+  std::shared_ptr<void> pool;
   Team team;
   std::list<Registration> registrations;
   waitFor([this] { return users_ == 0; });
 
   const std::scoped_lock lock(mutex_);
   team = std::exchange(team_, {});
-  scaler = std::move(scaler_);
+  pool = std::move(stagingPool_);
   registrations = std::move(registrations_);
 }
 
 Team Communicator::copyTeam() const {
   const std::scoped_lock lock(mutex_);
   return team_;
-}
-
-void Communicator::waitUntilIdle() {
-  use([](const Team& team, Scaler&) {
-    waitFor([&] {
-      const bool idle = team.idle();
-      team.check();
-      return idle;
-    });
-    detail::flushMessages(team);
-    team.check();
-  });
 }
 
 void Communicator::endBackgroundWork(const std::exception_ptr& failure) {
@@ -194,7 +161,7 @@ Op Communicator::addFactor(const Factor& factor) {
   }
 }
 
-Factor Communicator::factorOf(Op op) const {
+Communicator::Factor Communicator::factorOf(Op op) const {
   const std::scoped_lock lock(mutex_);
   const auto found = factors_.find(op);
   if (found == factors_.end()) refuseArgument(static_cast<int>(op), " is no reduction operation of this communicator");

@@ -7,7 +7,7 @@
 
 #include "frontends/nccl/errors.hpp"
 #include "frontends/nccl/parameters.hpp"
-#include "frontends/nccl/scaler.hpp"
+#include "frontends/nccl/staging.hpp"
 
 namespace weft::nccl {
 
@@ -17,6 +17,12 @@ class Communicator {
  public:
   enum class Phase { Starting, Running, Suspended, Revoked, Finalized };
   enum class Closing { AfterCalls, AtOnce };
+
+  /// Of a pre-multiplied sum.
+  struct Factor {
+    DataType type;
+    Scalar scalar;
+  };
 
   struct Registration {
     void* pointer;
@@ -52,24 +58,30 @@ class Communicator {
   bool isAborted() const { return isAborted_; }
 
   /// Ends the start. If the communicator was closed meanwhile, the team is dropped.
-  void adopt(Team team, std::unique_ptr<Scaler> scaler);
+  void adopt(Team team);
   /// Ends its calls, and returns once they have. It can still be split, shrunk and closed.
   void revoke();
   void close(Closing closing);
 
-  /// Calls `work(team, scaler)`, during which the team stays.
+  /// Calls `work(team)`, during which the team stays.
   template <class Work>
   void use(Work work) {
     const User user(users_);
     requireOpen();
-    work(team_, *scaler_);
+    work(team_);
   }
   /// The same for work that starts calls. It is counted before it looks, so `revoke` either ends it or is seen.
   template <class Work>
   void transfer(Work work) {
-    use([&](Team& team, Scaler& scaler) { requireRunning(), work(team, scaler); });
+    use([&](Team& team) {
+      requireRunning();
+      work(team);
+    });
   }
-  void waitUntilIdle();
+  void start(std::span<const Call> calls) {
+    transfer([&](Team& team) { startBatch(team, stagingPool_, calls); });
+  }
+  void freeStagingMemory() { stagingPool_.reset(); }
 
   /// Between these two the state is "in progress". A failure stays.
   void beginBackgroundWork() { ++backgroundWork_; }
@@ -106,7 +118,7 @@ class Communicator {
   const uint32_t generation_ = detail::forkGeneration();
   const Device device_;
   const Choices choices_;
-  /// Leaving `Starting` publishes the team, the scaler, the rank, the size and the hash.
+  /// Leaving `Starting` publishes the team, the rank, the size and the hash.
   std::atomic<Phase> phase_ = Phase::Starting;
   std::atomic<int> backgroundWork_ = 0;
   /// `use` counts itself and then reads `closed_`; `close` does the reverse, so one of them sees the other.
@@ -118,7 +130,7 @@ class Communicator {
   uint64_t hash_ = 0;
 
   mutable std::mutex mutex_;
-  std::unique_ptr<Scaler> scaler_;
+  std::shared_ptr<void> stagingPool_;
   Team team_;
   std::exception_ptr failure_;
   std::map<Op, Factor> factors_;

@@ -1,6 +1,4 @@
-#include <algorithm>
 #include <optional>
-#include <utility>
 #include <weft/buffer.hpp>
 #include <weft/cuda/guards.hpp>
 
@@ -11,9 +9,6 @@
 namespace weft::nccl {
 
 namespace {
-
-constexpr size_t kThreads = 512;
-constexpr size_t kMaxBlocks = 4096;
 
 #if WEFT_FOR_AMD
 
@@ -75,22 +70,6 @@ bool meansNoGpu(cudaError_t result) {
 
 #endif
 
-template <class Format, class Stored = typename Format::Stored>
-__global__ void scaleKernel(const Stored* in, Stored* out, size_t count, const Stored* address, uint64_t bits) {
-  const Stored by = address != nullptr ? *address : static_cast<Stored>(bits);
-  const size_t threads = size_t{gridDim.x} * blockDim.x;
-  for (size_t at = size_t{blockIdx.x} * blockDim.x + threadIdx.x; at < count; at += threads) {
-    out[at] = product<Format>(in[at], by);
-  }
-}
-
-struct FindKernel {
-  template <class Format>
-  const void* operator()(Format /*format*/) const {
-    return reinterpret_cast<const void*>(scaleKernel<Format>);
-  }
-};
-
 template <class Free>
 void release(int device, Free free) noexcept {
   try {
@@ -100,69 +79,20 @@ void release(int device, Free free) noexcept {
   }
 }
 
-class GpuScaler final : public Scaler {
- public:
-  explicit GpuScaler(int device) : device_(device) {
-    const OnGpu scope(device_);
-    for (int type = 0; type < detail::kDataTypeCount; ++type) {
-      cudaFuncAttributes attributes{};
-      WEFT_CUDA_THROW(
-          cudaFuncGetAttributes(&attributes, detail::withFormat(static_cast<DataType>(type), FindKernel())));
-    }
-  }
-
-  ~GpuScaler() override { trim(); }
-
-  void scale(const void* in, void* out, size_t count, const Factor& factor, Stream stream) override {
-    const OnGpu scope(device_);
-    Factor by = factor;
-    std::array<void*, 5> arguments{static_cast<void*>(&in), static_cast<void*>(&out), &count,
-                                   static_cast<void*>(&by.address), &by.bits};
-    const dim3 blocks(std::min(detail::divideUp(count, kThreads), kMaxBlocks));
-    WEFT_CUDA_THROW(cudaLaunchKernel(detail::withFormat(by.type, FindKernel()), blocks, dim3(kThreads),
-                                     arguments.data(), 0, stream));
-  }
-
-  std::shared_ptr<void> borrow(size_t bytes, Stream stream) override {
-    const OnGpu scope(device_);
-    if (isCapturing(device_, stream)) return lendToGraph(bytes, stream);
-
-    void* memory = nullptr;
-    WEFT_CUDA_THROW(cudaMallocFromPoolAsync(&memory, bytes, pool(), stream));
-    return {memory,
-            [device = device_, stream](void* lent) { release(device, [=] { return cudaFreeAsync(lent, stream); }); }};
-  }
-
+/// In a pool that others use too, an allocation may wait for their streams, and so for their peers.
+std::shared_ptr<void> makePool(int device) {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = device;
+  cudaMemPool_t pool = nullptr;
+  WEFT_CUDA_THROW(cudaMemPoolCreate(&pool, &properties));
   // A pool that is destroyed frees its memory as soon as the streams have given it back.
-  void trim() override {
-    if (cudaMemPool_t pool = std::exchange(pool_, nullptr)) release(device_, [=] { return cudaMemPoolDestroy(pool); });
-  }
-
- private:
-  /// In a pool that others use too, an allocation may wait for their streams, and so for their peers.
-  cudaMemPool_t pool() {
-    if (pool_ != nullptr) return pool_;
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location.type = cudaMemLocationTypeDevice;
-    properties.location.id = device_;
-    WEFT_CUDA_THROW(cudaMemPoolCreate(&pool_, &properties));
-    uint64_t keep = UINT64_MAX;  // Else each synchronisation returns the memory, and the next call maps it again.
-    WEFT_CUDA_THROW(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep));
-    return pool_;
-  }
-
-  /// An allocation node would keep the user's graph from being cloned, nested or instantiated twice.
-  std::shared_ptr<void> lendToGraph(size_t bytes, Stream stream) const {
-    detail::releaseGraphMemory();
-    const auto memory = std::make_shared<Buffer>(Device(DeviceType::GPU, device_), bytes);
-    detail::keepForGraph(stream, device_, memory);
-    return {memory, memory->data()};
-  }
-
-  int device_;
-  cudaMemPool_t pool_ = nullptr;
-};
+  std::shared_ptr<void> owner(pool, [=](void*) { release(device, [=] { return cudaMemPoolDestroy(pool); }); });
+  uint64_t keep = UINT64_MAX;  // Else each synchronisation returns the memory, and the next call maps it again.
+  WEFT_CUDA_THROW(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep));
+  return owner;
+}
 
 }  // namespace
 
@@ -213,6 +143,19 @@ std::shared_ptr<detail::StreamObject> openStream(int device) {
   return {stream, [device](Stream opened) { release(device, [=] { return cudaStreamDestroy(opened); }); }};
 }
 
-std::unique_ptr<Scaler> makeGpuScaler(int device) { return std::make_unique<GpuScaler>(device); }
+std::shared_ptr<void> borrowOnGpu(int device, std::shared_ptr<void>& pool, size_t bytes, Stream stream) {
+  const OnGpu scope(device);
+  if (isCapturing(device, stream)) {
+    // An allocation node would keep the user's graph from being cloned, nested or instantiated twice.
+    detail::releaseGraphMemory();
+    const auto memory = std::make_shared<Buffer>(Device(DeviceType::GPU, device), bytes);
+    detail::keepForGraph(stream, device, memory);
+    return {memory, memory->data()};
+  }
+  if (!pool) pool = makePool(device);
+  void* memory = nullptr;
+  WEFT_CUDA_THROW(cudaMallocFromPoolAsync(&memory, bytes, static_cast<cudaMemPool_t>(pool.get()), stream));
+  return {memory, [=](void* borrowed) { release(device, [=] { return cudaFreeAsync(borrowed, stream); }); }};
+}
 
 }  // namespace weft::nccl

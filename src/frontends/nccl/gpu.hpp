@@ -2,8 +2,9 @@
 
 // What this library asks of CUDA itself. Each call leaves the thread's current device as it was.
 
+#include <weft/team.hpp>
+
 #include "frontends/nccl/abi.hpp"
-#include "frontends/nccl/scaler.hpp"
 
 namespace weft::nccl {
 
@@ -18,8 +19,9 @@ bool isCapturing(int device, Stream stream);
 bool isPerThread(Stream stream);
 /// Dropping it does not wait for its work.
 std::shared_ptr<detail::StreamObject> openStream(int device);
-/// Loads its kernels now, since that may wait for others that are running.
-std::unique_ptr<Scaler> makeGpuScaler(int device);
+/// Memory for the work that is put in `stream` before the pointer is dropped. It comes from `pool`, which the first
+/// call makes, and which keeps its memory until it is dropped.
+std::shared_ptr<void> borrowOnGpu(int device, std::shared_ptr<void>& pool, size_t bytes, Stream stream);
 
 /// Where a new communicator or allocation lives.
 inline Device currentDevice() {

@@ -7,7 +7,6 @@
 #include "frontends/nccl/api.hpp"
 #include "frontends/nccl/gpu.hpp"
 #include "frontends/nccl/joined_streams.hpp"
-#include "frontends/nccl/staging.hpp"
 
 namespace weft::nccl {
 
@@ -29,12 +28,10 @@ struct Batch {
   }
 
   void check() const {
-    communicator->transfer([this](const Team& team, Scaler&) { checkBatch(team, calls); });
+    communicator->transfer([this](const Team& team) { checkBatch(team, calls); });
     if (isOnGpu()) JoinedStreams::check(communicator->device(), calls);
   }
-  void start() const {
-    communicator->transfer([this](Team& team, Scaler& scaler) { startBatch(team, scaler, calls); });
-  }
+  void start() const { communicator->start(calls); }
   Step asStep() const {
     return {communicator, [this] { start(); }};
   }
@@ -181,7 +178,7 @@ void failGroup(const std::exception_ptr& failure) noexcept {
 
 void submit(const std::shared_ptr<Communicator>& communicator, const Call& call) {
   if (inGroup()) return batchOf(communicator).calls.push_back(call);
-  communicator->transfer([&](Team& team, Scaler& scaler) { startBatch(team, scaler, {&call, 1}); });
+  communicator->start({&call, 1});
 }
 
 Result submitSetUp(Step step) { return submitStep(&Group::setUps, std::move(step)); }

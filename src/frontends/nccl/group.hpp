@@ -2,7 +2,7 @@
 
 // Between ncclGroupStart and the outermost ncclGroupEnd, a thread's work waits. Outside, it starts at once.
 
-#include "frontends/nccl/call.hpp"
+#include "frontends/nccl/staging.hpp"
 #include "frontends/nccl/step.hpp"
 
 namespace weft::nccl {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "frontends/nccl/call.hpp"
+#include "frontends/nccl/staging.hpp"
 
 namespace weft::nccl {
 

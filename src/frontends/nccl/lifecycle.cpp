@@ -35,8 +35,7 @@ Result initialize(Comm* made, int ranks, int rank, std::span<const Id> ids, cons
     bootstrap->initialize(id.bytes, seconds);
     if (seconds < 0) bootstrap->setTimeout(std::chrono::milliseconds::max());
     communicator->requireOpen();
-    std::unique_ptr<Scaler> scaler = makeScaler(device);  // Before the team, so that no peer's kernel runs yet.
-    communicator->adopt(Team(bootstrap, communicator->teamOptions()), std::move(scaler));
+    communicator->adopt(Team(bootstrap, communicator->teamOptions()));
     communicator->requireOpen();
   };
   return submitSetUp({communicator, start, handOut(communicator, made)});
@@ -112,7 +111,7 @@ Result ncclCommFinalize(Comm comm) {
     if (communicator->phase() == Phase::Finalized) refuseArgument("the communicator has been finalized already");
     if (communicator->phase() == Phase::Revoked) refuseArgument("a revoked communicator cannot be finalized");
     return submitEnding({communicator, [communicator] {
-                           communicator->waitUntilIdle();
+                           communicator->use([](const Team& team) { team.synchronize(); });
                            communicator->enter(Phase::Finalized);
                          }});
   });
@@ -132,9 +131,9 @@ Result ncclCommSuspend(Comm comm, int flags) {
     communicator->requireRunning();
     if ((flags & kSuspendMemory) == 0) return Result::Success;
     const auto suspend = [communicator] {
-      communicator->use([](Team& team, Scaler& scaler) {
+      communicator->use([&](Team& team) {
         team.suspend();
-        scaler.trim();
+        communicator->freeStagingMemory();
       });
       communicator->enter(Phase::Suspended);
     };
@@ -147,7 +146,7 @@ Result ncclCommResume(Comm comm) {
     const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
     if (communicator->phase() != Phase::Suspended) refuse(Result::InvalidUsage, "the communicator is not suspended");
     const auto resume = [communicator] {
-      communicator->use([](Team& team, Scaler&) { team.resume(); });
+      communicator->use([](Team& team) { team.resume(); });
       communicator->enter(Phase::Running);
     };
     return submitEnding({communicator, resume});

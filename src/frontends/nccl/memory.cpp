@@ -69,7 +69,7 @@ Result ncclCommWindowRegister(Comm comm, void* pointer, size_t bytes, void** win
     if (bytes == 0) refuseArgument("a window cannot be empty");
     void* handle = *window = communicator->addRegistration({notNull(pointer, "the buffer"), true, {}});
     const auto share = [=] {
-      communicator->use([&](Team& team, Scaler&) {
+      communicator->use([&](Team& team) {
         communicator->setBuffer(handle, blamingArguments(team, [&] { return team.registerBuffer(pointer, bytes); }));
       });
     };

@@ -34,6 +34,9 @@ bool isPerThread(Stream /*stream*/) { refuseGpus(); }
 
 std::shared_ptr<detail::StreamObject> openStream(int /*device*/) { refuseGpus(); }
 
-std::unique_ptr<Scaler> makeGpuScaler(int /*device*/) { refuseGpus(); }
+std::shared_ptr<void> borrowOnGpu(int /*device*/, std::shared_ptr<void>& /*pool*/, size_t /*bytes*/,
+                                  Stream /*stream*/) {
+  refuseGpus();
+}
 
 }  // namespace weft::nccl

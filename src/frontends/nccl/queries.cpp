@@ -5,7 +5,6 @@
 
 #include "frontends/nccl/api.hpp"
 #include "frontends/nccl/communicator.hpp"
-#include "team/calls/team_call.hpp"
 
 namespace weft::nccl {
 
@@ -56,7 +55,7 @@ Result ncclCommMemStats(Comm comm, Statistic statistic, uint64_t* value) {
     notNull(value, kAnswer);
     switch (statistic) {
       case Statistic::SuspendableBytes:
-        communicator->use([&](const Team& team, Scaler&) { *value = detail::suspendableBytes(team); });
+        communicator->use([&](const Team& team) { *value = team.suspendableBytes(); });
         return;
       case Statistic::IsSuspended:
         *value = isSuspended ? 1 : 0;

@@ -6,7 +6,6 @@
 #include "frontends/nccl/api.hpp"
 #include "frontends/nccl/gpu.hpp"
 #include "frontends/nccl/group.hpp"
-#include "team/calls/team_call.hpp"
 
 namespace weft::nccl {
 
@@ -41,10 +40,10 @@ Result derive(const Parent& parent, Comm* made, const Config* config, Make make,
     if (revokesFirst) parent->revoke();
     bool hasBegun = false;
     try {
-      parent->use([&](Team& team, Scaler&) {
+      parent->use([&](Team& team) {
         hasBegun = true;
         Team derived = make(team, (child ? child : parent)->teamOptions());
-        if (child) child->adopt(std::move(derived), makeScaler(child->device()));
+        if (child) child->adopt(std::move(derived));
       });
     } catch (...) {
       if (newcomersId && !hasBegun) {
@@ -63,8 +62,7 @@ Result joinGrown(Comm* made, int ranks, const Id& id, int rank, const Config* co
     refuseArgument("rank ", rank, " is out of range for a newcomer among ", ranks, " ranks");
   const std::shared_ptr<Communicator> communicator = Communicator::open(currentDevice(), Choices::from(config));
   const auto join = [=] {
-    std::unique_ptr<Scaler> scaler = makeScaler(communicator->device());
-    communicator->adopt(Team::join(id.bytes, rank, ranks, communicator->teamOptions()), std::move(scaler));
+    communicator->adopt(Team::join(id.bytes, rank, ranks, communicator->teamOptions()));
     communicator->requireOpen();
   };
   return submitSetUp({communicator, join, handOut(communicator, made)});
@@ -77,7 +75,7 @@ Result ncclCommSplit(Comm comm, int color, int key, Comm* made, const Config* co
     const Parent parent = findParent(comm, made);
     if (color < kNoColor) refuseArgument("the color ", color, " is negative, and not NCCL_SPLIT_NOCOLOR");
     return derive(parent, color != kNoColor ? made : nullptr, config, [=](Team& team, const TeamOptions& options) {
-      return isRevoked(parent) ? detail::splitAmong(team, ranksOf(parent), color, key, options)
+      return isRevoked(parent) ? team.splitAmong(ranksOf(parent), color, key, options)
                                : team.split(color, key, options);
     });
   });
@@ -96,9 +94,7 @@ Result ncclCommShrink(Comm comm, const int* excluded, int excludedCount, Comm* m
       staying[rank] = -1;
     }
     std::erase(staying, -1);
-    const auto make = [=](Team& team, const TeamOptions& options) {
-      return detail::splitAmong(team, staying, 0, 0, options);
-    };
+    const auto make = [=](Team& team, const TeamOptions& options) { return team.splitAmong(staying, 0, 0, options); };
     return derive(parent, made, config, make, flags == kShrinkAbort);
   });
 }

@@ -1,27 +1,26 @@
 #pragma once
 
-// Decides which buffers of a batch are replaced by temporary ones: those that overlap in a way that a team cannot
-// take, and the inputs of pre-multiplied sums whose products have no room in the output.
+// Submits a communicator's calls to its team. NCCL lets buffers overlap in more ways than a team does, so those go
+// through temporary memory.
 
-#include <vector>
+#include <span>
+#include <weft/team.hpp>
 
-#include "frontends/nccl/call.hpp"
+#include "frontends/nccl/abi.hpp"
 
 namespace weft::nccl {
 
-struct Staging {
-  enum class Side { Input, Output };
-
-  size_t call;  ///< Its index in the batch.
-  Side side;
-  size_t bytes;
+/// A transfer, in Weft's terms. It needs nothing of the caller's but the buffers, so it can wait in a group.
+struct Call : TeamCall {
+  Event launched;
 };
 
-/// Whether a call's input and output may overlap anywhere. In the others NCCL needs them to be the same or disjoint.
-bool hasParts(Collective collective);
 /// Whether the output of one call overlaps a buffer of the other. Each is of a communicator with so many ranks.
-bool overwrites(const Call& writer, size_t writerRanks, const Call& other, size_t otherRanks);
-/// In the order of the calls, with at most one for each.
-std::vector<Staging> planStaging(const Team& team, std::span<const Call> calls);
+bool overwrites(const Call& writer, int writerRanks, const Call& other, int otherRanks);
+
+/// Throws for their arguments.
+void checkBatch(const Team& team, std::span<const Call> calls);
+/// The calls have one stream. Their collectives run in order, and then their messages. `pool` is as for `borrowOnGpu`.
+void startBatch(Team& team, std::shared_ptr<void>& pool, std::span<const Call> calls);
 
 }  // namespace weft::nccl

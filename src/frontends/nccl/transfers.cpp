@@ -6,7 +6,6 @@
 #include "frontends/nccl/api.hpp"
 #include "frontends/nccl/gpu.hpp"
 #include "frontends/nccl/group.hpp"
-#include "frontends/nccl/staging.hpp"
 
 namespace weft::nccl {
 
@@ -26,18 +25,16 @@ void setOperation(Call& call, Op op, const Communicator& communicator) {
     call.op = kOps[static_cast<size_t>(op)];
     return;
   }
-  call.factor = communicator.factorOf(op);
-  if (call.factor->type != call.type) {
-    refuseArgument("the operation was created for ", call.factor->type, ", and the call has ", call.type);
-  }
+  const auto [type, scalar] = communicator.factorOf(op);
+  if (type != call.type) refuseArgument("the operation was created for ", type, ", and the call has ", call.type);
+  call.scalar = scalar;
 }
 
 /// Programs pass anything for a buffer that this rank does not use.
 void checkBuffers(Call& call, const Communicator& communicator) {
   const bool isRoot = call.root == communicator.rank();
-  const Collective kind = call.collective;
-  const bool reads = kind == Collective::Broadcast || kind == Collective::Scatter ? isRoot : kind != Collective::Recv;
-  const bool writes = kind == Collective::Reduce || kind == Collective::Gather ? isRoot : kind != Collective::Send;
+  const bool reads = CollectiveInfo::count(infoOf(call.collective).input, 1, isRoot) > 0;
+  const bool writes = CollectiveInfo::count(infoOf(call.collective).output, 1, isRoot) > 0;
   if (!reads) call.in = nullptr;
   if (!writes) call.out = nullptr;
   if (call.count == 0) return;
@@ -76,17 +73,16 @@ Result transfer(const char* function, Collective kind, const void* in, void* out
   return groupable(function, [&] {
     const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
     communicator->requireRunning();
-    Call call{{kind, in, out, count, translate(type), ReduceOp::Sum, peer, stream}, std::nullopt, eventOf(config)};
+    Call call{{kind, in, out, count, translate(type), ReduceOp::Sum, peer, stream}, eventOf(config)};
     setOperation(call, op, *communicator);
     checkPeer(call, *communicator);
     checkBuffers(call, *communicator);
     if (communicator->device().type == DeviceType::CPU) call.launched = nullptr;
     if (count == 0 && !call.isMessage()) return drop(call, *communicator);
-    if (!detail::reduces(kind)) {  // NCCL only counts their bytes, so the ranks' types may differ.
+    if (!infoOf(kind).reduces) {  // NCCL only counts their bytes, so the ranks' types may differ.
       call.count *= sizeOf(call.type);
       call.type = DataType::UInt8;
     }
-    call.mayOverlap = hasParts(kind);
     submit(communicator, call);
   });
 }
@@ -181,9 +177,9 @@ Result ncclRedOpCreatePreMulSum(Op* op, const void* scalar, Type type, Residence
   return guarded(__func__, [&] {
     const std::shared_ptr<Communicator> communicator = Communicator::findReady(comm);
     notNull(op, "the place for the operation");
-    Factor factor{translate(type), notNull(scalar, "the scalar"), 0};
+    Communicator::Factor factor{translate(type), {notNull(scalar, "the scalar")}};
     if (residence == Residence::Host) {
-      std::memcpy(&factor.bits, std::exchange(factor.address, nullptr), sizeOf(factor.type));
+      std::memcpy(&factor.scalar.bits, std::exchange(factor.scalar.address, nullptr), sizeOf(factor.type));
     } else if (residence != Residence::Device) {
       refuseArgument(static_cast<int>(residence), " is no residence of a scalar");
     }

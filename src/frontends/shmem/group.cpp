@@ -77,10 +77,12 @@ void Group::allToAll(void* dest, const void* source, ptrdiff_t destStride, ptrdi
 
 void Group::reduce(void* dest, const void* source, ptrdiff_t count, const Reduction& reduction) {
   if (count < 0) refuse("there cannot be " + std::to_string(count) + " elements");
-  if (reduction.native) return team_.allReduce(source, dest, count, reduction.native->first, reduction.native->second);
+  const size_t bytes = Elements{static_cast<size_t>(count), reduction.elementBytes}.bytes();
+  if (const auto& native = reduction.native) {
+    return team_.allReduce(source, dest, bytes / sizeOf(native->first), native->first, native->second);
+  }
 
   // Each rank combines one part, in the order of the ranks.
-  const size_t bytes = Elements{static_cast<size_t>(count), reduction.elementBytes}.bytes();
   const Elements part{detail::divideUp<size_t>(count, size()), reduction.elementBytes};
   std::vector<char> parts(part.bytes(size()));
   std::copy_n(static_cast<const char*>(source), bytes, parts.data());

@@ -7,7 +7,6 @@
 
 #include "base/log.hpp"
 #include "base/thread.hpp"
-#include "team/calls/team_call.hpp"
 
 namespace weft::shmem {
 
@@ -113,7 +112,7 @@ void Job::dieOfFault(const char* function) const {
 
 void Job::endOthers(std::string_view how, int status) {
   stopWatching();
-  detail::abortWith(team_, "PE " + std::to_string(team_.rank()) + std::string(how) + std::to_string(status));
+  team_.fail("PE " + std::to_string(team_.rank()) + std::string(how) + std::to_string(status));
 }
 
 void Job::noteFailingExit(int status) { endOthers(" exited with status ", status); }

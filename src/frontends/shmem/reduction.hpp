@@ -6,11 +6,10 @@
 
 namespace weft::shmem {
 
-enum class Combination { Sum, Product, Min, Max, And, Or, Xor };
-
 struct Reduction {
   size_t elementBytes;
-  /// A team's own way to do it, if it has one.
+  /// A team's own way to do it. It lacks 16-bit integers, `long double` and complex numbers, but for bitwise
+  /// operations.
   std::optional<std::pair<DataType, ReduceOp>> native;
   void (*combine)(void* into, const void* from, size_t count);
 };
@@ -24,22 +23,19 @@ constexpr std::optional<DataType> dataTypeOf() {
   return sizeof(T) == 1 ? DataType::UInt8 : sizeof(T) == 4 ? DataType::UInt32 : DataType::UInt64;
 }
 
-template <class T, Combination kHow>
+template <class T, ReduceOp kHow>
 T combined(T left, T right) {
-  if constexpr (kHow == Combination::Min) return right < left ? right : left;
-  if constexpr (kHow == Combination::Max) return left < right ? right : left;
-  if constexpr (kHow == Combination::And) return left & right;
-  if constexpr (kHow == Combination::Or) return left | right;
-  if constexpr (kHow == Combination::Xor) return left ^ right;
+  if constexpr (kHow == ReduceOp::Min) return right < left ? right : left;
+  if constexpr (kHow == ReduceOp::Max) return left < right ? right : left;
   using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;  // It wraps around.
-  return static_cast<T>(kHow == Combination::Sum ? static_cast<Wide>(left) + right : static_cast<Wide>(left) * right);
+  return static_cast<T>(kHow == ReduceOp::Sum ? static_cast<Wide>(left) + right : static_cast<Wide>(left) * right);
 }
 
-template <class T, Combination kHow>
+template <class T, ReduceOp kHow>
 Reduction reductionOf() {
   constexpr std::optional<DataType> kType = dataTypeOf<T>();
-  if constexpr (kType.has_value() && kHow <= Combination::Max) {
-    return {sizeof(T), std::pair(*kType, static_cast<ReduceOp>(kHow)), nullptr};
+  if constexpr (kType.has_value() || kHow >= ReduceOp::And) {
+    return {sizeof(T), std::pair(kType.value_or(DataType::UInt8), kHow), nullptr};
   } else {
     return {sizeof(T), std::nullopt, [](void* into, const void* from, size_t count) {
               T* results = static_cast<T*>(into);

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <weft/core.hpp>
 
-#include "team/calls/team_call.hpp"
-
 namespace weft::shmem {
 
 namespace {
@@ -108,7 +106,7 @@ Group& World::activeSet(int start, int logStride, int size) {
   const std::vector<int> members = strided(start, int64_t{1} << logStride, size);
   if (!std::ranges::binary_search(members, all_.rank()))
     refuse("PE " + std::to_string(all_.rank()) + " is not in " + name);
-  const Team team = detail::splitAmong(all_.team(), members, 0, 0, {DeviceType::CPU});
+  const Team team = all_.team().splitAmong(members, 0, 0, {DeviceType::CPU});
   return activeSets_.try_emplace({start, logStride, size}, team, members, job_.handle()).first->second;
 }
 

@@ -1,3 +1,5 @@
+#include <weft/cuda/runtime.hpp>
+
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
 #include "platform/gather.hpp"
@@ -20,9 +22,9 @@ class CudaQueue final : public CopyQueue {
   CudaQueue& operator=(const CudaQueue&) = delete;
 
   void loadKernels() override {
-    gather_ = {gpu_.loadKernel(gatherKernel(), device_).function, false};
-    store_ = {gpu_.loadKernel(storeKernel(), device_).function, false};
-    update_ = {gpu_.loadKernel(updateKernel(), device_).function, false};
+    gather_ = {gpu_.loadKernel(gpuKernelAt(gatherKernel()), device_).function, false};
+    store_ = {gpu_.loadKernel(gpuKernelAt(storeKernel()), device_).function, false};
+    update_ = {gpu_.loadKernel(gpuKernelAt(updateKernel()), device_).function, false};
   }
 
   void copy(std::span<const Copy> copies) override {

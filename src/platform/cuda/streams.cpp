@@ -28,14 +28,13 @@ void CudaGpu::callAfterGraph(GpuStream stream, int device, void (*end)(void*), v
   checkRuntime(result, "tie memory to the graph");
 }
 
-Gpu::Kernel CudaGpu::loadKernel(const void* kernel, int device) {
+Gpu::Kernel CudaGpu::loadKernel(const GpuKernel& kernel, int device) {
   const SideScope scope(device);
-  cudaFuncAttributes attributes{};
-  checkRuntime(cudaFuncGetAttributes(&attributes, kernel),
-               "load Weft's kernels (was it built for this GPU? See CMAKE_CUDA_ARCHITECTURES)");
-  cudaFunction_t function = nullptr;
-  checkRuntime(cudaGetFuncBySymbol(&function, kernel), "find one of Weft's kernels");
-  return {function, attributes.ptxVersion >= 90};
+  void* function = nullptr;
+  int ptxVersion = 0;
+  checkRuntime(static_cast<cudaError_t>(kernel.load(kernel.symbol, &function, &ptxVersion)),
+               "load a team's kernel (was it built for this GPU? See CMAKE_CUDA_ARCHITECTURES)");
+  return {function, ptxVersion >= 90};
 }
 
 void CudaGpu::launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream, void** arguments) {

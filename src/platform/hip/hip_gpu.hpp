@@ -50,7 +50,7 @@ class HipGpu final : public Gpu {
 
   // streams.cpp
   void callAfterGraph(GpuStream stream, int device, void (*end)(void*), void* state) override;
-  Kernel loadKernel(const void* kernel, int device) override;
+  Kernel loadKernel(const GpuKernel& kernel, int device) override;
   void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
               void** arguments) override;
   StreamInfo inspect(GpuStream stream, int device) override;

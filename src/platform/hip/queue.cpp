@@ -20,7 +20,7 @@ class HipQueue final : public CopyQueue {
   HipQueue& operator=(const HipQueue&) = delete;
 
   void loadKernels() override {
-    for (const void* kernel : {gatherKernel(), storeKernel(), updateKernel()}) gpu_.loadKernel(kernel, device_);
+    for (const void* kernel : {gatherKernel(), storeKernel(), updateKernel()}) gpu_.loadKernel({kernel}, device_);
   }
 
   void copy(std::span<const Copy> copies) override {

@@ -14,12 +14,12 @@ void HipGpu::callAfterGraph(GpuStream /*stream*/, int /*device*/, void (*end)(vo
       "does not tell when that ends");
 }
 
-Gpu::Kernel HipGpu::loadKernel(const void* kernel, int device) {
+Gpu::Kernel HipGpu::loadKernel(const GpuKernel& kernel, int device) {
   const SideScope scope(device);
   hipFuncAttributes attributes{};
-  check(hipFuncGetAttributes(&attributes, kernel),
-        "load Weft's kernels (was it built for this GPU? See CMAKE_HIP_ARCHITECTURES)");
-  return kernelAt(kernel);
+  check(hipFuncGetAttributes(&attributes, kernel.symbol),
+        "load a team's kernel (was it built for this GPU? See CMAKE_HIP_ARCHITECTURES)");
+  return kernelAt(kernel.symbol);
 }
 
 void HipGpu::launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream, void** arguments) {

@@ -1,86 +1,78 @@
 #include "team/calls/arguments.hpp"
 
+#include "algorithms/signature.hpp"
 #include "bootstrap/checks.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-/// How many times `count` elements a rank's input and output hold.
-std::pair<uint64_t, uint64_t> partsOf(Collective collective, uint64_t ranks, bool isRoot) {
-  using enum Collective;
-  const uint64_t atRoot = isRoot ? 1 : 0;
-  switch (collective) {
-    case ReduceScatter:
-      return {ranks, 1};
-    case Reduce:
-      return {1, atRoot};
-    case AllGather:
-      return {1, ranks};
-    case AllToAll:
-      return {ranks, ranks};
-    case Broadcast:
-      return {atRoot, 1};
-    case Gather:
-      return {1, atRoot * ranks};
-    case Scatter:
-      return {atRoot * ranks, 1};
-    case Send:
-      return {1, 0};
-    case Recv:
-      return {0, 1};
-    default:
-      return {1, 1};
+void checkBuffer(const TeamParts& team, const void* pointer, uint64_t bytes, const char* role, Stream stream) {
+  if (bytes == 0) return;
+  if (pointer == nullptr) throwInvalid("{} is a null pointer", role);
+  if (!fits(addressOf(pointer), bytes, UINT64_MAX)) throwInvalid("the range of {} wraps around", role);
+  team.executor.checkBuffer(pointer, bytes, role, stream);
+  team.windows.checkRange(pointer, bytes, role);
+}
+
+void checkOperation(const TeamParts& team, const TeamCall& call, const CollectiveInfo& info) {
+  if (call.op < ReduceOp::Sum || call.op > ReduceOp::Xor)
+    throwInvalid("{} is not a ReduceOp", static_cast<int>(call.op));
+  if (info.reduces && call.op >= ReduceOp::And && call.type > DataType::UInt64) {
+    throwInvalid("{} needs integers, not {}", nameOf(call.op), nameOf(call.type));
   }
+  if (!call.scalar) return;
+  if (!info.reduces || call.op != ReduceOp::Sum) throwInvalid("only a sum can have a scalar");
+  if (call.scalar->address != nullptr)
+    checkBuffer(team, call.scalar->address, sizeOf(call.type), "the scalar", call.stream);
 }
 
 }  // namespace
 
-CheckedCall ArgumentChecker::check(const TeamCall& call, uint64_t rejected) const {
+CheckedCall checkArguments(const TeamParts& team, const TeamCall& call, uint64_t rejected) {
   const Collective kind = call.collective;
+  const CollectiveInfo& info = infoOf(kind);
+  const int ranks = team.info.ranks();
+  if (kind > Collective::Recv && kind < Collective::FirstRegistered) throwInvalid("{} cannot be submitted", info.name);
   if (sizeOf(call.type) == 0) throwInvalid("{} is not a DataType", static_cast<int>(call.type));
-  if (call.op < ReduceOp::Sum || call.op > ReduceOp::Average)
-    throwInvalid("{} is not a ReduceOp", static_cast<int>(call.op));
-  checkRank(call.root, ranks_);
-  const uint64_t bytes = call.count * sizeOf(call.type);
-  const auto [inParts, outParts] = partsOf(kind, ranks_, call.root == rank_);
-  if (call.count >> countBits(kind) != 0 || bytes > UINT64_MAX / ranks_) {
+  checkOperation(team, call, info);
+  checkRank(call.root, ranks);
+  const uint64_t count = kind != Collective::Barrier && kind != Collective::AllToAllV ? call.count : 0;
+  const uint64_t bytes = count * sizeOf(call.type);
+  if (count >> countBits(kind) != 0 || bytes > UINT64_MAX / ranks) {
     throwInvalid("a count of {} is out of range: the limit is 2^{} - 1", call.count, countBits(kind));
   }
-
-  const Task task{kind, inParts * bytes > 0 ? static_cast<const char*>(call.in) : nullptr,
-                  outParts * bytes > 0 ? static_cast<char*>(call.out) : nullptr, bytes, call.root};
-  const CheckedCall checked{task,
-                            inParts * bytes,
-                            outParts * bytes,
-                            signatureOf(kind, call.count, call.type, call.op, rejected, call.root),
-                            call.type,
-                            call.op,
-                            call.stream};
-  checkBuffer(task.in, checked.inBytes, "the input", call.stream);
-  if (task.in != task.out || checked.inBytes != checked.outBytes)
-    checkBuffer(task.out, checked.outBytes, "the output", call.stream);
-  if (!call.mayOverlap) checkOverlap(checked);
-  return checked;
+  const uint64_t inBytes = bytes * CollectiveInfo::count(info.input, ranks, call.root == team.info.rank);
+  const uint64_t outBytes = bytes * CollectiveInfo::count(info.output, ranks, call.root == team.info.rank);
+  checkBuffer(team, call.in, inBytes, "the input", call.stream);
+  if (call.in != call.out || inBytes != outBytes) checkBuffer(team, call.out, outBytes, "the output", call.stream);
+  const ReduceOp op = info.reduces ? call.op : ReduceOp::Sum;
+  return {.collective = kind,
+          .in = inBytes > 0 ? static_cast<const char*>(call.in) : nullptr,
+          .out = outBytes > 0 ? static_cast<char*>(call.out) : nullptr,
+          .bytes = bytes,
+          .root = call.root,
+          .inBytes = inBytes,
+          .outBytes = outBytes,
+          .type = call.type,
+          .op = op,
+          .stream = call.stream,
+          .scalar = call.scalar,
+          .parameter = call.parameter,
+          .arguments = call.arguments,
+          .signature = signatureOf(kind, count, call.type, op, rejected, call.root),
+          .rule = Rule::of(call.type, op, {.ranks = ranks}, ranks)};
 }
 
-void ArgumentChecker::checkBuffer(const void* pointer, uint64_t bytes, const char* role, Stream stream) const {
-  if (bytes == 0) return;
-  if (pointer == nullptr) throwInvalid("{} is a null pointer", role);
-  if (!fits(addressOf(pointer), bytes, UINT64_MAX)) throwInvalid("the range of {} wraps around", role);
-  executor_.checkBuffer(pointer, bytes, role, stream);
-  windows_.checkRange(pointer, bytes, role);
-}
-
-void ArgumentChecker::checkOverlap(const CheckedCall& call) const {
-  if (!overlap(call.task.in, call.inBytes, call.task.out, call.outBytes)) return;
-  const uintptr_t in = addressOf(call.task.in);
-  const uintptr_t out = addressOf(call.task.out);
+void checkOverlap(const CheckedCall& call, int rank) {
+  if (!overlap(call.in, call.inBytes, call.out, call.outBytes)) return;
+  const uintptr_t in = addressOf(call.in);
+  const uintptr_t out = addressOf(call.out);
   if (call.inBytes == call.outBytes) {
     if (in != out) throwInvalid("the input and the output overlap; they must be the same or disjoint");
     return;
   }
-  if ((call.inBytes < call.outBytes ? in - out : out - in) == rank_ * call.task.bytes) return;
+  if ((call.inBytes < call.outBytes ? in - out : out - in) == rank * call.bytes) return;
   throwInvalid(
       "the input and the output overlap; the smaller must be this rank's part of the larger, or disjoint from it");
 }

@@ -1,47 +1,49 @@
 #include "team/calls/batch.hpp"
 
+#include "algorithms/signature.hpp"
 #include "diagnostics/trace/observer.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-/// Stands in for an `Observer`, and compiles to nothing.
-struct NoObserver {
-  struct Span {};
-  static Span collective(uint64_t /*signature*/, uint64_t /*number*/, std::span<const Transfer> /*parts*/) {
-    return {};
+void runAndPoison(TeamLauncher& launcher, Algorithm& algorithm, const CheckedCall& call, const Transfers& transfers) {
+  launcher.run(algorithm, call);
+  if (!launcher.hasFailed()) return;
+  // Also without an output, so that the stream is held.
+  if (call.collective != Collective::Send) launcher.poison(call.out, call.outBytes, call.stream);
+  for (const Transfer& each : transfers.list) {
+    if (!each.sends) launcher.poison(each.data, each.bytes, call.stream);
   }
-  static Span messages(std::span<const Transfer> /*transfers*/) { return {}; }
-};
+}
 
 /// One stream takes the kernel, between what the others have and what they get later.
-void startMessages(Batch::Messages& messages, PipeKind kind, Dispatcher& dispatcher, Executor& executor) {
-  if (messages.transfers.empty()) return;
-  const Stream chosen = messages.streams.front();
+void startMessages(const Batch::Messages& messages, TeamLauncher& launcher, const TeamParts& team) {
+  const CheckedCall call{
+      .collective = Collective::Send, .stream = messages.streams.front(), .arguments = &messages.transfers};
   std::set<Stream> others;
-  std::ranges::remove_copy(messages.streams, std::inserter(others, others.end()), chosen);
-  for (const Stream other : others) executor.order(other, chosen);
-  dispatcher.transfer(messages.transfers, kind, chosen);
-  for (const Stream other : others) executor.order(chosen, other);
+  std::ranges::remove_copy(messages.streams, std::inserter(others, others.end()), call.stream);
+  for (const Stream other : others) team.executor.order(other, call.stream);
+  runAndPoison(launcher, team.info.algorithms->choose(launcher.shape(), call), call, messages.transfers);
+  for (const Stream other : others) team.executor.order(call.stream, other);
 }
 
 }  // namespace
 
 void Batch::Messages::add(const CheckedCall& call, Collective sentAs, Collective calledAs) {
-  const Task& task = call.task;
-  const bool sends = task.collective == Collective::Send;
+  const bool sends = call.collective == Collective::Send;
   const auto signatureAs = [&](Collective kind) {
-    return signatureOf(kind, task.bytes / sizeOf(call.type), call.type, {}, 0);
+    return signatureOf(kind, call.bytes / sizeOf(call.type), call.type, {}, 0);
   };
-  transfers.push_back({task.root, sends, sends ? const_cast<char*>(task.in) : task.out, task.bytes, nullptr,
-                       signatureAs(sentAs), signatureAs(calledAs)});
+  transfers.list.push_back({call.root, sends, sends ? const_cast<char*>(call.in) : call.out, call.bytes, nullptr,
+                            signatureAs(sentAs), signatureAs(calledAs)});
   streams.push_back(call.stream);
 }
 
 void Batch::Messages::checkOwn(int rank) const {
+  if (std::ranges::count(transfers.list, rank, &Transfer::peer) == 0) return;
   std::array<std::vector<const Transfer*>, 2> own;
-  for (const Transfer& each : transfers) {
+  for (const Transfer& each : transfers.list) {
     if (each.peer == rank) own[each.sends ? 0 : 1].push_back(&each);
   }
   const auto& [sends, receives] = own;
@@ -57,8 +59,8 @@ void Batch::Messages::checkOwn(int rank) const {
 }
 
 void Batch::Messages::checkDisjoint() const {
-  if (transfers.size() < 2) return;
-  std::vector<Transfer> sorted = transfers;
+  if (transfers.list.size() < 2) return;
+  std::vector<Transfer> sorted = transfers.list;
   std::erase_if(sorted, [](const Transfer& each) { return each.bytes == 0; });
   std::ranges::sort(sorted, std::less<>(), &Transfer::data);
   uintptr_t usedUpTo = 0;
@@ -75,51 +77,59 @@ void Batch::Messages::checkDisjoint() const {
 size_t Batch::dropSince(Mark mark) {
   const size_t dropped = collectives_.size() - mark.collectives;
   collectives_.resize(mark.collectives);
-  messages_.transfers.resize(mark.transfers);
+  messages_.transfers.list.resize(mark.transfers);
   messages_.streams.resize(mark.transfers);
   return dropped;
 }
 
 void Batch::noteIn(Journal& journal) const {
   for (const Entry& entry : collectives_) journal.addCollective(entry.call.signature);
-  for (const Transfer& each : messages_.transfers) journal.addMessage(each.ownCall, each.peer);
+  for (const Transfer& each : messages_.transfers.list) journal.addMessage(each.ownCall, each.peer);
   journal.noteThread();
   if (!collectives_.empty()) journal.noteStream(collectives_.back().call.stream);
   if (!messages_.streams.empty()) journal.noteStream(messages_.streams.back());
 }
 
-void Batch::start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain) {
-  NoObserver nobody;
-  startBefore(nobody, 0, dispatcher, executor, domain);
+Stream Batch::lastStream() const {
+  if (!messages_.streams.empty()) return messages_.streams.front();
+  return collectives_.empty() ? nullptr : collectives_.back().call.stream;
 }
 
-void Batch::start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain, Observer& observer,
-                  uint64_t lastNumber) {
-  startBefore(observer, lastNumber, dispatcher, executor, domain);
+void Batch::listQueues(std::vector<int>& queues) const {
+  queues.clear();
+  if (!collectives_.empty() || messages_.streams.size() != 1) queues.push_back(kTeamQueue);
+  for (const Transfer& each : messages_.transfers.list) queues.push_back(kTeamQueue + 1 + 2 * each.peer + each.sends);
+  std::ranges::sort(queues);
+  queues.erase(std::ranges::unique(queues).begin(), queues.end());
 }
 
-template <class Audience>
-void Batch::startBefore(Audience& audience, uint64_t lastNumber, Dispatcher& dispatcher, Executor& executor,
-                        FaultDomain& domain) {
-  const uint64_t stepsBefore = dispatcher.stepsStarted();
+void Batch::start(const TeamParts& team, Queues queues, Observer* observer, uint64_t lastNumber) {
+  TeamLauncher launcher(team);
   uint64_t number = lastNumber - collectives_.size();
   try {
-    for (Entry& entry : collectives_) {
-      [[maybe_unused]] const auto span = audience.collective(entry.call.signature, ++number, entry.messages.transfers);
-      dispatcher.run(entry.call);
-      startMessages(entry.messages, PipeKind::Collective, dispatcher, executor);
+    for (auto& [call, algorithm, messages] : collectives_) {
+      Observer::Span span;
+      if (observer != nullptr) [[unlikely]] {
+        observer->showCollective(span, call.signature, ++number, algorithm->traits().name, messages.transfers.list);
+      }
+      if (call.collective == Collective::AllToAllV) call.arguments = &messages.transfers;
+      runAndPoison(launcher, *algorithm, call, messages.transfers);
     }
-    [[maybe_unused]] const auto span = audience.messages(messages_.transfers);
-    startMessages(messages_, PipeKind::Message, dispatcher, executor);
+    if (!messages_.streams.empty()) {
+      Observer::Span span;
+      if (observer != nullptr) observer->showMessages(span, messages_.transfers.list, queues.front() == kTeamQueue);
+      launcher.orderIn(queues);
+      startMessages(messages_, launcher, team);
+    }
   } catch (const std::exception& error) {
-    if (dispatcher.stepsStarted() != stepsBefore) {
-      domain.raise({ErrorCode::SystemError,
-                    text("{} could start only a part of a call: {}", domain.options().ownName, error.what())});
+    if (launcher.hasLaunched()) {
+      team.domain.raise({ErrorCode::SystemError, text("{} could start only a part of a call: {}",
+                                                      team.domain.options().ownName, error.what())});
     }
     throw;
   }
   dropSince({});
-  if (dispatcher.hasFailed()) domain.check();
+  if (launcher.hasFailed()) team.domain.check();
 }
 
 }  // namespace weft::detail

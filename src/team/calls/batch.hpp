@@ -1,7 +1,7 @@
 #pragma once
 
 #include "diagnostics/status/journal.hpp"
-#include "team/calls/dispatcher.hpp"
+#include "team/calls/team_launcher.hpp"
 
 namespace weft::detail {
 
@@ -12,7 +12,7 @@ class Batch {
  public:
   /// Sends and receives, whose streams may differ.
   struct Messages {
-    std::vector<Transfer> transfers;
+    Transfers transfers;
     std::vector<Stream> streams;
 
     /// The call is a send or a receive; `sentAs` and `calledAs` name it to the peer and in errors.
@@ -23,10 +23,10 @@ class Batch {
     void checkDisjoint() const;
   };
 
-  /// An all-to-all of different sizes is a barrier, which checks the call, and then messages.
   struct Entry {
     CheckedCall call;
-    Messages messages;
+    Algorithm* algorithm;
+    Messages messages;  ///< Of an all-to-all of different sizes.
   };
 
   /// How much it holds, so that what is added later can be dropped.
@@ -37,23 +37,23 @@ class Batch {
 
   void add(Entry entry) { collectives_.push_back(std::move(entry)); }
   Messages& messages() { return messages_; }
-  Mark mark() const { return {collectives_.size(), messages_.transfers.size()}; }
+  Mark mark() const { return {collectives_.size(), messages_.streams.size()}; }
   /// Returns the number of collectives that it drops.
   size_t dropSince(Mark mark);
   void noteIn(Journal& journal) const;
-  /// Leaves it empty, unless a step cannot be started; that is a fault if others have been. After any other fault it
-  /// goes on, to poison all outputs, and then throws.
-  void start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain);
-  /// The same, and shows each call. `lastNumber` is that of its last collective.
-  void start(Dispatcher& dispatcher, Executor& executor, FaultDomain& domain, Observer& observer, uint64_t lastNumber);
+  /// The stream in which its last kernel is launched.
+  Stream lastStream() const;
+  /// Sets `queues` to those that it is ordered in, in a team with independent messages.
+  void listQueues(std::vector<int>& queues) const;
+
+  /// Leaves it empty, unless a kernel cannot be launched; that is a fault if others have been. After any other fault it
+  /// goes on, to poison all outputs, and then throws. `observer` may be null; `lastNumber` is for that, and is the
+  /// number of the batch's last collective.
+  void start(const TeamParts& team, Queues queues, Observer* observer, uint64_t lastNumber);
 
  private:
-  template <class Audience>
-  void startBefore(Audience& audience, uint64_t lastNumber, Dispatcher& dispatcher, Executor& executor,
-                   FaultDomain& domain);
-
   std::vector<Entry> collectives_;
-  Messages messages_;
+  Messages messages_{{{}, PipeKind::Message}, {}};
 };
 
 }  // namespace weft::detail

@@ -1,156 +1,167 @@
 #include "team/calls/call_queue.hpp"
 
 #include "diagnostics/trace/observer.hpp"
+#include "platform/stream_mark.hpp"
+#include "team/calls/arguments.hpp"
 
 namespace weft::detail {
 
-CallQueue::CallQueue(const TeamInfo& teamInfo, Dispatcher& dispatcher, Executor& executor, const WindowIndex& windows,
-                     FaultDomain& domain, Observer* observer)
-    : rank_(teamInfo.rank),
-      ranks_(teamInfo.ranks()),
-      dispatcher_(dispatcher),
-      executor_(executor),
-      domain_(domain),
-      observer_(observer),
-      checker_(rank_, ranks_, executor, windows) {}
+namespace {
 
-template <class Check>
-void CallQueue::addCollective(Check check) {
+TeamRequest requestOf(std::function<bool()> poll) {
+  return TeamRequest(std::make_shared<const std::function<bool()>>(std::move(poll)));
+}
+
+}  // namespace
+
+CallQueue::CallQueue(const TeamParts& team, Observer* observer) : team_(team), observer_(observer) {
+  team.executor.keepPastEnd(team.island.scratch());
+  TeamLauncher launcher(team_);
+  team.info.algorithms->prepare(launcher);
+}
+
+TeamRequest CallQueue::submit(std::span<const TeamCall> calls, SubmitOptions options) {
+  const Batch::Mark mark = batch_.mark();
   try {
-    batch_.add(check());
+    if (options.isAsync) refuseInBatch("an asynchronous submit");
+    for (const TeamCall& call : calls) add(batch_, call, false);
+    return start(options.isAsync);
   } catch (...) {
-    rejections_.add(1);
+    batch_.dropSince(mark);
+    if (options.countsRejection) rejections_.add(std::ranges::count(calls, false, &TeamCall::isMessage));
     throw;
   }
-  startUnlessInBatch();
 }
 
-void CallQueue::call(const TeamCall& call) {
-  addCollective([&] { return Batch::Entry{checker_.check(call, rejections_.count()), {}}; });
-}
-
-void CallQueue::allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
-                          const std::vector<ElementRange>& received, DataType type, Stream stream) {
-  addCollective([&] { return checkAllToAllV(in, sent, out, received, type, stream); });
-}
-
-Batch::Entry CallQueue::checkAllToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
-                                       const std::vector<ElementRange>& received, DataType type, Stream stream) const {
-  const uint64_t rejected = rejections_.count();
-  if (std::ssize(sent) != ranks_ || std::ssize(received) != ranks_) {
-    throwInvalid("allToAllV needs {} ranges in each list, one for each rank, not {} and {}", ranks_, sent.size(),
-                 received.size());
+void CallQueue::validate(std::span<const TeamCall> calls, bool allowsOverlap) {
+  refuseIfSuspended();
+  Batch batch;
+  for (const TeamCall& call : calls) {
+    add(batch, call, allowsOverlap);
+    team_.executor.checkStream(call.stream);
   }
-  Batch::Entry entry{checker_.check({.collective = Collective::Barrier, .type = type, .stream = stream}, rejected), {}};
-  entry.call.signature = signatureOf(Collective::AllToAllV, 0, type, {}, rejected);
-  const auto startOf = [&](const void* buffer, const ElementRange& range) {
-    if (range.offset >> countBits(Collective::AllToAllV) != 0)
-      throwInvalid("an offset of {} is out of range", range.offset);
-    return buffer != nullptr ? const_cast<char*>(static_cast<const char*>(buffer)) + range.offset * sizeOf(type)
-                             : nullptr;
-  };
-  for (int peer = 0; peer < ranks_; ++peer) {
-    for (const TeamCall& each :
-         {TeamCall{Collective::Send, startOf(in, sent[peer]), nullptr, sent[peer].count, type, {}, peer, stream},
-          TeamCall{
-              Collective::Recv, nullptr, startOf(out, received[peer]), received[peer].count, type, {}, peer, stream}}) {
-      entry.messages.add(checker_.check(each, 0), Collective::AllToAllV, Collective::AllToAllV);
-    }
-  }
-  entry.messages.checkOwn(rank_);
-  entry.messages.checkDisjoint();
-  return entry;
-}
-
-void CallQueue::addMessage(const TeamCall& call) {
-  batch_.messages().add(checker_.check(call, 0), Collective::Send, call.collective);
-}
-
-void CallQueue::transfer(const TeamCall& call) {
-  batch([&] { addMessage(call); });
+  batch.messages().checkOwn(team_.info.rank);
+  if (!allowsOverlap) batch.messages().checkDisjoint();
 }
 
 void CallQueue::batch(const std::function<void()>& calls) {
   const Batch::Mark mark = batch_.mark();
-  ++openBatches_;
+  const int outside = openBatches_++;
   try {
     calls();
-    if (openBatches_ == 1) {
-      batch_.messages().checkOwn(rank_);
-      batch_.messages().checkDisjoint();
-    }
+    openBatches_ = outside;
+    start(false);
   } catch (...) {
-    --openBatches_;
+    openBatches_ = outside;
     rejections_.add(batch_.dropSince(mark));
     throw;
   }
-  --openBatches_;
-  startUnlessInBatch();
 }
 
-void CallQueue::addCalls(std::span<const TeamCall> calls) {
-  for (const TeamCall& call : calls) {
-    if (call.isMessage()) {
-      addMessage(call);
-    } else {
-      batch_.add({checker_.check(call, rejections_.count()), {}});
-    }
+void CallQueue::add(Batch& batch, const TeamCall& call, bool allowsOverlap) const {
+  const CheckedCall checked = checkArguments(team_, call, rejections_.count());
+  if (call.isMessage()) return batch.messages().add(checked, Collective::Send, call.collective);
+  if (!allowsOverlap) checkOverlap(checked, team_.info.rank);
+  Algorithm& algorithm = team_.info.algorithms->choose(team_.island.shape(), checked);
+  if (call.scalar && !algorithm.traits().appliesScalar) {
+    throwInvalid("the algorithm {} cannot multiply by a scalar", algorithm.traits().name);
   }
-  batch_.messages().checkOwn(rank_);
+  batch.add({checked, &algorithm, call.collective == Collective::AllToAllV ? checkAllToAllV(call) : Batch::Messages()});
 }
 
-void CallQueue::checkCalls(std::span<const TeamCall> calls) {
-  const std::unique_ptr<Batch, void (*)(Batch*)> dropped(&batch_, [](Batch* batch) { batch->dropSince({}); });
-  addCalls(calls);
-  for (const TeamCall& call : calls) executor_.checkStream(call.stream);
-}
-
-void CallQueue::startCalls(std::span<const TeamCall> calls) {
-  try {
-    addCalls(calls);
-    start();
-  } catch (...) {
-    batch_.dropSince({});
-    throw;
+Batch::Messages CallQueue::checkAllToAllV(const TeamCall& call) const {
+  const int ranks = team_.info.ranks();
+  const auto lengthOf = [](const std::vector<ElementRange>* list) { return list != nullptr ? std::ssize(*list) : 0; };
+  if (lengthOf(call.sent) != ranks || lengthOf(call.received) != ranks) {
+    throwInvalid("allToAllV needs {} ranges in each list, one for each rank, not {} and {}", ranks, lengthOf(call.sent),
+                 lengthOf(call.received));
   }
-}
-
-void CallQueue::startUnlessInBatch() {
-  if (openBatches_ > 0) return;
-  const bool hasCollectives = batch_.mark().collectives > 0;
-  try {
-    start();
-  } catch (...) {
-    rejections_.add(batch_.dropSince({}));
-    throw;
+  Batch::Messages messages;
+  const auto addMessage = [&](Collective kind, const void* buffer, ElementRange range, int peer) {
+    if (range.offset >> countBits(kind) != 0) throwInvalid("an offset of {} is out of range", range.offset);
+    char* start = const_cast<char*>(static_cast<const char*>(buffer));
+    if (start != nullptr) start += range.offset * sizeOf(call.type);
+    const TeamCall message{kind, start, start, range.count, call.type, {}, peer, call.stream};
+    messages.add(checkArguments(team_, message, 0), Collective::AllToAllV, Collective::AllToAllV);
+  };
+  for (int peer = 0; peer < ranks; ++peer) {
+    addMessage(Collective::Send, call.in, (*call.sent)[peer], peer);
+    addMessage(Collective::Recv, call.out, (*call.received)[peer], peer);
   }
-  if (hasCollectives) rejections_.settle();
+  messages.checkOwn(team_.info.rank);
+  messages.checkDisjoint();
+  return messages;
 }
 
-void CallQueue::start() {
+TeamRequest CallQueue::start(bool isAsync) {
+  if (openBatches_ > 0) return {};
+  const Batch::Mark all = batch_.mark();
+  if (all.transfers > 0) {
+    batch_.messages().checkOwn(team_.info.rank);
+    batch_.messages().checkDisjoint();
+  }
   refuseIfSuspended();
+  if (team_.info.hasIndependentMessages) batch_.listQueues(queues_);
+
   const auto clear = [](std::atomic<bool>* flag) { flag->store(false, std::memory_order_release); };
   const std::unique_ptr<std::atomic<bool>, decltype(clear)> starting(&isStarting_);
   isStarting_.store(true, std::memory_order_relaxed);
   batch_.noteIn(journal_);
-  if (observer_ != nullptr) [[unlikely]] {
-    return batch_.start(dispatcher_, executor_, domain_, *observer_, journal_.collectives());
+  TeamRequest request;
+  if (isAsync && !team_.info.shape.onGpu) {
+    request = postToThread();
+  } else {
+    const Stream stream = batch_.lastStream();
+    cpuQueues_.finish(queues_);
+    batch_.start(team_, queues_, observer_, journal_.collectives());
+    const bool isMarked = isAsync && all.collectives + all.transfers > 0;
+    if (const std::function<bool()> isOver = isMarked ? markStream(stream, team_.info.device.id) : nullptr) {
+      request = requestOf([isOver, domain = team_.domain.shared_from_this()] {
+        const bool wasOver = isOver();
+        domain->check();
+        return wasOver;
+      });
+    }
   }
-  batch_.start(dispatcher_, executor_, domain_);
+  if (all.collectives > 0) rejections_.settle();
+  return request;
+}
+
+TeamRequest CallQueue::postToThread() {
+  auto work = [this, batch = batch_, queues = queues_, number = journal_.collectives()]() mutable {
+    try {
+      batch.start(team_, queues, observer_, number);
+    } catch (const std::exception& error) {
+      // The caller has gone on, so it is too late to reject the call.
+      team_.domain.raise(
+          {ErrorCode::SystemError, text("rank {} could not start a call: {}", team_.info.rank, error.what())});
+      throw;
+    }
+  };
+  const std::shared_future<void> done = cpuQueues_.post(queues_, std::move(work));
+  batch_.dropSince({});
+  return requestOf([done] {
+    if (!CpuQueues::isOver(done)) return false;
+    done.get();
+    return true;
+  });
 }
 
 uint64_t CallQueue::beginHostCollective(Collective collective) {
   const uint64_t signature = signatureOf(collective, 0, {}, {}, 0);
   refuseInBatch(describeSignature(signature));
   refuseIfSuspended();
-  domain_.check();
+  cpuQueues_.finish({&kTeamQueue, 1});
+  team_.domain.check();
   journal_.addCollective(signature);
   journal_.noteThread();
-  if (observer_ != nullptr) {
-    const Observer::Span span = observer_->collective(signature, journal_.collectives());
-    dispatcher_.meet(collective);
-  } else {
-    dispatcher_.meet(collective);
+  Observer::Span span;
+  if (observer_ != nullptr) observer_->showCollective(span, signature, journal_.collectives());
+  team_.executor.hostBarrier(signature);
+  if (!team_.info.shape.onGpu) {
+    TeamLauncher launcher(team_);
+    launcher.run({.collective = Collective::Barrier, .signature = signature});
+    if (launcher.hasFailed() || team_.networkProxy != nullptr) team_.domain.check();
   }
   return ++hostCollectives_;
 }

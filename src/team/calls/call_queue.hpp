@@ -1,28 +1,22 @@
 #pragma once
 
+#include "algorithms/signature.hpp"
 #include "team/calls/batch.hpp"
+#include "team/calls/cpu_queues.hpp"
 
 namespace weft::detail {
 
 /// Where a team's calls come in. It checks their arguments, collects them while a batch is open, records them in the
-/// journal, and starts them through the dispatcher.
+/// journal, and starts them.
 class CallQueue {
  public:
-  /// All outlive it. `observer` may be null.
-  CallQueue(const TeamInfo& teamInfo, Dispatcher& dispatcher, Executor& executor, const WindowIndex& windows,
-            FaultDomain& domain, Observer* observer);
+  /// `observer` may be null.
+  CallQueue(const TeamParts& team, Observer* observer);
 
   // As in `Team`.
-  void call(const TeamCall& call);
-  void allToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
-                 const std::vector<ElementRange>& received, DataType type, Stream stream);
-  void transfer(const TeamCall& call);
+  TeamRequest submit(std::span<const TeamCall> calls, SubmitOptions options);
+  void validate(std::span<const TeamCall> calls, bool allowsOverlap);
   void batch(const std::function<void()>& calls);
-
-  // See team_call.hpp.
-  const ArgumentChecker& checker() const { return checker_; }
-  void checkCalls(std::span<const TeamCall> calls);
-  void startCalls(std::span<const TeamCall> calls);
 
   /// For a collective that the host carries out, such as `split`. Returns its number among those, once the other ranks
   /// have made the same call.
@@ -30,38 +24,32 @@ class CallQueue {
   void refuseInBatch(std::string_view call) const;
   void refuseIfSuspended() const;
   void setSuspended(bool isSuspended) { isSuspended_ = isSuspended; }
+  void finishCpuCalls() const { cpuQueues_.finishAll(); }
 
-  // Any thread may read these two.
+  // Any thread may read these three.
   const Journal& journal() const { return journal_; }
   /// Its end releases a CPU call's output.
   const std::atomic<bool>& isStarting() const { return isStarting_; }
+  bool isIdle() const { return !isStarting_ && cpuQueues_.isIdle(); }
 
  private:
-  /// `check` returns its entry in the batch, or rejects it.
-  template <class Check>
-  void addCollective(Check check);
-  Batch::Entry checkAllToAllV(const void* in, const std::vector<ElementRange>& sent, void* out,
-                              const std::vector<ElementRange>& received, DataType type, Stream stream) const;
-  void addMessage(const TeamCall& call);
-  void addCalls(std::span<const TeamCall> calls);
-  void startUnlessInBatch();
-  void start();
+  void add(Batch& batch, const TeamCall& call, bool allowsOverlap) const;
+  Batch::Messages checkAllToAllV(const TeamCall& call) const;
+  /// Starts `batch_`, unless a batch is open.
+  TeamRequest start(bool isAsync);
+  TeamRequest postToThread();
 
-  const int rank_;
-  const int ranks_;
-  Dispatcher& dispatcher_;
-  Executor& executor_;
-  FaultDomain& domain_;
+  const TeamParts team_;
   Observer* const observer_;
-  const ArgumentChecker checker_;
-
   Batch batch_;
+  std::vector<int> queues_{kTeamQueue};  ///< Those of `batch_`, as it starts.
   int openBatches_ = 0;
   Rejections rejections_;
   Journal journal_;
   uint64_t hostCollectives_ = 0;
   bool isSuspended_ = false;
   std::atomic<bool> isStarting_ = false;
+  CpuQueues cpuQueues_;
 };
 
 }  // namespace weft::detail

@@ -7,10 +7,10 @@
 #include "base/settings.hpp"
 #include "platform/graph_memory.hpp"
 #include "team/executor/executor.hpp"
-#include "team/executor/loaded_kernels.hpp"
 #include "team/executor/probe.hpp"
 #include "team/executor/replay_order.hpp"
 #include "team/executor/stream_hold.hpp"
+#include "team/executor/team_kernels.hpp"
 
 namespace weft::detail {
 
@@ -25,15 +25,17 @@ bool hostCanRead(const void* pointer) {
 
 class GpuExecutor final : public Executor {
  public:
-  GpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain, bool hasNetworkProxy)
+  GpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain)
       : view_(view),
         domain_(domain),
         device_(teamInfo.device.id),
         sharesProcess_(teamInfo.sharesProcess),
         usesGates_(teamInfo.usesGates && view.size > 1),
         timeout_(teamInfo.timeout),
-        kernels_(device_, view_.size, hasNetworkProxy),
-        remains_(std::make_shared<Remains>(domain.faultedOn(teamInfo.device), device_)) {
+        remains_(std::make_shared<Remains>(domain.faultedOn(teamInfo.device))) {
+    teamQueue_.local.progress = &view_.own->localKernels;
+    load(findGateKernel());
+    load(findPoisonKernel());
     if (teamInfo.holdsStreamOnFault) remains_->hold = hold_.emplace(teamInfo.device, domain.shared_from_this()).flags();
     view_.hold = remains_->hold.get();
     releaseGraphMemory();
@@ -69,33 +71,32 @@ class GpuExecutor final : public Executor {
 
   void checkStream(Stream stream) const override { inspect(stream); }
 
-  bool run(Request& request) override {
-    Call& call = request.call;
-    const Gpu::StreamInfo stream = inspect(request.stream);
-    call.captured = stream.capturing;
-    if (stream.capturing && call.hasFailed) return true;
-    orderBefore(request.stream, stream);
+  void load(GpuKernel kernel) override { loaded(kernel); }
 
-    const void* localKernel =
-        request.briefTransfers != nullptr ? static_cast<const void*>(request.briefTransfers) : request.transfers;
-    if (request.rows != nullptr) localKernel = request.rows;
-    if (request.table != nullptr) localKernel = request.table;
-    if (request.upload != nullptr) localKernel = request.upload;
-    const void* work = localKernel != nullptr ? localKernel : request.exchange;
-    std::array<void*, 4> arguments{&call, &view_, work != nullptr ? const_cast<void*>(work) : &request.placement,
-                                   &request.placement};
-    if (usesGates_ && localKernel == nullptr && request.plan.blocks > kMostBlocksWithoutGate) {
-      gpu_.launch(kernels_.gate(), device_, 1, kWarpLanes, request.stream, arguments.data());
+  void launch(GpuKernel kernel, Grid grid, Stream stream, Queues queues, KernelCall& call, const void* body) override {
+    const Gpu::StreamInfo info = inspect(stream);
+    const Gpu::Kernel function = loaded(kernel);
+    if (info.capturing && call.hasFailed) return;
+    Launches& launches = grid.beginsEpoch ? epochs_ : queueAt(queues.front()).local;
+    call.captured = info.capturing;
+    call.localProgress = launches.progress;
+    for (const int index : queues) orderBefore(queueAt(index), stream, info);
+
+    std::array<void*, 3> arguments{&call, &view_, const_cast<void*>(body)};
+    if (usesGates_ && grid.beginsEpoch && grid.blocks > kMostBlocksWithoutGate) {
+      gpu_.launch(loaded(findGateKernel()), device_, 1, GateKernel::kThreads, stream, arguments.data());
     }
-    gpu_.launch(kernels_.find(request), device_, request.plan.blocks, request.plan.threads, request.stream,
-                arguments.data());
-    if (!stream.capturing) {
-      latest_ = localKernel != nullptr ? &localKernels_ : &epochs_;
-      ++latest_->count;
-      lastStream_ = stream.id;
+    gpu_.launch(function, device_, grid.blocks, grid.threads, stream, arguments.data());
+
+    if (!info.capturing) {
+      ++launches.count;
+      hasLaunched_ = true;
     }
-    if (isCaptured_) remains_->order.after(request.stream, stream);
-    return true;
+    for (const int index : queues) {
+      Queue& queue = queueAt(index);
+      if (!info.capturing) queue.latest = {&launches.progress->launched, launches.units(), info.id};
+      if (queue.isCaptured) queue.order.after(stream, info);
+    }
   }
 
   void order(Stream earlier, Stream later) override {
@@ -104,15 +105,14 @@ class GpuExecutor final : public Executor {
     event->holdBack(later);
   }
 
-  void meet(Request& request) override {
+  void hostBarrier(uint64_t signature) override {
     // A kernel would begin an epoch, and its place among replays that the host cannot see might differ between ranks.
-    const uint64_t signature = request.call.signature;
     const Deadline deadline(timeout_);
     Probe ownProbe(device_);
-    ownProbe.write(&view_.own->meeting.signature, signature);
-    ownProbe.write(&view_.own->meeting.number, ++meetings_);
+    ownProbe.write(&view_.own->hostBarrier.signature, signature);
+    ownProbe.write(&view_.own->hostBarrier.number, ++hostBarriers_);
     for (int peer = 0; peer < view_.size; ++peer) {
-      const Scratch::Meeting* theirs = &view_.scratch[peer]->meeting;
+      const Scratch::HostBarrier* theirs = &view_.scratch[peer]->hostBarrier;
       const Stall stall{view_.watch(peer), Awaited::Call, signature, epochs_.count + 1};
       const auto giveUp = [&](FaultCause cause) {
         domain_.fail(FaultRecord{0, stall.watch.peer, cause, stall.awaited, stall.expected, stall.seen});
@@ -122,14 +122,14 @@ class GpuExecutor final : public Executor {
         domain_.check();
         const uint64_t hostFlags = loadRelaxed(&stall.watch.peer->hostFlags);
         if ((hostFlags & PeerStatus::kLeft) != 0 && !parting) parting.emplace(Duration(kPartingNanoseconds));
-        if (ownProbe.read(&theirs->number) >= meetings_) return true;
+        if (ownProbe.read(&theirs->number) >= hostBarriers_) return true;
         if (queryIn(hostFlags) != 0) reportWait(stall, (timeout_ - deadline.left()).count(), queryIn(hostFlags));
         refuseCallsAhead(ownProbe, signature);
         if (parting && parting->passed()) giveUp(FaultCause::PeerLeft);
         return false;
       });
       if (!came) giveUp(FaultCause::TimedOut);
-      // The peer stays at this meeting, since the bootstrap comes next.
+      // The peer stays at this barrier, since the bootstrap comes next.
       if (const uint64_t call = ownProbe.read(&theirs->signature); call != signature) refuse(peer, signature, call);
     }
   }
@@ -137,24 +137,23 @@ class GpuExecutor final : public Executor {
   bool isIdle() override {
     const std::scoped_lock lock(probeMutex_);
     if (isSuspended_) return true;
-    if (!remains_->order.isIdle()) return false;
-    if (!probe().answersWithin(std::chrono::milliseconds(200), &view_.own->meeting.number)) return false;
+    if (!areReplaysOver()) return false;
+    if (!probe().answersWithin(std::chrono::milliseconds(200), &view_.own->hostBarrier.number)) return false;
     const Reading now = read();
     return now.hasFinishedLaunches && now.isBetweenKernels();
   }
 
   bool finishLaunches() noexcept override {
-    return epochs_.count + localKernels_.count == 0 ||
-           watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
+    return !hasLaunched_ || watchProgress([](const Reading& now) { return now.hasFinishedLaunches; });
   }
 
   bool dropAfterLaunches(const std::shared_ptr<const void>& memory) noexcept override {
-    return epochs_.count + localKernels_.count == 0 || watchProgress([&](const Reading& now) {
-             if (now.hasFinishedLaunches) return true;
-             if (!isHolding()) return false;
-             keptWhileHeld_.push_back(memory);
-             return true;
-           });
+    return !hasLaunched_ || watchProgress([&](const Reading& now) {
+      if (now.hasFinishedLaunches) return true;
+      if (!isHolding()) return false;
+      keptWhileHeld_.push_back(memory);
+      return true;
+    });
   }
 
   void releaseStreams() override {
@@ -168,6 +167,7 @@ class GpuExecutor final : public Executor {
 
   void keepPastEnd(const Buffer& memory) override { remains_->buffers.push_back(memory); }
 
+  std::shared_ptr<const void> keptMemory() const override { return remains_; }
   std::vector<Buffer> suspendable() const override {
     return gpu_.canRemap() ? remains_->buffers : std::vector<Buffer>();
   }
@@ -186,7 +186,7 @@ class GpuExecutor final : public Executor {
     Deadline still(kStill);
     const bool paused = watchProgress([&](const Reading& now) {
       const bool moves = std::exchange(replayed, now.replayed) != now.replayed || !now.isBetweenKernels();
-      if (moves || !remains_->order.isIdle()) still = Deadline(kStill);
+      if (moves || !areReplaysOver()) still = Deadline(kStill);
       if (!still.passed() && !isStopped_ && !domain_.hasFault()) return false;
       probe().write(view_.faulted, 1);
       return true;
@@ -202,20 +202,6 @@ class GpuExecutor final : public Executor {
   }
 
  private:
-  /// Calls share the scratch, so they must not overlap.
-  void orderBefore(Stream stream, const Gpu::StreamInfo& info) {
-    ReplayOrder& order = remains_->order;
-    if (info.capturing && !isCaptured_) {
-      if (latest_ != nullptr) order.startAfter(&latest_->progress->launched, latest_->units());
-      isCaptured_ = true;
-    }
-    if (isCaptured_) order.before(stream, info);
-    if (info.capturing || (isCaptured_ && order.ordersReplays()) || latest_ == nullptr || info.id == lastStream_)
-      return;
-    // An event would need the old stream, which may be gone.
-    gpu_.waitInStream(stream, device_, &latest_->progress->launched, latest_->units());
-  }
-
   bool isHolding() const { return hold_ && hold_->isHolding(); }
 
   Gpu::StreamInfo inspect(Stream stream) const {
@@ -233,23 +219,40 @@ class GpuExecutor final : public Executor {
   /// So few hold little more of the GPU than a gate does.
   static constexpr uint32_t kMostBlocksWithoutGate = 2;
 
-  /// All of the team's that a replay touches once the team has stopped.
-  struct Remains {
-    Remains(std::shared_ptr<uint64_t> word, int device)
-        : faulted(std::move(word)), order(device, settings::kOrderReplays.flag()) {}
-
-    std::shared_ptr<uint64_t> faulted;
-    ReplayOrder order;
-    std::shared_ptr<HoldFlags> hold;
-    std::vector<Buffer> buffers;
-  };
-
   /// The kernels of one kind that the host has started itself.
   struct Launches {
-    const Progress* progress;
+    Progress* progress;
     std::atomic<uint64_t> count = 0;  ///< Another thread may read it, when it drops a `TeamBuffer`.
 
     uint64_t units() const { return count * Progress::kCallUnit; }
+  };
+
+  /// Kernels that run one after the other, whatever their streams.
+  struct Queue {
+    /// A direct launch, which is over when the counter has reached `units`.
+    struct Launch {
+      const uint64_t* counter;
+      uint64_t units;
+      uint64_t stream;
+    };
+
+    Queue(int device, bool ordersReplays) : order(device, ordersReplays) {}
+
+    ReplayOrder order;
+    Launches local{};
+    std::shared_ptr<void> counters;  ///< Those of `local`, unless they are in the scratch.
+    Launch latest{};
+    bool isCaptured = false;
+  };
+
+  /// All of the team's that a replay touches once the team has stopped.
+  struct Remains {
+    explicit Remains(std::shared_ptr<uint64_t> word) : faulted(std::move(word)) {}
+
+    std::shared_ptr<uint64_t> faulted;
+    std::map<int, Queue> queues;  ///< The caller's thread adds one under `probeMutex_`.
+    std::shared_ptr<HoldFlags> hold;
+    std::vector<Buffer> buffers;
   };
 
   struct Reading {
@@ -261,13 +264,48 @@ class GpuExecutor final : public Executor {
     bool isBetweenKernels() const { return begun == ended; }
   };
 
-  /// These two need `probeMutex_`.
+  Gpu::Kernel loaded(GpuKernel kernel) {
+    if (const auto found = kernels_.find(kernel.symbol); found != kernels_.end()) return found->second;
+    if (kernel.symbol == nullptr)
+      throwInvalid("the team is on a GPU, but no GPU's compiler has read this kernel's file");
+    return kernels_[kernel.symbol] = gpu_.loadKernel(kernel, device_);
+  }
+
+  Queue& queueAt(int index) {
+    if (index == kTeamQueue) return teamQueue_;
+    if (const auto found = remains_->queues.find(index); found != remains_->queues.end()) return found->second;
+    std::shared_ptr<void> counters = allocatePrivateCell({DeviceType::GPU, device_});
+    const std::scoped_lock lock(probeMutex_);
+    Queue& queue = remains_->queues.try_emplace(index, device_, ordersReplays_).first->second;
+    queue.local.progress = static_cast<Progress*>(counters.get());
+    queue.counters = std::move(counters);
+    return queue;
+  }
+
+  void orderBefore(Queue& queue, Stream stream, const Gpu::StreamInfo& info) {
+    const Queue::Launch& latest = queue.latest;
+    if (info.capturing && !queue.isCaptured) {
+      if (latest.counter != nullptr) queue.order.startAfter(latest.counter, latest.units);
+      isCaptured_ = queue.isCaptured = true;
+    }
+    if (queue.isCaptured) queue.order.before(stream, info);
+    if (info.capturing || (queue.isCaptured && ordersReplays_) || latest.counter == nullptr) return;
+    // An event would need the old stream, which may be gone.
+    if (info.id != latest.stream) gpu_.waitInStream(stream, device_, latest.counter, latest.units);
+  }
+
+  // These three need `probeMutex_`.
+  bool areReplaysOver() const {
+    return std::ranges::all_of(remains_->queues, [](const auto& each) { return each.second.order.isIdle(); });
+  }
   Probe& probe() { return probe_ ? *probe_ : probe_.emplace(device_); }
 
   Reading read() {
     Reading reading;
     if (isSuspended_) return reading;  // All had finished, and the counters are not mapped.
-    for (const Launches* launches : {&epochs_, &localKernels_}) {
+    std::vector<const Launches*> all{&epochs_};
+    for (const auto& [index, queue] : remains_->queues) all.push_back(&queue.local);
+    for (const Launches* launches : all) {
       const Progress now = probe().read(launches->progress);
       const uint64_t ended = (now.launched + now.replayed) / Progress::kCallUnit;
       reading.hasFinishedLaunches &= now.launched >= launches->units();
@@ -278,7 +316,7 @@ class GpuExecutor final : public Executor {
     return reading;
   }
 
-  /// No peer can be past the meeting, so a call that this rank has not made was made instead of it.
+  /// No peer can be past the barrier, so a call that this rank has not made was made instead of it.
   void refuseCallsAhead(Probe& through, uint64_t signature) {
     if (isCaptured_) return;  // This rank's call may be a replay that is still queued.
     const Epoch next{epochs_.count + 1, true};
@@ -315,29 +353,28 @@ class GpuExecutor final : public Executor {
   const bool sharesProcess_;
   const bool usesGates_;
   const Duration timeout_;
-  const LoadedKernels kernels_;
+  const bool ordersReplays_ = settings::kOrderReplays.flag();
+  std::unordered_map<const void*, Gpu::Kernel> kernels_;
   const std::shared_ptr<Remains> remains_;
   std::optional<StreamHold> hold_;
 
   Launches epochs_{&view_.own->progress};
-  Launches localKernels_{&view_.own->localKernels};
-  Launches* latest_ = nullptr;
+  Queue& teamQueue_ = remains_->queues.try_emplace(kTeamQueue, device_, ordersReplays_).first->second;
+  std::atomic<bool> hasLaunched_ = false;
   std::mutex probeMutex_;
   std::optional<Probe> probe_;  ///< Kept, since a copy of its may be under way until the kernels have finished.
   // These three are under `probeMutex_` too.
   bool isStopped_ = false;
   bool isSuspended_ = false;
   std::vector<std::shared_ptr<const void>> keptWhileHeld_;
-  uint64_t lastStream_ = 0;
-  uint64_t meetings_ = 0;
+  uint64_t hostBarriers_ = 0;
   bool isCaptured_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain,
-                                          bool hasNetworkProxy) {
-  return std::make_unique<GpuExecutor>(view, teamInfo, domain, hasNetworkProxy);
+std::unique_ptr<Executor> makeGpuExecutor(const TeamView& view, const TeamInfo& teamInfo, FaultDomain& domain) {
+  return std::make_unique<GpuExecutor>(view, teamInfo, domain);
 }
 
 }  // namespace weft::detail

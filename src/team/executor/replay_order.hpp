@@ -16,7 +16,6 @@ class ReplayOrder {
   /// Unless it `ordersReplays`, it only chains the calls within each capture.
   ReplayOrder(int device, bool ordersReplays);
 
-  bool ordersReplays() const { return latest_ != nullptr; }
   /// Replays come after the direct calls so far, which are over when `word` has reached `value`.
   void startAfter(const uint64_t* word, uint64_t value);
   /// Around the kernels of one step.

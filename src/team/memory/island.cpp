@@ -48,7 +48,7 @@ Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(te
   Bootstrap& bootstrap = *communicator.bootstrap();
   std::map<int, RegisteredMemory> scratch;
   const std::vector<Bytes> descriptors = gatherBytes(bootstrap, "provide its memory", [&] {
-    scratch_ = Buffer(teamInfo.device, Scratch::bytesOn(isGpu(teamInfo.device)));
+    scratch_ = Buffer(teamInfo.device, teamInfo.algorithms->scratchBytes());
     scratch[teamInfo.rank] = communicator.registerMemory(scratch_.data(), scratch_.size(), Transport::Auto);
     return scratch[teamInfo.rank].serialize();
   });
@@ -73,8 +73,8 @@ Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(te
   topology_.emplace(labelIslands(runs, mapped));
   index_ = topology_->islandOf(teamInfo.rank);
   shape_.ranks = static_cast<int>(members().size());
-  shape_.tuned = teamInfo.tuning.rowsFor(shape_.onGpu, shape_.ranks);
-  pipes_ = {planPipes(shape_, PipeKind::Collective), planPipes(shape_, PipeKind::Message)};
+  shape_.islands = topology_->islands();
+  teamInfo.algorithms->prefer(teamInfo.preferredAlgorithm, teamInfo.tuning.rowsFor(shape_.onGpu, shape_.ranks));
   connect(teamInfo, communicator, scratch);
 }
 
@@ -91,6 +91,8 @@ void Island::connect(const TeamInfo& teamInfo, Communicator& communicator,
 
   view_.rank = topology_->indexOf(teamInfo.rank);
   view_.size = shape_.ranks;
+  view_.vectors = teamInfo.vectors;
+  view_.hasIndependentMessages = teamInfo.hasIndependentMessages;
   for (int peer = 0; peer < view_.size; ++peer) {
     const MemoryChannelDeviceHandle handle =
         channels_.emplace_back(semaphores[peer].get(), scratch.at(members()[peer]), scratch.at(teamInfo.rank))
@@ -101,23 +103,6 @@ void Island::connect(const TeamInfo& teamInfo, Communicator& communicator,
     view_.scratch[peer] = static_cast<Scratch*>(handle.dst_);
     view_.status[peer] = handle.semaphore_.watch_.peer;
   }
-}
-
-Pipe Island::pipeWith(int rank, bool sends, PipeKind kind) const {
-  const int peer = topology_->indexOf(rank);
-  const int sender = sends ? view_.rank : peer;
-  const int receiver = sends ? peer : view_.rank;
-  const auto index = static_cast<size_t>(kind);
-  Scratch::PipeEnds& own = view_.own->pipes[index][peer];
-  Scratch& target = *view_.scratch[receiver];
-  char* slots = kind == PipeKind::Message ? target.messageSlots : reinterpret_cast<char*>(target.exchange + 2);
-  return {target.pipes[index][sender].inbound,
-          view_.scratch[sender]->pipes[index][receiver].outbound,
-          sends ? own.sent : own.received,
-          slots + (sender > receiver ? sender - 1 : sender) * pipes_[index].bytes(),
-          view_.status[peer],
-          pipes_[index],
-          peer};
 }
 
 void Island::abandon() { detail::abandon(std::make_shared<std::vector<MemoryChannel>>(std::move(channels_))); }

@@ -23,10 +23,6 @@ class Island {
   /// That of the other ranks, where this one has mapped it.
   const std::vector<RegisteredMemory>& peersScratch() const { return peersScratch_; }
   bool has(int rank) const { return topology_->islandOf(rank) == index_; }
-  /// With another member, by its rank in the team.
-  Pipe pipeWith(int rank, bool sends, PipeKind kind) const;
-  /// See `preferAlgorithm`.
-  void prefer(Algorithm algorithm) { shape_.preferred = algorithm; }
   /// Keeps the scratch for good.
   void abandon();
 
@@ -36,7 +32,6 @@ class Island {
   std::optional<Topology> topology_;
   int index_ = 0;
   TeamShape shape_;
-  std::array<PipeShape, kPipeKinds> pipes_{};
   Buffer scratch_;
   std::vector<RegisteredMemory> peersScratch_;
   /// One to each member, this one included. Their semaphores are not used; see `TeamView::channel`.

@@ -1,10 +1,11 @@
 #include "team/setup/team_info.hpp"
 
 #include <algorithm>
-#include <weft/device/team/scratch.hpp>
+#include <set>
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
+#include "base/wire.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"
 #include "team/setup/multiprocessor_pool.hpp"
@@ -29,7 +30,9 @@ struct Entry {
   int multiprocessors;
   int maxBlocks;
   uint32_t tcpStreams;
-  Algorithm algorithm;
+  uint64_t algorithms;
+  uint64_t preferredAlgorithm;
+  bool hasIndependentMessages;
   bool mapsPeers;
   bool hasMps;
 };
@@ -46,7 +49,12 @@ void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, 
   entry.maxBlocks = options.maxBlocks;
   entry.tcpStreams = StreamCarrier::tcpStreams();
   entry.mapsPeers = settings::kPeerMapping.flag();
-  entry.algorithm = static_cast<Algorithm>(settings::kAlgorithm.choice());
+  entry.hasIndependentMessages = teamInfo.hasIndependentMessages = options.hasIndependentMessages;
+  teamInfo.factories = parent != nullptr ? parent->factories : registeredAlgorithms();
+  teamInfo.algorithms = std::make_shared<AlgorithmSet>(teamInfo.factories, isGpu(teamInfo.device));
+  teamInfo.preferredAlgorithm = teamInfo.algorithms->readSetting();
+  entry.algorithms = teamInfo.algorithms->fingerprint();
+  entry.preferredAlgorithm = hashOf(teamInfo.preferredAlgorithm);
   // The file may have changed on some hosts since, and that must not end a running job.
   teamInfo.tuning = parent != nullptr ? parent->tuning : Tuning::load();
   entry.tuning = teamInfo.tuning.fingerprint();
@@ -70,7 +78,14 @@ void checkAlike(const std::vector<Entry>& entries) {
       throwInvalid("rank 0 is on a {} and rank {} on a {}; a team needs one kind of device", printed(first.deviceType),
                    rank, printed(entry.deviceType));
     }
-    if (entry.algorithm != first.algorithm) throwInvalid("rank 0 and rank {} differ in WEFT_ALGORITHM", rank);
+    if (entry.algorithms != first.algorithms) {
+      throwInvalid("rank 0 and rank {} have registered different algorithms or collectives", rank);
+    }
+    if (entry.preferredAlgorithm != first.preferredAlgorithm)
+      throwInvalid("rank 0 and rank {} differ in WEFT_ALGORITHM", rank);
+    if (entry.hasIndependentMessages != first.hasIndependentMessages) {
+      throwInvalid("rank 0 and rank {} differ in TeamOptions::hasIndependentMessages", rank);
+    }
   }
 }
 
@@ -104,21 +119,25 @@ int blockBudget(const std::vector<Entry>& entries) {
 /// might never get to the call that they wait for. So a team either reserves what it may hold, or waits with few
 /// blocks.
 void reserveForWaiting(TeamInfo& teamInfo, const std::vector<Entry>& entries, Bootstrap& bootstrap) {
-  constexpr uint32_t kLanesOnOwnGpu = 16;
-  constexpr uint32_t kLanesOnSharedGpu = 4;
+  constexpr uint32_t kMessageBlocksOnOwnGpu = 16;
+  constexpr uint32_t kMessageBlocksOnSharedGpu = 4;
   const Entry& own = entries[teamInfo.rank];
   const auto sharers = static_cast<int>(std::ranges::count(entries, own.gpu, &Entry::gpu));
   const int waiting = std::min(sharers, teamInfo.ranks() - 1) * static_cast<int>(teamInfo.shape.maxBlocks);
 
-  std::vector<uint32_t> lanes(entries.size());
-  lanes[teamInfo.rank] = UINT32_MAX;
+  const bool anyShare = std::set(teamInfo.gpus.begin(), teamInfo.gpus.end()).size() < entries.size();
+  const uint32_t few = anyShare ? kMessageBlocksOnSharedGpu : kMessageBlocksOnOwnGpu;
+  std::vector<uint32_t> limits(entries.size());
+  limits[teamInfo.rank] = UINT32_MAX;
   if (&*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own) {
     teamInfo.multiprocessors = reserveMultiprocessors(requireGpu().properties(teamInfo.device.id), waiting);
-    if (!teamInfo.multiprocessors) lanes[teamInfo.rank] = sharers > 1 ? kLanesOnSharedGpu : kLanesOnOwnGpu;
+    if (!teamInfo.multiprocessors) limits[teamInfo.rank] = few;
   }
-  bootstrap.allGather(lanes.data(), sizeof(uint32_t));
-  teamInfo.shape.maxLanes = std::ranges::min(lanes);
-  teamInfo.usesGates = teamInfo.shape.maxLanes != UINT32_MAX;
+  bootstrap.allGather(limits.data(), sizeof(uint32_t));
+  teamInfo.shape.maxMessageBlocks = std::ranges::min(limits);
+  teamInfo.usesGates = teamInfo.shape.maxMessageBlocks != UINT32_MAX;
+  // Many of those may wait at once.
+  if (teamInfo.hasIndependentMessages) teamInfo.shape.maxMessageBlocks = few;
   if (!teamInfo.usesGates) return;
   teamInfo.multiprocessors = nullptr;
   if (teamInfo.rank == 0)
@@ -162,12 +181,12 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
   checkSameTuning(entries, teamInfo);
 
   const bool onGpu = isGpu(teamInfo.device);
-  teamInfo.shape = {size, onGpu, static_cast<uint32_t>(blockBudget(entries)), own.algorithm};
+  teamInfo.shape = {size, onGpu, static_cast<uint32_t>(blockBudget(entries))};
+  std::ranges::transform(entries, std::back_inserter(teamInfo.gpus), &Entry::gpu);
   if (onGpu) reserveForWaiting(teamInfo, entries, bootstrap);
   teamInfo.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
   teamInfo.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
   std::ranges::transform(entries, std::back_inserter(teamInfo.hosts), &Entry::host);
-  std::ranges::transform(entries, std::back_inserter(teamInfo.gpus), &Entry::gpu);
   for (const Entry& other : entries) {
     if (!onGpu || &other == &own || other.gpu != own.gpu) continue;
     teamInfo.sharesProcess |= other.process == own.process;

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <weft/device/team/cpu_reduce.hpp>
 #include <weft/team.hpp>
 
-#include "algorithms/choice/plan.hpp"
-#include "algorithms/choice/tuning.hpp"
+#include "algorithms/registry.hpp"
+#include "algorithms/tuning.hpp"
 #include "base/deadline.hpp"
 
 namespace weft::detail {
@@ -15,7 +14,11 @@ struct TeamInfo {
   Device device;
   Duration timeout;
   bool holdsStreamOnFault;
+  bool hasIndependentMessages;
   TeamShape shape;  ///< With all ranks, of which an island may have fewer.
+  std::vector<AlgorithmFactory> factories;
+  std::shared_ptr<AlgorithmSet> algorithms;
+  std::string preferredAlgorithm;
   Tuning tuning;
   std::vector<uint64_t> hosts;
   std::vector<std::array<uint8_t, 16>> gpus;  ///< Their UUIDs; zeros on the CPU.
@@ -31,7 +34,7 @@ struct TeamInfo {
   int ranks() const { return shape.ranks; }
   bool spansHosts() const { return std::ranges::count(hosts, hosts.front()) < ranks(); }
 
-  /// If any rank cannot take part, all of them throw. Without a `parent`, it loads the tuning table.
+  /// If any rank cannot take part, all of them throw. Without a `parent`, it reads the registry and the tuning table.
   static TeamInfo take(Bootstrap& bootstrap, const TeamOptions& options, const TeamInfo* parent);
 };
 

@@ -51,7 +51,7 @@ Result awaitState(Comm comm, bool wantsFault) {
 }
 
 void awaitCall(Comm comm) {
-  nccl::Communicator::find(comm)->use([](const Team& team, Scaler&) {
+  nccl::Communicator::find(comm)->use([](const Team& team) {
     EXPECT_TRUE(detail::Deadline(std::chrono::seconds(60)).poll([&] { return !team.idle(); }));
   });
 }

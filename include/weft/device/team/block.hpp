@@ -1,9 +1,16 @@
 #pragma once
 
-// The threads that run a call: a grid on a GPU, and one block of one lane on the CPU.
+// The threads that run a call: a grid on a GPU, and one block of one thread on the CPU.
 
 #include <weft/device/team/team_view.hpp>
 #include <weft/device/warp.hpp>
+
+/// A variable that a block's threads share.
+#if WEFT_ON_GPU
+#define WEFT_SHARED __shared__
+#else
+#define WEFT_SHARED
+#endif
 
 namespace weft::detail {
 
@@ -23,7 +30,7 @@ struct Block {
 #if WEFT_ON_GPU
   static __device__ uint32_t index() { return blockIdx.x; }
   static __device__ uint32_t count() { return gridDim.x; }
-  static __device__ Portion lanes() { return {threadIdx.x, blockDim.x}; }
+  static __device__ Portion threads() { return {threadIdx.x, blockDim.x}; }
   /// Joins the block's threads, and tells each whether all came with `holds`.
   static __device__ bool all(bool holds) { return allInBlock(holds); }
 
@@ -37,14 +44,14 @@ struct Block {
 #else
   static WEFT_DEVICE_INLINE uint32_t index() { return 0; }
   static WEFT_DEVICE_INLINE uint32_t count() { return 1; }
-  static WEFT_DEVICE_INLINE Portion lanes() { return {0, 1}; }
+  static WEFT_DEVICE_INLINE Portion threads() { return {0, 1}; }
   static WEFT_DEVICE_INLINE bool all(bool holds) { return holds; }
   static WEFT_DEVICE_INLINE bool checks() { return true; }
   static WEFT_DEVICE_INLINE bool moves() { return true; }
-  static WEFT_DEVICE_INLINE Portion movers() { return lanes(); }
+  static WEFT_DEVICE_INLINE Portion movers() { return threads(); }
 #endif
 
-  static WEFT_DEVICE_INLINE bool isLeader() { return lanes().first == 0; }
+  static WEFT_DEVICE_INLINE bool isLeader() { return threads().first == 0; }
 };
 
 /// Calls `visit(peer)` for this thread's share of the peers, for as long as it returns true. On a GPU the lanes of the

@@ -30,7 +30,7 @@ WEFT_DEVICE_COLD void setAbortFlags(const TeamView& team) {
 
 /// Returns false once the fault of the peer that set the abort flag has come through the host, so that all ranks name
 /// one cause.
-WEFT_DEVICE_COLD bool awaitAbortCause(const TeamView& team, const Call& call, Epoch epoch) {
+WEFT_DEVICE_COLD bool awaitAbortCause(const TeamView& team, const KernelCall& call, Epoch epoch) {
   const auto peer = static_cast<int>(loadRelaxed(&team.own->abortFlag) - 1);
   return waitUntil([] { return false; },
                    [&] { return Stall{team.watch(peer), Awaited::Call, call.signature, epoch.number}; });
@@ -38,16 +38,16 @@ WEFT_DEVICE_COLD bool awaitAbortCause(const TeamView& team, const Call& call, Ep
 
 class BulkCall {
  protected:
-  WEFT_DEVICE_INLINE BulkCall(const TeamView& team, const Call& call)
+  WEFT_DEVICE_INLINE BulkCall(const TeamView& team, const KernelCall& call)
       : team_(team), call_(call), epoch_(Epoch::begin(team, call)) {}
 
   /// Calls `direct()` if all ranks' inputs are `registered` alike, and else `staged(agreed)`. The first must pass a
   /// barrier after its last read of a peer's buffer. The second checks the call unless that is `agreed`.
   template <class Direct, class Staged>
-  WEFT_DEVICE_INLINE bool take(const Placement& placement, PeerBuffers& buffers, bool registered, Direct direct,
-                               Staged staged) const {
-    const uint64_t abortFlag =
-        loadRelaxed(&team_.own->abortFlag);  // Set if this rank is so late that a peer has given up.
+  WEFT_DEVICE_INLINE bool runCall(const Placement& placement, PeerBuffers& buffers, bool registered, Direct direct,
+                                  Staged staged) const {
+    // Set if this rank is so late that a peer has given up.
+    const uint64_t abortFlag = loadRelaxed(&team_.own->abortFlag);
     const bool healthy = Block::all(epoch_.healthy);
     bool ok = healthy;
     if (ok) sendHeaders(team_, call_, &placement, epoch_);
@@ -64,10 +64,13 @@ class BulkCall {
   }
 
   /// A barrier with this block of every peer, which orders all the block's loads and stores; and its two halves.
-  WEFT_DEVICE_INLINE bool meet(bool ok) const { return arrive(ok) && awaitPeers(); }
+  WEFT_DEVICE_INLINE bool barrier(bool ok) const { return arrive(ok) && awaitPeers(); }
   WEFT_DEVICE_INLINE bool arrive(bool ok) const {
     if (!Block::all(ok)) return false;
-    forEachPeer(team_, [&](int peer) { return team_.channel(peer, Block::index()).signal(), true; });
+    forEachPeer(team_, [&](int peer) {
+      team_.channel(peer, Block::index()).signal();
+      return true;
+    });
     return true;
   }
   WEFT_DEVICE_INLINE bool awaitPeers() const {
@@ -75,7 +78,7 @@ class BulkCall {
   }
 
   const TeamView& team_;
-  const Call& call_;
+  const KernelCall& call_;
   const Epoch epoch_;
 
  private:
@@ -83,7 +86,7 @@ class BulkCall {
   WEFT_DEVICE_INLINE bool locate(const Placement& placement, PeerBuffers& buffers, bool& sameWindow) const {
     if (Block::isLeader()) buffers.in[team_.rank] = call_.in;
     return checkSameCall(team_, epoch_, [&](int peer) {
-      uint64_t header[CallHeader::kWords];
+      uint64_t header[CallHeader::kOffset + 1];
       if (!readHeader(team_, call_, epoch_, peer, header)) return false;
       sameWindow = sameWindow && header[CallHeader::kWindow] == placement.window;
       buffers.in[peer] = placement.base[peer] + header[CallHeader::kOffset];

@@ -26,7 +26,8 @@ WEFT_DEVICE_INLINE uint64_t exchangeInDeviceIf(bool wanted, uint64_t* word, uint
 }
 
 /// Sends the headers, from the first block; with the input's `placement`, unless that is null.
-WEFT_DEVICE_INLINE void sendHeaders(const TeamView& team, const Call& call, const Placement* placement, Epoch epoch) {
+WEFT_DEVICE_INLINE void sendHeaders(const TeamView& team, const KernelCall& call, const Placement* placement,
+                                    Epoch epoch) {
   if (Block::index() != 0) return;
   forEachPeer(team, [&](int peer) {
     LL16Packet* words = team.scratch[peer]->headers[epoch.half()][team.rank].words;
@@ -41,7 +42,7 @@ WEFT_DEVICE_INLINE void sendHeaders(const TeamView& team, const Call& call, cons
 
 /// Waits for the first `kWords` of a peer's header. False on a fault, which a different call is.
 template <int kWords>
-WEFT_DEVICE_INLINE bool readHeader(const TeamView& team, const Call& call, Epoch epoch, int peer,
+WEFT_DEVICE_INLINE bool readHeader(const TeamView& team, const KernelCall& call, Epoch epoch, int peer,
                                    uint64_t (&words)[kWords]) {
   const CallHeader& header = team.own->headers[epoch.half()][peer];
   const auto decided = [&] {
@@ -66,7 +67,7 @@ WEFT_DEVICE_INLINE bool readHeader(const TeamView& team, const Call& call, Epoch
 /// For a `LocalKernel`: whether the peer has sent its header for an epoch that this rank has yet to begin. If so, all
 /// that the peer did before is visible.
 WEFT_DEVICE_INLINE bool hasBegunNextEpoch(const TeamView& team, int peer, uint64_t& signature) {
-  const Epoch next = Epoch::begin(team, Call{});
+  const Epoch next = Epoch::begin(team, KernelCall{});
   uint2 payload;
   if (team.own->headers[next.half()][peer].words[CallHeader::kSignature].readOnce(next.flag(), payload)) return false;
   fence();  // Pairs with the end of the peer's earlier kernel.
@@ -86,7 +87,7 @@ WEFT_DEVICE_INLINE bool checkSameCall(const TeamView& team, Epoch epoch, Read re
   return false;
 }
 
-WEFT_DEVICE_INLINE bool checkSameCall(const TeamView& team, const Call& call, Epoch epoch) {
+WEFT_DEVICE_INLINE bool checkSameCall(const TeamView& team, const KernelCall& call, Epoch epoch) {
   return checkSameCall(team, epoch, [&](int peer) {
     uint64_t signature[1];
     return readHeader(team, call, epoch, peer, signature);

@@ -1,12 +1,33 @@
 #pragma once
 
 #include <array>
-#include <weft/device/team/cpu_reduce.hpp>
 #include <weft/device/team/team_view.hpp>
 
 namespace weft::detail {
 
-/// The arithmetic and the copies of the protocols, for one CPU thread. `GpuMath` is its counterpart.
+/// The widest set that this processor has.
+VectorSet widestVectorSet();
+
+/// Reduces `bytes` of each source, in their order, into every target. A target may be one of the sources.
+using CpuReduce = void (*)(const char* const* sources, size_t sourceCount, char* const* targets, size_t targetCount,
+                           size_t bytes, Rule rule);
+WEFT_API CpuReduce findCpuReduce(DataType type, Combine combine, VectorSet vectors);
+/// Makes the move, and multiplies each element by the call's scalar on the way.
+WEFT_API void scaleOnCpu(const KernelCall& call, Move move, VectorSet vectors);
+
+/// Rounds to nearest and keeps subnormals while it lives, whatever the program has asked of the processor.
+class WEFT_API StrictFloatingPoint {
+ public:
+  StrictFloatingPoint();
+  ~StrictFloatingPoint();
+  StrictFloatingPoint(const StrictFloatingPoint&) = delete;
+  StrictFloatingPoint& operator=(const StrictFloatingPoint&) = delete;
+
+ private:
+  uint64_t saved_;
+};
+
+/// The arithmetic and the copies of the algorithms, for one CPU thread. `GpuMath` is its counterpart.
 class CpuMath {
  public:
   static constexpr int kRanks = 0;
@@ -15,7 +36,17 @@ class CpuMath {
   /// twice in a round, not four times, which is what counts between cores that share no cache.
   static constexpr bool kAnswersInPlace = true;
 
-  CpuMath(CpuReduce reduce, Rule rule) : reduce_(reduce), rule_(rule) {}
+  CpuMath(const TeamView& team, const KernelCall& call)
+      : reduce_(findCpuReduce(call.type, call.rule.combine, team.vectors)), rule_(call.rule), vectors_(team.vectors) {}
+
+  // In a pre-multiplied sum, each rank multiplies its own input as it sends or reduces it.
+  static bool scales(const KernelCall& call) { return call.scales; }
+  void scale(const KernelCall& call, Move move) const { scaleOnCpu(call, move, vectors_); }
+  /// The word itself, unless the call scales.
+  uint2 scaled(const KernelCall& call, uint2 word) const {
+    if (call.scales) scale(call, {reinterpret_cast<char*>(&word), reinterpret_cast<char*>(&word), sizeof word});
+    return word;
+  }
 
   /// Reduces one word from each rank, added in their order.
   template <class Word>
@@ -43,7 +74,7 @@ class CpuMath {
     std::array<char*, kMaxRanks> to;
     for (int i = 0; i < ranks; ++i) from[i] = source(i);
     for (int i = 0; i < targets; ++i) to[i] = target(i);
-    reduce_({from.data(), static_cast<size_t>(ranks)}, {to.data(), static_cast<size_t>(targets)}, bytes, rule_);
+    reduce_(from.data(), ranks, to.data(), targets, bytes, rule_);
   }
 
   /// The same from the ranks' inputs into `stage`, which peers read next, and `out`.
@@ -73,6 +104,7 @@ class CpuMath {
  private:
   CpuReduce reduce_;
   Rule rule_;
+  VectorSet vectors_;
 };
 
 }  // namespace weft::detail

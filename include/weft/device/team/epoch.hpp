@@ -15,11 +15,12 @@ struct Epoch {
   /// False after a fault. Then nothing may be sent.
   bool healthy;
 
-  static WEFT_DEVICE_INLINE Epoch begin(const TeamView& team, const Call& call) {
+  static WEFT_DEVICE_INLINE Epoch begin(const TeamView& team, const KernelCall& call) {
     return begin(team, call, team.own->progress);
   }
 
-  static WEFT_DEVICE_INLINE Epoch begin(const TeamView& team, const Call& call, const Scratch::Progress& progress) {
+  static WEFT_DEVICE_INLINE Epoch begin(const TeamView& team, const KernelCall& call,
+                                        const Scratch::Progress& progress) {
     // The kernel before this one has ended, and this one's blocks cannot complete a unit before all have read here.
     const uint64_t launched = loadInBlock(&progress.launched);
     const uint64_t replayed = loadInBlock(&progress.replayed);
@@ -39,25 +40,25 @@ WEFT_DEVICE_INLINE uint64_t blockWeight() {
   return Block::index() == 0 ? Scratch::Progress::kCallUnit - (Block::count() - 1) : 1;
 }
 
-WEFT_DEVICE_INLINE uint64_t* counterOf(Scratch::Progress& progress, const Call& call) {
+WEFT_DEVICE_INLINE uint64_t* counterOf(Scratch::Progress& progress, const KernelCall& call) {
   return call.captured ? &progress.replayed : &progress.launched;
 }
 
 /// Sets every bit, which is NaN in each floating-point type.
 WEFT_DEVICE_INLINE void poison(char* out, uint64_t bytes) {
   if (out == nullptr) return;
-  const Portion lanes = Block::lanes();
+  const Portion threads = Block::threads();
   const uint64_t head = smaller<uint64_t>(bytes, -addressOf(out) % sizeof(uint64_t));
   if (Block::isLeader()) storeBytes(out, head, ~uint64_t{0});
-  for (uint64_t at = head + lanes.first * sizeof(uint64_t); at < bytes; at += lanes.step * sizeof(uint64_t)) {
+  for (uint64_t at = head + threads.first * sizeof(uint64_t); at < bytes; at += threads.step * sizeof(uint64_t)) {
     storeBytes(out + at, bytes - at, ~uint64_t{0});
   }
 }
 
 WEFT_DEVICE_INLINE void scrub(Scratch& own, uint32_t half) {
-  const Portion lanes = Block::lanes();
-  for (uint32_t i = lanes.first; i < Scratch::kPackets; i += lanes.step) own.packets[half][i].clear();
-  for (uint32_t peer = lanes.first; peer < kMaxRanks; peer += lanes.step) {
+  const Portion threads = Block::threads();
+  for (uint32_t i = threads.first; i < Scratch::kPackets; i += threads.step) own.packets[half][i].clear();
+  for (uint32_t peer = threads.first; peer < kMaxRanks; peer += threads.step) {
     for (LL16Packet& word : own.headers[half][peer].words) word.clear();
   }
 }
@@ -76,30 +77,30 @@ WEFT_DEVICE_INLINE void holdStream([[maybe_unused]] const TeamView& team) {
 }
 
 /// True for the first block of a kernel to ask, once all others have finished.
-WEFT_DEVICE_INLINE bool becomesCloser(const TeamView& team, const Call& call, Epoch epoch,
-                                      Scratch::Progress& progress) {
+WEFT_DEVICE_INLINE bool electCleaningBlock(const TeamView& team, const KernelCall& call, Epoch epoch,
+                                           Scratch::Progress& progress) {
   // The others wait for nothing once there is a fault. The limit is for two kernels that share an epoch by mistake.
   constexpr int64_t kLimitNanoseconds = 2'000'000'000;
   constexpr uint64_t kUnit = Scratch::Progress::kCallUnit;
   uint64_t* counter = counterOf(progress, call);
 
-  bool closes = false;
+  bool isElected = false;
   if (Block::isLeader()) {
     const uint64_t key = epoch.number ^ addressOf(call.out) << 16U;
-    closes = exchangeInDevice(&progress.closer, key) != key;
+    isElected = exchangeInDevice(&progress.election, key) != key;
     // Pairs with the release in `endFailedCall`, in the other blocks.
     int64_t deadline = nowNanoseconds() + kLimitNanoseconds;
-    while (closes && (loadAcquire(counter) + blockWeight()) % kUnit != 0 && nowNanoseconds() < deadline) {
+    while (isElected && (loadAcquire(counter) + blockWeight()) % kUnit != 0 && nowNanoseconds() < deadline) {
       if (loadRelaxed(team.faulted) == 0) deadline = nowNanoseconds() + kLimitNanoseconds;
     }
   }
-  return !Block::all(!closes);
+  return !Block::all(!isElected);
 }
 
 /// The end of a call that failed or must scrub. One block poisons or scrubs for all. False if it poisoned the output.
-WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const Call& call, Epoch epoch) {
+WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call, Epoch epoch) {
   bool sound = true;
-  if (becomesCloser(team, call, epoch, team.own->progress)) {
+  if (electCleaningBlock(team, call, epoch, team.own->progress)) {
     sound = Block::all(!call.hasFailed && loadRelaxed(team.faulted) == 0);
     if (sound) {
       scrub(*team.own, epoch.half());
@@ -115,7 +116,7 @@ WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const Call& call, Epoc
 
 /// Every thread of the call ends here, with whether its part went well. False if the block's did not, or the output is
 /// poisoned for another reason.
-WEFT_DEVICE_INLINE bool endCall(const TeamView& team, const Call& call, Epoch epoch, bool succeeded) {
+WEFT_DEVICE_INLINE bool endCall(const TeamView& team, const KernelCall& call, Epoch epoch, bool succeeded) {
   succeeded = Block::all(succeeded);
   if (__builtin_expect(!succeeded || epoch.scrubs(), 0)) return endFailedCall(team, call, epoch) && succeeded;
   if (Block::isLeader()) addRelaxed(counterOf(team.own->progress, call), blockWeight());

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <weft/device/team/gpu_access.hpp>
-#include <weft/device/team/rule.hpp>
-#include <weft/device/team/team_view.hpp>
+#include <weft/device/team/moves.hpp>
+
+#if WEFT_COMPILES_KERNELS
 
 namespace weft::detail {
 
@@ -10,7 +10,47 @@ __device__ WEFT_NO_INLINE inline void copyRagged(char* to, const char* from, uin
   weft::copy<8>(to, from, bytes, threadIdx.x, blockDim.x);
 }
 
-/// The arithmetic and the copies of the protocols, shared among the threads of a block. `CpuMath` describes the
+template <class Format>
+__device__ WEFT_NO_INLINE uint2 multiply(uint2 word, typename Format::Stored scalar) {
+  struct Elements {
+    typename Format::Stored at[sizeof word / sizeof scalar];
+  };
+  auto elements = bitCast<Elements>(word);
+  WEFT_UNROLL
+  for (auto& each : elements.at) {
+    each = Format::narrow(combine<Combine::Multiply>(Format::widen(each), Format::widen(scalar), {}));
+  }
+  return bitCast<uint2>(elements);
+}
+
+/// Ends with a barrier of the block, so that any thread may read the products.
+template <class Format>
+__device__ WEFT_NO_INLINE void scaleSpan(Move move, typename Format::Stored scalar) {
+  constexpr int kDepth = 8;
+  const uint32_t body = (addressOf(move.to) | addressOf(move.from)) % sizeof(uint4) == 0 ? move.bytes & ~15U : 0;
+  const uint32_t stride = blockDim.x * sizeof(uint4);
+  for (uint32_t at = threadIdx.x * sizeof(uint4); at < body; at += kDepth * stride) {
+    uint4 held[kDepth] = {};
+    WEFT_UNROLL
+    for (int d = 0; d < kDepth; ++d) {
+      if (at + d * stride < body) held[d] = loadVector(move.from + at + d * stride, true);
+    }
+    WEFT_UNROLL
+    for (int d = 0; d < kDepth; ++d) {
+      if (at + d * stride >= body) break;
+      const uint2 low = multiply<Format>({held[d].x, held[d].y}, scalar);
+      const uint2 high = multiply<Format>({held[d].z, held[d].w}, scalar);
+      storeVector(move.to + at + d * stride, {low.x, low.y, high.x, high.y}, false);
+    }
+  }
+  for (uint32_t at = body + threadIdx.x * sizeof(uint2); at < move.bytes; at += blockDim.x * sizeof(uint2)) {
+    storeBytes(move.to + at, move.bytes - at,
+               multiply<Format>(loadBytes<uint2>(move.from + at, move.bytes - at), scalar));
+  }
+  __syncthreads();
+}
+
+/// The arithmetic and the copies of the algorithms, shared among the threads of a block. `CpuMath` describes the
 /// members. With `kFixedRanks`, a power of two, it only adds, and its loops over the ranks unroll; the team must round
 /// up to that size, which must be the divisor of an average. With 0 it serves every rule and size.
 template <class Format, int kFixedRanks>
@@ -20,7 +60,16 @@ class GpuMath {
   static constexpr bool kReduces = true;
   static constexpr bool kAnswersInPlace = false;
 
+  __device__ GpuMath(const TeamView& /*team*/, const KernelCall& call) : rule_(call.rule) {}
   __device__ explicit GpuMath(Rule rule) : rule_(rule) {}
+
+  static __device__ bool scales(const KernelCall& call) { return kRanks == 0 && call.scales; }
+  __device__ __forceinline__ uint2 scaled(const KernelCall& call, uint2 word) const {
+    return scales(call) ? multiply<Format>(word, call.scalar<typename Format::Stored>()) : word;
+  }
+  __device__ __forceinline__ void scale(const KernelCall& call, Move move) const {
+    scaleSpan<Format>(move, call.scalar<typename Format::Stored>());
+  }
 
   template <class Word>
   class Partial {
@@ -40,8 +89,10 @@ class GpuMath {
         merge<Combine::Add>(word);
       } else if (rule_.combine == Combine::Multiply) {
         merge<Combine::Multiply>(word);
-      } else {
+      } else if (kIsFloat || rule_.combine == Combine::Pick) {
         merge<Combine::Pick>(word);
+      } else if constexpr (!kIsFloat) {
+        merge<Combine::Bitwise>(word);
       }
     }
 
@@ -178,7 +229,10 @@ class GpuMath {
         partial.add(1, held[0][1]);
         storeVector(move.to + at, partial.result(), false);
         WEFT_UNROLL
-        for (int d = 1; d < kDepth; ++d) held[d - 1][0] = held[d][0], held[d - 1][1] = held[d][1];
+        for (int d = 1; d < kDepth; ++d) {
+          held[d - 1][0] = held[d][0];
+          held[d - 1][1] = held[d][1];
+        }
       }
     }
     reduceRagged(
@@ -252,7 +306,7 @@ class GpuMath {
     constexpr int kDepth = kRanks != 0 ? kLoads / kBatch<kRanks> : 1;
     uintptr_t addresses = 0;
     WEFT_UNROLL
-    for (int i = 0; i < (kRanks != 0 ? kRanks : ranks); ++i) {
+    for (int i = 0; i < (kRanks != 0 ? kRanks : larger(ranks, targets)); ++i) {
       if (i < ranks) addresses |= addressOf(source(i));
       if (i < targets) addresses |= addressOf(target(i));
     }
@@ -350,3 +404,5 @@ class GpuMath {
 };
 
 }  // namespace weft::detail
+
+#endif

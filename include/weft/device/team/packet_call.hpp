@@ -8,7 +8,7 @@ namespace weft::detail {
 
 /// Checks the call, while the other threads run `moveData(portion)`.
 template <class MoveData>
-WEFT_DEVICE_INLINE bool runPacketCall(const TeamView& team, const Call& call, Epoch epoch, MoveData moveData) {
+WEFT_DEVICE_INLINE bool runPacketCall(const TeamView& team, const KernelCall& call, Epoch epoch, MoveData moveData) {
   bool ok = epoch.healthy;
   if (ok && Block::checks()) {
     sendHeaders(team, call, nullptr, epoch);
@@ -21,7 +21,7 @@ WEFT_DEVICE_INLINE bool runPacketCall(const TeamView& team, const Call& call, Ep
 /// Reads the packets of the ranks from `first` on, which lie `stride` apart from rank 0's at `place`, and waits for
 /// those that `isAwaited(rank)` names. The other words are junk.
 template <int kCount, class IsAwaited>
-WEFT_DEVICE_INLINE bool awaitPackets(const TeamView& team, const Call& call, Epoch epoch, int ranks, int first,
+WEFT_DEVICE_INLINE bool awaitPackets(const TeamView& team, const KernelCall& call, Epoch epoch, int ranks, int first,
                                      uint32_t place, uint32_t stride, IsAwaited isAwaited, uint2 (&words)[kCount]) {
   constexpr uint32_t kPacketsInLine = 128 / sizeof(LL16Packet);
   const LL16Packet* column = team.own->packets[epoch.half()] + place;

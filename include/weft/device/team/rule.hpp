@@ -1,6 +1,6 @@
 #pragma once
 
-// The five operations, folded into three ways to combine two values, so that few kernels serve them all.
+// The operations, folded into four ways to combine two values, so that few kernels serve them all.
 
 #include <type_traits>
 #include <weft/data_type.hpp>
@@ -8,7 +8,7 @@
 
 namespace weft::detail {
 
-enum class Combine : uint8_t { Add, Multiply, Pick };
+enum class Combine : uint8_t { Add, Multiply, Pick, Bitwise };
 
 /// How many ranks' inputs have gone into a reduction's result and its operands. Only an average depends on it.
 struct Coverage {
@@ -19,14 +19,14 @@ struct Coverage {
 
 struct Rule {
   Combine combine;
-  bool isSigned;     ///< For integers.
-  bool greatest;     ///< For `Pick`.
+  bool isSigned;  ///< For integers.
+  ReduceOp op : 8;
   uint32_t divisor;  ///< Applied last.
   /// In an average of floats, these turn two partial results back into sums.
   uint32_t firstWeight;
   uint32_t otherWeight;
 
-  static Rule of(DataType type, ReduceOp op, Coverage coverage, int teamSize);
+  WEFT_API static Rule of(DataType type, ReduceOp op, Coverage coverage, int teamSize);
 
   template <class Wide>
   WEFT_DEVICE_INLINE Wide weightOf(int operand) const {
@@ -40,11 +40,11 @@ WEFT_DEVICE_INLINE Wide pick(Wide a, Wide b, Rule rule) {
   if constexpr (std::is_integral_v<Wide>) {
     // Flipping the sign bit orders signed values as unsigned ones, and flipping every bit reverses the order.
     const auto sign = static_cast<Wide>(Wide{rule.isSigned} << (8 * sizeof(Wide) - 1));
-    const auto flip = static_cast<Wide>(rule.greatest ? ~sign : sign);
+    const auto flip = static_cast<Wide>(rule.op == ReduceOp::Max ? ~sign : sign);
     return static_cast<Wide>(smaller<Wide>(a ^ flip, b ^ flip) ^ flip);
   } else {
     using Bits = std::conditional_t<sizeof(Wide) == sizeof(uint32_t), uint32_t, uint64_t>;
-    const Bits flip = Bits{rule.greatest} << (8 * sizeof(Wide) - 1);
+    const Bits flip = Bits{rule.op == ReduceOp::Max} << (8 * sizeof(Wide) - 1);
     const Bits x = bitCast<Bits>(a) ^ flip;
     const Bits y = bitCast<Bits>(b) ^ flip;
     // Where neither is less, they are equal or one is NaN. Either way, joining their bits is right.
@@ -59,6 +59,10 @@ WEFT_DEVICE_INLINE Wide combine(Wide a, Wide b, Rule rule) {
     return static_cast<Wide>(a + b);
   } else if constexpr (kHow == Combine::Multiply) {
     return static_cast<Wide>(a * b);
+  } else if constexpr (kHow == Combine::Bitwise) {
+    const auto both = static_cast<Wide>(rule.op != ReduceOp::Xor ? ~Wide{0} : 0);
+    const auto one = static_cast<Wide>(rule.op != ReduceOp::And ? ~Wide{0} : 0);
+    return static_cast<Wide>((a & b & both) | ((a ^ b) & one));
   } else {
     return pick(a, b, rule);
   }

@@ -1,0 +1,96 @@
+#include "algorithms/signature.hpp"
+
+#include <array>
+#include <bit>
+
+#include "algorithms/registry.hpp"
+#include "base/text.hpp"
+
+namespace weft {
+
+namespace {
+
+constexpr std::array kTypeNames{"Int8",    "UInt8",    "Int32",   "UInt32",  "Int64",      "UInt64",
+                                "Float16", "BFloat16", "Float32", "Float64", "Float8E4M3", "Float8E5M2"};
+constexpr std::array kOpNames{"Sum", "Product", "Min", "Max", "Average", "And", "Or", "Xor"};
+
+template <class Enum, size_t kCount>
+std::string nameAmong(Enum value, const std::array<const char*, kCount>& names) {
+  const auto index = static_cast<size_t>(value);
+  return index < kCount ? names[index] : std::to_string(static_cast<int>(value));
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, DataType type) { return out << detail::nameOf(type); }
+
+std::ostream& operator<<(std::ostream& out, ReduceOp op) { return out << detail::nameOf(op); }
+
+namespace detail {
+
+namespace {
+
+struct Signature {
+  /// Without a root: the count, and 12 bits for the collective and its operation. With one: the count, the root modulo
+  /// 16,384, and 4 bits, which hold the operation of a `Reduce` or else 8 plus the place after `Broadcast`.
+  uint64_t fields : 56;
+  uint64_t hasRoot : 1;
+  uint64_t type : 4;
+  uint64_t rejected : Rejections::kBits;
+};
+
+constexpr uint64_t kOps = kOpNames.size();
+constexpr uint64_t kRoots = 1 << 14;
+constexpr auto kFirstRooted = static_cast<uint64_t>(Collective::Broadcast);
+static_assert(kMaxCollectives * kOps <= 1 << 12);
+
+}  // namespace
+
+uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root) {
+  const auto index = static_cast<uint64_t>(collective);
+  const auto how = static_cast<uint64_t>(op);
+  const bool hasRoot = hasRootInSignature(collective);
+  const uint64_t rootedKind = collective == Collective::Reduce ? how : kOps + index - kFirstRooted;
+  const uint64_t high = hasRoot ? rootedKind * kRoots + root % kRoots : index * kOps + how;
+  return std::bit_cast<uint64_t>(
+      Signature{high << countBits(collective) | count, hasRoot, static_cast<uint64_t>(type), rejected});
+}
+
+std::optional<CallFacts> readSignature(uint64_t word) {
+  const auto signature = std::bit_cast<Signature>(word);
+  const unsigned bits = countBits(signature.hasRoot != 0 ? Collective::Reduce : Collective::AllReduce);
+  const uint64_t high = uint64_t{signature.fields} >> bits;
+  const uint64_t kind = signature.hasRoot != 0 ? high / kRoots : high;
+  auto collective = static_cast<Collective>(kind / kOps);
+  if (signature.hasRoot != 0) {
+    collective = kind < kOps ? Collective::Reduce : static_cast<Collective>(kind - kOps + kFirstRooted);
+  }
+  const CollectiveInfo* info = findCollective(collective);
+  if (info == nullptr) return std::nullopt;
+  return CallFacts{.collective = collective,
+                   .info = *info,
+                   .count = signature.fields - (high << bits),
+                   .type = static_cast<DataType>(signature.type),
+                   .op = static_cast<ReduceOp>(kind % kOps),
+                   .root = high % kRoots,
+                   .rejected = signature.rejected};
+}
+
+std::string CallFacts::describe() const {
+  if (!hasElements()) return info.name;
+  return text("{}(count {}, {}{}{})", info.name, count, nameOf(type), info.reduces ? ", " + nameOf(op) : "",
+              hasRootInSignature(collective) ? text(", root {}", root) : "");
+}
+
+std::string describeSignature(uint64_t word) {
+  const std::optional<CallFacts> call = readSignature(word);
+  if (!call) return "an unknown call";
+  return call->describe() + (call->rejected == 0 ? "" : text(" after {} that it rejected", call->rejected));
+}
+
+std::string nameOf(DataType type) { return nameAmong(type, kTypeNames); }
+std::string nameOf(ReduceOp op) { return nameAmong(op, kOpNames); }
+
+}  // namespace detail
+
+}  // namespace weft

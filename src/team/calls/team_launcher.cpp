@@ -1,0 +1,90 @@
+#include "team/calls/team_launcher.hpp"
+
+#include "algorithms/signature.hpp"
+#include "platform/upload.hpp"
+#include "team/executor/team_kernels.hpp"
+
+namespace weft::detail {
+
+void TeamLauncher::run(Algorithm& algorithm, const CheckedCall& call) {
+  if (!hasFailed_) algorithm.launch(*this, call);
+}
+
+void TeamLauncher::runInIsland(const CheckedCall& step) {
+  TeamShape island = shape();
+  island.islands = 1;
+  run(parts_.info.algorithms->choose(island, step), step);
+}
+
+void TeamLauncher::poison(char* out, uint64_t bytes, Stream stream) {
+  if (!shape().onGpu) return detail::poison(out, bytes);
+  KernelCall arguments = argumentsOf({.out = out, .outBytes = bytes});
+  const PoisonKernel kernel;
+  parts_.executor.launch(findPoisonKernel(), {1, PoisonKernel::kThreads, false}, stream, queues_, arguments, &kernel);
+}
+
+char* TeamLauncher::allocate(size_t bytes, const void* content, size_t contentBytes) {
+  const Buffer buffer(parts_.info.device, std::max(bytes, contentBytes));
+  parts_.executor.keepPastEnd(buffer);
+  if (contentBytes > 0) copyWith(parts_.info.device, buffer.data(), content, contentBytes);
+  return static_cast<char*>(buffer.data());
+}
+
+Placement TeamLauncher::placementOf(const char* input, uint64_t bytes) const {
+  Placement placement{};
+  const std::shared_ptr<const Window> window = input != nullptr ? parts_.windows.around(input, bytes) : nullptr;
+  if (!window) return placement;
+  placement.window = window->id();
+  placement.offset = input - window->data();
+  for (int rank = 0; rank < shape().ranks; ++rank) placement.base[rank] = window->base(rank);
+  return placement;
+}
+
+Pipe TeamLauncher::networkPipe(int peer, bool sends, PipeKind kind, uint64_t bytes) {
+  if (peer < 0 || peer >= parts_.info.ranks() || parts_.island.has(peer)) {
+    throwInvalid("rank {} is on no other island", peer);
+  }
+  return parts_.networkProxy->pipeFor(peer, sends, kind, bytes);
+}
+
+void TeamLauncher::launchOnGpu(const CheckedCall& call, Grid grid, GpuKernel kernel, const void* body) {
+  if (grid.blocks > shape().maxBlocks) throwInvalid("a kernel has {} blocks, above the team's budget", grid.blocks);
+  if (hasFault()) return;
+  KernelCall arguments = argumentsOf(call);
+  parts_.executor.launch(kernel, grid, call.stream, queues_, arguments, body);
+  hasLaunched_ = true;
+}
+
+void TeamLauncher::runOnCpu(const CheckedCall& call, CpuKernel kernel, const void* body) {
+  if (hasFault()) return;
+  hasLaunched_ = true;
+  const StrictFloatingPoint strict;
+  hasFailed_ = !kernel(view(), argumentsOf(call), body);
+  if (hasFailed_) parts_.domain.awaitRecord();
+}
+
+bool TeamLauncher::driveNetwork(const Transfers& /*transfers*/, const std::function<bool()>& wait) {
+  return parts_.networkProxy != nullptr ? parts_.networkProxy->drive(wait) : wait();
+}
+
+void TeamLauncher::advanceNetwork() {
+  if (parts_.networkProxy != nullptr) parts_.networkProxy->advance(0);
+}
+
+KernelCall TeamLauncher::argumentsOf(const CheckedCall& call) {
+  const Scalar scalar = call.scalar.value_or(Scalar());
+  return {.in = call.in,
+          .out = call.out,
+          .bytes = call.outBytes,
+          .signature = call.signature,
+          .rule = call.rule,
+          .type = call.type,
+          .captured = false,
+          .hasFailed = hasFailed_,
+          .scales = call.scalar.has_value(),
+          .scalarAddress = static_cast<const char*>(scalar.address),
+          .scalarBits = scalar.bits,
+          .localProgress = &cpuProgress_};
+}
+
+}  // namespace weft::detail
