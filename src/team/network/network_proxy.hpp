@@ -3,8 +3,8 @@
 #include <shared_mutex>
 
 #include "algorithms/hierarchical/topology.hpp"
+#include "channel/pipe/remote_link.hpp"
 #include "channel/proxy_thread.hpp"
-#include "team/network/remote_link.hpp"
 #include "team/setup/team_info.hpp"
 
 namespace weft::detail {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/connection_state.hpp"
-#include "team/network/lane.hpp"
+#include "transport/lane.hpp"
 
 namespace weft::detail {
 

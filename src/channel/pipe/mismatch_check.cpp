@@ -1,4 +1,4 @@
-#include "team/network/mismatch_check.hpp"
+#include "channel/pipe/mismatch_check.hpp"
 
 namespace weft::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "team/network/mismatch_check.hpp"
+#include "channel/pipe/mismatch_check.hpp"
 
 namespace weft::detail {
 

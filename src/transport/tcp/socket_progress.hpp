@@ -1,6 +1,6 @@
 #pragma once
 
-#include "team/network/lane.hpp"
+#include "transport/lane.hpp"
 #include "transport/tcp/wire.hpp"
 
 namespace weft::detail {

@@ -1,4 +1,4 @@
-#include "team/network/rdma_progress.hpp"
+#include "channel/pipe/rdma_progress.hpp"
 
 namespace weft::detail {
 

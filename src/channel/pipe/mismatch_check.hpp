@@ -1,6 +1,6 @@
 #pragma once
 
-#include "team/network/remote_pipes.hpp"
+#include "channel/pipe/remote_pipes.hpp"
 
 namespace weft::detail {
 

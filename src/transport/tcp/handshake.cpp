@@ -1,4 +1,4 @@
-#include "team/network/handshake.hpp"
+#include "transport/tcp/handshake.hpp"
 
 namespace weft::detail {
 

@@ -1,4 +1,4 @@
-#include "team/network/remote_link.hpp"
+#include "channel/pipe/remote_link.hpp"
 
 #include "core/transport_choice.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "team/network/handshake.hpp"
-#include "team/network/rdma_progress.hpp"
+#include "channel/pipe/rdma_progress.hpp"
+#include "transport/tcp/handshake.hpp"
 
 namespace weft::detail {
 

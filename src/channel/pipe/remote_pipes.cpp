@@ -1,10 +1,10 @@
-#include "team/network/remote_pipes.hpp"
+#include "channel/pipe/remote_pipes.hpp"
 
 #include <cstring>
 #include <weft/buffer.hpp>
 
 #include "platform/cells.hpp"
-#include "team/network/socket_progress.hpp"
+#include "transport/tcp/socket_progress.hpp"
 
 namespace weft::detail {
 

@@ -1,4 +1,4 @@
-#include "team/network/socket_progress.hpp"
+#include "transport/tcp/socket_progress.hpp"
 
 namespace weft::detail {
 
