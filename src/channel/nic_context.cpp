@@ -19,7 +19,7 @@ struct NicContextPoolState {
 
   const std::vector<Connection> peers;
   std::shared_ptr<void> memory;
-  std::deque<ib::DevicePath> paths;
+  std::deque<ib::IbDevicePath> paths;
   NicContextPoolDeviceHandle handle{};
 };
 
@@ -51,7 +51,7 @@ NicContextPoolState::NicContextPoolState(const std::vector<Connection>& peers, i
   for (int context = 0; context < contexts; ++context) {
     std::shared_ptr<ib::DeviceQueue> queue;
     for (int index = 0; index < std::ssize(peers); ++index) {
-      if (!queue || !ibEndpoint.options().isDynamic) queue = ib::DevicePath::makeQueue(ibPeerAt(index));
+      if (!queue || !ibEndpoint.options().isDynamic) queue = ib::IbDevicePath::makeQueue(ibPeerAt(index));
       starts.push_back(paths.emplace_back(ibPeerAt(index), queue).start());
     }
   }
@@ -70,7 +70,7 @@ NicContextPoolState& poolOf(const NicContextPool& pool) { return *stateOf(pool, 
 }  // namespace
 
 void finishPosts(const NicContextPool& pool) {
-  for (const ib::DevicePath& path : poolOf(pool).paths) path.finish();
+  for (const ib::IbDevicePath& path : poolOf(pool).paths) path.finish();
 }
 
 }  // namespace detail

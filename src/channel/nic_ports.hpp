@@ -5,7 +5,7 @@
 namespace weft::detail {
 
 namespace ib {
-class DevicePath;
+class IbDevicePath;
 class IbPeer;
 }  // namespace ib
 
@@ -30,7 +30,7 @@ class NicPorts {
   const Connection connection_;
   ConnectionState& state_;
   ib::IbPeer& ibPeer_;
-  ib::DevicePath& path_;
+  ib::IbDevicePath& path_;
   const std::shared_ptr<void> table_;
   std::vector<NicTable::Row> rows_;
   std::map<std::pair<MemoryId, bool>, std::exception_ptr> refusals_;  ///< By id, and whether as the remote one.

@@ -2,7 +2,7 @@
 
 namespace weft::detail {
 
-struct Inbox::Line {
+struct Inbox::Queue {
   Key key;
   std::mutex receiving;
   /// Weak, so that the message of a future that was dropped unread is dropped too.
@@ -11,28 +11,28 @@ struct Inbox::Line {
 
 Inbox::Ticket Inbox::expect(int peer, int tag) {
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Line>& line = lines_[{peer, tag}];
-  if (!line) {
-    line = std::make_shared<Line>();
-    line->key = {peer, tag};
+  std::shared_ptr<Queue>& queue = queues_[{peer, tag}];
+  if (!queue) {
+    queue = std::make_shared<Queue>();
+    queue->key = {peer, tag};
   }
-  Ticket ticket{line, std::make_shared<std::optional<Bytes>>()};
-  line->waiting.push_back(ticket.message);
+  Ticket ticket{queue, std::make_shared<std::optional<Bytes>>()};
+  queue->waiting.push_back(ticket.message);
   return ticket;
 }
 
 Bytes Inbox::take(const Ticket& ticket) {
-  Line& line = *ticket.line;
+  Queue& queue = *ticket.queue;
   std::optional<Bytes>& wanted = *ticket.message;
-  const std::scoped_lock receiving(line.receiving);
+  const std::scoped_lock receiving(queue.receiving);
   while (!wanted) {
     Bytes message;
-    bootstrap_->recv(message, line.key.first, line.key.second);
+    bootstrap_->recv(message, queue.key.first, queue.key.second);
 
     const std::scoped_lock lock(mutex_);
-    if (const auto slot = line.waiting.front().lock()) *slot = std::move(message);
-    line.waiting.pop_front();
-    if (line.waiting.empty()) lines_.erase(line.key);
+    if (const auto slot = queue.waiting.front().lock()) *slot = std::move(message);
+    queue.waiting.pop_front();
+    if (queue.waiting.empty()) queues_.erase(queue.key);
   }
   return std::move(*wanted);
 }

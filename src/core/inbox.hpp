@@ -15,11 +15,11 @@ namespace weft::detail {
 /// first. It calls the bootstrap only from the thread that asks.
 class Inbox {
  public:
-  struct Line;
+  struct Queue;
 
-  /// A call's place in its line.
+  /// A call's place in its queue.
   struct Ticket {
-    std::shared_ptr<Line> line;
+    std::shared_ptr<Queue> queue;
     std::shared_ptr<std::optional<Bytes>> message;
   };
 
@@ -33,8 +33,8 @@ class Inbox {
   using Key = std::pair<int, int>;
 
   std::shared_ptr<Bootstrap> bootstrap_;
-  std::mutex mutex_;  ///< Guards the lines and their queues; never held while receiving.
-  std::map<Key, std::shared_ptr<Line>> lines_;
+  std::mutex mutex_;  ///< Guards the queues; never held while receiving.
+  std::map<Key, std::shared_ptr<Queue>> queues_;
 };
 
 }  // namespace weft::detail

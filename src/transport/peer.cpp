@@ -22,13 +22,13 @@ Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
   link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
 }
 
-bool Peer::RollCall::isOver(Peer& peer) {
+bool Peer::Ping::isOver(Peer& peer) {
   if (peer.isGone_) return true;
   if (number_ == 0) {
-    number_ = ++peer.rollCalls_;
+    number_ = ++peer.pingsSent_;
     peer.link_.send(ServiceFrame::RollCall);
   }
-  return peer.rollCallsAnswered_ >= number_;
+  return peer.pingsAnswered_ >= number_;
 }
 
 std::shared_future<Bytes> Peer::ask(ByteView setupRequest) {
@@ -45,8 +45,8 @@ bool Peer::takeFrame(const Frame& frame) {
     return true;
   }
   if (type == ServiceFrame::Present) {
-    ++rollCallsAnswered_;
-    judgeEndedStream();
+    ++pingsAnswered_;
+    reportEndedStream();
     return true;
   }
   const std::scoped_lock lock(requestsMutex_);
@@ -72,18 +72,18 @@ void Peer::noteEnd(const LinkEnd& end) {
   howGone_ = doubtful ? "has left, or cannot be reached" + hint : "has left or died";
   isGone_ = true;
   member_.markLeft(howGone_);
-  judgeEndedStream();
+  reportEndedStream();
 }
 
 void Peer::blame(const std::string& reason, bool hasStreamEnded) {
   const Fault fault{ErrorCode::RemoteError,
                     text("{} refused a request of {}: {}", domain().options().ownName, name(), reason)};
   if (!hasStreamEnded) return domain().raise(fault);
-  if (!endedStream_) endedStream_.emplace(fault, RollCall());
-  judgeEndedStream();
+  if (!endedStream_) endedStream_.emplace(fault, Ping());
+  reportEndedStream();
 }
 
-void Peer::judgeEndedStream() {
+void Peer::reportEndedStream() {
   if (endedStream_ && endedStream_->second.isOver(*this)) domain().raise(endedStream_->first);
 }
 

@@ -20,7 +20,7 @@ class Peer {
  public:
   /// A failed request or a closed stream may be only the first sign of a death, since a dying process loses its
   /// registrations, queues and sockets one by one. So it is no fault before the peer has answered this.
-  class RollCall {
+  class Ping {
    public:
     /// Calls the first time. True once the peer has answered or gone. If it has died or stays silent, that becomes the
     /// domain's fault instead.
@@ -60,7 +60,7 @@ class Peer {
   bool takeFrame(const Frame& frame);
   void noteEnd(const LinkEnd& end);
   void blame(const std::string& reason, bool hasStreamEnded);
-  void judgeEndedStream();
+  void reportEndedStream();
 
   EndpointServer& server_;
   const EndpointPair endpoints_;
@@ -73,9 +73,9 @@ class Peer {
   std::string howGone_;
   std::atomic<bool> isGone_ = false;  ///< Publishes `howGone_` and `hasLeft_`.
 
-  std::atomic<uint64_t> rollCalls_ = 0;  ///< These two order nothing.
-  std::atomic<uint64_t> rollCallsAnswered_ = 0;
-  std::optional<std::pair<Fault, RollCall>> endedStream_;  ///< Only on the service thread.
+  std::atomic<uint64_t> pingsSent_ = 0;  ///< These two order nothing.
+  std::atomic<uint64_t> pingsAnswered_ = 0;
+  std::optional<std::pair<Fault, Ping>> endedStream_;  ///< Only on the service thread.
 
   std::mutex requestsMutex_;
   std::deque<std::promise<Bytes>> unanswered_;

@@ -4,8 +4,8 @@ namespace weft::detail {
 
 namespace {
 
-constexpr uint32_t kQuestionSocket = kPipeKinds * RemotePipes::kMaxLanes;
-static_assert(kQuestionSocket < EndpointServer::kMaxSockets);
+constexpr uint32_t kCheckSocket = kPipeKinds * RemotePipes::kMaxLanes;
+static_assert(kCheckSocket < EndpointServer::kMaxSockets);
 
 uint64_t slotsSent(const RemotePipes* pipes) {
   return pipes != nullptr ? loadAcquire(&pipes->pipe(true).heads->filled) : 0;
@@ -26,21 +26,21 @@ void MismatchCheck::advance(Peer& peer, const RemotePipes* collectives, const Re
   if (wait != wait_) {
     wait_ = wait;
     since_ = Clock::now();
-    greeting_.reset();
+    handshake_.reset();
   }
   if (!wait_ || Clock::now() - since_ < kLongWait) return;
 
   const bool asks = wait_->pipes == messages;
-  if (!greeting_) {
+  if (!handshake_) {
     Writer answer;
     if (!asks) answer.put(wait_->call()).put(slotsBegun(collectives)).put(slotsSent(messages));
-    greeting_.emplace(peer, kQuestionSocket, asks, answer.take());
+    handshake_.emplace(peer, kCheckSocket, asks, answer.take());
   }
-  const Flow flow = greeting_->advance();
+  const Flow flow = handshake_->advance();
   if (flow != Flow::Moved && flow != Flow::Closed) return;
-  if (flow == Flow::Moved && asks) judge(peer, collectives, greeting_->answer());
+  if (flow == Flow::Moved && asks) compare(peer, collectives, handshake_->answer());
   since_ = Clock::now();
-  greeting_.reset();
+  handshake_.reset();
 }
 
 std::optional<MismatchCheck::Wait> MismatchCheck::findWait(const RemotePipes* pipes) {
@@ -57,7 +57,7 @@ std::optional<MismatchCheck::Wait> MismatchCheck::findWait(const RemotePipes* pi
   return std::nullopt;
 }
 
-void MismatchCheck::judge(Peer& peer, const RemotePipes* collectives, ByteView answer) const {
+void MismatchCheck::compare(Peer& peer, const RemotePipes* collectives, ByteView answer) const {
   Reader reader(answer, "answer");
   const auto theirCall = reader.get<uint64_t>();
   const bool isAhead = reader.get<uint64_t>() > slotsBegun(collectives);

@@ -26,11 +26,11 @@ class MismatchCheck {
   };
 
   static std::optional<Wait> findWait(const RemotePipes* pipes);
-  void judge(Peer& peer, const RemotePipes* collectives, ByteView answer) const;
+  void compare(Peer& peer, const RemotePipes* collectives, ByteView answer) const;
 
   std::optional<Wait> wait_;
   Clock::time_point since_;
-  std::optional<LaneHandshake> greeting_;
+  std::optional<LaneHandshake> handshake_;
 };
 
 }  // namespace weft::detail

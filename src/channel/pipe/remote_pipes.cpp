@@ -135,7 +135,7 @@ bool RemotePipes::connect(uint32_t index) {
 /// News of the peer says more, so that gets a moment to come. If it has left, the device's wait finds out.
 void RemotePipes::noteClosed(Lane& lane, const std::string& how) {
   if (!lane.closedAt) lane.closedAt = Clock::now();
-  if (Clock::now() - *lane.closedAt < 10 * kTimeForNews || !lane.rollCall.isOver(peer_)) return;
+  if (Clock::now() - *lane.closedAt < 10 * kRootCauseDelay || !lane.ping.isOver(peer_)) return;
   if (peer_.howGone() != nullptr) return;
   throwError(ErrorCode::RemoteError, "{} {}", peer_.name(), how);
 }

@@ -55,7 +55,7 @@ class RemotePipes {
     std::optional<LaneHandshake> handshake;
     std::unique_ptr<LaneProgress> progress;
     std::optional<Clock::time_point> closedAt;
-    Peer::RollCall rollCall;
+    Peer::Ping ping;
   };
 
   void allocateSlots(const Options& options, uint64_t bytes);

@@ -34,7 +34,7 @@ std::shared_ptr<DeviceQueue> shareInitiator(const IbPeer& ibPeer) {
                                                   isGpu(device) ? device.id : -1}];
   std::weak_ptr<DeviceQueue>& next = shared.queues[shared.turns++ % kInitiators];
   std::shared_ptr<DeviceQueue> queue = next.lock();
-  if (!queue) next = queue = DevicePath::makeQueue(ibPeer);
+  if (!queue) next = queue = IbDevicePath::makeQueue(ibPeer);
   return queue;
 }
 
@@ -69,21 +69,22 @@ NicWindow remoteWindow(IbPeer& ibPeer, const Memory& memory) {
   return windowOf(key, key.remote, memory.size(), ibPeer.peer().name());
 }
 
-std::shared_ptr<DeviceQueue> DevicePath::makeQueue(const IbPeer& ibPeer) {
+std::shared_ptr<DeviceQueue> IbDevicePath::makeQueue(const IbPeer& ibPeer) {
   return std::make_shared<DeviceQueue>(ibPeer.ibEndpoint().rails().front(), ibPeer.ibEndpoint().device(),
                                        ibPeer.peer().domain().shared_from_this());
 }
 
-std::unique_ptr<DevicePath> DevicePath::forPortChannels(IbPeer& ibPeer) {
+std::unique_ptr<IbDevicePath> IbDevicePath::forPortChannels(IbPeer& ibPeer) {
   const Device device = ibPeer.ibEndpoint().device();
-  auto path = std::make_unique<DevicePath>(
+  auto path = std::make_unique<IbDevicePath>(
       ibPeer, ibPeer.ibEndpoint().options().isDynamic ? shareInitiator(ibPeer) : makeQueue(ibPeer));
   path->copy_ = allocatePrivateBlock(device, sizeof(NicPath));
   copyToDevice(device, path->onDevice(), path->start_);
   return path;
 }
 
-DevicePath::DevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue) : ibPeer_(ibPeer), queue_(std::move(queue)) {
+IbDevicePath::IbDevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue)
+    : ibPeer_(ibPeer), queue_(std::move(queue)) {
   const Port& port = ibPeer.ibEndpoint().rails().front();
   const PortAddress& theirs = ibPeer.theirs().rails.front();
   const MemoryKey ownSink = keyFor(ibPeer.ibEndpoint().sink(), port);  // It is open for as long as the endpoint lives.

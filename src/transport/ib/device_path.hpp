@@ -8,17 +8,17 @@
 namespace weft::detail::ib {
 
 /// A device's way to one peer: a reliable queue pair of its own, or an address on a dynamic initiator.
-class DevicePath {
+class IbDevicePath {
  public:
   /// Dynamic ones share a few initiators with the other connections of their fault domain.
-  static std::unique_ptr<DevicePath> forPortChannels(IbPeer& ibPeer);
+  static std::unique_ptr<IbDevicePath> forPortChannels(IbPeer& ibPeer);
   static std::shared_ptr<DeviceQueue> makeQueue(const IbPeer& ibPeer);
 
   /// Waits for the peer's service. A reliable `queue` is new.
-  DevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue);
-  ~DevicePath() { finish(); }
-  DevicePath(const DevicePath&) = delete;
-  DevicePath& operator=(const DevicePath&) = delete;
+  IbDevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue);
+  ~IbDevicePath() { finish(); }
+  IbDevicePath(const IbDevicePath&) = delete;
+  IbDevicePath& operator=(const IbDevicePath&) = delete;
 
   /// Lets what has been posted finish, within the time limit.
   void finish() const noexcept { queue_->finish(ibPeer_.peer()); }

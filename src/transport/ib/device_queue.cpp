@@ -56,7 +56,7 @@ DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultD
   shape_.resultsKey = results_.key().local;
   shape_.reserved = shape_.rung = shape_.progress = NicQueue::kStart;
   copyToDevice(device, onDevice(), shape_);
-  progressThread_.emplace([this] { return tend(); });
+  progressThread_.emplace([this] { return progress(); });
 }
 
 DeviceQueue::~DeviceQueue() { progressThread_.reset(); }
@@ -166,7 +166,7 @@ void DeviceQueue::halt() noexcept {
   std::call_once(halting_, [this] { ib::halt(*pair_); });
 }
 
-Flow DeviceQueue::tend() noexcept {
+Flow DeviceQueue::progress() noexcept {
   if (isHalted_) return Flow::Asleep;
   const std::optional<NicOutcome> newest = completions_.newest();
   if (!failed_ && newest && !newest->isSuccess()) {
@@ -202,7 +202,7 @@ Peer* DeviceQueue::peerOf(uint16_t block) const {
 bool DeviceQueue::tryReport(const Completions::Failed& failed) {
   const std::scoped_lock lock(peersMutex_);
   Peer* peer = peerOf(failed.block);
-  if (peer != nullptr && !rollCall_.isOver(*peer)) return false;
+  if (peer != nullptr && !ping_.isOver(*peer)) return false;
   // A peer that has left is no fault until it is needed, but a dynamic initiator is now dead for the others too.
   if (!port_.options.isDynamic && peer != nullptr && peer->howGone() != nullptr) return true;
   domain_->raise(faultOf(failed.failure, *domain_, port_, peer != nullptr ? peer->name() : "a former peer"));

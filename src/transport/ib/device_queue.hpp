@@ -38,7 +38,7 @@ class DeviceQueue {
   uint64_t* mapDoorbell(uint64_t* doorbell);
   uint64_t made() const;
   uint64_t knownComplete() const;
-  Flow tend() noexcept;
+  Flow progress() noexcept;
   Peer* peerOf(uint16_t block) const;
   bool tryReport(const Completions::Failed& failed);
 
@@ -57,8 +57,8 @@ class DeviceQueue {
   Completions completions_;
   uint64_t* ringByHand_ = nullptr;  ///< The NIC's doorbell, if the device has only a word of host memory.
   uint64_t lastRung_ = 0;
-  std::optional<Completions::Failed> failed_;  ///< Kept, since the roll call is for its peer.
-  Peer::RollCall rollCall_;
+  std::optional<Completions::Failed> failed_;  ///< Kept, since the ping is for its peer.
+  Peer::Ping ping_;
   std::once_flag halting_;
   std::atomic<bool> isHalted_ = false;  ///< Orders nothing.
 

@@ -9,7 +9,7 @@ IbCarrier::IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs)
     : peer_(peer), ibPeer_(peer, ibEndpoint, std::move(theirs)) {
   keys_.reserve(kMaxRails);
   if (ibPeer_.mode() != Mode::Device) poster_.isOpen(0);  // There the host may never need a queue of its own.
-  progressThread_.emplace([this] { return tend(); });
+  progressThread_.emplace([this] { return progress(); });
   atExit_.emplace(*this, peer.domain());
 }
 
@@ -19,9 +19,9 @@ IbCarrier::~IbCarrier() {
   poster_.stop();
 }
 
-DevicePath& IbCarrier::portPath() {
+IbDevicePath& IbCarrier::portPath() {
   const std::scoped_lock lock(pathMutex_);
-  if (!path_) path_ = DevicePath::forPortChannels(ibPeer_);
+  if (!path_) path_ = IbDevicePath::forPortChannels(ibPeer_);
   portQueue_ = path_->queue().get();
   return *path_;
 }
@@ -199,18 +199,18 @@ void IbCarrier::failForAbsence() {
                                              peer_.name(), peer_.howGone())});
 }
 
-Flow IbCarrier::tend() noexcept {
+Flow IbCarrier::progress() noexcept {
   if (peer_.domain().hasFault()) {
     stop();
     return Flow::Asleep;
   }
-  const Flow judging = ibPeer_.judgeFailure();
+  const Flow raising = ibPeer_.raiseFailure();
   const std::unique_lock lock(mutex_, std::try_to_lock);  // Its holder may be registering memory, which takes long.
   if (!lock) return Flow::Waiting;
   try {
     const Flow flow = poster_.advance();
     hasReached(latest_);
-    return std::max(flow, judging);
+    return std::max(flow, raising);
   } catch (const std::exception& error) {
     peer_.domain().raise({ErrorCode::SystemError, text("a request to {} failed: {}", peer_.name(), error.what())});
     return Flow::Waiting;

@@ -26,7 +26,7 @@ class IbCarrier final : public Carrier {
 
   IbPeer& ibPeer() { return ibPeer_; }
   /// What the connection's port channels post on, in the mode `Device`. It is made by the first call, which waits.
-  DevicePath& portPath();
+  IbDevicePath& portPath();
   void finishPortPosts() const noexcept;
   /// A count that is past all those that happen before the call.
   uint64_t portPosts() const;
@@ -46,13 +46,13 @@ class IbCarrier final : public Carrier {
   bool hasReached(Ticket ticket);
   void allowForAbsence();
   void failForAbsence();
-  Flow tend() noexcept;
+  Flow progress() noexcept;
 
   Peer& peer_;
   IbPeer ibPeer_;
 
   std::mutex pathMutex_;
-  std::unique_ptr<DevicePath> path_;
+  std::unique_ptr<IbDevicePath> path_;
   std::atomic<DeviceQueue*> portQueue_ = nullptr;  ///< Publishes that of `path_` to threads that must not wait for it.
 
   std::mutex mutex_;

@@ -98,10 +98,10 @@ void IbPeer::report(const Port& port, const Failure& failure) {
   if (!failure_) failure_ = faultOf(failure, peer_.domain(), port, peer_.name());
 }
 
-Flow IbPeer::judgeFailure() {
+Flow IbPeer::raiseFailure() {
   const std::scoped_lock lock(mutex_);
   if (!failure_) return Flow::Asleep;
-  if (!rollCall_.isOver(peer_)) return Flow::Waiting;
+  if (!ping_.isOver(peer_)) return Flow::Waiting;
   if (peer_.howGone() == nullptr) peer_.domain().raise(*failure_);
   return Flow::Asleep;
 }

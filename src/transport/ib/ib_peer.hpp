@@ -65,7 +65,7 @@ class IbPeer {
   /// For a failed request on one of this connection's own queues.
   void report(const Port& port, const Failure& failure);
   /// Makes a fault of the first such failure, unless the peer's end explains it. `Waiting` until that is known.
-  Flow judgeFailure();
+  Flow raiseFailure();
 
  private:
   void awaitTrue(const std::function<bool()>& ready) const;
@@ -79,7 +79,7 @@ class IbPeer {
   std::map<std::pair<Token, size_t>, Pending<MemoryKey>> askedKeys_;
   Pending<MemoryKey> sinkKey_;
   std::optional<Fault> failure_;
-  Peer::RollCall rollCall_;
+  Peer::Ping ping_;
 };
 
 /// At once, since the fault may come later, and be another.

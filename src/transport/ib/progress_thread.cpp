@@ -35,9 +35,9 @@ class ProgressThread::Thread {
   }
 
  private:
-  static constexpr std::chrono::milliseconds kBeat{20};
+  static constexpr std::chrono::milliseconds kPeriod{20};
 
-  Flow giveTurns(bool toAll) {
+  Flow runJobs(bool toAll) {
     Flow most = Flow::Asleep;
     const std::scoped_lock lock(membersMutex_);
     for (ProgressThread* member : members_) {
@@ -50,17 +50,17 @@ class ProgressThread::Thread {
   }
 
   void run() {
-    Backoff backoff(kBeat, std::chrono::microseconds(300));
-    for (Clock::time_point beat; !stopping_;) {
-      const bool onBeat = Clock::now() >= beat;
-      if (onBeat) beat = Clock::now() + kBeat;
-      const Flow flow = giveTurns(onBeat);
+    Backoff backoff(kPeriod, std::chrono::microseconds(300));
+    for (Clock::time_point periodEnd; !stopping_;) {
+      const bool isPeriodOver = Clock::now() >= periodEnd;
+      if (isPeriodOver) periodEnd = Clock::now() + kPeriod;
+      const Flow flow = runJobs(isPeriodOver);
       if (flow == Flow::Waiting) {
         backoff.rest();
         continue;
       }
       std::unique_lock lock(sleepMutex_);
-      if (flow == Flow::Asleep) wakeUp_.wait_until(lock, beat, [this] { return woken_; });
+      if (flow == Flow::Asleep) wakeUp_.wait_until(lock, periodEnd, [this] { return woken_; });
       woken_ = false;
       backoff.noteWork();
     }

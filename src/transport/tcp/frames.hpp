@@ -47,6 +47,6 @@ enum class Flow {
 };
 
 /// A stream that ends early is seldom the root cause, so the news of that gets this long to come first.
-inline constexpr std::chrono::milliseconds kTimeForNews{100};
+inline constexpr std::chrono::milliseconds kRootCauseDelay{100};
 
 }  // namespace weft::detail

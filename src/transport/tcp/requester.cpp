@@ -197,7 +197,7 @@ Flow Requester::afterEnd() {
     jobs_.clear();
     return Flow::Asleep;
   }
-  if (Clock::now() - end_->first < kTimeForNews || !rollCall_.isOver(peer_)) return Flow::Waiting;
+  if (Clock::now() - end_->first < kRootCauseDelay || !ping_.isOver(peer_)) return Flow::Waiting;
   throwError(ErrorCode::RemoteError, "{} {}", peer_.name(), peer_.hasLeft() ? "has left" : end_->second);
 }
 

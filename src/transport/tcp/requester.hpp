@@ -86,7 +86,7 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
   uint64_t answered_ = 0;  ///< Frames with a whole reply.
   bool inBody_ = false;    ///< The next frame's reply has begun.
   std::optional<std::pair<Clock::time_point, std::string>> end_;
-  Peer::RollCall rollCall_;
+  Peer::Ping ping_;
   bool stopped_ = false;
 };
 

@@ -195,7 +195,7 @@ Flow Responder::afterHangUp() {
   const std::string failure = wire_->failure();
   if (failure.empty() && !request_ && reader_.buffered().empty()) return Flow::Closed;
   if (!cutAt_) cutAt_ = Clock::now();
-  if (Clock::now() - *cutAt_ < kTimeForNews) return Flow::Waiting;
+  if (Clock::now() - *cutAt_ < kRootCauseDelay) return Flow::Waiting;
   throwInvalid("{}", failure.empty() ? "it was cut short" : failure);
 }
 
