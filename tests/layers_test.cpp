@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <regex>
 #include <string>
 #include <vector>
 
@@ -94,7 +95,7 @@ std::string layerOfHeader(const std::string& header) {
   if (is({"export", "version", "errors", "handle", "vendor"})) return "base";
   if (is({"device_type", "buffer"})) return "platform";
   if (header.starts_with("cuda/") || is({"gpu_utils", "numa"})) return "platform";
-  if (name == "utils") return "transport/ib";
+  if (name == "utils") return "transport";
   if (name == "data_type") return "base";
   if (name == "tuning") return "algorithms/choice";
   if (name == "status") return "diagnostics/status";
@@ -130,6 +131,23 @@ TEST(Layers, PublicHeadersFollowTheSameOrder) {
   for (const auto& [file, target] : includesIn(root, "<weft/")) {
     EXPECT_LE(placeIn(kLayers, layerOfHeader(target)), placeIn(kLayers, layerOfHeader(file)))
         << file << " includes " << target;
+  }
+}
+
+/// The rest of the library reaches it through `transport/rdma.hpp`, so a build can leave it out.
+TEST(Layers, NothingOutsideTheInfinibandTransportNamesIt) {
+  const std::regex naming(R"(transport/ib/|<infiniband/|\bib::|namespace (\w+::)*ib\b)");
+  const fs::path root = WEFT_SOURCE_DIR;
+  for (const char* folder : {"src", "include", "python"}) {
+    for (const auto& entry : fs::recursive_directory_iterator(root / folder)) {
+      const std::string path = entry.path().lexically_relative(root);
+      const bool isCode = path.ends_with("pp") || path.ends_with(".cu") || path.ends_with(".h");
+      if (!isCode || path.starts_with("src/transport/ib/")) continue;
+      std::ifstream file(entry.path());
+      for (std::string line; std::getline(file, line);) {
+        EXPECT_FALSE(line.find("ib") != std::string::npos && std::regex_search(line, naming)) << path << ": " << line;
+      }
+    }
   }
 }
 

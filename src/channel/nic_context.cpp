@@ -1,7 +1,6 @@
 #include "channel/nic_context_pool.hpp"
 #include "core/connection_state.hpp"
 #include "platform/upload.hpp"
-#include "transport/ib/ib_carrier.hpp"
 
 namespace weft {
 
@@ -15,11 +14,11 @@ struct NicContextPoolState {
       throwInvalid("the pool has no peer {}; it has {}", index, peers.size());
     return inside(peers[index]);
   }
-  ib::IbPeer& ibPeerAt(int index) const { return peerAt(index).deviceCarrier()->ibPeer(); }
+  DevicePosting& postingAt(int index) const { return *peerAt(index).carrier().devicePosting(); }
 
   const std::vector<Connection> peers;
   std::shared_ptr<void> memory;
-  std::deque<ib::IbDevicePath> paths;
+  std::vector<std::unique_ptr<DevicePath>> paths;
   NicContextPoolDeviceHandle handle{};
 };
 
@@ -28,36 +27,29 @@ NicContextPoolState::NicContextPoolState(const std::vector<Connection>& peers, i
   if (contexts < 1 || contexts > kMaxContexts)
     throwInvalid("a pool has from 1 to {} contexts, not {}", kMaxContexts, contexts);
   if (peers.empty()) throwInvalid("a pool of contexts needs at least one connection");
-  const auto setUpOf = [&](int index) {
-    const ib::IbEndpoint& ibEndpoint = ibPeerAt(index).ibEndpoint();
-    const ib::Port& port = ibEndpoint.rails().front();
-    return std::tuple(&peerAt(index).peer.domain(), ibEndpoint.device().type, ibEndpoint.device().id, port.nic,
-                      port.number, port.gidIndex, port.options.isDynamic);
-  };
   for (int index = 0; index < std::ssize(peers); ++index) {
     peerAt(index).check();
-    if (peerAt(index).deviceCarrier() == nullptr) {
+    if (peerAt(index).carrier().devicePosting() == nullptr) {
       throwInvalid("the connection to {} is not in the InfiniBand mode Device", peerAt(index).peer.name());
     }
-    if (setUpOf(index) != setUpOf(0)) {
+    if (&peerAt(index).peer.domain() != &peerAt(0).peer.domain() || !postingAt(index).sharesNicWith(postingAt(0))) {
       throwInvalid(
           "a pool's connections must share their communicator, device and NIC; that to {} differs from the first",
           peerAt(index).peer.name());
     }
   }
 
-  const ib::IbEndpoint& ibEndpoint = ibPeerAt(0).ibEndpoint();
+  const Device device = peers.front().localDevice();
   std::vector<NicPath> starts;
   for (int context = 0; context < contexts; ++context) {
-    std::shared_ptr<ib::DeviceQueue> queue;
     for (int index = 0; index < std::ssize(peers); ++index) {
-      if (!queue || !ibEndpoint.options().isDynamic) queue = ib::IbDevicePath::makeQueue(ibPeerAt(index));
-      starts.push_back(paths.emplace_back(ibPeerAt(index), queue).start());
+      paths.push_back(postingAt(index).openPath(index > 0 ? paths.back().get() : nullptr));
+      starts.push_back(paths.back()->start());
     }
   }
   const size_t pathBytes = starts.size() * sizeof(NicPath);
-  memory = allocatePrivateBlock(ibEndpoint.device(), pathBytes + contexts * sizeof(uint64_t));
-  copyWith(ibEndpoint.device(), memory.get(), starts.data(), pathBytes);
+  memory = allocatePrivateBlock(device, pathBytes + contexts * sizeof(uint64_t));
+  copyWith(device, memory.get(), starts.data(), pathBytes);
   auto* first = static_cast<NicPath*>(memory.get());
   handle = {first, reinterpret_cast<uint64_t*>(first + starts.size()), static_cast<uint32_t>(contexts),
             static_cast<uint32_t>(peers.size())};
@@ -70,7 +62,7 @@ NicContextPoolState& poolOf(const NicContextPool& pool) { return *stateOf(pool, 
 }  // namespace
 
 void finishPosts(const NicContextPool& pool) {
-  for (const ib::IbDevicePath& path : poolOf(pool).paths) path.finish();
+  for (const auto& path : poolOf(pool).paths) path->finish();
 }
 
 }  // namespace detail
@@ -81,13 +73,13 @@ NicContextPool::NicContextPool(const std::vector<Connection>& peers, int context
 NicLocalMemory NicContextPool::localMemory(const RegisteredMemory& memory) const {
   const detail::NicContextPoolState& pool = detail::poolOf(*this);
   pool.peerAt(0).validateLocal("local", detail::inside(memory));
-  return {detail::ib::localWindow(pool.ibPeerAt(0), detail::inside(memory))};
+  return {pool.postingAt(0).localWindow(detail::inside(memory))};
 }
 
 NicRemoteMemory NicContextPool::remoteMemory(int peer, const RegisteredMemory& memory) const {
   const detail::NicContextPoolState& pool = detail::poolOf(*this);
   pool.peerAt(peer).validateRemote("remote", detail::inside(memory));
-  return {detail::ib::remoteWindow(pool.ibPeerAt(peer), detail::inside(memory)), static_cast<uint32_t>(peer)};
+  return {pool.postingAt(peer).remoteWindow(detail::inside(memory)), static_cast<uint32_t>(peer)};
 }
 
 NicRemoteMemory NicContextPool::signalOf(const Semaphore& semaphore) const {

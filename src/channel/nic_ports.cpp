@@ -1,15 +1,14 @@
 #include "channel/nic_ports.hpp"
 
 #include "platform/upload.hpp"
-#include "transport/ib/ib_carrier.hpp"
 
 namespace weft::detail {
 
 NicPorts::NicPorts(Connection connection)
     : connection_(std::move(connection)),
       state_(inside(connection_)),
-      ibPeer_(state_.deviceCarrier()->ibPeer()),
-      path_(state_.deviceCarrier()->portPath()),
+      posting_(*state_.carrier().devicePosting()),
+      path_(posting_.portPath()),
       table_(allocatePrivateBlock(connection_.localDevice(), sizeof(NicTable))) {
   state_.allowBypass();
 }
@@ -29,7 +28,7 @@ void NicPorts::add(const Memory& memory) {
       } else {
         state_.validateLocal("source", memory);
       }
-      return isRemote ? ib::remoteWindow(ibPeer_, memory) : ib::localWindow(ibPeer_, memory);
+      return isRemote ? posting_.remoteWindow(memory) : posting_.localWindow(memory);
     } catch (const BaseError&) {
       refusals_[{rows_.size(), isRemote}] = std::current_exception();
       return {};
@@ -59,7 +58,7 @@ void NicPorts::requireReach(MemoryId remote, MemoryId local, const PortTables& t
 
 const NicPort* NicPorts::portFor(SemaphoreId id, const Semaphore& semaphore) {
   if (!ports_.contains(id)) {
-    const NicPort port{path_.onDevice(), table(), ib::remoteWindow(ibPeer_, inside(semaphore.remoteMemory()))};
+    const NicPort port{path_, table(), posting_.remoteWindow(inside(semaphore.remoteMemory()))};
     const std::shared_ptr<void> block = allocatePrivateBlock(connection_.localDevice(), sizeof port);
     copyToDevice(connection_.localDevice(), static_cast<NicPort*>(block.get()), port);
     ports_[id] = block;

@@ -4,11 +4,6 @@
 
 namespace weft::detail {
 
-namespace ib {
-class IbDevicePath;
-class IbPeer;
-}  // namespace ib
-
 /// What a service's port channels need on a connection in the mode `Device`, where they post to the NIC themselves.
 /// One thread calls it at a time.
 class NicPorts {
@@ -29,8 +24,8 @@ class NicPorts {
 
   const Connection connection_;
   ConnectionState& state_;
-  ib::IbPeer& ibPeer_;
-  ib::IbDevicePath& path_;
+  DevicePosting& posting_;
+  NicPath* const path_;
   const std::shared_ptr<void> table_;
   std::vector<NicTable::Row> rows_;
   std::map<std::pair<MemoryId, bool>, std::exception_ptr> refusals_;  ///< By id, and whether as the remote one.

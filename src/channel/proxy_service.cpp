@@ -163,7 +163,7 @@ SemaphoreId ProxyService::addSemaphore(const Semaphore& semaphore) {
 
 SemaphoreId ProxyService::addSemaphore(std::shared_ptr<Host2DeviceSemaphore> semaphore) {
   if (!semaphore) detail::throwInvalid("the semaphore for the proxy is null");
-  if (inside(semaphore->connection()).deviceCarrier() != nullptr) {
+  if (inside(semaphore->connection()).carrier().devicePosting() != nullptr) {
     const std::scoped_lock adding(state_->addingMutex);
     state_->nicPortsOf(semaphore->connection());
   } else {
@@ -191,7 +191,7 @@ BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
   const Host2DeviceSemaphore& chosen = *state_->tables.semaphores.at(id);
   const Connection& connection = chosen.connection();
   connection.check();
-  if (inside(connection).deviceCarrier() != nullptr) {
+  if (inside(connection).carrier().devicePosting() != nullptr) {
     const std::scoped_lock adding(state_->addingMutex);
     const detail::NicPort* port = state_->nicPortsOf(connection).portFor(id, chosen.semaphore());
     return {{id, chosen.deviceHandle(), {}, nullptr, port}, state_.shared()};

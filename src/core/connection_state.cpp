@@ -2,7 +2,6 @@
 
 #include "base/log.hpp"
 #include "core/transport_choice.hpp"
-#include "transport/ib/ib_carrier.hpp"
 
 namespace weft::detail {
 
@@ -21,14 +20,9 @@ void checkRange(const char* role, const Memory& memory, uint64_t offset, uint64_
 
 void checkRegistered(const char* role, const Memory& memory, Transport transport) {
   // Memory is registered with a NIC when that needs it, so any one will do.
-  const TransportFlags fitting = AllIBTransports.has(transport) ? AllIBTransports : transport;
+  const TransportFlags fitting = isRdma(transport) ? AllIBTransports : transport;
   if ((memory.transports() & (fitting | Transport::Auto)).any()) return;
   throwInvalid("the {} memory is not registered for {}", role, printed(transport));
-}
-
-ib::IbCarrier* asDeviceCarrier(Carrier& carrier) {
-  auto* onNic = dynamic_cast<ib::IbCarrier*>(&carrier);
-  return onNic != nullptr && onNic->ibPeer().mode() == ib::Mode::Device ? onNic : nullptr;
 }
 
 }  // namespace
@@ -44,7 +38,7 @@ ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoin
       peer(role.domain, local.device(), role.peerName, role.remoteRank, serverOf(local), inside(local).address.id,
            inside(remote).address, local.hostHash() == remote.hostHash()),
       carrier_(makeCarrier(transport, local, remote, peer)),
-      deviceCarrier_(asDeviceCarrier(*carrier_)) {}
+      devicePosting_(carrier_->devicePosting()) {}
 
 ConnectionState::~ConnectionState() { finishUpTo(carrier_->latest()); }
 
@@ -96,14 +90,9 @@ void ConnectionState::validateLocal(const char* role, const Memory& memory) cons
   }
 }
 
-bool ConnectionState::isInReachOfNic(const Memory& memory) const {
-  auto* onNic = dynamic_cast<ib::IbCarrier*>(carrier_.get());
-  return onNic != nullptr && onNic->ibPeer().localKey(memory, 0).reach == MemoryKey::Reach::Whole;
-}
-
 void ConnectionState::finishDevicePosts() noexcept {
-  if (deviceCarrier_ == nullptr) return;
-  deviceCarrier_->finishPortPosts();
+  if (devicePosting_ == nullptr) return;
+  devicePosting_->finishPortPosts();
   try {
     if (peer.howGone() == nullptr) followDevicePosts(timeout());
   } catch (const std::exception& error) {
@@ -170,11 +159,11 @@ void ConnectionState::enter(Duration limit) {
             Deadline(std::min(limit, timeout())),
             ". They come after requests of a port channel; was its proxy started?");
   }
-  if (deviceCarrier_ != nullptr) followDevicePosts(std::min(limit, timeout()));
+  if (devicePosting_ != nullptr) followDevicePosts(std::min(limit, timeout()));
 }
 
 void ConnectionState::followDevicePosts(Duration limit) {
-  waitFor([&, posts = deviceCarrier_->portPosts()] { return deviceCarrier_->isBehindPortPosts(posts); },
+  waitFor([&, posts = devicePosting_->portPosts()] { return devicePosting_->isBehindPortPosts(posts); },
           Deadline(limit));
 }
 

@@ -2,13 +2,8 @@
 
 #include "base/recycling.hpp"
 #include "core/state.hpp"
-#include "transport/carrier.hpp"
 
 namespace weft::detail {
-
-namespace ib {
-class IbCarrier;
-}
 
 /// The place of a connection in a job. One made on a bare `Context` has no ranks, and a fault domain of its own.
 struct ConnectionRole {
@@ -46,11 +41,7 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   /// For a thread that must not wait, and that holds the operation's memories until it is complete.
   std::optional<Ticket> tryStart(const Operation& operation);
   Carrier& carrier() const { return *carrier_; }
-  /// Whether a NIC carries the connection, and can read and write this local memory by itself.
-  bool isInReachOfNic(const Memory& memory) const;
-  /// Null unless devices post to the NIC themselves.
-  ib::IbCarrier* deviceCarrier() const { return deviceCarrier_; }
-  /// Waits, within the time limit, for what port channels have posted there.
+  /// Waits, within the time limit, for what port channels have posted to the NIC themselves.
   void finishDevicePosts() noexcept;
 
   /// Begins a call of a caller's thread: checks, and waits for what devices have asked for, so as not to overtake it.
@@ -94,7 +85,7 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   RecyclingQueue<Ticket> writesInFlight_;  ///< Only counted where there is a limit.
 
   std::unique_ptr<Carrier> carrier_;
-  ib::IbCarrier* const deviceCarrier_;
+  DevicePosting* const devicePosting_;
 };
 
 struct RequestState {

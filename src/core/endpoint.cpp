@@ -2,7 +2,7 @@
 #include "core/state.hpp"
 #include "core/transport_choice.hpp"
 #include "platform/identity.hpp"
-#include "transport/ib/target.hpp"
+#include "transport/tcp/responder.hpp"
 
 namespace weft {
 
@@ -12,7 +12,7 @@ namespace detail {
 
 namespace {
 
-/// Where an endpoint takes TCP links, with port 0; empty if it needs none. InfiniBand is set up over them.
+/// Where an endpoint takes TCP links, with port 0; empty if it needs none. RDMA is set up over them.
 Address chooseInterface(Transport transport, Reach reach) {
   if (transport == Transport::CudaIpc || transport == Transport::SharedMemory) return {};
   if (transport != Transport::Ethernet) return reach == Reach::AnyHost ? outwardAddress() : Address();
@@ -44,15 +44,13 @@ Endpoint makeEndpoint(EndpointConfig config, Reach reach) {
   const Address interface = chooseInterface(config.transport, reach);
   state->address.service = server->service().address();
   if (!interface.empty()) state->address.tcp = server->service().listenOn(interface);
-  state->ibEndpoint = openIbEndpoint(config, reach);
-  EndpointServer::MakeSetupServer makeTarget;
-  if (state->ibEndpoint) {
-    state->nics = state->ibEndpoint->offer();
-    makeTarget = [ibEndpoint = state->ibEndpoint.get(), server = server.get()](Refusals refusals) {
-      return std::make_shared<ib::Target>(*ibEndpoint, *server, std::move(refusals));
-    };
+  state->rdma = openRdmaEndpoint(config, reach);
+  EndpointServer::MakeSetupServer makeSetupServer;
+  if (state->rdma) {
+    state->rdmaAddress = state->rdma->address();
+    makeSetupServer = std::bind_front(&RdmaEndpoint::makeSetupServer, state->rdma.get(), std::ref(*server));
   }
-  state->address.id = server->openEndpoint(std::make_unique<Responders>(), makeTarget);
+  state->address.id = server->openEndpoint(std::make_unique<Responders>(), makeSetupServer);
   state->server = server;
   return Endpoint(std::move(state));
 }
@@ -76,7 +74,7 @@ std::vector<char> Endpoint::serialize() const {
   detail::Writer body;
   body.put(state.config).put(state.host).put(state.process).put(state.address.service).put(state.address.id);
   state.address.tcp.write(body);
-  state.nics.write(body);
+  body.put(state.rdmaAddress.sink).put(state.rdmaAddress.nics).putRaw(state.rdmaAddress.ports);
   return seal(detail::Descriptor::Endpoint, body.take());
 }
 
@@ -87,7 +85,8 @@ Endpoint Endpoint::deserialize(const std::vector<char>& data) {
   state->host = body.get<uint64_t>();
   state->process = body.get<uint64_t>();
   state->address = {body.get<detail::ServiceAddress>(), body.get<detail::Token>(), detail::Address::read(body)};
-  state->nics = detail::ib::Offer::read(body);
+  state->rdmaAddress = {body.get<detail::Token>(), body.get<uint32_t>(), {body.rest().begin(), body.rest().end()}};
+  detail::rdmaTransport().validate(state->rdmaAddress);
   const EndpointConfig& config = state->config;
   body.require(config.transport > Transport::Unknown && config.transport < Transport::NumTransports &&
                (config.device.type == DeviceType::CPU || config.device.type == DeviceType::GPU));

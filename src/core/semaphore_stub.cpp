@@ -1,6 +1,5 @@
 #include "core/connection_state.hpp"
 #include "platform/cells.hpp"
-#include "transport/ib/ib_endpoint.hpp"
 
 namespace weft {
 
@@ -16,7 +15,7 @@ std::shared_ptr<const detail::StubState> makeStub(const Connection& connection) 
   stub->memory = connection.context()->registerMemory(stub->cell.get(), detail::kCellBytes, connection.transport());
   detail::Region& region = inside(stub->memory).ownRegion();
   region.forgiveLateSignals();
-  if (AllIBTransports.has(connection.transport())) inside(inside(connection).local).ibEndpoint->adoptCell(region);
+  if (inside(connection).carrier().hasRdma()) inside(inside(connection).local).rdma->adoptCell(region);
   return stub;
 }
 

@@ -4,14 +4,9 @@
 
 #include <weft/core.hpp>
 
-#include "transport/carrier.hpp"
-#include "transport/ib/verbs/address.hpp"
+#include "transport/rdma.hpp"
 
 namespace weft::detail {
-
-namespace ib {
-class IbEndpoint;
-}
 
 struct EndpointState {
   EndpointState() = default;
@@ -25,9 +20,9 @@ struct EndpointState {
   uint64_t host = 0;
   uint64_t process = 0;
   EndpointAddress address{};
-  ib::Offer nics;
-  std::shared_ptr<EndpointServer> server;      ///< Only the owner has one.
-  std::shared_ptr<ib::IbEndpoint> ibEndpoint;  ///< The same, if it has a NIC.
+  RdmaAddress rdmaAddress;
+  std::shared_ptr<EndpointServer> server;  ///< Only the owner has one.
+  std::shared_ptr<RdmaEndpoint> rdma;      ///< The same, if it has a NIC.
 };
 
 struct StubState {
@@ -62,7 +57,7 @@ inline const StubState& inside(const SemaphoreStub& handle) { return *stateOf(ha
 inline SemaphoreState& inside(const Semaphore& handle) { return *stateOf(handle, "Semaphore"); }
 
 /// Such a transport never maps the peer's memory.
-inline bool crossesHosts(Transport transport) { return (AllIBTransports | Transport::Ethernet).has(transport); }
+inline bool crossesHosts(Transport transport) { return isRdma(transport) || transport == Transport::Ethernet; }
 
 /// Where an endpoint's peers may be. It listens on no interface that they cannot need.
 enum class Reach { ThisHost, AnyHost };

@@ -2,23 +2,19 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "transport/ib/host_names.hpp"
-#include "transport/ib/ib_carrier.hpp"
 #include "transport/local/local_carrier.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-bool isIb(Transport transport) { return AllIBTransports.has(transport); }
-
-const std::vector<ib::PortAddress>& railsOf(const Endpoint& endpoint) { return inside(endpoint).nics.rails; }
+bool hasNic(const Endpoint& endpoint) { return inside(endpoint).rdmaAddress.nics > 0; }
 
 /// NICs beyond the eighth have no name of their own.
-Transport ibTransportOf(const Endpoint& endpoint) {
-  if (isIb(endpoint.transport())) return endpoint.transport();
-  const uint32_t index = std::min<uint32_t>(railsOf(endpoint).front().index, AllIBTransports.count() - 1);
-  return static_cast<Transport>(static_cast<uint32_t>(Transport::IB0) + index);
+Transport rdmaTransportOf(const Endpoint& endpoint) {
+  if (isRdma(endpoint.transport())) return endpoint.transport();
+  const size_t index = rdmaTransport().nicOf(inside(endpoint).rdmaAddress);
+  return transportOfNic(std::min<size_t>(index, AllIBTransports.count() - 1));
 }
 
 }  // namespace
@@ -36,14 +32,14 @@ void requireTransport(Transport transport) {
   }
 }
 
-std::shared_ptr<ib::IbEndpoint> openIbEndpoint(const EndpointConfig& config, Reach reach) {
-  const auto open = [&] { return std::make_shared<ib::IbEndpoint>(config.transport, config.device, config.ib); };
-  if (isIb(config.transport)) return open();
+std::shared_ptr<RdmaEndpoint> openRdmaEndpoint(const EndpointConfig& config, Reach reach) {
+  const auto open = [&] { return rdmaTransport().openEndpoint(config.transport, config.device, config.ib); };
+  if (isRdma(config.transport)) return open();
   if (config.transport != Transport::Auto || reach == Reach::ThisHost || settings::kIbDisable.flag()) return nullptr;
   // Mistakes in the settings, and a NIC or mode that was asked for by name, are not passed over in silence.
-  if (const ib::Options options(config.ib); config.ib.deviceIndex >= 0 || config.ib.mode == ib::Mode::Device)
-    return open();
-  const bool hasNics = !ibDeviceNames().empty();
+  rdmaTransport().modeOf(config.ib);
+  if (config.ib.deviceIndex >= 0 || config.ib.mode == IbConfig::Mode::Device) return open();
+  const bool hasNics = !rdmaTransport().nicNames().empty();
   try {
     return hasNics ? open() : nullptr;
   } catch (const BaseError& error) {
@@ -60,15 +56,13 @@ AutoChoice chooseForAuto(const Endpoint& local, const Endpoint& remote) {
     const bool hasGpu = isGpu(local.device()) || isGpu(remote.device());
     return {hasGpu ? Transport::CudaIpc : Transport::SharedMemory, "they are on one host"};
   }
-  const std::vector<ib::PortAddress>& ours = railsOf(local);
-  const std::vector<ib::PortAddress>& theirs = railsOf(remote);
-  if (ours.empty() && theirs.empty()) {
+  if (!hasNic(local) && !hasNic(remote)) {
     return {Transport::Ethernet, "they are on different hosts, and neither has an InfiniBand NIC in use"};
   }
-  if (ours.empty() || theirs.empty()) {
+  if (!hasNic(local) || !hasNic(remote)) {
     return {Transport::Ethernet, "they are on different hosts, and only one has an InfiniBand NIC in use", true};
   }
-  if (!ib::shareFabric(ours.front(), theirs.front())) {
+  if (!rdmaTransport().shareFabric(inside(local).rdmaAddress, inside(remote).rdmaAddress)) {
     return {Transport::Ethernet, "they are on different hosts, with NICs on different fabrics", true};
   }
   return {Transport::IB0, "they are on different hosts, with NICs on one fabric"};
@@ -77,15 +71,14 @@ AutoChoice chooseForAuto(const Endpoint& local, const Endpoint& remote) {
 Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const std::string& peerName) {
   const Transport ours = local.transport();
   const Transport theirs = remote.transport();
-  if (ours != Transport::Auto && theirs != Transport::Auto && ours != theirs && !(isIb(ours) && isIb(theirs))) {
+  if (ours != Transport::Auto && theirs != Transport::Auto && ours != theirs && !(isRdma(ours) && isRdma(theirs))) {
     throwInvalid("this endpoint uses {}, but that of {} uses {}", printed(ours), peerName, printed(theirs));
   }
   const bool sameHost = local.hostHash() == remote.hostHash();
-  const bool haveNics = !railsOf(local).empty() && !railsOf(remote).empty();
   Transport chosen = ours != Transport::Auto ? ours : theirs;
   if (chosen == Transport::Auto) chosen = chooseForAuto(local, remote).transport;
 
-  if (isIb(chosen) && !haveNics) {
+  if (isRdma(chosen) && !(hasNic(local) && hasNic(remote))) {
     throwInvalid("of this endpoint and that of {}, one uses {}, and the other has no NIC open; name one at both ends",
                  peerName, printed(chosen));
   }
@@ -96,13 +89,15 @@ Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const s
   if (!sameHost && (inside(local).address.tcp.empty() || inside(remote).address.tcp.empty())) {
     throwInvalid("{} is on another host, and one of the two has no network interface that is up", peerName);
   }
-  return isIb(chosen) ? ibTransportOf(local) : chosen;
+  return isRdma(chosen) ? rdmaTransportOf(local) : chosen;
 }
 
-Transport transportOfPeer(Transport ours, const Endpoint& remote) { return isIb(ours) ? ibTransportOf(remote) : ours; }
+Transport transportOfPeer(Transport ours, const Endpoint& remote) {
+  return isRdma(ours) ? rdmaTransportOf(remote) : ours;
+}
 
 std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer) {
-  if (isIb(transport)) return std::make_unique<ib::IbCarrier>(peer, *inside(local).ibEndpoint, inside(remote).nics);
+  if (isRdma(transport)) return inside(local).rdma->makeCarrier(peer, inside(remote).rdmaAddress);
   if (transport != Transport::Ethernet) return std::make_unique<LocalCarrier>(peer, transport, local.device());
   if (isGpu(local.device())) StagingSlot::preparePool(local.device());
   // An Auto endpoint that expects no other host has opened no port.

@@ -6,10 +6,10 @@
 
 namespace weft::detail {
 
-/// Throws unless an endpoint can use `transport` in this process. That of a NIC is left to `openIbEndpoint`.
+/// Throws unless an endpoint can use `transport` in this process. That of a NIC is left to `openRdmaEndpoint`.
 void requireTransport(Transport transport);
 /// The NICs of an endpoint with a resolved device; null if it needs none, or if it is `Auto` and can do without.
-std::shared_ptr<ib::IbEndpoint> openIbEndpoint(const EndpointConfig& config, Reach reach);
+std::shared_ptr<RdmaEndpoint> openRdmaEndpoint(const EndpointConfig& config, Reach reach);
 /// What two endpoints take if both are `Auto`. `IB0` stands for any NIC.
 struct AutoChoice {
   Transport transport;

@@ -8,8 +8,7 @@
 #include "base/nccl_conf.hpp"
 #include "base/nccl_settings.hpp"
 #include "diagnostics/trace/trace_file.hpp"
-#include "transport/ib/host_names.hpp"
-#include "transport/ib/verbs/options.hpp"
+#include "transport/rdma.hpp"
 #include "transport/tcp/stream_carrier.hpp"
 
 namespace weft::detail {
@@ -94,8 +93,8 @@ std::vector<std::string> listSettingErrors() {
   attempt(configureLog);
   attempt(StreamCarrier::tcpStreams);
   attempt([] { outwardAddress(); });
-  attempt([] { const ib::Options options({}); });
-  attempt(ibDeviceNames);
+  attempt([] { rdmaTransport().modeOf({}); });
+  attempt([] { rdmaTransport().nicNames(); });
   attempt(Tuning::load);
   attempt([] {
     if (const std::string path = settings::kTrace.path(); !path.empty()) TraceFile::checkPath(path);

@@ -5,7 +5,6 @@
 #include "platform/peer_level.hpp"
 #include "platform/upload.hpp"
 #include "team/setup/gather_bytes.hpp"
-#include "transport/ib/ib_endpoint.hpp"
 
 namespace weft::detail {
 
@@ -73,15 +72,14 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
     if (!crossesHosts(config.transport) && config.transport != Transport::Auto) {
       throwInvalid("a heap's transport is Auto, Ethernet, or IB0 to IB7, not {}", printed(config.transport));
     }
-    const ib::Options nic(config.ib);
-    const bool postsToNic =
-        nic.config.mode == ib::Mode::Device && !isAllMapped && config.transport != Transport::Ethernet;
+    const bool postsToNic = rdmaTransport().modeOf(config.ib) == IbConfig::Mode::Device && !isAllMapped &&
+                            config.transport != Transport::Ethernet;
     // If the owner's processor does all atomics, mapped ranks need not send theirs through the NIC.
-    config.ib.mode = postsToNic ? ib::Mode::Device : ib::Mode::HostNoAtomic;
+    config.ib.mode = postsToNic ? IbConfig::Mode::Device : IbConfig::Mode::HostNoAtomic;
     if (postsToNic && config.transport == Transport::Auto) {
       config.transport = Transport::IB0;
       if (config.ib.deviceIndex < 0)
-        config.ib.deviceIndex = static_cast<int>(ib::nearestPort(teamInfo_.device, nic).address.index);
+        config.ib.deviceIndex = static_cast<int>(rdmaTransport().nearestNic(teamInfo_.device, config.ib));
     }
     own = makeEndpoint(config, teamInfo_.spansHosts() ? Reach::AnyHost : Reach::ThisHost);
     return own.serialize();
@@ -97,7 +95,7 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
       connections_.emplace_back(std::make_shared<ConnectionState>(context_, own, theirs, role));
       peers_[rank].watch = inside(connections_.back()).peer.watch();
     }
-    if (own.config().ib.mode == ib::Mode::Device) {
+    if (own.config().ib.mode == IbConfig::Mode::Device) {
       openPool(options.contexts);
     } else {
       startProxy();

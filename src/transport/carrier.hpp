@@ -65,6 +65,8 @@ class DeviceRequests {
   virtual uint64_t completed() const = 0;
 };
 
+class DevicePosting;
+
 /// What a transport does for one connection. Any thread may call it, and no call waits for the peer. Operations take
 /// effect in the peer's memory in the order in which they start. What goes wrong later is a fault of the peer's domain.
 class Carrier {
@@ -84,6 +86,15 @@ class Carrier {
   virtual bool isBusyForDevices() { return false; }
   /// After a fault: lets go of the memory of unfinished operations, so that their owner can free it.
   virtual void stop() = 0;
+
+  // Capabilities.
+
+  /// Whether writes and signals reach the peer's memory with no work by its threads, and no call of the GPU runtime.
+  virtual bool hasRdma() const { return false; }
+  /// Whether the NIC can read and write this local memory without staging.
+  virtual bool isInReachOfNic(const Memory& /*local*/) { return false; }
+  /// Null unless devices post to the NIC themselves.
+  virtual DevicePosting* devicePosting() { return nullptr; }
 };
 
 }  // namespace weft::detail

@@ -19,7 +19,7 @@ Writer& ask(Writer& questions, const Asked& setupRequest) {
 }
 
 std::vector<Bytes> nicQuestions() {
-  const ib::PortAddress port = detail::perProcess<Questioned>().ibEndpoint.offer().rails.front();
+  const ib::PortAddress port = detail::perProcess<Questioned>().ibEndpoint.rails().front().address;
   Writer pairs;
   ask(ask(pairs, ib::PairRequest{port, {1, 2}, 0, 0}), ib::ReleaseRequest{1});
   Writer stream;
@@ -41,12 +41,12 @@ Bytes towardOwnPort(ByteView setupRequest, const ib::PortAddress& own) {
 
 void answerQuestions(ByteView input) {
   auto& questioned = detail::perProcess<Questioned>();
-  const ib::Offer own = questioned.ibEndpoint.offer();
+  const detail::RdmaAddress own = questioned.ibEndpoint.address();
   const Bytes questions = withNames(input, {own.sink});
   ib::Target target(questioned.ibEndpoint, *questioned.server, [](const std::string&, bool) {});
   accepts([&] {
     for (Reader reader(questions, "input"); !reader.rest().empty();) {
-      const Bytes setupRequest = towardOwnPort(reader.getBytes(), own.rails.front());
+      const Bytes setupRequest = towardOwnPort(reader.getBytes(), ib::readRails(own).front());
       accepts([&] { target.answer(setupRequest); });
     }
   });

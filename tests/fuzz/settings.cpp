@@ -4,8 +4,8 @@
 #include "base/nccl_settings.hpp"
 #include "bootstrap/launcher.hpp"
 #include "fuzz/parser.hpp"
-#include "transport/ib/host_names.hpp"
 #include "transport/ib/verbs/options.hpp"
+#include "transport/rdma.hpp"
 #include "transport/tcp/stream_carrier.hpp"
 
 namespace weft::fuzz {
@@ -63,7 +63,7 @@ void parseEnvironment(ByteView input) {
   accepts([] { expect(detail::StreamCarrier::tcpStreams() - 1 < detail::EndpointServer::kMaxStreams); });
   accepts([] { expect(std::has_single_bit(detail::ib::Options({}).depth)); });
   // Without a list, this would load the verbs library that the input names.
-  if (!settings::kHcaDevices.string().empty()) accepts([] { expect(!detail::ibDeviceNames().empty()); });
+  if (!settings::kHcaDevices.string().empty()) accepts([] { expect(!detail::rdmaTransport().nicNames().empty()); });
   accepts([] {
     const detail::Launch launch = detail::Launch::fromEnvironment();
     expect(launch.rank >= 0 && launch.rank < launch.size);

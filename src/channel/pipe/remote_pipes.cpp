@@ -40,7 +40,7 @@ void RemotePipes::allocateSlots(const Options& options, uint64_t bytes) {
     const auto buffer = std::make_shared<Buffer>(device, bytes);
     memories_.slots = expose(buffer->data(), bytes);
     slots_ = {buffer, buffer->data()};
-    if (connection_->isInReachOfNic(inside(memories_.slots))) return;
+    if (connection_->carrier().isInReachOfNic(inside(memories_.slots))) return;
     memories_.slots = {};
   }
   slots_ = allocateHostBlock(device, bytes);

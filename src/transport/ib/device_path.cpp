@@ -86,7 +86,7 @@ std::unique_ptr<IbDevicePath> IbDevicePath::forPortChannels(IbPeer& ibPeer) {
 IbDevicePath::IbDevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue)
     : ibPeer_(ibPeer), queue_(std::move(queue)) {
   const Port& port = ibPeer.ibEndpoint().rails().front();
-  const PortAddress& theirs = ibPeer.theirs().rails.front();
+  const PortAddress& theirs = ibPeer.theirRails().front();
   const MemoryKey ownSink = keyFor(ibPeer.ibEndpoint().sink(), port);  // It is open for as long as the endpoint lives.
   const MemoryKey sink = ibPeer.await([&] { return ibPeer.trySinkKey(); });
   start_.ownSink = windowOf(ownSink, ownSink.local, kCellBytes, ibPeer.peer().domain().options().ownName);

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <weft/device/nic_path.hpp>
-
 #include "transport/ib/device_queue.hpp"
 #include "transport/ib/ib_peer.hpp"
 
 namespace weft::detail::ib {
 
-/// A device's way to one peer: a reliable queue pair of its own, or an address on a dynamic initiator.
-class IbDevicePath {
+/// A reliable queue pair of its own, or an address on a dynamic initiator.
+class IbDevicePath final : public DevicePath {
  public:
   /// Dynamic ones share a few initiators with the other connections of their fault domain.
   static std::unique_ptr<IbDevicePath> forPortChannels(IbPeer& ibPeer);
@@ -16,16 +14,14 @@ class IbDevicePath {
 
   /// Waits for the peer's service. A reliable `queue` is new.
   IbDevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue);
-  ~IbDevicePath() { finish(); }
+  ~IbDevicePath() override { finish(); }
   IbDevicePath(const IbDevicePath&) = delete;
   IbDevicePath& operator=(const IbDevicePath&) = delete;
 
-  /// Lets what has been posted finish, within the time limit.
-  void finish() const noexcept { queue_->finish(ibPeer_.peer()); }
+  const NicPath& start() const override { return start_; }
+  void finish() const noexcept override { queue_->finish(ibPeer_.peer()); }
   const std::shared_ptr<DeviceQueue>& queue() const { return queue_; }
-  /// What a device starts from, in memory of its own.
-  const NicPath& start() const { return start_; }
-  /// One such copy, which lives as long as the path.
+  /// A copy of `start` in the device's memory, which lives as long as the path.
   NicPath* onDevice() const { return static_cast<NicPath*>(copy_.get()); }
 
  private:

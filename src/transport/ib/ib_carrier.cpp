@@ -5,8 +5,8 @@
 
 namespace weft::detail::ib {
 
-IbCarrier::IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs)
-    : peer_(peer), ibPeer_(peer, ibEndpoint, std::move(theirs)) {
+IbCarrier::IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remote)
+    : peer_(peer), ibPeer_(peer, ibEndpoint, remote) {
   keys_.reserve(kMaxRails);
   if (ibPeer_.mode() != Mode::Device) poster_.isOpen(0);  // There the host may never need a queue of its own.
   progressThread_.emplace([this] { return progress(); });
@@ -19,11 +19,27 @@ IbCarrier::~IbCarrier() {
   poster_.stop();
 }
 
-IbDevicePath& IbCarrier::portPath() {
+bool IbCarrier::sharesNicWith(const DevicePosting& other) const {
+  const auto setUpOf = [](const IbCarrier& carrier) {
+    const IbEndpoint& endpoint = carrier.ibPeer_.ibEndpoint();
+    const Port& port = endpoint.rails().front();
+    return std::tuple(endpoint.device().type, endpoint.device().id, port.nic, port.number, port.gidIndex,
+                      port.options.isDynamic);
+  };
+  return setUpOf(*this) == setUpOf(dynamic_cast<const IbCarrier&>(other));
+}
+
+std::unique_ptr<DevicePath> IbCarrier::openPath(const DevicePath* sibling) {
+  const bool sharesQueue = sibling != nullptr && ibPeer_.ibEndpoint().options().isDynamic;
+  return std::make_unique<IbDevicePath>(
+      ibPeer_, sharesQueue ? dynamic_cast<const IbDevicePath&>(*sibling).queue() : IbDevicePath::makeQueue(ibPeer_));
+}
+
+NicPath* IbCarrier::portPath() {
   const std::scoped_lock lock(pathMutex_);
   if (!path_) path_ = IbDevicePath::forPortChannels(ibPeer_);
   portQueue_ = path_->queue().get();
-  return *path_;
+  return path_->onDevice();
 }
 
 void IbCarrier::finishPortPosts() const noexcept {

@@ -9,9 +9,9 @@ namespace weft::detail::ib {
 
 /// `IB0` to `IB7`. What the NICs can do alone, they do. The rest goes to the peer's process, as a stream on the same
 /// queue pair: memory that a NIC cannot reach, and words where there are no atomics.
-class IbCarrier final : public Carrier {
+class IbCarrier final : public Carrier, public DevicePosting {
  public:
-  IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs);
+  IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remote);
   ~IbCarrier() override;
   IbCarrier(const IbCarrier&) = delete;
   IbCarrier& operator=(const IbCarrier&) = delete;
@@ -24,17 +24,23 @@ class IbCarrier final : public Carrier {
   bool isBusyForDevices() override;
   void stop() override;
 
-  IbPeer& ibPeer() { return ibPeer_; }
-  /// What the connection's port channels post on, in the mode `Device`. It is made by the first call, which waits.
-  IbDevicePath& portPath();
-  void finishPortPosts() const noexcept;
-  /// A count that is past all those that happen before the call.
-  uint64_t portPosts() const;
-  /// Works towards the point where later operations come after them, and a flush covers them.
-  bool isBehindPortPosts(uint64_t posts);
+  bool hasRdma() const override { return true; }
+  bool isInReachOfNic(const Memory& local) override {
+    return ibPeer_.localKey(local, 0).reach == MemoryKey::Reach::Whole;
+  }
+  DevicePosting* devicePosting() override { return ibPeer_.mode() == Mode::Device ? this : nullptr; }
 
  private:
   enum class Way { NotYet, Direct, Stream, Nowhere };
+
+  NicWindow localWindow(const Memory& memory) override { return ib::localWindow(ibPeer_, memory); }
+  NicWindow remoteWindow(const Memory& memory) override { return ib::remoteWindow(ibPeer_, memory); }
+  bool sharesNicWith(const DevicePosting& other) const override;
+  std::unique_ptr<DevicePath> openPath(const DevicePath* sibling) override;
+  NicPath* portPath() override;
+  void finishPortPosts() const noexcept override;
+  uint64_t portPosts() const override;
+  bool isBehindPortPosts(uint64_t posts) override;
 
   Way findWay(const Operation& operation);
   Way findKeys(const Operation& operation, size_t rail);

@@ -3,7 +3,8 @@
 #include "base/log.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
-#include "transport/ib/host_names.hpp"
+#include "transport/ib/ib_carrier.hpp"
+#include "transport/ib/target.hpp"
 #include "transport/ib/verbs/affinity.hpp"
 #include "transport/ib/verbs/dynamic.hpp"
 #include "transport/ib/verbs/slab.hpp"
@@ -22,17 +23,21 @@ struct RegionKeys final : Region::Attachment {
   std::shared_ptr<Slab> slab;  ///< Set before anybody knows the region's name.
 };
 
+Port openPort(size_t index, const Options& options) {
+  return Port::open(index, rdmaTransport().nicName(index), options);
+}
+
 std::vector<Port> openRails(Transport transport, Device device, const Options& options) {
   const int given = options.config.deviceIndex;
   const size_t index = given >= 0 ? given : static_cast<int>(transport) - static_cast<int>(Transport::IB0);
   std::vector<Port> rails{given < 0 && transport == Transport::Auto ? nearestPort(device, options)
-                                                                    : Port::open(index, ibDeviceName(index), options)};
+                                                                    : openPort(index, options)};
   if (options.config.mode == Mode::Device) requireMlx5(rails.front());
   if (options.stripes == 1) return rails;
   for (const size_t other : nicsNear(device)) {
     if (other == rails.front().address.index || std::ssize(rails) == options.stripes) continue;
     try {
-      Port port = Port::open(other, ibDeviceName(other), options);
+      Port port = openPort(other, options);
       if (port.address.isEthernet == rails.front().address.isEthernet) rails.push_back(std::move(port));
     } catch (const BaseError& error) {
       log(LogLevel::Info, text("a NIC takes no stripes: {}", error.what()));
@@ -46,7 +51,7 @@ std::vector<Port> openRails(Transport transport, Device device, const Options& o
 std::vector<size_t> nicsNear(Device device) {
   const std::vector<NicEntry> present = listNics();
   std::vector<std::filesystem::path> folders;
-  for (const std::string& name : ibDeviceNames()) {
+  for (const std::string& name : rdmaTransport().nicNames()) {
     const auto found = std::ranges::find(present, name, &NicEntry::name);
     folders.emplace_back(found != present.end() && isGpu(device) ? found->folder + "/device" : "");
   }
@@ -58,18 +63,29 @@ Port nearestPort(Device device, const Options& options) {
   std::exception_ptr first;
   for (const size_t index : nicsNear(device)) {
     try {
-      return Port::open(index, ibDeviceName(index), options);
+      return openPort(index, options);
     } catch (const BaseError&) {
       if (!first) first = std::current_exception();
     }
   }
   if (first) std::rethrow_exception(first);
-  throwInvalid("there is no InfiniBand NIC: {}", describeIbDevices());
+  throwInvalid("there is no InfiniBand NIC: {}", rdmaTransport().describeNics());
 }
 
 MemoryKey keyFor(Region& region, const Port& port) {
   auto& keys = region.attachment<RegionKeys>();
   return keys.slab ? keys.slab->keyFor(port, region.memory().data()) : keys.registrations.keyFor(port);
+}
+
+std::vector<PortAddress> readRails(const RdmaAddress& address) {
+  Reader reader(address.ports, "endpoint");
+  reader.require(address.nics <= kMaxRails);
+  std::vector<PortAddress> rails;
+  while (rails.size() < address.nics) {
+    const PortAddress& rail = rails.emplace_back(reader.get<PortAddress>());
+    reader.require(rail.mtu >= IBV_MTU_256 && rail.mtu <= IBV_MTU_4096 && rail.maxMessage > 0);
+  }
+  return rails;
 }
 
 IbEndpoint::IbEndpoint(Transport transport, Device device, const IbConfig& config)
@@ -85,10 +101,18 @@ IbEndpoint::IbEndpoint(Transport transport, Device device, const IbConfig& confi
 
 IbEndpoint::~IbEndpoint() { sink_->close(); }
 
-Offer IbEndpoint::offer() const {
-  Offer offer{{}, sink_->name()};
-  for (const Port& rail : rails_) offer.rails.push_back(rail.address);
-  return offer;
+RdmaAddress IbEndpoint::address() const {
+  Writer ports;
+  for (const Port& rail : rails_) ports.put(rail.address);
+  return {sink_->name(), static_cast<uint32_t>(rails_.size()), ports.take()};
+}
+
+std::unique_ptr<Carrier> IbEndpoint::makeCarrier(Peer& peer, const RdmaAddress& remote) {
+  return std::make_unique<IbCarrier>(peer, *this, remote);
+}
+
+std::shared_ptr<SetupServer> IbEndpoint::makeSetupServer(EndpointServer& server, Refusals refusals) {
+  return std::make_shared<Target>(*this, server, std::move(refusals));
 }
 
 void IbEndpoint::adoptCell(Region& cell) {

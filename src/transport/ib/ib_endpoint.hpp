@@ -1,10 +1,9 @@
 #pragma once
 
 #include <set>
-#include <weft/transport.hpp>
 
-#include "memory/region.hpp"
 #include "transport/ib/verbs/port.hpp"
+#include "transport/rdma.hpp"
 
 namespace weft::detail::ib {
 
@@ -19,24 +18,27 @@ Port nearestPort(Device device, const Options& options);
 /// How a NIC reaches a region, which the caller holds open. Throws if it could be registered but for a limit.
 MemoryKey keyFor(Region& region, const Port& port);
 
-/// An endpoint's NICs, and what it keeps for its peers' sake. It is made and destroyed on users' threads.
-class IbEndpoint {
+/// The endpoint's own NIC, and then those that take stripes. Throws if the address is malformed.
+std::vector<PortAddress> readRails(const RdmaAddress& address);
+
+/// An endpoint's NICs, and what they hold for its peers.
+class IbEndpoint final : public RdmaEndpoint {
  public:
-  /// `Auto` takes the nearest NIC. Throws an error that says what to change.
   IbEndpoint(Transport transport, Device device, const IbConfig& config);
-  ~IbEndpoint();
+  ~IbEndpoint() override;
   IbEndpoint(const IbEndpoint&) = delete;
   IbEndpoint& operator=(const IbEndpoint&) = delete;
+
+  RdmaAddress address() const override;
+  std::unique_ptr<Carrier> makeCarrier(Peer& peer, const RdmaAddress& remote) override;
+  std::shared_ptr<SetupServer> makeSetupServer(EndpointServer& server, Refusals refusals) override;
+  void adoptCell(Region& cell) override;
 
   Device device() const { return device_; }
   const Options& options() const { return rails_.front().options; }
   /// The first is the endpoint's own, and the others take stripes.
   const std::vector<Port>& rails() const { return rails_; }
-  Offer offer() const;
   Region& sink() const { return *sink_; }
-
-  /// Lets signals reach the region, which is a cell, for as long as the endpoint lives.
-  void adoptCell(Region& cell);
   const DynamicTarget& dynamicTarget();
 
  private:

@@ -22,16 +22,17 @@ Mode chooseMode(const Port& own, const PortAddress& theirs, const std::string& p
 
 }  // namespace
 
-IbPeer::IbPeer(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs)
+IbPeer::IbPeer(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remote)
     : peer_(peer),
       ibEndpoint_(ibEndpoint),
-      theirs_(std::move(theirs)),
-      mode_(chooseMode(ibEndpoint.rails().front(), theirs_.rails.front(), peer.name())) {}
+      theirRails_(readRails(remote)),
+      theirSink_(remote.sink),
+      mode_(chooseMode(ibEndpoint.rails().front(), theirRails_.front(), peer.name())) {}
 
 size_t IbPeer::rails() const {
-  const size_t most = std::min(ibEndpoint_.rails().size(), theirs_.rails.size());
+  const size_t most = std::min(ibEndpoint_.rails().size(), theirRails_.size());
   size_t count = 1;
-  while (count < most && shareFabric(ibEndpoint_.rails()[count].address, theirs_.rails[count])) ++count;
+  while (count < most && shareFabric(ibEndpoint_.rails()[count].address, theirRails_[count])) ++count;
   if (count < most)
     log(LogLevel::Warning,
         text("transfers to {} use only {} of their NICs: the next pair shares no fabric", peer_.name(), count));
@@ -39,7 +40,7 @@ size_t IbPeer::rails() const {
 }
 
 uint32_t IbPeer::maxMessage(size_t rail) const {
-  return std::min(ibEndpoint_.rails()[rail].address.maxMessage, theirs_.rails[rail].maxMessage);
+  return std::min(ibEndpoint_.rails()[rail].address.maxMessage, theirRails_[rail].maxMessage);
 }
 
 void IbPeer::awaitTrue(const std::function<bool()>& ready) const {
@@ -57,7 +58,7 @@ void IbPeer::awaitTrue(const std::function<bool()>& ready) const {
 }
 
 std::optional<MemoryKey> IbPeer::tryRemoteKey(const Memory& memory, size_t rail) {
-  const uint64_t nic = theirs_.rails[rail].nic;
+  const uint64_t nic = theirRails_[rail].nic;
   if (const std::optional<MemoryKey> known = memory.knownKey(nic)) return known;
 
   const std::scoped_lock lock(mutex_);
@@ -75,7 +76,7 @@ std::optional<MemoryKey> IbPeer::tryRemoteKey(const Memory& memory, size_t rail)
 
 std::optional<MemoryKey> IbPeer::trySinkKey() {
   const std::scoped_lock lock(mutex_);
-  if (!sinkKey_.isAsked()) sinkKey_ = ask(KeyRequest{theirs_.sink, 0});
+  if (!sinkKey_.isAsked()) sinkKey_ = ask(KeyRequest{theirSink_, 0});
   return sinkKey_.tryGet();
 }
 

@@ -30,11 +30,11 @@ class Pending {
 class IbPeer {
  public:
   /// Throws if the NICs cannot work together.
-  IbPeer(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs);
+  IbPeer(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remote);
 
   Peer& peer() const { return peer_; }
   IbEndpoint& ibEndpoint() const { return ibEndpoint_; }
-  const Offer& theirs() const { return theirs_; }
+  const std::vector<PortAddress>& theirRails() const { return theirRails_; }
   /// Never `Default`.
   Mode mode() const { return mode_; }
   /// The first is the endpoints' own, and the rest share a fabric.
@@ -72,7 +72,8 @@ class IbPeer {
 
   Peer& peer_;
   IbEndpoint& ibEndpoint_;
-  const Offer theirs_;
+  const std::vector<PortAddress> theirRails_;
+  const Token theirSink_;
   const Mode mode_;
 
   std::mutex mutex_;

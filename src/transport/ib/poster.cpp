@@ -27,7 +27,7 @@ bool Poster::isOpen(size_t index) {
         PairRequest{port.address, rail.queue->pair().address(), static_cast<uint32_t>(index), index == 0 ? 1U : 0U});
   }
   const std::optional<PairAddress> remote = rail.remote.tryGet();
-  if (remote) rail.queue->pair().connect(ibPeer_.theirs().rails[index], *remote);
+  if (remote) rail.queue->pair().connect(ibPeer_.theirRails()[index], *remote);
   return rail.isOpen = remote.has_value();
 }
 

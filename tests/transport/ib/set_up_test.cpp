@@ -9,7 +9,6 @@
 #include <weft/utils.hpp>
 
 #include "base/deadline.hpp"
-#include "transport/ib/host_names.hpp"
 #include "transport/ib/ib_endpoint.hpp"
 #include "transport/ib/loop.hpp"
 #include "transport/ib/verbs/affinity.hpp"
@@ -123,7 +122,7 @@ TEST(ModelSetUp, NcclsListChoosesNics) {
     const auto numbersUnder = [](const char* list) {
       setenv("NCCL_IB_HCA", list, 1);
       std::string numbers;
-      for (const std::string& name : detail::ibDeviceNames()) numbers += name.substr(name.find('_'));
+      for (const std::string& name : detail::rdmaTransport().nicNames()) numbers += name.substr(name.find('_'));
       return numbers;
     };
     EXPECT_EQ(numbersUnder("mlx5_1"), "_1_10");

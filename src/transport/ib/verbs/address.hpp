@@ -24,13 +24,4 @@ struct PortAddress {
   uint32_t index;  ///< Among the host's NICs.
 };
 
-/// An endpoint's part.
-struct Offer {
-  void write(Writer& writer) const;
-  static Offer read(Reader& reader);
-
-  std::vector<PortAddress> rails;  ///< The first is the endpoint's own NIC. Empty if it has none.
-  Token sink{};                    ///< The region of a cell on its device, whose contents do not matter.
-};
-
 }  // namespace weft::detail::ib
