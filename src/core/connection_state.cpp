@@ -37,7 +37,7 @@ ConnectionState::ConnectionState(std::shared_ptr<Context> context, const Endpoin
       tag(role.tag),
       peer(role.domain, local.device(), role.peerName, role.remoteRank, serverOf(local), inside(local).address.id,
            inside(remote).address, local.hostHash() == remote.hostHash()),
-      carrier_(makeCarrier(transport, local, remote, peer)),
+      carrier_(makeCarrier(transport, local, remote, peer, role.isOnlyForPipes)),
       devicePosting_(carrier_->devicePosting()) {}
 
 ConnectionState::~ConnectionState() { finishUpTo(carrier_->latest()); }

@@ -11,6 +11,7 @@ struct ConnectionRole {
   std::string peerName;
   int remoteRank = -1;
   int tag = -1;
+  bool isOnlyForPipes = false;  ///< Then it sets up nothing that pipes do not need.
 };
 
 using DomainSet = std::set<std::weak_ptr<FaultDomain>, std::owner_less<>>;

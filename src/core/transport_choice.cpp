@@ -96,13 +96,18 @@ Transport transportOfPeer(Transport ours, const Endpoint& remote) {
   return isRdma(ours) ? rdmaTransportOf(remote) : ours;
 }
 
-std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer) {
+std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer,
+                                     bool isOnlyForPipes) {
   if (isRdma(transport)) return inside(local).rdma->makeCarrier(peer, inside(remote).rdmaAddress);
+  // Without RDMA, pipes have sockets of their own, so they need no stream, staging memory or GPU queue.
+  if (isOnlyForPipes) return std::make_unique<StreamCarrier>(peer, peer.serviceAddress(), 1);
   if (transport != Transport::Ethernet) return std::make_unique<LocalCarrier>(peer, transport, local.device());
   if (isGpu(local.device())) StagingSlot::preparePool(local.device());
   // An Auto endpoint that expects no other host has opened no port.
   const Address& address = peer.tcpAddress().empty() ? peer.serviceAddress() : peer.tcpAddress();
-  return std::make_unique<StreamCarrier>(peer, address, StreamCarrier::tcpStreams());
+  auto carrier = std::make_unique<StreamCarrier>(peer, address, StreamCarrier::tcpStreams());
+  carrier->dialStream();
+  return carrier;
 }
 
 }  // namespace weft::detail

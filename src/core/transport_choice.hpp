@@ -21,6 +21,7 @@ AutoChoice chooseForAuto(const Endpoint& local, const Endpoint& remote);
 Transport chooseTransport(const Endpoint& local, const Endpoint& remote, const std::string& peerName);
 /// What the other end has chosen, where this one has chosen `ours`.
 Transport transportOfPeer(Transport ours, const Endpoint& remote);
-std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer);
+std::unique_ptr<Carrier> makeCarrier(Transport transport, const Endpoint& local, const Endpoint& remote, Peer& peer,
+                                     bool isOnlyForPipes);
 
 }  // namespace weft::detail

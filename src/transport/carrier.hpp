@@ -65,7 +65,16 @@ class DeviceRequests {
   virtual uint64_t completed() const = 0;
 };
 
+/// How a step that never waits has ended. Of two, the later one here decides what happens next.
+enum class Flow {
+  Asleep,   ///< There is nothing to do until an event, such as a socket that becomes readable.
+  Waiting,  ///< For something that must be polled, such as a GPU.
+  Moved,
+  Closed,
+};
+
 class DevicePosting;
+class PipeHandshake;
 
 /// What a transport does for one connection. Any thread may call it, and no call waits for the peer. Operations take
 /// effect in the peer's memory in the order in which they start. What goes wrong later is a fault of the peer's domain.
@@ -86,6 +95,9 @@ class Carrier {
   virtual bool isBusyForDevices() { return false; }
   /// After a fault: lets go of the memory of unfinished operations, so that their owner can free it.
   virtual void stop() = 0;
+  /// Starts a handshake, beside the operations. The peer does the same under that `number`, which is below
+  /// `EndpointServer::kMaxSockets`, and exactly one of the two `dials`.
+  virtual std::unique_ptr<PipeHandshake> startHandshake(uint32_t number, bool dials, ByteView message) = 0;
 
   // Capabilities.
 

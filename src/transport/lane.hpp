@@ -1,11 +1,15 @@
 #pragma once
 
+// What a transport does for pipes between hosts. No call here waits for the peer or calls the GPU runtime.
+
 #include <weft/device/pipe.hpp>
+
+#include "transport/carrier.hpp"
 
 namespace weft::detail {
 
-/// One lane of the two pipes with a peer on another island, as the network proxy sees them: it takes what this rank's
-/// device has sent, and brings what that receives. All but the slots is in host memory.
+/// One lane of the two pipes with a peer. The host sends what the device has put in the outbound one, and fills the
+/// inbound one. All but the slots is in host memory.
 struct PipeLane {
   struct Side {
     PipeHead& head;
@@ -24,13 +28,25 @@ struct PipeLane {
   }
 };
 
-/// Carries a lane's slots to the peer and back. No call waits.
+/// Carries a lane's slots to the peer and back.
 class LaneProgress {
  public:
-  enum class Outcome { Idle, Moved, Closed };
-
   virtual ~LaneProgress() = default;
-  virtual Outcome advance() = 0;
+  virtual Flow advance() = 0;
+};
+
+/// Exchanges one message with the peer. Once it is done, each end watches the other, so either may leave.
+class PipeHandshake {
+ public:
+  virtual ~PipeHandshake() = default;
+  /// `Moved` once it is done, and `Closed` if it has failed.
+  virtual Flow advance() = 0;
+  /// After a failure: completes a sentence about the peer.
+  virtual std::string failure() = 0;
+  /// Once it is done: the peer's message.
+  virtual ByteView answer() const = 0;
+  /// Once it is done, for a carrier without RDMA: carries a lane the way that the handshake went.
+  virtual std::unique_ptr<LaneProgress> carry(const PipeLane& lane) = 0;
 };
 
 }  // namespace weft::detail

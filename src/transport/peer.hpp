@@ -15,15 +15,18 @@ struct EndpointAddress {
   Address tcp;  ///< Empty if it cannot be reached from other hosts.
 };
 
-/// The other end of a connection. Watches its fate, and tells it of faults here.
+/// A socket that closes early is seldom the root cause, so the report of that gets this long to arrive first.
+inline constexpr std::chrono::milliseconds kRootCauseDelay{100};
+
+/// The other end of a connection. Notices when it leaves or dies, and tells it of faults here.
 class Peer {
  public:
   /// A failed request or a closed stream may be only the first sign of a death, since a dying process loses its
   /// registrations, queues and sockets one by one. So it is no fault before the peer has answered this.
   class Ping {
    public:
-    /// Calls the first time. True once the peer has answered or gone. If it has died or stays silent, that becomes the
-    /// domain's fault instead.
+    /// The first call sends the ping. True once the peer has answered or gone. If it has died or stays silent, that
+    /// becomes the domain's fault instead.
     bool isOver(Peer& peer);
 
    private:
@@ -38,7 +41,7 @@ class Peer {
   FaultDomain& domain() const { return member_.domain(); }
   Watch watch() const { return member_.watch(); }
   const FaultDomain::Member& member() const { return member_; }
-  /// For certain.
+  /// False if it may only be unreachable.
   bool hasLeft() const { return hasLeft_; }
   /// Null unless it has left, or cannot be reached. Completes a sentence about it.
   const char* howGone() const { return isGone_ ? howGone_.c_str() : nullptr; }

@@ -4,14 +4,14 @@ namespace weft::detail {
 
 namespace {
 
-constexpr uint32_t kCheckSocket = kPipeKinds * RemotePipes::kMaxLanes;
-static_assert(kCheckSocket < EndpointServer::kMaxSockets);
+constexpr uint32_t kCheckHandshake = kPipeKinds * RemotePipes::kMaxLanes;
+static_assert(kCheckHandshake < EndpointServer::kMaxSockets);
 
 uint64_t slotsSent(const RemotePipes* pipes) {
   return pipes != nullptr ? loadAcquire(&pipes->pipe(true).heads->filled) : 0;
 }
 
-/// Those that the device has sent, and those that it has received or waits for. Two ranks have the same number once
+/// The slots that the device has sent, and those that it has received or waits for. Two ranks have the same number once
 /// both have finished a collective.
 uint64_t slotsBegun(const RemotePipes* pipes) {
   return pipes != nullptr ? slotsSent(pipes) + loadRelaxed(&pipes->pipe(false).tails->wanted) : 0;
@@ -19,7 +19,7 @@ uint64_t slotsBegun(const RemotePipes* pipes) {
 
 }  // namespace
 
-void MismatchCheck::advance(Peer& peer, const RemotePipes* collectives, const RemotePipes* messages) {
+void MismatchCheck::advance(ConnectionState& connection, const RemotePipes* collectives, const RemotePipes* messages) {
   constexpr std::chrono::milliseconds kLongWait{500};
   std::optional<Wait> wait = findWait(collectives);
   if (!wait) wait = findWait(messages);
@@ -34,11 +34,11 @@ void MismatchCheck::advance(Peer& peer, const RemotePipes* collectives, const Re
   if (!handshake_) {
     Writer answer;
     if (!asks) answer.put(wait_->call()).put(slotsBegun(collectives)).put(slotsSent(messages));
-    handshake_.emplace(peer, kCheckSocket, asks, answer.take());
+    handshake_ = connection.carrier().startHandshake(kCheckHandshake, asks, answer.take());
   }
   const Flow flow = handshake_->advance();
   if (flow != Flow::Moved && flow != Flow::Closed) return;
-  if (flow == Flow::Moved && asks) compare(peer, collectives, handshake_->answer());
+  if (flow == Flow::Moved && asks) compare(connection.peer, collectives, handshake_->answer());
   since_ = Clock::now();
   handshake_.reset();
 }
@@ -50,7 +50,7 @@ std::optional<MismatchCheck::Wait> MismatchCheck::findWait(const RemotePipes* pi
     const uint64_t filled = loadRelaxed(&pipe.heads->filled);
     const uint64_t freed = loadRelaxed(&pipe.tails->freed);
     const uint64_t position = sends ? filled : freed;
-    // The mark stays behind a wait for a pipe to drain, which ends without moving the position.
+    // `stalledAt` stays set after a wait for a pipe to drain, which ends without moving the position.
     const bool isBlocked = sends ? freed < filled : freed == filled;
     if (isBlocked && loadRelaxed(&pipe.heads->stalledAt) == position + 1) return Wait{pipes, sends, position};
   }

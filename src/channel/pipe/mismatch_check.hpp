@@ -7,12 +7,12 @@ namespace weft::detail {
 /// Finds out that this rank waits for a peer on another island in a send or a receive, while the peer waits for it in a
 /// later collective. The two use different pipes, so no label shows it.
 ///
-/// A rank that has long waited in a message opens a socket to the peer. That answers once it has long waited in a
+/// A rank that has long waited in a message starts a handshake. The peer answers once it has long waited in a
 /// collective. Only the first lane counts, since every message has a share of it.
 class MismatchCheck {
  public:
   /// Never waits. Either kind of pipes may be null. A mismatch becomes the fault, and is thrown.
-  void advance(Peer& peer, const RemotePipes* collectives, const RemotePipes* messages);
+  void advance(ConnectionState& connection, const RemotePipes* collectives, const RemotePipes* messages);
 
  private:
   /// Where the device waits.
@@ -30,7 +30,7 @@ class MismatchCheck {
 
   std::optional<Wait> wait_;
   Clock::time_point since_;
-  std::optional<LaneHandshake> handshake_;
+  std::unique_ptr<PipeHandshake> handshake_;
 };
 
 }  // namespace weft::detail

@@ -10,16 +10,16 @@ uint64_t offsetIn(const RegisteredMemory& memory, const void* place) {
 
 }  // namespace
 
-LaneProgress::Outcome RdmaProgress::advance() {
+Flow RdmaProgress::advance() {
   bool moved = tryGrant();
   while (trySend()) moved = true;
-  if (!moved && completed_ == started_ && stage_ == Stage::Data) return Outcome::Idle;
+  if (!moved && completed_ == started_ && stage_ == Stage::Data) return Flow::Waiting;
   Carrier& carrier = connection_.carrier();
   carrier.dispatch();
   for (; completed_ < started_ && carrier.reached(tickets_[lane_.shape.slotAt(completed_)]); moved = true) {
     storeRelease(&lane_.outbound.tail.freed, ++completed_);
   }
-  return moved ? Outcome::Moved : Outcome::Idle;
+  return moved ? Flow::Moved : Flow::Waiting;
 }
 
 bool RdmaProgress::trySend() {

@@ -18,7 +18,7 @@ class RdmaProgress final : public LaneProgress {
   RdmaProgress(const PipeLane& lane, uint64_t& granted, ConnectionState& connection, Memories own, Memories theirs)
       : lane_(lane), granted_(granted), connection_(connection), own_(std::move(own)), theirs_(std::move(theirs)) {}
 
-  Outcome advance() override;
+  Flow advance() override;
 
  private:
   enum class Stage { Data, Label, Signal };

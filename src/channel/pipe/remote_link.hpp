@@ -4,23 +4,14 @@
 
 namespace weft::detail {
 
-/// What a rank has with one on another island. Making it needs nothing of the peer.
+/// The connection to a rank on another island, and the pipes on it. Making it needs nothing of the peer.
 class RemoteLink {
  public:
-  struct Options {
-    std::shared_ptr<Context> context;
-    Endpoint local;
-    Endpoint remote;
-    ConnectionRole role;
-    bool dials;
-  };
+  /// Exactly one of the two ends `dials`.
+  RemoteLink(std::shared_ptr<ConnectionState> connection, bool dials)
+      : connection_(std::move(connection)), dials_(dials) {}
 
-  /// Else a link takes sockets: Unix ones within a host, and TCP between hosts.
-  static bool takesNic(const Endpoint& local, const Endpoint& remote, const std::string& peerName);
-
-  explicit RemoteLink(const Options& options);
-
-  bool isOverNic() const { return connection_ != nullptr; }
+  bool hasRdma() const { return connection_->carrier().hasRdma(); }
   /// Null until they are opened. Any thread may ask.
   RemotePipes* pipes(PipeKind kind) const { return opened_[static_cast<size_t>(kind)].load(std::memory_order_acquire); }
   RemotePipes& open(PipeKind kind, PipeShape shape);
@@ -28,12 +19,8 @@ class RemoteLink {
   bool advance(uint32_t thread) noexcept;
 
  private:
-  const std::shared_ptr<Context> context_;
-  const Device device_;
+  const std::shared_ptr<ConnectionState> connection_;
   const bool dials_;
-  std::shared_ptr<ConnectionState> connection_;  ///< Only over a NIC.
-  std::optional<Peer> ownPeer_;                  ///< Only without that.
-  Peer* peer_;
   std::array<std::unique_ptr<RemotePipes>, kPipeKinds> pipes_;
   std::array<std::atomic<RemotePipes*>, kPipeKinds> opened_{};  ///< Publishes those to the network proxy's threads.
   MismatchCheck mismatchCheck_;

@@ -4,47 +4,44 @@
 #include <weft/buffer.hpp>
 
 #include "platform/cells.hpp"
-#include "transport/tcp/socket_progress.hpp"
 
 namespace weft::detail {
 
-RemotePipes::RemotePipes(const Options& options)
-    : peer_(options.peer),
-      connection_(options.connection),
-      dials_(options.dials),
-      firstSocket_(static_cast<uint32_t>(options.kind) * kMaxLanes),
-      words_(std::static_pointer_cast<Words>(allocateHostBlock(options.device, sizeof(Words)))),
-      positions_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(options.device))) {
-  const PipeShape shape = options.shape;
-  allocateSlots(options, 2 * shape.bytes());
+RemotePipes::RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape)
+    : connection_(connection),
+      dials_(dials),
+      firstHandshake_(static_cast<uint32_t>(kind) * kMaxLanes),
+      words_(std::static_pointer_cast<Words>(allocateHostBlock(connection.local.device(), sizeof(Words)))),
+      positions_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(connection.local.device()))) {
+  allocateSlots(2 * shape.bytes());
   const auto pipeAt = [&](uint32_t side) {
     return Pipe{words_->heads[side],
                 words_->tails[side],
                 positions_.get() + side * kMaxLanes,
                 static_cast<char*>(slots_.get()) + side * shape.bytes(),
-                peer_.watch().peer,
+                connection_.peer.watch().peer,
                 shape,
-                connection_ != nullptr ? Pipe::kOverRdma : Pipe::kOverSocket};
+                hasRdma_ ? Pipe::kOverRdma : Pipe::kOverSocket};
   };
   outbound_ = pipeAt(0);
   inbound_ = pipeAt(1);
 }
 
-void RemotePipes::allocateSlots(const Options& options, uint64_t bytes) {
-  const Device device = options.device;
+void RemotePipes::allocateSlots(uint64_t bytes) {
+  const Device device = connection_.local.device();
   const auto expose = [&](void* start, size_t size) {
-    return options.context.registerMemory(start, size, Transport::Auto);
+    return connection_.context->registerMemory(start, size, Transport::Auto);
   };
-  if (connection_ != nullptr) memories_.words = expose(words_.get(), sizeof(Words));
-  if (connection_ != nullptr && isGpu(device)) {
+  if (hasRdma_) memories_.words = expose(words_.get(), sizeof(Words));
+  if (hasRdma_ && isGpu(device)) {
     const auto buffer = std::make_shared<Buffer>(device, bytes);
     memories_.slots = expose(buffer->data(), bytes);
     slots_ = {buffer, buffer->data()};
-    if (connection_->carrier().isInReachOfNic(inside(memories_.slots))) return;
+    if (connection_.carrier().isInReachOfNic(inside(memories_.slots))) return;
     memories_.slots = {};
   }
   slots_ = allocateHostBlock(device, bytes);
-  if (connection_ != nullptr) memories_.slots = expose(slots_.get(), bytes);
+  if (hasRdma_) memories_.slots = expose(slots_.get(), bytes);
 }
 
 std::shared_ptr<const void> RemotePipes::exposed() const {
@@ -59,7 +56,7 @@ std::shared_ptr<const void> RemotePipes::exposed() const {
 bool RemotePipes::advance(uint32_t thread) {
   bool moved = false;
   for (uint32_t index = 0; index < outbound_.shape.lanes; ++index) {
-    if (thread == (connection_ != nullptr ? 0 : index)) moved = advanceLane(index) || moved;
+    if (thread == (hasRdma_ ? 0 : index)) moved = advanceLane(index) || moved;
   }
   return moved;
 }
@@ -67,14 +64,14 @@ bool RemotePipes::advance(uint32_t thread) {
 bool RemotePipes::hasBacklog() const {
   for (uint32_t lane = 0; lane < outbound_.shape.lanes; ++lane) {
     if (loadAcquire(&outbound_.tails[lane].freed) < loadAcquire(&outbound_.heads[lane].filled)) {
-      return peer_.howGone() == nullptr;
+      return connection_.peer.howGone() == nullptr;
     }
   }
   return false;
 }
 
 void RemotePipes::reportBacklog(Duration waited) const {
-  const Stall stall{peer_.watch(), Awaited::Signal, 0, 0};
+  const Stall stall{connection_.peer.watch(), Awaited::Signal, 0, 0};
   const uint64_t query = queryIn(loadRelaxed(&stall.watch.peer->hostFlags));
   if (query != 0) reportWait(stall, waited.count(), query);
 }
@@ -94,9 +91,9 @@ void RemotePipes::detachBacklog() {
 bool RemotePipes::advanceLane(uint32_t index) {
   Lane& lane = lanes_[index];
   if (!lane.progress) return connect(index);
-  const LaneProgress::Outcome outcome = lane.progress->advance();
-  if (outcome == LaneProgress::Outcome::Closed) noteClosed(lane, "hung up");
-  return outcome == LaneProgress::Outcome::Moved;
+  const Flow flow = lane.progress->advance();
+  if (flow == Flow::Closed) noteClosed(lane, "hung up");
+  return flow == Flow::Moved;
 }
 
 bool RemotePipes::connect(uint32_t index) {
@@ -105,8 +102,8 @@ bool RemotePipes::connect(uint32_t index) {
     if (loadRelaxed(&outbound_.heads[index].filled) == 0 && loadRelaxed(&inbound_.tails[index].wanted) == 0)
       return false;
     Writer message;
-    if (connection_ != nullptr) message.putBytes(memories_.words.serialize()).putBytes(memories_.slots.serialize());
-    lane.handshake.emplace(peer_, firstSocket_ + index, dials_, message.take());
+    if (hasRdma_) message.putBytes(memories_.words.serialize()).putBytes(memories_.slots.serialize());
+    lane.handshake = connection_.carrier().startHandshake(firstHandshake_ + index, dials_, message.take());
   }
   const Flow flow = lane.handshake->advance();
   if (flow == Flow::Closed) noteClosed(lane, lane.handshake->failure());
@@ -116,7 +113,7 @@ bool RemotePipes::connect(uint32_t index) {
     return PipeLane::Side{pipe.heads[index], pipe.tails[index], pipe.slots};
   };
   const PipeLane view{index, outbound_.shape, sideOf(outbound_), sideOf(inbound_)};
-  if (connection_ != nullptr) {
+  if (hasRdma_) {
     Reader answer(lane.handshake->answer(), "greeting");
     const auto next = [&](const RegisteredMemory& like) {
       RegisteredMemory memory = readMemory(answer.getBytes(), DeviceType::CPU);
@@ -124,20 +121,21 @@ bool RemotePipes::connect(uint32_t index) {
       return memory;
     };
     const RdmaProgress::Memories theirs{next(memories_.words), next(memories_.slots)};
-    lane.progress = std::make_unique<RdmaProgress>(view, words_->granted[index], *connection_, memories_, theirs);
+    lane.progress = std::make_unique<RdmaProgress>(view, words_->granted[index], connection_, memories_, theirs);
   } else {
-    lane.progress = std::make_unique<SocketProgress>(view, lane.handshake->takeWire());
+    lane.progress = lane.handshake->carry(view);
   }
   lane.handshake.reset();
   return true;
 }
 
-/// News of the peer says more, so that gets a moment to come. If it has left, the device's wait finds out.
+/// A report of the peer's fault or death says more, so it gets time to arrive. If the peer has left, the device's wait
+/// finds out.
 void RemotePipes::noteClosed(Lane& lane, const std::string& how) {
   if (!lane.closedAt) lane.closedAt = Clock::now();
-  if (Clock::now() - *lane.closedAt < 10 * kRootCauseDelay || !lane.ping.isOver(peer_)) return;
-  if (peer_.howGone() != nullptr) return;
-  throwError(ErrorCode::RemoteError, "{} {}", peer_.name(), how);
+  if (Clock::now() - *lane.closedAt < 10 * kRootCauseDelay || !lane.ping.isOver(connection_.peer)) return;
+  if (connection_.peer.howGone() != nullptr) return;
+  throwError(ErrorCode::RemoteError, "{} {}", connection_.peer.name(), how);
 }
 
 }  // namespace weft::detail

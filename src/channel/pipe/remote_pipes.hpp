@@ -1,34 +1,24 @@
 #pragma once
 
 #include "channel/pipe/rdma_progress.hpp"
-#include "transport/tcp/handshake.hpp"
 
 namespace weft::detail {
 
 /// The two pipes of one kind with a rank on another island. Making them needs nothing of the peer, and each lane
 /// connects when the device first uses it.
 ///
-/// Their network proxy makes no call of the GPU runtime, which a user's `cudaFree` or first launch could hold up for as
-/// long as the kernel waits for the network proxy.
+/// `advance` never calls the GPU runtime. A user's `cudaFree` or first launch could block that call until the kernel
+/// ends, which waits for `advance`.
 class RemotePipes {
  public:
   static constexpr uint32_t kMaxLanes = EndpointServer::kMaxStreams;
 
-  struct Options {
-    Context& context;
-    Device device;
-    Peer& peer;
-    ConnectionState* connection;  ///< Only over a NIC.
-    bool dials;
-    PipeKind kind;
-    PipeShape shape;
-  };
-
-  explicit RemotePipes(const Options& options);
+  /// `connection` outlives it. Exactly one of the two ends `dials`.
+  RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape);
 
   const Pipe& pipe(bool sends) const { return sends ? outbound_ : inbound_; }
   /// Each socket keeps a thread busy, and one drives all of a NIC's lanes.
-  uint32_t threadsFor(uint64_t bytes) const { return connection_ != nullptr ? 1 : outbound_.shape.lanesFor(bytes); }
+  uint32_t threadsFor(uint64_t bytes) const { return hasRdma_ ? 1 : outbound_.shape.lanesFor(bytes); }
   /// What the peer writes to. Its last grant may come at any time until the endpoint has closed.
   std::shared_ptr<const void> exposed() const;
   /// Serves the lanes of one thread, and says whether anything moved. Throws what goes wrong.
@@ -36,12 +26,13 @@ class RemotePipes {
 
   /// Whether the device has sent what the network proxy has yet to pass on, to a peer that is still there.
   bool hasBacklog() const;
-  /// Tells whoever asks that this rank has waited so long for the peer to take it.
+  /// If a status query is open, reports that this rank has waited so long for the peer to take the backlog.
   void reportBacklog(Duration waited) const;
-  /// On the CPU: whether some of that may still be in the caller's buffers.
+  /// On the CPU: whether some of the backlog may still be in the caller's buffers.
   bool hasNewBacklog() const { return loadRelaxed(&outbound_.heads->filled) > detached_ && hasBacklog(); }
+  /// Whether the backlog waits for the first handshake.
   bool hasFirstBacklog() const { return detached_ == 0 && !lanes_[0].progress && hasBacklog(); }
-  /// On the CPU: copies it from there into the slots.
+  /// On the CPU: copies the backlog from the caller's buffers into the slots.
   void detachBacklog();
 
  private:
@@ -52,21 +43,21 @@ class RemotePipes {
   };
 
   struct Lane {
-    std::optional<LaneHandshake> handshake;
+    std::unique_ptr<PipeHandshake> handshake;
     std::unique_ptr<LaneProgress> progress;
     std::optional<Clock::time_point> closedAt;
     Peer::Ping ping;
   };
 
-  void allocateSlots(const Options& options, uint64_t bytes);
+  void allocateSlots(uint64_t bytes);
   bool advanceLane(uint32_t index);
   bool connect(uint32_t index);
   void noteClosed(Lane& lane, const std::string& how);
 
-  Peer& peer_;
-  ConnectionState* const connection_;
+  ConnectionState& connection_;
+  const bool hasRdma_ = connection_.carrier().hasRdma();
   const bool dials_;
-  const uint32_t firstSocket_;
+  const uint32_t firstHandshake_;
   const std::shared_ptr<Words> words_;
   const std::shared_ptr<uint64_t> positions_;
   std::shared_ptr<void> slots_;

@@ -164,32 +164,35 @@ std::optional<int> NetworkProxy::findPeer(bool (RemotePipes::*test)() const) {
 RemotePipes& NetworkProxy::pipesWith(int peer, PipeKind kind) {
   RemoteLink& link = linkTo(peer);
   if (RemotePipes* open = link.pipes(kind)) return *open;
-  RemotePipes& pipes = link.open(kind, shapeOf(peer, kind, link.isOverNic()));
+  RemotePipes& pipes = link.open(kind, shapeOf(peer, kind, link.hasRdma()));
   exposed_.push_back(pipes.exposed());
   return pipes;
 }
 
 RemoteLink& NetworkProxy::linkTo(int peer) {
   if (const auto found = links_.find(peer); found != links_.end()) return *found->second;
-  auto link = std::make_unique<RemoteLink>(RemoteLink::Options{
-      context_, endpoint_, endpointOf(peer), {domain_, text("rank {}", peer), peer}, teamInfo_.rank < peer});
+  const ConnectionRole role{
+      .domain = domain_, .peerName = text("rank {}", peer), .remoteRank = peer, .isOnlyForPipes = true};
+  auto link = std::make_unique<RemoteLink>(
+      std::make_shared<ConnectionState>(context_, endpoint_, endpointOf(peer), role), /*dials=*/teamInfo_.rank < peer);
   isAdding_.store(true, std::memory_order_relaxed);
   const std::scoped_lock lock(mutex_);
   isAdding_.store(false, std::memory_order_relaxed);
   return *(links_[peer] = std::move(link));
 }
 
-/// A rank has few partners. With all others it may need a link too, so those share a budget.
-PipeShape NetworkProxy::shapeOf(int peer, PipeKind kind, bool isOverNic) const {
+/// A rank's few partners in collectives get full-sized pipes. It may need a link to every other rank too, so those
+/// share a memory budget.
+PipeShape NetworkProxy::shapeOf(int peer, PipeKind kind, bool hasRdma) const {
   constexpr uint64_t kBudget = 256 << 20;
   constexpr uint32_t kLeastSlot = 4 << 10;
   constexpr uint32_t kSlot = 128 << 10;
   constexpr uint8_t kSlots = 4;
   static_assert(kMaxWholeBytes <= (kSlots - 1) * kSlot, "a whole message and the call check fit in a lane");
-  const uint32_t lanes = isOverNic ? RemotePipes::kMaxLanes : teamInfo_.tcpStreams;
+  const uint32_t lanes = hasRdma ? RemotePipes::kMaxLanes : teamInfo_.tcpStreams;
   // The CPU has one lane, so its slots can be longer, which saves system calls.
   PipeShape shape{.slotBytes = teamInfo_.shape.onGpu ? kSlot : 4 * kSlot,
-                  .laneBytes = isOverNic ? 32U << 10 : 64U << 10,
+                  .laneBytes = hasRdma ? 32U << 10 : 64U << 10,
                   .lanes = static_cast<uint16_t>(std::min(lanes, teamInfo_.shape.maxBlocks)),
                   .slots = kSlots,
                   .chunkSlots = 1};

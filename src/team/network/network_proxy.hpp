@@ -10,7 +10,7 @@
 namespace weft::detail {
 
 /// A rank's links to other islands, and the threads that carry their slots. On the CPU the caller's thread does that,
-/// and one of the network proxy's only carries the messages that a call has left behind.
+/// and a background thread only sends the messages that are still queued when a call returns.
 class NetworkProxy {
  public:
   /// Collective. `topology` outlives it.
@@ -40,7 +40,7 @@ class NetworkProxy {
 
   RemoteLink& linkTo(int peer);
   RemotePipes& pipesWith(int peer, PipeKind kind);
-  PipeShape shapeOf(int peer, PipeKind kind, bool isOverNic) const;
+  PipeShape shapeOf(int peer, PipeKind kind, bool hasRdma) const;
   /// The first peer whose pipes for messages pass the test.
   std::optional<int> findPeer(bool (RemotePipes::*test)() const);
 

@@ -23,6 +23,9 @@ class IbCarrier final : public Carrier, public DevicePosting {
   bool reached(Ticket ticket) override;
   bool isBusyForDevices() override;
   void stop() override;
+  std::unique_ptr<PipeHandshake> startHandshake(uint32_t number, bool dials, ByteView message) override {
+    return startSocketHandshake(peer_, number, dials, message);
+  }
 
   bool hasRdma() const override { return true; }
   bool isInReachOfNic(const Memory& local) override {

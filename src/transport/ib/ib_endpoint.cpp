@@ -78,7 +78,7 @@ MemoryKey keyFor(Region& region, const Port& port) {
 }
 
 std::vector<PortAddress> readRails(const RdmaAddress& address) {
-  Reader reader(address.ports, "endpoint");
+  Reader reader(address.ports, "Endpoint");
   reader.require(address.nics <= kMaxRails);
   std::vector<PortAddress> rails;
   while (rails.size() < address.nics) {

@@ -16,6 +16,9 @@ class LocalCarrier final : public Carrier {
   Ticket latest() override;
   bool reached(Ticket ticket) override;
   void stop() override;
+  std::unique_ptr<PipeHandshake> startHandshake(uint32_t number, bool dials, ByteView message) override {
+    return startSocketHandshake(peer_, number, dials, message);
+  }
 
  private:
   std::optional<Ticket> tryOnGpu(const Operation& operation);

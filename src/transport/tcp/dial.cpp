@@ -2,11 +2,11 @@
 
 namespace weft::detail {
 
-Dial::Dial(const Peer& peer, const Address& address, ServiceFrame kind, uint32_t lane, Done done)
+Dial::Dial(const Peer& peer, const Address& address, ServiceFrame kind, uint32_t number, Done done)
     : address_(address), done_(std::move(done)) {
   loop_->call([&] {
     link_ = Link::dial(*loop_, address, peer.linkOptions(), *this);
-    link_->sendLast(kind, Writer().put(peer.endpoints()).put(lane).take());
+    link_->sendLast(kind, Writer().put(peer.endpoints()).put(number).take());
   });
 }
 

@@ -11,7 +11,7 @@ class Dial final : private Link::Owner {
   using Done = std::function<void(File socket, const std::string& failure)>;
 
   /// Returns at once. `done` is not called after the destructor.
-  Dial(const Peer& peer, const Address& address, ServiceFrame kind, uint32_t lane, Done done);
+  Dial(const Peer& peer, const Address& address, ServiceFrame kind, uint32_t number, Done done);
   ~Dial() override;
   Dial(const Dial&) = delete;
   Dial& operator=(const Dial&) = delete;

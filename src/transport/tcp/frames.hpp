@@ -1,7 +1,7 @@
 #pragma once
 
-// What travels on a stream's wire. The side that dialled sends requests, and the other carries
-// them out in order and replies.
+// What travels on a stream's wire. The side that dialled sends requests, and the other carries them out in order and
+// replies.
 
 #include "base/key.hpp"
 #include "transport/carrier.hpp"
@@ -37,16 +37,5 @@ struct Reply {
   uint64_t requests;  ///< How many of the stream's requests are complete with this.
   uint64_t value;
 };
-
-/// How a step on a stream ended. Of two, the later one here decides what happens next.
-enum class Flow {
-  Asleep,   ///< The wire will say when there is more to do.
-  Waiting,  ///< For something that must be polled, such as a GPU.
-  Moved,
-  Closed,
-};
-
-/// A stream that ends early is seldom the root cause, so the news of that gets this long to come first.
-inline constexpr std::chrono::milliseconds kRootCauseDelay{100};
 
 }  // namespace weft::detail

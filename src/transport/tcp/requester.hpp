@@ -25,8 +25,8 @@ struct StreamProgress {
 /// sends them itself, which saves a wake-up. It uses `peer` and `progress` until `stop`.
 class Requester final : public EventLoop::Watcher, public std::enable_shared_from_this<Requester> {
  public:
-  Requester(EventLoop& loop, Peer& peer, StreamProgress& progress, size_t lane)
-      : loop_(loop), peer_(peer), progress_(progress), oldestUnfinished_(progress.oldestUnfinished[lane]) {}
+  Requester(EventLoop& loop, Peer& peer, StreamProgress& progress, size_t number)
+      : loop_(loop), peer_(peer), progress_(progress), oldestUnfinished_(progress.oldestUnfinished[number]) {}
 
   /// Takes the outcome of the dial. Jobs wait for it.
   void attach(std::shared_ptr<Wire> wire, const std::string& failure);

@@ -14,12 +14,6 @@ size_t StreamCarrier::tcpStreams() {
   return std::clamp(cores / 4, 1, 4);
 }
 
-StreamCarrier::StreamCarrier(Peer& peer, const Address& address, size_t maxStreams)
-    : peer_(peer), address_(address), maxStreams_(maxStreams) {
-  dialStream();
-  atExit_.emplace(*this, peer.domain());
-}
-
 StreamCarrier::StreamCarrier(Peer& peer, std::unique_ptr<Wire> wire) : peer_(peer), maxStreams_(1) {
   streams_[0].requester = std::make_shared<Requester>(peer.server().streamThread(0), peer, progress_, 0);
   streams_[0].requester->attach(std::move(wire), "");
@@ -35,17 +29,19 @@ StreamCarrier::~StreamCarrier() {
 }
 
 void StreamCarrier::dialStream() {
-  const size_t lane = opened_;
-  const auto requester = std::make_shared<Requester>(peer_.server().streamThread(lane), peer_, progress_, lane);
+  const size_t number = opened_;
+  const auto requester = std::make_shared<Requester>(peer_.server().streamThread(number), peer_, progress_, number);
   const auto attach = [requester](File socket, const std::string& failure) {
     requester->attach(wireOver(std::move(socket)), failure);
   };
-  streams_[lane] = {requester, std::make_unique<Dial>(peer_, address_, ServiceFrame::Stream, lane, attach)};
-  opened_ = lane + 1;
+  streams_[number] = {requester, std::make_unique<Dial>(peer_, address_, ServiceFrame::Stream, number, attach)};
+  opened_ = number + 1;
+  if (number == 0) atExit_.emplace(*this, peer_.domain());
 }
 
 std::optional<Ticket> StreamCarrier::tryStart(const Operation& operation) {
   const std::scoped_lock lock(mutex_);
+  if (opened_ == 0) dialStream();
   // Every operation has a job on the first stream, so the others never have more.
   if (!streams_[0].requester->hasRoom()) return std::nullopt;
   constexpr uint64_t kWorthAStream = 2 << 20;

@@ -1,10 +1,14 @@
 #pragma once
 
 #include "transport/exit.hpp"
+#include "transport/lane.hpp"
 #include "transport/tcp/dial.hpp"
 #include "transport/tcp/requester.hpp"
 
 namespace weft::detail {
+
+/// A handshake on a new socket to the peer's service: a Unix one within a host, and TCP between hosts.
+std::unique_ptr<PipeHandshake> startSocketHandshake(Peer& peer, uint32_t number, bool dials, ByteView message);
 
 /// Asks the peer's process to do each operation. One stream carries them all in order, and a large
 /// transfer is spread over several, between the operations before and after it.
@@ -13,18 +17,26 @@ class StreamCarrier final : public Carrier {
   /// How many streams a TCP connection may use, by the settings.
   static size_t tcpStreams();
 
-  StreamCarrier(Peer& peer, const Address& address, size_t maxStreams);
+  /// Takes no socket or thread until `dialStream` or the first operation.
+  StreamCarrier(Peer& peer, const Address& address, size_t maxStreams)
+      : peer_(peer), address_(address), maxStreams_(maxStreams) {}
   /// One stream on a wire that is open. It is up to the owner to finish at exit.
   StreamCarrier(Peer& peer, std::unique_ptr<Wire> wire);
   ~StreamCarrier() override;
   StreamCarrier(const StreamCarrier&) = delete;
   StreamCarrier& operator=(const StreamCarrier&) = delete;
 
+  /// Opens the next stream. Its owner may do so once, before other threads know the carrier.
+  void dialStream();
+
   std::optional<Ticket> tryStart(const Operation& operation) override;
   void dispatch() override;
   Ticket latest() override { return latest_; }
   bool reached(Ticket ticket) override { return progress_.reached(ticket); }
   void stop() override;
+  std::unique_ptr<PipeHandshake> startHandshake(uint32_t number, bool dials, ByteView message) override {
+    return startSocketHandshake(peer_, number, dials, message);
+  }
 
  private:
   struct Stream {
@@ -32,7 +44,6 @@ class StreamCarrier final : public Carrier {
     std::unique_ptr<Dial> dial;
   };
 
-  void dialStream();
   std::span<const Stream> streams() const { return std::span(streams_).first(opened_); }
 
   Peer& peer_;
