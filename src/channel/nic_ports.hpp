@@ -1,6 +1,6 @@
 #pragma once
 
-#include "channel/port_tables.hpp"
+#include "channel/port_queue.hpp"
 
 namespace weft::detail {
 

@@ -2,11 +2,72 @@
 #include "bootstrap/checks.hpp"
 #include "bootstrap/mesh.hpp"
 #include "core/connection_state.hpp"
-#include "core/inbox.hpp"
 
 namespace weft {
 
-struct detail::CommunicatorState {
+namespace detail {
+
+/// Pairs the i-th message of a peer and tag with the i-th call that expected one, whichever call asks for its message
+/// first. It calls the bootstrap only from the thread that asks.
+class Inbox {
+ public:
+  using Key = std::pair<int, int>;
+
+  /// The calls that wait for messages of one peer and tag.
+  struct Queue {
+    Key key;
+    std::mutex receiving;
+    /// Weak, so that the message of a future that was dropped unread is dropped too.
+    std::deque<std::weak_ptr<std::optional<Bytes>>> waiting;
+  };
+
+  /// A call's place in its queue.
+  struct Ticket {
+    std::shared_ptr<Queue> queue;
+    std::shared_ptr<std::optional<Bytes>> message;
+  };
+
+  explicit Inbox(std::shared_ptr<Bootstrap> bootstrap) : bootstrap_(std::move(bootstrap)) {}
+
+  Ticket expect(int peer, int tag);
+  /// Waits for the ticket's message, and keeps those before it for their own tickets.
+  Bytes take(const Ticket& ticket);
+
+ private:
+  std::shared_ptr<Bootstrap> bootstrap_;
+  std::mutex mutex_;  ///< Guards the queues; never held while receiving.
+  std::map<Key, std::shared_ptr<Queue>> queues_;
+};
+
+Inbox::Ticket Inbox::expect(int peer, int tag) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<Queue>& queue = queues_[{peer, tag}];
+  if (!queue) {
+    queue = std::make_shared<Queue>();
+    queue->key = {peer, tag};
+  }
+  Ticket ticket{queue, std::make_shared<std::optional<Bytes>>()};
+  queue->waiting.push_back(ticket.message);
+  return ticket;
+}
+
+Bytes Inbox::take(const Ticket& ticket) {
+  Queue& queue = *ticket.queue;
+  std::optional<Bytes>& wanted = *ticket.message;
+  const std::scoped_lock receiving(queue.receiving);
+  while (!wanted) {
+    Bytes message;
+    bootstrap_->recv(message, queue.key.first, queue.key.second);
+
+    const std::scoped_lock lock(mutex_);
+    if (const auto slot = queue.waiting.front().lock()) *slot = std::move(message);
+    queue.waiting.pop_front();
+    if (queue.waiting.empty()) queues_.erase(queue.key);
+  }
+  return std::move(*wanted);
+}
+
+struct CommunicatorState {
   CommunicatorState(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<Context> context,
                     std::shared_ptr<FaultDomain> domain)
       : bootstrap(std::move(bootstrap)), context(std::move(context)), domain(std::move(domain)) {}
@@ -16,6 +77,8 @@ struct detail::CommunicatorState {
   std::shared_ptr<FaultDomain> domain;
   Inbox inbox{bootstrap};
 };
+
+}  // namespace detail
 
 namespace {
 

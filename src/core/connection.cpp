@@ -47,6 +47,26 @@ AtomicRequest startAtomic(const Connection& connection, Operation operation) {
 
 }  // namespace
 
+bool Request::poll() const {
+  detail::RequestState& state = *stateOf(*this, "Request");
+  if (!state.complete && state.connection->isComplete(state.ticket)) state.complete = true;
+  return state.complete;
+}
+
+void Request::wait(int64_t timeoutUsec) const {
+  detail::RequestState& state = *stateOf(*this, "Request");
+  if (state.complete) return;
+  const std::chrono::microseconds limit(timeoutUsec);
+  state.connection->await(state.ticket,
+                          detail::Deadline(timeoutUsec < 0 ? state.connection->timeout() : detail::bounded(limit)));
+  state.complete = true;
+}
+
+uint64_t AtomicRequest::get(int64_t timeoutUsec) const {
+  wait(timeoutUsec);
+  return *stateOf(*this, "Request")->result;
+}
+
 void Connection::write(const RegisteredMemory& dst, uint64_t dstOffset, const RegisteredMemory& src, uint64_t srcOffset,
                        uint64_t size) const {
   transfer(inside(*this), Verb::Write, dst, src, std::array{Segment{dstOffset, srcOffset, size}});

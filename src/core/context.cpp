@@ -4,6 +4,8 @@
 
 namespace weft {
 
+using detail::inside;
+
 Context::Context() : service_(detail::Service::shared()) {}
 
 std::shared_ptr<Context> Context::create() {
@@ -24,11 +26,29 @@ Connection Context::connect(const Endpoint& local, const Endpoint& remote) {
   service_.requireOwn();
   // A fault's text travels to the other end, so the names must make sense there too.
   const auto name = [](const Endpoint& endpoint) {
-    return "endpoint " + detail::toHex(std::span(detail::inside(endpoint).address.id).first(3));
+    return "endpoint " + detail::toHex(std::span(inside(endpoint).address.id).first(3));
   };
   const detail::FaultDomain::Options options{name(local), detail::settings::kTimeout.seconds(), {}};
   const detail::ConnectionRole role{std::make_shared<detail::FaultDomain>(options), "the peer at " + name(remote)};
   return Connection(std::make_shared<detail::ConnectionState>(shared_from_this(), local, remote, role));
+}
+
+RegisteredMemory detail::readMemory(ByteView sealed, Device device) {
+  return RegisteredMemory(std::make_shared<Memory>(sealed, device));
+}
+
+void* RegisteredMemory::data() const { return inside(*this).data(); }
+
+void* RegisteredMemory::originalDataPtr() const { return inside(*this).ownersAddress(); }
+
+size_t RegisteredMemory::size() const { return inside(*this).size(); }
+
+TransportFlags RegisteredMemory::transports() const { return inside(*this).transports(); }
+
+std::vector<char> RegisteredMemory::serialize() const { return inside(*this).serialize(); }
+
+RegisteredMemory RegisteredMemory::deserialize(const std::vector<char>& data) {
+  return detail::readMemory(data, DeviceType::GPU);
 }
 
 }  // namespace weft

@@ -4,7 +4,7 @@
 #include "base/nccl_settings.hpp"
 #include "bootstrap/launcher.hpp"
 #include "fuzz/parser.hpp"
-#include "transport/ib/verbs/options.hpp"
+#include "transport/ib/verbs/port.hpp"
 #include "transport/rdma.hpp"
 #include "transport/tcp/stream_carrier.hpp"
 

@@ -8,8 +8,8 @@
 #include "core/connection_state.hpp"
 #include "support/memory.hpp"
 #include "support/raw_socket.hpp"
-#include "transport/tcp/dial.hpp"
 #include "transport/tcp/requester.hpp"
+#include "transport/tcp/wire.hpp"
 
 namespace weft::test {
 namespace {

@@ -1,14 +1,38 @@
 #pragma once
 
+#include <optional>
+#include <span>
+#include <weft/device/nic_entry.hpp>
 #include <weft/device/nic_queue.hpp>
 
 #include "transport/ib/progress_thread.hpp"
-#include "transport/ib/verbs/device_completions.hpp"
 #include "transport/ib/verbs/device_queue_memory.hpp"
-#include "transport/ib/verbs/nic_buffer.hpp"
+#include "transport/ib/verbs/registration.hpp"
+#include "transport/ib/verbs/verbs.hpp"
 #include "transport/peer.hpp"
 
 namespace weft::detail::ib {
+
+/// The host's view of a completion queue that a device consumes, at a pace that the host does not follow.
+class Completions {
+ public:
+  struct Failed {
+    uint16_t block;
+    Failure failure;
+  };
+
+  Completions() = default;
+  /// Marks all as not written: the memory may hold anything.
+  explicit Completions(std::span<NicCompletion> entries);
+
+  /// The one that the NIC wrote last, at some moment during the call.
+  std::optional<NicOutcome> newest() const;
+  /// The failure that the others follow from.
+  Failed firstFailure() const;
+
+ private:
+  std::span<NicCompletion> entries_;
+};
 
 /// A queue pair that a device posts to: a reliable one, or a dynamic initiator. The host sets it up, puts its errors
 /// into words, and rings its doorbell if the device cannot.

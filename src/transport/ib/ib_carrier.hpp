@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/exit.hpp"
+#include "transport/carrier.hpp"
 #include "transport/ib/device_path.hpp"
 #include "transport/ib/poster.hpp"
 #include "transport/tcp/stream_carrier.hpp"

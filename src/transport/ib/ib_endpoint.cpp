@@ -5,9 +5,9 @@
 #include "platform/device.hpp"
 #include "transport/ib/ib_carrier.hpp"
 #include "transport/ib/target.hpp"
-#include "transport/ib/verbs/affinity.hpp"
 #include "transport/ib/verbs/dynamic.hpp"
-#include "transport/ib/verbs/slab.hpp"
+#include "transport/ib/verbs/nic.hpp"
+#include "transport/ib/verbs/registration.hpp"
 
 namespace weft::detail::ib {
 

@@ -3,8 +3,7 @@
 #include "base/sweeper.hpp"
 #include "net/event_loop.hpp"
 #include "transport/endpoint_server.hpp"
-#include "transport/tcp/frame_reader.hpp"
-#include "transport/tcp/frame_writer.hpp"
+#include "transport/tcp/frame_io.hpp"
 
 namespace weft::detail {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "transport/exit.hpp"
+#include "transport/carrier.hpp"
 #include "transport/lane.hpp"
-#include "transport/tcp/dial.hpp"
 #include "transport/tcp/requester.hpp"
+#include "transport/tcp/wire.hpp"
 
 namespace weft::detail {
 

@@ -6,7 +6,7 @@
 
 #include <random>
 
-#include "transport/ib/verbs/device_completions.hpp"
+#include "transport/ib/device_queue.hpp"
 
 namespace weft::test {
 namespace {

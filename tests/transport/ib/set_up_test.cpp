@@ -11,7 +11,7 @@
 #include "base/deadline.hpp"
 #include "transport/ib/ib_endpoint.hpp"
 #include "transport/ib/loop.hpp"
-#include "transport/ib/verbs/affinity.hpp"
+#include "transport/ib/verbs/nic.hpp"
 #include "transport/ib/verbs/queue_pair.hpp"
 
 namespace weft::test {

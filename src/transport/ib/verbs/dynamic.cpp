@@ -1,6 +1,6 @@
 #include "transport/ib/verbs/dynamic.hpp"
 
-#include "transport/ib/verbs/states.hpp"
+#include "transport/ib/verbs/queue_pair.hpp"
 
 namespace weft::detail::ib {
 

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "transport/ib/verbs/address.hpp"
+#include <filesystem>
+#include <vector>
+
+#include "base/key.hpp"
 #include "transport/ib/verbs/verbs.hpp"
 
 namespace weft::detail::ib {
@@ -47,5 +50,10 @@ class Nic {
   Owned<ibv_pd> domain_;
   ibv_device_attr limits_{};
 };
+
+/// The indices of `nics`, from the nearest to `gpu` to the farthest. All are folders of PCI devices in sysfs; one that
+/// does not exist is far from everything. `turn` picks among the equally near, so that neighbouring GPUs differ.
+std::vector<size_t> orderByNearness(const std::vector<std::filesystem::path>& nics, const std::filesystem::path& gpu,
+                                    size_t turn);
 
 }  // namespace weft::detail::ib

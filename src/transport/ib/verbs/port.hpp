@@ -1,9 +1,59 @@
 #pragma once
 
+#include <weft/ib_config.hpp>
+
+#include "base/key.hpp"
+#include "base/wire.hpp"
+#include "memory/memory_key.hpp"
 #include "transport/ib/verbs/nic.hpp"
-#include "transport/ib/verbs/options.hpp"
 
 namespace weft::detail::ib {
+
+inline constexpr size_t kMaxRails = 8;
+
+/// What the ends of a connection tell each other about a NIC.
+struct PortAddress {
+  uint64_t nic;  ///< Names the protection domain, for which keys hold.
+  std::array<uint8_t, 16> gid;
+  uint32_t maxMessage;
+  uint16_t lid;
+  uint8_t mtu;  ///< An `ibv_mtu`.
+  uint8_t isEthernet;
+  uint8_t needsRouteHeader;
+  uint8_t hasAtomics;
+  uint8_t maxReadsAsked;  ///< Reads and atomics that may be in flight from one of its queue pairs, and to one.
+  uint8_t maxReadsServed;
+  uint32_t index;  ///< Among the host's NICs.
+};
+
+using Mode = IbConfig::Mode;
+
+/// In the order of `WEFT_IB_GPU_DIRECT`'s choices.
+enum class GpuDirect { Auto, DmaBuf, PeerMemory, Off };
+
+/// An endpoint's configuration and the settings, checked.
+struct Options {
+  explicit Options(const IbConfig& given);
+
+  IbConfig config;  ///< Its mode is `Default` only if nobody has chosen one.
+  int stripes;
+  uint8_t serviceLevel;
+  uint8_t trafficClass;
+  uint8_t timeout;
+  uint8_t retries;
+  uint16_t pkeyIndex;
+  /// NCCL's variable for the GID holds only on RoCE, so job scripts carry it to InfiniBand clusters too.
+  bool isGidOnlyForRoce;
+  GpuDirect gpuDirect;
+  bool mayUseGdrCopy;
+
+  // For the mode `Device`.
+  bool isDynamic;
+  uint32_t depth;
+  bool sendsFromGpu;
+  bool completesOnGpu;
+  bool mapsDoorbell;
+};
 
 /// An active port of a NIC, with the GID that it sends from.
 struct Port {

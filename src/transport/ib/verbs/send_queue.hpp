@@ -1,9 +1,9 @@
 #pragma once
 
 #include "base/recycling.hpp"
-#include "transport/ib/verbs/nic_buffer.hpp"
 #include "transport/ib/verbs/queue_pair.hpp"
-#include "transport/ib/verbs/status.hpp"
+#include "transport/ib/verbs/registration.hpp"
+#include "transport/ib/verbs/verbs.hpp"
 
 namespace weft::detail::ib {
 

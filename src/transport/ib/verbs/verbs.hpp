@@ -1,9 +1,11 @@
 #pragma once
 
-// libibverbs and libmlx5, loaded at run time so that the library also loads on hosts without them.
+// libibverbs and libmlx5, loaded at run time so that the library also loads on hosts without them, and their errors.
 
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
+
+#include <string>
 
 #include "base/errors.hpp"
 #include "base/per_process.hpp"
@@ -62,5 +64,17 @@ Owned<Object> own(Object* made, int (*destroy)(Object*), std::string_view nic, s
   if (made == nullptr) throwRefusal(errno, nic, action);
   return {made, {destroy}};
 }
+
+/// A completion with an error.
+struct Failure {
+  /// From an mlx5 completion entry.
+  static Failure ofSyndrome(uint8_t syndrome, uint8_t vendorCode);
+
+  /// What happened, and what to try.
+  std::string describe() const;
+
+  ibv_wc_status status;
+  uint32_t vendorCode;
+};
 
 }  // namespace weft::detail::ib
