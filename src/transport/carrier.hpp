@@ -21,8 +21,8 @@ struct Operation {
   // A transfer.
   const Memory* local = nullptr;
   std::span<const Segment> segments{};  ///< None is empty, and there is at least one.
-  ByteView payload{};                   ///< A copy of all that a write sends, if that is at hand.
-  bool kernelWaits = false;             ///< That kernel may leave no room for one of ours.
+  ByteView payload{};                   ///< A copy of all that a write sends, if the caller has one.
+  bool kernelWaits = false;             ///< Then no copy kernel is used, since it might not fit beside that one.
 
   // An aligned word.
   uint64_t offset = 0;
@@ -30,7 +30,7 @@ struct Operation {
   uint64_t expected = 0;               ///< Of a compare-and-swap; for a signal, the value last sent.
   std::shared_ptr<uint64_t> result{};  ///< What the word held before an atomic.
   WordForm form{};                     ///< Of an atomic. A NIC has only the default, so others need `HostNoAtomic`.
-  bool isSignal = false;               ///< A store to a semaphore, which a peer that has left does not miss.
+  bool isSignal = false;               ///< A store to a semaphore. It is dropped if the peer has left.
 
   uint64_t remoteOffset(const Segment& segment) const {
     return verb == Verb::Write ? segment.dstOffset : segment.srcOffset;
@@ -56,7 +56,7 @@ struct Operation {
   }
 };
 
-/// Requests that a device makes of a proxy, by a count that only rises. Any thread may look.
+/// Requests that a device makes of a proxy, by a count that only rises. Any thread may read it.
 class DeviceRequests {
  public:
   virtual ~DeviceRequests() = default;
@@ -84,7 +84,7 @@ class Carrier {
 
   /// Goes on with the set-up that such an operation needs, and says whether that is done.
   virtual bool isPreparedFor(const Operation& /*operation*/) { return true; }
-  /// Nothing if there is no room for now. The operation may lie still until `dispatch`.
+  /// Nothing if there is no room for now. The operation may stay queued until `dispatch`.
   virtual std::optional<Ticket> tryStart(const Operation& operation) = 0;
   virtual void dispatch() = 0;
   /// The ticket of the last operation to have started.

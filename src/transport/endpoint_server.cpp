@@ -62,14 +62,17 @@ void EndpointServer::closeEndpoint(const Token& endpoint) {
   while (kept != sockets_.end() && std::get<0>(kept->first) == endpoint) kept = sockets_.erase(kept);
   lock.unlock();
   if (!closed.makeSetupServer) return;
-  // Also with no servers left, so that the requests of former ones are through.
+  // Even with no servers left, so that the requests of former ones have finished.
   streamThread(kSetupThread).tearDown([&] {
     for (const auto& [link, server] : closed.setupServers) server->close(true);
   });
 }
 
 void EndpointServer::notify(const EndpointPair& pair, const Fault& fault) {
-  loop_->post([this, pair, fault] { pair.remote == Token() ? tellAll(pair.own, fault) : tell(pair, fault); });
+  loop_->post([this, pair, fault] {
+    if (pair.remote == Token()) return tellAll(pair.own, fault);
+    tell(pair, fault);
+  });
 }
 
 std::vector<Link*> EndpointServer::watchersOf(const EndpointPair& pair) const {
@@ -161,7 +164,7 @@ void EndpointServer::addWatcher(Link& link, const EndpointPair& pair) {
 }
 
 void EndpointServer::onEnd(Link& link, const LinkEnd& end) {
-  // Else a peer that thaws just now would find its link broken, and be the first to lay blame.
+  // Reported here too, or a stopped peer that resumes now would find its link broken, and blame this rank first.
   const auto client = clients_.find(&link);
   if (end.kind == LinkEnd::Kind::Lost && client != clients_.end() && client->second.watching.remote != Token()) {
     for (const Subscriber* each : subscribersOf(client->second.watching)) each->hooks.losses(end);

@@ -18,7 +18,9 @@ Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
           {own, remote.id},
           {[this](const TimeoutReport& timeoutReport) { this->domain().searchRootCause(timeoutReport); },
            [this](const std::string& reason, bool hasEnded) { blame(reason, hasEnded); },
-           [this](const LinkEnd& end) { hasLeft_ ? void() : noteEnd(end); }})) {
+           [this](const LinkEnd& end) {
+             if (!hasLeft_) noteEnd(end);
+           }})) {
   link_.send(ServiceFrame::Watch, Writer().put(endpoints_).take());
 }
 

@@ -23,7 +23,7 @@ class InputWire final : public detail::Wire {
  public:
   explicit InputWire(ByteView input) : reader_(input, "input"), piece_(reader_.get<uint8_t>() + 1) {}
 
-  const detail::File& bell() const override { return bell_; }
+  const detail::File& wakeUpFile() const override { return wakeUpFile_; }
   bool checksMemory() const override { return piece_ % 2 == 0; }
   bool finish() override { return true; }
 
@@ -47,7 +47,7 @@ class InputWire final : public detail::Wire {
 
   Reader reader_;
   size_t piece_;
-  detail::File bell_{eventfd(0, EFD_CLOEXEC)};
+  detail::File wakeUpFile_{eventfd(0, EFD_CLOEXEC)};
 };
 
 struct Streamed {

@@ -4,7 +4,7 @@
 
 namespace weft::detail {
 
-/// Finds out that this rank waits for a peer on another island in a send or a receive, while the peer waits for it in a
+/// Detects that this rank waits for a peer on another island in a send or a receive, while the peer waits for it in a
 /// later collective. The two use different pipes, so no label shows it.
 ///
 /// A rank that has long waited in a message starts a handshake. The peer answers once it has long waited in a

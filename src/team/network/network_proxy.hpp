@@ -22,7 +22,7 @@ class NetworkProxy {
 
   /// For a message of `bytes` that is about to be started. It never waits for the peer.
   const Pipe& pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes);
-  /// One turn of one of the threads. Says whether anything moved.
+  /// Serves one thread's lanes once. Says whether anything moved.
   bool advance(uint32_t thread);
   /// On the CPU: runs `transfers`, which calls `advance` as it waits. Afterwards their buffers are free. False on a
   /// fault.
@@ -56,7 +56,7 @@ class NetworkProxy {
   std::vector<Bytes> roster_;
 
   std::shared_mutex mutex_;             ///< The caller's thread takes it only to add.
-  std::atomic<bool> isAdding_ = false;  ///< The mutex favours readers, and those might never all pause at once.
+  std::atomic<bool> isAdding_ = false;  ///< Makes readers pause, since the mutex favours them.
   std::map<int, std::unique_ptr<RemoteLink>> links_;
   std::mutex drivingMutex_;  ///< On the CPU, the caller and the thread take turns at `advance`.
   std::deque<ProxyThread> threads_;

@@ -150,7 +150,7 @@ uint64_t* DeviceQueue::mapDoorbell(uint64_t* doorbell) {
                              "option PeerMappingOverride=1 allows the mapping",
                              device_.id, port_.nic->name()));
   }
-  ringByHand_ = doorbell;
+  hostDoorbell_ = doorbell;
   doorbellMemory_ = allocateHostCell(device_);
   return static_cast<uint64_t*>(doorbellMemory_.get());
 }
@@ -212,10 +212,10 @@ Flow DeviceQueue::progress() noexcept {
     halt();
     return Flow::Asleep;
   }
-  if (ringByHand_ == nullptr) return Flow::Asleep;
+  if (hostDoorbell_ == nullptr) return Flow::Asleep;
   const uint64_t rung = loadAcquire(shape_.doorbell);  // Pairs with `ringDoorbell`.
   if (std::exchange(lastRung_, rung) == rung) return Flow::Waiting;
-  ringDoorbell(ringByHand_, rung);
+  ringDoorbell(hostDoorbell_, rung);
   return Flow::Moved;
 }
 
@@ -232,7 +232,7 @@ Peer* DeviceQueue::peerOf(uint16_t block) const {
   return found != peers_.end() ? *found : nullptr;
 }
 
-/// False while the peer's end may yet explain it.
+/// False while the peer's death or exit may yet turn out to be the cause.
 bool DeviceQueue::tryReport(const Completions::Failed& failed) {
   const std::scoped_lock lock(peersMutex_);
   Peer* peer = peerOf(failed.block);

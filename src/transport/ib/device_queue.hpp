@@ -34,8 +34,8 @@ class Completions {
   std::span<NicCompletion> entries_;
 };
 
-/// A queue pair that a device posts to: a reliable one, or a dynamic initiator. The host sets it up, puts its errors
-/// into words, and rings its doorbell if the device cannot.
+/// A queue pair that a device posts to: a reliable one, or a dynamic initiator. The host sets it up, reports its
+/// errors, and rings its doorbell if the device cannot.
 class DeviceQueue {
  public:
   DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain);
@@ -79,7 +79,7 @@ class DeviceQueue {
 
   NicQueue shape_{};  ///< The device's copy, as it started.
   Completions completions_;
-  uint64_t* ringByHand_ = nullptr;  ///< The NIC's doorbell, if the device has only a word of host memory.
+  uint64_t* hostDoorbell_ = nullptr;  ///< The NIC's doorbell, if the device has only a word of host memory.
   uint64_t lastRung_ = 0;
   std::optional<Completions::Failed> failed_;  ///< Kept, since the ping is for its peer.
   Peer::Ping ping_;

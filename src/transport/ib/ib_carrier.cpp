@@ -8,7 +8,7 @@ namespace weft::detail::ib {
 IbCarrier::IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remote)
     : peer_(peer), ibPeer_(peer, ibEndpoint, remote) {
   keys_.reserve(kMaxRails);
-  if (ibPeer_.mode() != Mode::Device) poster_.isOpen(0);  // There the host may never need a queue of its own.
+  if (ibPeer_.mode() != Mode::Device) poster_.isOpen(0);  // In that mode the host may never need a queue of its own.
   progressThread_.emplace([this] { return progress(); });
   atExit_.emplace(*this, peer.domain());
 }
@@ -81,49 +81,49 @@ size_t IbCarrier::railsFor(const Operation& operation) const {
 }
 
 /// Adds the rail's keys, if the NICs can do it there.
-IbCarrier::Way IbCarrier::findKeys(const Operation& operation, size_t rail) {
+IbCarrier::Route IbCarrier::findKeys(const Operation& operation, size_t rail) {
   using Reach = MemoryKey::Reach;
   const bool isOpen = poster_.isOpen(rail);
   const MemoryKey local =
       operation.local != nullptr ? ibPeer_.localKey(*operation.local, rail) : MemoryKey{.reach = Reach::Whole};
   const std::optional<MemoryKey> remote = ibPeer_.tryRemoteKey(*operation.remote, rail);
-  if (!remote || !isOpen) return Way::NotYet;
-  if (remote->reach == Reach::Gone && operation.isSignal) return Way::Nowhere;
+  if (!remote || !isOpen) return Route::NotYet;
+  if (remote->reach == Reach::Gone && operation.isSignal) return Route::Nowhere;
 
   const bool reads = operation.verb == Verb::Read;
   const Reach source = (reads ? *remote : local).reach;
   const Reach target = (reads ? local : *remote).reach;
-  if (target != Reach::Whole || source > Reach::ReadOnly) return Way::Stream;
+  if (target != Reach::Whole || source > Reach::ReadOnly) return Route::Stream;
   const bool needsSink = operation.verb == Verb::Store && !operation.isSignal && remote->place != kHostMemory;
   const std::optional<MemoryKey> second = needsSink ? ibPeer_.trySinkKey() : local;
-  if (!second) return Way::NotYet;
+  if (!second) return Route::NotYet;
   keys_.push_back({*remote, *second});
-  return Way::Direct;
+  return Route::Direct;
 }
 
 /// The same for a further rail, which the connection can do without.
-IbCarrier::Way IbCarrier::findStripe(const Operation& operation, size_t rail) {
+IbCarrier::Route IbCarrier::findStripe(const Operation& operation, size_t rail) {
   try {
     return findKeys(operation, rail);
   } catch (const BaseError& error) {
     log(LogLevel::Warning, text("transfers to {} use only {} of their NICs: {}", peer_.name(), rail, error.what()));
     rails_ = rail;
-    return Way::Nowhere;
+    return Route::Nowhere;
   }
 }
 
-IbCarrier::Way IbCarrier::findWay(const Operation& operation) {
-  if (peer_.howGone() != nullptr) return Way::Nowhere;
+IbCarrier::Route IbCarrier::findRoute(const Operation& operation) {
+  if (peer_.howGone() != nullptr) return Route::Nowhere;
   keys_.clear();
   const bool needsAtomics = !isTransfer(operation.verb);
-  const Way way = needsAtomics && ibPeer_.mode() == Mode::HostNoAtomic ? Way::Stream : findKeys(operation, 0);
-  if (way == Way::Stream) return isStreamOpen() ? Way::Stream : Way::NotYet;
-  for (size_t rail = 1, count = way == Way::Direct ? railsFor(operation) : 0; rail < count; ++rail) {
-    const Way other = findStripe(operation, rail);
-    if (other == Way::NotYet) return other;
-    if (other != Way::Direct) break;
+  const Route route = needsAtomics && ibPeer_.mode() == Mode::HostNoAtomic ? Route::Stream : findKeys(operation, 0);
+  if (route == Route::Stream) return isStreamOpen() ? Route::Stream : Route::NotYet;
+  for (size_t rail = 1, count = route == Route::Direct ? railsFor(operation) : 0; rail < count; ++rail) {
+    const Route other = findStripe(operation, rail);
+    if (other == Route::NotYet) return other;
+    if (other != Route::Direct) break;
   }
-  return way;
+  return route;
 }
 
 bool IbCarrier::isStreamOpen() {
@@ -142,18 +142,18 @@ bool IbCarrier::isStreamOpen() {
 
 bool IbCarrier::isPreparedFor(const Operation& operation) {
   const std::scoped_lock lock(mutex_);
-  return !stopped_ && findWay(operation) != Way::NotYet;
+  return !stopped_ && findRoute(operation) != Route::NotYet;
 }
 
 std::optional<Ticket> IbCarrier::tryStart(const Operation& operation) {
   const std::scoped_lock lock(mutex_);
-  const Way way = stopped_ ? Way::NotYet : findWay(operation);
-  if (way == Way::Nowhere && operation.isSignal && (peer_.hasLeft() || peer_.howGone() == nullptr)) return latest_;
-  if (way == Way::Nowhere) failForAbsence();
+  const Route route = stopped_ ? Route::NotYet : findRoute(operation);
+  if (route == Route::Nowhere && operation.isSignal && (peer_.hasLeft() || peer_.howGone() == nullptr)) return latest_;
+  if (route == Route::Nowhere) failForAbsence();
 
   const Ticket ticket = latest_ + 1;
   const bool started =
-      way == Way::Direct ? tryDirect(operation, ticket) : way == Way::Stream && tryStream(operation, ticket);
+      route == Route::Direct ? tryDirect(operation, ticket) : route == Route::Stream && tryStream(operation, ticket);
   if (!started) return std::nullopt;
   if (!operation.isSignal) lastNeeded_ = ticket;
   return latest_ = ticket;
@@ -202,7 +202,7 @@ bool IbCarrier::hasReached(Ticket ticket) {
   return false;
 }
 
-/// A NIC need not notice that its peer has gone. What the peer did before may still be on its way.
+/// A NIC need not notice that its peer has gone. What the peer did before may still be on its route.
 void IbCarrier::allowForAbsence() {
   if (peer_.howGone() == nullptr) return;
   if (!goneSince_) goneSince_ = Clock::now();

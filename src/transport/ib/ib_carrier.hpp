@@ -34,7 +34,7 @@ class IbCarrier final : public Carrier, public DevicePosting {
   DevicePosting* devicePosting() override { return ibPeer_.mode() == Mode::Device ? this : nullptr; }
 
  private:
-  enum class Way { NotYet, Direct, Stream, Nowhere };
+  enum class Route { NotYet, Direct, Stream, Nowhere };
 
   NicWindow localWindow(const Memory& memory) override { return ib::localWindow(ibPeer_, memory); }
   NicWindow remoteWindow(const Memory& memory) override { return ib::remoteWindow(ibPeer_, memory); }
@@ -45,9 +45,9 @@ class IbCarrier final : public Carrier, public DevicePosting {
   uint64_t portPosts() const override;
   bool isBehindPortPosts(uint64_t posts) override;
 
-  Way findWay(const Operation& operation);
-  Way findKeys(const Operation& operation, size_t rail);
-  Way findStripe(const Operation& operation, size_t rail);
+  Route findRoute(const Operation& operation);
+  Route findKeys(const Operation& operation, size_t rail);
+  Route findStripe(const Operation& operation, size_t rail);
   size_t railsFor(const Operation& operation) const;
   bool isStreamOpen();
   bool tryDirect(const Operation& operation, Ticket ticket);
@@ -68,7 +68,7 @@ class IbCarrier final : public Carrier, public DevicePosting {
   Poster poster_{ibPeer_};
   size_t rails_ = ibPeer_.rails();
   uint64_t followedPosts_ = NicQueue::kStart;
-  std::vector<Poster::Keys> keys_;  ///< Of the operation at hand.
+  std::vector<Poster::Keys> keys_;  ///< Of the operation that is being started.
 
   std::unique_ptr<RingWire> wire_;  ///< Until the peer has answered.
   Pending<RingAddress> remoteRing_;
@@ -77,7 +77,7 @@ class IbCarrier final : public Carrier, public DevicePosting {
   Ticket lastOrderedInStream_ = 0;                      ///< Later requests may overtake only signals.
 
   std::atomic<Ticket> latest_ = 0;
-  Ticket lastNeeded_ = 0;  ///< A peer that has left misses no signal, but all else.
+  Ticket lastNeeded_ = 0;  ///< The last operation but for signals, which a peer that has left does not need.
   std::optional<Clock::time_point> goneSince_;
   bool stopped_ = false;
 

@@ -64,7 +64,7 @@ class IbPeer {
 
   /// For a failed request on one of this connection's own queues.
   void report(const Port& port, const Failure& failure);
-  /// Makes a fault of the first such failure, unless the peer's end explains it. `Waiting` until that is known.
+  /// Makes a fault of the first such failure, unless the peer has died or left. `Waiting` until that is known.
   Flow raiseFailure();
 
  private:

@@ -48,7 +48,7 @@ File bellOf(const ibv_comp_channel& events) {
 RingWire::RingWire(std::shared_ptr<SendQueue> queue)
     : queue_(std::move(queue)),
       memory_(queue_->pair().port(), kCreditAt + sizeof(Amount)),
-      bell_(bellOf(*queue_->pair().events())) {
+      wakeUpFile_(bellOf(*queue_->pair().events())) {
   for (uint32_t count = 0; count < address().receives; ++count) postReceive();
   arm();  // Unlike a socket, the bell is never writable, so nothing else would give its watcher a first turn.
 }

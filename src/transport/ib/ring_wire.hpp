@@ -27,7 +27,7 @@ class RingWire final : public Wire {
   RingAddress address() const;
   void connect(const RingAddress& remote) { remote_ = remote; }
 
-  const File& bell() const override { return bell_; }
+  const File& wakeUpFile() const override { return wakeUpFile_; }
   Carried send(std::span<const iovec> parts) override;
   Carried receive(std::span<const iovec> parts) override;
   bool checksMemory() const override { return false; }
@@ -49,7 +49,7 @@ class RingWire final : public Wire {
 
   const std::shared_ptr<SendQueue> queue_;
   NicBuffer memory_;  ///< The ring that comes in, the one that goes out, and the peer's credit.
-  const File bell_;
+  const File wakeUpFile_;
   RingAddress remote_{};
 
   Amount sent_;

@@ -149,18 +149,18 @@ std::optional<Ticket> LocalCarrier::tryThroughOwner(const Operation& operation) 
   return ticket ? std::optional(count(*ticket)) : std::nullopt;
 }
 
-Ticket LocalCarrier::count(Ticket onWay) {
-  if (latest_ == settled_) shift_ = settled_ + 1 - onWay;
-  return latest_ = onWay + shift_;
+Ticket LocalCarrier::count(Ticket onRoute) {
+  if (latest_ == settled_) shift_ = settled_ + 1 - onRoute;
+  return latest_ = onRoute + shift_;
 }
 
-bool LocalCarrier::reachedOnWay(Ticket ticket) {
+bool LocalCarrier::reachedOnRoute(Ticket ticket) {
   if (ticket <= settled_) return true;
   return gpuInUse_ ? gpuInUse_->reached(ticket - shift_) : stream_->reached(ticket - shift_);
 }
 
 bool LocalCarrier::settle() {
-  if (!reachedOnWay(latest_)) return false;
+  if (!reachedOnRoute(latest_)) return false;
   settled_ = latest_;
   gpuInUse_.reset();
   return true;
@@ -178,7 +178,7 @@ Ticket LocalCarrier::latest() {
 
 bool LocalCarrier::reached(Ticket ticket) {
   const std::unique_lock lock(mutex_, std::try_to_lock);  // Its holder may be stuck in the driver.
-  return lock && reachedOnWay(ticket);
+  return lock && reachedOnRoute(ticket);
 }
 
 void LocalCarrier::stop() {

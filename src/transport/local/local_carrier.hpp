@@ -4,9 +4,9 @@
 
 namespace weft::detail {
 
-/// `CudaIpc` and `SharedMemory`: a peer on this host. Each operation takes the shortest way to its memory: the calling
-/// thread, a GPU's queue, or a stream to the owner for what cannot be reached from here. One that changes the way
-/// starts only once those before it are complete.
+/// `CudaIpc` and `SharedMemory`: a peer on this host. Each operation takes the shortest route to its memory: the
+/// calling thread, a GPU's queue, or a stream to the owner for what cannot be reached from here. One that changes the
+/// route starts only once those before it are complete.
 class LocalCarrier final : public Carrier {
  public:
   LocalCarrier(Peer& peer, Transport transport, Device device);
@@ -23,8 +23,8 @@ class LocalCarrier final : public Carrier {
  private:
   std::optional<Ticket> tryOnGpu(const Operation& operation);
   std::optional<Ticket> tryThroughOwner(const Operation& operation);
-  Ticket count(Ticket onWay);
-  bool reachedOnWay(Ticket ticket);
+  Ticket count(Ticket onRoute);
+  bool reachedOnRoute(Ticket ticket);
   bool settle();
 
   Peer& peer_;

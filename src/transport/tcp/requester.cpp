@@ -73,7 +73,7 @@ void Requester::attach(std::shared_ptr<Wire> wire, const std::string& failure) {
       wire_ = wire;
       if (!wire_) end_ = {Clock::now(), failure};
       guarded([&] {
-        if (wire_) loop_.watch(wire_->bell(), EPOLLIN | EPOLLOUT | EPOLLET, self);
+        if (wire_) loop_.watch(wire_->wakeUpFile(), EPOLLIN | EPOLLOUT | EPOLLET, self);
         return Flow::Moved;
       });
     }
@@ -268,7 +268,7 @@ void Requester::close() noexcept {
 }
 
 void Requester::dropWire() {
-  if (wire_) loop_.forget(std::exchange(wire_, nullptr)->bell());
+  if (wire_) loop_.forget(std::exchange(wire_, nullptr)->wakeUpFile());
 }
 
 }  // namespace weft::detail

@@ -60,8 +60,8 @@ struct StreamProgress {
   std::array<std::atomic<Ticket>, EndpointServer::kMaxStreams> oldestUnfinished;
 };
 
-/// The end of a stream that asks. Its loop's thread does the work, except that the thread that starts light jobs
-/// sends them itself, which saves a wake-up. It uses `peer` and `progress` until `stop`.
+/// The end of a stream that sends requests. Its loop's thread does the work, except that the thread that starts light
+/// jobs sends them itself, which saves a wake-up. It uses `peer` and `progress` until `stop`.
 class Requester final : public EventLoop::Watcher, public std::enable_shared_from_this<Requester> {
  public:
   Requester(EventLoop& loop, Peer& peer, StreamProgress& progress, size_t number)
@@ -109,7 +109,8 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
   Peer& peer_;
   const StreamProgress& progress_;
   std::atomic<Ticket>& oldestUnfinished_;
-  std::atomic<bool> woken_ = false;  ///< A visit is posted and has not begun, so it will see what was submitted.
+  std::atomic<bool> woken_ =
+      false;  ///< A task is posted to the loop and has not begun, so it will see what was submitted.
 
   std::mutex submitting_;  ///< Never held for long.
   std::vector<Job> submitted_;

@@ -52,7 +52,7 @@ Body checkRanges(const RequestHeader& header, Reader& ranges, const std::shared_
 
 void Responder::start() {
   if (!wire_) return drop();
-  loop_.watch(wire_->bell(), EPOLLIN | EPOLLOUT | EPOLLET, shared_from_this());
+  loop_.watch(wire_->wakeUpFile(), EPOLLIN | EPOLLOUT | EPOLLET, shared_from_this());
 }
 
 void Responder::onReady(uint32_t /*events*/) {
@@ -222,7 +222,7 @@ Flow Responder::leave() {
 
 void Responder::drop() {
   const auto self = shared_from_this();
-  if (wire_) loop_.forget(std::exchange(wire_, nullptr)->bell());
+  if (wire_) loop_.forget(std::exchange(wire_, nullptr)->wakeUpFile());
   writer_.clear();
   request_.reset();
   gpu_.reset();

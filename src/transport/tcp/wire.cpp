@@ -12,7 +12,7 @@ class SocketWire final : public Wire {
  public:
   explicit SocketWire(File socket) : socket_(std::move(socket)) {}
 
-  const File& bell() const override { return socket_; }
+  const File& wakeUpFile() const override { return socket_; }
   bool checksMemory() const override { return true; }
 
   Carried send(std::span<const iovec> parts) override {

@@ -19,8 +19,8 @@ class Wire {
 
   virtual ~Wire() = default;
 
-  /// Has an edge when a call that was `Asleep` can go on.
-  virtual const File& bell() const = 0;
+  /// For edge-triggered epoll: it fires when a call that was `Asleep` can go on.
+  virtual const File& wakeUpFile() const = 0;
   virtual Carried send(std::span<const iovec> parts) = 0;
   virtual Carried receive(std::span<const iovec> parts) = 0;
   /// Whether `receive` throws, rather than crashes, where it cannot store.
@@ -39,7 +39,7 @@ std::unique_ptr<Wire> wireOver(File socket);
 /// Opens a `Stream` or a `Socket` to a peer's service, on the service thread.
 class Dial final : private Link::Owner {
  public:
-  /// Gets a socket whose next bytes are its user's, or else what completes a sentence about the peer.
+  /// Gets the authenticated socket. If that is empty, `failure` completes a sentence about the peer.
   using Done = std::function<void(File socket, const std::string& failure)>;
 
   /// Returns at once. `done` is not called after the destructor.
