@@ -1,7 +1,5 @@
 #include "transport/ib/device_queue.hpp"
 
-#include <infiniband/mlx5dv.h>
-
 #include "base/log.hpp"
 #include "platform/upload.hpp"
 #include "transport/ib/ib_peer.hpp"

@@ -8,7 +8,6 @@
 #include "transport/ib/progress_thread.hpp"
 #include "transport/ib/verbs/device_queue_memory.hpp"
 #include "transport/ib/verbs/registration.hpp"
-#include "transport/ib/verbs/verbs.hpp"
 #include "transport/peer.hpp"
 
 namespace weft::detail::ib {

@@ -2,7 +2,7 @@
 
 #include "memory/memory.hpp"
 #include "transport/ib/ib_endpoint.hpp"
-#include "transport/ib/setup_requests.hpp"
+#include "transport/ib/target.hpp"
 #include "transport/peer.hpp"
 #include "transport/tcp/frames.hpp"
 

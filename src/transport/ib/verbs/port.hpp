@@ -2,7 +2,6 @@
 
 #include <weft/ib_config.hpp>
 
-#include "base/key.hpp"
 #include "base/wire.hpp"
 #include "memory/memory_key.hpp"
 #include "transport/ib/verbs/nic.hpp"

@@ -6,7 +6,6 @@
 #include "base/pages.hpp"
 #include "platform/cells.hpp"
 #include "platform/gdr_copy.hpp"
-#include "platform/gpu.hpp"
 #include "platform/share.hpp"
 #include "transport/ib/verbs/port.hpp"
 
