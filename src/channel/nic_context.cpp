@@ -1,5 +1,6 @@
 #include "channel/nic_context_pool.hpp"
 #include "core/connection_state.hpp"
+#include "platform/cells.hpp"
 #include "platform/upload.hpp"
 
 namespace weft {
