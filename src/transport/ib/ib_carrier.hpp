@@ -1,6 +1,5 @@
 #pragma once
 
-#include "transport/carrier.hpp"
 #include "transport/ib/device_path.hpp"
 #include "transport/ib/poster.hpp"
 #include "transport/tcp/stream_carrier.hpp"

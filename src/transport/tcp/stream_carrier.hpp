@@ -1,6 +1,5 @@
 #pragma once
 
-#include "transport/carrier.hpp"
 #include "transport/lane.hpp"
 #include "transport/tcp/requester.hpp"
 #include "transport/tcp/wire.hpp"
