@@ -1,13 +1,8 @@
 #pragma once
 
-#include "channel/port_tables.hpp"
+#include "channel/port_queue.hpp"
 
 namespace weft::detail {
-
-namespace ib {
-class DevicePath;
-class IbPeer;
-}  // namespace ib
 
 /// What a service's port channels need on a connection in the mode `Device`, where they post to the NIC themselves.
 /// One thread calls it at a time.
@@ -29,8 +24,8 @@ class NicPorts {
 
   const Connection connection_;
   ConnectionState& state_;
-  ib::IbPeer& ibPeer_;
-  ib::DevicePath& path_;
+  DevicePosting& posting_;
+  NicPath* const path_;
   const std::shared_ptr<void> table_;
   std::vector<NicTable::Row> rows_;
   std::map<std::pair<MemoryId, bool>, std::exception_ptr> refusals_;  ///< By id, and whether as the remote one.

@@ -5,9 +5,53 @@
 #include "platform/peer_level.hpp"
 #include "platform/upload.hpp"
 #include "team/setup/gather_bytes.hpp"
-#include "transport/ib/ib_endpoint.hpp"
 
 namespace weft::detail {
+
+class HeapProxy::Work final : public ProxyThread::Work {
+ public:
+  explicit Work(HeapProxy& proxy) : proxy_(proxy) {}
+
+  Turn takeTurn() override {
+    bool isBusy = false;
+    for (Lane* lane : proxy_.used_) isBusy = lane->advance() || isBusy;
+    return isOver_ ? Turn::Finished : isBusy ? Turn::Busy : Turn::Idle;
+  }
+  void windDown() override { isOver_ = true; }  // The heap has waited for its requests.
+
+ private:
+  HeapProxy& proxy_;
+  bool isOver_ = false;
+};
+
+HeapProxy::HeapProxy(const HeapMemories& own, int ranks, HeapCore& core, Device device)
+    : results_(allocateHostBlock(device, HeapTail::kMostStages * sizeof(uint64_t))),
+      lanes_(ranks),
+      thread_(std::make_unique<Work>(*this)) {
+  for (const RegisteredMemory& memory : own) tables_.memories.add(memory);
+  core.results = static_cast<uint64_t*>(results_.get());
+  core.proxy = this;
+  core.helpProxy = [](void* proxy, int rank) { static_cast<HeapProxy*>(proxy)->lanes_[rank].advance(); };
+}
+
+void HeapProxy::add(int rank, const Connection& connection, const HeapMemories& theirs, HeapPeer& peer) {
+  constexpr uint64_t kSlots = 256;
+  const PortQueue& queue = lanes_[rank].queue.emplace(connection, tables_, kSlots);
+  used_.push_back(&lanes_[rank]);
+  rings_.push_back(queue.ring());
+  peer.ring = queue.handle();
+  peer.firstId = tables_.memories.next(kHeapSegments + 1);
+  for (const RegisteredMemory& memory : theirs) tables_.memories.add(memory);
+  // Small puts are sent from their slots.
+  const MemoryId slots = tables_.memories.add(
+      connection.context()->registerMemory(peer.ring.slots, kSlots * sizeof(PortSlot), Transport::Auto));
+
+  const Memory* remote = &inside(theirs.front());
+  for (const MemoryId local : {MemoryId{0}, slots}) {
+    inside(connection).prepare({Verb::Write, remote, &inside(tables_.memories.at(local))});
+  }
+  inside(connection).prepare({Verb::Store, remote});
+}
 
 HeapRoutes::HeapRoutes(TeamState& team, const HeapSegments& segments, const HeapOptions& options)
     : team_(team), teamInfo_(team.teamInfo()), peers_(teamInfo_.ranks()), memories_(teamInfo_.ranks()) {
@@ -73,15 +117,14 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
     if (!crossesHosts(config.transport) && config.transport != Transport::Auto) {
       throwInvalid("a heap's transport is Auto, Ethernet, or IB0 to IB7, not {}", printed(config.transport));
     }
-    const ib::Options nic(config.ib);
-    const bool postsToNic =
-        nic.config.mode == ib::Mode::Device && !isAllMapped && config.transport != Transport::Ethernet;
+    const bool postsToNic = rdmaTransport().modeOf(config.ib) == IbConfig::Mode::Device && !isAllMapped &&
+                            config.transport != Transport::Ethernet;
     // If the owner's processor does all atomics, mapped ranks need not send theirs through the NIC.
-    config.ib.mode = postsToNic ? ib::Mode::Device : ib::Mode::HostNoAtomic;
+    config.ib.mode = postsToNic ? IbConfig::Mode::Device : IbConfig::Mode::HostNoAtomic;
     if (postsToNic && config.transport == Transport::Auto) {
       config.transport = Transport::IB0;
       if (config.ib.deviceIndex < 0)
-        config.ib.deviceIndex = static_cast<int>(ib::nearestPort(teamInfo_.device, nic).address.index);
+        config.ib.deviceIndex = static_cast<int>(rdmaTransport().nearestNic(teamInfo_.device, config.ib));
     }
     own = makeEndpoint(config, teamInfo_.spansHosts() ? Reach::AnyHost : Reach::ThisHost);
     return own.serialize();
@@ -97,7 +140,7 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
       connections_.emplace_back(std::make_shared<ConnectionState>(context_, own, theirs, role));
       peers_[rank].watch = inside(connections_.back()).peer.watch();
     }
-    if (own.config().ib.mode == ib::Mode::Device) {
+    if (own.config().ib.mode == IbConfig::Mode::Device) {
       openPool(options.contexts);
     } else {
       startProxy();

@@ -21,8 +21,8 @@ struct Operation {
   // A transfer.
   const Memory* local = nullptr;
   std::span<const Segment> segments{};  ///< None is empty, and there is at least one.
-  ByteView payload{};                   ///< A copy of all that a write sends, if that is at hand.
-  bool kernelWaits = false;             ///< That kernel may leave no room for one of ours.
+  ByteView payload{};                   ///< A copy of all that a write sends, if the caller has one.
+  bool kernelWaits = false;             ///< Then no copy kernel is used, since it might not fit beside that one.
 
   // An aligned word.
   uint64_t offset = 0;
@@ -30,7 +30,7 @@ struct Operation {
   uint64_t expected = 0;               ///< Of a compare-and-swap; for a signal, the value last sent.
   std::shared_ptr<uint64_t> result{};  ///< What the word held before an atomic.
   WordForm form{};                     ///< Of an atomic. A NIC has only the default, so others need `HostNoAtomic`.
-  bool isSignal = false;               ///< A store to a semaphore, which a peer that has left does not miss.
+  bool isSignal = false;               ///< A store to a semaphore. It is dropped if the peer has left.
 
   uint64_t remoteOffset(const Segment& segment) const {
     return verb == Verb::Write ? segment.dstOffset : segment.srcOffset;
@@ -56,7 +56,7 @@ struct Operation {
   }
 };
 
-/// Requests that a device makes of a proxy, by a count that only rises. Any thread may look.
+/// Requests that a device makes of a proxy, by a count that only rises. Any thread may read it.
 class DeviceRequests {
  public:
   virtual ~DeviceRequests() = default;
@@ -64,6 +64,17 @@ class DeviceRequests {
   virtual uint64_t made() const = 0;
   virtual uint64_t completed() const = 0;
 };
+
+/// How a step that never waits has ended. Of two, the later one here decides what happens next.
+enum class Flow {
+  Asleep,   ///< There is nothing to do until an event, such as a socket that becomes readable.
+  Waiting,  ///< For something that must be polled, such as a GPU.
+  Moved,
+  Closed,
+};
+
+class DevicePosting;
+class PipeHandshake;
 
 /// What a transport does for one connection. Any thread may call it, and no call waits for the peer. Operations take
 /// effect in the peer's memory in the order in which they start. What goes wrong later is a fault of the peer's domain.
@@ -73,7 +84,7 @@ class Carrier {
 
   /// Goes on with the set-up that such an operation needs, and says whether that is done.
   virtual bool isPreparedFor(const Operation& /*operation*/) { return true; }
-  /// Nothing if there is no room for now. The operation may lie still until `dispatch`.
+  /// Nothing if there is no room for now. The operation may stay queued until `dispatch`.
   virtual std::optional<Ticket> tryStart(const Operation& operation) = 0;
   virtual void dispatch() = 0;
   /// The ticket of the last operation to have started.
@@ -84,6 +95,30 @@ class Carrier {
   virtual bool isBusyForDevices() { return false; }
   /// After a fault: lets go of the memory of unfinished operations, so that their owner can free it.
   virtual void stop() = 0;
+  /// Starts a handshake, beside the operations. The peer does the same under that `number`, which is below
+  /// `EndpointServer::kMaxSockets`, and exactly one of the two `dials`.
+  virtual std::unique_ptr<PipeHandshake> startHandshake(uint32_t number, bool dials, ByteView message) = 0;
+
+  // Capabilities.
+
+  /// Whether writes and signals reach the peer's memory with no work by its threads, and no call of the GPU runtime.
+  virtual bool hasRdma() const { return false; }
+  /// Whether the NIC can read and write this local memory without staging.
+  virtual bool isInReachOfNic(const Memory& /*local*/) { return false; }
+  /// Null unless devices post to the NIC themselves.
+  virtual DevicePosting* devicePosting() { return nullptr; }
+};
+
+/// While it lives, an exiting process gives the carrier's operations the domain's time limit to finish.
+class FinishAtExit {
+ public:
+  FinishAtExit(Carrier& carrier, FaultDomain& domain);
+  ~FinishAtExit();
+  FinishAtExit(const FinishAtExit&) = delete;
+  FinishAtExit& operator=(const FinishAtExit&) = delete;
+
+ private:
+  Carrier& carrier_;
 };
 
 }  // namespace weft::detail

@@ -288,8 +288,8 @@ TEST(Schedules, OfBatchesNeverDeadlockWhereverTheyAreCut) {
       // Low ranks are much busier than the rest.
       const auto from = static_cast<int>(random() % (1 + random() % ranks));
       const int to = receivers.emplace_back((from + 1 + random() % (1 + random() % (ranks - 1))) % ranks);
-      batches[from].transfers.push_back({to, true, fakePointer({kInputAddress + message, 1}), 1});
-      batches[to].transfers.push_back({from, false, fakePointer({kOutputAddress + message, 1}), 1});
+      batches[from].list.push_back({to, true, fakePointer({kInputAddress + message, 1}), 1});
+      batches[to].list.push_back({from, false, fakePointer({kOutputAddress + message, 1}), 1});
     }
     for (int rank = 0; rank < ranks; ++rank) {
       simulation.player(rank).memory.write(kInputAddress, {{0, 0, kMessages}});
@@ -322,20 +322,21 @@ TEST(Schedules, ThatAreWrongDoNotPassTheSimulation) {
       return violation.what();
     }
   };
-  const TransferStep send{{{1, true, in, 8}}};
-  const auto receive = [](char* to, uint64_t bytes, const char* addend = nullptr) {
-    return TransferStep{{{0, false, to, bytes, addend}}};
+  const auto stepOf = [](std::vector<Transfer> list) { return TransferStep{{std::move(list)}}; };
+  const TransferStep send = stepOf({{1, true, in, 8}});
+  const auto receive = [&](char* to, uint64_t bytes, const char* addend = nullptr) {
+    return stepOf({{0, false, to, bytes, addend}});
   };
   EXPECT_EQ(verdictOn({send}, {receive(out, 8)}), "");
   for (const auto& [verdict, word] : {
-           std::pair{verdictOn({send, TransferStep{{{1, false, out, 8}}}},
-                               {TransferStep{{{0, true, in, 8}}}, receive(out, 8)}),
+           std::pair{verdictOn({send, stepOf({{1, false, out, 8}})},
+                               {stepOf({{0, true, in, 8}}), receive(out, 8)}),
                      "forever"},
            {verdictOn({send}, {receive(out + 1, 8)}), "outside"},
            {verdictOn({send}, {receive(out, 7)}), "length"},
            {verdictOn({send}, {receive(out, 8, out)}), "nobody has written"},
            {verdictOn({send}, {receive(out, 8, in + 8)}), "different elements"},
-           {verdictOn({TransferStep{{{1, true, in, 8}, {1, false, in, 8}}}}, {}), "race"},
+           {verdictOn({stepOf({{1, true, in, 8}, {1, false, in, 8}})}, {}), "race"},
        }) {
     EXPECT_NE(verdict.find(word), std::string::npos) << verdict;
   }

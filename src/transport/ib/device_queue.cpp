@@ -13,6 +13,38 @@ constexpr size_t kResultBytes = (NicQueue::kResults + 1) * sizeof(uint64_t);
 
 }  // namespace
 
+Completions::Completions(std::span<NicCompletion> entries) : entries_(entries) {
+  for (NicCompletion& entry : entries) storeRelease(&entry.outcome, NicOutcome::kUnwritten);
+}
+
+std::optional<NicOutcome> Completions::newest() const {
+  // The owner bit changes with each lap, so the newest is the last that has the same as the first.
+  for (;;) {
+    const NicOutcome first = entries_.front().read();
+    if (!first.isWritten()) return std::nullopt;
+    NicOutcome found = first;
+    for (size_t at = 0, step = entries_.size() / 2; step > 0; step /= 2) {
+      const NicOutcome next = entries_[at + step].read();
+      if (!next.isWritten() || next.lap() != first.lap()) continue;
+      found = next;
+      at += step;
+    }
+    if (entries_.front().read().word == first.word) return found;
+  }
+}
+
+Completions::Failed Completions::firstFailure() const {
+  Failed failed{0, Failure::ofSyndrome(MLX5_CQE_SYNDROME_WR_FLUSH_ERR, 0)};
+  for (const NicCompletion& entry : entries_) {
+    const NicOutcome outcome = entry.read();
+    if (!outcome.isWritten() || outcome.isSuccess()) continue;
+    const auto& error = reinterpret_cast<const mlx5_err_cqe&>(entry);
+    failed = {outcome.block(), Failure::ofSyndrome(error.syndrome, error.vendor_err_synd)};
+    if (error.syndrome != MLX5_CQE_SYNDROME_WR_FLUSH_ERR) break;
+  }
+  return failed;
+}
+
 DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain)
     : port_(port),
       device_(device),
@@ -56,7 +88,7 @@ DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultD
   shape_.resultsKey = results_.key().local;
   shape_.reserved = shape_.rung = shape_.progress = NicQueue::kStart;
   copyToDevice(device, onDevice(), shape_);
-  progressThread_.emplace([this] { return tend(); });
+  progressThread_.emplace([this] { return progress(); });
 }
 
 DeviceQueue::~DeviceQueue() { progressThread_.reset(); }
@@ -116,7 +148,7 @@ uint64_t* DeviceQueue::mapDoorbell(uint64_t* doorbell) {
                              "option PeerMappingOverride=1 allows the mapping",
                              device_.id, port_.nic->name()));
   }
-  ringByHand_ = doorbell;
+  hostDoorbell_ = doorbell;
   doorbellMemory_ = allocateHostCell(device_);
   return static_cast<uint64_t*>(doorbellMemory_.get());
 }
@@ -166,7 +198,7 @@ void DeviceQueue::halt() noexcept {
   std::call_once(halting_, [this] { ib::halt(*pair_); });
 }
 
-Flow DeviceQueue::tend() noexcept {
+Flow DeviceQueue::progress() noexcept {
   if (isHalted_) return Flow::Asleep;
   const std::optional<NicOutcome> newest = completions_.newest();
   if (!failed_ && newest && !newest->isSuccess()) {
@@ -178,10 +210,10 @@ Flow DeviceQueue::tend() noexcept {
     halt();
     return Flow::Asleep;
   }
-  if (ringByHand_ == nullptr) return Flow::Asleep;
+  if (hostDoorbell_ == nullptr) return Flow::Asleep;
   const uint64_t rung = loadAcquire(shape_.doorbell);  // Pairs with `ringDoorbell`.
   if (std::exchange(lastRung_, rung) == rung) return Flow::Waiting;
-  ringDoorbell(ringByHand_, rung);
+  ringDoorbell(hostDoorbell_, rung);
   return Flow::Moved;
 }
 
@@ -198,11 +230,11 @@ Peer* DeviceQueue::peerOf(uint16_t block) const {
   return found != peers_.end() ? *found : nullptr;
 }
 
-/// False while the peer's end may yet explain it.
+/// False while the peer's death or exit may yet turn out to be the cause.
 bool DeviceQueue::tryReport(const Completions::Failed& failed) {
   const std::scoped_lock lock(peersMutex_);
   Peer* peer = peerOf(failed.block);
-  if (peer != nullptr && !rollCall_.isOver(*peer)) return false;
+  if (peer != nullptr && !ping_.isOver(*peer)) return false;
   // A peer that has left is no fault until it is needed, but a dynamic initiator is now dead for the others too.
   if (!port_.options.isDynamic && peer != nullptr && peer->howGone() != nullptr) return true;
   domain_->raise(faultOf(failed.failure, *domain_, port_, peer != nullptr ? peer->name() : "a former peer"));

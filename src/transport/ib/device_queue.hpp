@@ -1,17 +1,40 @@
 #pragma once
 
+#include <optional>
+#include <span>
+#include <weft/device/nic_entry.hpp>
 #include <weft/device/nic_queue.hpp>
 
 #include "transport/ib/progress_thread.hpp"
-#include "transport/ib/verbs/device_completions.hpp"
 #include "transport/ib/verbs/device_queue_memory.hpp"
-#include "transport/ib/verbs/nic_buffer.hpp"
+#include "transport/ib/verbs/registration.hpp"
 #include "transport/peer.hpp"
 
 namespace weft::detail::ib {
 
-/// A queue pair that a device posts to: a reliable one, or a dynamic initiator. The host sets it up, puts its errors
-/// into words, and rings its doorbell if the device cannot.
+/// The host's view of a completion queue that a device consumes, at a pace that the host does not follow.
+class Completions {
+ public:
+  struct Failed {
+    uint16_t block;
+    Failure failure;
+  };
+
+  Completions() = default;
+  /// Marks all as not written: the memory may hold anything.
+  explicit Completions(std::span<NicCompletion> entries);
+
+  /// The one that the NIC wrote last, at some moment during the call.
+  std::optional<NicOutcome> newest() const;
+  /// The failure that the others follow from.
+  Failed firstFailure() const;
+
+ private:
+  std::span<NicCompletion> entries_;
+};
+
+/// A queue pair that a device posts to: a reliable one, or a dynamic initiator. The host sets it up, reports its
+/// errors, and rings its doorbell if the device cannot.
 class DeviceQueue {
  public:
   DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain);
@@ -38,7 +61,7 @@ class DeviceQueue {
   uint64_t* mapDoorbell(uint64_t* doorbell);
   uint64_t made() const;
   uint64_t knownComplete() const;
-  Flow tend() noexcept;
+  Flow progress() noexcept;
   Peer* peerOf(uint16_t block) const;
   bool tryReport(const Completions::Failed& failed);
 
@@ -55,10 +78,10 @@ class DeviceQueue {
 
   NicQueue shape_{};  ///< The device's copy, as it started.
   Completions completions_;
-  uint64_t* ringByHand_ = nullptr;  ///< The NIC's doorbell, if the device has only a word of host memory.
+  uint64_t* hostDoorbell_ = nullptr;  ///< The NIC's doorbell, if the device has only a word of host memory.
   uint64_t lastRung_ = 0;
-  std::optional<Completions::Failed> failed_;  ///< Kept, since the roll call is for its peer.
-  Peer::RollCall rollCall_;
+  std::optional<Completions::Failed> failed_;  ///< Kept, since the ping is for its peer.
+  Peer::Ping ping_;
   std::once_flag halting_;
   std::atomic<bool> isHalted_ = false;  ///< Orders nothing.
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "transport/exit.hpp"
 #include "transport/ib/device_path.hpp"
 #include "transport/ib/poster.hpp"
 #include "transport/tcp/stream_carrier.hpp"
@@ -9,9 +8,9 @@ namespace weft::detail::ib {
 
 /// `IB0` to `IB7`. What the NICs can do alone, they do. The rest goes to the peer's process, as a stream on the same
 /// queue pair: memory that a NIC cannot reach, and words where there are no atomics.
-class IbCarrier final : public Carrier {
+class IbCarrier final : public Carrier, public DevicePosting {
  public:
-  IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs);
+  IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remote);
   ~IbCarrier() override;
   IbCarrier(const IbCarrier&) = delete;
   IbCarrier& operator=(const IbCarrier&) = delete;
@@ -23,22 +22,31 @@ class IbCarrier final : public Carrier {
   bool reached(Ticket ticket) override;
   bool isBusyForDevices() override;
   void stop() override;
+  std::unique_ptr<PipeHandshake> startHandshake(uint32_t number, bool dials, ByteView message) override {
+    return startSocketHandshake(peer_, number, dials, message);
+  }
 
-  IbPeer& ibPeer() { return ibPeer_; }
-  /// What the connection's port channels post on, in the mode `Device`. It is made by the first call, which waits.
-  DevicePath& portPath();
-  void finishPortPosts() const noexcept;
-  /// A count that is past all those that happen before the call.
-  uint64_t portPosts() const;
-  /// Works towards the point where later operations come after them, and a flush covers them.
-  bool isBehindPortPosts(uint64_t posts);
+  bool hasRdma() const override { return true; }
+  bool isInReachOfNic(const Memory& local) override {
+    return ibPeer_.localKey(local, 0).reach == MemoryKey::Reach::Whole;
+  }
+  DevicePosting* devicePosting() override { return ibPeer_.mode() == Mode::Device ? this : nullptr; }
 
  private:
-  enum class Way { NotYet, Direct, Stream, Nowhere };
+  enum class Route { NotYet, Direct, Stream, Nowhere };
 
-  Way findWay(const Operation& operation);
-  Way findKeys(const Operation& operation, size_t rail);
-  Way findStripe(const Operation& operation, size_t rail);
+  NicWindow localWindow(const Memory& memory) override { return ib::localWindow(ibPeer_, memory); }
+  NicWindow remoteWindow(const Memory& memory) override { return ib::remoteWindow(ibPeer_, memory); }
+  bool sharesNicWith(const DevicePosting& other) const override;
+  std::unique_ptr<DevicePath> openPath(const DevicePath* sibling) override;
+  NicPath* portPath() override;
+  void finishPortPosts() const noexcept override;
+  uint64_t portPosts() const override;
+  bool isBehindPortPosts(uint64_t posts) override;
+
+  Route findRoute(const Operation& operation);
+  Route findKeys(const Operation& operation, size_t rail);
+  Route findStripe(const Operation& operation, size_t rail);
   size_t railsFor(const Operation& operation) const;
   bool isStreamOpen();
   bool tryDirect(const Operation& operation, Ticket ticket);
@@ -46,20 +54,20 @@ class IbCarrier final : public Carrier {
   bool hasReached(Ticket ticket);
   void allowForAbsence();
   void failForAbsence();
-  Flow tend() noexcept;
+  Flow progress() noexcept;
 
   Peer& peer_;
   IbPeer ibPeer_;
 
   std::mutex pathMutex_;
-  std::unique_ptr<DevicePath> path_;
+  std::unique_ptr<IbDevicePath> path_;
   std::atomic<DeviceQueue*> portQueue_ = nullptr;  ///< Publishes that of `path_` to threads that must not wait for it.
 
   std::mutex mutex_;
   Poster poster_{ibPeer_};
   size_t rails_ = ibPeer_.rails();
   uint64_t followedPosts_ = NicQueue::kStart;
-  std::vector<Poster::Keys> keys_;  ///< Of the operation at hand.
+  std::vector<Poster::Keys> keys_;  ///< Of the operation that is being started.
 
   std::unique_ptr<RingWire> wire_;  ///< Until the peer has answered.
   Pending<RingAddress> remoteRing_;
@@ -68,7 +76,7 @@ class IbCarrier final : public Carrier {
   Ticket lastOrderedInStream_ = 0;                      ///< Later requests may overtake only signals.
 
   std::atomic<Ticket> latest_ = 0;
-  Ticket lastNeeded_ = 0;  ///< A peer that has left misses no signal, but all else.
+  Ticket lastNeeded_ = 0;  ///< The last operation but for signals, which a peer that has left does not need.
   std::optional<Clock::time_point> goneSince_;
   bool stopped_ = false;
 

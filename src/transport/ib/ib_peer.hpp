@@ -2,7 +2,7 @@
 
 #include "memory/memory.hpp"
 #include "transport/ib/ib_endpoint.hpp"
-#include "transport/ib/setup_requests.hpp"
+#include "transport/ib/target.hpp"
 #include "transport/peer.hpp"
 #include "transport/tcp/frames.hpp"
 
@@ -30,11 +30,11 @@ class Pending {
 class IbPeer {
  public:
   /// Throws if the NICs cannot work together.
-  IbPeer(Peer& peer, IbEndpoint& ibEndpoint, Offer theirs);
+  IbPeer(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remote);
 
   Peer& peer() const { return peer_; }
   IbEndpoint& ibEndpoint() const { return ibEndpoint_; }
-  const Offer& theirs() const { return theirs_; }
+  const std::vector<PortAddress>& theirRails() const { return theirRails_; }
   /// Never `Default`.
   Mode mode() const { return mode_; }
   /// The first is the endpoints' own, and the rest share a fabric.
@@ -64,22 +64,23 @@ class IbPeer {
 
   /// For a failed request on one of this connection's own queues.
   void report(const Port& port, const Failure& failure);
-  /// Makes a fault of the first such failure, unless the peer's end explains it. `Waiting` until that is known.
-  Flow judgeFailure();
+  /// Makes a fault of the first such failure, unless the peer has died or left. `Waiting` until that is known.
+  Flow raiseFailure();
 
  private:
   void awaitTrue(const std::function<bool()>& ready) const;
 
   Peer& peer_;
   IbEndpoint& ibEndpoint_;
-  const Offer theirs_;
+  const std::vector<PortAddress> theirRails_;
+  const Token theirSink_;
   const Mode mode_;
 
   std::mutex mutex_;
   std::map<std::pair<Token, size_t>, Pending<MemoryKey>> askedKeys_;
   Pending<MemoryKey> sinkKey_;
   std::optional<Fault> failure_;
-  Peer::RollCall rollCall_;
+  Peer::Ping ping_;
 };
 
 /// At once, since the fault may come later, and be another.

@@ -1,10 +1,49 @@
 #pragma once
 
-#include "transport/tcp/frame_reader.hpp"
-#include "transport/tcp/frame_writer.hpp"
-#include "transport/tcp/job.hpp"
+#include "transport/tcp/frame_io.hpp"
+#include "transport/tcp/frames.hpp"
 
 namespace weft::detail {
+
+/// One stream's part of an operation, which it sends as one frame after another.
+class Job {
+ public:
+  struct Frame {
+    Bytes head;
+    Body body;  ///< What a write sends after the head, or where a read's reply goes.
+  };
+
+  /// Takes `bytes` of a transfer, from `skipped` bytes into it.
+  Job(const Operation& operation, uint64_t skipped, uint64_t bytes);
+
+  Verb verb() const { return header_.verb; }
+  bool isSignal() const { return isSignal_; }
+  const std::shared_ptr<uint64_t>& result() const { return result_; }
+  /// Whether sending it takes so little that the thread that started it may as well do that.
+  bool isLight() const { return light_; }
+  bool hasMoreFrames() const { return next_ < ranges_.size(); }
+  Frame takeFrame();
+
+  /// It may begin once all operations up to this one are complete.
+  Ticket after = 0;
+
+ private:
+  struct Range {
+    uint64_t remoteOffset;
+    char* local;
+    uint64_t bytes;
+  };
+
+  RequestHeader header_;
+  std::vector<Range> ranges_;
+  size_t next_ = 0;
+  std::shared_ptr<GpuQueue> gpu_;
+  Bytes payload_;
+  size_t payloadTaken_ = 0;
+  std::shared_ptr<uint64_t> result_;
+  bool isSignal_;
+  bool light_ = true;
+};
 
 /// How far the streams of one connection have got.
 struct StreamProgress {
@@ -21,12 +60,12 @@ struct StreamProgress {
   std::array<std::atomic<Ticket>, EndpointServer::kMaxStreams> oldestUnfinished;
 };
 
-/// The end of a stream that asks. Its loop's thread does the work, except that the thread that starts light jobs
-/// sends them itself, which saves a wake-up. It uses `peer` and `progress` until `stop`.
+/// The end of a stream that sends requests. Its loop's thread does the work, except that the thread that starts light
+/// jobs sends them itself, which saves a wake-up. It uses `peer` and `progress` until `stop`.
 class Requester final : public EventLoop::Watcher, public std::enable_shared_from_this<Requester> {
  public:
-  Requester(EventLoop& loop, Peer& peer, StreamProgress& progress, size_t lane)
-      : loop_(loop), peer_(peer), progress_(progress), oldestUnfinished_(progress.oldestUnfinished[lane]) {}
+  Requester(EventLoop& loop, Peer& peer, StreamProgress& progress, size_t number)
+      : loop_(loop), peer_(peer), progress_(progress), oldestUnfinished_(progress.oldestUnfinished[number]) {}
 
   /// Takes the outcome of the dial. Jobs wait for it.
   void attach(std::shared_ptr<Wire> wire, const std::string& failure);
@@ -70,7 +109,8 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
   Peer& peer_;
   const StreamProgress& progress_;
   std::atomic<Ticket>& oldestUnfinished_;
-  std::atomic<bool> woken_ = false;  ///< A visit is posted and has not begun, so it will see what was submitted.
+  std::atomic<bool> woken_ =
+      false;  ///< A task is posted to the loop and has not begun, so it will see what was submitted.
 
   std::mutex submitting_;  ///< Never held for long.
   std::vector<Job> submitted_;
@@ -86,7 +126,7 @@ class Requester final : public EventLoop::Watcher, public std::enable_shared_fro
   uint64_t answered_ = 0;  ///< Frames with a whole reply.
   bool inBody_ = false;    ///< The next frame's reply has begun.
   std::optional<std::pair<Clock::time_point, std::string>> end_;
-  Peer::RollCall rollCall_;
+  Peer::Ping ping_;
   bool stopped_ = false;
 };
 

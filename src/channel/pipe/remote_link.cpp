@@ -1,17 +1,17 @@
-#include "team/network/mismatch_check.hpp"
+#include "channel/pipe/remote_link.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-constexpr uint32_t kQuestionSocket = kPipeKinds * RemotePipes::kMaxLanes;
-static_assert(kQuestionSocket < EndpointServer::kMaxSockets);
+constexpr uint32_t kCheckHandshake = kPipeKinds * RemotePipes::kMaxLanes;
+static_assert(kCheckHandshake < EndpointServer::kMaxSockets);
 
 uint64_t slotsSent(const RemotePipes* pipes) {
   return pipes != nullptr ? loadAcquire(&pipes->pipe(true).heads->filled) : 0;
 }
 
-/// Those that the device has sent, and those that it has received or waits for. Two ranks have the same number once
+/// The slots that the device has sent, and those that it has received or waits for. Two ranks have the same number once
 /// both have finished a collective.
 uint64_t slotsBegun(const RemotePipes* pipes) {
   return pipes != nullptr ? slotsSent(pipes) + loadRelaxed(&pipes->pipe(false).tails->wanted) : 0;
@@ -19,28 +19,28 @@ uint64_t slotsBegun(const RemotePipes* pipes) {
 
 }  // namespace
 
-void MismatchCheck::advance(Peer& peer, const RemotePipes* collectives, const RemotePipes* messages) {
+void MismatchCheck::advance(ConnectionState& connection, const RemotePipes* collectives, const RemotePipes* messages) {
   constexpr std::chrono::milliseconds kLongWait{500};
   std::optional<Wait> wait = findWait(collectives);
   if (!wait) wait = findWait(messages);
   if (wait != wait_) {
     wait_ = wait;
     since_ = Clock::now();
-    greeting_.reset();
+    handshake_.reset();
   }
   if (!wait_ || Clock::now() - since_ < kLongWait) return;
 
   const bool asks = wait_->pipes == messages;
-  if (!greeting_) {
+  if (!handshake_) {
     Writer answer;
     if (!asks) answer.put(wait_->call()).put(slotsBegun(collectives)).put(slotsSent(messages));
-    greeting_.emplace(peer, kQuestionSocket, asks, answer.take());
+    handshake_ = connection.carrier().startHandshake(kCheckHandshake, asks, answer.take());
   }
-  const Flow flow = greeting_->advance();
+  const Flow flow = handshake_->advance();
   if (flow != Flow::Moved && flow != Flow::Closed) return;
-  if (flow == Flow::Moved && asks) judge(peer, collectives, greeting_->answer());
+  if (flow == Flow::Moved && asks) compare(connection.peer, collectives, handshake_->answer());
   since_ = Clock::now();
-  greeting_.reset();
+  handshake_.reset();
 }
 
 std::optional<MismatchCheck::Wait> MismatchCheck::findWait(const RemotePipes* pipes) {
@@ -50,14 +50,14 @@ std::optional<MismatchCheck::Wait> MismatchCheck::findWait(const RemotePipes* pi
     const uint64_t filled = loadRelaxed(&pipe.heads->filled);
     const uint64_t freed = loadRelaxed(&pipe.tails->freed);
     const uint64_t position = sends ? filled : freed;
-    // The mark stays behind a wait for a pipe to drain, which ends without moving the position.
+    // `stalledAt` stays set after a wait for a pipe to drain, which ends without moving the position.
     const bool isBlocked = sends ? freed < filled : freed == filled;
     if (isBlocked && loadRelaxed(&pipe.heads->stalledAt) == position + 1) return Wait{pipes, sends, position};
   }
   return std::nullopt;
 }
 
-void MismatchCheck::judge(Peer& peer, const RemotePipes* collectives, ByteView answer) const {
+void MismatchCheck::compare(Peer& peer, const RemotePipes* collectives, ByteView answer) const {
   Reader reader(answer, "answer");
   const auto theirCall = reader.get<uint64_t>();
   const bool isAhead = reader.get<uint64_t>() > slotsBegun(collectives);
@@ -65,6 +65,28 @@ void MismatchCheck::judge(Peer& peer, const RemotePipes* collectives, ByteView a
   if (!isAhead || isOnItsWay || findWait(wait_->pipes) != wait_) return;
   peer.domain().fail(
       FaultRecord{0, peer.watch().peer, FaultCause::DifferentCalls, Awaited::Transfer, wait_->call(), theirCall});
+}
+
+RemotePipes& RemoteLink::open(PipeKind kind, PipeShape shape) {
+  const auto index = static_cast<size_t>(kind);
+  pipes_[index] = std::make_unique<RemotePipes>(*connection_, dials_, kind, shape);
+  opened_[index].store(pipes_[index].get(), std::memory_order_release);
+  return *pipes_[index];
+}
+
+bool RemoteLink::advance(uint32_t thread) noexcept {
+  FaultDomain& domain = connection_->peer.domain();
+  RemotePipes* collectives = pipes(PipeKind::Collective);
+  RemotePipes* messages = pipes(PipeKind::Message);
+  bool moved = false;
+  try {
+    for (RemotePipes* each : {collectives, messages}) moved = (each != nullptr && each->advance(thread)) || moved;
+    if (thread == 0 && !moved) mismatchCheck_.advance(*connection_, collectives, messages);
+  } catch (const std::exception& error) {
+    domain.raise({ErrorCode::RemoteError, text("a transfer between {} and {} failed: {}", domain.options().ownName,
+                                               connection_->peer.name(), error.what())});
+  }
+  return moved;
 }
 
 }  // namespace weft::detail
