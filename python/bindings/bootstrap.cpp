@@ -1,6 +1,6 @@
 #include <climits>
 
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/unique_id.hpp"
 #include "module.hpp"
 
 namespace weft::python {

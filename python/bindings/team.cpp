@@ -1,5 +1,5 @@
 #include "module.hpp"
-#include "net/goodbye.hpp"
+#include "net/event_loop.hpp"
 #include "team/calls/team_call.hpp"
 
 namespace weft::python {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
 #include <string>
 #include <weft/export.hpp>
 
@@ -20,5 +22,19 @@ WEFT_API void printError(const std::string& message) noexcept;
 /// Waits up to a second until all lines, and the trace's faults, are written. `exit` does so; call it before `_exit` or
 /// `abort`.
 WEFT_API void flushLog() noexcept;
+
+// Writes that may block for good, as on a pipe that nobody reads, run on a thread that lives while there are any.
+
+/// Each has a queue and a thread of its own, so a blocked one holds up no other.
+enum class Output { StandardError, LogFile, Trace };
+
+/// `dropped` counts the writes just before this one that were dropped because the queue was full.
+using Write = std::function<void(size_t dropped)>;
+
+/// Queues `write`, which must not throw and must keep `descriptor` open. So that a crash right afterwards loses
+/// nothing, this waits for it, but only until the queue has been busy for 20 ms.
+void writeInBackground(Output output, int descriptor, Write write);
+
+void awaitBackgroundWrites(std::chrono::milliseconds limit);
 
 }  // namespace weft::detail

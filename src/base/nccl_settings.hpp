@@ -3,12 +3,29 @@
 // NCCL's variables, which stand in for settings that are not given. NCCL passes over a value that it cannot read, so
 // none is an error here either.
 
+#include <map>
+#include <string>
+#include <string_view>
 #include <vector>
 #include <weft/export.hpp>
 
 #include "base/settings.hpp"
 
 namespace weft::detail {
+
+// NCCL's configuration files: `NCCL_CONF_FILE` or else `~/.nccl.conf`, and then `/etc/nccl.conf`.
+
+struct NcclConf {
+  /// Adds a file's lines of the form `NAME=value`. As in NCCL, a name keeps its first value.
+  void add(std::string_view contents, const std::string& path);
+
+  std::map<std::string, std::string> values;
+  /// The files and lines that could not be read, each as a sentence.
+  std::vector<std::string> problems;
+};
+
+/// Each file is read once. The result lives as long as the process.
+const NcclConf& ncclConf();
 
 /// A variable of NCCL's, from the environment or else from NCCL's configuration files; empty if it is unset.
 WEFT_API const char* ncclVariable(const char* name);

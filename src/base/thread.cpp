@@ -2,9 +2,12 @@
 
 #include <sys/resource.h>
 
+#include <condition_variable>
 #include <csignal>
 #include <system_error>
 #include <weft/errors.hpp>
+
+#include "base/per_process.hpp"
 
 namespace weft::detail {
 
@@ -37,6 +40,26 @@ std::thread startThread(const std::string& name, std::function<void()> run) {
   } catch (const std::system_error& error) {
     throw SysError("could not start the thread " + name + "; the limit is " + limitsOnThreads(), error.code().value());
   }
+}
+
+namespace {
+
+struct Nappers {
+  std::mutex mutex;
+  std::condition_variable alerted;
+};
+
+}  // namespace
+
+void Backoff::alertAll() { perProcess<Nappers>().alerted.notify_all(); }
+
+void Backoff::restAlertly() {
+  if (Clock::now() - lastWork_ < alert_) return std::this_thread::yield();
+  auto& nappers = perProcess<Nappers>();
+  std::unique_lock lock(nappers.mutex);
+  // An alert that is missed, or a false one, costs only time.
+  // NOLINTNEXTLINE(bugprone-spuriously-wake-up-functions)
+  if (nappers.alerted.wait_for(lock, nap_) == std::cv_status::no_timeout) noteWork();
 }
 
 }  // namespace weft::detail

@@ -2,7 +2,7 @@
 #include <weft/bootstrap.hpp>
 
 #include "base/errors.hpp"
-#include "bootstrap/group_barrier.hpp"
+#include "bootstrap/collectives.hpp"
 
 namespace weft {
 

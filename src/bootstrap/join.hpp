@@ -1,7 +1,7 @@
 #pragma once
 
-#include "bootstrap/meeting.hpp"
 #include "bootstrap/rendezvous.hpp"
+#include "bootstrap/unique_id.hpp"
 
 namespace weft::detail {
 

@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "base/settings.hpp"
-#include "bootstrap/meeting.hpp"
 #include "bootstrap/pmix.hpp"
 #include "bootstrap/torchrun.hpp"
+#include "bootstrap/unique_id.hpp"
 #include "platform/identity.hpp"
 
 namespace weft::detail {

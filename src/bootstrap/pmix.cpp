@@ -5,10 +5,10 @@
 
 #include <future>
 
+#include "base/file.hpp"
 #include "base/library.hpp"
 #include "base/settings.hpp"
-#include "base/standard_descriptors.hpp"
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/unique_id.hpp"
 
 namespace weft::detail {
 

@@ -3,9 +3,8 @@
 
 #include "base/log.hpp"
 #include "bootstrap/checks.hpp"
-#include "bootstrap/group_barrier.hpp"
+#include "bootstrap/collectives.hpp"
 #include "bootstrap/launcher.hpp"
-#include "bootstrap/tree.hpp"
 #include "net/socket.hpp"
 
 namespace weft {

@@ -4,13 +4,106 @@
 
 #include "bootstrap/torchrun.hpp"
 
+#include <poll.h>
+
 #include <thread>
 
 #include "base/settings.hpp"
-#include "bootstrap/meeting.hpp"
-#include "bootstrap/torch_store.hpp"
+#include "bootstrap/unique_id.hpp"
 
 namespace weft::detail {
+
+namespace {
+
+// The numbers are those of c10d's TCPStoreBackend.hpp.
+enum class StoreQuery : uint8_t { Validate = 0, Set = 1, Get = 3, Check = 5 };
+constexpr uint32_t kStoreMagic = 0x3C85F7CE;
+constexpr uint8_t kStoreHasKeys = 0;
+
+constexpr uint64_t kLongestStoreValue = 1024;
+
+Bytes withLength(std::string_view value) { return Writer().put<uint64_t>(value.size()).putRaw(value).take(); }
+
+}  // namespace
+
+TorchStore::TorchStore(const AddressText& address)
+    : name_(text("{}:{}", printable(address.host), address.port)),
+      silenceLimit_(settings::kHeartbeatTimeout.seconds()) {
+  int problem = 0;
+  for (const Address& way : address.resolve()) {
+    problem = dial(way);
+    if (problem == 0) break;
+  }
+  if (problem != 0) fail("cannot be reached: " + describeErrno(problem));
+  send(Writer().put(StoreQuery::Validate).put(kStoreMagic).take());
+}
+
+void TorchStore::set(std::string_view key, std::string_view value) {
+  send(Writer().put(StoreQuery::Set).putRaw(withLength(key)).putRaw(withLength(value)).take());
+}
+
+std::optional<std::string> TorchStore::find(std::string_view key) {
+  send(Writer().put(StoreQuery::Check).put<uint64_t>(1).putRaw(withLength(key)).take());
+  if (receive<uint8_t>() != kStoreHasKeys) return std::nullopt;
+  send(Writer().put(StoreQuery::Get).putRaw(withLength(key)).take());
+  const auto length = receive<uint64_t>();
+  if (length > kLongestStoreValue)
+    fail(text("has {} bytes under {}, which Weft did not write", length, printable(key)));
+  std::string value(length, '\0');
+  receive(value);
+  return value;
+}
+
+int TorchStore::dial(const Address& address) {
+  socket_ = openSocket(address.family());
+  if (connect(socket_.get(), address.get(), address.size()) != 0 && errno != EINPROGRESS) return errno;
+  if (!becomes(POLLOUT)) return ETIMEDOUT;
+  if (isConnectedToItself(socket_)) return ECONNREFUSED;
+  int problem = 0;
+  socklen_t size = sizeof problem;
+  checkSystem(getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &problem, &size), "read a socket's state");
+  return problem;
+}
+
+bool TorchStore::becomes(short ready) const {
+  constexpr int kMilliseconds = 100;
+  pollfd wanted{socket_.get(), ready, 0};
+  for (const Deadline deadline(silenceLimit_); !deadline.passed();) {
+    if (poll(&wanted, 1, kMilliseconds) > 0) return true;
+  }
+  return false;
+}
+
+void TorchStore::send(ByteView bytes) {
+  while (!bytes.empty()) {
+    if (!becomes(POLLOUT)) fail("takes no requests");
+    const ssize_t sent = sendSome(socket_, bytes, File());
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) fail("has closed the connection");
+    bytes = bytes.subspan(std::max<ssize_t>(sent, 0));
+  }
+}
+
+void TorchStore::receive(std::span<char> room) {
+  while (!room.empty()) {
+    if (!becomes(POLLIN)) fail(text("has been silent for {} s", toSeconds(silenceLimit_)));
+    const ssize_t received = recv(socket_.get(), room.data(), room.size(), 0);
+    if (received == 0 || (received < 0 && errno != EAGAIN && errno != EINTR)) fail("has closed the connection");
+    room = room.subspan(std::max<ssize_t>(received, 0));
+  }
+}
+
+template <Plain T>
+T TorchStore::receive() {
+  T value{};
+  receive({reinterpret_cast<char*>(&value), sizeof value});
+  return value;
+}
+
+void TorchStore::fail(std::string_view problem) const {
+  throwError(ErrorCode::RemoteError,
+             "torchrun's store at {} (MASTER_ADDR and MASTER_PORT) {}. With WEFT_COMM_ID, ranks meet without it", name_,
+             problem);
+}
 
 namespace {
 

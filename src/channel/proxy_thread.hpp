@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "base/backoff.hpp"
+#include "base/thread.hpp"
 
 namespace weft::detail {
 

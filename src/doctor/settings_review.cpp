@@ -5,7 +5,6 @@
 
 #include "algorithms/choice/tuning.hpp"
 #include "base/log.hpp"
-#include "base/nccl_conf.hpp"
 #include "base/nccl_settings.hpp"
 #include "diagnostics/trace/trace_file.hpp"
 #include "transport/ib/host_names.hpp"

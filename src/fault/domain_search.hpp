@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fault/fault_domain.hpp"
-#include "net/query.hpp"
+#include "net/link.hpp"
 
 namespace weft::detail {
 

@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/file.hpp"
 #include "base/name_filter.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
-#include "base/standard_descriptors.hpp"
 #include "net/socket.hpp"
 
 namespace weft::detail {

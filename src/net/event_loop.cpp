@@ -9,11 +9,10 @@
 #include <weft/handle.hpp>
 
 #include "base/errors.hpp"
+#include "base/file.hpp"
 #include "base/log.hpp"
 #include "base/per_process.hpp"
-#include "base/standard_descriptors.hpp"
 #include "base/thread.hpp"
-#include "net/goodbye.hpp"
 
 namespace weft::detail {
 

@@ -8,9 +8,10 @@
 #include <thread>
 #include <unordered_map>
 #include <vector>
+#include <weft/export.hpp>
 
-#include "base/backoff.hpp"
 #include "base/file.hpp"
+#include "base/thread.hpp"
 
 namespace weft::detail {
 
@@ -94,5 +95,8 @@ class EventLoop {
   bool stopping_ = false;
   bool ownsItself_ = false;
 };
+
+/// A program may exit without destroying its objects. This tells its peers that it has not crashed, and ends all links.
+WEFT_API void sayGoodbyeAtExit();
 
 }  // namespace weft::detail

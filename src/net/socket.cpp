@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "base/standard_descriptors.hpp"
+#include "base/file.hpp"
 
 namespace weft::detail {
 

@@ -3,8 +3,8 @@
 #include <weft/device/target.hpp>
 
 #include "base/errors.hpp"
+#include "base/file.hpp"
 #include "base/library.hpp"
-#include "base/standard_descriptors.hpp"
 
 namespace weft::detail {
 

@@ -10,8 +10,8 @@
 #include <weft/device/target.hpp>
 
 #include "base/errors.hpp"
+#include "base/file.hpp"
 #include "base/per_process.hpp"
-#include "base/standard_descriptors.hpp"
 #include "platform/device.hpp"
 #include "platform/shared_mapping.hpp"
 #include "platform/upload.hpp"

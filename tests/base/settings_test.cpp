@@ -5,7 +5,7 @@
 
 #include "base/log.hpp"
 #include "base/name_filter.hpp"
-#include "base/nccl_conf.hpp"
+#include "base/nccl_settings.hpp"
 #include "net/address.hpp"
 #include "support/ranks.hpp"
 

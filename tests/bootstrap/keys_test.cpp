@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/secret.hpp"
+#include "base/key.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/meetings.hpp"
 #include "bootstrap/mesh.hpp"

@@ -5,7 +5,7 @@
 
 #include "bootstrap/mesh.hpp"
 #include "bootstrap/rendezvous.hpp"
-#include "bootstrap/torch_store.hpp"
+#include "bootstrap/torchrun.hpp"
 #include "core/state.hpp"
 #include "support/memory.hpp"
 #include "support/postbox.hpp"

@@ -3,7 +3,7 @@
 
 #include <weft/buffer.hpp>
 
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/unique_id.hpp"
 #include "core/state.hpp"
 #include "core/transport_choice.hpp"
 #include "fuzz/parser.hpp"

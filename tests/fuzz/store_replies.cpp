@@ -3,7 +3,7 @@
 #include <poll.h>
 
 #include "base/settings.hpp"
-#include "bootstrap/torch_store.hpp"
+#include "bootstrap/torchrun.hpp"
 #include "fuzz/parser.hpp"
 
 namespace weft::fuzz {

@@ -2,7 +2,7 @@
 
 #include "diagnostics/status/messages.hpp"
 #include "membership/membership.hpp"
-#include "net/query.hpp"
+#include "net/link.hpp"
 
 namespace weft::detail {
 

@@ -7,10 +7,10 @@
 #include <filesystem>
 #include <weft/version.hpp>
 
+#include "base/file.hpp"
 #include "base/key.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
-#include "base/standard_descriptors.hpp"
 #include "bootstrap/launcher.hpp"
 
 namespace weft::detail {

@@ -4,7 +4,6 @@
 
 #include <weft/utils.hpp>
 
-#include "base/background_write.hpp"
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"

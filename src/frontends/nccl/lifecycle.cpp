@@ -1,6 +1,6 @@
 // The start and the end of communicators.
 
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/unique_id.hpp"
 #include "frontends/nccl/api.hpp"
 #include "frontends/nccl/gpu.hpp"
 #include "frontends/nccl/group.hpp"

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/errors.hpp"
+#include "base/file.hpp"
 #include "base/library.hpp"
-#include "base/standard_descriptors.hpp"
 
 namespace weft::detail::cuda {
 

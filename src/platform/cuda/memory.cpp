@@ -4,7 +4,7 @@
 #include <weft/device/target.hpp>
 
 #include "base/errors.hpp"
-#include "base/standard_descriptors.hpp"
+#include "base/file.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
 #include "platform/gpu_queue.hpp"

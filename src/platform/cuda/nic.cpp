@@ -4,9 +4,9 @@
 
 #include <weft/device/target.hpp>
 
+#include "base/file.hpp"
 #include "base/pages.hpp"
 #include "base/per_process.hpp"
-#include "base/standard_descriptors.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
 

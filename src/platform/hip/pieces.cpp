@@ -8,9 +8,9 @@
 #include <map>
 
 #include "base/errors.hpp"
+#include "base/file.hpp"
 #include "base/key.hpp"
 #include "base/per_process.hpp"
-#include "base/standard_descriptors.hpp"
 #include "platform/gpu_queue.hpp"
 #include "platform/hip/calls.hpp"
 #include "platform/hip/hip_gpu.hpp"

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "base/backoff.hpp"
 #include "base/thread.hpp"
 
 namespace weft::detail::ib {

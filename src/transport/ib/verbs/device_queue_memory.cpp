@@ -4,9 +4,9 @@
 
 #include <weft/device/target.hpp>
 
+#include "base/file.hpp"
 #include "base/log.hpp"
 #include "base/pages.hpp"
-#include "base/standard_descriptors.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "base/standard_descriptors.hpp"
+#include "base/file.hpp"
 
 namespace weft::detail::ib {
 

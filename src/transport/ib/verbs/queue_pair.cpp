@@ -1,6 +1,6 @@
 #include "transport/ib/verbs/queue_pair.hpp"
 
-#include "base/standard_descriptors.hpp"
+#include "base/file.hpp"
 
 namespace weft::detail::ib {
 

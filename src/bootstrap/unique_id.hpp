@@ -3,7 +3,7 @@
 #include <functional>
 #include <weft/bootstrap.hpp>
 
-#include "bootstrap/admission.hpp"
+#include "bootstrap/rendezvous.hpp"
 #include "net/address.hpp"
 
 namespace weft::detail {

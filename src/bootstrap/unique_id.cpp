@@ -1,8 +1,8 @@
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/unique_id.hpp"
 
 #include <algorithm>
 
-#include "base/secret.hpp"
+#include "base/key.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "net/socket.hpp"

@@ -3,6 +3,9 @@
 // Collective calls along one binomial tree, so that they take O(log N) rounds and no rank has more than log N links.
 // The tree also joins all ranks for news of a fault.
 
+#include <functional>
+#include <vector>
+
 #include "bootstrap/mesh.hpp"
 
 namespace weft::detail {
@@ -10,5 +13,9 @@ namespace weft::detail {
 /// With slices of no bytes, this is a barrier.
 void treeAllGather(Mesh& mesh, char* slices, size_t sliceBytes, const Deadline& deadline);
 void treeBroadcast(Mesh& mesh, std::span<char> data, int root, const Deadline& deadline);
+
+/// A barrier among `ranks` out of `count`, in O(log N) rounds of messages that carry nothing.
+void groupBarrier(std::vector<int> ranks, int self, int count, const std::function<void(int)>& notify,
+                  const std::function<void(int)>& await);
 
 }  // namespace weft::detail
