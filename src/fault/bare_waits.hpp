@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <map>
+#include <mutex>
 #include <optional>
+#include <vector>
 #include <weft/device/bare_wait.hpp>
 
 #include "base/deadline.hpp"
@@ -51,6 +53,27 @@ class BareWaits {
 
   std::mutex connectingMutex_;  ///< Held while calling the GPU's runtime, so the service thread never takes it.
   std::map<int, GpuEntry*> byGpu_;
+};
+
+class FaultDomain;
+
+/// The fault domains of this process. They set the time limit of the waits that have no handle, and all get the fault
+/// of one that gives up. At exit, each fault that is not yet final is settled, and so logged.
+class OpenDomains {
+ public:
+  /// A fault from before is not the new domain's.
+  void add(FaultDomain& domain);
+  void remove(FaultDomain& domain);
+  /// Has each domain take up what the devices have recorded. Ends the waits without a handle if all have failed.
+  void review();
+
+ private:
+  static void settleAtExit();
+  /// Needs `mutex_`.
+  void configureBareWaits();
+
+  std::mutex mutex_;  ///< Taken before a domain's own.
+  std::vector<FaultDomain*> domains_;
 };
 
 }  // namespace weft::detail

@@ -5,14 +5,11 @@
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "fault/bare_waits.hpp"
-#include "fault/domain_search.hpp"
-#include "fault/open_domains.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 #include "platform/gpu_queue.hpp"
 
 namespace weft::detail {
-
 namespace {
 
 using namespace std::chrono_literals;
@@ -20,6 +17,8 @@ using namespace std::chrono_literals;
 /// A device cannot call the host, so the service thread looks at its record this often.
 constexpr Duration kMonitorPeriod = 20ms;
 constexpr Duration kTimeToFinish = 50ms;
+/// A waiting thread may need this long to get a core or its turn on a GPU, and so to answer.
+constexpr Duration kTimeToAnswer = 250ms;
 /// An exception may end the process. Peers that had not been told by then would blame this rank for dying.
 constexpr Duration kTimeToTell = 20ms;
 
@@ -31,6 +30,55 @@ void announce(PeerStatus& status, uint64_t hostFlags) {
 }
 
 }  // namespace
+
+/// A fault domain's part in an `RootCauseSearch`: it asks the devices whom they wait for, and goes to those ranks'
+/// services.
+class DomainSearch final : private RootCauseSearch::Rank {
+ public:
+  DomainSearch(FaultDomain& domain, EventLoop& loop, const TimeoutReport& timeoutReport)
+      : domain_(domain),
+        loop_(loop),
+        query_(domain.askWaits()),
+        search_(loop, *this, domain.options().rank, timeoutReport,
+                std::clamp(timeoutReport.limit / 2, Duration::zero(), kTimeToAnswer)) {}
+
+  void follow(const Route& route) {
+    routes_.emplace(route.rank, route);
+    search_.ask(route.rank);
+  }
+
+ private:
+  std::vector<int> awaitedFor(Duration least) override {
+    std::vector<int> peers;
+    for (const FaultDomain::Wait& wait : domain_.waitsSince(*query_)) {
+      if (wait.duration < least) continue;
+      routes_.emplace(wait.peer.rank, wait.peer);
+      peers.push_back(wait.peer.rank);
+    }
+    return peers;
+  }
+
+  void passOn(int peer, const TimeoutReport& timeoutReport, Receipt receipt) override {
+    const Route& route = routes_.at(peer);
+    // The end of a peer is news by itself.
+    const auto done = [receipt = std::move(receipt)](const Frame* answer, const LinkEnd* end) {
+      if (answer != nullptr) return receipt(answer->as<ServiceFrame>() == ServiceFrame::Done);
+      if (end->kind == LinkEnd::Kind::Left || end->isRefused) receipt(true);
+    };
+    queries_.emplace_back(loop_, route.address, LinkOptions{route.key, RootCauseSearch::kLimit, 0},
+                          ServiceFrame::TimeoutReport,
+                          Writer().put(route.endpoints).putRaw(timeoutReport.serialize()).take(), done);
+  }
+
+  void conclude(const Fault& verdict) override { domain_.adopt(verdict); }
+
+  FaultDomain& domain_;
+  EventLoop& loop_;
+  const std::shared_ptr<const uint64_t> query_;
+  std::map<int, Route> routes_;
+  std::list<Query> queries_;
+  RootCauseSearch search_;
+};
 
 FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
                             std::function<void(const Fault&)> tell, const Route& route)

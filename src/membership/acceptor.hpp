@@ -1,6 +1,6 @@
 #pragma once
 
-#include "membership/proposal.hpp"
+#include "membership/paxos.hpp"
 #include "net/link.hpp"
 
 namespace weft::detail {

@@ -7,37 +7,56 @@
 
 namespace weft::detail {
 
-std::shared_ptr<IdleSocket> IdleSocket::from(EventLoop& loop, Link& link) {
-  File socket = link.takeSocket();
-  if (!socket) return nullptr;
-  const auto idle = std::make_shared<IdleSocket>(loop, std::move(socket));
-  loop.watch(idle->socket_, EPOLLIN, idle);
-  return idle;
-}
+/// A socket that only collects what arrives, until it ends. It lives on the service thread.
+class IdleSocket final : public EventLoop::Watcher {
+ public:
+  /// Takes the socket of an open link. Null if that still has frames to send.
+  static std::shared_ptr<IdleSocket> from(EventLoop& loop, Link& link) {
+    File socket = link.takeSocket();
+    if (!socket) return nullptr;
+    const auto idle = std::make_shared<IdleSocket>(loop, std::move(socket));
+    loop.watch(idle->socket_, EPOLLIN, idle);
+    return idle;
+  }
 
-void IdleSocket::send(uint64_t value) {
-  if (!socket_ || sendSome(socket_, Writer().put(value).take(), {}) == sizeof value) return;
-  // An orderly close would tell the peer that it has had everything.
-  const linger reset{1, 0};
-  setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-  close();
-}
+  IdleSocket(EventLoop& loop, File socket) : loop_(loop), socket_(std::move(socket)) {}
 
-void IdleSocket::close() {
-  const File socket = std::move(socket_);
-  if (socket) loop_.forget(socket);
-}
+  bool isOpen() const { return static_cast<bool>(socket_); }
+  bool isClosedByPeer() const { return isClosedByPeer_; }
+  const Bytes& received() const { return received_; }
 
-void IdleSocket::onReady(uint32_t /*events*/) {
-  std::array<char, 256> room{};
-  const ssize_t count = recv(socket_.get(), room.data(), room.size(), 0);
-  if (count > 0) {
-    received_.insert(received_.end(), room.begin(), room.begin() + count);
-  } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
-    isClosedByPeer_ = count == 0;
+  void send(uint64_t value) {
+    if (!socket_ || sendSome(socket_, Writer().put(value).take(), {}) == sizeof value) return;
+    // An orderly close would tell the peer that it has had everything.
+    const linger reset{1, 0};
+    setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
     close();
   }
-}
+
+  void close() {
+    const File socket = std::move(socket_);
+    if (socket) loop_.forget(socket);
+  }
+
+  void onReady(uint32_t /*events*/) override {
+    std::array<char, 256> room{};
+    const ssize_t count = recv(socket_.get(), room.data(), room.size(), 0);
+    if (count > 0) {
+      received_.insert(received_.end(), room.begin(), room.begin() + count);
+    } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
+      isClosedByPeer_ = count == 0;
+      close();
+    }
+  }
+
+  void onExit() override { close(); }
+
+ private:
+  EventLoop& loop_;
+  File socket_;
+  Bytes received_;
+  bool isClosedByPeer_ = false;
+};
 
 ExitWatch::ExitWatch(EventLoop& loop, const MemberAddress& member, Duration patience)
     : loop_(loop), link_(Link::dial(loop, member.tcp, {member.service.key, patience, 0}, *this)) {

@@ -5,33 +5,11 @@
 // reset instead if data is unread, so these sockets carry no heartbeats.
 
 #include "base/sweeper.hpp"
-#include "membership/member_address.hpp"
+#include "membership/paxos.hpp"
 
 namespace weft::detail {
 
-/// A socket that only collects what arrives, until it ends. It lives on the service thread.
-class IdleSocket final : public EventLoop::Watcher {
- public:
-  /// Takes the socket of an open link. Null if that still has frames to send.
-  static std::shared_ptr<IdleSocket> from(EventLoop& loop, Link& link);
-
-  IdleSocket(EventLoop& loop, File socket) : loop_(loop), socket_(std::move(socket)) {}
-
-  bool isOpen() const { return static_cast<bool>(socket_); }
-  bool isClosedByPeer() const { return isClosedByPeer_; }
-  const Bytes& received() const { return received_; }
-  void send(uint64_t value);
-  void close();
-
-  void onReady(uint32_t events) override;
-  void onExit() override { close(); }
-
- private:
-  EventLoop& loop_;
-  File socket_;
-  Bytes received_;
-  bool isClosedByPeer_ = false;
-};
+class IdleSocket;
 
 /// An idle connection to one process. It lives on the service thread.
 class ExitWatch final : private Link::Owner {

@@ -1,7 +1,7 @@
 #include <bit>
 
 #include "bootstrap/launcher.hpp"
-#include "diagnostics/status/port.hpp"
+#include "diagnostics/status/reporter.hpp"
 #include "platform/device.hpp"
 #include "team/regroup.hpp"
 

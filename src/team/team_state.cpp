@@ -1,7 +1,7 @@
 #include "team/team_state.hpp"
 
 #include "core/state.hpp"
-#include "diagnostics/status/port.hpp"
+#include "diagnostics/status/reporter.hpp"
 #include "team/executor/peer_reader.hpp"
 #include "team/setup/gather_bytes.hpp"
 

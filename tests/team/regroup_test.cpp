@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "membership/acceptor_link.hpp"
+#include "membership/leader.hpp"
 #include "team/drills.hpp"
 #include "team/team_state.hpp"
 

@@ -2,10 +2,110 @@
 
 #include <weft/utils.hpp>
 
+#include "base/log.hpp"
 #include "base/per_process.hpp"
-#include "diagnostics/status/port.hpp"
 
 namespace weft::detail {
+namespace {
+
+/// Asks every rank of a team for its report, and passes each on to the client. It lives on the service thread.
+class Survey {
+ public:
+  /// `client` outlives it.
+  Survey(EventLoop& loop, const Membership& membership, Link& client)
+      : loop_(loop), own_(membership.ownAddress()), addresses_(membership.addresses()), client_(client) {
+    askMore();
+  }
+
+ private:
+  void askMore() {
+    using Presence = RankStatus::Presence;
+    constexpr size_t kMostAtOnce = 512;
+    for (; asked_ < std::ssize(addresses_) && queries_.size() < kMostAtOnce; ++asked_) {
+      const auto done = [this, rank = asked_](const Frame* answer, const LinkEnd* end) {
+        const bool isGone = end != nullptr && (end->isRefused || end->kind == LinkEnd::Kind::Left);
+        Writer news;
+        news.put(rank).put(answer != nullptr ? Presence::Answered : isGone ? Presence::Gone : Presence::Silent);
+        client_.send(StatusFrame::Rank, news.putRaw(answer != nullptr ? answer->payload : Bytes()).take());
+        queries_.erase(rank);
+        askMore();
+      };
+      const MemberAddress& member = addresses_[asked_];
+      queries_.try_emplace(asked_, loop_, member.addressFrom(own_),
+                           LinkOptions{member.service.key, kStatusPatience, kMaxReportBytes / 2},
+                           ServiceFrame::ToHandler, member.requestFor(kStatusTopic), done);
+    }
+  }
+
+  EventLoop& loop_;
+  const MemberAddress own_;
+  const std::vector<MemberAddress> addresses_;
+  Link& client_;
+  int32_t asked_ = 0;
+  std::map<int, Query> queries_;
+};
+
+/// Where `weft status` finds the teams of this process. It lives on the service thread, and listens while there are
+/// any.
+class StatusPort final : private Link::Owner {
+ public:
+  void add(EventLoop& loop, const Membership& membership, bool onGpu) {
+    loop_ = &loop;
+    teams_[&membership] = headingOf(membership, onGpu);
+    try {
+      if (!listener_) listener_ = Listener::open(loop, statusAddress(ownProcess()), statusOptions(), *this);
+    } catch (const SysError& error) {
+      log(LogLevel::Warning, text("weft status cannot see this process: {}", error.what()));
+    }
+  }
+
+  void remove(const Membership& membership) {
+    teams_.erase(&membership);
+    if (!teams_.empty()) return;
+    if (listener_) std::exchange(listener_, nullptr)->close();
+    for (const auto& [link, client] : std::exchange(clients_, {})) link->leave();
+  }
+
+ private:
+  struct Client {
+    std::shared_ptr<Link> link;
+    std::unique_ptr<Survey> survey;
+  };
+
+  void onFrame(Link& link, Frame frame) override {
+    Client& client = clients_[&link];
+    client.link = link.shared_from_this();
+    Reader request(frame.payload, "request for status");
+    request.require(!client.survey && frame.as<StatusFrame>() <= StatusFrame::Survey);
+    if (frame.as<StatusFrame>() == StatusFrame::List) {
+      Writer list;
+      for (const auto& [membership, heading] : teams_) list.put(heading);
+      return link.send(StatusFrame::List, list.take());
+    }
+
+    const auto name = request.get<decltype(TeamHeading::name)>();
+    const auto team = std::ranges::find(teams_, name, [](const auto& each) { return each.second.name; });
+    request.require(team != teams_.end());
+    client.survey = std::make_unique<Survey>(*loop_, *team->first, link);
+  }
+
+  void onEnd(Link& link, const LinkEnd& /*end*/) override { clients_.erase(&link); }
+
+  EventLoop* loop_ = nullptr;
+  std::shared_ptr<Listener> listener_;
+  std::map<const Membership*, TeamHeading> teams_;
+  std::map<Link*, Client> clients_;
+};
+
+}  // namespace
+
+TeamHeading headingOf(const Membership& membership, bool onGpu) {
+  TeamHeading heading{{}, static_cast<int32_t>(membership.addresses().size()), onGpu ? 1 : 0};
+  // The teams of one split share a secret.
+  const Key name = authenticate(membership.keyFor("name"), asText(membership.addresses().front().handlerId));
+  std::copy_n(name.begin(), heading.name.size(), heading.name.begin());
+  return heading;
+}
 
 Reporter::Reporter(Membership& membership, FaultDomain& domain, const Journal& journal,
                    const std::atomic<bool>& isInCall, bool onGpu)

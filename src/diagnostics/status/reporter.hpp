@@ -1,10 +1,14 @@
 #pragma once
 
 #include "diagnostics/status/journal.hpp"
+#include "diagnostics/status/messages.hpp"
 #include "fault/fault_domain.hpp"
 #include "membership/membership.hpp"
 
 namespace weft::detail {
+
+/// The same on all ranks.
+TeamHeading headingOf(const Membership& membership, bool onGpu);
 
 /// Tells `weft status` what one rank of a team is doing, from the service thread.
 class Reporter final : private Membership::StatusSource, private Link::Owner {

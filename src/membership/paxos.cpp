@@ -1,4 +1,4 @@
-#include "membership/proposal.hpp"
+#include "membership/paxos.hpp"
 
 namespace weft::detail {
 
