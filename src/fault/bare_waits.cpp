@@ -7,8 +7,8 @@
 #include "fault/fault_domain.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
+#include "platform/gpu_queue.hpp"
 #include "platform/kernel_files.hpp"
-#include "platform/side_queue.hpp"
 
 namespace weft::detail {
 

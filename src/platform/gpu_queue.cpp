@@ -1,7 +1,9 @@
 #include "platform/gpu_queue.hpp"
 
+#include <algorithm>
 #include <list>
 #include <map>
+#include <mutex>
 #include <weft/device/atomic.hpp>
 
 #include "base/errors.hpp"
@@ -10,7 +12,8 @@
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
 #include "platform/cells.hpp"
-#include "platform/side_queue.hpp"
+#include "platform/gpu.hpp"
+#include "platform/queue_kernels.hpp"
 
 namespace weft::detail {
 
@@ -173,6 +176,67 @@ bool GpuQueue::hasStoodStill(Duration duration) const {
   const Clock::time_point now = Clock::now();
   return inCallSince_.load() < now - duration ||
          (standstill_.load() >= duration && now - standstillEnd_.load() < kMemoryOfStandstill);
+}
+
+struct SideQueue::Dropped {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Work>> works;
+};
+
+bool SideQueue::Work::isOver() const noexcept {
+  try {
+    return queue->idle();
+  } catch (const std::exception&) {
+    return true;  // A GPU that has failed runs nothing any more.
+  }
+}
+
+SideQueue::SideQueue(std::unique_ptr<CopyQueue> queue, std::shared_ptr<void> kept)
+    : work_(std::make_shared<Work>(Work{std::move(kept), std::move(queue), settings::kTimeout.seconds(), {}})) {}
+
+SideQueue::~SideQueue() {
+  if (work_->isOver()) return;
+  if (!work_->deadline) work_->deadline.emplace(work_->limit);
+  auto& dropped = perProcess<Dropped>();
+  const std::scoped_lock lock(dropped.mutex);
+  dropped.works.push_back(work_);
+}
+
+bool SideQueue::finishDropped() noexcept {
+  auto& dropped = perProcess<Dropped>();
+  std::unique_lock lock(dropped.mutex);
+  const std::vector<std::shared_ptr<Work>> works = dropped.works;
+  lock.unlock();
+  for (const std::shared_ptr<Work>& work : works) {
+    if (!work->deadline->poll([&] { return work->isOver(); })) return false;
+    const std::scoped_lock erasing(dropped.mutex);
+    std::erase(dropped.works, work);
+  }
+  return true;
+}
+
+void SideQueue::drain() {
+  if (!work_->deadline.emplace(work_->limit).poll([this] { return work_->queue->idle(); })) {
+    throwError(ErrorCode::Timeout, "a GPU did not finish a small copy within {} s (WEFT_TIMEOUT)",
+               toSeconds(work_->limit));
+  }
+  work_->deadline.reset();
+}
+
+void launchGather(Gpu& gpu, Gpu::Kernel kernel, int device, StreamObject* stream, std::span<const Copy> copies) {
+  constexpr uint32_t kThreads = 256;
+  constexpr uint64_t kBytesPerBlock = 32 << 10;
+  constexpr uint64_t kMaxBlocksPerCopy = 32;
+  while (!copies.empty()) {
+    const auto part = copies.first(std::min<size_t>(copies.size(), CopyTable::kCapacity));
+    copies = copies.subspan(part.size());
+    CopyTable table{};
+    std::ranges::copy(part, table.copies);
+    const uint64_t longest = std::ranges::max(part, {}, &Copy::bytes).bytes;
+    table.blocksPerCopy = std::min(divideUp(longest, kBytesPerBlock), kMaxBlocksPerCopy);
+    std::array<void*, 1> arguments{&table};
+    gpu.launch(kernel, device, part.size() * table.blocksPerCopy, kThreads, stream, arguments.data());
+  }
 }
 
 }  // namespace weft::detail

@@ -6,7 +6,6 @@
 #include "base/errors.hpp"
 #include "platform/device.hpp"
 #include "platform/gpu_queue.hpp"
-#include "platform/side_queue.hpp"
 
 namespace weft::detail {
 

@@ -1,4 +1,3 @@
-#include "platform/side_queue.hpp"
 
 #include "platform/gpu_queue.hpp"
 #include "support/ranks.hpp"

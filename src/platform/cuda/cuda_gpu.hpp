@@ -13,6 +13,8 @@ class CudaGpu final : public Gpu {
   GpuProperties properties(int device) override;
   bool hasPeerAccess(int device, int owner) override;
   bool hasDirectLink(int device, int other) override;
+  void* findStatusWord(const KernelFile& file, int device) override;
+  void loadKernelFile(const KernelFile& file, int device) override;
 
   // memory.cpp
   PointerInfo describe(const void* pointer) override;
@@ -26,12 +28,6 @@ class CudaGpu final : public Gpu {
   std::optional<IpcHandle> exportAllocation(void* base, int device) override;
   std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) override;
   void grantAccess(const void* pointer, size_t bytes, int device) override;
-
-  // kernel_files.cpp
-  void* findStatusWord(const KernelFile& file, int device) override;
-  void loadKernelFile(const KernelFile& file, int device) override;
-
-  // nic.cpp
   void prepareForNic(const void* pointer, int device) override;
   File exportDmaBuf(std::span<char> pages, int device) override;
   void flushNicWrites(int device) override;

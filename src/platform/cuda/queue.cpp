@@ -1,6 +1,6 @@
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
-#include "platform/gather.hpp"
+#include "platform/gpu_queue.hpp"
 #include "platform/queue_kernels.hpp"
 
 namespace weft::detail::cuda {

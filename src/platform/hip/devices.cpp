@@ -1,9 +1,9 @@
 #include <hsa/hsa.h>
 
 #include <bit>
+#include <weft/device/kernel_file.hpp>
 
 #include "base/errors.hpp"
-#include "platform/hip/calls.hpp"
 #include "platform/hip/hip_gpu.hpp"
 
 namespace weft::detail {
@@ -30,6 +30,39 @@ bool isStarted() {
 }
 
 }  // namespace
+
+bool succeeded(hipError_t result) {
+  if (result != hipSuccess) static_cast<void>(hipGetLastError());
+  return result == hipSuccess;
+}
+
+void check(hipError_t result, const char* action) {
+  if (!succeeded(result)) throw CudaError(text("could not {}: {}", action, hipGetErrorString(result)), result);
+}
+
+DeviceScope::DeviceScope(int device) {
+  check(hipGetDevice(&previous_), "find the current GPU");
+  switched_ = previous_ != device;
+  if (switched_) check(hipSetDevice(device), "switch to a GPU");
+}
+
+DeviceScope::~DeviceScope() {
+  if (switched_) succeeded(hipSetDevice(previous_));
+}
+
+SideScope::SideScope(int device) : device_(device) {
+  check(hipThreadExchangeStreamCaptureMode(&mode_), "step outside graph captures");
+}
+
+SideScope::~SideScope() { succeeded(hipThreadExchangeStreamCaptureMode(&mode_)); }
+
+void* HipGpu::findStatusWord(const KernelFile& file, int device) {
+  const SideScope scope(device);
+  return file.findStatusWord();
+}
+
+/// HIP loads a file's kernels with its variables.
+void HipGpu::loadKernelFile(const KernelFile& file, int device) { findStatusWord(file, device); }
 
 int HipGpu::deviceCount() {
   int count = 0;

@@ -1,4 +1,3 @@
-#include "platform/hip/calls.hpp"
 #include "platform/hip/hip_gpu.hpp"
 
 namespace weft::detail::hip {

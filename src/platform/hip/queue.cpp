@@ -1,5 +1,4 @@
-#include "platform/gather.hpp"
-#include "platform/hip/calls.hpp"
+#include "platform/gpu_queue.hpp"
 #include "platform/hip/hip_gpu.hpp"
 #include "platform/queue_kernels.hpp"
 

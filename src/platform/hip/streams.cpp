@@ -1,7 +1,6 @@
 #include <atomic>
 
 #include "base/errors.hpp"
-#include "platform/hip/calls.hpp"
 #include "platform/hip/hip_gpu.hpp"
 #include "platform/queue_kernels.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "platform/cells.hpp"
-#include "platform/side_queue.hpp"
+#include "platform/gpu_queue.hpp"
 
 namespace weft::detail {
 
