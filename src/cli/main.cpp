@@ -3,11 +3,10 @@
 
 #include "cli/bench/options.hpp"
 #include "cli/channels/bench.hpp"
+#include "cli/commands.hpp"
 #include "cli/common/output.hpp"
 #include "cli/common/processes.hpp"
 #include "cli/doctor/doctor.hpp"
-#include "cli/preload.hpp"
-#include "cli/status.hpp"
 #include "cli/tune/tune.hpp"
 
 namespace {

@@ -1,5 +1,3 @@
-#include "cli/preload.hpp"
-
 #include <unistd.h>
 
 #include <cstring>
@@ -7,6 +5,7 @@
 #include <stdexcept>
 
 #include "cli/bench/library.hpp"
+#include "cli/commands.hpp"
 
 namespace weft::cli {
 

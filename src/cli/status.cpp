@@ -1,5 +1,3 @@
-#include "cli/status.hpp"
-
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -7,7 +5,7 @@
 #include <fstream>
 #include <weft/internal/status.hpp>
 
-#include "cli/common/json.hpp"
+#include "cli/commands.hpp"
 #include "cli/common/output.hpp"
 
 namespace weft::cli {

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <weft/version.hpp>
 
-#include "cli/common/json.hpp"
 #include "cli/common/output.hpp"
 
 namespace weft::cli {

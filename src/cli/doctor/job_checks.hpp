@@ -2,7 +2,8 @@
 
 #include <weft/internal/diagnosis.hpp>
 
-#include "cli/doctor/record.hpp"
+#include "cli/doctor/host_checks.hpp"
+#include "cli/doctor/report.hpp"
 
 namespace weft::cli::checkup {
 
@@ -34,5 +35,10 @@ class Company {
   std::shared_ptr<Bootstrap> bootstrap_;
   std::vector<int> neighbours_;
 };
+
+/// Collective. What the ranks can tell only together: how they share their hosts, and whether their transports work.
+/// `isUsersJob` if a launcher has placed them, so that a poor placement is worth a word.
+void examineJob(const Company& company, const Host& host, std::chrono::milliseconds limit, bool isUsersJob,
+                Record& record);
 
 }  // namespace weft::cli::checkup

@@ -5,6 +5,9 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <weft/internal/diagnosis.hpp>
+
+#include "cli/doctor/report.hpp"
 
 namespace weft::cli::checkup {
 
@@ -21,6 +24,19 @@ struct Limits {
   int hostCores = 0;
   std::optional<double> coreQuota;       ///< Of its control group.
   std::map<int, std::string> numaCores;  ///< By node.
+};
+
+// What a rank can tell by itself.
+
+struct Host {
+  /// Adds what is wrong for a job of `ranks` to `record`.
+  void judge(int ranks, Record& record) const;
+  /// Its `name` and `addresses` aside, hosts that are alike give the same.
+  Json toJson() const;
+
+  detail::SettingsReview settings;
+  detail::Inventory inventory;
+  Limits limits;
 };
 
 }  // namespace weft::cli::checkup

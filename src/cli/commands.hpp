@@ -8,4 +8,7 @@ namespace weft::cli {
 /// with the status that a shell would give.
 int preload(const Command& command);
 
+/// Prints the state of the teams of `process` and of those below it; with 0, of all of this user's on this host.
+int status(int process, bool json);
+
 }  // namespace weft::cli
