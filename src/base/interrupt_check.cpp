@@ -21,9 +21,9 @@ void InterruptCheck::poll() {
   InterruptCheck* interruptCheck = activeInterruptCheck;
   if (interruptCheck == nullptr || interruptCheck->isInterrupted_) return;
   const auto now = std::chrono::steady_clock::now();
-  if (now < interruptCheck->nextLook_) return;
+  if (now < interruptCheck->nextCheck_) return;
   // Most calls are short, so only their first wait reads the clock.
-  if (std::exchange(interruptCheck->nextLook_, now + kPeriod) == std::chrono::steady_clock::time_point()) return;
+  if (std::exchange(interruptCheck->nextCheck_, now + kPeriod) == std::chrono::steady_clock::time_point()) return;
   activeInterruptCheck = interruptCheck->outer_;  // `look` may wait too, or ask the check that this one hides.
   interruptCheck->isInterrupted_ = interruptCheck->look();
   activeInterruptCheck = interruptCheck;

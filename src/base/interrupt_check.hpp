@@ -35,7 +35,7 @@ class WEFT_API InterruptCheck {
 
  private:
   InterruptCheck* const outer_;
-  std::chrono::steady_clock::time_point nextLook_;
+  std::chrono::steady_clock::time_point nextCheck_;
   bool isInterrupted_ = false;
 };
 

@@ -179,28 +179,28 @@ std::string withoutPorts(const std::string& list) {
   return names;
 }
 
-struct StandIn {
+struct NcclAlias {
   const Setting* setting;
   const char* variable;
   std::string (*translate)(const std::string&);
 };
 
-constexpr std::array kStandIns{StandIn{&settings::kLogLevel, "NCCL_DEBUG", asLogLevel},
-                               StandIn{&settings::kCommId, "NCCL_COMM_ID", unchanged},
-                               StandIn{&settings::kSocketInterface, "NCCL_SOCKET_IFNAME", withoutPorts},
-                               StandIn{&settings::kSocketFamily, "NCCL_SOCKET_FAMILY", asSocketFamily},
-                               StandIn{&settings::kHostId, "NCCL_HOSTID", unchanged},
-                               StandIn{&settings::kIbDisable, "NCCL_IB_DISABLE", asSwitch},
-                               StandIn{&settings::kIbGidIndex, "NCCL_IB_GID_INDEX", asNumberUpTo<UINT8_MAX>},
-                               StandIn{&settings::kIbServiceLevel, "NCCL_IB_SL", asNumberUpTo<15>},
-                               StandIn{&settings::kIbTrafficClass, "NCCL_IB_TC", asNumberUpTo<UINT8_MAX>},
-                               StandIn{&settings::kIbTimeout, "NCCL_IB_TIMEOUT", asIbTimeout},
-                               StandIn{&settings::kIbRetries, "NCCL_IB_RETRY_CNT", asRetries},
-                               StandIn{&settings::kIbPkeyIndex, "NCCL_IB_PKEY", asNumberUpTo<UINT16_MAX>},
-                               StandIn{&settings::kOrderReplays, "NCCL_GRAPH_MIXING_SUPPORT", asSwitch},
-                               StandIn{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
-                               StandIn{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},
-                               StandIn{&settings::kPeerLevel, "NCCL_P2P_LEVEL", asPeerLevel}};
+constexpr std::array kNcclAliases{NcclAlias{&settings::kLogLevel, "NCCL_DEBUG", asLogLevel},
+                                  NcclAlias{&settings::kCommId, "NCCL_COMM_ID", unchanged},
+                                  NcclAlias{&settings::kSocketInterface, "NCCL_SOCKET_IFNAME", withoutPorts},
+                                  NcclAlias{&settings::kSocketFamily, "NCCL_SOCKET_FAMILY", asSocketFamily},
+                                  NcclAlias{&settings::kHostId, "NCCL_HOSTID", unchanged},
+                                  NcclAlias{&settings::kIbDisable, "NCCL_IB_DISABLE", asSwitch},
+                                  NcclAlias{&settings::kIbGidIndex, "NCCL_IB_GID_INDEX", asNumberUpTo<UINT8_MAX>},
+                                  NcclAlias{&settings::kIbServiceLevel, "NCCL_IB_SL", asNumberUpTo<15>},
+                                  NcclAlias{&settings::kIbTrafficClass, "NCCL_IB_TC", asNumberUpTo<UINT8_MAX>},
+                                  NcclAlias{&settings::kIbTimeout, "NCCL_IB_TIMEOUT", asIbTimeout},
+                                  NcclAlias{&settings::kIbRetries, "NCCL_IB_RETRY_CNT", asRetries},
+                                  NcclAlias{&settings::kIbPkeyIndex, "NCCL_IB_PKEY", asNumberUpTo<UINT16_MAX>},
+                                  NcclAlias{&settings::kOrderReplays, "NCCL_GRAPH_MIXING_SUPPORT", asSwitch},
+                                  NcclAlias{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
+                                  NcclAlias{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},
+                                  NcclAlias{&settings::kPeerLevel, "NCCL_P2P_LEVEL", asPeerLevel}};
 
 /// Those that stand in for no setting. libnccl.so.2 reads the last two.
 constexpr std::array kOtherNcclVariables{"NCCL_CONF_FILE", "NCCL_IB_HCA", "NCCL_COMM_BLOCKING", "NCCL_MAX_CTAS"};
@@ -219,22 +219,22 @@ const char* ncclVariable(const char* name) {
 
 std::vector<const char*> ncclVariablesRead() {
   std::set<const char*, std::less<std::string_view>> names(kOtherNcclVariables.begin(), kOtherNcclVariables.end());
-  for (const StandIn& standIn : kStandIns) names.insert(standIn.variable);
+  for (const NcclAlias& alias : kNcclAliases) names.insert(alias.variable);
   return {names.begin(), names.end()};
 }
 
 std::vector<const char*> ncclVariablesFor(const Setting& setting) {
   std::vector<const char*> names;
-  for (const StandIn& standIn : kStandIns) {
-    if (standIn.setting == &setting) names.push_back(standIn.variable);
+  for (const NcclAlias& alias : kNcclAliases) {
+    if (alias.setting == &setting) names.push_back(alias.variable);
   }
   return names;
 }
 
 std::string translateNcclVariable(const char* name, const Setting& setting) {
-  for (const StandIn& standIn : kStandIns) {
-    if (standIn.setting == &setting && standIn.variable == std::string_view(name)) {
-      return standIn.translate(trimmedNcclVariable(name));
+  for (const NcclAlias& alias : kNcclAliases) {
+    if (alias.setting == &setting && alias.variable == std::string_view(name)) {
+      return alias.translate(trimmedNcclVariable(name));
     }
   }
   return "";

@@ -44,22 +44,22 @@ std::thread startThread(const std::string& name, std::function<void()> run) {
 
 namespace {
 
-struct Nappers {
+struct Sleepers {
   std::mutex mutex;
   std::condition_variable alerted;
 };
 
 }  // namespace
 
-void Backoff::alertAll() { perProcess<Nappers>().alerted.notify_all(); }
+void Backoff::alertAll() { perProcess<Sleepers>().alerted.notify_all(); }
 
 void Backoff::restAlertly() {
   if (Clock::now() - lastWork_ < alert_) return std::this_thread::yield();
-  auto& nappers = perProcess<Nappers>();
-  std::unique_lock lock(nappers.mutex);
+  auto& sleepers = perProcess<Sleepers>();
+  std::unique_lock lock(sleepers.mutex);
   // An alert that is missed, or a false one, costs only time.
   // NOLINTNEXTLINE(bugprone-spuriously-wake-up-functions)
-  if (nappers.alerted.wait_for(lock, nap_) == std::cv_status::no_timeout) noteWork();
+  if (sleepers.alerted.wait_for(lock, nap_) == std::cv_status::no_timeout) noteWork();
 }
 
 }  // namespace weft::detail

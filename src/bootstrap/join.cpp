@@ -12,9 +12,9 @@ namespace {
 using namespace std::chrono_literals;
 
 /// The rendezvous knows who is missing, so its value is worth waiting for beyond the deadline.
-constexpr Duration kVerdictWait = 2s;
+constexpr Duration kFailureReportWait = 2s;
 /// For the rendezvous to take the news of a fault. It may be the one that is frozen.
-constexpr Duration kCallOffWait = 200ms;
+constexpr Duration kCancelWait = 200ms;
 /// Between two tries to reach a rendezvous that rank 0 has yet to open.
 constexpr Duration kLongestPause = 200ms;
 /// A rendezvous that is closing also hangs up on a proof, so only a refusal that lasts shows that the keys differ.
@@ -40,25 +40,25 @@ void sendFailure(BlockingLink& link, const Fault& fault) {
 }
 
 /// Returns the roster if the news came too late. The others then count on this rank, and would blame it for leaving.
-std::optional<Frame> callOff(BlockingLink& link, const Fault& fault) {
+std::optional<Frame> cancel(BlockingLink& link, const Fault& fault) {
   sendFailure(link, fault);
-  const Deadline deadline(kCallOffWait);
+  const Deadline deadline(kCancelWait);
   std::optional<Frame> frame = link.receive(deadline);
-  while (frame && frame->as<RendezvousFrame>() != RendezvousFrame::Roster) frame = link.receive(deadline);
+  while (frame && frame->as<RendezvousFrame>() != RendezvousFrame::AllContacts) frame = link.receive(deadline);
   return frame;
 }
 
-std::optional<Frame> receiveUnlessCalledOff(BlockingLink& link, const Meeting& meeting, int rank,
+std::optional<Frame> receiveUnlessCancelled(BlockingLink& link, const Meeting& meeting, int rank,
                                             const Deadline& deadline) {
   if (!meeting.findFault && !InterruptCheck::isActive()) return link.receive(deadline);
   while (true) {
     if (const std::optional<Fault> fault = meeting.findFault ? meeting.findFault() : std::nullopt) {
-      if (std::optional<Frame> roster = callOff(link, *fault)) return roster;
+      if (std::optional<Frame> allContacts = cancel(link, *fault)) return allContacts;
       fault->raise();
     }
     // An interrupted rank is the one to blame, so it leaves even if the roster comes.
     if (const std::optional<Fault> interruption = InterruptCheck::interruption(rank)) {
-      callOff(link, *interruption);
+      cancel(link, *interruption);
       interruption->raise();
     }
     const bool isLast = link.end() || deadline.passed();
@@ -70,43 +70,43 @@ void askForJobKey(BlockingLink& link, const Meeting& meeting) {
   link.send(RendezvousFrame::AskForKey, Writer().put(meeting.admission->job).take());
 }
 
-void sendJoin(BlockingLink& link, const Applicant& applicant, const Contact& contact, const Deadline& deadline) {
+void sendJoin(BlockingLink& link, const JoiningRank& joiner, const Contact& contact, const Deadline& deadline) {
   Writer request;
-  request.put<int32_t>(applicant.rank).put<int32_t>(applicant.count).put<int64_t>(deadline.left().count());
+  request.put<int32_t>(joiner.rank).put<int32_t>(joiner.count).put<int64_t>(deadline.left().count());
   contact.write(request);
   link.send(RendezvousFrame::Join, request.take());
 }
 
 /// Returns nothing, and sets `problem`, if the rendezvous was not there.
-std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Address& address, const Applicant& applicant,
+std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Address& address, const JoiningRank& joiner,
                                             const LinkOptions& options, const Deadline& deadline,
                                             JoinProblem& problem) {
   BlockingLink link(address, options);
   bool hasJobKey = !meeting.admission;
   if (hasJobKey) {
-    sendJoin(link, applicant, applicant.listen(meeting.key), deadline);
+    sendJoin(link, joiner, joiner.listen(meeting.key), deadline);
   } else {
     askForJobKey(link, meeting);
   }
 
-  const Deadline extended(deadline.left() + kVerdictWait);
-  while (const std::optional<Frame> frame = receiveUnlessCalledOff(link, meeting, applicant.rank, extended)) {
+  const Deadline extended(deadline.left() + kFailureReportWait);
+  while (const std::optional<Frame> frame = receiveUnlessCancelled(link, meeting, joiner.rank, extended)) {
     Reader reader(frame->payload, "rendezvous's answer");
     if (frame->as<RendezvousFrame>() == RendezvousFrame::Failure) reader.getFault().raise();
     if (!std::exchange(hasJobKey, true)) {
       reader.require(frame->as<RendezvousFrame>() == RendezvousFrame::JobKey);
       const auto nonce = reader.get<Token>();
-      sendJoin(link, applicant, applicant.listen(maskJobKey(reader.get<Key>(), meeting.key, nonce)), deadline);
+      sendJoin(link, joiner, joiner.listen(maskJobKey(reader.get<Key>(), meeting.key, nonce)), deadline);
       continue;
     }
-    if (frame->as<RendezvousFrame>() == RendezvousFrame::Roster) {
-      std::vector<Contact> contacts(applicant.count);
+    if (frame->as<RendezvousFrame>() == RendezvousFrame::AllContacts) {
+      std::vector<Contact> contacts(joiner.count);
       for (Contact& contact : contacts) contact = Contact::read(reader);
       return contacts;
     }
     reader.require(frame->as<RendezvousFrame>() == RendezvousFrame::SpansHosts);
     Writer answer;
-    applicant.listenOutward(outwardFor(meeting, shownAddress(meeting, address))).write(answer);
+    joiner.listenOutward(outwardFor(meeting, shownAddress(meeting, address))).write(answer);
     link.send(RendezvousFrame::Outward, answer.take());
   }
   const std::optional<LinkEnd> end = link.end();
@@ -119,40 +119,40 @@ std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Addres
 }
 
 /// One attempt at each address.
-std::optional<std::vector<Contact>> attemptAll(const Meeting& meeting, const Applicant& applicant,
+std::optional<std::vector<Contact>> attemptAll(const Meeting& meeting, const JoiningRank& joiner,
                                                const Deadline& deadline, JoinProblem& problem) {
   const LinkOptions options = rendezvousOptions(meeting.key, meeting.admission);
   for (const Address& address : meeting.addresses) {
     JoinProblem latest;
-    if (auto contacts = attempt(meeting, address, applicant, options, deadline, latest)) return contacts;
+    if (auto contacts = attempt(meeting, address, joiner, options, deadline, latest)) return contacts;
     if (problem.text.empty() || (latest.isRejected && !problem.isRejected)) problem = latest;
   }
   return std::nullopt;
 }
 
 /// Dials until rank 0 listens. Returns nothing once `isNeedless` says so.
-std::optional<std::vector<Contact>> redial(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline,
+std::optional<std::vector<Contact>> redial(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline,
                                            const std::function<bool()>& isNeedless) {
   std::optional<Deadline> refusal;
   Deadline warning(deadline.limit() < kForever ? kForever : timeUntilWarning());
   for (Duration pause = 1ms; !isNeedless(); pause = std::min<Duration>(pause * 2, kLongestPause)) {
     const bool refusalHasLasted = refusal && refusal->passed();
     JoinProblem problem;
-    if (auto contacts = attemptAll(meeting, applicant, deadline, problem)) return contacts;
+    if (auto contacts = attemptAll(meeting, joiner, deadline, problem)) return contacts;
     if (!problem.isRejected) {
       refusal.reset();
     } else if (refusalHasLasted) {
-      throwInvalid("rank {} could not join: {}", applicant.rank, problem.text);
+      throwInvalid("rank {} could not join: {}", joiner.rank, problem.text);
     } else if (!refusal) {
       refusal.emplace(kLastingRefusal);
     }
     if (deadline.passed()) {
-      throwError(ErrorCode::Timeout, "rank {} could not join within {} s: {}", applicant.rank,
-                 toSeconds(deadline.limit()), problem.text);
+      throwError(ErrorCode::Timeout, "rank {} could not join within {} s: {}", joiner.rank, toSeconds(deadline.limit()),
+                 problem.text);
     }
     if (warning.passed()) {
       log(LogLevel::Warning, text("rank 0 is late: rank {} has tried to join for {} s, and goes on trying ({})",
-                                  applicant.rank, toSeconds(warning.limit()), problem.text));
+                                  joiner.rank, toSeconds(warning.limit()), problem.text));
       warning = Deadline(kForever);
     }
     std::this_thread::sleep_for(std::min(pause, deadline.left()));
@@ -172,22 +172,22 @@ void listenForRanks(const Key& jobKey, const Meeting& meeting) {
   }
 }
 
-std::vector<Contact> joinRankZero(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline) {
+std::vector<Contact> joinRankZero(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline) {
   const auto never = [] { return false; };
-  if (applicant.rank != 0) return *redial(meeting, applicant, deadline, never);
+  if (joiner.rank != 0) return *redial(meeting, joiner, deadline, never);
   const auto jobKey = makeRandom<Key>();
   openRendezvous({}, jobKey);
   try {
     listenForRanks(jobKey, meeting);
-    return *redial(meeting, applicant, deadline, never);
+    return *redial(meeting, joiner, deadline, never);
   } catch (const SysError& error) {
     closeRendezvousIfEmpty(jobKey);
     if (error.getErrorCode() != EADDRINUSE) throw;
     // If a second rank 0 of this job holds the address, joining it reports the clash to every rank.
     LinkOptions options = rendezvousOptions(meeting.key, meeting.admission);
-    options.silenceLimit = kVerdictWait;
+    options.silenceLimit = kFailureReportWait;
     JoinProblem ignored;
-    attempt(meeting, meeting.addresses.front(), applicant, options, deadline, ignored);
+    attempt(meeting, meeting.addresses.front(), joiner, options, deadline, ignored);
     throw;
   } catch (...) {
     closeRendezvousIfEmpty(jobKey);
@@ -230,16 +230,16 @@ void listenUnlessIdIsShared(const Key& jobKey, const Meeting& there, const Deadl
 
 /// The maker of an id cannot tell whether the other ranks have it too, or have made their own. So rank 0 admits both
 /// kinds, and another rank dials rank 0 until somebody comes with its id. Returns nothing if the id is to be used.
-std::optional<std::vector<Contact>> joinAsMaker(const Meeting& meeting, const Applicant& applicant,
-                                                const Deadline& deadline) {
-  const Meeting there = meetingAtCommId(meeting, applicant.rank);
+std::optional<std::vector<Contact>> joinAsIdCreator(const Meeting& meeting, const JoiningRank& joiner,
+                                                    const Deadline& deadline) {
+  const Meeting there = meetingAtCommId(meeting, joiner.rank);
   try {
-    if (applicant.rank == 0) {
+    if (joiner.rank == 0) {
       listenUnlessIdIsShared(meeting.key, there, boundedByDefault(deadline));
       return std::nullopt;
     }
     const auto isIdShared = [&] { return stateOfRendezvous(meeting.key) != RendezvousState::Empty; };
-    std::optional<std::vector<Contact>> contacts = redial(there, applicant, deadline, isIdShared);
+    std::optional<std::vector<Contact>> contacts = redial(there, joiner, deadline, isIdShared);
     if (contacts) closeRendezvousIfEmpty(meeting.key);
     return contacts;
   } catch (const Error&) {
@@ -283,7 +283,7 @@ std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept {
 void callOffMeeting(const UniqueId& id, const Fault& fault) {
   const Meeting meeting = Meeting::underId(id);
   if (meeting.openedByRankZero && refuseInPlaceOfRankZero(meeting, fault)) return;
-  const Deadline deadline(kCallOffWait);
+  const Deadline deadline(kCancelWait);
   for (const Address& address : meeting.addresses) {
     BlockingLink link(address, rendezvousOptions(meeting.key, meeting.admission));
     if (meeting.admission) askForJobKey(link, meeting);
@@ -293,20 +293,20 @@ void callOffMeeting(const UniqueId& id, const Fault& fault) {
   }
 }
 
-std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline) {
+std::vector<Contact> join(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline) {
   const std::shared_ptr<EventLoop> loop = EventLoop::shared();  // One thread for all attempts.
-  if (meeting.openedByRankZero) return joinRankZero(meeting, applicant, deadline);
-  if (meeting.isOwnId && applicant.count > 1) {
-    if (auto contacts = joinAsMaker(meeting, applicant, deadline)) return std::move(*contacts);
+  if (meeting.openedByRankZero) return joinRankZero(meeting, joiner, deadline);
+  if (meeting.isOwnId && joiner.count > 1) {
+    if (auto contacts = joinAsIdCreator(meeting, joiner, deadline)) return std::move(*contacts);
   }
   JoinProblem problem;
-  if (auto contacts = attemptAll(meeting, applicant, deadline, problem)) return std::move(*contacts);
+  if (auto contacts = attemptAll(meeting, joiner, deadline, problem)) return std::move(*contacts);
   if (meeting.atCommId) {  // The id's maker has ended, and may have been rank 0.
-    return joinRankZero(meetingAtCommId(meeting, applicant.rank), applicant, boundedByDefault(deadline));
+    return joinRankZero(meetingAtCommId(meeting, joiner.rank), joiner, boundedByDefault(deadline));
   }
-  if (problem.isRejected && meeting.admission) throwInvalid("rank {} could not join: {}", applicant.rank, problem.text);
+  if (problem.isRejected && meeting.admission) throwInvalid("rank {} could not join: {}", joiner.rank, problem.text);
   throwError(ErrorCode::RemoteError, "rank {} could not join: {}. An id serves one job, while its maker lives",
-             applicant.rank, problem.text);
+             joiner.rank, problem.text);
 }
 
 }  // namespace weft::detail

@@ -5,7 +5,7 @@
 
 namespace weft::detail {
 
-struct Applicant {
+struct JoiningRank {
   int rank;
   int count;
   /// Starts to listen on this host for links that prove the job's key. A later call replaces an earlier one.
@@ -15,7 +15,7 @@ struct Applicant {
 };
 
 /// A rank's side of the rendezvous. Returns the contacts of all ranks.
-std::vector<Contact> join(const Meeting& meeting, const Applicant& applicant, const Deadline& deadline);
+std::vector<Contact> join(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline);
 /// While the result is held, this rank's death calls the meeting off. It is null if there is no rendezvous yet.
 std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept;
 /// Tells those that wait under the id, or come soon, why the meeting will not be complete. Gives up quickly,

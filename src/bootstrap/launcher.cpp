@@ -16,7 +16,7 @@ namespace {
 
 constexpr const char* kAddressAdvice = "set WEFT_COMM_ID to an ip:port of rank 0's host";
 
-struct Place {
+struct RankAndSize {
   int rank;
   int size;
 };
@@ -25,7 +25,7 @@ int countIn(const char* variable) { return parseInteger(environment(variable)).v
 
 bool isSet(const char* variable) { return !environment(variable).empty(); }
 
-Place placeIn(const char* rankVariable, const char* sizeVariable) {
+RankAndSize placeIn(const char* rankVariable, const char* sizeVariable) {
   const int rank = parseInteger(environment(rankVariable)).value_or(-1);
   const int size = parseInteger(environment(sizeVariable)).value_or(0);
   if (rank >= 0 && rank < size) return {rank, size};
@@ -33,21 +33,21 @@ Place placeIn(const char* rankVariable, const char* sizeVariable) {
                printable(environment(rankVariable)), sizeVariable, printable(environment(sizeVariable)));
 }
 
-Launch underId(Place place, const UniqueId& id) {
+Launch underId(RankAndSize place, const UniqueId& id) {
   return {place.rank, place.size, [id](const Deadline&) { return id; }};
 }
 
-UniqueId randomHostId() { return hostMeetingId(asText(makeRandom<Key>())); }
+UniqueId randomHostId() { return hostLocalId(asText(makeRandom<Key>())); }
 
 Launch alone() { return underId({0, 1}, randomHostId()); }
 
 /// `job` is the same for all ranks, and differs between jobs.
-Launch onThisHost(Place place, const std::string& job) {
-  return underId(place, hostMeetingId(text("{} {} {}", job, getuid(), settings::kSecret.string())));
+Launch onThisHost(RankAndSize place, const std::string& job) {
+  return underId(place, hostLocalId(text("{} {} {}", job, getuid(), settings::kSecret.string())));
 }
 
 /// The cases in which the ranks need no more of their launcher than their places.
-std::optional<Launch> withoutHelp(Place place, const std::string& job) {
+std::optional<Launch> withoutIdExchange(RankAndSize place, const std::string& job) {
   if (place.size == 1) return alone();
   if (settings::kCommId.string().empty()) return std::nullopt;
   UniqueId id{};  // Ranks with an id of their own making meet at WEFT_COMM_ID.
@@ -61,8 +61,8 @@ Launch throughPmix() {
                  kAddressAdvice);
   }
   Pmix& pmix = Pmix::client();
-  const Place place{pmix.rank(), pmix.size()};
-  if (std::optional<Launch> launch = withoutHelp(place, environment("PMIX_NAMESPACE"))) return *launch;
+  const RankAndSize place{pmix.rank(), pmix.size()};
+  if (std::optional<Launch> launch = withoutIdExchange(place, environment("PMIX_NAMESPACE"))) return *launch;
   return {place.rank, place.size, [&pmix](const Deadline& deadline) {
             UniqueId id{};
             if (pmix.rank() == 0) id = pmix.spansHosts() ? openMeeting() : randomHostId();
@@ -76,7 +76,7 @@ Launch fromOwnSettings() {
   const std::string job = settings::kJob.string();
   if (!size || *size < 1) settings::kRankCount.reject("the number of ranks");
   if (!rank || *rank < 0 || *rank >= *size) settings::kRank.reject(text("a rank from 0 to {}", *size - 1));
-  if (std::optional<Launch> launch = withoutHelp({*rank, *size}, job)) return *launch;
+  if (std::optional<Launch> launch = withoutIdExchange({*rank, *size}, job)) return *launch;
   if (job.empty())
     settings::kJob.reject(text("a text that all ranks of the job share. Across hosts, {}", kAddressAdvice));
   return onThisHost({*rank, *size}, job);
@@ -84,9 +84,9 @@ Launch fromOwnSettings() {
 
 /// Also for the other launchers that set PyTorch's variables.
 Launch fromTorchrun() {
-  const Place place = placeIn("RANK", "WORLD_SIZE");
+  const RankAndSize place = placeIn("RANK", "WORLD_SIZE");
   const std::string run = environment("TORCHELASTIC_RUN_ID");
-  if (std::optional<Launch> launch = withoutHelp(place, run)) return *launch;
+  if (std::optional<Launch> launch = withoutIdExchange(place, run)) return *launch;
   if (countIn("LOCAL_WORLD_SIZE") == place.size && isSet("MASTER_PORT")) {
     return onThisHost(place,
                       text("{} {} {}", run, environment("MASTER_PORT"), environment("TORCHELASTIC_RESTART_COUNT")));
@@ -101,19 +101,19 @@ Launch fromTorchrun() {
 }
 
 Launch fromOpenMpi() {
-  const Place place = placeIn("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+  const RankAndSize place = placeIn("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
   // Open MPI makes this at random for each job.
   const std::string key = environment("OMPI_MCA_orte_precondition_transports");
   const std::string job = text("{} {}", environment("PMIX_NAMESPACE"), key);
-  if (std::optional<Launch> launch = withoutHelp(place, job)) return *launch;
+  if (std::optional<Launch> launch = withoutIdExchange(place, job)) return *launch;
   const bool oneHost = countIn("OMPI_COMM_WORLD_LOCAL_SIZE") == place.size;
   return oneHost && (!key.empty() || !Pmix::problem().empty()) ? onThisHost(place, job) : throughPmix();
 }
 
 Launch fromSlurm() {
-  const Place place = placeIn("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+  const RankAndSize place = placeIn("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
   const std::string job = text("{} {}", environment("SLURM_JOB_ID"), environment("SLURM_STEP_ID"));
-  if (std::optional<Launch> launch = withoutHelp(place, job)) return *launch;
+  if (std::optional<Launch> launch = withoutIdExchange(place, job)) return *launch;
   const bool oneHost = environment("SLURM_STEP_NUM_NODES") == "1";
   if (isSet("PMIX_RANK") && (!oneHost || Pmix::problem().empty())) return throughPmix();
   if (oneHost) return onThisHost(place, job);

@@ -22,12 +22,12 @@ enum class MeshFrame : uint16_t {
 };
 
 /// A receiver that has waited this long opens a link to the sender, just to learn if it is gone.
-constexpr Duration kPatience = 100ms;
+constexpr Duration kDelayBeforeDialling = 100ms;
 /// News of a rank's end can overtake its last message, which may travel on another link or through other ranks.
-constexpr Duration kOvertaking = 25ms;
+constexpr Duration kLastMessageWait = 25ms;
 
 /// A `Link::Done` and the way to wait for it.
-struct Outcome {
+struct SendResult {
   std::shared_ptr<std::promise<bool>> promise = std::make_shared<std::promise<bool>>();
   std::future<bool> future = promise->get_future();
 
@@ -64,14 +64,14 @@ Mesh::Mesh(const Key& key)
 
 Mesh::~Mesh() {
   // Once a peer has had its messages, it may take the end of any link to this rank for the end of all.
-  std::vector<Outcome> deliveries;
+  std::vector<SendResult> deliveries;
   loop_->tearDown([&] {
     for (const auto& [peer, link] : sendingLinks_) {
       if (link->isOpen()) link->afterDelivered(deliveries.emplace_back().done());
     }
   });
-  const Deadline deadline(partsQuickly_ || fault() ? 50ms : options_.silenceLimit);
-  for (Outcome& delivery : deliveries) delivery.reached(deadline);
+  const Deadline deadline(closesQuickly_ || fault() ? 50ms : options_.silenceLimit);
+  for (SendResult& delivery : deliveries) delivery.reached(deadline);
 
   loop_->tearDown([this] {
     search_.reset();
@@ -102,7 +102,7 @@ void Mesh::check() const {
 }
 
 void Mesh::callOff(const Fault& fault) {
-  loop_->call([&] { spread(fault); });
+  loop_->call([&] { broadcastFault(fault); });
 }
 
 void Mesh::fail(const Fault& fault) {
@@ -120,7 +120,7 @@ void Mesh::interrupt(const Fault& fault) {
 void Mesh::send(ByteView message, int peer, Tag tag, const Deadline& deadline) {
   Bytes tagged = Writer().put(tag).putRaw(message).take();
   if (peer == rank_) return deliver(peer, std::move(tagged));
-  Outcome sending;
+  SendResult sending;
   loop_->call([&] {
     Link& link = linkTo(peer);
     link.send(MeshFrame::Message, std::move(tagged));
@@ -143,13 +143,13 @@ size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& de
 
   std::unique_lock lock(mutex_);
   const auto wait = waits_.emplace(waits_.end(), peer, Clock::now());
-  if (!Deadline(std::min(kPatience, deadline.left())).wait(lock, changed_, decided)) {
+  if (!Deadline(std::min(kDelayBeforeDialling, deadline.left())).wait(lock, changed_, decided)) {
     lock.unlock();
     if (peer != rank_) loop_->call([&] { linkTo(peer); });
     lock.lock();
     deadline.wait(lock, changed_, decided);
   }
-  if (!Deadline(kOvertaking).wait(lock, changed_, arrived)) {
+  if (!Deadline(kLastMessageWait).wait(lock, changed_, arrived)) {
     lock.unlock();  // The wait stays listed, for other ranks' searches.
     giveUpOn(peer, tag == static_cast<int>(tag) ? text("for its message with tag {}", tag) : "in a collective call",
              deadline);
@@ -237,7 +237,7 @@ void Mesh::onFrame(Link& link, Frame frame) {
     const std::scoped_lock lock(mutex_);
     if (fault_) link.send(MeshFrame::Fault, Writer().putFault(*fault_).take());
   } else if (frame.as<MeshFrame>() == MeshFrame::Fault) {
-    spread(reader.getFault());
+    broadcastFault(reader.getFault());
   } else if (frame.as<MeshFrame>() == MeshFrame::TimeoutReport) {
     searchRootCause(TimeoutReport::read(reader));
   } else {
@@ -251,7 +251,7 @@ void Mesh::onEnd(Link& link, const LinkEnd& end) {
   if (!entry) return;
   const int peer = entry.mapped().peer;
   if (end.kind == LinkEnd::Kind::Lost)
-    return spread({ErrorCode::RemoteError, text("rank {} {}", peer, end.reason), peer});
+    return broadcastFault({ErrorCode::RemoteError, text("rank {} {}", peer, end.reason), peer});
   const std::scoped_lock lock(mutex_);
   const bool mayBeAlive = end.kind == LinkEnd::Kind::Unreachable && !end.isRefused;
   gone_.emplace(peer, end.kind == LinkEnd::Kind::Left || mayBeAlive ? end.reason : "has left or died");
@@ -265,7 +265,7 @@ void Mesh::deliver(int peer, Bytes tagged) {
   changed_.notify_all();
 }
 
-void Mesh::spread(const Fault& fault) {
+void Mesh::broadcastFault(const Fault& fault) {
   {
     const std::scoped_lock lock(mutex_);
     if (fault_) return;
@@ -273,8 +273,8 @@ void Mesh::spread(const Fault& fault) {
     changed_.notify_all();
   }
   if (!contacts_.empty()) log(LogLevel::Error, text("rank {}'s bootstrap: {}", rank_, fault.message));
-  const Bytes news = Writer().putFault(fault).take();
-  for (const auto& [link, entry] : links_) link->send(MeshFrame::Fault, news);
+  const Bytes payload = Writer().putFault(fault).take();
+  for (const auto& [link, entry] : links_) link->send(MeshFrame::Fault, payload);
 }
 
 }  // namespace weft::detail

@@ -49,7 +49,7 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
   /// Ends this rank's waits with a fault that reaches its peers in another way. It does not wait.
   void interrupt(const Fault& fault);
   /// From now on its end waits only briefly for peers to take their messages, as after a fault.
-  void partQuickly() { partsQuickly_ = true; }
+  void partQuickly() { closesQuickly_ = true; }
 
   /// Returns once the kernel has the message, which is at most 2 GiB.
   void send(ByteView message, int peer, Tag tag, const Deadline& deadline);
@@ -61,11 +61,11 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
   void onEnd(Link& link, const LinkEnd& end) override;
   std::vector<int> awaitedFor(Duration least) override;
   void passOn(int peer, const TimeoutReport& timeoutReport, Receipt receipt) override;
-  void conclude(const Fault& verdict) override { spread(verdict); }
+  void conclude(const Fault& verdict) override { broadcastFault(verdict); }
   RootCauseSearch& searchRootCause(const TimeoutReport& timeoutReport);
   Address listen(const Address& address);
   Link& linkTo(int peer);
-  void spread(const Fault& fault);
+  void broadcastFault(const Fault& fault);
   void deliver(int peer, Bytes tagged);
   [[noreturn]] void giveUpOn(int peer, const std::string& doing, const Deadline& deadline);
 
@@ -74,7 +74,7 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
   Contact contact_;
   int ranksOnThisHost_ = 0;
   const Mesh* origin_ = nullptr;
-  std::atomic<bool> partsQuickly_ = false;  ///< It orders nothing.
+  std::atomic<bool> closesQuickly_ = false;  ///< It orders nothing.
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
 
   // Only on the service thread.

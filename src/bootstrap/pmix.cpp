@@ -129,7 +129,7 @@ void Pmix::awaitNeighbours(const Deadline& deadline) const {
                                   settings::kSecret.string());
   const int64_t seconds = std::chrono::ceil<std::chrono::seconds>(deadline.left()).count();
   try {
-    TcpBootstrap(indexOnHost_, ranksOnHost_).initialize(hostMeetingId(server), seconds);
+    TcpBootstrap(indexOnHost_, ranksOnHost_).initialize(hostLocalId(server), seconds);
   } catch (const Error& error) {
     throwError(error.getErrorCode(), "the ranks on the host of rank {}, numbered from 0 there, did not meet: {}", rank_,
                error.what());

@@ -58,34 +58,34 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     if (frame.as<RendezvousFrame>() == RendezvousFrame::Failure) {
       const Fault fault = reader.getFault();
       link.leave();  // That tells the sender that no roster will come.
-      guests_.erase(&link);
-      return callOff(fault);
+      clients_.erase(&link);
+      return cancel(fault);
     }
     if (frame.as<RendezvousFrame>() == RendezvousFrame::Coming) {
       coming_[&link] = {link.shared_from_this(), reader.get<int32_t>()};
       return;
     }
-    const auto guest = guests_.find(&link);
-    if (guest == guests_.end()) {
+    const auto client = clients_.find(&link);
+    if (client == clients_.end()) {
       reader.require(frame.as<RendezvousFrame>() == RendezvousFrame::Join);
       return admit(link, reader);
     }
     reader.require(frame.as<RendezvousFrame>() == RendezvousFrame::Outward && outwardsMissing_ > 0);
-    contacts_.at(guest->second.rank).outward = Address::read(reader);
-    if (--outwardsMissing_ == 0) sendRoster();
+    contacts_.at(client->second.rank).outward = Address::read(reader);
+    if (--outwardsMissing_ == 0) sendAllContacts();
   }
 
   void onEnd(Link& link, const LinkEnd& end) override {
     joining_.erase(&link);
-    auto guest = guests_.extract(&link);
-    if (auto coming = coming_.extract(&link); coming && end.kind == LinkEnd::Kind::Lost) guest = std::move(coming);
-    if (!guest) return;
-    const int rank = guest.mapped().rank;
-    callOff({ErrorCode::RemoteError, text("rank {} {} before all ranks had met", rank, end.reason), rank});
+    auto client = clients_.extract(&link);
+    if (auto coming = coming_.extract(&link); coming && end.kind == LinkEnd::Kind::Lost) client = std::move(coming);
+    if (!client) return;
+    const int rank = client.mapped().rank;
+    cancel({ErrorCode::RemoteError, text("rank {} {} before all ranks had met", rank, end.reason), rank});
   }
 
  private:
-  struct Guest {
+  struct Client {
     std::shared_ptr<Link> link;
     int rank;
   };
@@ -114,7 +114,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
 
   void handOutKey(Link& link, Reader& reader) {
     const auto admission = admissions_.find(link.key());
-    reader.require(admission != admissions_.end() && !guests_.contains(&link) && !joining_.contains(&link));
+    reader.require(admission != admissions_.end() && !clients_.contains(&link) && !joining_.contains(&link));
     const auto job = reader.get<Token>();
     if (job != admission->second.job && (job != Token{} || !admission->second.takesOwnIds)) return link.leave();
     const auto nonce = makeRandom<Token>();
@@ -136,27 +136,27 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   void failUnlessRanksArrive() {
     loop_->cancel(wrongKey_);
     if (!wrongKeyEndsJob_.value_or(false) || !hasRanks()) return;
-    wrongKey_ = loop_->after(grace_, [this] { fail(verdict_.value_or(absence())); });
+    wrongKey_ = loop_->after(grace_, [this] { fail(failure_.value_or(missingRanksFault())); });
   }
 
   void admit(Link& link, Reader& reader) {
     const auto rank = reader.get<int32_t>();
     const auto count = reader.get<int32_t>();
-    const Duration patience = bounded(Duration(reader.get<int64_t>()));
+    const Duration timeLimit = bounded(Duration(reader.get<int64_t>()));
     const Contact contact = Contact::read(reader);
     reader.require(rank >= 0 && rank < count && count <= kMaxBootstrapRanks);
 
     if (arrivals_++ == 0) {
       count_ = count;
       firstRank_ = rank;
-      if (patience > kForever / 2) warning_ = loop_->after(warningDelay_, [this] { warnOfAbsence(); });
+      if (timeLimit > kForever / 2) warning_ = loop_->after(warningDelay_, [this] { warnOfMissingRanks(); });
     }
     failUnlessRanksArrive();
     largestCount_ = std::max(largestCount_, count);
-    guests_[&link] = {link.shared_from_this(), rank};
-    if (patience_.second == 0 || Clock::now() + patience < patience_.first) {
-      loop_->cancel(patience_);
-      patience_ = loop_->after(patience, [this] { fail(verdict_.value_or(absence())); });
+    clients_[&link] = {link.shared_from_this(), rank};
+    if (timeLimit_.second == 0 || Clock::now() + timeLimit < timeLimit_.first) {
+      loop_->cancel(timeLimit_);
+      timeLimit_ = loop_->after(timeLimit, [this] { fail(failure_.value_or(missingRanksFault())); });
     }
 
     if (count != count_) {
@@ -165,8 +165,8 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
                                          firstRank_, count_, rank, count)});
     } else if (!contacts_.emplace(rank, contact).second) {
       failOnceAllHaveCome({ErrorCode::InvalidUsage, text("two processes claim to be rank {}", rank)});
-    } else if (verdict_) {
-      failOnceAllHaveCome(*verdict_);
+    } else if (failure_) {
+      failOnceAllHaveCome(*failure_);
     } else if (arrivals_ == count_) {
       complete();
     }
@@ -176,20 +176,20 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     stopListening();
     const uint64_t host = contacts_.at(0).host;
     if (std::ranges::all_of(contacts_, [&](const auto& entry) { return entry.second.host == host; })) {
-      return sendRoster();
+      return sendAllContacts();
     }
     outwardsMissing_ = count_;
-    for (const auto& [link, guest] : guests_) link->send(RendezvousFrame::SpansHosts);
+    for (const auto& [link, client] : clients_) link->send(RendezvousFrame::SpansHosts);
   }
 
-  void callOff(const Fault& fault) { outwardsMissing_ > 0 ? fail(fault) : failOnceAllHaveCome(fault); }
+  void cancel(const Fault& fault) { outwardsMissing_ > 0 ? fail(fault) : failOnceAllHaveCome(fault); }
 
   /// The job cannot start. The news waits for the ranks that are still to come, so that all of them get it.
   void failOnceAllHaveCome(const Fault& fault) {
-    if (!verdict_) verdict_ = fault;
+    if (!failure_) failure_ = fault;
     loop_->cancel(latecomers_);
     latecomers_ = loop_->after(arrivals_ >= largestCount_ ? 100ms : kLatecomerWait,
-                               [this, verdict = *verdict_] { fail(verdict); });
+                               [this, verdict = *failure_] { fail(verdict); });
   }
 
   /// Empty if all have arrived.
@@ -204,12 +204,12 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     return names;
   }
 
-  void warnOfAbsence() const {
+  void warnOfMissingRanks() const {
     log(LogLevel::Warning, text("{} did not arrive within {} s, of {} ranks; the others go on waiting", nameMissing(),
                                 toSeconds(warningDelay_), count_));
   }
 
-  Fault absence() const {
+  Fault missingRanksFault() const {
     const std::string names = nameMissing();
     if (names.empty()) return {ErrorCode::Timeout, "the ranks arrived, but did not exchange their addresses in time"};
     if (wrongKeyEndsJob_.has_value()) {
@@ -222,18 +222,18 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
                                      names, count_)};
   }
 
-  void sendRoster() {
-    Writer roster;
-    for (const auto& [rank, contact] : contacts_) contact.write(roster);
-    close(RendezvousFrame::Roster, roster.take());
+  void sendAllContacts() {
+    Writer allContacts;
+    for (const auto& [rank, contact] : contacts_) contact.write(allContacts);
+    close(RendezvousFrame::AllContacts, allContacts.take());
   }
 
-  void close(RendezvousFrame type, const Bytes& news) {
+  void close(RendezvousFrame type, const Bytes& payload) {
     stopListening();  // First, so that a rank that goes on to its next job cannot reach this one's rendezvous.
-    loop_->cancel(patience_);
+    loop_->cancel(timeLimit_);
     loop_->cancel(latecomers_);
-    for (const auto& [link, guest] : std::exchange(guests_, {})) {
-      link->send(type, news);
+    for (const auto& [link, client] : std::exchange(clients_, {})) {
+      link->send(type, payload);
       link->afterSent([keep = shared_from_this()](bool) {});  // The service thread must outlive the news.
       link->leave();
     }
@@ -244,7 +244,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   void stopListening() {
     for (const auto& listener : std::exchange(listeners_, {})) listener->close();
     for (const auto& [link, held] : std::exchange(joining_, {})) link->leave();
-    for (const auto& [link, guest] : std::exchange(coming_, {})) link->leave();
+    for (const auto& [link, client] : std::exchange(coming_, {})) link->leave();
     loop_->cancel(warning_);
     loop_->cancel(wrongKey_);
     const auto entry = byJobKey().find(jobKey_);
@@ -263,17 +263,17 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
   std::string wrongKeyAdvice_;
   EventLoop::TimerId wrongKey_;
   std::vector<std::shared_ptr<Listener>> listeners_;
-  std::unordered_map<Link*, Guest> guests_;
-  std::unordered_map<Link*, Guest> coming_;  ///< Ranks that will join on another link.
+  std::unordered_map<Link*, Client> clients_;
+  std::unordered_map<Link*, Client> coming_;  ///< Ranks that will join on another link.
   std::map<int, Contact> contacts_;
   int arrivals_ = 0;
   int count_ = 0;
   int largestCount_ = 1;
   int firstRank_ = 0;
   int outwardsMissing_ = 0;
-  std::optional<Fault> verdict_;
+  std::optional<Fault> failure_;
   EventLoop::TimerId holding_;
-  EventLoop::TimerId patience_;
+  EventLoop::TimerId timeLimit_;
   EventLoop::TimerId warning_;
   EventLoop::TimerId latecomers_;
 };

@@ -39,14 +39,14 @@ struct Contact {
 };
 
 enum class RendezvousFrame : uint16_t {
-  Join,        ///< From a rank: its number, the count, the nanoseconds that it will wait, and its `Contact`.
-  SpansHosts,  ///< To all ranks, which then listen for other hosts...
-  Outward,     ///< ...and answer with that address.
-  Roster,      ///< To all ranks: every `Contact`.
-  Failure,     ///< To all ranks, or from one that need not have joined: a `Fault`.
-  AskForKey,   ///< From a rank, first of all, where there is an `Admission`: its job.
-  JobKey,      ///< The answer: a nonce, and the job's key as `maskJobKey` gives it.
-  Coming,      ///< From a rank that will join on another link: its number. Its death calls the meeting off.
+  Join,         ///< From a rank: its number, the count, the nanoseconds that it will wait, and its `Contact`.
+  SpansHosts,   ///< To all ranks, which then listen for other hosts...
+  Outward,      ///< ...and answer with that address.
+  AllContacts,  ///< To all ranks: every `Contact`.
+  Failure,      ///< To all ranks, or from one that need not have joined: a `Fault`.
+  AskForKey,    ///< From a rank, first of all, where there is an `Admission`: its job.
+  JobKey,       ///< The answer: a nonce, and the job's key as `maskJobKey` gives it.
+  Coming,       ///< From a rank that will join on another link: its number. Its death calls the meeting off.
 };
 
 LinkOptions rendezvousOptions(const Key& key, const std::optional<Admission>& admission = {});

@@ -10,12 +10,13 @@ Fault TimeoutReport::blame(int rank, std::string_view remark) const {
           rank};
 }
 
-RootCauseSearch::RootCauseSearch(EventLoop& loop, Rank& rank, int self, TimeoutReport timeoutReport, Duration patience)
+RootCauseSearch::RootCauseSearch(EventLoop& loop, Rank& rank, int self, TimeoutReport timeoutReport,
+                                 Duration timeToAnswer)
     : loop_(loop),
       rank_(rank),
       self_(self),
       timeoutReport_(std::move(timeoutReport)),
-      patience_(patience),
+      timeToAnswer_(timeToAnswer),
       timer_(loop.after(0ms, [this] { review(); })) {}
 
 void RootCauseSearch::ask(int peer) {
@@ -28,7 +29,7 @@ void RootCauseSearch::ask(int peer) {
 void RootCauseSearch::review() {
   // A rank that has only just begun to wait is the one that was late.
   for (const int peer : rank_.awaitedFor(timeoutReport_.limit / 10)) ask(peer);
-  if (asked_.empty() && patience_.passed()) return rank_.conclude(timeoutReport_.blame(self_));
+  if (asked_.empty() && timeToAnswer_.passed()) return rank_.conclude(timeoutReport_.blame(self_));
   for (const auto& [peer, asked] : asked_) {
     if (*asked.reply == Reply::NotConnected) return rank_.conclude(timeoutReport_.blame(peer));
     if (*asked.reply == Reply::Pending && asked.deadline.passed()) {

@@ -41,8 +41,8 @@ class RootCauseSearch {
     virtual void conclude(const Fault& verdict) = 0;
   };
 
-  /// A rank takes `patience` to be sure that it waits for nobody.
-  RootCauseSearch(EventLoop& loop, Rank& rank, int self, TimeoutReport timeoutReport, Duration patience);
+  /// A rank takes `timeToAnswer` to be sure that it waits for nobody.
+  RootCauseSearch(EventLoop& loop, Rank& rank, int self, TimeoutReport timeoutReport, Duration timeToAnswer);
   ~RootCauseSearch() { loop_.cancel(timer_); }
   RootCauseSearch(const RootCauseSearch&) = delete;
   RootCauseSearch& operator=(const RootCauseSearch&) = delete;
@@ -63,7 +63,7 @@ class RootCauseSearch {
   Rank& rank_;
   const int self_;
   const TimeoutReport timeoutReport_;
-  const Deadline patience_;
+  const Deadline timeToAnswer_;
   const Deadline end_{kLimit};
   std::map<int, Asked> asked_;
   EventLoop::TimerId timer_;

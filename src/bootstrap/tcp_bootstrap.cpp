@@ -21,7 +21,8 @@ std::span<char> checkedSpan(void* data, int size) {
   return {static_cast<char*>(data), static_cast<size_t>(size)};
 }
 
-void meet(detail::ProcessBound<Mesh>& slot, int rank, int count, const detail::Meeting& meeting, int64_t timeoutSec) {
+void initializeMesh(detail::ProcessBound<Mesh>& slot, int rank, int count, const detail::Meeting& meeting,
+                    int64_t timeoutSec) {
   if (slot) detail::throwInvalid("this bootstrap is initialized already");
   const detail::Deadline deadline(timeoutSec < 0 ? detail::kForever
                                                  : detail::bounded(std::chrono::seconds(timeoutSec)));
@@ -41,7 +42,7 @@ void meet(detail::ProcessBound<Mesh>& slot, int rank, int count, const detail::M
 
 UniqueId TcpBootstrap::createUniqueId() {
   detail::configureLog();
-  return detail::createMeetingId();
+  return detail::createRendezvousId();
 }
 
 std::shared_ptr<TcpBootstrap> TcpBootstrap::fromEnvironment() { return detail::Launch::fromEnvironment().meet(); }
@@ -60,12 +61,12 @@ TcpBootstrap::TcpBootstrap(std::unique_ptr<Mesh> mesh)
 TcpBootstrap::~TcpBootstrap() = default;
 
 void TcpBootstrap::initialize(UniqueId uniqueId, int64_t timeoutSec) {
-  meet(mesh_, rank_, nRanks_, detail::Meeting::underId(uniqueId), timeoutSec);
+  initializeMesh(mesh_, rank_, nRanks_, detail::Meeting::underId(uniqueId), timeoutSec);
   uniqueId_ = uniqueId;
 }
 
 void TcpBootstrap::initialize(const std::string& address, int64_t timeoutSec) {
-  meet(mesh_, rank_, nRanks_, detail::Meeting::atAddress(address), timeoutSec);
+  initializeMesh(mesh_, rank_, nRanks_, detail::Meeting::atAddress(address), timeoutSec);
 }
 
 UniqueId TcpBootstrap::getUniqueId() const { return uniqueId_; }

@@ -57,7 +57,7 @@ std::optional<std::string> TorchStore::find(std::string_view key) {
 int TorchStore::dial(const Address& address) {
   socket_ = openSocket(address.family());
   if (connect(socket_.get(), address.get(), address.size()) != 0 && errno != EINPROGRESS) return errno;
-  if (!becomes(POLLOUT)) return ETIMEDOUT;
+  if (!awaitReady(POLLOUT)) return ETIMEDOUT;
   if (isConnectedToItself(socket_)) return ECONNREFUSED;
   int problem = 0;
   socklen_t size = sizeof problem;
@@ -65,7 +65,7 @@ int TorchStore::dial(const Address& address) {
   return problem;
 }
 
-bool TorchStore::becomes(short ready) const {
+bool TorchStore::awaitReady(short ready) const {
   constexpr int kMilliseconds = 100;
   pollfd wanted{socket_.get(), ready, 0};
   for (const Deadline deadline(silenceLimit_); !deadline.passed();) {
@@ -76,7 +76,7 @@ bool TorchStore::becomes(short ready) const {
 
 void TorchStore::send(ByteView bytes) {
   while (!bytes.empty()) {
-    if (!becomes(POLLOUT)) fail("takes no requests");
+    if (!awaitReady(POLLOUT)) fail("takes no requests");
     const ssize_t sent = sendSome(socket_, bytes, File());
     if (sent < 0 && errno != EAGAIN && errno != EINTR) fail("has closed the connection");
     bytes = bytes.subspan(std::max<ssize_t>(sent, 0));
@@ -85,7 +85,7 @@ void TorchStore::send(ByteView bytes) {
 
 void TorchStore::receive(std::span<char> room) {
   while (!room.empty()) {
-    if (!becomes(POLLIN)) fail(text("has been silent for {} s", toSeconds(silenceLimit_)));
+    if (!awaitReady(POLLIN)) fail(text("has been silent for {} s", toSeconds(silenceLimit_)));
     const ssize_t received = recv(socket_.get(), room.data(), room.size(), 0);
     if (received == 0 || (received < 0 && errno != EAGAIN && errno != EINTR)) fail("has closed the connection");
     room = room.subspan(std::max<ssize_t>(received, 0));
@@ -109,17 +109,17 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr const char* kCallKey = "/weft/call";
+constexpr const char* kChallengeKey = "/weft/call";
 
 std::string freshStoreKey() { return "/weft/" + toHex(makeRandom<Token>()); }
 
-std::string replyKey(const std::string& call, int rank) { return text("{}/{}", call, rank); }
+std::string replyKey(const std::string& challenge, int rank) { return text("{}/{}", challenge, rank); }
 
-/// Repeats `look` until it finds what rank `writer` has yet to write.
+/// Repeats `tryRead` until it finds what rank `writer` has yet to write.
 template <class Look>
-std::string awaitInStore(int writer, const Deadline& deadline, Look look) {
+std::string awaitInStore(int writer, const Deadline& deadline, Look tryRead) {
   for (Duration pause = 1ms;; pause = std::min<Duration>(pause * 2, 100ms)) {
-    if (std::optional<std::string> value = look()) return *value;
+    if (std::optional<std::string> value = tryRead()) return *value;
     if (deadline.passed()) {
       throwError(ErrorCode::Timeout, "rank {}{} did not come to torchrun's store within {} s", writer,
                  writer == 0 ? ", or a rank that it waits for," : "", toSeconds(deadline.limit()));
@@ -129,16 +129,16 @@ std::string awaitInStore(int writer, const Deadline& deadline, Look look) {
   }
 }
 
-UniqueId handOutId(TorchStore& store, int size, const Deadline& deadline) {
-  const std::string call = freshStoreKey();
-  store.set(kCallKey, call);
+UniqueId distributeId(TorchStore& store, int size, const Deadline& deadline) {
+  const std::string challenge = freshStoreKey();
+  store.set(kChallengeKey, challenge);
   std::vector<std::string> names;
   for (int rank = 1; rank < size; ++rank) {
-    names.push_back(awaitInStore(rank, deadline, [&] { return store.find(replyKey(call, rank)); }));
+    names.push_back(awaitInStore(rank, deadline, [&] { return store.find(replyKey(challenge, rank)); }));
   }
   const UniqueId id = openMeetingWithPublicId();
   for (const std::string& name : names) store.set(name, asText(id));
-  store.find(kCallKey);  // Its answer shows that the store has all of the above.
+  store.find(kChallengeKey);  // Its answer shows that the store has all of the above.
   return id;
 }
 
@@ -146,9 +146,9 @@ UniqueId askForId(TorchStore& store, int rank, const Deadline& deadline) {
   const std::string name = freshStoreKey();
   std::optional<std::string> answered;
   const std::string id = awaitInStore(0, deadline, [&] {
-    if (const std::optional<std::string> call = store.find(kCallKey); call && call != answered) {
-      store.set(replyKey(*call, rank), name);
-      answered = call;
+    if (const std::optional<std::string> challenge = store.find(kChallengeKey); challenge && challenge != answered) {
+      store.set(replyKey(*challenge, rank), name);
+      answered = challenge;
     }
     return store.find(name);
   });
@@ -165,7 +165,7 @@ UniqueId agreeThroughTorchrun(int rank, int size, const Deadline& deadline) {
                  printable(host), printable(environment("MASTER_PORT")));
   }
   TorchStore store({"", host, port});
-  return rank == 0 ? handOutId(store, size, deadline) : askForId(store, rank, deadline);
+  return rank == 0 ? distributeId(store, size, deadline) : askForId(store, rank, deadline);
 }
 
 }  // namespace weft::detail

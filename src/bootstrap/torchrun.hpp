@@ -19,7 +19,7 @@ class TorchStore {
  private:
   /// Returns an `errno`, or 0.
   int dial(const Address& address);
-  bool becomes(short ready) const;
+  bool awaitReady(short ready) const;
   void send(ByteView bytes);
   void receive(std::span<char> room);
   template <Plain T>

@@ -68,11 +68,11 @@ Meeting underOpenedId(const UniqueId& id, Reader& reader) {
   const auto key = reader.get<Key>();
   const bool sameHost = reader.get<uint64_t>() == hostHash();
   const Address outward = Address::read(reader);
-  const auto maker = reader.get<uint64_t>();
+  const auto creator = reader.get<uint64_t>();
   Meeting meeting{key, {sameHost || outward.empty() ? hostAddress(key) : outward}, false, ""};
-  if (const std::string address = settings::kCommId.string(); maker != kSharedId && !address.empty()) {
+  if (const std::string address = settings::kCommId.string(); creator != kSharedId && !address.empty()) {
     meeting.interface = AddressText::parse(address).interface;
-    meeting.isOwnId = maker == processHash();
+    meeting.isOwnId = creator == processHash();
     meeting.atCommId = [address, id] {
       Meeting there = atAddressForId(address, id);
       there.admission->takesOwnIds = true;
@@ -102,7 +102,7 @@ Meeting underPublicId(Reader& reader) {
   return meeting;
 }
 
-UniqueId openMeetingFor(uint64_t maker) {
+UniqueId openRendezvousFor(uint64_t creator) {
   const auto key = makeRandom<Key>();
   std::vector<Address> addresses{hostAddress(key)};
   Address outward = outwardAddress();
@@ -112,7 +112,7 @@ UniqueId openMeetingFor(uint64_t maker) {
 
   Writer writer;
   outward.write(writer.put(kOpenedMark).put(key).put(hostHash()));
-  return toId(writer.put(maker).take());
+  return toId(writer.put(creator).take());
 }
 
 }  // namespace
@@ -154,14 +154,14 @@ Meeting Meeting::underId(const UniqueId& id) {
   return meeting;
 }
 
-UniqueId createMeetingId() {
+UniqueId createRendezvousId() {
   // Otherwise the kernel might give this rendezvous the port that rank 0 is about to need.
   const std::string address = settings::kCommId.string();
   const File reserved = address.empty() ? File() : reservePort(AddressText::parse(address).resolve().front());
-  return openMeetingFor(processHash());
+  return openRendezvousFor(processHash());
 }
 
-UniqueId openMeeting() { return openMeetingFor(kSharedId); }
+UniqueId openMeeting() { return openRendezvousFor(kSharedId); }
 
 UniqueId openMeetingWithPublicId() {
   const auto jobKey = makeRandom<Key>();
@@ -192,6 +192,6 @@ UniqueId readPublicId(std::string_view stored) {
   return Reader(stored, kName).get<UniqueId>();
 }
 
-UniqueId hostMeetingId(std::string_view seed) { return toId(Writer().put(kHostMark).put(deriveKey(seed)).take()); }
+UniqueId hostLocalId(std::string_view seed) { return toId(Writer().put(kHostMark).put(deriveKey(seed)).take()); }
 
 }  // namespace weft::detail

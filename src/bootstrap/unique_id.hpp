@@ -38,13 +38,13 @@ struct Meeting {
 /// Opens a rendezvous in this process.
 WEFT_API UniqueId openMeeting();
 /// The same, but under `WEFT_COMM_ID` each rank may instead make an id of its own.
-UniqueId createMeetingId();
+UniqueId createRendezvousId();
 /// Opens one whose id holds no key, and so may pass through a store that others can read. It admits the user's own
 /// processes on this host, and from other hosts those that have the `Secret`.
 WEFT_API UniqueId openMeetingWithPublicId();
 /// Takes such an id from a store. Throws for any other kind, with which a stranger could pose as rank 0.
 WEFT_API UniqueId readPublicId(std::string_view stored);
 /// An id under which the user's own processes meet on this host, whatever the settings say.
-UniqueId hostMeetingId(std::string_view seed);
+UniqueId hostLocalId(std::string_view seed);
 
 }  // namespace weft::detail

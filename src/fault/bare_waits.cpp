@@ -112,7 +112,7 @@ void BareWaits::clearFault() {
 }
 
 void OpenDomains::add(FaultDomain& domain) {
-  [[maybe_unused]] static const int kRegistered = std::atexit(settleAtExit);
+  [[maybe_unused]] static const int kRegistered = std::atexit(finalizeFaultsAtExit);
   auto& bareWaits = perProcess<BareWaits>();
   const std::scoped_lock lock(mutex_);
   if (bareWaits.statusOfCpu().notifyHost == nullptr) {
@@ -152,7 +152,7 @@ void OpenDomains::configureBareWaits() {
   perProcess<BareWaits>().configure(longest, hasFailed && !hasHealthy);
 }
 
-void OpenDomains::settleAtExit() {
+void OpenDomains::finalizeFaultsAtExit() {
   auto& open = perProcess<OpenDomains>();
   Deadline(2 * RootCauseSearch::kLimit).poll([&] {
     const std::scoped_lock lock(open.mutex_);

@@ -68,7 +68,7 @@ class OpenDomains {
   void review();
 
  private:
-  static void settleAtExit();
+  static void finalizeFaultsAtExit();
   /// Needs `mutex_`.
   void configureBareWaits();
 

@@ -20,12 +20,12 @@ constexpr Duration kTimeToFinish = 50ms;
 /// A waiting thread may need this long to get a core or its turn on a GPU, and so to answer.
 constexpr Duration kTimeToAnswer = 250ms;
 /// An exception may end the process. Peers that had not been told by then would blame this rank for dying.
-constexpr Duration kTimeToTell = 20ms;
+constexpr Duration kTimeToNotifyPeers = 20ms;
 
 static_assert(sizeof(PeerStatus) <= kCellBytes);
 
 /// Under the domain's mutex.
-void announce(PeerStatus& status, uint64_t hostFlags) {
+void setHostFlags(PeerStatus& status, uint64_t hostFlags) {
   __atomic_fetch_or(&status.hostFlags, hostFlags, __ATOMIC_RELAXED);
 }
 
@@ -81,11 +81,11 @@ class DomainSearch final : private RootCauseSearch::Rank {
 };
 
 FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
-                            std::function<void(const Fault&)> tell, const Route& route)
+                            std::function<void(const Fault&)> notifyPeer, const Route& route)
     : domain_(std::move(domain)),
       peerName_{std::move(name), route.rank},
       route_(route),
-      tell_(std::move(tell)),
+      notifyPeer_(std::move(notifyPeer)),
       status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
       deviceState_(&domain_->stateOn(device)) {
   const Options& options = domain_->options_;
@@ -99,8 +99,8 @@ FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, 
 
   const std::scoped_lock lock(domain_->mutex_);
   entry_ = domain_->members_.insert(domain_->members_.end(), this);
-  if (domain_->fault_) announce(*status_, PeerStatus::kStopped);
-  if (domain_->isFinal_) tell_(*domain_->fault_);
+  if (domain_->fault_) setHostFlags(*status_, PeerStatus::kStopped);
+  if (domain_->isFinal_) notifyPeer_(*domain_->fault_);
 }
 
 FaultDomain::Member::~Member() {
@@ -112,7 +112,7 @@ FaultDomain::Member::~Member() {
 void FaultDomain::Member::markLeft(std::string how) {
   const std::scoped_lock lock(domain_->mutex_);
   peerName_.howLeft = std::move(how);
-  announce(*status_, PeerStatus::kLeft);
+  setHostFlags(*status_, PeerStatus::kLeft);
 }
 
 std::shared_ptr<void> FaultDomain::Member::addToPoisonList(uint64_t* counter,
@@ -158,9 +158,9 @@ const FaultDomain::DeviceState& FaultDomain::stateOn(Device device) {
 
 void FaultDomain::monitor() {
   // All domains keep one beat, so that many cost one wake-up.
-  const Duration untilBeat = kMonitorPeriod - Clock::now().time_since_epoch() % kMonitorPeriod;
+  const Duration untilTick = kMonitorPeriod - Clock::now().time_since_epoch() % kMonitorPeriod;
   if (hasFault()) return perProcess<OpenDomains>().review();
-  monitoring_ = loop_->after(untilBeat, [this] { monitor(); });
+  monitoring_ = loop_->after(untilTick, [this] { monitor(); });
 }
 
 bool FaultDomain::hasFault() {
@@ -184,9 +184,9 @@ std::optional<Fault> FaultDomain::fault() {
   std::unique_lock lock(mutex_);
   // The service thread decides within the limit, unless this is that thread.
   if (!Deadline(2 * RootCauseSearch::kLimit).wait(lock, decided_, [this] { return isFinal_.load(); })) publish(*fault_);
-  const std::shared_future<void> told = told_;
+  const std::shared_future<void> peersNotified = peersNotified_;
   lock.unlock();
-  told.wait_for(kTimeToTell);
+  peersNotified.wait_for(kTimeToNotifyPeers);
   return fault_;  // It is final.
 }
 
@@ -224,7 +224,7 @@ void FaultDomain::take(const FaultRecord& record) {
   const Fault fault = explainRecord(record, member != nullptr ? member->peerName_ : PeerName(), options_);
   const bool mayBeUpstream =
       record.cause == FaultCause::TimedOut && member != nullptr && isForRank(record.awaited, *member);
-  if (!mayBeUpstream || !describeHoldUp().empty()) return publish(fault);
+  if (!mayBeUpstream || !describeStall().empty()) return publish(fault);
 
   // The process may end before the verdict.
   log(LogLevel::Error, describeTimeOut(record, options_));
@@ -238,7 +238,7 @@ void FaultDomain::take(const FaultRecord& record) {
   });
 }
 
-std::string FaultDomain::describeHoldUp() const { return GpuQueue::describeHoldUp(options_.timeout / 2); }
+std::string FaultDomain::describeStall() const { return GpuQueue::describeStall(options_.timeout / 2); }
 
 void FaultDomain::stop(const Fault& fault) {
   fault_ = fault;
@@ -248,20 +248,20 @@ void FaultDomain::stop(const Fault& fault) {
        deviceState = deviceState->next) {
     if (!isGpu(deviceState->device)) exchangeInDevice(deviceState->faulted.get(), 1);
   }
-  for (Member* member : members_) announce(*member->status_, PeerStatus::kStopped);
+  for (Member* member : members_) setHostFlags(*member->status_, PeerStatus::kStopped);
 }
 
 void FaultDomain::publish(Fault fault) {
   // Whichever rank ran out of time, the cause may lie here.
-  const std::string holdUp = fault.code == ErrorCode::Timeout ? describeHoldUp() : "";
+  const std::string holdUp = fault.code == ErrorCode::Timeout ? describeStall() : "";
   if (!holdUp.empty() && fault.message.find(holdUp) == std::string::npos) fault.message += ". " + holdUp;
   log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));  // First: a GPU waits for that in `awaitLog`.
   isFinal_ = true;
   stop(fault);
-  for (Member* member : members_) member->tell_(fault);
-  const auto telling = std::make_shared<std::promise<void>>();
-  told_ = telling->get_future();
-  loop_->post([telling] { telling->set_value(); });
+  for (Member* member : members_) member->notifyPeer_(fault);
+  const auto notifying = std::make_shared<std::promise<void>>();
+  peersNotified_ = notifying->get_future();
+  loop_->post([notifying] { notifying->set_value(); });
   decided_.notify_all();
 }
 

@@ -46,9 +46,9 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   /// One peer, as seen from one device.
   class Member {
    public:
-    /// `tell` passes a fault on to the peer, and must not wait.
-    Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name, std::function<void(const Fault&)> tell,
-           const Route& route = {});
+    /// `notifyPeer` passes a fault on to the peer, and must not wait.
+    Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
+           std::function<void(const Fault&)> notifyPeer, const Route& route = {});
     ~Member();
     Member(const Member&) = delete;
     Member& operator=(const Member&) = delete;
@@ -68,7 +68,7 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
     std::shared_ptr<FaultDomain> domain_;
     PeerName peerName_;  ///< How it left is under the domain's mutex.
     const Route route_;
-    std::function<void(const Fault&)> tell_;
+    std::function<void(const Fault&)> notifyPeer_;
     std::shared_ptr<PeerStatus> status_;
     const DeviceState* deviceState_;
     std::list<Member*>::iterator entry_;
@@ -135,7 +135,7 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   template <class Visit>
   void forEachWait(uint64_t query, Visit visit);
   bool isForRank(Awaited awaited, const Member& member) const;
-  std::string describeHoldUp() const;
+  std::string describeStall() const;
   /// These two need `mutex_`. The first ends this rank's waits; the second also makes the fault final, and known.
   void stop(const Fault& fault);
   void publish(Fault fault);
@@ -161,8 +161,8 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   std::list<Member*> members_;
   std::optional<Fault> fault_;
   std::condition_variable decided_;
-  std::shared_future<void> told_;     ///< The service thread has sent the final fault on.
-  std::atomic<bool> raised_ = false;  ///< These two are set under the mutex, and save a reader from taking it.
+  std::shared_future<void> peersNotified_;  ///< The service thread has sent the final fault on.
+  std::atomic<bool> raised_ = false;        ///< These two are set under the mutex, and save a reader from taking it.
   std::atomic<bool> isFinal_ = false;
 };
 

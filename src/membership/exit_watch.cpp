@@ -58,8 +58,8 @@ class IdleSocket final : public EventLoop::Watcher {
   bool isClosedByPeer_ = false;
 };
 
-ExitWatch::ExitWatch(EventLoop& loop, const MemberAddress& member, Duration patience)
-    : loop_(loop), link_(Link::dial(loop, member.tcp, {member.service.key, patience, 0}, *this)) {
+ExitWatch::ExitWatch(EventLoop& loop, const MemberAddress& member, Duration silenceLimit)
+    : loop_(loop), link_(Link::dial(loop, member.tcp, {member.service.key, silenceLimit, 0}, *this)) {
   link_->send(ServiceFrame::ToHandler, Writer().put(member.exitWatchHandler).take());
 }
 
@@ -99,11 +99,11 @@ ExitWatches::~ExitWatches() {
   });
 }
 
-std::shared_ptr<ExitWatch> ExitWatches::watch(const MemberAddress& member, Duration patience) {
+std::shared_ptr<ExitWatch> ExitWatches::watch(const MemberAddress& member, Duration silenceLimit) {
   watchesSweeper_.sweep(watches_, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<ExitWatch>& known = watches_[member.exitWatchHandler];
   std::shared_ptr<ExitWatch> found = known.lock();
-  if (!found || found->isBroken()) known = found = std::make_shared<ExitWatch>(*loop_, member, patience);
+  if (!found || found->isBroken()) known = found = std::make_shared<ExitWatch>(*loop_, member, silenceLimit);
   return found;
 }
 

@@ -16,7 +16,7 @@ class ExitWatch final : private Link::Owner {
  public:
   enum class Proof { None, MayCome, Exited };
 
-  ExitWatch(EventLoop& loop, const MemberAddress& member, Duration patience);
+  ExitWatch(EventLoop& loop, const MemberAddress& member, Duration silenceLimit);
   ~ExitWatch() override;
   ExitWatch(const ExitWatch&) = delete;
   ExitWatch& operator=(const ExitWatch&) = delete;
@@ -49,7 +49,7 @@ class ExitWatches final : private Link::Owner {
   // Only on the service thread.
 
   /// Watches that member's process for as long as the result is held.
-  std::shared_ptr<ExitWatch> watch(const MemberAddress& member, Duration patience);
+  std::shared_ptr<ExitWatch> watch(const MemberAddress& member, Duration silenceLimit);
   /// This process goes on from a decision that some ranks may not know. TCP puts that ahead of the news of its exit.
   void announce(uint64_t proposal);
 

@@ -3,12 +3,12 @@
 namespace weft::detail {
 
 AcceptorLink::AcceptorLink(EventLoop& loop, const MemberAddress& own, const MemberAddress& member, uint64_t proposal,
-                           Duration patience, std::function<void(const Frame&)> heard)
+                           Duration silenceLimit, std::function<void(const Frame&)> onAnswer)
     : loop_(loop),
       address_(member.addressFrom(own)),
       request_(member.requestFor(proposal)),
-      options_{member.service.key, patience, kMaxPaxosBytes},
-      heard_(std::move(heard)) {
+      options_{member.service.key, silenceLimit, kMaxPaxosBytes},
+      onAnswer_(std::move(onAnswer)) {
   beginDialling();
 }
 
@@ -55,11 +55,11 @@ void AcceptorLink::close() {
   if (link_) std::exchange(link_, nullptr)->leave();
 }
 
-Leader::Leader(const Setting& setting, Ballot ballot) : setting_(setting), ballot_(ballot), highest_(ballot) {
-  for (const int rank : setting.proposal.acceptors) {
+Leader::Leader(const Context& context, Ballot ballot) : context_(context), ballot_(ballot), highest_(ballot) {
+  for (const int rank : context.proposal.acceptors) {
     AcceptorState& state = states_[rank];
-    state.link.emplace(setting.loop, setting.addresses[ballot.leader], setting.addresses[rank], setting.proposal.id,
-                       setting.patience(rank), [this, &state](const Frame& frame) { hear(state, frame); });
+    state.link.emplace(context.loop, context.addresses[ballot.leader], context.addresses[rank], context.proposal.id,
+                       context.silenceLimit(rank), [this, &state](const Frame& frame) { onAnswer(state, frame); });
   }
   sendToAll(PaxosFrame::Invite, Writer().put(ballot_).take());
 }
@@ -69,7 +69,7 @@ void Leader::sendToAll(PaxosFrame type, Bytes payload) {
   for (auto& [rank, state] : states_) state.link->send(type, shared);
 }
 
-void Leader::hear(AcceptorState& state, const Frame& frame) {
+void Leader::onAnswer(AcceptorState& state, const Frame& frame) {
   Reader reader(frame.payload, "voter's message");
   switch (frame.as<PaxosFrame>()) {
     case PaxosFrame::Ready: {
@@ -97,7 +97,7 @@ void Leader::hear(AcceptorState& state, const Frame& frame) {
       state.answer = Answer::Abstains;
       return;
     case PaxosFrame::MovedOn:
-      return lose({ErrorCode::RemoteError, "the other ranks have gone on without it"});
+      return fail({ErrorCode::RemoteError, "the other ranks have gone on without it"});
     case PaxosFrame::Decided:
       return decide(readDecision(reader));
     default:
@@ -109,23 +109,23 @@ bool Leader::isPending(int rank, const AcceptorState& state) const {
   if (!state.isOpen() || state.answer == Answer::Abstains) return false;
   if (hasProposed_) return state.answer == Answer::None;
   if (state.value) return false;
-  return rank == ballot_.leader || !setting_.isLate(rank) || (state.answer == Answer::None && !firstAnswers_.passed());
+  return rank == ballot_.leader || !context_.isLate(rank) || (state.answer == Answer::None && !firstAnswers_.passed());
 }
 
 bool Leader::hasExited(int rank, const AcceptorState& state) const {
   return state.link->outcome() == AcceptorLink::Outcome::Exited ||
-         (!state.isOpen() && setting_.exits.proofOf(rank) == ExitWatch::Proof::Exited);
+         (!state.isOpen() && context_.exits.proofOf(rank) == ExitWatch::Proof::Exited);
 }
 
 void Leader::advance() {
-  if (setting_.own.isOver() || highest_ > ballot_) return;
+  if (context_.own.isOver() || highest_ > ballot_) return;
   const auto isLost = [&](const auto& each) { return !each.second.isOpen() || each.second.answer == Answer::Abstains; };
-  const bool isHopeless = setting_.proposal.needsAll && std::ranges::any_of(states_, isLost);
-  if (!isHopeless && std::ranges::any_of(states_, [&](auto& each) { return isPending(each.first, each.second); })) {
+  const bool cannotSucceed = context_.proposal.needsAll && std::ranges::any_of(states_, isLost);
+  if (!cannotSucceed && std::ranges::any_of(states_, [&](auto& each) { return isPending(each.first, each.second); })) {
     return;
   }
-  if (const std::optional<Fault> lack = setting_.proposal.needsAll ? findAbsence() : checkMajority()) {
-    if (setting_.proposal.needsAll || !awaitsProofOfExits()) lose(*lack);
+  if (const std::optional<Fault> failure = context_.proposal.needsAll ? findMissingRank() : checkMajority()) {
+    if (context_.proposal.needsAll || !awaitsProofOfExits()) fail(*failure);
     return;
   }
   if (!hasProposed_) return propose();
@@ -135,18 +135,18 @@ void Leader::advance() {
   decide({proposedValues_, std::ranges::all_of(states_, knows)});
 }
 
-std::optional<Fault> Leader::findAbsence() const {
-  std::optional<Fault> absence;
+std::optional<Fault> Leader::findMissingRank() const {
+  std::optional<Fault> missing;
   for (const auto& [rank, state] : states_) {
     if (!state.isOpen() || state.answer == Answer::Abstains) {
       const bool isSilent = state.link->outcome() == AcceptorLink::Outcome::Silent;
       const char* how = isSilent ? "is silent, so it is frozen or cut off" : "has left or died";
-      absence = {ErrorCode::RemoteError, text("rank {} {}", rank, how), rank};
-    } else if (!state.isInFavour() && !absence) {
-      absence = {ErrorCode::Timeout, text("rank {} is late: it has not made the same call in time", rank), rank};
+      missing = {ErrorCode::RemoteError, text("rank {} {}", rank, how), rank};
+    } else if (!state.isInFavour() && !missing) {
+      missing = {ErrorCode::Timeout, text("rank {} is late: it has not made the same call in time", rank), rank};
     }
   }
-  return absence;
+  return missing;
 }
 
 std::optional<Fault> Leader::checkMajority() const {
@@ -160,13 +160,13 @@ std::optional<Fault> Leader::checkMajority() const {
     areAllInReach = areAllInReach && state.isInReach();
   }
   // A rank that is out of reach may have gone on with the help of those that have exited since.
-  const std::vector<int>& counted = areAllInReach ? living : setting_.proposal.acceptors;
+  const std::vector<int>& counted = areAllInReach ? living : context_.proposal.acceptors;
   if (!isMajority(inFavour, counted)) {
     return Fault{ErrorCode::RemoteError,
                  text("its side has only {} of the {} ranks{}, which is no majority", inFavour.size(), counted.size(),
                       areAllInReach ? " that are alive" : " while some are out of reach")};
   }
-  if (isMajority(inFavour, setting_.proposal.acceptors) || setting_.exits.areTrusted()) return std::nullopt;
+  if (isMajority(inFavour, context_.proposal.acceptors) || context_.exits.areTrusted()) return std::nullopt;
   return Fault{ErrorCode::RemoteError,
                text("rank {} has stood still for so long that the others may have gone on without it", ballot_.leader)};
 }
@@ -177,10 +177,10 @@ bool Leader::awaitsProofOfExits() {
   for (const auto& [rank, state] : states_) {
     if (state.isInReach() || hasExited(rank, state)) continue;
     mayCome = state.link->outcome() == AcceptorLink::Outcome::Refused &&
-              setting_.exits.proofOf(rank) == ExitWatch::Proof::MayCome;
+              context_.exits.proofOf(rank) == ExitWatch::Proof::MayCome;
     if (!mayCome) return false;
   }
-  if (mayCome && !proofs_) proofs_.emplace(setting_.patience(ballot_.leader));
+  if (mayCome && !proofs_) proofs_.emplace(context_.silenceLimit(ballot_.leader));
   return mayCome && !proofs_->passed();
 }
 
@@ -201,15 +201,15 @@ void Leader::propose() {
 }
 
 void Leader::decide(Decision decision) {
-  if (setting_.own.isOver()) return;
+  if (context_.own.isOver()) return;
   sendToAll(PaxosFrame::Decided, serializeDecision(decision));
-  setting_.own.learn(std::move(decision));
+  context_.own.learn(std::move(decision));
 }
 
-void Leader::lose(const Fault& reason) {
-  if (setting_.own.isOver()) return;
+void Leader::fail(const Fault& reason) {
+  if (context_.own.isOver()) return;
   sendToAll(PaxosFrame::NoQuorum, Writer().put(ballot_).putFault(reason).take());
-  setting_.own.withdraw(reason);
+  context_.own.withdraw(reason);
 }
 
 std::vector<int> Leader::silentRanks() const {

@@ -16,9 +16,9 @@ class AcceptorLink final : private Link::Owner {
   /// The patience with a rank that has been silent before.
   static constexpr std::chrono::seconds kGrace{1};
 
-  /// `heard` gets the acceptor's frames; an exception from it drops the link.
+  /// `onAnswer` gets the acceptor's frames; an exception from it drops the link.
   AcceptorLink(EventLoop& loop, const MemberAddress& own, const MemberAddress& member, uint64_t proposal,
-               Duration patience, std::function<void(const Frame&)> heard);
+               Duration silenceLimit, std::function<void(const Frame&)> onAnswer);
   ~AcceptorLink() override { close(); }
   AcceptorLink(const AcceptorLink&) = delete;
   AcceptorLink& operator=(const AcceptorLink&) = delete;
@@ -28,7 +28,7 @@ class AcceptorLink final : private Link::Owner {
   Outcome outcome() const { return outcome_; }
 
  private:
-  void onFrame(Link& /*link*/, Frame frame) override { heard_(frame); }
+  void onFrame(Link& /*link*/, Frame frame) override { onAnswer_(frame); }
   void onEnd(Link& link, const LinkEnd& end) override;
   void beginDialling();
   void dial();
@@ -38,7 +38,7 @@ class AcceptorLink final : private Link::Owner {
   const Address address_;
   const Bytes request_;
   LinkOptions options_;
-  const std::function<void(const Frame&)> heard_;
+  const std::function<void(const Frame&)> onAnswer_;
   PaxosFrame type_{};
   std::shared_ptr<const Bytes> payload_;
   std::shared_ptr<Link> link_;
@@ -59,7 +59,7 @@ class Leader {
   };
 
   /// All of it outlives the leader.
-  struct Setting {
+  struct Context {
     EventLoop& loop;
     const std::vector<MemberAddress>& addresses;
     const Proposal& proposal;
@@ -67,11 +67,11 @@ class Leader {
     /// Whether a rank that is alive has had its time to come.
     std::function<bool(int)> isLate;
     /// How long a rank may be silent.
-    std::function<Duration(int)> patience;
+    std::function<Duration(int)> silenceLimit;
     Exits exits;
   };
 
-  Leader(const Setting& setting, Ballot ballot);
+  Leader(const Context& context, Ballot ballot);
 
   /// Takes the next step, if it is time. The last makes the own acceptor's part over.
   void advance();
@@ -95,18 +95,18 @@ class Leader {
     bool isInReach() const { return hasAgreed() || answer == Answer::Abstains; }
   };
 
-  void hear(AcceptorState& state, const Frame& frame);
+  void onAnswer(AcceptorState& state, const Frame& frame);
   bool isPending(int rank, const AcceptorState& state) const;
   bool hasExited(int rank, const AcceptorState& state) const;
-  std::optional<Fault> findAbsence() const;
+  std::optional<Fault> findMissingRank() const;
   std::optional<Fault> checkMajority() const;
   bool awaitsProofOfExits();
   void propose();
   void decide(Decision decision);
-  void lose(const Fault& reason);
+  void fail(const Fault& reason);
   void sendToAll(PaxosFrame type, Bytes payload);
 
-  const Setting& setting_;
+  const Context& context_;
   const Ballot ballot_;
   Ballot highest_;
   std::map<int, AcceptorState> states_;

@@ -22,7 +22,7 @@ class Round {
         Acceptor& acceptor, Duration silenceLimit, Leader::Exits exits)
       : rank_(rank),
         culprit_(proposal.cause && proposal.cause->culprit < std::ssize(addresses) ? proposal.cause->culprit : -1),
-        setting_{loop,
+        context_{loop,
                  addresses,
                  proposal,
                  acceptor,
@@ -37,33 +37,33 @@ class Round {
 
   /// To be called every millisecond or so, until the acceptor's part is over.
   void advance() {
-    Acceptor& acceptor = setting_.own;
+    Acceptor& acceptor = context_.own;
     if (end_.passed()) return acceptor.withdraw({ErrorCode::Timeout, "the ranks have come to no decision in time"});
     highest_ = std::max({highest_, acceptor.promised(), leader_ ? leader_->highestBallot() : Ballot()});
     if (leader_ && leader_->ballot() == highest_) return leader_->advance();
     if (leader_) {
       for (const int rank : leader_->silentRanks()) silent_.insert(rank);
       leader_.reset();
-      ++defeats_;
+      ++lostAttempts_;
     }
     if (acceptor.hasLeader()) return untilLeading_.reset();
     if (!untilLeading_) untilLeading_.emplace(delayBeforeLeading());
     if (!untilLeading_->passed()) return;
     untilLeading_.reset();
-    leader_.emplace(setting_, Ballot{highest_.attempt + 1, rank_});
+    leader_.emplace(context_, Ballot{highest_.attempt + 1, rank_});
   }
 
  private:
   /// A host that has lost its power or its cable takes all its ranks along.
   bool isSuspect(int rank) const {
     if (rank == rank_) return false;
-    if (rank == culprit_ || silent_.contains(rank) || setting_.own.lostLeaders().contains(rank)) return true;
-    const uint64_t host = setting_.addresses[rank].host;
-    return culprit_ >= 0 && host == setting_.addresses[culprit_].host && host != setting_.addresses[rank_].host;
+    if (rank == culprit_ || silent_.contains(rank) || context_.own.lostLeaders().contains(rank)) return true;
+    const uint64_t host = context_.addresses[rank].host;
+    return culprit_ >= 0 && host == context_.addresses[culprit_].host && host != context_.addresses[rank_].host;
   }
 
   bool isLate(int rank) const {
-    const Proposal& proposal = setting_.proposal;
+    const Proposal& proposal = context_.proposal;
     const bool wasLate =
         rank == culprit_ && !proposal.needsAll && proposal.cause && proposal.cause->code == ErrorCode::Timeout;
     return Clock::now() - start_ >
@@ -72,19 +72,19 @@ class Round {
 
   /// Ranks step forward one after the other, more slowly than a leader invites them. Rivals back off at random.
   Duration delayBeforeLeading() const {
-    const std::vector<int>& acceptors = setting_.proposal.acceptors;
+    const std::vector<int>& acceptors = context_.proposal.acceptors;
     const auto ahead = std::ranges::count_if(acceptors, [&](int other) { return other < rank_ && other != culprit_; });
-    const auto chance = makeRandom<std::array<uint8_t, 1>>().front();
-    return ahead * 5ms + ((1 << std::min(defeats_, 8)) - 1) * chance * 50us;
+    const auto jitter = makeRandom<std::array<uint8_t, 1>>().front();
+    return ahead * 5ms + ((1 << std::min(lostAttempts_, 8)) - 1) * jitter * 50us;
   }
 
   const int rank_;
   const int culprit_;
-  const Leader::Setting setting_;
+  const Leader::Context context_;
   const Clock::time_point start_ = Clock::now();
   std::set<int> silent_;
   Ballot highest_{};
-  int defeats_ = 0;
+  int lostAttempts_ = 0;
   const Deadline end_;
   std::optional<Deadline> untilLeading_;
   std::optional<Leader> leader_;
@@ -94,7 +94,7 @@ class Round {
 /// gone, count them as exited, and make a second team.
 struct Tombstone final : Link::Owner {
   /// Keeps a client until it leaves, since a goodbye from here would count as an exit.
-  struct Bench final : Link::Owner {
+  struct IdleClients final : Link::Owner {
     void onFrame(Link& /*link*/, Frame /*frame*/) override {}
     void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
   };
@@ -104,11 +104,11 @@ struct Tombstone final : Link::Owner {
     if (tombstoneFrame == frames.end()) return link.leave();
     link.send(tombstoneFrame->second);
     link.allowPayloads(kMaxPaxosBytes);
-    link.handOver(bench);
+    link.handOver(idleClients);
   }
   void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
 
-  Bench bench;
+  IdleClients idleClients;
   std::shared_ptr<ExitWatches> exitWatches;  ///< Keeps the service too.
   std::map<uint64_t, PaxosFrame> frames;
 };
@@ -122,13 +122,13 @@ Membership::Membership(const Key& secret, const Address& interface)
            interface.empty() ? Address() : service_->listenOn(interface), exitWatches_->handlerId()} {
   loop_->call([this] {
     service_->addHandler(own_.handlerId, *this);
-    beat();
+    measureStall();
   });
 }
 
 Membership::~Membership() {
   loop_->tearDown([this] {
-    loop_->cancel(beating_);
+    loop_->cancel(stallTimer_);
     service_->removeHandler(own_.handlerId, *this);
     watches_.clear();
     Tombstone tombstone;
@@ -149,9 +149,9 @@ void Membership::setRanks(int rank, std::vector<MemberAddress> addresses) {
   std::iota(members_.begin(), members_.end(), 0);
   // After a cut, a rank can hold a decision that the others have replaced with their own, for the same addresses. Its
   // proposals must not be taken for theirs.
-  Writer desks;
-  for (const MemberAddress& member : addresses_) desks.put(member.handlerId);
-  const Bytes bytes = desks.take();
+  Writer handlerIds;
+  for (const MemberAddress& member : addresses_) handlerIds.put(member.handlerId);
+  const Bytes bytes = handlerIds.take();
   rounds_ = hashOf({bytes.data(), bytes.size()}) >> 2U;
   if (!own_.tcp.empty()) loop_->call([this] { watchForExits(); });
 }
@@ -180,21 +180,21 @@ void Membership::onFrame(Link& link, Frame frame) {
   }
 }
 
-void Membership::beat() {
+void Membership::measureStall() {
   const Clock::time_point now = Clock::now();
-  const Duration gap = now - std::exchange(lastBeat_, now);
+  const Duration gap = now - std::exchange(lastTick_, now);
   // Had the others given this rank up, that would be a fault by now.
-  const bool isForgiven = now - gapEnd_ > silenceLimit_ + gap && statusSource_ != nullptr && statusSource_->isHealthy();
-  if (gap >= longestGap_ || isForgiven) {
+  const bool isHarmless = now - gapEnd_ > silenceLimit_ + gap && statusSource_ != nullptr && statusSource_->isHealthy();
+  if (gap >= longestGap_ || isHarmless) {
     longestGap_ = gap;
     gapEnd_ = now;
   }
-  loop_->cancel(beating_);
-  beating_ = loop_->after(std::min<Duration>(silenceLimit_ / 8, 500ms), [this] { beat(); });
+  loop_->cancel(stallTimer_);
+  stallTimer_ = loop_->after(std::min<Duration>(silenceLimit_ / 8, 500ms), [this] { measureStall(); });
 }
 
-bool Membership::hasStoodStillFor(Duration duration) {
-  beat();
+bool Membership::hasStalledFor(Duration duration) {
+  measureStall();
   return longestGap_ >= duration;
 }
 
@@ -214,7 +214,7 @@ void Membership::forget(uint64_t proposal) {
 
 RankValues Membership::decide(const Proposal& proposal, const std::function<std::optional<Fault>()>& findFault) {
   // After so long the others may have made a team, and ended its work.
-  const auto trustsExits = [&] { return !hasStoodStillFor(std::min(silenceLimit_, proposal.timeout + 1s)); };
+  const auto trustsExits = [&] { return !hasStalledFor(std::min(silenceLimit_, proposal.timeout + 1s)); };
   const auto proofOf = [&](int rank) {
     const auto watch = watches_.find(rank);
     return watch != watches_.end() ? watch->second->proofFor(proposal.id) : ExitWatch::Proof::None;

@@ -50,8 +50,8 @@ class Membership final : private Link::Owner {
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
   void watchForExits();
-  void beat();
-  bool hasStoodStillFor(Duration duration);
+  void measureStall();
+  bool hasStalledFor(Duration duration);
 
   const Key secret_;
   const Duration silenceLimit_;
@@ -72,8 +72,8 @@ class Membership final : private Link::Owner {
   std::map<uint64_t, Acceptor> acceptors_;
   std::map<int, std::shared_ptr<ExitWatch>> watches_;
   StatusSource* statusSource_ = nullptr;
-  EventLoop::TimerId beating_;
-  Clock::time_point lastBeat_ = Clock::now();
+  EventLoop::TimerId stallTimer_;
+  Clock::time_point lastTick_ = Clock::now();
   Duration longestGap_{};
   Clock::time_point gapEnd_;
 };

@@ -52,7 +52,7 @@ std::shared_ptr<Link> Link::accept(EventLoop& loop, File socket, const LinkOptio
   link->socket_ = std::move(socket);
   loop.watch(link->socket_, EPOLLIN | EPOLLOUT, link);
   link->tick();
-  link->beginProving();
+  link->beginHandshake();
   return link;
 }
 
@@ -78,17 +78,17 @@ void Link::redial() {
   handshake_ = Handshake(Handshake::Role::Client, options_.key);
   proofs_.clear();
   blocked_ = true;
-  greeted_ = false;
+  hasPeerHello_ = false;
 }
 
 void Link::turnAway() {
-  if (state_ != State::Proving) return;
+  if (state_ != State::Handshaking) return;
   sendSome(socket_, Handshake::comeAgain(), {});
   end(Kind::Rejected, "had not proved the key when others needed its place");
 }
 
-void Link::beginProving() {
-  state_ = State::Proving;
+void Link::beginHandshake() {
+  state_ = State::Handshaking;
   incoming_.resize(handshake_.expectedBytes());
   proofs_.push_back({handshake_.opening(), {}, {}});
 }
@@ -190,7 +190,7 @@ void Link::onReady(uint32_t /*events*/) {
   try {
     if (state_ == State::Connecting) {
       if (isConnectedToItself(socket_)) return endAfterHangUp(ECONNREFUSED);
-      beginProving();  // If connecting has failed, the read says why.
+      beginHandshake();  // If connecting has failed, the read says why.
     }
     receive();
     transmit();
@@ -228,7 +228,7 @@ bool Link::transmit(std::deque<Outgoing>& queue) {
 }
 
 void Link::receive() {
-  for (int reads = 0; reads < kReadsPerTurn && (isOpen() || state_ == State::Proving); ++reads) {
+  for (int reads = 0; reads < kReadsPerTurn && (isOpen() || state_ == State::Handshaking); ++reads) {
     const ssize_t count = receiveSome(socket_, std::span(incoming_).subspan(received_), files_);
     if (wouldBlock(count)) return;
     if (count <= 0) return endAfterHangUp(count < 0 ? errno : ECONNRESET);
@@ -249,7 +249,7 @@ void Link::receive() {
 
 void Link::endAfterHangUp(int error) {
   if (isOpen()) return end(Kind::Lost, "died, or its link broke");
-  if (greeted_) return end(Kind::Rejected, "hung up when shown this job's key");
+  if (hasPeerHello_) return end(Kind::Rejected, "hung up when shown this job's key");
   // A firewall's refusal gives the same error as a closed port, but comes as an ICMP message.
   if (error == ECONNREFUSED && address_.family() != AF_UNIX && hasNetworkError(socket_)) {
     return end(Kind::Unreachable, "cannot be reached (a firewall refuses the connection)");
@@ -260,13 +260,13 @@ void Link::endAfterHangUp(int error) {
 }
 
 void Link::consume(Bytes bytes) {
-  if (state_ == State::Proving) {
+  if (state_ == State::Handshaking) {
     if (options_.needsOwnUser && !isOwnUsers(socket_)) return end(Kind::Rejected, "belongs to another user");
     if (bytes == Handshake::comeAgain()) return redial();
     std::optional<Bytes> answer = handshake_.advance(bytes);
     hasFailedProof_ = !answer;
     if (!answer) return end(Kind::Rejected, kForeign);
-    if (!std::exchange(greeted_, true) && !address_.empty()) keepNetworkErrors(socket_, address_.family(), false);
+    if (!std::exchange(hasPeerHello_, true) && !address_.empty()) keepNetworkErrors(socket_, address_.family(), false);
     proofs_.push_back({std::move(*answer), {}, {}});
     if (handshake_.expectedBytes() == 0) {
       state_ = State::Open;

@@ -105,7 +105,7 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   void onExit() override;
 
  private:
-  enum class State { Connecting, Proving, Open, Closed };
+  enum class State { Connecting, Handshaking, Open, Closed };
 
   struct Header {
     uint32_t payloadBytes;
@@ -122,7 +122,7 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
 
   void connect();
   void redial();
-  void beginProving();
+  void beginHandshake();
   void tick();
   void report(Done done, bool reached);
   void enqueue(uint16_t type, Bytes payload, File file = {});
@@ -157,7 +157,7 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   size_t received_ = 0;
   std::optional<Header> header_;
   std::deque<File> files_;
-  bool greeted_ = false;
+  bool hasPeerHello_ = false;
   bool hasFailedProof_ = false;
 };
 

@@ -20,15 +20,15 @@ size_t PendingConnections::capacity() {
   return std::clamp<rlim_t>(limit.rlim_cur / 4, 1, kMostSlots);
 }
 
-PendingConnections::Seat PendingConnections::enter(Link& link) {
-  guests_[++lastSlot_] = {&link, Clock::now()};
+PendingConnections::Slot PendingConnections::enter(Link& link) {
+  entries_[++lastSlot_] = {&link, Clock::now()};
   return lastSlot_;
 }
 
 bool PendingConnections::makeRoom(size_t limit) {
-  while (guests_.size() >= limit) {
-    if (Clock::now() - guests_.begin()->second.arrival < kGrace) return false;
-    const std::shared_ptr<Link> oldest = guests_.extract(guests_.begin()).mapped().link->shared_from_this();
+  while (entries_.size() >= limit) {
+    if (Clock::now() - entries_.begin()->second.arrival < kGrace) return false;
+    const std::shared_ptr<Link> oldest = entries_.extract(entries_.begin()).mapped().link->shared_from_this();
     oldest->onReady(0);  // Its proof may have come while this thread was busy.
     oldest->turnAway();
   }
@@ -51,14 +51,14 @@ std::shared_ptr<Listener> Listener::open(EventLoop& loop, const Address& address
 
 void Listener::close() {
   // Closing a crowd's sockets all at once would hold up the job's own links.
-  constexpr Duration kBetweenStrangers = 200us;
+  constexpr Duration kBetweenCloses = 200us;
   Duration delay{};
-  for (const auto& [link, newcomer] : std::exchange(newcomers_, {})) {
-    pending_.leave(newcomer.slot);
+  for (const auto& [link, client] : std::exchange(clients_, {})) {
+    pending_.leave(client.slot);
     if (link->isOpen()) {
       link->leave();
     } else {
-      link->dropAfter(delay += kBetweenStrangers);
+      link->dropAfter(delay += kBetweenCloses);
     }
   }
   loop_.cancel(resume_);
@@ -79,7 +79,7 @@ void Listener::onReady(uint32_t /*events*/) {
 
 void Listener::admit(File client) {
   const std::shared_ptr<Link> link = Link::accept(loop_, std::move(client), options_, *this);
-  newcomers_[link.get()] = {link, pending_.enter(*link)};
+  clients_[link.get()] = {link, pending_.enter(*link)};
   link->onReady(0);  // Its grace has begun, so it gets its challenge now.
 }
 
@@ -100,12 +100,12 @@ void Listener::pause(Duration time) {
   resume_ = loop_.after(time, [this] { loop_.rewatch(socket_, EPOLLIN); });
 }
 
-void Listener::dismiss(Link& link) {
-  if (const auto newcomer = newcomers_.extract(&link)) pending_.leave(newcomer.mapped().slot);
+void Listener::forget(Link& link) {
+  if (const auto client = clients_.extract(&link)) pending_.leave(client.mapped().slot);
 }
 
 void Listener::onFrame(Link& link, Frame frame) {
-  dismiss(link);
+  forget(link);
   link.handOver(owner_);
   owner_.onFrame(link, std::move(frame));
 }
@@ -115,7 +115,7 @@ void Listener::onEnd(Link& link, const LinkEnd& end) {
     log(LogLevel::Info, text("dropped a client at {} that {}", address_.toString(), end.reason));
   }
   if (link.hasFailedProof() && reportFailedProof_) reportFailedProof_();
-  dismiss(link);
+  forget(link);
 }
 
 }  // namespace weft::detail

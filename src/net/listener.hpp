@@ -10,7 +10,7 @@ namespace weft::detail {
 /// descriptors, so that strangers cannot starve the job. Only on the service thread.
 class PendingConnections {
  public:
-  using Seat = uint64_t;
+  using Slot = uint64_t;
 
   /// A client keeps its slot at least this long, which is ample for a handshake. A slower one is asked to dial again.
   static constexpr std::chrono::milliseconds kGrace{10};
@@ -19,22 +19,22 @@ class PendingConnections {
   /// A quarter of the descriptors that the process may have.
   static size_t capacity();
 
-  size_t size() const { return guests_.size(); }
+  size_t size() const { return entries_.size(); }
   /// `link` must live until it leaves.
-  Seat enter(Link& link);
+  Slot enter(Link& link);
   /// Does nothing for one that has been turned away.
-  void leave(Seat slot) { guests_.erase(slot); }
+  void leave(Slot slot) { entries_.erase(slot); }
   /// Turns away those who have waited longest, until fewer than `limit` are left. False if their grace forbids it.
   bool makeRoom(size_t limit);
 
  private:
-  struct Guest {
+  struct Entry {
     Link* link;
     Clock::time_point arrival;
   };
 
-  std::map<Seat, Guest> guests_;
-  Seat lastSlot_ = 0;
+  std::map<Slot, Entry> entries_;
+  Slot lastSlot_ = 0;
 };
 
 /// Accepts links, on the service thread. One passes to the owner with its first frame; strangers never get that far,
@@ -57,14 +57,14 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   void onExit() override { close(); }
 
  private:
-  struct Newcomer {
+  struct PendingClient {
     std::shared_ptr<Link> link;
-    PendingConnections::Seat slot;
+    PendingConnections::Slot slot;
   };
 
   void admit(File client);
   void afterFailedAccept(int error);
-  void dismiss(Link& link);
+  void forget(Link& link);
   void pause(Duration time);
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
@@ -77,7 +77,7 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   Address address_;
   EventLoop::TimerId resume_;
   PendingConnections& pending_ = PendingConnections::ofThisThread();
-  std::unordered_map<Link*, Newcomer> newcomers_;
+  std::unordered_map<Link*, PendingClient> clients_;
 };
 
 }  // namespace weft::detail

@@ -22,7 +22,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// A hold-up ends with the kernel that timed out, a moment before the host learns of that.
-constexpr Duration kMemoryOfStandstill = 1s;
+constexpr Duration kStallMemory = 1s;
 
 struct Queues {
   std::mutex mutex;
@@ -53,11 +53,11 @@ bool GpuQueue::mayUnmap() noexcept {
   return isIdle;
 }
 
-std::string GpuQueue::describeHoldUp(Duration duration) {
+std::string GpuQueue::describeStall(Duration duration) {
   auto& queues = perProcess<Queues>();
   const std::scoped_lock lock(queues.mutex);
   for (const GpuQueue* queue : queues.alive) {
-    if (!queue->hasStoodStill(duration)) continue;
+    if (!queue->hasStalled(duration)) continue;
     return text(
         "The driver holds up Weft's copies on GPU {} until a waiting kernel ends. The usual causes are a cudaFree or "
         "another call that synchronises the device, the first launch of a kernel without CUDA_MODULE_LOADING=EAGER, "
@@ -92,7 +92,7 @@ void GpuQueue::callDriver(Call call) {
   struct Watch {
     GpuQueue& queue;
     ~Watch() {
-      queue.noteStandstill(queue.inCallSince_);
+      queue.noteStall(queue.inCallSince_);
       queue.inCallSince_ = Clock::time_point::max();  // Last, or a reader could find the hold-up in neither.
     }
   };
@@ -101,11 +101,11 @@ void GpuQueue::callDriver(Call call) {
   call();
 }
 
-void GpuQueue::noteStandstill(Clock::time_point since) {
+void GpuQueue::noteStall(Clock::time_point since) {
   const Clock::time_point now = Clock::now();
-  if (now - since < standstill_.load() && now - standstillEnd_.load() < kMemoryOfStandstill) return;
-  standstill_ = now - since;
-  standstillEnd_ = now;
+  if (now - since < stall_.load() && now - stallEnd_.load() < kStallMemory) return;
+  stall_ = now - since;
+  stallEnd_ = now;
 }
 
 template <class Call>
@@ -145,7 +145,7 @@ bool GpuQueue::reached(Ticket ticket) {
   const Clock::time_point now = Clock::now();
   const Ticket done = loadRelaxed(done_.get());
   if (std::exchange(lastDone_, done) != done || done >= marked_) lastProgress_ = now;
-  noteStandstill(lastProgress_);
+  noteStall(lastProgress_);
   if (marked_ < ticket) {
     callDriver([&] { stream_->store(done_.get(), issued_); });
     marked_ = issued_.load();
@@ -160,7 +160,7 @@ bool GpuQueue::reached(Ticket ticket) {
 void GpuQueue::await(Ticket ticket) {
   if (Deadline(timeout_).poll([&] { return reached(ticket); })) return;
   throwError(ErrorCode::Timeout, "a GPU did not finish a small copy within {} s. {}", toSeconds(timeout_),
-             describeHoldUp(timeout_ / 2));
+             describeStall(timeout_ / 2));
 }
 
 bool GpuQueue::finish(Duration limit) noexcept {
@@ -172,10 +172,9 @@ bool GpuQueue::finish(Duration limit) noexcept {
   }
 }
 
-bool GpuQueue::hasStoodStill(Duration duration) const {
+bool GpuQueue::hasStalled(Duration duration) const {
   const Clock::time_point now = Clock::now();
-  return inCallSince_.load() < now - duration ||
-         (standstill_.load() >= duration && now - standstillEnd_.load() < kMemoryOfStandstill);
+  return inCallSince_.load() < now - duration || (stall_.load() >= duration && now - stallEnd_.load() < kStallMemory);
 }
 
 struct SideQueue::Dropped {

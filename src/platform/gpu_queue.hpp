@@ -29,7 +29,7 @@ class GpuQueue {
   /// memory. False, with a warning, if time runs out.
   static bool mayUnmap() noexcept;
   /// A sentence about a queue that has stood still for `duration`; empty if none has. Does not call the GPU runtime.
-  static std::string describeHoldUp(Duration duration);
+  static std::string describeStall(Duration duration);
 
   explicit GpuQueue(int device);
   ~GpuQueue();
@@ -57,8 +57,8 @@ class GpuQueue {
   void callDriver(Call call);
   template <class Call>
   Ticket issue(Call call);
-  void noteStandstill(Clock::time_point since);
-  bool hasStoodStill(Duration duration) const;
+  void noteStall(Clock::time_point since);
+  bool hasStalled(Duration duration) const;
 
   const int device_;
   const Duration timeout_;
@@ -74,8 +74,8 @@ class GpuQueue {
   Clock::time_point lastQuery_;
   // Written under the mutex, and also read without it.
   std::atomic<Ticket> issued_ = 0;
-  std::atomic<Duration> standstill_{};  ///< The longest of late.
-  std::atomic<Clock::time_point> standstillEnd_{};
+  std::atomic<Duration> stall_{};  ///< The longest of late.
+  std::atomic<Clock::time_point> stallEnd_{};
   std::atomic<Clock::time_point> inCallSince_{Clock::time_point::max()};
 };
 

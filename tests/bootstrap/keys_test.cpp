@@ -59,7 +59,7 @@ TEST(OneHost, OnlyTheJobsOwnUserGetsIn) {
         meetAndWork(place, rank, 2);
       });
     };
-    expectOwnUserOnly(detail::hostMeetingId(detail::text("a job of torchrun {}", getpid())));
+    expectOwnUserOnly(detail::hostLocalId(detail::text("a job of torchrun {}", getpid())));
     expectOwnUserOnly("127.0.0.1:" + freePort());
   });
 }

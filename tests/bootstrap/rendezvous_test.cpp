@@ -21,7 +21,7 @@ detail::File connectTo(const std::string& address) {
   return client;
 }
 
-TEST(Meeting, WorksAtEachFormOfAddress) {
+TEST(Rendezvous, WorksAtEachFormOfAddress) {
   for (const char* host : {"lo:127.0.0.1:", "localhost:", "[::1]:", " 127.0.0.1:"}) {
     const std::string address = host + freePort();
     runProcesses(3, [&](int rank) { meetAndWork(address, rank, 3); });
@@ -29,7 +29,7 @@ TEST(Meeting, WorksAtEachFormOfAddress) {
 }
 
 // Else those that have met blame the absence of a rank that only brought the news of a fault.
-TEST(Meeting, IsCalledOffForAllRanksOrForNone) {
+TEST(Rendezvous, IsCalledOffForAllRanksOrForNone) {
   runAlone([] {
     for (const int late : {0, 1}) {
       const UniqueId id = TcpBootstrap::createUniqueId();
@@ -49,7 +49,7 @@ TEST(Meeting, IsCalledOffForAllRanksOrForNone) {
   });
 }
 
-TEST(Meeting, AnIdServesOneJob) {
+TEST(Rendezvous, AnIdServesOneJob) {
   runAlone([] {
     const UniqueId id = TcpBootstrap::createUniqueId();
     runThreads(3, [&](int rank) {
@@ -64,14 +64,14 @@ TEST(Meeting, AnIdServesOneJob) {
 }
 
 /// Under AddressSanitizer, a leak fails the process at its exit.
-TEST(Meeting, IdsThatServeNoJobDifferAndAreNoLeak) {
+TEST(Rendezvous, IdsThatServeNoJobDifferAndAreNoLeak) {
   runAlone([] {
     std::set<UniqueId> ids;
     for (int count = 0; count < 20; ++count) EXPECT_TRUE(ids.insert(TcpBootstrap::createUniqueId()).second);
   });
 }
 
-TEST(Meeting, WorksAcrossHostsUnderAnIdFromAProcessThatIsNoRank) {
+TEST(Rendezvous, WorksAcrossHostsUnderAnIdFromAProcessThatIsNoRank) {
   std::array<int, 2> pipeEnds{};
   std::array<int, 2> done{};
   ASSERT_EQ(pipe(pipeEnds.data()) + pipe(done.data()), 0);
@@ -95,7 +95,7 @@ TEST(Meeting, WorksAcrossHostsUnderAnIdFromAProcessThatIsNoRank) {
   for (const int end : {pipeEnds[0], pipeEnds[1], done[0], done[1]}) close(end);
 }
 
-TEST(Meeting, LaunchedRanksLearnTheirIndexOnTheirHost) {
+TEST(Rendezvous, LaunchedRanksLearnTheirIndexOnTheirHost) {
   const std::string address = "127.0.0.1:" + freePort();
   runProcesses(5, [&](int rank) {
     setenv("WEFT_COMM_ID", address.c_str(), 1);
@@ -106,7 +106,7 @@ TEST(Meeting, LaunchedRanksLearnTheirIndexOnTheirHost) {
   });
 }
 
-TEST(Meeting, WorksAtTheAddressInTheSettings) {
+TEST(Rendezvous, WorksAtTheAddressInTheSettings) {
   const std::string address = "127.0.0.1:" + freePort();
   runProcesses(3, [&](int rank) {
     setenv("WEFT_COMM_ID", address.c_str(), 1);
@@ -116,7 +116,7 @@ TEST(Meeting, WorksAtTheAddressInTheSettings) {
   });
 }
 
-TEST(Meeting, AHundredInARowLeaveNothingBehind) {
+TEST(Rendezvous, AHundredInARowLeaveNothingBehind) {
   const std::string address = "127.0.0.1:" + freePort();
   const UniqueId id = randomId();
   runProcesses(2, [&](int rank) {
@@ -134,7 +134,7 @@ TEST(Meeting, AHundredInARowLeaveNothingBehind) {
   });
 }
 
-TEST(Meeting, StrangersAtThePortHoldUpNobody) {
+TEST(Rendezvous, StrangersAtThePortHoldUpNobody) {
   const std::string address = "127.0.0.1:" + freePort();
   runProcesses(2, [&](int rank) {
     setenv("WEFT_HEARTBEAT_TIMEOUT", "3600", 1);  // So that waiting for the silent one would fail the test.
@@ -169,18 +169,18 @@ void expectAllToFail(const std::vector<Claim>& claims, int64_t seconds, const st
   });
 }
 
-TEST(Meeting, EveryRankNamesTheMissingOne) {
+TEST(Rendezvous, EveryRankNamesTheMissingOne) {
   expectAllToFail({{0, 4}, {1, 4}, {3, 4}}, 2, {"rank 2 did not arrive"});
   expectAllToFail({{1, 3}, {2, 3}}, 0, {"rank 0 at 127.0.0.1"});
 }
 
-TEST(Meeting, EveryRankNamesAClash) {
+TEST(Rendezvous, EveryRankNamesAClash) {
   expectAllToFail({{0, 4}, {1, 4}, {1, 4}, {3, 4}}, 60, {"two processes claim to be rank 1"});
   expectAllToFail({{0, 3}, {0, 3}, {2, 3}}, 60, {"two processes claim to be rank 0"});
   expectAllToFail({{0, 4}, {1, 4}, {2, 3}, {3, 4}}, 60, {"disagree on their count", "rank 2 says 3"});
 }
 
-TEST(Meeting, RejectsWhatCannotWork) {
+TEST(Rendezvous, RejectsWhatCannotWork) {
   runAlone([] {
     EXPECT_FAILS(TcpBootstrap(4, 4), "rank 4 is out of range");
     EXPECT_FAILS(TcpBootstrap(-1, 4), "rank -1 is out of range");
@@ -194,7 +194,7 @@ TEST(Meeting, RejectsWhatCannotWork) {
   });
 }
 
-TEST(Meeting, AThousandRanksNeedFewSocketsEach) {
+TEST(Rendezvous, AThousandRanksNeedFewSocketsEach) {
   constexpr int kRanks = 1024;
   const UniqueId id = randomId();
   runAlone([&] {

@@ -40,15 +40,16 @@ void serveRendezvous(ByteView script) {
 std::vector<Bytes> rendezvousAnswers() {
   Writer roster;
   for (const Address& outward : {Address(), Address::loopback()}) Contact{1, standIn(0), outward}.write(roster);
-  return {joined({frameOf(RendezvousFrame::SpansHosts), frameOf(RendezvousFrame::Roster, roster), recordFarewell()}),
-          frameOf(RendezvousFrame::Failure, Writer().putFault({ErrorCode::Timeout, "rank 0 is late"}))};
+  return {
+      joined({frameOf(RendezvousFrame::SpansHosts), frameOf(RendezvousFrame::AllContacts, roster), recordFarewell()}),
+      frameOf(RendezvousFrame::Failure, Writer().putFault({ErrorCode::Timeout, "rank 0 is late"}))};
 }
 
 void joinImpostor(ByteView answer) {
   const Impostor rendezvous(answer);
-  const detail::Applicant applicant{1, 2, [](const detail::Key&) { return Contact{}; },
-                                    [](const Address& address) { return address; }};
-  expect(join({kKey, {Address::local(rendezvous.name)}, false, ""}, applicant, Deadline(60s)).size() == 2);
+  const detail::JoiningRank joiner{1, 2, [](const detail::Key&) { return Contact{}; },
+                                   [](const Address& address) { return address; }};
+  expect(join({kKey, {Address::local(rendezvous.name)}, false, ""}, joiner, Deadline(60s)).size() == 2);
 }
 
 std::vector<Bytes> meshScripts() {

@@ -111,7 +111,7 @@ void parseEnvelope(ByteView sealed) {
 std::vector<Bytes> uniqueIds() {
   const UniqueId opened = TcpBootstrap::createUniqueId();
   TcpBootstrap(0, 1).initialize(opened);  // Closes its rendezvous.
-  return {Writer().put(opened).take(), Writer().put(detail::hostMeetingId("job")).take()};
+  return {Writer().put(opened).take(), Writer().put(detail::hostLocalId("job")).take()};
 }
 
 void parseUniqueId(ByteView input) {

@@ -95,7 +95,7 @@ void judgeReports(ByteView reports) {
     teams[0].ranks.push_back(readReport(reader));
   } while (!reader.rest().empty());
   teams[1].ranks.assign(teams[0].ranks.rbegin(), teams[0].ranks.rend());
-  judge(teams);
+  diagnoseTeams(teams);
   for (const detail::TeamStatus& team : teams) expect(!team.verdict.empty());
 }
 

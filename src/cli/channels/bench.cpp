@@ -40,10 +40,10 @@ class ChannelReport {
     if (mode != nullptr) row["mode"] = mode->name;
     std::string line = fmt::format("{:<4} {:<48} {:10.2f} {:<5}", mode != nullptr ? labelOf(*mode) : transport,
                                    figure.title, figure.value, figure.unit);
-    if (figure.yardstick) {
-      row.update({{"yardstick", figure.yardstickName}, {"yardstick_value", *figure.yardstick}});
-      line += fmt::format(" {:5.2f}x {} ({:.2f})", figure.value / *figure.yardstick, figure.yardstickName,
-                          *figure.yardstick);
+    if (figure.baseline) {
+      row.update({{"yardstick", figure.baselineName}, {"yardstick_value", *figure.baseline}});
+      line +=
+          fmt::format(" {:5.2f}x {} ({:.2f})", figure.value / *figure.baseline, figure.baselineName, *figure.baseline);
     }
     document_["rows"].push_back(row);
     printLine(line.substr(0, line.find_last_not_of(' ') + 1));

@@ -182,18 +182,20 @@ class Measurement {
     MemoryChannel channel;
     for (int place = 0; place < kPlaces; ++place) {
       channel = {communicator_.buildSemaphore(connection_, peer_).get(), remote_, local_, inbox_.data()};
-      const Rally rally{channel.deviceHandle(), first_, rounds, place * kApart, 0};
-      for (const Rally::Kind kind : {Rally::Signal, Rally::BareSignal, Rally::Packet, Rally::BarePacket}) {
+      const PingPong pingPong{channel.deviceHandle(), first_, rounds, place * kApart, 0};
+      for (const PingPong::Kind kind :
+           {PingPong::Signal, PingPong::BareSignal, PingPong::Packet, PingPong::BarePacket}) {
         worker_.clear(inbox_, kPlaces * kApart);
-        uint32_t played = 0;
+        uint32_t roundsDone = 0;
         sums[kind] +=
-            time([&] { worker_.play(rally, kind, std::exchange(played, played + rounds)); }) / rounds / kPlaces;
+            time([&] { worker_.runPingPong(pingPong, kind, std::exchange(roundsDone, roundsDone + rounds)); }) /
+            rounds / kPlaces;
       }
     }
-    report_({"signal_round_trip", "memory channel: signal round trip", sums[Rally::Signal], "us", "bare",
-             sums[Rally::BareSignal]});
-    report_({"packet_round_trip", "memory channel: packet round trip", sums[Rally::Packet], "us", "bare",
-             sums[Rally::BarePacket]});
+    report_({"signal_round_trip", "memory channel: signal round trip", sums[PingPong::Signal], "us", "bare",
+             sums[PingPong::BareSignal]});
+    report_({"packet_round_trip", "memory channel: packet round trip", sums[PingPong::Packet], "us", "bare",
+             sums[PingPong::BarePacket]});
 
     const auto measurePut = [&](const char* name, const std::string& title, int blocks) {
       const auto speed = [&](bool bare) {
@@ -210,7 +212,7 @@ class Measurement {
   void measurePorts(const PortChannelDeviceHandle& port) {
     const int rounds = scaled(1000);
     const auto roundTrip = [&](uint64_t bytes) {
-      return time([&] { worker_.play(port, first_, rounds, bytes); }, start(bytes)) / rounds;
+      return time([&] { worker_.runPingPong(port, first_, rounds, bytes); }, start(bytes)) / rounds;
     };
     report_({"port_round_trip", "port: put of 8 bytes with signal, round trip", roundTrip(8), "us"});
     report_({"port_round_trip_4k", "port: the same with 4 KiB", roundTrip(4096), "us"});
@@ -227,8 +229,8 @@ class Measurement {
     large.value = gigabytesPerSecond(
         scale_.bytes, time([&] { worker_.stream(port, first_, start(scale_.bytes)); }, start(scale_.bytes)));
     if (config_.transport == Transport::Ethernet && onOneHost_) {
-      large.yardstickName = "a plain socket";
-      large.yardstick = measurePlainSocket();
+      large.baselineName = "a plain socket";
+      large.baseline = measurePlainSocket();
     }
     report_(large);
   }
@@ -286,7 +288,7 @@ class Measurement {
       ranks_.largest(0);
       if (first_) std::this_thread::sleep_for(pause);
       const auto begun = std::chrono::steady_clock::now();
-      worker_.play(port, first_, 1, 8);
+      worker_.runPingPong(port, first_, 1, 8);
       worker_.finish();
       each = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - begun).count();
     }

@@ -13,8 +13,8 @@ struct Figure {
   std::string title;
   double value;
   const char* unit;
-  const char* yardstickName = nullptr;
-  std::optional<double> yardstick{};
+  const char* baselineName = nullptr;
+  std::optional<double> baseline{};
 };
 
 /// Both ranks call it. Hands over each figure once both have found their data right, and throws if they have not.

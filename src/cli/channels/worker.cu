@@ -15,7 +15,7 @@ constexpr int kHelperBlocks = 64;
 constexpr int kHelperThreads = 512;
 constexpr uint32_t kBarePolls = 1'000'000'000;
 
-struct Lane {
+struct ThreadIndex {
   uint32_t id;
   uint32_t count;
 };
@@ -28,8 +28,8 @@ struct Fill {
   uint32_t seed;
   uint32_t mask;
 
-  WEFT_DEVICE_INLINE void operator()(Lane lane) const {
-    for (uint64_t i = lane.id; i < count; i += lane.count) words[i] = pattern(i, seed) & mask;
+  WEFT_DEVICE_INLINE void operator()(ThreadIndex thread) const {
+    for (uint64_t i = thread.id; i < count; i += thread.count) words[i] = pattern(i, seed) & mask;
   }
 };
 
@@ -38,11 +38,11 @@ struct CountWrong {
   uint32_t seed;
   uint64_t* count;
 
-  WEFT_DEVICE_INLINE void operator()(Lane lane) const {
+  WEFT_DEVICE_INLINE void operator()(ThreadIndex thread) const {
     const auto* words = static_cast<const uint32_t*>(area.data);
     uint64_t wrong = 0;
     for (uint64_t at = 0; at < area.bytes; at += area.stride) {
-      for (uint64_t i = at / 4 + lane.id; i < (at + area.used) / 4; i += lane.count) {
+      for (uint64_t i = at / 4 + thread.id; i < (at + area.used) / 4; i += thread.count) {
         wrong += words[i] != pattern(i, seed) ? 1 : 0;
       }
     }
@@ -50,47 +50,47 @@ struct CountWrong {
   }
 };
 
-template <Rally::Kind kKind>
-struct Play {
-  Rally rally;
+template <PingPong::Kind kKind>
+struct RunPingPong {
+  PingPong pingPong;
   uint64_t* gaveUp;
 
-  WEFT_DEVICE_INLINE void operator()(Lane /*lane*/) const {
-    for (uint32_t flag = rally.played + 1; flag <= rally.played + rally.rounds; ++flag) {
-      if (rally.first) send(flag);
+  WEFT_DEVICE_INLINE void operator()(ThreadIndex /*thread*/) const {
+    for (uint32_t flag = pingPong.roundsDone + 1; flag <= pingPong.roundsDone + pingPong.rounds; ++flag) {
+      if (pingPong.first) send(flag);
       if (!receive(flag)) return atomicStore(gaveUp, 1, memoryOrderRelaxed);
-      if (!rally.first) send(flag);
+      if (!pingPong.first) send(flag);
     }
   }
 
   template <class T>
   WEFT_DEVICE_INLINE T* at(void* memory) const {
-    return reinterpret_cast<T*>(static_cast<char*>(memory) + rally.offset);
+    return reinterpret_cast<T*>(static_cast<char*>(memory) + pingPong.offset);
   }
 
   WEFT_DEVICE_INLINE void send(uint32_t flag) const {
-    const MemoryChannelDeviceHandle& channel = rally.channel;
-    if (kKind == Rally::Signal) channel.signal();
-    if (kKind == Rally::BareSignal) atomicStore(at<uint32_t>(channel.dst_), flag, memoryOrderRelease);
-    if (kKind == Rally::Packet) channel.putPackets(rally.offset, rally.offset, sizeof(uint2), 0, 1, flag);
-    if (kKind == Rally::BarePacket) at<LL16Packet>(channel.dst_)->write(*at<uint2>(channel.src_), flag);
+    const MemoryChannelDeviceHandle& channel = pingPong.channel;
+    if (kKind == PingPong::Signal) channel.signal();
+    if (kKind == PingPong::BareSignal) atomicStore(at<uint32_t>(channel.dst_), flag, memoryOrderRelease);
+    if (kKind == PingPong::Packet) channel.putPackets(pingPong.offset, pingPong.offset, sizeof(uint2), 0, 1, flag);
+    if (kKind == PingPong::BarePacket) at<LL16Packet>(channel.dst_)->write(*at<uint2>(channel.src_), flag);
   }
 
   WEFT_DEVICE_INLINE bool receive(uint32_t flag) const {
-    const MemoryChannelDeviceHandle& channel = rally.channel;
-    if constexpr (kKind == Rally::Signal) {
+    const MemoryChannelDeviceHandle& channel = pingPong.channel;
+    if constexpr (kKind == PingPong::Signal) {
       return channel.wait();
-    } else if constexpr (kKind == Rally::Packet) {
-      return channel.unpackPackets(rally.offset, rally.offset, sizeof(uint2), 0, 1, flag);
+    } else if constexpr (kKind == PingPong::Packet) {
+      return channel.unpackPackets(pingPong.offset, pingPong.offset, sizeof(uint2), 0, 1, flag);
     } else {
       return receiveBare(flag);
     }
   }
 
   WEFT_DEVICE_INLINE bool receiveBare(uint32_t flag) const {
-    const MemoryChannelDeviceHandle& channel = rally.channel;
+    const MemoryChannelDeviceHandle& channel = pingPong.channel;
     for (uint32_t polls = 0; polls < kBarePolls; ++polls) {
-      if (kKind == Rally::BareSignal) {
+      if (kKind == PingPong::BareSignal) {
         if (atomicLoad(at<uint32_t>(channel.packetBuffer_), memoryOrderAcquire) == flag) return true;
       } else if (uint2 payload{}; !at<LL16Packet>(channel.packetBuffer_)->readOnce(flag, payload)) {
         *at<uint2>(channel.src_) = payload;
@@ -105,7 +105,7 @@ struct Put {
   MemoryChannelDeviceHandle channel;
   uint64_t bytes;
 
-  WEFT_DEVICE_INLINE void operator()(Lane lane) const { channel.put(0, 0, bytes, lane.id, lane.count); }
+  WEFT_DEVICE_INLINE void operator()(ThreadIndex thread) const { channel.put(0, 0, bytes, thread.id, thread.count); }
 };
 
 /// For whole multiples of its step.
@@ -113,15 +113,15 @@ struct BareCopy {
   MemoryChannelDeviceHandle channel;
   uint64_t bytes;
 
-  WEFT_DEVICE_INLINE void operator()([[maybe_unused]] Lane lane) const {
+  WEFT_DEVICE_INLINE void operator()([[maybe_unused]] ThreadIndex thread) const {
 #if WEFT_ON_GPU
     constexpr uint64_t kInFlight = 4;
     auto* to = static_cast<uint4*>(channel.dst_);
     const auto* from = static_cast<const uint4*>(channel.src_);
-    for (uint64_t i = lane.id; i < bytes / sizeof(uint4); i += kInFlight * lane.count) {
+    for (uint64_t i = thread.id; i < bytes / sizeof(uint4); i += kInFlight * thread.count) {
       uint4 held[kInFlight];
-      for (uint64_t k = 0; k < kInFlight; ++k) held[k] = from[i + k * lane.count];
-      for (uint64_t k = 0; k < kInFlight; ++k) to[i + k * lane.count] = held[k];
+      for (uint64_t k = 0; k < kInFlight; ++k) held[k] = from[i + k * thread.count];
+      for (uint64_t k = 0; k < kInFlight; ++k) to[i + k * thread.count] = held[k];
     }
 #else
     std::memcpy(channel.dst_, channel.src_, bytes);
@@ -129,13 +129,13 @@ struct BareCopy {
   }
 };
 
-struct PlayPort {
+struct RunPortPingPong {
   PortChannelDeviceHandle port;
   bool first;
   int rounds;
   uint64_t bytes;
 
-  WEFT_DEVICE_INLINE void operator()(Lane /*lane*/) const {
+  WEFT_DEVICE_INLINE void operator()(ThreadIndex /*thread*/) const {
     for (int round = 0; round < rounds; ++round) {
       if (first) port.putWithSignal(0, bytes);
       if (!port.wait()) return;
@@ -150,14 +150,14 @@ struct StreamPuts {
   bool first;
   Area area;
 
-  WEFT_DEVICE_INLINE void operator()(Lane lane) const {
-    for (uint64_t at = lane.id * area.stride; first && at < area.bytes; at += lane.count * area.stride) {
+  WEFT_DEVICE_INLINE void operator()(ThreadIndex thread) const {
+    for (uint64_t at = thread.id * area.stride; first && at < area.bytes; at += thread.count * area.stride) {
       port.put(at, area.used);
     }
 #if WEFT_ON_GPU
     __syncthreads();
 #endif
-    if (lane.id != 0) return;
+    if (thread.id != 0) return;
     if (first) port.signal();
     port.wait();
     if (!first) port.signal();
@@ -168,7 +168,7 @@ struct StreamPuts {
 #if WEFT_COMPILES_KERNELS
 template <class Body>
 __global__ void runBody(Body body) {
-  body(Lane{blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x});
+  body(ThreadIndex{blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x});
 }
 #endif
 
@@ -189,7 +189,7 @@ Worker::Worker(Device device) : device_(device), count_(std::make_shared<uint64_
 
 template <class Body>
 void Worker::launch(const Body& body, [[maybe_unused]] int blocks, [[maybe_unused]] int threads) const {
-  if (!onGpu()) return body(Lane{0, 1});
+  if (!onGpu()) return body(ThreadIndex{0, 1});
 #if WEFT_COMPILES_KERNELS
   runBody<<<blocks, threads, 0, stream_.get()>>>(body);
   WEFT_CUDA_THROW(cudaGetLastError());
@@ -223,12 +223,12 @@ uint64_t Worker::countWrong(const Area& area, uint32_t seed) const {
   return takeCount();
 }
 
-void Worker::play(Rally rally, Rally::Kind kind, uint32_t played) const {
-  rally.played = played;
-  if (kind == Rally::Signal) launch(Play<Rally::Signal>{rally, count_.get()}, 1, 1);
-  if (kind == Rally::BareSignal) launch(Play<Rally::BareSignal>{rally, count_.get()}, 1, 1);
-  if (kind == Rally::Packet) launch(Play<Rally::Packet>{rally, count_.get()}, 1, 1);
-  if (kind == Rally::BarePacket) launch(Play<Rally::BarePacket>{rally, count_.get()}, 1, 1);
+void Worker::runPingPong(PingPong pingPong, PingPong::Kind kind, uint32_t roundsDone) const {
+  pingPong.roundsDone = roundsDone;
+  if (kind == PingPong::Signal) launch(RunPingPong<PingPong::Signal>{pingPong, count_.get()}, 1, 1);
+  if (kind == PingPong::BareSignal) launch(RunPingPong<PingPong::BareSignal>{pingPong, count_.get()}, 1, 1);
+  if (kind == PingPong::Packet) launch(RunPingPong<PingPong::Packet>{pingPong, count_.get()}, 1, 1);
+  if (kind == PingPong::BarePacket) launch(RunPingPong<PingPong::BarePacket>{pingPong, count_.get()}, 1, 1);
 }
 
 void Worker::put(const MemoryChannelDeviceHandle& channel, uint64_t bytes, int blocks, bool bare) const {
@@ -240,8 +240,8 @@ void Worker::put(const MemoryChannelDeviceHandle& channel, uint64_t bytes, int b
   }
 }
 
-void Worker::play(const PortChannelDeviceHandle& port, bool first, int rounds, uint64_t bytes) const {
-  launch(PlayPort{port, first, rounds, bytes}, 1, 1);
+void Worker::runPingPong(const PortChannelDeviceHandle& port, bool first, int rounds, uint64_t bytes) const {
+  launch(RunPortPingPong{port, first, rounds, bytes}, 1, 1);
 }
 
 void Worker::stream(const PortChannelDeviceHandle& port, bool first, const Area& area) const {

@@ -17,14 +17,14 @@ struct Area {
 
 /// Round trips between two ranks. The bare ones do the same loads and stores at system scope, with no checks, no
 /// counting and no clock.
-struct Rally {
+struct PingPong {
   enum Kind { Signal, BareSignal, Packet, BarePacket };
 
   MemoryChannelDeviceHandle channel;
   bool first;
   int rounds;
-  uint64_t offset;  ///< Of the packet, or the bare flag.
-  uint32_t played;  ///< Rounds that have used that place before.
+  uint64_t offset;      ///< Of the packet, or the bare flag.
+  uint32_t roundsDone;  ///< Rounds that have used that place before.
 };
 
 /// Runs the benchmark's device code: as kernels in a stream of its own, or on the calling thread.
@@ -43,9 +43,9 @@ class Worker {
   /// The words that `fill` would not have written so.
   uint64_t countWrong(const Area& area, uint32_t seed) const;
 
-  void play(Rally rally, Rally::Kind kind, uint32_t played) const;
+  void runPingPong(PingPong pingPong, PingPong::Kind kind, uint32_t roundsDone) const;
   void put(const MemoryChannelDeviceHandle& channel, uint64_t bytes, int blocks, bool bare) const;
-  void play(const PortChannelDeviceHandle& port, bool first, int rounds, uint64_t bytes) const;
+  void runPingPong(const PortChannelDeviceHandle& port, bool first, int rounds, uint64_t bytes) const;
   /// The first rank puts each stretch of `area` by itself, and the other answers once it has them all.
   void stream(const PortChannelDeviceHandle& port, bool first, const Area& area) const;
 

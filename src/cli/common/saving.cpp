@@ -35,9 +35,9 @@ std::filesystem::path destinationOf(const std::string& path) {
 }
 
 /// A new file beside the one that it may replace. While it exists, requests to end this thread's process wait.
-class Draft {
+class TemporaryFile {
  public:
-  explicit Draft(const std::string& path)
+  explicit TemporaryFile(const std::string& path)
       : path_(path),
         destination_(destinationOf(path)),
         own_(destination_.parent_path() / fmt::format(".weft-{:08x}", std::random_device("/dev/urandom")())) {
@@ -62,13 +62,13 @@ class Draft {
     if (replaces) fchmod(fileno(file_), old.st_mode & ACCESSPERMS);
   }
 
-  ~Draft() {
+  ~TemporaryFile() {
     static_cast<void>(std::fclose(file_));
     unlink(own_.c_str());
     pthread_sigmask(SIG_SETMASK, &heldBefore_, nullptr);
   }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
 
   void commit(const std::string& contents) {
     if (std::fwrite(contents.data(), 1, contents.size(), file_) != contents.size() || std::fflush(file_) != 0 ||
@@ -87,7 +87,7 @@ class Draft {
 
 }  // namespace
 
-void checkCanSave(const std::string& path) { const Draft trial(path); }
+void checkCanSave(const std::string& path) { const TemporaryFile trial(path); }
 
 void makeFoldersFor(const std::string& path) {
   std::error_code error;
@@ -100,7 +100,7 @@ void save(const std::string& path, const std::function<std::string()>& compose) 
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(destinationOf(path).parent_path().c_str()), closedir);
   if (folder) flock(dirfd(folder.get()), LOCK_EX);
   const std::string contents = compose();
-  Draft(path).commit(contents);
+  TemporaryFile(path).commit(contents);
 }
 
 }  // namespace weft::cli

@@ -61,9 +61,9 @@ constexpr Seconds kTimeForRanks{60};
 /// Ends a rank that this command has started, even if a driver never returns.
 constexpr unsigned kSecondsForOwnRank = 180;
 
-struct Examination {
+struct LocalState {
   /// Reads the user's settings, and then replaces those that do not suit a check-up.
-  Examination() {
+  LocalState() {
     host.settings = detail::reviewSettings();
     const char* given = std::getenv("WEFT_TIMEOUT");
     const Seconds users(given != nullptr ? std::strtod(given, nullptr) : 0);
@@ -84,7 +84,7 @@ struct Examination {
 };
 
 /// On rank 0. PyTorch comes last, since the other ranks would not wait so long.
-int conclude(const Examination& own, Json records, int ranks, bool isLaunched, const DoctorOptions& options) {
+int finishReport(const LocalState& own, Json records, int ranks, bool isLaunched, const DoctorOptions& options) {
   Record last;
   if (own.host.settings.errors.empty()) tryPyTorch(options.python, last);
   records.push_back(last.toJson());
@@ -99,12 +99,12 @@ int conclude(const Examination& own, Json records, int ranks, bool isLaunched, c
 
 int runOwnRank(const std::string& reportTo) {
   alarm(kSecondsForOwnRank);
-  Examination own;
-  const Company company(detail::findLaunchedRank());
-  own.record.rank = company.rank();
-  examineJob(company, own.host, own.transferLimit, false, own.record);
-  const Json records = company.collect(own.record);
-  if (company.rank() == 0) std::ofstream(reportTo) << toText(records);
+  LocalState own;
+  const RankGroup group(detail::findLaunchedRank());
+  own.record.rank = group.rank();
+  checkJob(group, own.host, own.transferLimit, false, own.record);
+  const Json records = group.collect(own.record);
+  if (group.rank() == 0) std::ofstream(reportTo) << toText(records);
   return 0;
 }
 
@@ -127,9 +127,9 @@ int runOwnRanks(int ranks, std::chrono::milliseconds transferLimit, Json& record
   return status;
 }
 
-int examineAlone(Examination& own, const DoctorOptions& options) {
+int checkAlone(LocalState& own, const DoctorOptions& options) {
   const int ranks = std::max(2, static_cast<int>(own.host.inventory.gpus.size()));
-  own.host.judge(ranks, own.record);
+  own.host.check(ranks, own.record);
   own.record.host = own.host.toJson();
   Json records = Json::array();
   if (const int status = own.host.settings.errors.empty() ? runOwnRanks(ranks, own.transferLimit, records) : 0) {
@@ -138,20 +138,20 @@ int examineAlone(Examination& own, const DoctorOptions& options) {
                           "see what they have printed");
   }
   records.insert(records.begin(), own.record.toJson());
-  return conclude(own, records, ranks, false, options);
+  return finishReport(own, records, ranks, false, options);
 }
 
 /// Only rank 0 gives the status, since a launcher ends all ranks as soon as one fails.
-int examineAsRank(Examination& own, const detail::LaunchedRank& launched, const DoctorOptions& options) {
+int checkAsRank(LocalState& own, const detail::LaunchedRank& launched, const DoctorOptions& options) {
   Record& record = own.record;
   record.rank = launched.rank;
-  own.host.judge(launched.ranks, record);
+  own.host.check(launched.ranks, record);
   Json records;
   try {
-    const Company company(launched);
-    if (company.neighbours().front() == company.rank()) record.host = own.host.toJson();
-    examineJob(company, own.host, own.transferLimit, true, record);
-    records = company.collect(record);
+    const RankGroup group(launched);
+    if (group.neighbours().front() == group.rank()) record.host = own.host.toJson();
+    checkJob(group, own.host, own.transferLimit, true, record);
+    records = group.collect(record);
   } catch (const BaseError& error) {
     if (launched.rank != 0) {
       fmt::print(stderr, "weft: rank {} cannot report to rank 0: {}\n", launched.rank, error.what());
@@ -165,7 +165,7 @@ int examineAsRank(Examination& own, const detail::LaunchedRank& launched, const 
     record.pairs.clear();
     records = Json::array({record.toJson()});
   }
-  return launched.rank == 0 ? conclude(own, records, launched.ranks, true, options) : 0;
+  return launched.rank == 0 ? finishReport(own, records, launched.ranks, true, options) : 0;
 }
 
 }  // namespace
@@ -174,14 +174,14 @@ int examineAsRank(Examination& own, const detail::LaunchedRank& launched, const 
 
 int doctor(const DoctorOptions& options) {
   if (!options.reportTo.empty()) return checkup::runOwnRank(options.reportTo);
-  checkup::Examination own;
+  checkup::LocalState own;
   std::optional<detail::LaunchedRank> launched;
   try {
     launched = detail::findLaunchedRank();
   } catch (const BaseError& error) {
     own.record.addProblem("launcher", error.what(), "");
   }
-  return launched && launched->ranks > 1 ? examineAsRank(own, *launched, options) : examineAlone(own, options);
+  return launched && launched->ranks > 1 ? checkAsRank(own, *launched, options) : checkAlone(own, options);
 }
 
 }  // namespace weft::cli

@@ -91,7 +91,7 @@ bool hasWorkingNic(const Inventory& inventory) {
   return std::ranges::any_of(inventory.nics, [](const Inventory::NicItem& nic) { return !nic.port.empty(); });
 }
 
-void judgeSettings(const detail::SettingsReview& settings, Record& record) {
+void checkSettings(const detail::SettingsReview& settings, Record& record) {
   for (const std::string& error : settings.errors) record.addProblem("settings", error, "correct or unset it");
   // Never with its value, which may be a secret under a misspelt name.
   for (const auto& [variable, meant] : settings.unknown) {
@@ -108,7 +108,7 @@ void judgeSettings(const detail::SettingsReview& settings, Record& record) {
   for (const std::string& what : settings.unreadable) record.addProblem("settings", what, "correct or remove it");
 }
 
-void judgeGpus(const Inventory& inventory, Record& record) {
+void checkGpus(const Inventory& inventory, Record& record) {
   std::error_code missing;
   const bool hasHardware = std::filesystem::exists("/dev/nvidiactl", missing);
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
@@ -120,7 +120,7 @@ void judgeGpus(const Inventory& inventory, Record& record) {
   }
 }
 
-void judgeNics(const Host& host, Record& record) {
+void checkNics(const Host& host, Record& record) {
   const Inventory& inventory = host.inventory;
   const auto isGiven = [&](const char* variable) { return host.settings.given.contains(variable); };
   const bool areNamed = isGiven("WEFT_HCA_DEVICES") || isGiven("MSCCLPP_HCA_DEVICES");
@@ -141,7 +141,7 @@ void judgeNics(const Host& host, Record& record) {
   }
 }
 
-void judgeLimits(const Host& host, int ranks, Record& record) {
+void checkLimits(const Host& host, int ranks, Record& record) {
   constexpr uint64_t kLeastLockedBytes = 1 << 30;
   const Limits& limits = host.limits;
   // An all-to-all opens a link and a socket or more to each peer.
@@ -160,11 +160,11 @@ void judgeLimits(const Host& host, int ranks, Record& record) {
 
 }  // namespace
 
-void Host::judge(int ranks, Record& record) const {
-  judgeSettings(settings, record);
-  judgeGpus(inventory, record);
-  judgeNics(*this, record);
-  judgeLimits(*this, ranks, record);
+void Host::check(int ranks, Record& record) const {
+  checkSettings(settings, record);
+  checkGpus(inventory, record);
+  checkNics(*this, record);
+  checkLimits(*this, ranks, record);
 }
 
 Json Host::toJson() const {

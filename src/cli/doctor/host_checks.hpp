@@ -30,7 +30,7 @@ struct Limits {
 
 struct Host {
   /// Adds what is wrong for a job of `ranks` to `record`.
-  void judge(int ranks, Record& record) const;
+  void check(int ranks, Record& record) const;
   /// Its `name` and `addresses` aside, hosts that are alike give the same.
   Json toJson() const;
 

@@ -28,10 +28,10 @@ void fillMessage(uint64_t* words, uint64_t sender, uint64_t receiver) {
 }
 
 /// Forms a team as a job would, notes the transport to each peer, and tries each kind with checked transfers.
-class Trial {
+class TransportTest {
  public:
-  Trial(const Company& company, const TeamOptions& options, Record& record)
-      : company_(company),
+  TransportTest(const RankGroup& group, const TeamOptions& options, Record& record)
+      : ranks_(group),
         options_(options),
         device_(options.device.type == DeviceType::GPU ? "gpu" : "cpu"),
         record_(record) {}
@@ -46,17 +46,17 @@ class Trial {
     bool isTeamWhole = true;
     for (size_t index = 0; index < kTransportNames.size(); ++index) {
       const auto kind = static_cast<Kind>(index);
-      const std::vector<int> partners = choosePartners(kind);
-      const bool isInUse = company_.count(!partners.empty()) > 0;
+      const std::vector<int> peers = choosePeers(kind);
+      const bool isInUse = ranks_.count(!peers.empty()) > 0;
       if (isInUse && !isTeamWhole && !formTeam()) return;
       std::string error;
       try {
-        if (!partners.empty()) exchangeWith(partners);
+        if (!peers.empty()) exchangeWith(peers);
       } catch (const BaseError& failure) {
         error = failure.what();
       }
-      if (isInUse) isTeamWhole = company_.count(!error.empty()) == 0;
-      recordPairs(kind, partners, error);
+      if (isInUse) isTeamWhole = ranks_.count(!error.empty()) == 0;
+      recordPairs(kind, peers, error);
     }
   }
 
@@ -71,9 +71,9 @@ class Trial {
     team_ = {};
     bool hasFailed = false;
     try {
-      team_ = Team(company_.bootstrap(), options_);
-      for (int peer = 0; peer < company_.size(); ++peer) {
-        if (peer != company_.rank()) transports_[peer] = detail::transportTo(team_, peer);
+      team_ = Team(ranks_.bootstrap(), options_);
+      for (int peer = 0; peer < ranks_.size(); ++peer) {
+        if (peer != ranks_.rank()) transports_[peer] = detail::transportTo(team_, peer);
       }
     } catch (const BaseError& error) {
       hasFailed = true;
@@ -82,38 +82,38 @@ class Trial {
                          "raise the limit, if the error names one. Else give all ranks the same Weft and settings; "
                          "WEFT_LOG_LEVEL=info shows how far each gets");
     }
-    return company_.count(hasFailed) == 0;
+    return ranks_.count(hasFailed) == 0;
   }
 
-  std::vector<int> choosePartners(Kind kind) const {
-    const int size = company_.size();
-    std::vector<int> partners;
+  std::vector<int> choosePeers(Kind kind) const {
+    const int size = ranks_.size();
+    std::vector<int> peers;
     for (const auto& [peer, transport] : transports_) {
       // Each rank tries a few distances in both directions, so that every rank and NIC takes part.
-      const auto distance = static_cast<unsigned>(std::abs(peer - company_.rank()));
+      const auto distance = static_cast<unsigned>(std::abs(peer - ranks_.rank()));
       const bool isSample = std::has_single_bit(distance) || std::has_single_bit(size - distance);
       const bool isMapped = kind == Kind::SharedMemory || kind == Kind::CudaIpc;
-      if (transport.kind == kind && (size <= kMostRanksForAllPairs || isMapped || isSample)) partners.push_back(peer);
+      if (transport.kind == kind && (size <= kMostRanksForAllPairs || isMapped || isSample)) peers.push_back(peer);
     }
-    return partners;
+    return peers;
   }
 
   /// Throws if it fails, or if a byte is wrong.
-  void exchangeWith(const std::vector<int>& partners) {
-    const size_t bytes = partners.size() * kMessageBytes;
-    std::vector<uint64_t> words(partners.size() * kMessageWords);
-    for (size_t index = 0; index < partners.size(); ++index) {
-      fillMessage(&words[index * kMessageWords], company_.rank(), partners[index]);
+  void exchangeWith(const std::vector<int>& peers) {
+    const size_t bytes = peers.size() * kMessageBytes;
+    std::vector<uint64_t> words(peers.size() * kMessageWords);
+    for (size_t index = 0; index < peers.size(); ++index) {
+      fillMessage(&words[index * kMessageWords], ranks_.rank(), peers[index]);
     }
     const Buffer& sent = buffers_.emplace_back(team_.device(), bytes);
     const Buffer& received = buffers_.emplace_back(team_.device(), bytes);
     detail::copyForTeam(team_, sent.data(), words.data(), bytes);
     team_.batch([&] {
-      for (size_t index = 0; index < partners.size(); ++index) {
+      for (size_t index = 0; index < peers.size(); ++index) {
         team_.send(static_cast<char*>(sent.data()) + index * kMessageBytes, kMessageWords, DataType::UInt64,
-                   partners[index]);
+                   peers[index]);
         team_.recv(static_cast<char*>(received.data()) + index * kMessageBytes, kMessageWords, DataType::UInt64,
-                   partners[index]);
+                   peers[index]);
       }
     });
     // A kernel's own waits end at the time limit, unless it never gets to run.
@@ -123,15 +123,15 @@ class Trial {
     team_.check();
     if (!team_.idle()) {
       team_.abort();
-      throw Error(fmt::format("the GPU of rank {} did not finish in time", company_.rank()), ErrorCode::Timeout);
+      throw Error(fmt::format("the GPU of rank {} did not finish in time", ranks_.rank()), ErrorCode::Timeout);
     }
 
     detail::copyForTeam(team_, words.data(), received.data(), bytes);
     std::vector<uint64_t> expected(kMessageWords);
-    for (size_t index = 0; index < partners.size(); ++index) {
-      fillMessage(expected.data(), partners[index], company_.rank());
+    for (size_t index = 0; index < peers.size(); ++index) {
+      fillMessage(expected.data(), peers[index], ranks_.rank());
       if (std::equal(expected.begin(), expected.end(), &words[index * kMessageWords])) continue;
-      throw Error(fmt::format("rank {} got wrong bytes from rank {}", company_.rank(), partners[index]),
+      throw Error(fmt::format("rank {} got wrong bytes from rank {}", ranks_.rank(), peers[index]),
                   ErrorCode::InternalError);
     }
   }
@@ -148,7 +148,7 @@ class Trial {
       Group& group = groups[{transport.reason, transport.remedy}];
       const bool isTried = std::ranges::binary_search(tried, peer);
       group.takesPart |= isTried;
-      if (peer < company_.rank()) continue;
+      if (peer < ranks_.rank()) continue;
       group.higherPeers.insert(peer);
       group.tried += isTried ? 1 : 0;
     }
@@ -164,7 +164,7 @@ class Trial {
     }
   }
 
-  const Company& company_;
+  const RankGroup& ranks_;
   const TeamOptions options_;
   const std::string device_;  ///< "cpu" or "gpu".
   Record& record_;
@@ -174,12 +174,12 @@ class Trial {
   bool lackedCrossMemoryAttach_ = false;
 };
 
-void judgeCores(const Company& company, const Limits& limits, Record& record) {
-  const std::vector<Limits::Cores> allowed = company.gather(limits.allowedCores);
+void checkCores(const RankGroup& group, const Limits& limits, Record& record) {
+  const std::vector<Limits::Cores> allowed = group.gather(limits.allowedCores);
   Limits::Cores ofHost;
-  for (const int rank : company.neighbours()) ofHost |= allowed[rank];
+  for (const int rank : group.neighbours()) ofHost |= allowed[rank];
   const double cores = std::min<double>(ofHost.count(), limits.coreQuota.value_or(ofHost.count()));
-  const size_t ranks = company.neighbours().size();
+  const size_t ranks = group.neighbours().size();
   if (ranks == 1 || static_cast<double>(ranks) <= cores) return;
   record.addNote(
       "limits",
@@ -202,18 +202,17 @@ void adviseOnCrossMemoryAttach(const Host& host, Record& record) {
 }
 
 /// The GPU that `Team::fromEnvironment` would give this rank; empty unless all ranks have one.
-std::optional<Device> chooseGpu(const Company& company, const Host& host, bool isUsersJob, Record& record) {
+std::optional<Device> chooseGpu(const RankGroup& group, const Host& host, bool isUsersJob, Record& record) {
   const std::vector<detail::Inventory::GpuItem>& gpus = host.inventory.gpus;
-  const int withGpu = company.count(!gpus.empty());
+  const int withGpu = group.count(!gpus.empty());
   if (gpus.empty() && withGpu > 0) {
     record.addProblem("gpu", "other ranks have a GPU, but " + host.inventory.whyNoGpu, "give each rank a GPU, or none");
   }
-  if (withGpu < company.size()) return std::nullopt;
+  if (withGpu < group.size()) return std::nullopt;
 
-  const size_t index =
-      (std::ranges::find(company.neighbours(), company.rank()) - company.neighbours().begin()) % gpus.size();
+  const size_t index = (std::ranges::find(group.neighbours(), group.rank()) - group.neighbours().begin()) % gpus.size();
   const size_t id = std::hash<std::string>()(gpus[index].uuid);
-  if (std::ranges::count(company.gather(id), id) > 1 && !gpus[index].hasMps && isUsersJob) {
+  if (std::ranges::count(group.gather(id), id) > 1 && !gpus[index].hasMps && isUsersJob) {
     record.addProblem("gpu", "ranks share a GPU without MPS, so they take turns and each call takes milliseconds",
                       "start one rank for each GPU, or run `nvidia-cuda-mps-control -d` first");
   }
@@ -222,27 +221,27 @@ std::optional<Device> chooseGpu(const Company& company, const Host& host, bool i
 
 }  // namespace
 
-void examineJob(const Company& company, const Host& host, std::chrono::milliseconds limit, bool isUsersJob,
-                Record& record) {
-  if (isUsersJob) judgeCores(company, host.limits, record);
+void checkJob(const RankGroup& group, const Host& host, std::chrono::milliseconds limit, bool isUsersJob,
+              Record& record) {
+  if (isUsersJob) checkCores(group, host.limits, record);
   // A team would only fail with the same error.
-  if (company.count(!host.settings.errors.empty()) > 0) return;
+  if (group.count(!host.settings.errors.empty()) > 0) return;
 
-  Trial onCpu(company, {DeviceType::CPU, limit}, record);
+  TransportTest onCpu(group, {DeviceType::CPU, limit}, record);
   onCpu.run();
   if (onCpu.lackedCrossMemoryAttach()) adviseOnCrossMemoryAttach(host, record);
-  if (const std::optional<Device> gpu = chooseGpu(company, host, isUsersJob, record))
-    Trial(company, {*gpu, limit}, record).run();
+  if (const std::optional<Device> gpu = chooseGpu(group, host, isUsersJob, record))
+    TransportTest(group, {*gpu, limit}, record).run();
 }
 
-Company::Company(const detail::LaunchedRank& launched) : bootstrap_(TcpBootstrap::fromEnvironment()) {
+RankGroup::RankGroup(const detail::LaunchedRank& launched) : bootstrap_(TcpBootstrap::fromEnvironment()) {
   const std::vector<uint64_t> hosts = gather(launched.host);
   for (int other = 0; other < size(); ++other) {
     if (hosts[other] == launched.host) neighbours_.push_back(other);
   }
 }
 
-Json Company::collect(const Record& own) const {
+Json RankGroup::collect(const Record& own) const {
   const std::string text = toText(own.toJson());
   std::vector<char> records(text.begin(), text.end());
   // Along a tree, so that rank 0 needs no link to each rank.

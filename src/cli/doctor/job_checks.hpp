@@ -9,9 +9,9 @@ namespace weft::cli::checkup {
 
 /// The ranks of a check-up. They talk through a bootstrap of their own, which a failed trial leaves whole. All of them
 /// make each call.
-class Company {
+class RankGroup {
  public:
-  explicit Company(const detail::LaunchedRank& launched);
+  explicit RankGroup(const detail::LaunchedRank& launched);
 
   int rank() const { return bootstrap_->getRank(); }
   int size() const { return bootstrap_->getNranks(); }
@@ -38,7 +38,7 @@ class Company {
 
 /// Collective. What the ranks can tell only together: how they share their hosts, and whether their transports work.
 /// `isUsersJob` if a launcher has placed them, so that a poor placement is worth a word.
-void examineJob(const Company& company, const Host& host, std::chrono::milliseconds limit, bool isUsersJob,
-                Record& record);
+void checkJob(const RankGroup& group, const Host& host, std::chrono::milliseconds limit, bool isUsersJob,
+              Record& record);
 
 }  // namespace weft::cli::checkup

@@ -12,10 +12,10 @@ namespace weft::detail {
 namespace {
 
 /// A link ends by itself when its peer is silent. This is for one that answers only pings.
-constexpr Duration kLongestAnswer = 5 * kStatusPatience;
+constexpr Duration kLongestAnswer = 5 * kStatusSilenceLimit;
 
-struct Asking {
-  explicit Asking(int process) : process(process), link(statusAddress(process), statusOptions()) {}
+struct StatusRequest {
+  explicit StatusRequest(int process) : process(process), link(statusAddress(process), statusOptions()) {}
 
   const int process;
   BlockingLink link;
@@ -36,15 +36,15 @@ void readRanks(BlockingLink& link, TeamStatus& team) {
 }  // namespace
 
 JobStatus surveyProcesses(const std::vector<int>& processes) {
-  std::list<Asking> lists;
+  std::list<StatusRequest> lists;
   for (const int process : processes) lists.emplace_back(process).link.send(StatusFrame::List);
 
   JobStatus job;
   std::vector<std::pair<int, TeamHeading>> headings;
-  for (Asking& asking : lists) {
-    const std::optional<Frame> list = asking.link.receive(Deadline(kLongestAnswer));
-    const std::optional<LinkEnd> end = asking.link.end();
-    if (!list && (!end || end->kind == LinkEnd::Kind::Lost)) job.silentProcesses.push_back(asking.process);
+  for (StatusRequest& request : lists) {
+    const std::optional<Frame> list = request.link.receive(Deadline(kLongestAnswer));
+    const std::optional<LinkEnd> end = request.link.end();
+    if (!list && (!end || end->kind == LinkEnd::Kind::Lost)) job.silentProcesses.push_back(request.process);
     if (!list) continue;
     for (Reader reader(list->payload, "list of teams"); !reader.rest().empty();) {
       const auto heading = reader.get<TeamHeading>();
@@ -52,12 +52,12 @@ JobStatus surveyProcesses(const std::vector<int>& processes) {
       if (std::ranges::count(job.teams, toHex(heading.name), &TeamStatus::name) > 0) continue;
       job.teams.push_back(
           {toHex(heading.name), heading.onGpu != 0, std::vector<RankStatus>(heading.ranks), {}, {}, {}});
-      headings.emplace_back(asking.process, heading);
+      headings.emplace_back(request.process, heading);
     }
   }
 
   // All at once, so that the teams are seen at one time.
-  std::list<Asking> surveys;
+  std::list<StatusRequest> surveys;
   for (const auto& [process, heading] : headings) {
     surveys.emplace_back(process).link.send(StatusFrame::Survey, Writer().put(heading.name).take());
   }
@@ -67,7 +67,7 @@ JobStatus surveyProcesses(const std::vector<int>& processes) {
   std::erase_if(job.teams, [](const TeamStatus& team) {
     return std::ranges::count(team.ranks, RankStatus::Presence::Answered, &RankStatus::presence) == 0;
   });
-  judge(job.teams);
+  diagnoseTeams(job.teams);
   return job;
 }
 

@@ -20,7 +20,7 @@ Address statusAddress(int process) {
   return Address::local(name);
 }
 
-LinkOptions statusOptions() { return {deriveKey(kStatusMark), kStatusPatience, kMaxReportBytes, true}; }
+LinkOptions statusOptions() { return {deriveKey(kStatusMark), kStatusSilenceLimit, kMaxReportBytes, true}; }
 
 Bytes serializeReport(const RankStatus& status) {
   Writer writer;

@@ -22,7 +22,7 @@ struct TeamHeading {
 };
 
 /// A rank that says nothing for this long counts as frozen or cut off.
-inline constexpr std::chrono::seconds kStatusPatience{2};
+inline constexpr std::chrono::seconds kStatusSilenceLimit{2};
 inline constexpr uint32_t kMaxReportBytes = 256 << 10;
 inline constexpr size_t kMaxReportedWaits = 64;
 

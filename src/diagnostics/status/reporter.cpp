@@ -24,15 +24,15 @@ class Survey {
     for (; asked_ < std::ssize(addresses_) && queries_.size() < kMostAtOnce; ++asked_) {
       const auto done = [this, rank = asked_](const Frame* answer, const LinkEnd* end) {
         const bool isGone = end != nullptr && (end->isRefused || end->kind == LinkEnd::Kind::Left);
-        Writer news;
-        news.put(rank).put(answer != nullptr ? Presence::Answered : isGone ? Presence::Gone : Presence::Silent);
-        client_.send(StatusFrame::Rank, news.putRaw(answer != nullptr ? answer->payload : Bytes()).take());
+        Writer reply;
+        reply.put(rank).put(answer != nullptr ? Presence::Answered : isGone ? Presence::Gone : Presence::Silent);
+        client_.send(StatusFrame::Rank, reply.putRaw(answer != nullptr ? answer->payload : Bytes()).take());
         queries_.erase(rank);
         askMore();
       };
       const MemberAddress& member = addresses_[asked_];
       queries_.try_emplace(asked_, loop_, member.addressFrom(own_),
-                           LinkOptions{member.service.key, kStatusPatience, kMaxReportBytes / 2},
+                           LinkOptions{member.service.key, kStatusSilenceLimit, kMaxReportBytes / 2},
                            ServiceFrame::ToHandler, member.requestFor(kStatusTopic), done);
     }
   }
@@ -47,7 +47,7 @@ class Survey {
 
 /// Where `weft status` finds the teams of this process. It lives on the service thread, and listens while there are
 /// any.
-class StatusPort final : private Link::Owner {
+class StatusServer final : private Link::Owner {
  public:
   void add(EventLoop& loop, const Membership& membership, bool onGpu) {
     loop_ = &loop;
@@ -112,13 +112,13 @@ Reporter::Reporter(Membership& membership, FaultDomain& domain, const Journal& j
     : membership_(membership), domain_(domain), journal_(journal), isInCall_(isInCall) {
   loop_->call([&] {
     membership_.setStatusSource(this);
-    perProcess<StatusPort>().add(*loop_, membership_, onGpu);
+    perProcess<StatusServer>().add(*loop_, membership_, onGpu);
   });
 }
 
 Reporter::~Reporter() {
   loop_->tearDown([this] {
-    perProcess<StatusPort>().remove(membership_);
+    perProcess<StatusServer>().remove(membership_);
     membership_.setStatusSource(nullptr);
     while (!clients_.empty()) dismiss(*clients_.begin()->first);
   });

@@ -67,23 +67,23 @@ std::string describeDelay(const TeamStatus& team, int culprit, int waiter, const
   return text("has not reached the {} on its GPU, whose stream has other work first, or no replay of the graph", kind);
 }
 
-std::string describeCircle(const TeamStatus& team, const std::map<int, std::vector<RankStatus::Wait>>& waits) {
+std::string describeCycle(const TeamStatus& team, const std::map<int, std::vector<RankStatus::Wait>>& waits) {
   constexpr size_t kMostNamed = 4;
   std::set<int> seen;
   int rank = waits.begin()->first;
   while (seen.insert(rank).second) rank = waits.at(rank).front().peer;
-  std::string circle = "the ranks wait for each other";
+  std::string cycle = "the ranks wait for each other";
   for (seen.clear(); seen.insert(rank).second; rank = waits.at(rank).front().peer) {
-    if (seen.size() > kMostNamed) return circle + ", and so on";
+    if (seen.size() > kMostNamed) return cycle + ", and so on";
     const RankStatus::Wait& wait = waits.at(rank).front();
     const std::vector<RankStatus::Call>& calls = team.ranks[rank].calls;
     const std::string call = wait.call.empty() && !calls.empty() ? calls.back().text : wait.call;
-    circle += text("{} rank {} for rank {} in {}", seen.size() == 1 ? ":" : ";", rank, wait.peer, call);
+    cycle += text("{} rank {} for rank {} in {}", seen.size() == 1 ? ":" : ";", rank, wait.peer, call);
   }
-  return circle;
+  return cycle;
 }
 
-void judgeWaits(TeamStatus& team, const std::map<int, std::vector<RankStatus::Wait>>& waits) {
+void diagnoseWaits(TeamStatus& team, const std::map<int, std::vector<RankStatus::Wait>>& waits) {
   std::map<int, std::string> delays;
   for (const auto& [waiter, list] : waits) {
     for (const RankStatus::Wait& wait : list) {
@@ -92,7 +92,7 @@ void judgeWaits(TeamStatus& team, const std::map<int, std::vector<RankStatus::Wa
   }
   team.state = State::Waiting;
   if (delays.empty()) {
-    team.verdict = describeCircle(team, waits);
+    team.verdict = describeCycle(team, waits);
     return;
   }
   for (const auto& [rank, delay] : delays) team.culprits.push_back(rank);
@@ -109,7 +109,7 @@ void judgeWaits(TeamStatus& team, const std::map<int, std::vector<RankStatus::Wa
                        waiters.size() > 1 ? "" : "s", further.empty() ? "it" : "them");
 }
 
-void judgeTeam(TeamStatus& team) {
+void diagnoseTeam(TeamStatus& team) {
   std::map<int, std::vector<RankStatus::Wait>> waits;
   std::vector<int> silent;
   for (int rank = 0; rank < std::ssize(team.ranks); ++rank) {
@@ -122,7 +122,7 @@ void judgeTeam(TeamStatus& team) {
     team.state = State::Failed;
     team.verdict = "the team has failed: " + failed->fault;
   } else if (!waits.empty()) {
-    judgeWaits(team, waits);
+    diagnoseWaits(team, waits);
   } else if (!silent.empty()) {
     team.state = State::Waiting;
     team.verdict = text("no answer comes from {}: frozen or cut off, though nobody waits yet", nameRanks(silent));
@@ -152,8 +152,8 @@ const TeamStatus* findUpstream(const TeamStatus& team, const std::vector<TeamSta
 
 }  // namespace
 
-void judge(std::vector<TeamStatus>& teams) {
-  for (TeamStatus& team : teams) judgeTeam(team);
+void diagnoseTeams(std::vector<TeamStatus>& teams) {
+  for (TeamStatus& team : teams) diagnoseTeam(team);
   std::set<std::string> downstream;
   for (TeamStatus& team : teams) {
     const TeamStatus* upstream = findUpstream(team, teams);

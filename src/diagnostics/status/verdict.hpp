@@ -5,6 +5,6 @@
 namespace weft::detail {
 
 /// Gives each team its state, verdict and culprits, from its ranks' reports, and puts the teams in order.
-void judge(std::vector<TeamStatus>& teams);
+void diagnoseTeams(std::vector<TeamStatus>& teams);
 
 }  // namespace weft::detail

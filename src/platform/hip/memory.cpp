@@ -15,7 +15,7 @@
 namespace weft::detail::hip {
 
 // Kernels poll Weft's memory while peers write it, which on AMD's GPUs takes fine-grained memory. HIP 5.2's
-// virtual-memory calls cannot ask for that. So a piece is an ordinary allocation, and its file holds a `Voucher` for
+// virtual-memory calls cannot ask for that. So a piece is an ordinary allocation, and its file holds a `IpcRecord` for
 // it.
 
 namespace {
@@ -23,7 +23,7 @@ namespace {
 /// The driver shares whole blocks of this size, and would cut smaller allocations from one.
 constexpr size_t kGranuleBytes = 2 << 20;
 
-struct Voucher {
+struct IpcRecord {
   Token id;
   IpcHandle handle;
 };
@@ -39,17 +39,17 @@ struct KnownPieces {
   std::map<Token, Entry> byId;
 };
 
-File fileOf(const Voucher& voucher) {
+File fileOf(const IpcRecord& record) {
   const ReservedStandardDescriptors reserved;
   File file(checkSystem(memfd_create("weft", MFD_CLOEXEC), "make GPU memory shareable"));
-  checkSystem(write(file.get(), &voucher, sizeof voucher), "make GPU memory shareable");
+  checkSystem(write(file.get(), &record, sizeof record), "make GPU memory shareable");
   return file;
 }
 
-Voucher voucherIn(const File& file) {
-  Voucher voucher{};
-  if (pread(file.get(), &voucher, sizeof voucher, 0) != sizeof voucher) throwInvalid("this is no memory of an AMD GPU");
-  return voucher;
+IpcRecord recordIn(const File& file) {
+  IpcRecord record{};
+  if (pread(file.get(), &record, sizeof record, 0) != sizeof record) throwInvalid("this is no memory of an AMD GPU");
+  return record;
 }
 
 }  // namespace
@@ -67,12 +67,12 @@ Piece HipGpu::allocate(int device, size_t bytes) {
 
   const std::optional<IpcHandle> handle = exportAllocation(base, device);
   if (!handle) throwInvalid("HIP cannot share the memory of GPU {} between processes", device);
-  const Voucher voucher{makeRandom<Token>(), *handle};
-  Piece piece{fileOf(voucher), rounded};
+  const IpcRecord record{makeRandom<Token>(), *handle};
+  Piece piece{fileOf(record), rounded};
 
   auto& known = perProcess<KnownPieces>();
   const std::scoped_lock lock(known.mutex);
-  known.byId[voucher.id] = {memory, memory};
+  known.byId[record.id] = {memory, memory};
   return piece;
 }
 
@@ -80,14 +80,14 @@ Pieces HipGpu::exportPieces(const void* /*pointer*/, size_t /*bytes*/, int /*dev
 
 std::shared_ptr<char> HipGpu::mapPieces(std::span<const Piece> pieces, int device) {
   if (pieces.size() != 1) throwInvalid("shared memory of an AMD GPU comes in one piece, not {}", pieces.size());
-  const Voucher voucher = voucherIn(pieces.front().file);
+  const IpcRecord record = recordIn(pieces.front().file);
 
   auto& known = perProcess<KnownPieces>();
   std::unique_lock lock(known.mutex);
   std::erase_if(known.byId, [](const auto& each) { return each.second.memory.expired(); });
-  KnownPieces::Entry& entry = known.byId[voucher.id];
+  KnownPieces::Entry& entry = known.byId[record.id];
   std::shared_ptr<char> memory = entry.memory.lock();
-  if (!memory) memory = mapAllocation(voucher.handle, device);
+  if (!memory) memory = mapAllocation(record.handle, device);
   entry = {memory, nullptr};
   lock.unlock();
 
