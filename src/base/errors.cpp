@@ -14,22 +14,23 @@ std::string errorToString(ErrorCode code) {
   return index < kNames.size() ? kNames[index] : "UnknownError";
 }
 
+uint64_t detail::softLimit(int resource) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  return limit.rlim_cur;
+}
+
 std::string detail::describeErrno(int code) {
-  const auto limitOf = [](auto resource) {
-    rlimit limit{};
-    getrlimit(resource, &limit);
-    return limit.rlim_cur;
-  };
   std::string words = std::generic_category().message(code);
-  if (code == EMFILE) words += text(" (the limit, ulimit -n, is {})", limitOf(RLIMIT_NOFILE));
+  if (code == EMFILE) words += text(" (the limit, ulimit -n, is {})", softLimit(RLIMIT_NOFILE));
   if (code == ENFILE) words += " (the limit is the host's fs.file-max)";
   if (code == ETOOMANYREFS)
-    words += text(" (ulimit -n, which is {}, also limits descriptors in transit)", limitOf(RLIMIT_NOFILE));
-  if (code == EFBIG && limitOf(RLIMIT_FSIZE) != RLIM_INFINITY) {
-    words += text(" (the limit, ulimit -f, is {} bytes)", limitOf(RLIMIT_FSIZE));
+    words += text(" (ulimit -n, which is {}, also limits descriptors in transit)", softLimit(RLIMIT_NOFILE));
+  if (code == EFBIG && softLimit(RLIMIT_FSIZE) != RLIM_INFINITY) {
+    words += text(" (the limit, ulimit -f, is {} bytes)", softLimit(RLIMIT_FSIZE));
   }
-  if (code == ENOMEM && limitOf(RLIMIT_AS) != RLIM_INFINITY) {
-    words += text(" (ulimit -v is {} bytes)", limitOf(RLIMIT_AS));
+  if (code == ENOMEM && softLimit(RLIMIT_AS) != RLIM_INFINITY) {
+    words += text(" (ulimit -v is {} bytes)", softLimit(RLIMIT_AS));
   }
   return words;
 }

@@ -37,6 +37,9 @@ Result checkSystem(Result result, const char* action) {
   return result;
 }
 
+/// The soft limit on an `RLIMIT_` resource.
+uint64_t softLimit(int resource);
+/// `strerror`, with the limit that was reached, if any.
 std::string describeErrno(int code);
 
 }  // namespace weft::detail

@@ -1,6 +1,7 @@
 #include "base/key.hpp"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <sys/random.h>
@@ -31,13 +32,15 @@ Key authenticate(const Key& key, std::string_view message) {
 
 Key deriveKey(std::string_view seed) { return authenticate(Key{}, seed); }
 
+Token deriveToken(const Key& key, std::string_view purpose) {
+  Token token;
+  std::copy_n(authenticate(key, purpose).begin(), token.size(), token.begin());
+  return token;
+}
+
 bool sameProof(const Key& left, const Key& right) { return CRYPTO_memcmp(left.data(), right.data(), left.size()) == 0; }
 
-std::string toHex(std::span<const uint8_t> bytes) {
-  std::string digits;
-  for (const uint8_t byte : bytes) digits += text("{:02x}", byte);
-  return digits;
-}
+std::string toHex(std::span<const uint8_t> bytes) { return text("{:02x}", fmt::join(bytes, "")); }
 
 namespace {
 

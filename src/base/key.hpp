@@ -26,6 +26,8 @@ Array makeRandom() {
 Key authenticate(const Key& key, std::string_view message);
 /// A key that depends on nothing but `seed`.
 Key deriveKey(std::string_view seed);
+/// A name that depends on `key` and `purpose`, and does not reveal the key.
+Token deriveToken(const Key& key, std::string_view purpose);
 /// Compares in constant time.
 bool sameProof(const Key& left, const Key& right);
 

@@ -96,8 +96,8 @@ void writeInBackground(Output output, int descriptor, Write write) {
   perProcess<WriteQueues>()[static_cast<size_t>(output)].add(descriptor, std::move(write));
 }
 
-void awaitBackgroundWrites(std::chrono::milliseconds limit) {
-  const Clock::time_point end = Clock::now() + limit;
+void flushLog() noexcept {
+  const Clock::time_point end = Clock::now() + std::chrono::seconds(1);
   for (WriteQueue& queue : perProcess<WriteQueues>()) queue.await(end);
 }
 
@@ -200,7 +200,5 @@ void log(LogLevel level, const std::string& message) noexcept {
 }
 
 void printError(const std::string& message) noexcept { queueLine(nullptr, "weft: " + message + "\n"); }
-
-void flushLog() noexcept { awaitBackgroundWrites(std::chrono::seconds(1)); }
 
 }  // namespace weft::detail

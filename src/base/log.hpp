@@ -35,6 +35,4 @@ using Write = std::function<void(size_t dropped)>;
 /// nothing, this waits for it, but only until the queue has been busy for 20 ms.
 void writeInBackground(Output output, int descriptor, Write write);
 
-void awaitBackgroundWrites(std::chrono::milliseconds limit);
-
 }  // namespace weft::detail

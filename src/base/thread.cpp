@@ -16,7 +16,7 @@ namespace {
 /// Linux gives the same error for each of these.
 std::string limitsOnThreads() {
   const auto shown = [](auto resource, rlim_t unit) {
-    rlimit limit{};
+    rlimit limit{};  // The front ends compile this file too, and cannot reach `softLimit`.
     getrlimit(resource, &limit);
     return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur / unit);
   };

@@ -89,7 +89,10 @@ Address Mesh::listen(const Address& address) {
 
 void Mesh::setRanks(int rank, std::vector<Contact> contacts) {
   ranksOnThisHost_ = static_cast<int>(std::ranges::count(contacts, contact_.host, &Contact::host));
-  loop_->call([&] { rank_ = rank, contacts_ = std::move(contacts); });
+  loop_->call([&] {
+    rank_ = rank;
+    contacts_ = std::move(contacts);
+  });
 }
 
 std::optional<Fault> Mesh::fault() const {

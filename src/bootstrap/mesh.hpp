@@ -17,8 +17,6 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
 
   explicit Mesh(const Key& key);
   ~Mesh() override;
-  Mesh(const Mesh&) = delete;
-  Mesh& operator=(const Mesh&) = delete;
 
   /// Before `setRanks`: takes links from other hosts too, at an address with port 0.
   void listenOutward(const Address& address) { contact_.outward = listen(address); }

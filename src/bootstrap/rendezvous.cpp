@@ -182,7 +182,10 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     for (const auto& [link, client] : clients_) link->send(RendezvousFrame::SpansHosts);
   }
 
-  void cancel(const Fault& fault) { outwardsMissing_ > 0 ? fail(fault) : failOnceAllHaveCome(fault); }
+  void cancel(const Fault& fault) {
+    if (outwardsMissing_ > 0) return fail(fault);
+    failOnceAllHaveCome(fault);
+  }
 
   /// The job cannot start. The news waits for the ranks that are still to come, so that all of them get it.
   void failOnceAllHaveCome(const Fault& fault) {

@@ -28,17 +28,10 @@ UniqueId toId(const Bytes& bytes) {
   return id;
 }
 
-/// Does not give the key away.
-Token tokenOf(const Key& key, std::string_view purpose) {
-  Token token;
-  std::copy_n(authenticate(key, purpose).begin(), token.size(), token.begin());
-  return token;
-}
-
 /// Anyone on the host can list socket names.
-Address hostAddress(const Key& key) { return Address::local(tokenOf(key, "socket name")); }
+Address hostAddress(const Key& key) { return Address::local(deriveToken(key, "socket name")); }
 
-Token jobOf(const UniqueId& id) { return tokenOf(deriveKey(asText(id)), "job"); }
+Token jobOf(const UniqueId& id) { return deriveToken(deriveKey(asText(id)), "job"); }
 
 /// The meetings below lack their addresses.
 Meeting amongOwnProcesses() {

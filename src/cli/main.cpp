@@ -9,25 +9,27 @@
 #include "cli/doctor/doctor.hpp"
 #include "cli/tune/tune.hpp"
 
+namespace weft::cli {
 namespace {
-
-using weft::cli::BenchOptions;
-using weft::cli::kUsageStatus;
 
 constexpr int kMaxProcesses = 4096;
 
 CLI::IsMember isCollective() {
-  std::vector<std::string> names(weft::cli::kCollectiveNames.begin(), weft::cli::kCollectiveNames.end());
+  std::vector<std::string> names(kCollectiveNames.begin(), kCollectiveNames.end());
   names.emplace_back("all");
   return CLI::IsMember(names);
+}
+
+void describeDevice(CLI::App& command, std::string& device) {
+  command.add_option("--device", device, "Where the buffers live; the GPU if there is one")
+      ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
 }
 
 void describeRanks(CLI::App& command, BenchOptions& options) {
   command.option_defaults()->take_last();
   command.add_option("-n,--ranks", options.ranks, "The number of ranks: 2, or those of the launcher")
       ->check(CLI::Range(1, kMaxProcesses));
-  command.add_option("--device", options.device, "Where the buffers live; the GPU if there is one")
-      ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
+  describeDevice(command, options.device);
   command.add_option("--share", options.share, "How ranks share a GPU if there are too few; MPS where it is installed")
       ->transform(CLI::IsMember({"mps", "threads"}, CLI::ignore_case));
   command.add_flag("--as-rank", options.isRank)->group("");
@@ -40,7 +42,7 @@ void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::st
     for (const std::string& word : collectives) {
       if (const std::string problem = isCollective()(word); !problem.empty()) throw CLI::ValidationError(problem);
     }
-    options.collectives = weft::cli::collectivesNamed(collectives);
+    options.collectives = collectivesNamed(collectives);
   });
   describeRanks(command, options);
   command
@@ -63,10 +65,9 @@ void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::st
   command.add_option("--plot", options.plot, "Also draw the figures in this file")->type_name("FILE.svg");
 }
 
-void describeBench(CLI::App& command, weft::cli::ChannelOptions& options) {
+void describeBench(CLI::App& command, ChannelOptions& options) {
   command.option_defaults()->take_last();
-  command.add_option("--device", options.device, "Where the buffers live; the GPU if there is one")
-      ->transform(CLI::IsMember({"cpu", "gpu"}, CLI::ignore_case));
+  describeDevice(command, options.device);
   command
       .add_option("--transport", options.transport,
                   "ipc: CudaIpc or SharedMemory; tcp: Ethernet; ib: InfiniBand in every mode. Left out, ipc and tcp")
@@ -76,7 +77,7 @@ void describeBench(CLI::App& command, weft::cli::ChannelOptions& options) {
   command.add_flag("--as-rank", options.isRank)->group("");
 }
 
-void describeTune(CLI::App& command, weft::cli::TuneOptions& options) {
+void describeTune(CLI::App& command, TuneOptions& options) {
   describeRanks(command, options.bench);
   command.add_option("--sizes", options.bench.sizes, "The first and last size; others keep the built-in choice")
       ->capture_default_str();
@@ -112,7 +113,7 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::PositiveNumber);
   status->add_flag("--json", asJson, "Print one JSON document instead of text");
 
-  weft::cli::DoctorOptions doctorOptions;
+  DoctorOptions doctorOptions;
   CLI::App* doctor = app.add_subcommand("doctor", "Check this host or a launcher's hosts, and say how to fix them");
   doctor->add_flag("--json", doctorOptions.json, "Print one JSON document instead of text");
   doctor->add_option("--python", doctorOptions.python, "The Python whose PyTorch backend to try; else python3");
@@ -123,19 +124,19 @@ int dispatch(int argc, char** argv) {
       app.add_subcommand("bench", "Time collectives or the channels, and check the results")->require_subcommand(0, 1);
   std::vector<std::string> collectives;
   describeBench(*bench, options, collectives);
-  weft::cli::ChannelOptions channelOptions;
+  ChannelOptions channelOptions;
   CLI::App* channels = bench->add_subcommand("channels", "Memory channels, port channels and connections of two ranks");
   describeBench(*channels, channelOptions);
   for (CLI::Option* option : bench->get_options()) channels->excludes(option);
 
-  weft::cli::TuneOptions tuneOptions;
+  TuneOptions tuneOptions;
   CLI::App* tune =
       app.add_subcommand("tune", "Find the fastest algorithms here, and save a table that later jobs load");
   describeTune(*tune, tuneOptions);
 
   // The parser never sees the user's command, so it cannot reinterpret a word of it.
   char** separator = std::find(argv + 1, argv + argc, std::string_view("--"));
-  const weft::cli::Command command(std::min(separator + 1, argv + argc), argv + argc);
+  const Command command(std::min(separator + 1, argv + argc), argv + argc);
   try {
     app.parse(static_cast<int>(separator - argv), argv);
     const bool takesCommand = *run || *preload;
@@ -146,14 +147,14 @@ int dispatch(int argc, char** argv) {
   }
 
   if (*run) {
-    weft::cli::Job job = weft::cli::ranksOf(command, ranks);
+    Job job = ranksOf(command, ranks);
     job.keepsGoing = keepsGoing;
-    return weft::cli::run(job);
+    return cli::run(job);
   }
-  if (*preload) return weft::cli::preload(command);
-  if (*status) return weft::cli::status(process, asJson);
-  if (*tune) return weft::cli::tune(tuneOptions, {argv + 1, separator});
-  if (*doctor) return weft::cli::doctor(doctorOptions);
+  if (*preload) return cli::preload(command);
+  if (*status) return cli::status(process, asJson);
+  if (*tune) return cli::tune(tuneOptions, {argv + 1, separator});
+  if (*doctor) return cli::doctor(doctorOptions);
   if (!options.collectives.empty()) return benchCollectives(options, {argv + 1, separator});
   if (*channels) return benchChannels(channelOptions, {argv + 1, separator});
   std::cerr << app.help();
@@ -161,11 +162,12 @@ int dispatch(int argc, char** argv) {
 }
 
 }  // namespace
+}  // namespace weft::cli
 
 int main(int argc, char** argv) {
   try {
     weft::cli::prepareOutput();
-    const int status = dispatch(argc, argv);
+    const int status = weft::cli::dispatch(argc, argv);
     weft::cli::finishOutput();
     return status;
   } catch (const std::exception& error) {

@@ -38,13 +38,9 @@ int preload(const Command& command) {
   putFirst("LD_PRELOAD", folder.find(' ') == std::string::npos ? library : "libweft_nccl.so");
   setenv("VLLM_NCCL_SO_PATH", library.c_str(), 1);
 
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
-  words.push_back(nullptr);
-  execvp(words.front(), words.data());
-  const int problem = errno;
-  static_cast<void>(std::fprintf(stderr, "weft: could not run \"%s\": %s\n", words.front(), std::strerror(problem)));
+  const int problem = execute(command);
+  static_cast<void>(
+      std::fprintf(stderr, "weft: could not run \"%s\": %s\n", command[0].c_str(), std::strerror(problem)));
   return problem == ENOENT ? kNotFoundStatus : kCannotRunStatus;
 }
 

@@ -55,8 +55,6 @@ class Service final : private Link::Owner {
 
   Service();
   ~Service() override;
-  Service(const Service&) = delete;
-  Service& operator=(const Service&) = delete;
 
   const ServiceAddress& address() const { return address_; }
   /// Takes TCP links at an address of this host from now on, and returns that with its port.

@@ -8,10 +8,7 @@ namespace weft::detail {
 /// A rank's memory of one proposal, which answers its leaders on the service thread, also before the caller has come.
 class Acceptor final : public Link::Owner {
  public:
-  Acceptor() = default;
   ~Acceptor() override;
-  Acceptor(const Acceptor&) = delete;
-  Acceptor& operator=(const Acceptor&) = delete;
 
   /// Takes over a leader's link.
   void accept(Link& link);

@@ -18,8 +18,6 @@ class ExitWatch final : private Link::Owner {
 
   ExitWatch(EventLoop& loop, const MemberAddress& member, Duration silenceLimit);
   ~ExitWatch() override;
-  ExitWatch(const ExitWatch&) = delete;
-  ExitWatch& operator=(const ExitWatch&) = delete;
 
   bool isBroken() const;
   /// There is none if the process has gone on from that proposal, since its team may have grown and outlived it.
@@ -41,8 +39,6 @@ class ExitWatches final : private Link::Owner {
 
   ExitWatches();
   ~ExitWatches() override;
-  ExitWatches(const ExitWatches&) = delete;
-  ExitWatches& operator=(const ExitWatches&) = delete;
 
   const Token& handlerId() const { return handlerId_; }
 

@@ -20,8 +20,6 @@ class AcceptorLink final : private Link::Owner {
   AcceptorLink(EventLoop& loop, const MemberAddress& own, const MemberAddress& member, uint64_t proposal,
                Duration silenceLimit, std::function<void(const Frame&)> onAnswer);
   ~AcceptorLink() override { close(); }
-  AcceptorLink(const AcceptorLink&) = delete;
-  AcceptorLink& operator=(const AcceptorLink&) = delete;
 
   /// A new link repeats the latest.
   void send(PaxosFrame type, std::shared_ptr<const Bytes> payload);

@@ -131,14 +131,15 @@ Membership::~Membership() {
     loop_->cancel(stallTimer_);
     service_->removeHandler(own_.handlerId, *this);
     watches_.clear();
-    Tombstone tombstone;
+    std::map<uint64_t, PaxosFrame> frames;
     for (const auto& [id, acceptor] : std::exchange(acceptors_, {})) {
-      if (const std::optional<PaxosFrame> tombstoneFrame = acceptor.tombstoneFrame())
-        tombstone.frames[id] = *tombstoneFrame;
+      if (const std::optional<PaxosFrame> tombstoneFrame = acceptor.tombstoneFrame()) frames[id] = *tombstoneFrame;
     }
-    if (tombstone.frames.empty()) return;
+    if (frames.empty()) return;
+    Tombstone& tombstone = perProcess<std::list<Tombstone>>().emplace_back();
+    tombstone.frames = std::move(frames);
     tombstone.exitWatches = exitWatches_;
-    service_->addHandler(own_.handlerId, perProcess<std::list<Tombstone>>().emplace_back(std::move(tombstone)));
+    service_->addHandler(own_.handlerId, tombstone);
   });
 }
 

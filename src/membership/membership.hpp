@@ -21,8 +21,6 @@ class Membership final : private Link::Owner {
   /// Accepts links from now on. `interface` has port 0, and is empty for a team on one host.
   Membership(const Key& secret, const Address& interface);
   ~Membership() override;
-  Membership(const Membership&) = delete;
-  Membership& operator=(const Membership&) = delete;
 
   const MemberAddress& ownAddress() const { return own_; }
   /// Once, before all that follows.

@@ -19,8 +19,6 @@ class BlockingLink final : private Link::Owner {
   /// Returns at once.
   BlockingLink(const Address& address, const LinkOptions& options, Hooks hooks = {});
   ~BlockingLink() override;
-  BlockingLink(const BlockingLink&) = delete;
-  BlockingLink& operator=(const BlockingLink&) = delete;
 
   template <class Type>
   void send(Type type, Bytes payload = {}) {

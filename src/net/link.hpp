@@ -53,7 +53,12 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   /// that the owner makes.
   class Owner {
    public:
+    Owner() = default;
     virtual ~Owner() = default;
+    // Links keep its address.
+    Owner(const Owner&) = delete;
+    Owner& operator=(const Owner&) = delete;
+
     /// An exception ends the link.
     virtual void onFrame(Link& link, Frame frame) = 0;
     virtual void onEnd(Link& link, const LinkEnd& end) = 0;
@@ -173,8 +178,6 @@ class Query final : private Link::Owner {
     link_->send(type, std::move(request));
   }
   ~Query() override { link_->leave(); }
-  Query(const Query&) = delete;
-  Query& operator=(const Query&) = delete;
 
  private:
   void onFrame(Link& link, Frame frame) override {

@@ -15,9 +15,7 @@ PendingConnections& PendingConnections::ofThisThread() {
 
 size_t PendingConnections::capacity() {
   constexpr rlim_t kMostSlots = 16384;  // Each takes memory too.
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  return std::clamp<rlim_t>(limit.rlim_cur / 4, 1, kMostSlots);
+  return std::clamp<rlim_t>(softLimit(RLIMIT_NOFILE) / 4, 1, kMostSlots);
 }
 
 PendingConnections::Slot PendingConnections::enter(Link& link) {

@@ -92,7 +92,9 @@ void keepFromChildren() {
     pages = globals.pages;
     snapshot = globals.share ? snapshotOf(globals) : nullptr;
   };
-  const auto inParent = [] { snapshot != nullptr ? munmap(snapshot, pages.size()) : 0; };
+  const auto inParent = [] {
+    if (snapshot != nullptr) munmap(snapshot, pages.size());
+  };
   const auto inChild = [] {
     if (pages.empty()) return;
     // Without a copy the child must rather crash than change its parent's variables.

@@ -122,7 +122,8 @@ Ticket GpuQueue::copy(std::span<const Copy> copies, Means means) {
   if (means == Means::Plain || copies.size() < kWorthBatching || !areDisjoint(copies, target)) {
     return issue([&] { stream_->copy(copies); });
   }
-  return issue([&] { means == Means::Batch ? stream_->copyBatch(copies) : stream_->gather(copies); });
+  if (means == Means::Batch) return issue([&] { stream_->copyBatch(copies); });
+  return issue([&] { stream_->gather(copies); });
 }
 
 Ticket GpuQueue::store(uint64_t* word, uint64_t value) {

@@ -99,9 +99,7 @@ struct Shares {
 
 /// Anonymous, so that a killed job leaves nothing behind; sealed, so that no peer can shrink it under the others.
 Piece allocateHost(size_t bytes) {
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);  // Going past it would end the process with SIGXFSZ.
-  if (bytes > limit.rlim_cur)
+  if (bytes > softLimit(RLIMIT_FSIZE))  // Going past it would end the process with SIGXFSZ.
     throw SysError(text("could not make {} bytes of shared memory, which counts as a file", bytes), EFBIG);
   const ReservedStandardDescriptors reserved;
   File file(checkSystem(memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"));

@@ -13,66 +13,61 @@
 #include <weft/memory_channel.hpp>
 #include <weft/port_channel.hpp>
 
-#include "cli/bench/ranks.hpp"
 #include "cli/channels/worker.hpp"
+#include "cli/common/descriptor.hpp"
 
 namespace weft::cli {
 namespace {
 
-/// The yardstick for TCP: one blocking stream over loopback, from rank 0 to rank 1.
+/// The baseline for TCP: one blocking stream over loopback, from rank 0 to rank 1.
 class PlainSocket {
  public:
   /// Both ranks make theirs together.
-  explicit PlainSocket(Ranks& ranks);
+  explicit PlainSocket(Ranks& ranks)
+      : sends_(ranks.rank() == 0), socket_(withTimeout(socket(AF_INET, SOCK_STREAM, 0))) {
+    sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    auto* generic = reinterpret_cast<sockaddr*>(&address);
+    socklen_t size = sizeof address;
+    if (sends_) {
+      check(bind(socket_.get(), generic, size));
+      check(listen(socket_.get(), 1));
+      check(getsockname(socket_.get(), generic, &size));
+    }
+    ranks.share(&address, size);
+    if (sends_) {
+      socket_ = withTimeout(accept(socket_.get(), nullptr, nullptr));
+    } else {
+      check(connect(socket_.get(), generic, size));
+    }
+  }
 
   /// Rank 0 sends its bytes, and rank 1 receives them.
-  void transfer(void* data, size_t bytes) const;
+  void transfer(void* data, size_t bytes) const {
+    for (size_t done = 0; done < bytes;) {
+      char* rest = static_cast<char*>(data) + done;
+      const ssize_t moved = check(sends_ ? send(socket_.get(), rest, bytes - done, MSG_NOSIGNAL)
+                                         : recv(socket_.get(), rest, bytes - done, 0));
+      if (moved == 0) throw Error("the plain socket was closed", ErrorCode::RemoteError);
+      done += moved;
+    }
+  }
 
  private:
+  static ssize_t check(ssize_t result) {
+    if (result < 0) throw SysError("the plain socket failed", errno);
+    return result;
+  }
+
+  static Descriptor withTimeout(int socket) {
+    const timeval limit{30, 0};
+    check(socket);
+    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) setsockopt(socket, SOL_SOCKET, option, &limit, sizeof limit);
+    return {socket, "open a socket"};
+  }
+
   const bool sends_;
-  std::shared_ptr<const int> socket_;
+  Descriptor socket_;
 };
-
-template <class Result>
-Result check(Result result) {
-  if (result < 0) throw SysError("the plain socket failed", errno);
-  return result;
-}
-
-/// Its calls give up after half a minute.
-std::shared_ptr<const int> own(int descriptor) {
-  const timeval limit{30, 0};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-    setsockopt(check(descriptor), SOL_SOCKET, option, &limit, sizeof limit);
-  return {new int(descriptor), [](const int* held) { close(*held), delete held; }};
-}
-
-PlainSocket::PlainSocket(Ranks& ranks) : sends_(ranks.rank() == 0), socket_(own(socket(AF_INET, SOCK_STREAM, 0))) {
-  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  if (sends_) {
-    check(bind(*socket_, generic, size));
-    check(listen(*socket_, 1));
-    check(getsockname(*socket_, generic, &size));
-  }
-  ranks.share(&address, size);
-  if (sends_) {
-    socket_ = own(accept(*socket_, nullptr, nullptr));
-  } else {
-    check(connect(*socket_, generic, size));
-  }
-}
-
-void PlainSocket::transfer(void* data, size_t bytes) const {
-  for (size_t done = 0; done < bytes;) {
-    char* rest = static_cast<char*>(data) + done;
-    const ssize_t moved =
-        check(sends_ ? send(*socket_, rest, bytes - done, MSG_NOSIGNAL) : recv(*socket_, rest, bytes - done, 0));
-    if (moved == 0) throw Error("the plain socket was closed", ErrorCode::RemoteError);
-    done += moved;
-  }
-}
 
 using namespace std::chrono_literals;
 
@@ -160,7 +155,10 @@ class Measurement {
     std::vector<double> times(quick_ ? 1 : 6);
     for (double& each : times) {
       if (sent.bytes > 0) worker_.fill(source_, ++seed_, sent.bytes);
-      each = ranks_.time([&] { work(), worker_.finish(); });
+      each = ranks_.time([&] {
+        work();
+        worker_.finish();
+      });
       communicator_.check();
       if (const uint64_t wrong = first_ ? 0 : worker_.countWrong(sent, seed_); wrong > 0) {
         throwWrongResult("a transfer", ranks_.rank(), sent.bytes, wrong);
@@ -199,7 +197,9 @@ class Measurement {
 
     const auto measurePut = [&](const char* name, const std::string& title, int blocks) {
       const auto speed = [&](bool bare) {
-        const auto put = [&] { first_ ? worker_.put(channel.deviceHandle(), scale_.bytes, blocks, bare) : void(); };
+        const auto put = [&] {
+          if (first_) worker_.put(channel.deviceHandle(), scale_.bytes, blocks, bare);
+        };
         return gigabytesPerSecond(scale_.bytes, time(put, start(scale_.bytes)));
       };
       report_({name, "memory channel: " + largePut() + title, speed(false), "GB/s", "bare", speed(true)});
@@ -253,7 +253,9 @@ class Measurement {
     for (uint64_t at = 0; at < 2 * scale_.segments * kEach; at += 2 * kEach) segments.push_back({at, at, kEach});
     std::ranges::shuffle(segments, std::mt19937(1));
     const auto speed = [&](const std::vector<Segment>& list, const Area& sent) {
-      const auto write = [&] { first_ ? connection_.write(remote_, local_, list).wait() : void(); };
+      const auto write = [&] {
+        if (first_) connection_.write(remote_, local_, list).wait();
+      };
       return gigabytesPerSecond(scale_.segments * kEach, time(write, sent));
     };
     report_({"segments", std::string("connection: ") + scale_.segmentsText + " scattered segments of 4 KiB",

@@ -66,9 +66,6 @@ struct Streams {
 /// The child is killed if this process dies. With `thenLeaves`, this process moves to a session of its own before the
 /// command starts, and the child stays behind.
 pid_t start(const Command& command, const Variables& variables, Streams streams, bool thenLeaves = false) {
-  std::vector<char*> arguments;
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
   auto [reading, writing] = makePipe();
 
   const pid_t parent = getpid();
@@ -82,8 +79,7 @@ pid_t start(const Command& command, const Variables& variables, Streams streams,
     if (streams.input >= 0) dup2(streams.input, STDIN_FILENO);
     if (streams.output >= 0) dup2(streams.output, STDOUT_FILENO);
     for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-    execvp(arguments.front(), arguments.data());
-    const int code = errno;
+    const int code = execute(command);
     _exit(write(writing.get(), &code, sizeof code) < 0 ? 1 : kCannotRun);
   }
   int code = errno;
@@ -233,6 +229,13 @@ std::optional<std::string> ask(const Command& command, const std::string& input,
   close(streams.input);
   close(streams.output);
   return state == 0 ? std::optional(output) : std::nullopt;
+}
+
+int execute(const Command& command) {
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](const auto& word) { return const_cast<char*>(word.c_str()); });
+  execvp(arguments.front(), arguments.data());
+  return errno;
 }
 
 bool isInstalled(const std::string& program) {

@@ -40,6 +40,9 @@ int run(const Job& job);
 /// Runs a helper on `input`, for at most `seconds`. Returns its output, or nothing if it failed.
 std::optional<std::string> ask(const Command& command, const std::string& input = "", int seconds = 30);
 
+/// Replaces this process, as `execvp` does. Returns the `errno` if that fails.
+int execute(const Command& command);
+
 bool isInstalled(const std::string& program);
 /// The path of the running program.
 std::string ownPath();

@@ -129,8 +129,11 @@ void checkNics(const Host& host, Record& record) {
   for (const Inventory::NicItem& nic : inventory.nics) {
     if (nic.error.empty()) continue;
     // Many hosts have a spare NIC without a cable.
-    areNamed || !hasWorkingNic(inventory) ? record.addProblem("nic", nic.error, kFix)
-                                          : record.addNote("nic", nic.error, "");
+    if (areNamed || !hasWorkingNic(inventory)) {
+      record.addProblem("nic", nic.error, kFix);
+    } else {
+      record.addNote("nic", nic.error, "");
+    }
   }
 
   std::error_code missing;

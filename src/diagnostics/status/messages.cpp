@@ -14,10 +14,7 @@ constexpr std::string_view kStatusMark = "weft status 1";
 Address statusAddress(int process) {
   struct stat numbering{};  // Containers may share a network and not their process ids.
   stat("/proc/self/ns/pid", &numbering);
-  Token name;
-  std::copy_n(deriveKey(text("status {} {} {}", geteuid(), numbering.st_ino, process)).begin(), name.size(),
-              name.begin());
-  return Address::local(name);
+  return Address::local(deriveToken(Key{}, text("status {} {} {}", geteuid(), numbering.st_ino, process)));
 }
 
 LinkOptions statusOptions() { return {deriveKey(kStatusMark), kStatusSilenceLimit, kMaxReportBytes, true}; }

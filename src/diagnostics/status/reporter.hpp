@@ -17,8 +17,6 @@ class Reporter final : private Membership::StatusSource, private Link::Owner {
   Reporter(Membership& membership, FaultDomain& domain, const Journal& journal, const std::atomic<bool>& isInCall,
            bool onGpu);
   ~Reporter() override;
-  Reporter(const Reporter&) = delete;
-  Reporter& operator=(const Reporter&) = delete;
 
  private:
   struct Client {

@@ -23,9 +23,7 @@ constexpr int64_t kLeastSilentReviews = 5;
 std::vector<WaitMonitor*>& monitorsOfProcess() { return perProcess<std::vector<WaitMonitor*>>(); }
 
 Token monitorHandlerOf(const MemberAddress& member) {
-  Token handlerId;
-  std::copy_n(authenticate(member.service.key, asText(member.handlerId)).begin(), handlerId.size(), handlerId.begin());
-  return handlerId;
+  return deriveToken(member.service.key, asText(member.handlerId));
 }
 
 }  // namespace

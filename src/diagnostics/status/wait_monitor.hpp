@@ -17,8 +17,6 @@ class WaitMonitor final : private Link::Owner {
   /// All outlive it.
   WaitMonitor(const Membership& membership, Mesh& mesh, FaultDomain& domain, const Journal& journal, Device device);
   ~WaitMonitor() override;
-  WaitMonitor(const WaitMonitor&) = delete;
-  WaitMonitor& operator=(const WaitMonitor&) = delete;
 
  private:
   struct Wait {

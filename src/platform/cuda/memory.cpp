@@ -11,6 +11,7 @@
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
 #include "platform/gpu_queue.hpp"
+#include "platform/share.hpp"
 
 namespace weft::detail::cuda {
 
@@ -172,8 +173,7 @@ Pieces CudaGpu::exportPieces(const void* pointer, size_t bytes, int device) {
 
 std::shared_ptr<char> CudaGpu::mapPieces(std::span<const Piece> pieces, int device) {
   const SideScope scope(device);
-  size_t bytes = 0;
-  for (const Piece& piece : pieces) bytes += piece.bytes;
+  const size_t bytes = totalBytes(pieces);
   const auto reservation = std::make_shared<Reservation>(bytes, device);
   for (const Piece& piece : pieces) reservation->append(piece);
   allowReadWrite(reservation->base(), bytes, device);
