@@ -28,7 +28,7 @@ inline double toSeconds(Duration duration) { return std::chrono::duration<double
 /// first launch of a kernel afterwards.
 inline constexpr std::chrono::milliseconds kStayAwake{2};
 
-/// The one way in which the host waits.
+/// Bounds a wait. Every wait of the host for a peer goes through one.
 class Deadline {
  public:
   explicit Deadline(Duration limit) : limit_(limit), end_(Clock::now() + limit) {}
@@ -37,7 +37,7 @@ class Deadline {
   Duration left() const { return std::max(Duration::zero(), end_ - Clock::now()); }
   bool passed() const { return Clock::now() >= end_; }
 
-  /// For a condition that nobody announces. False if time ran out; `ready` throws to end the wait early.
+  /// Polls a condition that has no notification. False if time ran out; `ready` throws to end the wait early.
   template <class Ready>
   bool poll(Ready ready) const {
     for (uint64_t polls = 1; !ready(); ++polls) {
@@ -48,7 +48,7 @@ class Deadline {
     return true;
   }
 
-  /// For a condition that another thread announces through `changed`.
+  /// Waits for a condition that another thread signals through `changed`.
   template <class Ready>
   bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed, Ready ready) const {
     for (const auto sleepAt = std::min(end_, Clock::now() + kStayAwake); !ready() && Clock::now() < sleepAt;) {
@@ -66,7 +66,7 @@ class Deadline {
   }
 
  private:
-  /// Only a brief wait may hold locks.
+  /// A brief wait may hold locks that the interrupt check needs, so it skips the check.
   bool checksInterrupts() const { return limit_ > kStayAwake && InterruptCheck::isActive(); }
 
   Duration limit_;

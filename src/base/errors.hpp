@@ -7,7 +7,7 @@
 
 namespace weft::detail {
 
-/// A failure that is kept, and told to other ranks.
+/// An error as a value, which can be stored and sent to other ranks.
 struct Fault {
   ErrorCode code;
   std::string message;

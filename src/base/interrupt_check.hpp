@@ -16,14 +16,14 @@ class WEFT_API InterruptCheck {
   InterruptCheck(const InterruptCheck&) = delete;
   InterruptCheck& operator=(const InterruptCheck&) = delete;
 
-  // These are about the calling thread.
+  // The static methods apply to the calling thread's innermost check.
 
   static bool isActive();
-  /// For waits to call, holding no lock that an `abort` needs.
+  /// Calls `look` if it is due. The caller must hold no lock that an `abort` needs.
   static void poll();
-  /// Once `look` has asked for it. Set-up has no `abort`, so its waits ask here.
+  /// A fault, once `look` has returned true. Set-up has no `abort`, so its waits check this.
   static std::optional<Fault> interruption(int rank);
-  /// `poll`, for a loop that has nobody to tell.
+  /// Polls, and throws if interrupted. For a loop that has no peers to notify.
   static void throwIfInterrupted();
 
  protected:

@@ -8,7 +8,7 @@
 
 namespace weft::detail {
 
-/// A secret, or a proof of one.
+/// A secret key, or an HMAC that proves one.
 using Key = std::array<uint8_t, 32>;
 /// A name that nobody can guess.
 using Token = std::array<uint8_t, 16>;
@@ -37,7 +37,7 @@ inline std::string_view asText(std::span<const uint8_t> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// What ranks on different hosts prove to each other where no random id has reached them all.
+/// The key with which ranks on different hosts authenticate when they share no random id.
 struct Secret {
   /// `WEFT_SECRET`, else the user's key file, which is made at first use. If that fails, the key is a random one. No
   /// other rank has it, so all ranks learn that their keys differ, and none waits for one that gave up early.

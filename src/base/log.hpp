@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <string>
 #include <weft/export.hpp>
@@ -23,7 +22,8 @@ WEFT_API void printError(const std::string& message) noexcept;
 /// `abort`.
 WEFT_API void flushLog() noexcept;
 
-// Writes that may block for good, as on a pipe that nobody reads, run on a thread that lives while there are any.
+// A write may block for good, as on a pipe that nobody reads. So a background thread does it, which lives only while
+// writes are queued.
 
 /// Each has a queue and a thread of its own, so a blocked one holds up no other.
 enum class Output { StandardError, LogFile, Trace };

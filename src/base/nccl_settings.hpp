@@ -32,9 +32,9 @@ WEFT_API const char* ncclVariable(const char* name);
 /// All those that Weft reads, sorted.
 WEFT_API std::vector<const char*> ncclVariablesRead();
 
-/// The variables that stand in for a setting. The first that says something holds.
+/// The variables that stand in for a setting. The first with a usable value applies.
 std::vector<const char*> ncclVariablesFor(const Setting& setting);
-/// What one of those says, in the setting's own words; empty if it says nothing.
+/// Translates such a variable to a value of the setting; empty if it has no usable value.
 std::string translateNcclVariable(const char* name, const Setting& setting);
 
 /// Whether `NCCL_DEBUG` has a level at which NCCL prints its version.

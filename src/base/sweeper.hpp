@@ -4,7 +4,7 @@
 
 namespace weft::detail {
 
-/// Takes dead entries out of a container that grows, so seldom that an addition costs the same at any size.
+/// Erases dead entries from a growing container, in amortised constant time for each addition.
 class Sweeper {
  public:
   /// To be called for each addition. Returns whether it swept.

@@ -13,7 +13,7 @@ namespace weft::detail {
 
 namespace {
 
-/// Linux gives the same error for each of these.
+/// Names all limits that can stop a thread from starting, since Linux gives the same error for each.
 std::string limitsOnThreads() {
   const auto shown = [](auto resource, rlim_t unit) {
     rlimit limit{};  // The front ends compile this file too, and cannot reach `softLimit`.
@@ -57,7 +57,7 @@ void Backoff::restAlertly() {
   if (Clock::now() - lastWork_ < alert_) return std::this_thread::yield();
   auto& sleepers = perProcess<Sleepers>();
   std::unique_lock lock(sleepers.mutex);
-  // An alert that is missed, or a false one, costs only time.
+  // A missed or spurious wake-up costs only time.
   // NOLINTNEXTLINE(bugprone-spuriously-wake-up-functions)
   if (sleepers.alerted.wait_for(lock, nap_) == std::cv_status::no_timeout) noteWork();
 }

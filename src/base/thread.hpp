@@ -8,20 +8,20 @@
 
 namespace weft::detail {
 
-/// Starts one of the library's threads. It takes no signals, which are the program's business. Throws a `SysError`
-/// that names the limits.
+/// Starts one of the library's threads. It blocks signals, so that they go to the program's threads. Throws a
+/// `SysError` that names the limits.
 std::thread startThread(const std::string& name, std::function<void()> run);
 
-/// Paces a thread that polls for work that nobody can announce, such as a GPU's.
+/// Paces a polling thread whose work comes without a notification, such as a GPU's requests.
 class Backoff {
  public:
   Backoff(Duration alert, Duration nap) : alert_(alert), nap_(nap) {}
 
-  /// Work is likely to come soon, for every thread of the process that uses `restAlertly`.
+  /// Wakes every thread of the process that sleeps in `restAlertly`, because work is likely to come soon.
   static void alertAll();
 
   void noteWork() { lastWork_ = Clock::now(); }
-  /// Yields while more work is likely to follow, and naps after that.
+  /// Yields until `alert` has passed since the last work, and after that sleeps for `nap`.
   void rest() const {
     if (Clock::now() - lastWork_ < alert_) {
       std::this_thread::yield();
@@ -29,7 +29,7 @@ class Backoff {
       std::this_thread::sleep_for(nap_);
     }
   }
-  /// The same, but `alertAll` ends the nap and counts as work.
+  /// The same, but `alertAll` ends the sleep and counts as work.
   void restAlertly();
 
  private:

@@ -74,10 +74,10 @@ class Reader {
   std::string_view what_;
 };
 
-/// The things that travel through users' hands, or through their bootstraps.
+/// The kinds of serialized object that users, or their bootstraps, carry between processes.
 enum class Descriptor : uint16_t { Endpoint, Memory, SemaphoreStub, Refusal };
 
-/// Wraps a descriptor's body in a mark, its type, a version, its length and a checksum.
+/// Wraps a descriptor's body in a magic number, its type, a version, its length and a checksum.
 Bytes seal(Descriptor type, ByteView body);
 /// Throws an error that says how `sealed` is not a whole descriptor of this type.
 Reader unseal(Descriptor type, ByteView sealed);

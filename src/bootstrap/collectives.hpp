@@ -1,7 +1,7 @@
 #pragma once
 
 // Collective calls along one binomial tree, so that they take O(log N) rounds and no rank has more than log N links.
-// The tree also joins all ranks for news of a fault.
+// The tree also joins all ranks so that a fault reaches them.
 
 #include <functional>
 #include <vector>

@@ -11,16 +11,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// The rendezvous knows who is missing, so its value is worth waiting for beyond the deadline.
+/// The rendezvous knows who is missing, so a rank waits this long beyond its deadline for that report.
 constexpr Duration kFailureReportWait = 2s;
-/// For the rendezvous to take the news of a fault. It may be the one that is frozen.
+/// How long a rank waits for the rendezvous to accept a cancellation. The rendezvous itself may be frozen.
 constexpr Duration kCancelWait = 200ms;
 /// Between two tries to reach a rendezvous that rank 0 has yet to open.
 constexpr Duration kLongestPause = 200ms;
 /// A rendezvous that is closing also hangs up on a proof, so only a refusal that lasts shows that the keys differ.
 constexpr Duration kLastingRefusal = 1s;
 
-/// Why an attempt brought no roster.
+/// Why an attempt to join failed.
 struct JoinProblem {
   std::string text;
   bool isRejected = false;
@@ -39,7 +39,8 @@ void sendFailure(BlockingLink& link, const Fault& fault) {
   link.send(RendezvousFrame::Failure, Writer().putFault(fault).take());
 }
 
-/// Returns the roster if the news came too late. The others then count on this rank, and would blame it for leaving.
+/// Returns the contacts if the cancellation came too late. The others then count on this rank, and would blame it for
+/// leaving.
 std::optional<Frame> cancel(BlockingLink& link, const Fault& fault) {
   sendFailure(link, fault);
   const Deadline deadline(kCancelWait);
@@ -56,7 +57,7 @@ std::optional<Frame> receiveUnlessCancelled(BlockingLink& link, const Meeting& m
       if (std::optional<Frame> allContacts = cancel(link, *fault)) return allContacts;
       fault->raise();
     }
-    // An interrupted rank is the one to blame, so it leaves even if the roster comes.
+    // An interrupted rank is the one to blame, so it leaves even if the contacts come.
     if (const std::optional<Fault> interruption = InterruptCheck::interruption(rank)) {
       cancel(link, *interruption);
       interruption->raise();
@@ -202,7 +203,7 @@ Meeting meetingAtCommId(const Meeting& meeting, int rank) {
   return there;
 }
 
-/// For a wait that may be in vain, even where late ranks have no time limit.
+/// Caps a wait for a rendezvous that may never open, even where late ranks have no time limit.
 Deadline boundedByDefault(const Deadline& deadline) {
   return Deadline(std::min(deadline.left(), settings::kTimeout.seconds()));
 }
@@ -228,7 +229,7 @@ void listenUnlessIdIsShared(const Key& jobKey, const Meeting& there, const Deadl
   }
 }
 
-/// The maker of an id cannot tell whether the other ranks have it too, or have made their own. So rank 0 admits both
+/// The creator of an id cannot tell whether the other ranks have it too, or have made their own. So rank 0 admits both
 /// kinds, and another rank dials rank 0 until somebody comes with its id. Returns nothing if the id is to be used.
 std::optional<std::vector<Contact>> joinAsIdCreator(const Meeting& meeting, const JoiningRank& joiner,
                                                     const Deadline& deadline) {
@@ -248,7 +249,7 @@ std::optional<std::vector<Contact>> joinAsIdCreator(const Meeting& meeting, cons
   }
 }
 
-/// Opens the rendezvous in rank 0's place, just long enough for the ranks that keep dialling it to get the news. False
+/// Opens the rendezvous in rank 0's place, just long enough for the ranks that keep dialling it to get the fault. False
 /// if the address is taken, or is another host's.
 bool refuseInPlaceOfRankZero(const Meeting& meeting, const Fault& fault) {
   const auto jobKey = makeRandom<Key>();
@@ -276,7 +277,7 @@ std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept {
     link->send(RendezvousFrame::Coming, Writer().put<int32_t>(rank).take());
     return link;
   } catch (const std::exception&) {
-    return nullptr;  // `join` meets the same error, at a point where the other ranks hear of it.
+    return nullptr;  // `join` gets the same error, at a point where the other ranks hear of it.
   }
 }
 
@@ -301,7 +302,7 @@ std::vector<Contact> join(const Meeting& meeting, const JoiningRank& joiner, con
   }
   JoinProblem problem;
   if (auto contacts = attemptAll(meeting, joiner, deadline, problem)) return std::move(*contacts);
-  if (meeting.atCommId) {  // The id's maker has ended, and may have been rank 0.
+  if (meeting.atCommId) {  // The id's creator has ended, and may have been rank 0.
     return joinRankZero(meetingAtCommId(meeting, joiner.rank), joiner, boundedByDefault(deadline));
   }
   if (problem.isRejected && meeting.admission) throwInvalid("rank {} could not join: {}", joiner.rank, problem.text);

@@ -16,10 +16,9 @@ struct JoiningRank {
 
 /// A rank's side of the rendezvous. Returns the contacts of all ranks.
 std::vector<Contact> join(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline);
-/// While the result is held, this rank's death calls the meeting off. It is null if there is no rendezvous yet.
+/// While the result is held, this rank's death cancels the rendezvous. It is null if there is no rendezvous yet.
 std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept;
-/// Tells those that wait under the id, or come soon, why the meeting will not be complete. Gives up quickly,
-/// and in silence.
+/// Cancels the id's rendezvous: ranks that wait there, or connect soon, get `fault`. It gives up quickly and silently.
 WEFT_API void callOffMeeting(const UniqueId& id, const Fault& fault);
 
 }  // namespace weft::detail

@@ -46,7 +46,7 @@ Launch onThisHost(RankAndSize place, const std::string& job) {
   return underId(place, hostLocalId(text("{} {} {}", job, getuid(), settings::kSecret.string())));
 }
 
-/// The cases in which the ranks need no more of their launcher than their places.
+/// Handles the cases in which the launcher need not carry an id: a single rank, and `WEFT_COMM_ID`.
 std::optional<Launch> withoutIdExchange(RankAndSize place, const std::string& job) {
   if (place.size == 1) return alone();
   if (settings::kCommId.string().empty()) return std::nullopt;

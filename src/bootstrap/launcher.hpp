@@ -12,16 +12,16 @@ namespace weft::detail {
 struct Launch {
   int rank;
   int size;
-  /// Collective. Gives every rank the id under which they meet.
+  /// Collective. Gives every rank the same unique id.
   std::function<UniqueId(const Deadline&)> agreeOnId;
 
-  /// A process that runs alone is a job of one. One of several that Weft cannot join up is an error, since a sum over
-  /// one rank would pass for the job's.
+  /// A process that runs alone is a job of one. A process that is one of several, but cannot find the others, is an
+  /// error, since a sum over one rank would pass for the job's.
   static Launch fromEnvironment();
   /// What tells this job from others, at least on this host; empty if no launcher says. It may be a secret.
   static std::string nameOfJob();
 
-  /// Collective.
+  /// Collective. Returns an initialized bootstrap.
   std::shared_ptr<TcpBootstrap> meet() const;
 };
 

@@ -23,7 +23,7 @@ enum class MeshFrame : uint16_t {
 
 /// A receiver that has waited this long opens a link to the sender, just to learn if it is gone.
 constexpr Duration kDelayBeforeDialling = 100ms;
-/// News of a rank's end can overtake its last message, which may travel on another link or through other ranks.
+/// The report of a rank's exit can overtake its last message, which may travel on another link or through other ranks.
 constexpr Duration kLastMessageWait = 25ms;
 
 /// A `Link::Done` and the way to wait for it.
@@ -216,7 +216,7 @@ std::vector<int> Mesh::awaitedFor(Duration least) {
 void Mesh::passOn(int peer, const TimeoutReport& timeoutReport, Receipt receipt) {
   Link& link = linkTo(peer);
   link.send(MeshFrame::TimeoutReport, timeoutReport.serialize());
-  link.afterDelivered([receipt = std::move(receipt)](bool) { receipt(true); });  // A link's end is news by itself.
+  link.afterDelivered([receipt = std::move(receipt)](bool) { receipt(true); });  // `onEnd` reports a lost link.
 }
 
 Link& Mesh::linkTo(int peer) {

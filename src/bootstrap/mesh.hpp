@@ -21,7 +21,7 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
   /// Before `setRanks`: takes links from other hosts too, at an address with port 0.
   void listenOutward(const Address& address) { contact_.outward = listen(address); }
   const Contact& contact() const { return contact_; }
-  /// Once, before all that follows. Peers that have done so already may have sent messages.
+  /// Call it once, before any method below. Peers that have done so already may have sent messages.
   void setRanks(int rank, std::vector<Contact> contacts);
 
   int rank() const { return rank_; }
@@ -31,7 +31,8 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
   Deadline deadline() const { return Deadline(timeout_); }
   void setTimeout(Duration limit) { timeout_ = limit; }
 
-  /// While it is set, its fault explains a peer's absence here: the peer may have met it on the way. May be null.
+  /// If a peer is missing here, reports the fault of `origin` instead, since that may have stopped the peer. May be
+  /// null.
   void deferTo(const Mesh* origin) { origin_ = origin; }
 
   /// The peers whose messages this rank waits for, and for how long it has.
@@ -46,7 +47,7 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
   [[noreturn]] void fail(const Fault& fault);
   /// Ends this rank's waits with a fault that reaches its peers in another way. It does not wait.
   void interrupt(const Fault& fault);
-  /// From now on its end waits only briefly for peers to take their messages, as after a fault.
+  /// From now on the destructor waits only briefly for peers to take their messages, as after a fault.
   void partQuickly() { closesQuickly_ = true; }
 
   /// Returns once the kernel has the message, which is at most 2 GiB.
@@ -96,7 +97,7 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
   std::optional<Fault> fault_;
 };
 
-/// The ranks meet at a rendezvous. A death is noticed only once they have sent each other something.
+/// Joins a rendezvous, and returns this rank's mesh. A death is noticed only once they have sent each other something.
 std::unique_ptr<Mesh> meetAt(const Meeting& meeting, int rank, int size, const Deadline& deadline);
 
 }  // namespace weft::detail

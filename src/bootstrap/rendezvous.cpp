@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// After a clash, ranks that are still starting get this long to arrive and hear of it.
+/// After a failure, ranks that are still starting get this long to connect and receive it.
 constexpr Duration kLatecomerWait = 2s;
 
 class Rendezvous final : public Link::Owner, public std::enable_shared_from_this<Rendezvous> {
@@ -57,7 +57,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     const auto held = joining_.extract(&link);
     if (frame.as<RendezvousFrame>() == RendezvousFrame::Failure) {
       const Fault fault = reader.getFault();
-      link.leave();  // That tells the sender that no roster will come.
+      link.leave();  // That tells the sender that no contacts will come.
       clients_.erase(&link);
       return cancel(fault);
     }
@@ -95,7 +95,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     return listening;
   }
 
-  /// At all of the addresses, or at none.
+  /// Listens at all of the addresses, or throws and listens at none.
   std::vector<Address> listen(const std::vector<Address>& addresses, const LinkOptions& options) {
     const size_t before = listeners_.size();
     std::vector<Address> bound;
@@ -187,7 +187,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     failOnceAllHaveCome(fault);
   }
 
-  /// The job cannot start. The news waits for the ranks that are still to come, so that all of them get it.
+  /// The job cannot start. The failure is held back for ranks that have yet to connect, so that all get it.
   void failOnceAllHaveCome(const Fault& fault) {
     if (!failure_) failure_ = fault;
     loop_->cancel(latecomers_);
@@ -237,7 +237,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     loop_->cancel(latecomers_);
     for (const auto& [link, client] : std::exchange(clients_, {})) {
       link->send(type, payload);
-      link->afterSent([keep = shared_from_this()](bool) {});  // The service thread must outlive the news.
+      link->afterSent([keep = shared_from_this()](bool) {});  // Keeps the service thread until then.
       link->leave();
     }
     loop_->post([keep = shared_from_this()] {});
@@ -256,11 +256,11 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
 
   std::shared_ptr<EventLoop> loop_;
   const Key jobKey_;
-  /// How long ranks get to show that a sign of trouble did not concern their job.
+  /// How long the job waits for further ranks after a client has shown a wrong key.
   const Duration grace_;
   const Duration warningDelay_;          ///< For ranks that wait without a limit.
   std::map<Key, Admission> admissions_;  ///< By the key of their links.
-  /// Those that have the job's key, and have yet to join.
+  /// Clients that have been given the job's key, and have yet to join.
   std::unordered_map<Link*, std::shared_ptr<Link>> joining_;
   std::optional<bool> wrongKeyEndsJob_;  ///< Set once a client has shown a wrong key.
   std::string wrongKeyAdvice_;

@@ -10,8 +10,8 @@
 
 namespace weft::detail {
 
-/// The terms of an address at which ranks prove another key than their job's, such as the user's secret. They get the
-/// job's key from the rendezvous.
+/// The rules for an address at which ranks authenticate with another key than their job's, such as the user's secret.
+/// The rendezvous then gives them the job's key.
 struct Admission {
   /// Tells apart the jobs that use the address in turn. A rank of another one is sent away, and dials again.
   Token job{};
@@ -46,7 +46,7 @@ enum class RendezvousFrame : uint16_t {
   Failure,      ///< To all ranks, or from one that need not have joined: a `Fault`.
   AskForKey,    ///< From a rank, first of all, where there is an `Admission`: its job.
   JobKey,       ///< The answer: a nonce, and the job's key as `maskJobKey` gives it.
-  Coming,       ///< From a rank that will join on another link: its number. Its death calls the meeting off.
+  Coming,       ///< From a rank that will join on another link: its number. Its death cancels the rendezvous.
 };
 
 LinkOptions rendezvousOptions(const Key& key, const std::optional<Admission>& admission = {});

@@ -11,7 +11,7 @@ struct TimeoutReport {
   Duration limit;  ///< Ranks may have different ones.
   std::string detail;
 
-  /// With the blame on that rank, or on one that holds it up. `remark` may be empty.
+  /// The fault that blames `rank`, which is the peer or a rank that holds it up. `remark` may be empty.
   Fault blame(int rank, std::string_view remark = "") const;
   Bytes serialize() const { return Writer().put(peer).put<int64_t>(limit.count()).putBytes(detail).take(); }
   static TimeoutReport read(Reader& reader) {
@@ -24,7 +24,7 @@ struct TimeoutReport {
 /// part, on the service thread.
 class RootCauseSearch {
  public:
-  /// If no verdict has come by then, the report itself stands.
+  /// If no root cause is found by then, the rank that was waited for is blamed.
   static constexpr std::chrono::seconds kLimit{2};
   static constexpr std::string_view kUndecided = "It waits too, so the ranks may be waiting for each other";
 
@@ -41,7 +41,7 @@ class RootCauseSearch {
     virtual void conclude(const Fault& verdict) = 0;
   };
 
-  /// A rank takes `timeToAnswer` to be sure that it waits for nobody.
+  /// This rank's waits get `timeToAnswer` to report. If none has by then, it waits for nobody.
   RootCauseSearch(EventLoop& loop, Rank& rank, int self, TimeoutReport timeoutReport, Duration timeToAnswer);
   ~RootCauseSearch() { loop_.cancel(timer_); }
   RootCauseSearch(const RootCauseSearch&) = delete;

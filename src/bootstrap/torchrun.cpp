@@ -1,6 +1,6 @@
-// The store outlives a restart of the job, with all that dead ranks wrote, and nodes count restarts differently. So
-// nothing in it is believed unless it lies under a name that the reader has just made up: rank 0 calls with one, each
-// rank replies there with its own, and gets the id under that.
+// The store outlives a restart of the job, with all that dead ranks wrote, and nodes count restarts differently. So a
+// rank reads only under a random key that it has just made. Rank 0 posts such a key as a challenge, each rank replies
+// under it with its own, and rank 0 puts the id there.
 
 #include "bootstrap/torchrun.hpp"
 

@@ -19,7 +19,7 @@ constexpr IdMark kOpenedMark{'w', 'e', 'f', 't', '-', 'i', 'd', '1'};
 constexpr IdMark kHostMark{'w', 'e', 'f', 't', '-', 'h', 'o', '1'};
 constexpr IdMark kPublicMark{'w', 'e', 'f', 't', '-', 'p', 'u', '1'};
 
-/// In place of its maker's `processHash`, in an id that all ranks must share.
+/// In place of its creator's `processHash`, in an id that all ranks must share.
 constexpr uint64_t kSharedId = 0;
 
 UniqueId toId(const Bytes& bytes) {
@@ -28,12 +28,12 @@ UniqueId toId(const Bytes& bytes) {
   return id;
 }
 
-/// Anyone on the host can list socket names.
+/// Anyone on the host can list socket names, so the name must not reveal the key.
 Address hostAddress(const Key& key) { return Address::local(deriveToken(key, "socket name")); }
 
 Token jobOf(const UniqueId& id) { return deriveToken(deriveKey(asText(id)), "job"); }
 
-/// The meetings below lack their addresses.
+/// This function and the next two choose the key. Their callers add the addresses.
 Meeting amongOwnProcesses() {
   Meeting meeting{deriveKey("own user"), {}, true, ""};
   meeting.admission = {.needsOwnUser = true,
@@ -75,7 +75,7 @@ Meeting underOpenedId(const UniqueId& id, Reader& reader) {
   return meeting;
 }
 
-/// Without it, a stranger could give ranks another address, and pass their handshakes on to rank 0.
+/// Signs a public id. Otherwise an attacker could give ranks another address, and pass their handshakes on to rank 0.
 Key signatureOf(const Key& secret, const Token& name, const Address& outward) {
   return authenticate(secret, text("public id {} {}", toHex(name), outward.empty() ? "" : outward.toString()));
 }

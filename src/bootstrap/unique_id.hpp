@@ -8,16 +8,16 @@
 
 namespace weft::detail {
 
-/// Where the ranks of a job find each other, and the key that they prove.
+/// What a unique id or an address stands for: where a job's rendezvous is, and the key that its ranks prove.
 struct Meeting {
   Key key;
-  /// The ways to one rendezvous.
+  /// Alternative addresses of the one rendezvous.
   std::vector<Address> addresses;
-  /// Rank 0 opens the rendezvous. Otherwise the maker of the id already has.
+  /// Rank 0 opens the rendezvous. Otherwise the creator of the id already has.
   bool openedByRankZero = true;
   /// The user's choice for links to other hosts; may be empty.
   std::string interface;
-  /// Asked while this rank waits for the others. A fault calls the meeting off for all, or for none if it is
+  /// Polled while this rank waits for the others. A fault cancels the rendezvous for all ranks, or for none if it is
   /// complete by then. May be empty.
   std::function<std::optional<Fault>()> findFault = {};
   /// Unset where `key` is the job's own, from a random id.
@@ -26,8 +26,8 @@ struct Meeting {
   std::vector<Address> listensAt = {};
   /// The user's address, where a Unix socket stands in for it.
   Address named = {};
-  /// For an id under `WEFT_COMM_ID`: the meeting at that address, for ranks that do not share the id, or whose id's
-  /// maker is gone.
+  /// For an id under `WEFT_COMM_ID`: the rendezvous at that address, for ranks that do not share the id, or whose id's
+  /// creator is gone.
   std::function<Meeting()> atCommId = {};
   bool isOwnId = false;
 
@@ -35,7 +35,7 @@ struct Meeting {
   static Meeting underId(const UniqueId& id);
 };
 
-/// Opens a rendezvous in this process.
+/// Opens a rendezvous in this process, and returns its id.
 WEFT_API UniqueId openMeeting();
 /// The same, but under `WEFT_COMM_ID` each rank may instead make an id of its own.
 UniqueId createRendezvousId();
@@ -44,7 +44,7 @@ UniqueId createRendezvousId();
 WEFT_API UniqueId openMeetingWithPublicId();
 /// Takes such an id from a store. Throws for any other kind, with which a stranger could pose as rank 0.
 WEFT_API UniqueId readPublicId(std::string_view stored);
-/// An id under which the user's own processes meet on this host, whatever the settings say.
+/// An id that joins only the user's own processes on this host, whatever the settings say.
 UniqueId hostLocalId(std::string_view seed);
 
 }  // namespace weft::detail

@@ -31,7 +31,7 @@ void setHostFlags(PeerStatus& status, uint64_t hostFlags) {
 
 }  // namespace
 
-/// A fault domain's part in an `RootCauseSearch`: it asks the devices whom they wait for, and goes to those ranks'
+/// A fault domain's part in a `RootCauseSearch`: it asks the devices whom they wait for, and goes to those ranks'
 /// services.
 class DomainSearch final : private RootCauseSearch::Rank {
  public:
@@ -60,7 +60,7 @@ class DomainSearch final : private RootCauseSearch::Rank {
 
   void passOn(int peer, const TimeoutReport& timeoutReport, Receipt receipt) override {
     const Route& route = routes_.at(peer);
-    // The end of a peer is news by itself.
+    // A peer's death is reported through its own link.
     const auto done = [receipt = std::move(receipt)](const Frame* answer, const LinkEnd* end) {
       if (answer != nullptr) return receipt(answer->as<ServiceFrame>() == ServiceFrame::Done);
       if (end->kind == LinkEnd::Kind::Left || end->isRefused) receipt(true);
@@ -157,7 +157,7 @@ const FaultDomain::DeviceState& FaultDomain::stateOn(Device device) {
 }
 
 void FaultDomain::monitor() {
-  // All domains keep one beat, so that many cost one wake-up.
+  // All domains poll at the same moments, so that many cost one wake-up.
   const Duration untilTick = kMonitorPeriod - Clock::now().time_since_epoch() % kMonitorPeriod;
   if (hasFault()) return perProcess<OpenDomains>().review();
   monitoring_ = loop_->after(untilTick, [this] { monitor(); });

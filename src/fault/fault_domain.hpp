@@ -26,7 +26,7 @@ struct Route {
 };
 
 /// Connections that share their first fault, whether the host, a device or a peer found it. The fault is logged, ends
-/// the devices' waits, and is passed on to every peer. A time-out ends the waits at once, but its text is open until an
+/// the devices' waits, and is passed on to every peer. A time-out ends the waits at once, but its text is open until a
 /// `RootCauseSearch` has found the rank behind it.
 class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   struct DeviceState;
@@ -97,21 +97,22 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   bool hasFault();
   /// Whether there is a time-out whose text is still open.
   bool awaitsVerdict() { return hasFault() && !isFinal_; }
-  /// These two wait for the verdict on a time-out.
+  /// After a time-out, these two wait for its root cause.
   std::optional<Fault> fault();
   void check();
-  /// As far as it is known.
+  /// Does not wait, so a time-out's text may not be final.
   std::optional<Fault> peekFault();
-  /// Makes sure that `check` throws the fault that a device has just met.
+  /// Waits for the record of a device whose wait has just failed, so that `check` throws.
   void awaitRecord();
   /// The word that `Watch::faulted` points to.
   std::shared_ptr<uint64_t> faultedOn(Device device) { return stateOn(device).faulted; }
 
   // Only on the service thread.
 
-  /// Has the devices' waits report for as long as the result is held, which is the query's number.
+  /// Asks the devices' spinning waits to report themselves, for as long as the result is held. It is the query's
+  /// number.
   std::shared_ptr<const uint64_t> askWaits();
-  /// Those that have answered that query or a later one, or that the fault has ended.
+  /// The waits that have answered that query or a later one, or that the fault has ended.
   std::vector<Wait> waitsSince(uint64_t query);
   /// Makes it a fault if one of them is for no other rank, and has lasted longer than the time limit.
   void failOverdueWaits(uint64_t query);
@@ -119,7 +120,7 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   void searchRootCause(const TimeoutReport& timeoutReport, const Route* lateRank = nullptr);
 
  private:
-  /// Where one device keeps its side of things.
+  /// One device's fault record and flags.
   struct DeviceState {
     Device device;
     std::shared_ptr<FaultRecord> record;
@@ -136,7 +137,8 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   void forEachWait(uint64_t query, Visit visit);
   bool isForRank(Awaited awaited, const Member& member) const;
   std::string describeStall() const;
-  /// These two need `mutex_`. The first ends this rank's waits; the second also makes the fault final, and known.
+  /// These two need `mutex_`. The first ends this rank's waits; the second also makes the fault final, and sends it to
+  /// the peers.
   void stop(const Fault& fault);
   void publish(Fault fault);
 

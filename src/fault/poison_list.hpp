@@ -16,7 +16,7 @@ class PoisonList {
   DevicePoisonList* list() const { return list_.get(); }
   /// Lists `counter` until the result is dropped, which must be before this object. `mapping` keeps it mapped.
   std::shared_ptr<void> add(uint64_t* counter, std::shared_ptr<const void> mapping);
-  /// If not, a later walk of the GPU sees all that this thread has changed in the list.
+  /// Whether the GPU has begun to poison the counters. If not, it will see all of this thread's changes to the list.
   bool isWalked() const;
 
  private:

@@ -28,7 +28,8 @@ void Acceptor::setValue(Bytes value) {
 
 void Acceptor::learn(Decision decision) {
   if (isOver()) return;
-  // The news may be old: if those who decided it have exited, this rank may since have helped the rest to another.
+  // The decision may be stale: if those who decided it have exited, this rank may since have helped the rest to
+  // another.
   if (!accepted_.empty() && accepted_ != decision.values) {
     return withdraw({ErrorCode::RemoteError, "it was out of reach while the other ranks decided"});
   }

@@ -5,7 +5,7 @@
 
 namespace weft::detail {
 
-/// A rank's memory of one proposal, which answers its leaders on the service thread, also before the caller has come.
+/// A Paxos acceptor for one proposal. It answers leaders on the service thread, even before this rank proposes.
 class Acceptor final : public Link::Owner {
  public:
   ~Acceptor() override;
@@ -23,7 +23,7 @@ class Acceptor final : public Link::Owner {
   const std::optional<Decision>& decision() const { return decision_; }
   const std::optional<Fault>& withdrawal() const { return withdrawal_; }
   bool isOver() const { return decision_ || withdrawal_; }
-  /// What latecomers must still be told once the team is gone, lest they count this rank as exited.
+  /// What late ranks must still be told once the team is gone, so that they do not count this rank as exited.
   std::optional<PaxosFrame> tombstoneFrame() const;
 
   void onFrame(Link& link, Frame frame) override;

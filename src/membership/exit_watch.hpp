@@ -46,7 +46,7 @@ class ExitWatches final : private Link::Owner {
 
   /// Watches that member's process for as long as the result is held.
   std::shared_ptr<ExitWatch> watch(const MemberAddress& member, Duration silenceLimit);
-  /// This process goes on from a decision that some ranks may not know. TCP puts that ahead of the news of its exit.
+  /// This process goes on from a decision that some ranks may not know. TCP puts that ahead of the FIN of its exit.
   void announce(uint64_t proposal);
 
  private:

@@ -74,7 +74,7 @@ void Leader::onAnswer(AcceptorState& state, const Frame& frame) {
   switch (frame.as<PaxosFrame>()) {
     case PaxosFrame::Ready: {
       if (hasProposed_) return;
-      // What may have been decided stands.
+      // Paxos adopts the value of the highest ballot, since that may have been decided.
       const auto ballot = reader.get<Ballot>();
       if (RankValues accepted = readValues(reader); ballot > adoptedFrom_) {
         proposedValues_ = std::move(accepted);
@@ -184,7 +184,7 @@ bool Leader::awaitsProofOfExits() {
   return mayCome && !proofs_->passed();
 }
 
-/// Ranks whose callers have not come accept it too, so that they can help no other proposal to a majority.
+/// Ranks that have not proposed accept it too, so that they can help no other proposal to a majority.
 void Leader::propose() {
   const bool isFresh = proposedValues_.empty();
   for (auto& [rank, state] : states_) {

@@ -13,7 +13,7 @@ class AcceptorLink final : private Link::Owner {
   /// `Refused` is from another host, where it may be a firewall's answer.
   enum class Outcome { Open, Exited, Refused, Silent };
 
-  /// The patience with a rank that has been silent before.
+  /// The silence limit for a rank that has been silent before.
   static constexpr std::chrono::seconds kGrace{1};
 
   /// `onAnswer` gets the acceptor's frames; an exception from it drops the link.
@@ -21,7 +21,7 @@ class AcceptorLink final : private Link::Owner {
                Duration silenceLimit, std::function<void(const Frame&)> onAnswer);
   ~AcceptorLink() override { close(); }
 
-  /// A new link repeats the latest.
+  /// After a redial, the latest frame is sent again.
   void send(PaxosFrame type, std::shared_ptr<const Bytes> payload);
   Outcome outcome() const { return outcome_; }
 
@@ -62,7 +62,7 @@ class Leader {
     const std::vector<MemberAddress>& addresses;
     const Proposal& proposal;
     Acceptor& own;
-    /// Whether a rank that is alive has had its time to come.
+    /// Whether a rank that is alive has run out of time to propose.
     std::function<bool(int)> isLate;
     /// How long a rank may be silent.
     std::function<Duration(int)> silenceLimit;
@@ -71,7 +71,7 @@ class Leader {
 
   Leader(const Context& context, Ballot ballot);
 
-  /// Takes the next step, if it is time. The last makes the own acceptor's part over.
+  /// Takes the next step, if it is time. The last step ends this rank's acceptor.
   void advance();
   const Ballot& ballot() const { return ballot_; }
   /// The highest that an acceptor has told of. Once it is above the leader's own, the attempt is over.
@@ -85,7 +85,7 @@ class Leader {
   struct AcceptorState {
     std::optional<AcceptorLink> link;
     Answer answer = Answer::None;
-    std::optional<Bytes> value;  ///< Empty while its caller has not come.
+    std::optional<Bytes> value;  ///< Empty until that rank proposes.
 
     bool isOpen() const { return link->outcome() == AcceptorLink::Outcome::Open; }
     bool hasAgreed() const { return answer == Answer::Yes && isOpen(); }

@@ -70,7 +70,7 @@ class Round {
            (wasLate ? std::min<Duration>(AcceptorLink::kGrace, proposal.timeout) : proposal.timeout);
   }
 
-  /// Ranks step forward one after the other, more slowly than a leader invites them. Rivals back off at random.
+  /// Ranks try to lead in order, more slowly than a leader invites them. Competing leaders back off at random.
   Duration delayBeforeLeading() const {
     const std::vector<int>& acceptors = context_.proposal.acceptors;
     const auto ahead = std::ranges::count_if(acceptors, [&](int other) { return other < rank_ && other != culprit_; });
@@ -90,8 +90,8 @@ class Round {
   std::optional<Leader> leader_;
 };
 
-/// Replaces a `Membership` as its id's handler until the process ends. Else a rank that thaws would find the others
-/// gone, count them as exited, and make a second team.
+/// Replaces a `Membership` as its id's handler until the process ends. Otherwise a stopped rank that resumes would find
+/// the others gone, count them as exited, and make a second team.
 struct Tombstone final : Link::Owner {
   /// Keeps a client until it leaves, since a goodbye from here would count as an exit.
   struct IdleClients final : Link::Owner {
@@ -148,8 +148,8 @@ void Membership::setRanks(int rank, std::vector<MemberAddress> addresses) {
   addresses_ = std::move(addresses);
   members_.resize(addresses_.size());
   std::iota(members_.begin(), members_.end(), 0);
-  // After a cut, a rank can hold a decision that the others have replaced with their own, for the same addresses. Its
-  // proposals must not be taken for theirs.
+  // After a partition, a rank can hold a decision that the others have replaced with their own, for the same addresses.
+  // Its proposals must not be taken for theirs.
   Writer handlerIds;
   for (const MemberAddress& member : addresses_) handlerIds.put(member.handlerId);
   const Bytes bytes = handlerIds.take();

@@ -23,7 +23,7 @@ class Membership final : private Link::Owner {
   ~Membership() override;
 
   const MemberAddress& ownAddress() const { return own_; }
-  /// Once, before all that follows.
+  /// Call it once, before any method below.
   void setRanks(int rank, std::vector<MemberAddress> addresses);
   int rank() const { return rank_; }
   const std::vector<MemberAddress>& addresses() const { return addresses_; }
@@ -41,7 +41,7 @@ class Membership final : private Link::Owner {
   /// Waits for the decision. Throws if there is none that has this rank, or once `findFault` gives one. If that
   /// throws instead, only the wait ends: this rank still votes, and the proposal stays the next one.
   RankValues decide(const Proposal& proposal, const std::function<std::optional<Fault>()>& findFault);
-  /// Only when all its acceptors are known to be past it.
+  /// Drops a proposal's acceptor. All ranks must be known to have finished with it.
   void forget(uint64_t proposal);
 
  private:

@@ -1,8 +1,8 @@
 #pragma once
 
 // How the ranks of a team agree on who is left. It is one round of Paxos, whose value is the ranks that take part, each
-// with a value of its own, and whose quorum is a majority of the whole team. Ranks that have exited do not count only
-// if all others answer. models/agreement.pml is its model.
+// with a value of its own, and whose quorum is a majority of the whole team. Exited ranks are left out of the count
+// only if all others answer. models/agreement.pml is its model.
 
 #include <map>
 
@@ -12,15 +12,15 @@
 
 namespace weft::detail {
 
-/// What one rank brings to an agreement.
+/// One rank's input to a round of consensus.
 struct Proposal {
   uint64_t id;                 ///< The same on all acceptors, and never used again in this team.
   std::vector<int> acceptors;  ///< In rising order.
   bool needsAll;               ///< Instead of a majority.
   Bytes value;
-  /// How long a rank that is alive has to bring its own.
+  /// How long a rank that is alive has to make its own proposal.
   Duration timeout;
-  /// The team's fault. Its culprit has had its time already.
+  /// The team's fault. The rank that it blames is waited for only briefly.
   std::optional<Fault> cause;
 };
 

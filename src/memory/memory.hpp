@@ -59,7 +59,7 @@ class Memory {
   /// The queue of the GPU for which it is mapped; null for host memory, and if it is not mapped.
   const std::shared_ptr<GpuQueue>& gpuQueue() const { return gpuQueue_; }
 
-  /// Keeps the memory its owner's while this thread touches it, or queues work on it.
+  /// Keeps the owner from deregistering the memory while this thread touches it, or queues work on it.
   struct Access {
     std::shared_ptr<Region> region;
     std::shared_lock<std::shared_mutex> held;
@@ -67,7 +67,7 @@ class Memory {
   /// Nothing if it has no address here, or none that still is its own.
   std::optional<Access> tryAccess() const;
 
-  /// Whether `addressFor` has a chance.
+  /// If this is false, `addressFor` throws.
   bool isAddressableBy(Device device) const {
     return data_ != nullptr && (isGpu(device) ? kind() != MemoryKind::Pageable : !onGpu());
   }
@@ -114,7 +114,7 @@ class Memory {
   mutable Sweeper usersSweeper_;
   mutable std::mutex keysMutex_;
   mutable std::map<uint64_t, MemoryKey> keys_;
-  mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Only saves asking the driver again.
+  mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Caches `grantAccess`, a bit for each GPU.
 };
 
 }  // namespace weft::detail

@@ -54,7 +54,7 @@ class Region {
   /// Throws where a store would crash this process.
   void requireWritable(char* start, size_t bytes) const;
 
-  /// A semaphore may be dropped while a signal that nobody needs is on its way.
+  /// Marks it as a semaphore's, so that a signal that arrives after it has closed is no fault.
   void forgiveLateSignals() { isSemaphore_ = true; }
   /// Afterwards nothing touches the memory on a peer's behalf.
   void close();

@@ -169,7 +169,7 @@ void EventLoop::run() {
     worked_ = false;  // Not `count > 0`: QEMU 7.2 loses the flags if that store faults, as it does after a fork.
     for (int i = 0; i < count; ++i) {
       worked_ = true;
-      // An earlier handler may have closed this descriptor, or even reused it; watchers bear a spurious event.
+      // An earlier handler may have closed this descriptor, or even reused it; watchers tolerate spurious events.
       if (const auto found = watchers_.find(events[i].data.fd); found != watchers_.end()) {
         const std::shared_ptr<Watcher> watcher = found->second;
         guarded([&] { watcher->onReady(events[i].events); });

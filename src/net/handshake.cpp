@@ -21,7 +21,7 @@ size_t Handshake::expectedBytes() const {
 }
 
 bool Handshake::mayStartWith(ByteView start) const {
-  // Another version is greeted all the same, so that it can say what is wrong.
+  // The version is not compared here, so that a peer of another one gets an answer and can report the mismatch.
   const ByteView name = start.first(std::min(start.size(), kLinkMark.size() - 1));
   return received_ > 0 || std::equal(name.begin(), name.end(), kLinkMark.begin());
 }

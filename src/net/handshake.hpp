@@ -9,7 +9,7 @@ namespace weft::detail {
 
 /// Both ends of a link prove that they hold its key, in messages of fixed sizes:
 ///
-///     both: mark, nonce      client: proof      server: proof
+///     both: magic, nonce      client: proof      server: proof
 ///
 /// Each proof is an HMAC of its sender's role and both nonces. The client's goes first, so a stranger who dials gets
 /// nothing to guess the key from. The server takes the client's two messages as one.
@@ -23,12 +23,12 @@ class Handshake {
   Bytes opening() const;
   /// The size of the next message; 0 once the peer has proved itself.
   size_t expectedBytes() const;
-  /// Whether that message can start so.
+  /// Whether `start` is a valid prefix of that message.
   bool mayStartWith(ByteView start) const;
   /// Takes that message. Returns the answer, which may be empty, or nothing if the peer failed.
   std::optional<Bytes> advance(ByteView message);
 
-  /// What a crowded server sends in place of its proof.
+  /// What a server with too many pending clients sends in place of its proof. The client then dials again.
   static Bytes comeAgain() { return Bytes(sizeof(Key)); }
 
  private:

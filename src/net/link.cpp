@@ -68,7 +68,7 @@ void Link::connect() {
   }
 }
 
-/// The pause grows, or a crowd of slow diallers could push each other out for ever. `silenceLimit` bounds all tries.
+/// The pause grows, or many slow diallers could push each other out for ever. `silenceLimit` bounds all tries.
 void Link::redial() {
   redialPause_ = std::clamp<Duration>(2 * redialPause_, 5ms, 1s);
   loop_.after(redialPause_, [link = shared_from_this()] { link->connect(); });

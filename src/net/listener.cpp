@@ -48,7 +48,7 @@ std::shared_ptr<Listener> Listener::open(EventLoop& loop, const Address& address
 }
 
 void Listener::close() {
-  // Closing a crowd's sockets all at once would hold up the job's own links.
+  // Closing many clients' sockets at once would hold up the job's own links.
   constexpr Duration kBetweenCloses = 200us;
   Duration delay{};
   for (const auto& [link, client] : std::exchange(clients_, {})) {
@@ -78,7 +78,7 @@ void Listener::onReady(uint32_t /*events*/) {
 void Listener::admit(File client) {
   const std::shared_ptr<Link> link = Link::accept(loop_, std::move(client), options_, *this);
   clients_[link.get()] = {link, pending_.enter(*link)};
-  link->onReady(0);  // Its grace has begun, so it gets its challenge now.
+  link->onReady(0);  // Its `kGrace` has begun, so it gets its challenge now.
 }
 
 void Listener::afterFailedAccept(int error) {

@@ -7,7 +7,7 @@
 namespace weft::detail {
 
 /// The clients of all of a process's listeners that have yet to prove the key. They may hold only a share of its
-/// descriptors, so that strangers cannot starve the job. Only on the service thread.
+/// descriptors, so that a flood of them cannot starve the job. Only on the service thread.
 class PendingConnections {
  public:
   using Slot = uint64_t;
@@ -24,7 +24,8 @@ class PendingConnections {
   Slot enter(Link& link);
   /// Does nothing for one that has been turned away.
   void leave(Slot slot) { entries_.erase(slot); }
-  /// Turns away those who have waited longest, until fewer than `limit` are left. False if their grace forbids it.
+  /// Turns away those who have waited longest, until fewer than `limit` are left. False if the oldest is within
+  /// `kGrace`.
   bool makeRoom(size_t limit);
 
  private:
@@ -37,8 +38,8 @@ class PendingConnections {
   Slot lastSlot_ = 0;
 };
 
-/// Accepts links, on the service thread. One passes to the owner with its first frame; strangers never get that far,
-/// and hold up nobody.
+/// Accepts links, on the service thread. A link passes to the owner with its first frame, so the owner never sees an
+/// unauthenticated client.
 class Listener final : public EventLoop::Watcher, private Link::Owner {
  public:
   /// Lives until `close`.

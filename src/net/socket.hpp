@@ -16,7 +16,7 @@ File listenAt(const Address& address);
 File reservePort(const Address& address);
 /// A dialler of a local port at which nobody listens can be given that very port, and TCP then connects it to itself.
 bool isConnectedToItself(const File& socket);
-/// Over TCP, clients that speak are then accepted ahead of those that have not.
+/// Sets `TCP_DEFER_ACCEPT`, so that clients that have sent data are accepted ahead of silent ones.
 void holdSilentClientsBack(const File& listener);
 /// The address that a socket is bound to, with its port.
 Address boundAddress(const File& socket);

@@ -75,7 +75,7 @@ std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes) {
   auto& pool = perProcess<PinnedBlocks>();
   std::unique_lock lock(pool.mutex);
   std::vector<char*>& free = pool.freeBySize[bytes];
-  // cudaDeviceReset unpins a slab. It would also free one that CUDA had allocated, under the service thread's eyes.
+  // cudaDeviceReset unpins a slab. It would also free one that CUDA had allocated, while the service thread reads it.
   while (!free.empty() && describePointer(free.back()).kind != MemoryKind::Pinned) free.pop_back();
   if (free.empty()) {
     const size_t slabBytes = roundUp(bytes, kPinnedSlabBytes);

@@ -21,7 +21,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A hold-up ends with the kernel that timed out, a moment before the host learns of that.
+/// A stall is remembered this long, since it ends with the kernel that timed out, before the host learns of that.
 constexpr Duration kStallMemory = 1s;
 
 struct Queues {
@@ -93,7 +93,7 @@ void GpuQueue::callDriver(Call call) {
     GpuQueue& queue;
     ~Watch() {
       queue.noteStall(queue.inCallSince_);
-      queue.inCallSince_ = Clock::time_point::max();  // Last, or a reader could find the hold-up in neither.
+      queue.inCallSince_ = Clock::time_point::max();  // Last, or a reader could find the stall in neither.
     }
   };
   const Watch watch{*this};

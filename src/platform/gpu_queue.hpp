@@ -13,7 +13,7 @@ namespace weft::detail {
 using Ticket = uint64_t;
 
 /// The stream on which this process's connections use one GPU. They share it, because a process has few hardware
-/// queues, under MPS two, and a stream that lands in that of a waiting kernel stands still. Any thread may call it.
+/// queues, under MPS two, and a stream that lands in that of a waiting kernel stalls. Any thread may call it.
 class GpuQueue {
  public:
   /// What may speed up a long list of copies.
@@ -28,7 +28,7 @@ class GpuQueue {
   /// Waits for the work that the library has queued, which cannot be taken back and would crash the GPU without its
   /// memory. False, with a warning, if time runs out.
   static bool mayUnmap() noexcept;
-  /// A sentence about a queue that has stood still for `duration`; empty if none has. Does not call the GPU runtime.
+  /// A sentence about a queue that has stalled for `duration`; empty if none has. Does not call the GPU runtime.
   static std::string describeStall(Duration duration);
 
   explicit GpuQueue(int device);
@@ -74,7 +74,7 @@ class GpuQueue {
   Clock::time_point lastQuery_;
   // Written under the mutex, and also read without it.
   std::atomic<Ticket> issued_ = 0;
-  std::atomic<Duration> stall_{};  ///< The longest of late.
+  std::atomic<Duration> stall_{};  ///< The longest recent one.
   std::atomic<Clock::time_point> stallEnd_{};
   std::atomic<Clock::time_point> inCallSince_{Clock::time_point::max()};
 };

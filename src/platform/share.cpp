@@ -67,7 +67,7 @@ std::shared_ptr<char> mapShared(const File& file, size_t bytes, InChild inChild)
     const int code = errno;
     throw SysError(text("could not map {} bytes of shared memory", bytes), code);
   }
-  madvise(base, bytes, MADV_HUGEPAGE);  // Only a wish: most hosts allow none for shared memory.
+  madvise(base, bytes, MADV_HUGEPAGE);  // Only a hint: most hosts allow none for shared memory.
   std::shared_ptr<char> mapping(static_cast<char*>(base), [bytes](char* start) {
     std::unique_lock lock(sharedMappings().mutex);
     sharedMappings().byAddress.erase(start);

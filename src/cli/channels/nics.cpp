@@ -15,7 +15,7 @@ constexpr const char* kConnectionSetting = "WEFT_IB_CONNECTION";
 }  // namespace
 
 void Nics::prepare() {
-  // Adding a variable moves the environment under other threads' eyes. Changing one later does not.
+  // Adding a variable may move the environment while other threads read it. Changing one later does not.
   setenv(kConnectionSetting, kIbModes.front().connection, 1);
   getIBTransportNearest(DeviceType::CPU);
 }

@@ -29,7 +29,7 @@ struct Job {
 /// `count` ranks that `Team::fromEnvironment` joins up.
 Job ranksOf(Command command, int count);
 
-/// Keeps requests to end this process waiting until `run`, in this thread and in those that it starts.
+/// Blocks termination signals until `run` handles them, in this thread and in those that it starts.
 void holdSignals();
 
 /// Runs the job and returns its status: that of the first process to fail, or a signal's. The processes

@@ -47,7 +47,7 @@ void killDescendants() {
 
 void sendEvent(int socket, Reaper::Event event) { send(socket, &event, sizeof event, MSG_NOSIGNAL); }
 
-/// The reaper's life, until the launcher's end of the socket closes.
+/// The reaper's main loop, which runs until the launcher's end of the socket closes.
 void serveLauncher(int socket, int count, const Reaper::StartRank& startRank) {
   sigset_t all;
   sigfillset(&all);

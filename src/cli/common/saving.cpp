@@ -34,7 +34,7 @@ std::filesystem::path destinationOf(const std::string& path) {
   failToSave(path, ELOOP);
 }
 
-/// A new file beside the one that it may replace. While it exists, requests to end this thread's process wait.
+/// A new file beside the one that it may replace. While it exists, this thread blocks termination signals.
 class TemporaryFile {
  public:
   explicit TemporaryFile(const std::string& path)

@@ -56,7 +56,7 @@ void tryPyTorch(const std::string& python, Record& record) {
 using Seconds = std::chrono::duration<double>;
 
 constexpr Seconds kTimeForTransfer{10};
-/// Ranks start far apart, and must be able to wait for one whose trial is timing out.
+/// Ranks start far apart, and must be able to wait for one whose transport test is timing out.
 constexpr Seconds kTimeForRanks{60};
 /// Ends a rank that this command has started, even if a driver never returns.
 constexpr unsigned kSecondsForOwnRank = 180;

@@ -26,7 +26,7 @@ struct Limits {
   std::map<int, std::string> numaCores;  ///< By node.
 };
 
-// What a rank can tell by itself.
+// The checks that a rank makes alone: settings, GPUs, NICs and limits.
 
 struct Host {
   /// Adds what is wrong for a job of `ranks` to `record`.

@@ -7,8 +7,8 @@
 
 namespace weft::cli::checkup {
 
-/// The ranks of a check-up. They talk through a bootstrap of their own, which a failed trial leaves whole. All of them
-/// make each call.
+/// The ranks of a check-up. They talk through a bootstrap of their own, which survives a failed transport test. All of
+/// them make each call.
 class RankGroup {
  public:
   explicit RankGroup(const detail::LaunchedRank& launched);
@@ -37,7 +37,7 @@ class RankGroup {
 };
 
 /// Collective. What the ranks can tell only together: how they share their hosts, and whether their transports work.
-/// `isUsersJob` if a launcher has placed them, so that a poor placement is worth a word.
+/// `isUsersJob` if a launcher has placed them, so that a poor placement is reported.
 void checkJob(const RankGroup& group, const Host& host, std::chrono::milliseconds limit, bool isUsersJob,
               Record& record);
 

@@ -1,4 +1,4 @@
-// The side of `weft status`.
+// The client side of `weft status`, which collects the ranks' reports.
 
 #include <list>
 

@@ -6,7 +6,7 @@ namespace weft::detail {
 
 namespace {
 
-/// Stands for the form of these messages: ends that differ in it refuse each other.
+/// The protocol's version. The link's key is derived from it, so different versions refuse each other.
 constexpr std::string_view kStatusMark = "weft status 1";
 
 }  // namespace

@@ -178,7 +178,7 @@ std::string WaitMonitor::describeWait() const {
 }
 
 void WaitMonitor::onFrame(Link& link, Frame frame) {
-  if (frame.payload.empty()) {  // What is left of a visit.
+  if (frame.payload.empty()) {  // A waiting rank has opened this link.
     fromWaiters_[&link] = link.shared_from_this();
     return;
   }
