@@ -40,6 +40,14 @@ add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 include(GoogleTest)
 gtest_discover_tests(weft_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+# CTest runs this after the discovery. The labels are in support/labels.hpp.
+file(GENERATE OUTPUT labels.cmake CONTENT [[
+if(EXISTS "$<TARGET_FILE:weft_tests>")
+  execute_process(COMMAND "$<TARGET_FILE:weft_tests>" --print-labels OUTPUT_VARIABLE code COMMAND_ERROR_IS_FATAL ANY)
+  cmake_language(EVAL CODE "${code}")
+endif()
+]])
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/labels.cmake)
 
 if(NOT WEFT_SANITIZER)
   add_subdirectory(frontends/shmem)

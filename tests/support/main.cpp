@@ -24,6 +24,10 @@ int main(int argc, char** argv) {
   setenv("WEFT_LOG_LEVEL", "none", 0);  // Many tests cause faults on purpose.
   setenv("RC_PARAMS", "seed=1 max_success=200", 0);
   testing::InitGoogleTest(&argc, argv);
+  if (argc > 1 && std::string(argv[1]) == "--print-labels") {
+    weft::test::printLabels(std::cout);
+    return 0;
+  }
   if (argc > 1 && std::string(argv[1]) == "--require-gpu" && !weft::test::whyNoGpu().empty()) {
     std::cerr << "The GPU tests cannot run: " << weft::test::whyNoGpu() << "\n";
     return 1;

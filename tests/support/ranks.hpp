@@ -12,6 +12,8 @@
 #include <weft/core.hpp>
 #include <weft/team.hpp>
 
+#include "support/labels.hpp"
+
 namespace weft::test {
 
 /// `Hosts` are processes that pretend to be on two hosts, the even ranks on one and the odd ranks on the other.
