@@ -222,7 +222,9 @@ std::vector<int> raggedPlacement(size_t ranks, size_t fewest, size_t most, std::
   return hosts;
 }
 
-TEST(Schedules, AreRightForEveryPlacementOfASmallTeam) {
+LABEL_SUITE(Schedules, "no-tsan");
+
+LABELLED_TEST(Schedules, AreRightForEveryPlacementOfASmallTeam, "slow") {
   std::mt19937 random(1);
   for (int ranks = 1; ranks <= 6; ++ranks) {
     for (const std::vector<int>& hosts : allPlacements(ranks)) {
@@ -334,7 +336,7 @@ TEST(Schedules, ThatAreWrongDoNotPassTheSimulation) {
   }
 }
 
-TEST(Schedules, AreRightForSixteenThousandRanks) {
+LABELLED_TEST(Schedules, AreRightForSixteenThousandRanks, "slow") {
   std::mt19937 random(5);
   // Halving all the way on 2,048 hosts of 8, and then with guests and members that have no rail.
   for (const size_t fewest : {8, 2}) {
@@ -350,7 +352,7 @@ TEST(Schedules, AreRightForSixteenThousandRanks) {
 
 // 16,384 ranks would send 268 million messages. So all are played for 300 ranks, and beyond that some ranks are held to
 // a rule that is enough if all keep it: in one step, each sends to and receives from every other once.
-TEST(Schedules, OfAllToAllAreRightForSixteenThousandRanks) {
+LABELLED_TEST(Schedules, OfAllToAllAreRightForSixteenThousandRanks, "slow") {
   std::mt19937 random(6);
   EXPECT_TRUE(Cluster(raggedPlacement(300, 1, 16, random)).solves(bytesCall(Call::AllToAll, 1000)));
 

@@ -35,7 +35,7 @@ TEST_P(Messages, KeepTheirOrderWithinATagAndNotAcross) {
   });
 }
 
-TEST_P(Messages, LargeOnesCrossWithoutWaitingForTheReceiver) {
+LABELLED_TEST_P(Messages, LargeOnesCrossWithoutWaitingForTheReceiver, "no-tsan") {
   run(2, [](Rank& self) {
     const int peer = 1 - self.rank;
     self.bootstrap->send(noise(24 << 20, self.rank), peer, 0);
@@ -156,7 +156,7 @@ TEST(Liveness, EverySurvivorNamesAFrozenRank) {
   });
 }
 
-TEST(Liveness, ASlowRankIsNotDeadUntilTheTimeLimit) {
+LABELLED_TEST(Liveness, ASlowRankIsNotDeadUntilTheTimeLimit, "slow") {
   const UniqueId id = randomId();
   runProcesses(2, [&](int rank) {
     setenv("WEFT_HEARTBEAT_TIMEOUT", "1", 1);
@@ -188,7 +188,7 @@ TEST(Liveness, ExitingWithLiveObjectsIsNoCrash) {
   });
 }
 
-TEST(Liveness, TheLastMessageBeforeAnExitArrives) {
+LABELLED_TEST(Liveness, TheLastMessageBeforeAnExitArrives, "slow") {
   // Around the size of a socket's buffer, the goodbye does not fit behind the message.
   for (size_t size = 200'000; size < 450'000; size += 5000) {
     runRanks(kCpuProcesses, 2, [size](Rank& self) {

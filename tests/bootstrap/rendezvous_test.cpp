@@ -116,7 +116,7 @@ TEST(Rendezvous, WorksAtTheAddressInTheSettings) {
   });
 }
 
-TEST(Rendezvous, AHundredInARowLeaveNothingBehind) {
+LABELLED_TEST(Rendezvous, AHundredInARowLeaveNothingBehind, "slow") {
   const std::string address = "127.0.0.1:" + freePort();
   const UniqueId id = randomId();
   runProcesses(2, [&](int rank) {
@@ -194,7 +194,7 @@ TEST(Rendezvous, RejectsWhatCannotWork) {
   });
 }
 
-TEST(Rendezvous, AThousandRanksNeedFewSocketsEach) {
+LABELLED_TEST(Rendezvous, AThousandRanksNeedFewSocketsEach, "slow") {
   constexpr int kRanks = 1024;
   const UniqueId id = randomId();
   runAlone([&] {

@@ -39,7 +39,7 @@ struct Tally {
   uint64_t disordered = 0;
 };
 
-TEST_P(Fifos, TakeEachTriggerOnceAndInOrderFrom256Threads) {
+LABELLED_TEST_P(Fifos, TakeEachTriggerOnceAndInOrderFrom256Threads, "slow") {
   run(1, [](Rank& self) {
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
     constexpr uint64_t kEach = 100;

@@ -179,7 +179,7 @@ TEST_P(PortChannels, RequestsOutlastAStopAndAStopCompletesThem) {
   });
 }
 
-TEST_P(LargePorts, SixHundredMemoriesAnd1100SemaphoresEachGetTheirOwn) {
+LABELLED_TEST_P(LargePorts, SixHundredMemoriesAnd1100SemaphoresEachGetTheirOwn, "slow") {
   run([](Rank& self) {
     constexpr uint32_t kMemories = 600;
     constexpr uint32_t kSemaphores = 1100;
@@ -212,7 +212,7 @@ TEST_P(LargePorts, SixHundredMemoriesAnd1100SemaphoresEachGetTheirOwn) {
   });
 }
 
-TEST_P(LargePorts, BothRanksPut256MiBAtOnce) {
+LABELLED_TEST_P(LargePorts, BothRanksPut256MiBAtOnce, "slow") {
   setenv("WEFT_TCP_STREAMS", "3", 1);
   run([](Rank& self) {
     constexpr size_t kBytes = 256 << 20;
@@ -229,7 +229,7 @@ TEST_P(LargePorts, BothRanksPut256MiBAtOnce) {
   unsetenv("WEFT_TCP_STREAMS");
 }
 
-TEST_P(LargePorts, OffsetsAndSizesPass4GiB) {
+LABELLED_TEST_P(LargePorts, OffsetsAndSizesPass4GiB, "slow") {
   run([](Rank& self) {
     constexpr size_t kFar = size_t{4} << 30U;
     constexpr size_t kPeriod = 1 << 20;

@@ -14,6 +14,7 @@ using Kind = Ask::Kind;
 
 class PortFaults : public PortTest {};
 WEFT_EVERY_WAY(PortFaults, kCpuProcesses, kGpuProcesses);
+LABEL_SUITE(PortFaults, "no-tsan");
 
 TEST_P(PortFaults, ABadIdOrRangeIsNamedOnBothRanksAndMovesNothing) {
   run([](Rank& self) {
@@ -177,6 +178,7 @@ INSTANTIATE_TEST_SUITE_P(, SlowDeaths,
                                          PortCase{kCpuProcesses, Way::IbNoAtomic},
                                          PortCase{kCpuProcesses, Way::Reliable}, PortCase{kCpuProcesses, Way::Dynamic}),
                          [](const auto& each) { return each.param.name(); });
+LABEL_SUITE(SlowDeaths, "no-tsan@nic");
 
 /// Links between processes of one host are local sockets, and stay.
 void shutDownTcpSockets() {

@@ -22,6 +22,7 @@ WEFT_HEAP_CASES(Heaps, HeapCase{kCpuThreads}, HeapCase{kCpuProcesses}, HeapCase{
 class HeapFaults : public HeapTest {};
 WEFT_HEAP_CASES(HeapFaults, HeapCase{kCpuProcesses}, HeapCase{kCpuHosts},
                 HeapCase{kCpuProcesses, Transport::IB0, Rdma::Reliable}, HeapCase{kGpuProcesses}, HeapCase{kGpuHosts});
+LABEL_SUITE(HeapFaults, "no-tsan@processes");
 
 /// A warp and a half on some GPUs, so that the last warp is not whole.
 constexpr uint32_t kThreads = 112;
@@ -319,6 +320,7 @@ struct Interrupt {
 class HeapProxies : public HeapTest {};
 WEFT_HEAP_CASES(HeapProxies, HeapCase{kCpuHosts}, HeapCase{kCpuProcesses, Transport::IB0, Rdma::Host},
                 HeapCase{kGpuHosts});
+LABEL_SUITE(HeapProxies, "no-tsan@processes");
 
 TEST_P(HeapProxies, SetAValueWhoseNeighbourNeverRests) {
   run(2, [](Rank& self) {
@@ -384,7 +386,7 @@ TEST_P(HeapFaults, NameABadArgumentOnAllRanksAndMoveNothing) {
   });
 }
 
-TEST_P(HeapFaults, NameARankThatIsLateAndAValueThatNeverComes) {
+LABELLED_TEST_P(HeapFaults, NameARankThatIsLateAndAValueThatNeverComes, "slow") {
   run(3, [](Rank& self) {
     const Kernel<Misstep> kernel(self);
     for (const Misstep::Kind kind : {Misstep::Kind::Barrier, Misstep::Kind::Wait}) {

@@ -16,6 +16,7 @@ WEFT_ON_EVERY_LAYOUT(AllReduce);
 
 class AllReduceAnywhere : public LayoutTest {};
 WEFT_INSTANTIATE(AllReduceAnywhere, kCpuThreads, kCpuHosts, kGpuThreads, kGpuProcesses, kGpuHosts);
+LABEL_SUITE(AllReduceAnywhere, "no-tsan@hosts");
 
 /// Sizes in bytes that reach every algorithm at every team size.
 constexpr std::array<size_t, 5> kSizes{64, 24'000, 200'000, 1'200'000, 3'000'000};
@@ -36,7 +37,7 @@ TEST_P(AllReduce, IsExactForEveryTypeAndOperation) {
   }
 }
 
-TEST_P(AllReduce, IsExactAtOddCountsAndAddresses) {
+LABELLED_TEST_P(AllReduce, IsExactAtOddCountsAndAddresses, "slow@processes", "no-tsan") {
   for (const int ranks : {3, 5, 7}) {
     run(ranks, [](Rank& self) {
       constexpr size_t kLargest = 10'556'587;
@@ -53,7 +54,7 @@ TEST_P(AllReduce, IsExactAtOddCountsAndAddresses) {
   }
 }
 
-TEST_P(AllReduce, IsExactAtEachTeamSizeOnEachKindOfMemory) {
+LABELLED_TEST_P(AllReduce, IsExactAtEachTeamSizeOnEachKindOfMemory, "slow") {
   for (const int ranks : {1, 2, 3, 4, 5, 7, 8, 11, 16}) {
     run(ranks, [](Rank& self) {
       const Team team(self.bootstrap, {self.device});
@@ -177,7 +178,7 @@ TEST_P(AllReduce, TakesNoStalePacketWhenFlagsWrapAround) {
   });
 }
 
-TEST(CpuTeams, OfEightKeepMakingProgressOnFewCores) {
+LABELLED_TEST(CpuTeams, OfEightKeepMakingProgressOnFewCores, "slow") {
   runRanks(kCpuProcesses, 8, [](Rank& self) {
     cpu_set_t allowed;
     cpu_set_t two;

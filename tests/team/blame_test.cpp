@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 
 class Blame : public LayoutTest {};
 WEFT_WITHIN_AND_ACROSS_HOSTS(Blame);
+LABEL_SUITE(Blame, "no-tsan@processes");
 
 TEST_P(Blame, FallsOnTheRankThatNeverCalls) {
   run(4, [](Rank& self) {
@@ -41,7 +42,7 @@ TEST_P(Blame, GoesAlongAChainOfReceives) {
   });
 }
 
-TEST_P(Blame, SparesASlowRankAndFallsOnAFrozenOne) {
+LABELLED_TEST_P(Blame, SparesASlowRankAndFallsOnAFrozenOne, "slow") {
   run(4, [](Rank& self) {
     const Freezer freezer(self);
     setenv("WEFT_HEARTBEAT_TIMEOUT", "1", 1);

@@ -16,7 +16,7 @@ class Collectives : public LayoutTest {
 };
 WEFT_ON_EVERY_LAYOUT(Collectives);
 
-TEST_P(Collectives, AreExactAtEachSizeFromEachRootAndBackToBack) {
+LABELLED_TEST_P(Collectives, AreExactAtEachSizeFromEachRootAndBackToBack, "slow@processes") {
   for (const int ranks : teamSizes()) {
     run(ranks, [](Rank& self) {
       const Team team = teamOf(self);
@@ -34,7 +34,7 @@ TEST_P(Collectives, AreExactAtEachSizeFromEachRootAndBackToBack) {
   }
 }
 
-TEST_P(Collectives, AreExactWithEachAlgorithmAndFewBlocks) {
+LABELLED_TEST_P(Collectives, AreExactWithEachAlgorithmAndFewBlocks, "slow") {
   Environment environment;
   for (const char* algorithm : {"one-shot", "bulk"}) {
     environment.set("WEFT_ALGORITHM", algorithm);
@@ -50,7 +50,7 @@ TEST_P(Collectives, AreExactWithEachAlgorithmAndFewBlocks) {
 class Reductions : public LayoutTest {};
 WEFT_INSTANTIATE(Reductions, kCpuThreads, kCpuHosts, kGpuThreads, kGpuHosts);
 
-TEST_P(Reductions, GiveTheSameBitsInEachCallForEveryTypeAndOperation) {
+LABELLED_TEST_P(Reductions, GiveTheSameBitsInEachCallForEveryTypeAndOperation, "slow@hosts") {
   run(3, [](Rank& self) {
     const Team team = teamOf(self);
     for (const size_t bytes : {3000, 100'000}) drillTypes(self, team, bytes);
@@ -61,7 +61,7 @@ TEST_P(Reductions, GiveTheSameBitsInEachCallForEveryTypeAndOperation) {
 class MixedMemory : public LayoutTest {};
 WEFT_WITHIN_AND_ACROSS_HOSTS(MixedMemory);
 
-TEST_P(MixedMemory, WorksWhenOnlySomeRanksPassRegisteredBuffers) {
+LABELLED_TEST_P(MixedMemory, WorksWhenOnlySomeRanksPassRegisteredBuffers, "no-tsan") {
   run(3, [](Rank& self) {
     constexpr size_t kBytes = 1'500'000;
     const Team team = teamOf(self);

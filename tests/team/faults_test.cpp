@@ -15,6 +15,7 @@ using Memory = Workbench::Memory;
 
 class TeamFaults : public LayoutTest {};
 WEFT_ON_PROCESSES(TeamFaults);
+LABEL_SUITE(TeamFaults, "no-tsan");
 
 constexpr size_t kLarge = 2'000'000;
 

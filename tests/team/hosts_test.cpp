@@ -40,19 +40,19 @@ void drillBriefly(Rank& self) {
   drillMixture(self, team, 30, 100'000);
 }
 
-TEST_P(AcrossHosts, EveryCallIsExactOnEvenHosts) {
+LABELLED_TEST_P(AcrossHosts, EveryCallIsExactOnEvenHosts, "no-tsan") {
   runOn({0, 1}, drillFully);
   runOn({0, 0, 1, 1}, drillFully);
   if (!GetParam().onGpu()) runOn({0, 1, 2, 0, 1, 2}, drillBriefly);
 }
 
-TEST_P(AcrossHosts, EveryCallIsExactOnUnevenHosts) {
+LABELLED_TEST_P(AcrossHosts, EveryCallIsExactOnUnevenHosts, "slow") {
   runOn({0, 1, 1, 1, 2, 2}, drillFully);
   runOn({4, 3, 2, 1, 0, 3, 0, 3}, drillFully);
   if (!GetParam().onGpu()) runOn({0, 0, 1, 2, 3, 4, 5}, drillBriefly);
 }
 
-TEST_P(AcrossHosts, MessagesOfMoreThan32MiBAreExact) {
+LABELLED_TEST_P(AcrossHosts, MessagesOfMoreThan32MiBAreExact, "slow") {
   runOn({0, 1, 0}, [](Rank& self) {
     constexpr size_t kCount = 10'556'587;
     const Team team = teamOf(self);
@@ -135,7 +135,7 @@ TEST(CpuTeams, OfMoreThanSixteenOnOneHostAreExact) {
   runRanks(kCpuThreads, 19, [](Rank& self) { drillSizes(self, teamOf(self), {100, 200'000}); });
 }
 
-TEST(CpuTeams, OfSixtyFourRunAsSixteenHosts) {
+LABELLED_TEST(CpuTeams, OfSixtyFourRunAsSixteenHosts, "slow") {
   std::vector<int> hosts = hostForEach(64);
   for (int& host : hosts) host /= 4;
   runOnHosts(DeviceType::CPU, hosts, [](Rank& self) {

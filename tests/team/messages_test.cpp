@@ -11,6 +11,7 @@ using namespace std::chrono_literals;
 
 class TeamMessages : public LayoutTest {};
 WEFT_WITHIN_AND_ACROSS_HOSTS(TeamMessages);
+LABEL_SUITE(TeamMessages, "no-tsan@processes");
 
 Team impatientTeam(const Rank& self) { return Team(self.bootstrap, {self.device, 20s}); }
 
@@ -180,7 +181,7 @@ TEST_P(TeamMessages, AreReceivedAfterACollectiveOnTheNicModel) {
   });
 }
 
-TEST_P(TeamMessages, ArriveWhenTheirSenderEndsRightAfterThem) {
+LABELLED_TEST_P(TeamMessages, ArriveWhenTheirSenderEndsRightAfterThem, "no-tsan") {
   for (const bool exits : {false, true}) {
     run(2, [exits](Rank& self) {
       constexpr size_t kBytes = 30'000;

@@ -7,6 +7,7 @@ namespace {
 
 class Mismatches : public LayoutTest {};
 WEFT_WITHIN_AND_ACROSS_HOSTS(Mismatches);
+LABEL_SUITE(Mismatches, "no-tsan");
 
 constexpr size_t kManyElements = 600'000;
 
@@ -51,7 +52,7 @@ std::string expectMismatch(const Rank& self, const Problem& own, const std::vect
   return fault;
 }
 
-TEST_P(Mismatches, OfCollectivesAreAnErrorOnEveryRank) {
+LABELLED_TEST_P(Mismatches, OfCollectivesAreAnErrorOnEveryRank, "slow@hosts") {
   using enum Call;
   // What most ranks call, and what the odd one does.
   std::vector<std::pair<Problem, Problem>> differences{

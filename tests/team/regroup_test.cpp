@@ -13,6 +13,7 @@ using namespace std::chrono_literals;
 
 class Shrinking : public LayoutTest {};
 WEFT_WITHIN_AND_ACROSS_HOSTS(Shrinking);
+LABEL_SUITE(Shrinking, "no-tsan@processes");
 
 class Growing : public LayoutTest {};
 WEFT_INSTANTIATE(Growing, kCpuThreads, kCpuHosts, kGpuProcesses, kGpuHosts);
@@ -154,7 +155,7 @@ TEST_P(Shrinking, NeverMakesASecondTeamOfARankThatThaws) {
   });
 }
 
-TEST(CpuTeams, GiveATieToTheSideWithTheLowestRank) {
+LABELLED_TEST(CpuTeams, GiveATieToTheSideWithTheLowestRank, "slow") {
   for (const int frozen : {0, 1}) {
     runRanks(kCpuHosts, 2, [&](Rank& self) {
       const Freezer freezer(self);

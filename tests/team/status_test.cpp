@@ -16,6 +16,7 @@ using detail::TeamStatus;
 
 class Verdicts : public LayoutTest {};
 WEFT_WITHIN_AND_ACROSS_HOSTS(Verdicts);
+LABEL_SUITE(Verdicts, "no-tsan@processes");
 
 /// Asks until the job's verdict has all of `values`, since a wait counts only once it is long.
 TeamStatus awaitVerdict(const std::vector<std::string>& values) {

@@ -202,7 +202,7 @@ Bytes afterSegments(Bytes target, const Bytes& source, const std::vector<Segment
   return target;
 }
 
-TEST_P(Conformance, AListOfSegmentsIsOneRequestInWhichTheLaterWins) {
+LABELLED_TEST_P(Conformance, AListOfSegmentsIsOneRequestInWhichTheLaterWins, "no-tsan@nic") {
   run([](Rank& self, Ends& ends) {
     const Bytes own = noise(kBytes, self.rank);
     const Bytes theirs = noise(kBytes, ends.peer);

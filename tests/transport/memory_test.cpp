@@ -20,7 +20,7 @@ size_t countMappings() {
   return count;
 }
 
-TEST_P(Registration, TenThousandRoundsKeepMemoryAndHandlesFlat) {
+LABELLED_TEST_P(Registration, TenThousandRoundsKeepMemoryAndHandlesFlat, "slow") {
   run(2, [](Rank& self) {
     Pair pair(self);
     const Block plain = Block::plain(self, 4096);
