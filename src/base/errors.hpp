@@ -7,7 +7,7 @@
 
 namespace weft::detail {
 
-/// A failure that is kept, and told to other ranks.
+/// An error as a value, which can be stored and sent to other ranks.
 struct Fault {
   ErrorCode code;
   std::string message;
@@ -37,6 +37,9 @@ Result checkSystem(Result result, const char* action) {
   return result;
 }
 
+/// The soft limit on an `RLIMIT_` resource.
+uint64_t softLimit(int resource);
+/// `strerror`, with the limit that was reached, if any.
 std::string describeErrno(int code);
 
 }  // namespace weft::detail

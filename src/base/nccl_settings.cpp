@@ -1,12 +1,107 @@
 #include "base/nccl_settings.hpp"
 
+#include <pwd.h>
+
 #include <cstdlib>
+#include <fstream>
 #include <set>
 
-#include "base/nccl_conf.hpp"
+#include "base/errors.hpp"
+#include "base/per_process.hpp"
+#include "base/settings.hpp"
 #include "base/text.hpp"
 
 namespace weft::detail {
+
+namespace {
+
+/// These files are often written like shell scripts.
+std::string_view withoutQuotesOrComment(std::string_view value) {
+  if (value.starts_with('"') || value.starts_with('\'')) {
+    const size_t closing = value.find(value.front(), 1);
+    if (closing != std::string_view::npos) return trimmed(value.substr(1, closing - 1));
+  }
+  return value.starts_with('#') ? "" : trimmed(value.substr(0, std::min(value.find(" #"), value.find("\t#"))));
+}
+
+bool isVariableName(std::string_view name) {
+  return !name.empty() && std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+}
+
+/// Returns false, with `errno` set, if the file cannot be opened.
+bool addConfFile(NcclConf& conf, const std::string& path) {
+  constexpr size_t kMostBytes = 1 << 20;
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return false;
+  std::string contents(kMostBytes, '\0');
+  contents.resize(file.read(contents.data(), kMostBytes).gcount());
+  if (file.bad()) return false;
+  conf.add(contents, path);
+  return true;
+}
+
+/// NCCL takes it from here, not from `HOME`.
+std::string homeInUserDatabase() {
+  std::vector<char> room(16 << 10);
+  passwd entry{};
+  passwd* found = nullptr;
+  getpwuid_r(getuid(), &entry, room.data(), room.size(), &found);
+  return found != nullptr ? found->pw_dir : "";
+}
+
+NcclConf readNcclConf(const std::string& named, const std::string& home) {
+  NcclConf conf;
+  const auto addFromHome = [&](const std::string& folder) {
+    return !folder.empty() && addConfFile(conf, folder + "/.nccl.conf");
+  };
+  if (named.empty()) {
+    if (!addFromHome(home)) addFromHome(homeInUserDatabase());
+  } else if (!addConfFile(conf, named)) {
+    const std::string reason = describeErrno(errno);
+    conf.problems.push_back(text(R"(NCCL_CONF_FILE is "{}", which cannot be read: {})", printable(named), reason));
+  }
+  addConfFile(conf, "/etc/nccl.conf");
+  return conf;
+}
+
+}  // namespace
+
+void NcclConf::add(std::string_view contents, const std::string& path) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  constexpr std::string_view kExport = "export ";
+  if (contents.find('\0') != std::string_view::npos) {
+    problems.push_back(text("{} is not text in UTF-8", printable(path)));
+    return;
+  }
+  if (contents.starts_with(kByteOrderMark)) contents.remove_prefix(kByteOrderMark.size());
+  for (int number = 1; !contents.empty(); ++number) {
+    const size_t end = std::min(contents.find_first_of("\r\n"), contents.size());
+    std::string_view line = trimmed(contents.substr(0, end));
+    contents.remove_prefix(std::min(contents.size(), end + (contents.substr(end).starts_with("\r\n") ? 2 : 1)));
+    if (line.empty() || line.starts_with('#')) continue;
+    if (line.starts_with(kExport)) line.remove_prefix(kExport.size());
+    const size_t equals = line.find('=');
+    const std::string_view name = trimmed(line.substr(0, equals));
+    if (equals != std::string_view::npos && isVariableName(name)) {
+      values.emplace(name, withoutQuotesOrComment(trimmed(line.substr(equals + 1))));
+    } else {
+      problems.push_back(text("line {} of {} is not of the form NAME=value", number, printable(path)));
+    }
+  }
+}
+
+const NcclConf& ncclConf() {
+  struct Cache {
+    std::mutex mutex;
+    std::map<std::pair<std::string, std::string>, NcclConf> byPlace;
+  };
+  auto& cache = perProcess<Cache>();
+  const std::pair place(environment("NCCL_CONF_FILE"), environment("HOME"));
+  const std::scoped_lock lock(cache.mutex);
+  auto found = cache.byPlace.find(place);
+  if (found == cache.byPlace.end()) found = cache.byPlace.emplace(place, readNcclConf(place.first, place.second)).first;
+  return found->second;
+}
 
 namespace {
 
@@ -84,28 +179,28 @@ std::string withoutPorts(const std::string& list) {
   return names;
 }
 
-struct StandIn {
+struct NcclAlias {
   const Setting* setting;
   const char* variable;
   std::string (*translate)(const std::string&);
 };
 
-constexpr std::array kStandIns{StandIn{&settings::kLogLevel, "NCCL_DEBUG", asLogLevel},
-                               StandIn{&settings::kCommId, "NCCL_COMM_ID", unchanged},
-                               StandIn{&settings::kSocketInterface, "NCCL_SOCKET_IFNAME", withoutPorts},
-                               StandIn{&settings::kSocketFamily, "NCCL_SOCKET_FAMILY", asSocketFamily},
-                               StandIn{&settings::kHostId, "NCCL_HOSTID", unchanged},
-                               StandIn{&settings::kIbDisable, "NCCL_IB_DISABLE", asSwitch},
-                               StandIn{&settings::kIbGidIndex, "NCCL_IB_GID_INDEX", asNumberUpTo<UINT8_MAX>},
-                               StandIn{&settings::kIbServiceLevel, "NCCL_IB_SL", asNumberUpTo<15>},
-                               StandIn{&settings::kIbTrafficClass, "NCCL_IB_TC", asNumberUpTo<UINT8_MAX>},
-                               StandIn{&settings::kIbTimeout, "NCCL_IB_TIMEOUT", asIbTimeout},
-                               StandIn{&settings::kIbRetries, "NCCL_IB_RETRY_CNT", asRetries},
-                               StandIn{&settings::kIbPkeyIndex, "NCCL_IB_PKEY", asNumberUpTo<UINT16_MAX>},
-                               StandIn{&settings::kOrderReplays, "NCCL_GRAPH_MIXING_SUPPORT", asSwitch},
-                               StandIn{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
-                               StandIn{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},
-                               StandIn{&settings::kPeerLevel, "NCCL_P2P_LEVEL", asPeerLevel}};
+constexpr std::array kNcclAliases{NcclAlias{&settings::kLogLevel, "NCCL_DEBUG", asLogLevel},
+                                  NcclAlias{&settings::kCommId, "NCCL_COMM_ID", unchanged},
+                                  NcclAlias{&settings::kSocketInterface, "NCCL_SOCKET_IFNAME", withoutPorts},
+                                  NcclAlias{&settings::kSocketFamily, "NCCL_SOCKET_FAMILY", asSocketFamily},
+                                  NcclAlias{&settings::kHostId, "NCCL_HOSTID", unchanged},
+                                  NcclAlias{&settings::kIbDisable, "NCCL_IB_DISABLE", asSwitch},
+                                  NcclAlias{&settings::kIbGidIndex, "NCCL_IB_GID_INDEX", asNumberUpTo<UINT8_MAX>},
+                                  NcclAlias{&settings::kIbServiceLevel, "NCCL_IB_SL", asNumberUpTo<15>},
+                                  NcclAlias{&settings::kIbTrafficClass, "NCCL_IB_TC", asNumberUpTo<UINT8_MAX>},
+                                  NcclAlias{&settings::kIbTimeout, "NCCL_IB_TIMEOUT", asIbTimeout},
+                                  NcclAlias{&settings::kIbRetries, "NCCL_IB_RETRY_CNT", asRetries},
+                                  NcclAlias{&settings::kIbPkeyIndex, "NCCL_IB_PKEY", asNumberUpTo<UINT16_MAX>},
+                                  NcclAlias{&settings::kOrderReplays, "NCCL_GRAPH_MIXING_SUPPORT", asSwitch},
+                                  NcclAlias{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
+                                  NcclAlias{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},
+                                  NcclAlias{&settings::kPeerLevel, "NCCL_P2P_LEVEL", asPeerLevel}};
 
 /// Those that stand in for no setting. libnccl.so.2 reads the last two.
 constexpr std::array kOtherNcclVariables{"NCCL_CONF_FILE", "NCCL_IB_HCA", "NCCL_COMM_BLOCKING", "NCCL_MAX_CTAS"};
@@ -124,22 +219,22 @@ const char* ncclVariable(const char* name) {
 
 std::vector<const char*> ncclVariablesRead() {
   std::set<const char*, std::less<std::string_view>> names(kOtherNcclVariables.begin(), kOtherNcclVariables.end());
-  for (const StandIn& standIn : kStandIns) names.insert(standIn.variable);
+  for (const NcclAlias& alias : kNcclAliases) names.insert(alias.variable);
   return {names.begin(), names.end()};
 }
 
 std::vector<const char*> ncclVariablesFor(const Setting& setting) {
   std::vector<const char*> names;
-  for (const StandIn& standIn : kStandIns) {
-    if (standIn.setting == &setting) names.push_back(standIn.variable);
+  for (const NcclAlias& alias : kNcclAliases) {
+    if (alias.setting == &setting) names.push_back(alias.variable);
   }
   return names;
 }
 
 std::string translateNcclVariable(const char* name, const Setting& setting) {
-  for (const StandIn& standIn : kStandIns) {
-    if (standIn.setting == &setting && standIn.variable == std::string_view(name)) {
-      return standIn.translate(trimmedNcclVariable(name));
+  for (const NcclAlias& alias : kNcclAliases) {
+    if (alias.setting == &setting && alias.variable == std::string_view(name)) {
+      return alias.translate(trimmedNcclVariable(name));
     }
   }
   return "";

@@ -2,18 +2,21 @@
 
 #include <sys/resource.h>
 
+#include <condition_variable>
 #include <csignal>
 #include <system_error>
 #include <weft/errors.hpp>
+
+#include "base/per_process.hpp"
 
 namespace weft::detail {
 
 namespace {
 
-/// Linux gives the same error for each of these.
+/// Names all limits that can stop a thread from starting, since Linux gives the same error for each.
 std::string limitsOnThreads() {
   const auto shown = [](auto resource, rlim_t unit) {
-    rlimit limit{};
+    rlimit limit{};  // The front ends compile this file too, and cannot reach `softLimit`.
     getrlimit(resource, &limit);
     return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur / unit);
   };
@@ -37,6 +40,26 @@ std::thread startThread(const std::string& name, std::function<void()> run) {
   } catch (const std::system_error& error) {
     throw SysError("could not start the thread " + name + "; the limit is " + limitsOnThreads(), error.code().value());
   }
+}
+
+namespace {
+
+struct Sleepers {
+  std::mutex mutex;
+  std::condition_variable alerted;
+};
+
+}  // namespace
+
+void Backoff::alertAll() { perProcess<Sleepers>().alerted.notify_all(); }
+
+void Backoff::restAlertly() {
+  if (Clock::now() - lastWork_ < alert_) return std::this_thread::yield();
+  auto& sleepers = perProcess<Sleepers>();
+  std::unique_lock lock(sleepers.mutex);
+  // A missed or spurious wake-up costs only time.
+  // NOLINTNEXTLINE(bugprone-spuriously-wake-up-functions)
+  if (sleepers.alerted.wait_for(lock, nap_) == std::cv_status::no_timeout) noteWork();
 }
 
 }  // namespace weft::detail

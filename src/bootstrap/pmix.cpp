@@ -5,10 +5,10 @@
 
 #include <future>
 
+#include "base/file.hpp"
 #include "base/library.hpp"
 #include "base/settings.hpp"
-#include "base/standard_descriptors.hpp"
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/unique_id.hpp"
 
 namespace weft::detail {
 
@@ -129,7 +129,7 @@ void Pmix::awaitNeighbours(const Deadline& deadline) const {
                                   settings::kSecret.string());
   const int64_t seconds = std::chrono::ceil<std::chrono::seconds>(deadline.left()).count();
   try {
-    TcpBootstrap(indexOnHost_, ranksOnHost_).initialize(hostMeetingId(server), seconds);
+    TcpBootstrap(indexOnHost_, ranksOnHost_).initialize(hostLocalId(server), seconds);
   } catch (const Error& error) {
     throwError(error.getErrorCode(), "the ranks on the host of rank {}, numbered from 0 there, did not meet: {}", rank_,
                error.what());

@@ -3,10 +3,27 @@
 // Ranks tell a rendezvous where they listen, and it tells each of them about all the others. Their links to it then
 // close, so no rank keeps a socket for every other.
 
-#include "bootstrap/admission.hpp"
+#include <string>
+
+#include "base/key.hpp"
 #include "net/link.hpp"
 
 namespace weft::detail {
+
+/// The rules for an address at which ranks authenticate with another key than their job's, such as the user's secret.
+/// The rendezvous then gives them the job's key.
+struct Admission {
+  /// Tells apart the jobs that use the address in turn. A rank of another one is sent away, and dials again.
+  Token job{};
+  /// Also admits ranks that have made their own id, and so give all zeros as their job.
+  bool takesOwnIds = false;
+  /// The key is no secret, so the kernel must say that a peer is the user's own process.
+  bool needsOwnUser = false;
+  /// Without `WEFT_SECRET`, a client with another key is most likely a rank whose host has its own key file.
+  bool isSecretGiven = false;
+  /// What to tell the user if keys differ.
+  std::string advice = {};
+};
 
 inline constexpr int kMaxBootstrapRanks = 1 << 20;
 
@@ -22,14 +39,14 @@ struct Contact {
 };
 
 enum class RendezvousFrame : uint16_t {
-  Join,        ///< From a rank: its number, the count, the nanoseconds that it will wait, and its `Contact`.
-  SpansHosts,  ///< To all ranks, which then listen for other hosts...
-  Outward,     ///< ...and answer with that address.
-  Roster,      ///< To all ranks: every `Contact`.
-  Failure,     ///< To all ranks, or from one that need not have joined: a `Fault`.
-  AskForKey,   ///< From a rank, first of all, where there is an `Admission`: its job.
-  JobKey,      ///< The answer: a nonce, and the job's key as `maskJobKey` gives it.
-  Coming,      ///< From a rank that will join on another link: its number. Its death calls the meeting off.
+  Join,         ///< From a rank: its number, the count, the nanoseconds that it will wait, and its `Contact`.
+  SpansHosts,   ///< To all ranks, which then listen for other hosts...
+  Outward,      ///< ...and answer with that address.
+  AllContacts,  ///< To all ranks: every `Contact`.
+  Failure,      ///< To all ranks, or from one that need not have joined: a `Fault`.
+  AskForKey,    ///< From a rank, first of all, where there is an `Admission`: its job.
+  JobKey,       ///< The answer: a nonce, and the job's key as `maskJobKey` gives it.
+  Coming,       ///< From a rank that will join on another link: its number. Its death cancels the rendezvous.
 };
 
 LinkOptions rendezvousOptions(const Key& key, const std::optional<Admission>& admission = {});

@@ -6,7 +6,6 @@
 #include "algorithms/registry.hpp"
 #include "algorithms/tuning.hpp"
 #include "base/log.hpp"
-#include "base/nccl_conf.hpp"
 #include "base/nccl_settings.hpp"
 #include "diagnostics/trace/trace_file.hpp"
 #include "transport/rdma.hpp"

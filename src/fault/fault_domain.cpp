@@ -5,14 +5,11 @@
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "fault/bare_waits.hpp"
-#include "fault/domain_search.hpp"
-#include "fault/open_domains.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 #include "platform/gpu_queue.hpp"
 
 namespace weft::detail {
-
 namespace {
 
 using namespace std::chrono_literals;
@@ -20,24 +17,75 @@ using namespace std::chrono_literals;
 /// A device cannot call the host, so the service thread looks at its record this often.
 constexpr Duration kMonitorPeriod = 20ms;
 constexpr Duration kTimeToFinish = 50ms;
+/// A waiting thread may need this long to get a core or its turn on a GPU, and so to answer.
+constexpr Duration kTimeToAnswer = 250ms;
 /// An exception may end the process. Peers that had not been told by then would blame this rank for dying.
-constexpr Duration kTimeToTell = 20ms;
+constexpr Duration kTimeToNotifyPeers = 20ms;
 
 static_assert(sizeof(PeerStatus) <= kCellBytes);
 
 /// Under the domain's mutex.
-void announce(PeerStatus& status, uint64_t hostFlags) {
+void setHostFlags(PeerStatus& status, uint64_t hostFlags) {
   __atomic_fetch_or(&status.hostFlags, hostFlags, __ATOMIC_RELAXED);
 }
 
 }  // namespace
 
+/// A fault domain's part in a `RootCauseSearch`: it asks the devices whom they wait for, and goes to those ranks'
+/// services.
+class DomainSearch final : private RootCauseSearch::Rank {
+ public:
+  DomainSearch(FaultDomain& domain, EventLoop& loop, const TimeoutReport& timeoutReport)
+      : domain_(domain),
+        loop_(loop),
+        query_(domain.askWaits()),
+        search_(loop, *this, domain.options().rank, timeoutReport,
+                std::clamp(timeoutReport.limit / 2, Duration::zero(), kTimeToAnswer)) {}
+
+  void follow(const Route& route) {
+    routes_.emplace(route.rank, route);
+    search_.ask(route.rank);
+  }
+
+ private:
+  std::vector<int> awaitedFor(Duration least) override {
+    std::vector<int> peers;
+    for (const FaultDomain::Wait& wait : domain_.waitsSince(*query_)) {
+      if (wait.duration < least) continue;
+      routes_.emplace(wait.peer.rank, wait.peer);
+      peers.push_back(wait.peer.rank);
+    }
+    return peers;
+  }
+
+  void passOn(int peer, const TimeoutReport& timeoutReport, Receipt receipt) override {
+    const Route& route = routes_.at(peer);
+    // A peer's death is reported through its own link.
+    const auto done = [receipt = std::move(receipt)](const Frame* answer, const LinkEnd* end) {
+      if (answer != nullptr) return receipt(answer->as<ServiceFrame>() == ServiceFrame::Done);
+      if (end->kind == LinkEnd::Kind::Left || end->isRefused) receipt(true);
+    };
+    queries_.emplace_back(loop_, route.address, LinkOptions{route.key, RootCauseSearch::kLimit, 0},
+                          ServiceFrame::TimeoutReport,
+                          Writer().put(route.endpoints).putRaw(timeoutReport.serialize()).take(), done);
+  }
+
+  void conclude(const Fault& verdict) override { domain_.adopt(verdict); }
+
+  FaultDomain& domain_;
+  EventLoop& loop_;
+  const std::shared_ptr<const uint64_t> query_;
+  std::map<int, Route> routes_;
+  std::list<Query> queries_;
+  RootCauseSearch search_;
+};
+
 FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, std::string name,
-                            std::function<void(const Fault&)> tell, const Route& route)
+                            std::function<void(const Fault&)> notifyPeer, const Route& route)
     : domain_(std::move(domain)),
       peerName_{std::move(name), route.rank},
       route_(route),
-      tell_(std::move(tell)),
+      notifyPeer_(std::move(notifyPeer)),
       status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
       deviceState_(&domain_->stateOn(device)) {
   const Options& options = domain_->options_;
@@ -51,8 +99,8 @@ FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, 
 
   const std::scoped_lock lock(domain_->mutex_);
   entry_ = domain_->members_.insert(domain_->members_.end(), this);
-  if (domain_->fault_) announce(*status_, PeerStatus::kStopped);
-  if (domain_->isFinal_) tell_(*domain_->fault_);
+  if (domain_->fault_) setHostFlags(*status_, PeerStatus::kStopped);
+  if (domain_->isFinal_) notifyPeer_(*domain_->fault_);
 }
 
 FaultDomain::Member::~Member() {
@@ -64,7 +112,7 @@ FaultDomain::Member::~Member() {
 void FaultDomain::Member::markLeft(std::string how) {
   const std::scoped_lock lock(domain_->mutex_);
   peerName_.howLeft = std::move(how);
-  announce(*status_, PeerStatus::kLeft);
+  setHostFlags(*status_, PeerStatus::kLeft);
 }
 
 std::shared_ptr<void> FaultDomain::Member::addToPoisonList(uint64_t* counter,
@@ -109,10 +157,10 @@ const FaultDomain::DeviceState& FaultDomain::stateOn(Device device) {
 }
 
 void FaultDomain::monitor() {
-  // All domains keep one beat, so that many cost one wake-up.
-  const Duration untilBeat = kMonitorPeriod - Clock::now().time_since_epoch() % kMonitorPeriod;
+  // All domains poll at the same moments, so that many cost one wake-up.
+  const Duration untilTick = kMonitorPeriod - Clock::now().time_since_epoch() % kMonitorPeriod;
   if (hasFault()) return perProcess<OpenDomains>().review();
-  monitoring_ = loop_->after(untilBeat, [this] { monitor(); });
+  monitoring_ = loop_->after(untilTick, [this] { monitor(); });
 }
 
 bool FaultDomain::hasFault() {
@@ -136,9 +184,9 @@ std::optional<Fault> FaultDomain::fault() {
   std::unique_lock lock(mutex_);
   // The service thread decides within the limit, unless this is that thread.
   if (!Deadline(2 * RootCauseSearch::kLimit).wait(lock, decided_, [this] { return isFinal_.load(); })) publish(*fault_);
-  const std::shared_future<void> told = told_;
+  const std::shared_future<void> peersNotified = peersNotified_;
   lock.unlock();
-  told.wait_for(kTimeToTell);
+  peersNotified.wait_for(kTimeToNotifyPeers);
   return fault_;  // It is final.
 }
 
@@ -176,7 +224,7 @@ void FaultDomain::take(const FaultRecord& record) {
   const Fault fault = explainRecord(record, member != nullptr ? member->peerName_ : PeerName(), options_);
   const bool mayBeUpstream =
       record.cause == FaultCause::TimedOut && member != nullptr && isForRank(record.awaited, *member);
-  if (!mayBeUpstream || !describeHoldUp().empty()) return publish(fault);
+  if (!mayBeUpstream || !describeStall().empty()) return publish(fault);
 
   // The process may end before the verdict.
   log(LogLevel::Error, describeTimeOut(record, options_));
@@ -190,7 +238,7 @@ void FaultDomain::take(const FaultRecord& record) {
   });
 }
 
-std::string FaultDomain::describeHoldUp() const { return GpuQueue::describeHoldUp(options_.timeout / 2); }
+std::string FaultDomain::describeStall() const { return GpuQueue::describeStall(options_.timeout / 2); }
 
 void FaultDomain::stop(const Fault& fault) {
   fault_ = fault;
@@ -200,20 +248,20 @@ void FaultDomain::stop(const Fault& fault) {
        deviceState = deviceState->next) {
     if (!isGpu(deviceState->device)) exchangeInDevice(deviceState->faulted.get(), 1);
   }
-  for (Member* member : members_) announce(*member->status_, PeerStatus::kStopped);
+  for (Member* member : members_) setHostFlags(*member->status_, PeerStatus::kStopped);
 }
 
 void FaultDomain::publish(Fault fault) {
   // Whichever rank ran out of time, the cause may lie here.
-  const std::string holdUp = fault.code == ErrorCode::Timeout ? describeHoldUp() : "";
+  const std::string holdUp = fault.code == ErrorCode::Timeout ? describeStall() : "";
   if (!holdUp.empty() && fault.message.find(holdUp) == std::string::npos) fault.message += ". " + holdUp;
   log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));  // First: a GPU waits for that in `awaitLog`.
   isFinal_ = true;
   stop(fault);
-  for (Member* member : members_) member->tell_(fault);
-  const auto telling = std::make_shared<std::promise<void>>();
-  told_ = telling->get_future();
-  loop_->post([telling] { telling->set_value(); });
+  for (Member* member : members_) member->notifyPeer_(fault);
+  const auto notifying = std::make_shared<std::promise<void>>();
+  peersNotified_ = notifying->get_future();
+  loop_->post([notifying] { notifying->set_value(); });
   decided_.notify_all();
 }
 

@@ -5,43 +5,19 @@
 // reset instead if data is unread, so these sockets carry no heartbeats.
 
 #include "base/sweeper.hpp"
-#include "membership/member_address.hpp"
+#include "membership/paxos.hpp"
 
 namespace weft::detail {
 
-/// A socket that only collects what arrives, until it ends. It lives on the service thread.
-class IdleSocket final : public EventLoop::Watcher {
- public:
-  /// Takes the socket of an open link. Null if that still has frames to send.
-  static std::shared_ptr<IdleSocket> from(EventLoop& loop, Link& link);
-
-  IdleSocket(EventLoop& loop, File socket) : loop_(loop), socket_(std::move(socket)) {}
-
-  bool isOpen() const { return static_cast<bool>(socket_); }
-  bool isClosedByPeer() const { return isClosedByPeer_; }
-  const Bytes& received() const { return received_; }
-  void send(uint64_t value);
-  void close();
-
-  void onReady(uint32_t events) override;
-  void onExit() override { close(); }
-
- private:
-  EventLoop& loop_;
-  File socket_;
-  Bytes received_;
-  bool isClosedByPeer_ = false;
-};
+class IdleSocket;
 
 /// An idle connection to one process. It lives on the service thread.
 class ExitWatch final : private Link::Owner {
  public:
   enum class Proof { None, MayCome, Exited };
 
-  ExitWatch(EventLoop& loop, const MemberAddress& member, Duration patience);
+  ExitWatch(EventLoop& loop, const MemberAddress& member, Duration silenceLimit);
   ~ExitWatch() override;
-  ExitWatch(const ExitWatch&) = delete;
-  ExitWatch& operator=(const ExitWatch&) = delete;
 
   bool isBroken() const;
   /// There is none if the process has gone on from that proposal, since its team may have grown and outlived it.
@@ -63,16 +39,14 @@ class ExitWatches final : private Link::Owner {
 
   ExitWatches();
   ~ExitWatches() override;
-  ExitWatches(const ExitWatches&) = delete;
-  ExitWatches& operator=(const ExitWatches&) = delete;
 
   const Token& handlerId() const { return handlerId_; }
 
   // Only on the service thread.
 
   /// Watches that member's process for as long as the result is held.
-  std::shared_ptr<ExitWatch> watch(const MemberAddress& member, Duration patience);
-  /// This process goes on from a decision that some ranks may not know. TCP puts that ahead of the news of its exit.
+  std::shared_ptr<ExitWatch> watch(const MemberAddress& member, Duration silenceLimit);
+  /// This process goes on from a decision that some ranks may not know. TCP puts that ahead of the FIN of its exit.
   void announce(uint64_t proposal);
 
  private:

@@ -5,20 +5,96 @@
 
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
-#include "membership/round.hpp"
+#include "membership/leader.hpp"
 #include "platform/identity.hpp"
 
 namespace weft::detail {
-
 namespace {
 
 using namespace std::chrono_literals;
 
-/// Replaces a `Membership` as its id's handler until the process ends. Else a rank that thaws would find the others
-/// gone, count them as exited, and make a second team.
+/// A rank's part in a proposal while its caller waits, on the service thread: it follows a leader for as long as there
+/// is one, and else leads.
+class Round {
+ public:
+  /// All outlive it.
+  Round(EventLoop& loop, const std::vector<MemberAddress>& addresses, int rank, const Proposal& proposal,
+        Acceptor& acceptor, Duration silenceLimit, Leader::Exits exits)
+      : rank_(rank),
+        culprit_(proposal.cause && proposal.cause->culprit < std::ssize(addresses) ? proposal.cause->culprit : -1),
+        context_{loop,
+                 addresses,
+                 proposal,
+                 acceptor,
+                 [this](int other) { return isLate(other); },
+                 [=, this](int other) {
+                   return isSuspect(other) ? std::min<Duration>(AcceptorLink::kGrace, silenceLimit) : silenceLimit;
+                 },
+                 std::move(exits)},
+        end_(std::min<Duration>(kForever, proposal.timeout + silenceLimit) * 2 + 10s + delayBeforeLeading()) {
+    acceptor.setValue(proposal.value);
+  }
+
+  /// To be called every millisecond or so, until the acceptor's part is over.
+  void advance() {
+    Acceptor& acceptor = context_.own;
+    if (end_.passed()) return acceptor.withdraw({ErrorCode::Timeout, "the ranks have come to no decision in time"});
+    highest_ = std::max({highest_, acceptor.promised(), leader_ ? leader_->highestBallot() : Ballot()});
+    if (leader_ && leader_->ballot() == highest_) return leader_->advance();
+    if (leader_) {
+      for (const int rank : leader_->silentRanks()) silent_.insert(rank);
+      leader_.reset();
+      ++lostAttempts_;
+    }
+    if (acceptor.hasLeader()) return untilLeading_.reset();
+    if (!untilLeading_) untilLeading_.emplace(delayBeforeLeading());
+    if (!untilLeading_->passed()) return;
+    untilLeading_.reset();
+    leader_.emplace(context_, Ballot{highest_.attempt + 1, rank_});
+  }
+
+ private:
+  /// A host that has lost its power or its cable takes all its ranks along.
+  bool isSuspect(int rank) const {
+    if (rank == rank_) return false;
+    if (rank == culprit_ || silent_.contains(rank) || context_.own.lostLeaders().contains(rank)) return true;
+    const uint64_t host = context_.addresses[rank].host;
+    return culprit_ >= 0 && host == context_.addresses[culprit_].host && host != context_.addresses[rank_].host;
+  }
+
+  bool isLate(int rank) const {
+    const Proposal& proposal = context_.proposal;
+    const bool wasLate =
+        rank == culprit_ && !proposal.needsAll && proposal.cause && proposal.cause->code == ErrorCode::Timeout;
+    return Clock::now() - start_ >
+           (wasLate ? std::min<Duration>(AcceptorLink::kGrace, proposal.timeout) : proposal.timeout);
+  }
+
+  /// Ranks try to lead in order, more slowly than a leader invites them. Competing leaders back off at random.
+  Duration delayBeforeLeading() const {
+    const std::vector<int>& acceptors = context_.proposal.acceptors;
+    const auto ahead = std::ranges::count_if(acceptors, [&](int other) { return other < rank_ && other != culprit_; });
+    const auto jitter = makeRandom<std::array<uint8_t, 1>>().front();
+    return ahead * 5ms + ((1 << std::min(lostAttempts_, 8)) - 1) * jitter * 50us;
+  }
+
+  const int rank_;
+  const int culprit_;
+  const Leader::Context context_;
+  const Clock::time_point start_ = Clock::now();
+  std::set<int> silent_;
+  Ballot highest_{};
+  int lostAttempts_ = 0;
+  const Deadline end_;
+  std::optional<Deadline> untilLeading_;
+  std::optional<Leader> leader_;
+};
+
+/// Replaces a `Membership` as its id's handler until the process ends. Otherwise a stopped rank that resumes would find
+/// the others gone, count them as exited, and make a second team.
 struct Tombstone final : Link::Owner {
   /// Keeps a client until it leaves, since a goodbye from here would count as an exit.
-  struct Bench final : Link::Owner {
+  struct IdleClients final : Link::Owner {
     void onFrame(Link& /*link*/, Frame /*frame*/) override {}
     void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
   };
@@ -28,11 +104,11 @@ struct Tombstone final : Link::Owner {
     if (tombstoneFrame == frames.end()) return link.leave();
     link.send(tombstoneFrame->second);
     link.allowPayloads(kMaxPaxosBytes);
-    link.handOver(bench);
+    link.handOver(idleClients);
   }
   void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
 
-  Bench bench;
+  IdleClients idleClients;
   std::shared_ptr<ExitWatches> exitWatches;  ///< Keeps the service too.
   std::map<uint64_t, PaxosFrame> frames;
 };
@@ -46,23 +122,24 @@ Membership::Membership(const Key& secret, const Address& interface)
            interface.empty() ? Address() : service_->listenOn(interface), exitWatches_->handlerId()} {
   loop_->call([this] {
     service_->addHandler(own_.handlerId, *this);
-    beat();
+    measureStall();
   });
 }
 
 Membership::~Membership() {
   loop_->tearDown([this] {
-    loop_->cancel(beating_);
+    loop_->cancel(stallTimer_);
     service_->removeHandler(own_.handlerId, *this);
     watches_.clear();
-    Tombstone tombstone;
+    std::map<uint64_t, PaxosFrame> frames;
     for (const auto& [id, acceptor] : std::exchange(acceptors_, {})) {
-      if (const std::optional<PaxosFrame> tombstoneFrame = acceptor.tombstoneFrame())
-        tombstone.frames[id] = *tombstoneFrame;
+      if (const std::optional<PaxosFrame> tombstoneFrame = acceptor.tombstoneFrame()) frames[id] = *tombstoneFrame;
     }
-    if (tombstone.frames.empty()) return;
+    if (frames.empty()) return;
+    Tombstone& tombstone = perProcess<std::list<Tombstone>>().emplace_back();
+    tombstone.frames = std::move(frames);
     tombstone.exitWatches = exitWatches_;
-    service_->addHandler(own_.handlerId, perProcess<std::list<Tombstone>>().emplace_back(std::move(tombstone)));
+    service_->addHandler(own_.handlerId, tombstone);
   });
 }
 
@@ -71,11 +148,11 @@ void Membership::setRanks(int rank, std::vector<MemberAddress> addresses) {
   addresses_ = std::move(addresses);
   members_.resize(addresses_.size());
   std::iota(members_.begin(), members_.end(), 0);
-  // After a cut, a rank can hold a decision that the others have replaced with their own, for the same addresses. Its
-  // proposals must not be taken for theirs.
-  Writer desks;
-  for (const MemberAddress& member : addresses_) desks.put(member.handlerId);
-  const Bytes bytes = desks.take();
+  // After a partition, a rank can hold a decision that the others have replaced with their own, for the same addresses.
+  // Its proposals must not be taken for theirs.
+  Writer handlerIds;
+  for (const MemberAddress& member : addresses_) handlerIds.put(member.handlerId);
+  const Bytes bytes = handlerIds.take();
   rounds_ = hashOf({bytes.data(), bytes.size()}) >> 2U;
   if (!own_.tcp.empty()) loop_->call([this] { watchForExits(); });
 }
@@ -104,21 +181,21 @@ void Membership::onFrame(Link& link, Frame frame) {
   }
 }
 
-void Membership::beat() {
+void Membership::measureStall() {
   const Clock::time_point now = Clock::now();
-  const Duration gap = now - std::exchange(lastBeat_, now);
+  const Duration gap = now - std::exchange(lastTick_, now);
   // Had the others given this rank up, that would be a fault by now.
-  const bool isForgiven = now - gapEnd_ > silenceLimit_ + gap && statusSource_ != nullptr && statusSource_->isHealthy();
-  if (gap >= longestGap_ || isForgiven) {
+  const bool isHarmless = now - gapEnd_ > silenceLimit_ + gap && statusSource_ != nullptr && statusSource_->isHealthy();
+  if (gap >= longestGap_ || isHarmless) {
     longestGap_ = gap;
     gapEnd_ = now;
   }
-  loop_->cancel(beating_);
-  beating_ = loop_->after(std::min<Duration>(silenceLimit_ / 8, 500ms), [this] { beat(); });
+  loop_->cancel(stallTimer_);
+  stallTimer_ = loop_->after(std::min<Duration>(silenceLimit_ / 8, 500ms), [this] { measureStall(); });
 }
 
-bool Membership::hasStoodStillFor(Duration duration) {
-  beat();
+bool Membership::hasStalledFor(Duration duration) {
+  measureStall();
   return longestGap_ >= duration;
 }
 
@@ -138,7 +215,7 @@ void Membership::forget(uint64_t proposal) {
 
 RankValues Membership::decide(const Proposal& proposal, const std::function<std::optional<Fault>()>& findFault) {
   // After so long the others may have made a team, and ended its work.
-  const auto trustsExits = [&] { return !hasStoodStillFor(std::min(silenceLimit_, proposal.timeout + 1s)); };
+  const auto trustsExits = [&] { return !hasStalledFor(std::min(silenceLimit_, proposal.timeout + 1s)); };
   const auto proofOf = [&](int rank) {
     const auto watch = watches_.find(rank);
     return watch != watches_.end() ? watch->second->proofFor(proposal.id) : ExitWatch::Proof::None;

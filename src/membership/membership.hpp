@@ -21,11 +21,9 @@ class Membership final : private Link::Owner {
   /// Accepts links from now on. `interface` has port 0, and is empty for a team on one host.
   Membership(const Key& secret, const Address& interface);
   ~Membership() override;
-  Membership(const Membership&) = delete;
-  Membership& operator=(const Membership&) = delete;
 
   const MemberAddress& ownAddress() const { return own_; }
-  /// Once, before all that follows.
+  /// Call it once, before any method below.
   void setRanks(int rank, std::vector<MemberAddress> addresses);
   int rank() const { return rank_; }
   const std::vector<MemberAddress>& addresses() const { return addresses_; }
@@ -43,15 +41,15 @@ class Membership final : private Link::Owner {
   /// Waits for the decision. Throws if there is none that has this rank, or once `findFault` gives one. If that
   /// throws instead, only the wait ends: this rank still votes, and the proposal stays the next one.
   RankValues decide(const Proposal& proposal, const std::function<std::optional<Fault>()>& findFault);
-  /// Only when all its acceptors are known to be past it.
+  /// Drops a proposal's acceptor. All ranks must be known to have finished with it.
   void forget(uint64_t proposal);
 
  private:
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& /*link*/, const LinkEnd& /*end*/) override {}
   void watchForExits();
-  void beat();
-  bool hasStoodStillFor(Duration duration);
+  void measureStall();
+  bool hasStalledFor(Duration duration);
 
   const Key secret_;
   const Duration silenceLimit_;
@@ -72,8 +70,8 @@ class Membership final : private Link::Owner {
   std::map<uint64_t, Acceptor> acceptors_;
   std::map<int, std::shared_ptr<ExitWatch>> watches_;
   StatusSource* statusSource_ = nullptr;
-  EventLoop::TimerId beating_;
-  Clock::time_point lastBeat_ = Clock::now();
+  EventLoop::TimerId stallTimer_;
+  Clock::time_point lastTick_ = Clock::now();
   Duration longestGap_{};
   Clock::time_point gapEnd_;
 };

@@ -53,7 +53,12 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   /// that the owner makes.
   class Owner {
    public:
+    Owner() = default;
     virtual ~Owner() = default;
+    // Links keep its address.
+    Owner(const Owner&) = delete;
+    Owner& operator=(const Owner&) = delete;
+
     /// An exception ends the link.
     virtual void onFrame(Link& link, Frame frame) = 0;
     virtual void onEnd(Link& link, const LinkEnd& end) = 0;
@@ -105,7 +110,7 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   void onExit() override;
 
  private:
-  enum class State { Connecting, Proving, Open, Closed };
+  enum class State { Connecting, Handshaking, Open, Closed };
 
   struct Header {
     uint32_t payloadBytes;
@@ -122,7 +127,7 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
 
   void connect();
   void redial();
-  void beginProving();
+  void beginHandshake();
   void tick();
   void report(Done done, bool reached);
   void enqueue(uint16_t type, Bytes payload, File file = {});
@@ -157,8 +162,32 @@ class Link final : public EventLoop::Watcher, public std::enable_shared_from_thi
   size_t received_ = 0;
   std::optional<Header> header_;
   std::deque<File> files_;
-  bool greeted_ = false;
+  bool hasPeerHello_ = false;
   bool hasFailedProof_ = false;
+};
+
+/// One request and its answer, on a link of their own. It lives on the service thread.
+class Query final : private Link::Owner {
+ public:
+  /// Gets the answer, or how the link ended without one. It may destroy the query.
+  using Done = std::function<void(const Frame* answer, const LinkEnd* end)>;
+
+  template <class Type>
+  Query(EventLoop& loop, const Address& address, const LinkOptions& options, Type type, Bytes request, Done done)
+      : done_(std::move(done)), link_(Link::dial(loop, address, options, *this)) {
+    link_->send(type, std::move(request));
+  }
+  ~Query() override { link_->leave(); }
+
+ private:
+  void onFrame(Link& link, Frame frame) override {
+    link.leave();
+    std::exchange(done_, {})(&frame, nullptr);
+  }
+  void onEnd(Link& /*link*/, const LinkEnd& end) override { std::exchange(done_, {})(nullptr, &end); }
+
+  Done done_;
+  const std::shared_ptr<Link> link_;
 };
 
 }  // namespace weft::detail

@@ -2,12 +2,44 @@
 
 #include <unordered_map>
 
-#include "net/pending_connections.hpp"
+#include "net/link.hpp"
 
 namespace weft::detail {
 
-/// Accepts links, on the service thread. One passes to the owner with its first frame; strangers never get that far,
-/// and hold up nobody.
+/// The clients of all of a process's listeners that have yet to prove the key. They may hold only a share of its
+/// descriptors, so that a flood of them cannot starve the job. Only on the service thread.
+class PendingConnections {
+ public:
+  using Slot = uint64_t;
+
+  /// A client keeps its slot at least this long, which is ample for a handshake. A slower one is asked to dial again.
+  static constexpr std::chrono::milliseconds kGrace{10};
+
+  static PendingConnections& ofThisThread();
+  /// A quarter of the descriptors that the process may have.
+  static size_t capacity();
+
+  size_t size() const { return entries_.size(); }
+  /// `link` must live until it leaves.
+  Slot enter(Link& link);
+  /// Does nothing for one that has been turned away.
+  void leave(Slot slot) { entries_.erase(slot); }
+  /// Turns away those who have waited longest, until fewer than `limit` are left. False if the oldest is within
+  /// `kGrace`.
+  bool makeRoom(size_t limit);
+
+ private:
+  struct Entry {
+    Link* link;
+    Clock::time_point arrival;
+  };
+
+  std::map<Slot, Entry> entries_;
+  Slot lastSlot_ = 0;
+};
+
+/// Accepts links, on the service thread. A link passes to the owner with its first frame, so the owner never sees an
+/// unauthenticated client.
 class Listener final : public EventLoop::Watcher, private Link::Owner {
  public:
   /// Lives until `close`.
@@ -26,14 +58,14 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   void onExit() override { close(); }
 
  private:
-  struct Newcomer {
+  struct PendingClient {
     std::shared_ptr<Link> link;
-    PendingConnections::Seat slot;
+    PendingConnections::Slot slot;
   };
 
   void admit(File client);
   void afterFailedAccept(int error);
-  void dismiss(Link& link);
+  void forget(Link& link);
   void pause(Duration time);
   void onFrame(Link& link, Frame frame) override;
   void onEnd(Link& link, const LinkEnd& end) override;
@@ -46,7 +78,7 @@ class Listener final : public EventLoop::Watcher, private Link::Owner {
   Address address_;
   EventLoop::TimerId resume_;
   PendingConnections& pending_ = PendingConnections::ofThisThread();
-  std::unordered_map<Link*, Newcomer> newcomers_;
+  std::unordered_map<Link*, PendingClient> clients_;
 };
 
 }  // namespace weft::detail

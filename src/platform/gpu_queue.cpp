@@ -1,7 +1,9 @@
 #include "platform/gpu_queue.hpp"
 
+#include <algorithm>
 #include <list>
 #include <map>
+#include <mutex>
 #include <weft/device/atomic.hpp>
 
 #include "base/errors.hpp"
@@ -10,7 +12,8 @@
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
 #include "platform/cells.hpp"
-#include "platform/side_queue.hpp"
+#include "platform/gpu.hpp"
+#include "platform/queue_kernels.hpp"
 
 namespace weft::detail {
 
@@ -18,8 +21,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A hold-up ends with the kernel that timed out, a moment before the host learns of that.
-constexpr Duration kMemoryOfStandstill = 1s;
+/// A stall is remembered this long, since it ends with the kernel that timed out, before the host learns of that.
+constexpr Duration kStallMemory = 1s;
 
 struct Queues {
   std::mutex mutex;
@@ -50,11 +53,11 @@ bool GpuQueue::mayUnmap() noexcept {
   return isIdle;
 }
 
-std::string GpuQueue::describeHoldUp(Duration duration) {
+std::string GpuQueue::describeStall(Duration duration) {
   auto& queues = perProcess<Queues>();
   const std::scoped_lock lock(queues.mutex);
   for (const GpuQueue* queue : queues.alive) {
-    if (!queue->hasStoodStill(duration)) continue;
+    if (!queue->hasStalled(duration)) continue;
     return text(
         "The driver holds up Weft's copies on GPU {} until a waiting kernel ends. The usual causes are a cudaFree or "
         "another call that synchronises the device, the first launch of a kernel without CUDA_MODULE_LOADING=EAGER, "
@@ -89,8 +92,8 @@ void GpuQueue::callDriver(Call call) {
   struct Watch {
     GpuQueue& queue;
     ~Watch() {
-      queue.noteStandstill(queue.inCallSince_);
-      queue.inCallSince_ = Clock::time_point::max();  // Last, or a reader could find the hold-up in neither.
+      queue.noteStall(queue.inCallSince_);
+      queue.inCallSince_ = Clock::time_point::max();  // Last, or a reader could find the stall in neither.
     }
   };
   const Watch watch{*this};
@@ -98,11 +101,11 @@ void GpuQueue::callDriver(Call call) {
   call();
 }
 
-void GpuQueue::noteStandstill(Clock::time_point since) {
+void GpuQueue::noteStall(Clock::time_point since) {
   const Clock::time_point now = Clock::now();
-  if (now - since < standstill_.load() && now - standstillEnd_.load() < kMemoryOfStandstill) return;
-  standstill_ = now - since;
-  standstillEnd_ = now;
+  if (now - since < stall_.load() && now - stallEnd_.load() < kStallMemory) return;
+  stall_ = now - since;
+  stallEnd_ = now;
 }
 
 template <class Call>
@@ -119,7 +122,8 @@ Ticket GpuQueue::copy(std::span<const Copy> copies, Means means) {
   if (means == Means::Plain || copies.size() < kWorthBatching || !areDisjoint(copies, target)) {
     return issue([&] { stream_->copy(copies); });
   }
-  return issue([&] { means == Means::Batch ? stream_->copyBatch(copies) : stream_->gather(copies); });
+  if (means == Means::Batch) return issue([&] { stream_->copyBatch(copies); });
+  return issue([&] { stream_->gather(copies); });
 }
 
 Ticket GpuQueue::store(uint64_t* word, uint64_t value) {
@@ -142,7 +146,7 @@ bool GpuQueue::reached(Ticket ticket) {
   const Clock::time_point now = Clock::now();
   const Ticket done = loadRelaxed(done_.get());
   if (std::exchange(lastDone_, done) != done || done >= marked_) lastProgress_ = now;
-  noteStandstill(lastProgress_);
+  noteStall(lastProgress_);
   if (marked_ < ticket) {
     callDriver([&] { stream_->store(done_.get(), issued_); });
     marked_ = issued_.load();
@@ -157,7 +161,7 @@ bool GpuQueue::reached(Ticket ticket) {
 void GpuQueue::await(Ticket ticket) {
   if (Deadline(timeout_).poll([&] { return reached(ticket); })) return;
   throwError(ErrorCode::Timeout, "a GPU did not finish a small copy within {} s. {}", toSeconds(timeout_),
-             describeHoldUp(timeout_ / 2));
+             describeStall(timeout_ / 2));
 }
 
 bool GpuQueue::finish(Duration limit) noexcept {
@@ -169,10 +173,70 @@ bool GpuQueue::finish(Duration limit) noexcept {
   }
 }
 
-bool GpuQueue::hasStoodStill(Duration duration) const {
+bool GpuQueue::hasStalled(Duration duration) const {
   const Clock::time_point now = Clock::now();
-  return inCallSince_.load() < now - duration ||
-         (standstill_.load() >= duration && now - standstillEnd_.load() < kMemoryOfStandstill);
+  return inCallSince_.load() < now - duration || (stall_.load() >= duration && now - stallEnd_.load() < kStallMemory);
+}
+
+struct SideQueue::Dropped {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Work>> works;
+};
+
+bool SideQueue::Work::isOver() const noexcept {
+  try {
+    return queue->idle();
+  } catch (const std::exception&) {
+    return true;  // A GPU that has failed runs nothing any more.
+  }
+}
+
+SideQueue::SideQueue(std::unique_ptr<CopyQueue> queue, std::shared_ptr<void> kept)
+    : work_(std::make_shared<Work>(Work{std::move(kept), std::move(queue), settings::kTimeout.seconds(), {}})) {}
+
+SideQueue::~SideQueue() {
+  if (work_->isOver()) return;
+  if (!work_->deadline) work_->deadline.emplace(work_->limit);
+  auto& dropped = perProcess<Dropped>();
+  const std::scoped_lock lock(dropped.mutex);
+  dropped.works.push_back(work_);
+}
+
+bool SideQueue::finishDropped() noexcept {
+  auto& dropped = perProcess<Dropped>();
+  std::unique_lock lock(dropped.mutex);
+  const std::vector<std::shared_ptr<Work>> works = dropped.works;
+  lock.unlock();
+  for (const std::shared_ptr<Work>& work : works) {
+    if (!work->deadline->poll([&] { return work->isOver(); })) return false;
+    const std::scoped_lock erasing(dropped.mutex);
+    std::erase(dropped.works, work);
+  }
+  return true;
+}
+
+void SideQueue::drain() {
+  if (!work_->deadline.emplace(work_->limit).poll([this] { return work_->queue->idle(); })) {
+    throwError(ErrorCode::Timeout, "a GPU did not finish a small copy within {} s (WEFT_TIMEOUT)",
+               toSeconds(work_->limit));
+  }
+  work_->deadline.reset();
+}
+
+void launchGather(Gpu& gpu, Gpu::Kernel kernel, int device, StreamObject* stream, std::span<const Copy> copies) {
+  constexpr uint32_t kThreads = 256;
+  constexpr uint64_t kBytesPerBlock = 32 << 10;
+  constexpr uint64_t kMaxBlocksPerCopy = 32;
+  while (!copies.empty()) {
+    const auto part = copies.first(std::min<size_t>(copies.size(), CopyTable::kCapacity));
+    copies = copies.subspan(part.size());
+    CopyTable table{};
+    std::ranges::copy(part, table.copies);
+    const uint64_t longest = std::ranges::max(part, {}, &Copy::bytes).bytes;
+    table.blocksPerCopy = std::min(divideUp(longest, kBytesPerBlock), kMaxBlocksPerCopy);
+    std::array<void*, 1> arguments{&table};
+    gpu.launch(kernel, device, part.size() * table.blocksPerCopy, kThreads, stream, arguments.data());
+  }
 }
 
 }  // namespace weft::detail

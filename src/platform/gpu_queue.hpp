@@ -13,7 +13,7 @@ namespace weft::detail {
 using Ticket = uint64_t;
 
 /// The stream on which this process's connections use one GPU. They share it, because a process has few hardware
-/// queues, under MPS two, and a stream that lands in that of a waiting kernel stands still. Any thread may call it.
+/// queues, under MPS two, and a stream that lands in that of a waiting kernel stalls. Any thread may call it.
 class GpuQueue {
  public:
   /// What may speed up a long list of copies.
@@ -28,8 +28,8 @@ class GpuQueue {
   /// Waits for the work that the library has queued, which cannot be taken back and would crash the GPU without its
   /// memory. False, with a warning, if time runs out.
   static bool mayUnmap() noexcept;
-  /// A sentence about a queue that has stood still for `duration`; empty if none has. Does not call the GPU runtime.
-  static std::string describeHoldUp(Duration duration);
+  /// A sentence about a queue that has stalled for `duration`; empty if none has. Does not call the GPU runtime.
+  static std::string describeStall(Duration duration);
 
   explicit GpuQueue(int device);
   ~GpuQueue();
@@ -57,8 +57,8 @@ class GpuQueue {
   void callDriver(Call call);
   template <class Call>
   Ticket issue(Call call);
-  void noteStandstill(Clock::time_point since);
-  bool hasStoodStill(Duration duration) const;
+  void noteStall(Clock::time_point since);
+  bool hasStalled(Duration duration) const;
 
   const int device_;
   const Duration timeout_;
@@ -74,9 +74,42 @@ class GpuQueue {
   Clock::time_point lastQuery_;
   // Written under the mutex, and also read without it.
   std::atomic<Ticket> issued_ = 0;
-  std::atomic<Duration> standstill_{};  ///< The longest of late.
-  std::atomic<Clock::time_point> standstillEnd_{};
+  std::atomic<Duration> stall_{};  ///< The longest recent one.
+  std::atomic<Clock::time_point> stallEnd_{};
   std::atomic<Clock::time_point> inCallSince_{Clock::time_point::max()};
 };
+
+/// A stream for one short job. Queued work cannot be taken back, so what is left when it is dropped is remembered.
+class SideQueue {
+ public:
+  /// `kept` lasts as long as the work does.
+  explicit SideQueue(std::unique_ptr<CopyQueue> queue, std::shared_ptr<void> kept = nullptr);
+  ~SideQueue();
+  SideQueue(const SideQueue&) = delete;
+  SideQueue& operator=(const SideQueue&) = delete;
+
+  /// Waits for the work of dropped queues, each of which gets `WEFT_TIMEOUT` once. False if some is still under way.
+  static bool finishDropped() noexcept;
+
+  CopyQueue* operator->() const { return work_->queue.get(); }
+  /// Waits until it is idle. Throws after `WEFT_TIMEOUT`.
+  void drain();
+
+ private:
+  struct Work {
+    bool isOver() const noexcept;
+
+    std::shared_ptr<void> kept;
+    std::unique_ptr<CopyQueue> queue;
+    Duration limit;
+    std::optional<Deadline> deadline;
+  };
+  struct Dropped;
+
+  const std::shared_ptr<Work> work_;
+};
+
+/// Launches `gatherKernel` as often as the copies need.
+void launchGather(Gpu& gpu, Gpu::Kernel kernel, int device, StreamObject* stream, std::span<const Copy> copies);
 
 }  // namespace weft::detail

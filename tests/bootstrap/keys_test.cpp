@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/secret.hpp"
+#include "base/key.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/meetings.hpp"
 #include "bootstrap/mesh.hpp"
@@ -59,7 +59,7 @@ TEST(OneHost, OnlyTheJobsOwnUserGetsIn) {
         meetAndWork(place, rank, 2);
       });
     };
-    expectOwnUserOnly(detail::hostMeetingId(detail::text("a job of torchrun {}", getpid())));
+    expectOwnUserOnly(detail::hostLocalId(detail::text("a job of torchrun {}", getpid())));
     expectOwnUserOnly("127.0.0.1:" + freePort());
   });
 }

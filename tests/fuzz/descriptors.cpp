@@ -3,7 +3,7 @@
 
 #include <weft/buffer.hpp>
 
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/unique_id.hpp"
 #include "core/state.hpp"
 #include "core/transport_choice.hpp"
 #include "fuzz/parser.hpp"
@@ -111,7 +111,7 @@ void parseEnvelope(ByteView sealed) {
 std::vector<Bytes> uniqueIds() {
   const UniqueId opened = TcpBootstrap::createUniqueId();
   TcpBootstrap(0, 1).initialize(opened);  // Closes its rendezvous.
-  return {Writer().put(opened).take(), Writer().put(detail::hostMeetingId("job")).take()};
+  return {Writer().put(opened).take(), Writer().put(detail::hostLocalId("job")).take()};
 }
 
 void parseUniqueId(ByteView input) {

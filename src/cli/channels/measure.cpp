@@ -1,9 +1,11 @@
 #include "cli/channels/measure.hpp"
 
+#include <netinet/in.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <fstream>
 #include <numeric>
 #include <random>
@@ -11,12 +13,61 @@
 #include <weft/memory_channel.hpp>
 #include <weft/port_channel.hpp>
 
-#include "cli/channels/plain_socket.hpp"
 #include "cli/channels/worker.hpp"
+#include "cli/common/descriptor.hpp"
 
 namespace weft::cli {
-
 namespace {
+
+/// The baseline for TCP: one blocking stream over loopback, from rank 0 to rank 1.
+class PlainSocket {
+ public:
+  /// Both ranks make theirs together.
+  explicit PlainSocket(Ranks& ranks)
+      : sends_(ranks.rank() == 0), socket_(withTimeout(socket(AF_INET, SOCK_STREAM, 0))) {
+    sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    auto* generic = reinterpret_cast<sockaddr*>(&address);
+    socklen_t size = sizeof address;
+    if (sends_) {
+      check(bind(socket_.get(), generic, size));
+      check(listen(socket_.get(), 1));
+      check(getsockname(socket_.get(), generic, &size));
+    }
+    ranks.share(&address, size);
+    if (sends_) {
+      socket_ = withTimeout(accept(socket_.get(), nullptr, nullptr));
+    } else {
+      check(connect(socket_.get(), generic, size));
+    }
+  }
+
+  /// Rank 0 sends its bytes, and rank 1 receives them.
+  void transfer(void* data, size_t bytes) const {
+    for (size_t done = 0; done < bytes;) {
+      char* rest = static_cast<char*>(data) + done;
+      const ssize_t moved = check(sends_ ? send(socket_.get(), rest, bytes - done, MSG_NOSIGNAL)
+                                         : recv(socket_.get(), rest, bytes - done, 0));
+      if (moved == 0) throw Error("the plain socket was closed", ErrorCode::RemoteError);
+      done += moved;
+    }
+  }
+
+ private:
+  static ssize_t check(ssize_t result) {
+    if (result < 0) throw SysError("the plain socket failed", errno);
+    return result;
+  }
+
+  static Descriptor withTimeout(int socket) {
+    const timeval limit{30, 0};
+    check(socket);
+    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) setsockopt(socket, SOL_SOCKET, option, &limit, sizeof limit);
+    return {socket, "open a socket"};
+  }
+
+  const bool sends_;
+  Descriptor socket_;
+};
 
 using namespace std::chrono_literals;
 
@@ -104,7 +155,10 @@ class Measurement {
     std::vector<double> times(quick_ ? 1 : 6);
     for (double& each : times) {
       if (sent.bytes > 0) worker_.fill(source_, ++seed_, sent.bytes);
-      each = ranks_.time([&] { work(), worker_.finish(); });
+      each = ranks_.time([&] {
+        work();
+        worker_.finish();
+      });
       communicator_.check();
       if (const uint64_t wrong = first_ ? 0 : worker_.countWrong(sent, seed_); wrong > 0) {
         throwWrongResult("a transfer", ranks_.rank(), sent.bytes, wrong);
@@ -126,22 +180,26 @@ class Measurement {
     MemoryChannel channel;
     for (int place = 0; place < kPlaces; ++place) {
       channel = {communicator_.buildSemaphore(connection_, peer_).get(), remote_, local_, inbox_.data()};
-      const Rally rally{channel.deviceHandle(), first_, rounds, place * kApart, 0};
-      for (const Rally::Kind kind : {Rally::Signal, Rally::BareSignal, Rally::Packet, Rally::BarePacket}) {
+      const PingPong pingPong{channel.deviceHandle(), first_, rounds, place * kApart, 0};
+      for (const PingPong::Kind kind :
+           {PingPong::Signal, PingPong::BareSignal, PingPong::Packet, PingPong::BarePacket}) {
         worker_.clear(inbox_, kPlaces * kApart);
-        uint32_t played = 0;
+        uint32_t roundsDone = 0;
         sums[kind] +=
-            time([&] { worker_.play(rally, kind, std::exchange(played, played + rounds)); }) / rounds / kPlaces;
+            time([&] { worker_.runPingPong(pingPong, kind, std::exchange(roundsDone, roundsDone + rounds)); }) /
+            rounds / kPlaces;
       }
     }
-    report_({"signal_round_trip", "memory channel: signal round trip", sums[Rally::Signal], "us", "bare",
-             sums[Rally::BareSignal]});
-    report_({"packet_round_trip", "memory channel: packet round trip", sums[Rally::Packet], "us", "bare",
-             sums[Rally::BarePacket]});
+    report_({"signal_round_trip", "memory channel: signal round trip", sums[PingPong::Signal], "us", "bare",
+             sums[PingPong::BareSignal]});
+    report_({"packet_round_trip", "memory channel: packet round trip", sums[PingPong::Packet], "us", "bare",
+             sums[PingPong::BarePacket]});
 
     const auto measurePut = [&](const char* name, const std::string& title, int blocks) {
       const auto speed = [&](bool bare) {
-        const auto put = [&] { first_ ? worker_.put(channel.deviceHandle(), scale_.bytes, blocks, bare) : void(); };
+        const auto put = [&] {
+          if (first_) worker_.put(channel.deviceHandle(), scale_.bytes, blocks, bare);
+        };
         return gigabytesPerSecond(scale_.bytes, time(put, start(scale_.bytes)));
       };
       report_({name, "memory channel: " + largePut() + title, speed(false), "GB/s", "bare", speed(true)});
@@ -154,7 +212,7 @@ class Measurement {
   void measurePorts(const PortChannelDeviceHandle& port) {
     const int rounds = scaled(1000);
     const auto roundTrip = [&](uint64_t bytes) {
-      return time([&] { worker_.play(port, first_, rounds, bytes); }, start(bytes)) / rounds;
+      return time([&] { worker_.runPingPong(port, first_, rounds, bytes); }, start(bytes)) / rounds;
     };
     report_({"port_round_trip", "port: put of 8 bytes with signal, round trip", roundTrip(8), "us"});
     report_({"port_round_trip_4k", "port: the same with 4 KiB", roundTrip(4096), "us"});
@@ -171,8 +229,8 @@ class Measurement {
     large.value = gigabytesPerSecond(
         scale_.bytes, time([&] { worker_.stream(port, first_, start(scale_.bytes)); }, start(scale_.bytes)));
     if (config_.transport == Transport::Ethernet && onOneHost_) {
-      large.yardstickName = "a plain socket";
-      large.yardstick = measurePlainSocket();
+      large.baselineName = "a plain socket";
+      large.baseline = measurePlainSocket();
     }
     report_(large);
   }
@@ -195,7 +253,9 @@ class Measurement {
     for (uint64_t at = 0; at < 2 * scale_.segments * kEach; at += 2 * kEach) segments.push_back({at, at, kEach});
     std::ranges::shuffle(segments, std::mt19937(1));
     const auto speed = [&](const std::vector<Segment>& list, const Area& sent) {
-      const auto write = [&] { first_ ? connection_.write(remote_, local_, list).wait() : void(); };
+      const auto write = [&] {
+        if (first_) connection_.write(remote_, local_, list).wait();
+      };
       return gigabytesPerSecond(scale_.segments * kEach, time(write, sent));
     };
     report_({"segments", std::string("connection: ") + scale_.segmentsText + " scattered segments of 4 KiB",
@@ -230,7 +290,7 @@ class Measurement {
       ranks_.largest(0);
       if (first_) std::this_thread::sleep_for(pause);
       const auto begun = std::chrono::steady_clock::now();
-      worker_.play(port, first_, 1, 8);
+      worker_.runPingPong(port, first_, 1, 8);
       worker_.finish();
       each = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - begun).count();
     }

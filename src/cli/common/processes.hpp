@@ -29,7 +29,7 @@ struct Job {
 /// `count` ranks that `Team::fromEnvironment` joins up.
 Job ranksOf(Command command, int count);
 
-/// Keeps requests to end this process waiting until `run`, in this thread and in those that it starts.
+/// Blocks termination signals until `run` handles them, in this thread and in those that it starts.
 void holdSignals();
 
 /// Runs the job and returns its status: that of the first process to fail, or a signal's. The processes
@@ -39,6 +39,9 @@ int run(const Job& job);
 
 /// Runs a helper on `input`, for at most `seconds`. Returns its output, or nothing if it failed.
 std::optional<std::string> ask(const Command& command, const std::string& input = "", int seconds = 30);
+
+/// Replaces this process, as `execvp` does. Returns the `errno` if that fails.
+int execute(const Command& command);
 
 bool isInstalled(const std::string& program);
 /// The path of the running program.

@@ -6,7 +6,7 @@ namespace weft::detail {
 
 namespace {
 
-/// Stands for the form of these messages: ends that differ in it refuse each other.
+/// The protocol's version. The link's key is derived from it, so different versions refuse each other.
 constexpr std::string_view kStatusMark = "weft status 1";
 
 }  // namespace
@@ -14,13 +14,10 @@ constexpr std::string_view kStatusMark = "weft status 1";
 Address statusAddress(int process) {
   struct stat numbering{};  // Containers may share a network and not their process ids.
   stat("/proc/self/ns/pid", &numbering);
-  Token name;
-  std::copy_n(deriveKey(text("status {} {} {}", geteuid(), numbering.st_ino, process)).begin(), name.size(),
-              name.begin());
-  return Address::local(name);
+  return Address::local(deriveToken(Key{}, text("status {} {} {}", geteuid(), numbering.st_ino, process)));
 }
 
-LinkOptions statusOptions() { return {deriveKey(kStatusMark), kStatusPatience, kMaxReportBytes, true}; }
+LinkOptions statusOptions() { return {deriveKey(kStatusMark), kStatusSilenceLimit, kMaxReportBytes, true}; }
 
 Bytes serializeReport(const RankStatus& status) {
   Writer writer;

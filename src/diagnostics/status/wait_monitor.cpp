@@ -23,9 +23,7 @@ constexpr int64_t kLeastSilentReviews = 5;
 std::vector<WaitMonitor*>& monitorsOfProcess() { return perProcess<std::vector<WaitMonitor*>>(); }
 
 Token monitorHandlerOf(const MemberAddress& member) {
-  Token handlerId;
-  std::copy_n(authenticate(member.service.key, asText(member.handlerId)).begin(), handlerId.size(), handlerId.begin());
-  return handlerId;
+  return deriveToken(member.service.key, asText(member.handlerId));
 }
 
 }  // namespace
@@ -180,7 +178,7 @@ std::string WaitMonitor::describeWait() const {
 }
 
 void WaitMonitor::onFrame(Link& link, Frame frame) {
-  if (frame.payload.empty()) {  // What is left of a visit.
+  if (frame.payload.empty()) {  // A waiting rank has opened this link.
     fromWaiters_[&link] = link.shared_from_this();
     return;
   }

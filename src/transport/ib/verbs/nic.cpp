@@ -5,7 +5,7 @@
 #include <fstream>
 #include <numeric>
 
-#include "base/standard_descriptors.hpp"
+#include "base/file.hpp"
 
 namespace weft::detail::ib {
 

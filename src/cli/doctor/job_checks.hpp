@@ -2,15 +2,16 @@
 
 #include <weft/internal/diagnosis.hpp>
 
-#include "cli/doctor/record.hpp"
+#include "cli/doctor/host_checks.hpp"
+#include "cli/doctor/report.hpp"
 
 namespace weft::cli::checkup {
 
-/// The ranks of a check-up. They talk through a bootstrap of their own, which a failed trial leaves whole. All of them
-/// make each call.
-class Company {
+/// The ranks of a check-up. They talk through a bootstrap of their own, which survives a failed transport test. All of
+/// them make each call.
+class RankGroup {
  public:
-  explicit Company(const detail::LaunchedRank& launched);
+  explicit RankGroup(const detail::LaunchedRank& launched);
 
   int rank() const { return bootstrap_->getRank(); }
   int size() const { return bootstrap_->getNranks(); }
@@ -34,5 +35,10 @@ class Company {
   std::shared_ptr<Bootstrap> bootstrap_;
   std::vector<int> neighbours_;
 };
+
+/// Collective. What the ranks can tell only together: how they share their hosts, and whether their transports work.
+/// `isUsersJob` if a launcher has placed them, so that a poor placement is reported.
+void checkJob(const RankGroup& group, const Host& host, std::chrono::milliseconds limit, bool isUsersJob,
+              Record& record);
 
 }  // namespace weft::cli::checkup

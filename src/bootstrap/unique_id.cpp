@@ -1,8 +1,8 @@
-#include "bootstrap/meeting.hpp"
+#include "bootstrap/unique_id.hpp"
 
 #include <algorithm>
 
-#include "base/secret.hpp"
+#include "base/key.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/rendezvous.hpp"
 #include "net/socket.hpp"
@@ -19,7 +19,7 @@ constexpr IdMark kOpenedMark{'w', 'e', 'f', 't', '-', 'i', 'd', '1'};
 constexpr IdMark kHostMark{'w', 'e', 'f', 't', '-', 'h', 'o', '1'};
 constexpr IdMark kPublicMark{'w', 'e', 'f', 't', '-', 'p', 'u', '1'};
 
-/// In place of its maker's `processHash`, in an id that all ranks must share.
+/// In place of its creator's `processHash`, in an id that all ranks must share.
 constexpr uint64_t kSharedId = 0;
 
 UniqueId toId(const Bytes& bytes) {
@@ -28,19 +28,12 @@ UniqueId toId(const Bytes& bytes) {
   return id;
 }
 
-/// Does not give the key away.
-Token tokenOf(const Key& key, std::string_view purpose) {
-  Token token;
-  std::copy_n(authenticate(key, purpose).begin(), token.size(), token.begin());
-  return token;
-}
+/// Anyone on the host can list socket names, so the name must not reveal the key.
+Address hostAddress(const Key& key) { return Address::local(deriveToken(key, "socket name")); }
 
-/// Anyone on the host can list socket names.
-Address hostAddress(const Key& key) { return Address::local(tokenOf(key, "socket name")); }
+Token jobOf(const UniqueId& id) { return deriveToken(deriveKey(asText(id)), "job"); }
 
-Token jobOf(const UniqueId& id) { return tokenOf(deriveKey(asText(id)), "job"); }
-
-/// The meetings below lack their addresses.
+/// This function and the next two choose the key. Their callers add the addresses.
 Meeting amongOwnProcesses() {
   Meeting meeting{deriveKey("own user"), {}, true, ""};
   meeting.admission = {.needsOwnUser = true,
@@ -68,11 +61,11 @@ Meeting underOpenedId(const UniqueId& id, Reader& reader) {
   const auto key = reader.get<Key>();
   const bool sameHost = reader.get<uint64_t>() == hostHash();
   const Address outward = Address::read(reader);
-  const auto maker = reader.get<uint64_t>();
+  const auto creator = reader.get<uint64_t>();
   Meeting meeting{key, {sameHost || outward.empty() ? hostAddress(key) : outward}, false, ""};
-  if (const std::string address = settings::kCommId.string(); maker != kSharedId && !address.empty()) {
+  if (const std::string address = settings::kCommId.string(); creator != kSharedId && !address.empty()) {
     meeting.interface = AddressText::parse(address).interface;
-    meeting.isOwnId = maker == processHash();
+    meeting.isOwnId = creator == processHash();
     meeting.atCommId = [address, id] {
       Meeting there = atAddressForId(address, id);
       there.admission->takesOwnIds = true;
@@ -82,7 +75,7 @@ Meeting underOpenedId(const UniqueId& id, Reader& reader) {
   return meeting;
 }
 
-/// Without it, a stranger could give ranks another address, and pass their handshakes on to rank 0.
+/// Signs a public id. Otherwise an attacker could give ranks another address, and pass their handshakes on to rank 0.
 Key signatureOf(const Key& secret, const Token& name, const Address& outward) {
   return authenticate(secret, text("public id {} {}", toHex(name), outward.empty() ? "" : outward.toString()));
 }
@@ -102,7 +95,7 @@ Meeting underPublicId(Reader& reader) {
   return meeting;
 }
 
-UniqueId openMeetingFor(uint64_t maker) {
+UniqueId openRendezvousFor(uint64_t creator) {
   const auto key = makeRandom<Key>();
   std::vector<Address> addresses{hostAddress(key)};
   Address outward = outwardAddress();
@@ -112,7 +105,7 @@ UniqueId openMeetingFor(uint64_t maker) {
 
   Writer writer;
   outward.write(writer.put(kOpenedMark).put(key).put(hostHash()));
-  return toId(writer.put(maker).take());
+  return toId(writer.put(creator).take());
 }
 
 }  // namespace
@@ -154,14 +147,14 @@ Meeting Meeting::underId(const UniqueId& id) {
   return meeting;
 }
 
-UniqueId createMeetingId() {
+UniqueId createRendezvousId() {
   // Otherwise the kernel might give this rendezvous the port that rank 0 is about to need.
   const std::string address = settings::kCommId.string();
   const File reserved = address.empty() ? File() : reservePort(AddressText::parse(address).resolve().front());
-  return openMeetingFor(processHash());
+  return openRendezvousFor(processHash());
 }
 
-UniqueId openMeeting() { return openMeetingFor(kSharedId); }
+UniqueId openMeeting() { return openRendezvousFor(kSharedId); }
 
 UniqueId openMeetingWithPublicId() {
   const auto jobKey = makeRandom<Key>();
@@ -192,6 +185,6 @@ UniqueId readPublicId(std::string_view stored) {
   return Reader(stored, kName).get<UniqueId>();
 }
 
-UniqueId hostMeetingId(std::string_view seed) { return toId(Writer().put(kHostMark).put(deriveKey(seed)).take()); }
+UniqueId hostLocalId(std::string_view seed) { return toId(Writer().put(kHostMark).put(deriveKey(seed)).take()); }
 
 }  // namespace weft::detail

@@ -1,25 +1,26 @@
 #pragma once
 
 // How the ranks of a team agree on who is left. It is one round of Paxos, whose value is the ranks that take part, each
-// with a value of its own, and whose quorum is a majority of the whole team. Ranks that have exited do not count only
-// if all others answer. models/agreement.pml is its model.
+// with a value of its own, and whose quorum is a majority of the whole team. Exited ranks are left out of the count
+// only if all others answer. models/agreement.pml is its model.
 
 #include <map>
 
 #include "base/deadline.hpp"
 #include "base/wire.hpp"
+#include "control/service.hpp"
 
 namespace weft::detail {
 
-/// What one rank brings to an agreement.
+/// One rank's input to a round of consensus.
 struct Proposal {
   uint64_t id;                 ///< The same on all acceptors, and never used again in this team.
   std::vector<int> acceptors;  ///< In rising order.
   bool needsAll;               ///< Instead of a majority.
   Bytes value;
-  /// How long a rank that is alive has to bring its own.
+  /// How long a rank that is alive has to make its own proposal.
   Duration timeout;
-  /// The team's fault. Its culprit has had its time already.
+  /// The team's fault. The rank that it blames is waited for only briefly.
   std::optional<Fault> cause;
 };
 
@@ -64,5 +65,29 @@ Decision readDecision(Reader& reader);
 
 /// Whether `inFavour` is more than half of `counted`, or half and has its lowest rank. Both are in rising order.
 bool isMajority(const std::vector<int>& inFavour, const std::vector<int>& counted);
+
+/// Where a rank's `Membership` accepts links.
+struct MemberAddress {
+  uint64_t host;
+  ServiceAddress service;
+  Token handlerId;
+  Address tcp;             ///< Empty unless the team spans hosts.
+  Token exitWatchHandler;  ///< Of its process's `ExitWatches`.
+
+  Address addressFrom(const MemberAddress& own) const { return host == own.host ? Address::local(service.name) : tcp; }
+  void write(Writer& writer) const {
+    tcp.write(writer.put(host).put(service).put(handlerId));
+    writer.put(exitWatchHandler);
+  }
+  static MemberAddress read(Reader& reader) {
+    return {reader.get<uint64_t>(), reader.get<ServiceAddress>(), reader.get<Token>(), Address::read(reader),
+            reader.get<Token>()};
+  }
+  /// The payload of `ServiceFrame::ToHandler`.
+  Bytes requestFor(uint64_t topic) const { return Writer().put(handlerId).put(topic).take(); }
+};
+
+/// Every other topic is a proposal's id.
+inline constexpr uint64_t kStatusTopic = 0;
 
 }  // namespace weft::detail
