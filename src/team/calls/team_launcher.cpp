@@ -63,12 +63,12 @@ void TeamLauncher::runOnCpu(const CheckedCall& call, CpuKernel kernel, const voi
   if (hasFailed_) parts_.domain.awaitRecord();
 }
 
-bool TeamLauncher::driveNetwork(const Transfers& /*transfers*/, const std::function<bool()>& wait) {
-  return parts_.networkProxy != nullptr ? parts_.networkProxy->drive(wait) : wait();
+bool TeamLauncher::driveNetwork(const Transfers& transfers, const std::function<bool()>& wait) {
+  return parts_.networkProxy != nullptr ? parts_.networkProxy->drive(transfers, wait) : wait();
 }
 
 void TeamLauncher::advanceNetwork() {
-  if (parts_.networkProxy != nullptr) parts_.networkProxy->advance(0);
+  if (parts_.networkProxy != nullptr) parts_.networkProxy->tryAdvance();
 }
 
 KernelCall TeamLauncher::argumentsOf(const CheckedCall& call) {

@@ -43,10 +43,9 @@ class NetworkProxy::BacklogWork final : public ProxyThread::Work {
 
   Turn takeTurn() override {
     if (isOver_ || networkProxy_.domain_->hasFault()) return Turn::Finished;
-    const std::unique_lock lock(networkProxy_.drivingMutex_, std::try_to_lock);
-    if (!lock) return Turn::Idle;
-    if (networkProxy_.advance(0)) return Turn::Busy;
-    return networkProxy_.findPeer(&RemotePipes::hasBacklog) ? Turn::Idle : Turn::Finished;
+    const std::optional<bool> moved = networkProxy_.tryAdvance();
+    if (moved == true) return Turn::Busy;
+    return !moved || networkProxy_.hasBacklog() ? Turn::Idle : Turn::Finished;
   }
   void windDown() override { isOver_ = true; }
 
@@ -106,23 +105,39 @@ bool NetworkProxy::advance(uint32_t thread) {
   return moved;
 }
 
-bool NetworkProxy::drive(const std::function<bool()>& transfers) {
+std::optional<bool> NetworkProxy::tryAdvance() {
+  if (drivers_.load(std::memory_order_relaxed) > 0) return std::nullopt;
+  const std::unique_lock lock(drivingMutex_, std::try_to_lock);
+  return lock ? std::optional(advance(0)) : std::nullopt;
+}
+
+bool NetworkProxy::drive(const Transfers& transfers, const std::function<bool()>& wait) {
+  const bool succeeded = wait();
+  // Also after a fault, since another thread may still be sending from the caller's buffers.
+  ++drivers_;
   std::unique_lock lock(drivingMutex_);
-  if (!transfers()) return false;
-  if (!findPeer(&RemotePipes::hasBacklog)) return true;
-  const auto isSent = [this] { return !findPeer(&RemotePipes::hasNewBacklog); };
+  --drivers_;
+  if (!succeeded || transfers.kind != PipeKind::Message) return succeeded;
+
+  std::vector<RemotePipes*> used;
+  for (const Transfer& each : transfers.list) {
+    if (!each.sends || topology_.islandOf(each.peer) == topology_.islandOf(teamInfo_.rank)) continue;
+    const std::shared_lock reading(mutex_);
+    RemotePipes* pipes = links_.at(each.peer)->pipes(PipeKind::Message);
+    if (pipes->hasBacklog()) used.push_back(pipes);
+  }
+  if (used.empty()) return true;
+  const auto isSent = [&] { return std::ranges::none_of(used, &RemotePipes::hasNewBacklog); };
   // A receiver that takes nothing for this long is most likely not in its call. Connecting takes longer.
-  const std::chrono::milliseconds pause{findPeer(&RemotePipes::hasFirstBacklog) ? 100 : 1};
+  const std::chrono::milliseconds pause{std::ranges::any_of(used, &RemotePipes::hasFirstBacklog) ? 100 : 1};
   for (bool moves = true; moves && !isSent() && !domain_->hasFault();) {
     moves = Deadline(pause).poll([&] { return advance(0) || isSent(); });
   }
   if (domain_->hasFault()) return isSent();
-  for (const auto& [peer, link] : links_) {
-    if (RemotePipes* messages = link->pipes(PipeKind::Message)) messages->detachBacklog();
-  }
+  for (RemotePipes* pipes : used) pipes->detachBacklog();
   lock.unlock();
   try {
-    if (findPeer(&RemotePipes::hasBacklog)) threads_.front().start(false);
+    if (hasBacklog()) threads_.front().start(false);
   } catch (const BaseError& error) {
     domain_->raise(
         {ErrorCode::SystemError, text("rank {} cannot deliver its messages: {}", teamInfo_.rank, error.what())});
@@ -131,7 +146,7 @@ bool NetworkProxy::drive(const std::function<bool()>& transfers) {
   return true;
 }
 
-bool NetworkProxy::hasBacklog() { return findPeer(&RemotePipes::hasBacklog).has_value(); }
+bool NetworkProxy::hasBacklog() { return findBacklog().has_value(); }
 
 void NetworkProxy::flush(bool isExiting) noexcept {
   const FaultDomain::Options& options = domain_->options();
@@ -139,7 +154,7 @@ void NetworkProxy::flush(bool isExiting) noexcept {
   const Clock::time_point start = Clock::now();
   std::optional<int> peer;
   const bool isFlushed = deadline.poll([&] {
-    peer = findPeer(&RemotePipes::hasBacklog);
+    peer = findBacklog();
     if (!peer || domain_->hasFault()) return true;
     const std::shared_lock lock(mutex_);
     links_.at(*peer)->pipes(PipeKind::Message)->reportBacklog(Clock::now() - start);
@@ -152,16 +167,17 @@ void NetworkProxy::flush(bool isExiting) noexcept {
                   *peer});
 }
 
-std::optional<int> NetworkProxy::findPeer(bool (RemotePipes::*test)() const) {
+std::optional<int> NetworkProxy::findBacklog() {
   const std::shared_lock lock(mutex_);
   for (const auto& [peer, link] : links_) {
     const RemotePipes* messages = link->pipes(PipeKind::Message);
-    if (messages != nullptr && (messages->*test)()) return peer;
+    if (messages != nullptr && messages->hasBacklog()) return peer;
   }
   return std::nullopt;
 }
 
 RemotePipes& NetworkProxy::pipesWith(int peer, PipeKind kind) {
+  const std::scoped_lock lock(openingMutex_);
   RemoteLink& link = linkTo(peer);
   if (RemotePipes* open = link.pipes(kind)) return *open;
   RemotePipes& pipes = link.open(kind, shapeOf(peer, kind, link.hasRdma()));

@@ -24,9 +24,11 @@ class NetworkProxy {
   const Pipe& pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes);
   /// Serves one thread's lanes once. Says whether anything moved.
   bool advance(uint32_t thread);
-  /// On the CPU: runs `transfers`, which calls `advance` as it waits. Afterwards their buffers are free. False on a
-  /// fault.
-  bool drive(const std::function<bool()>& transfers);
+  /// On the CPU: `advance`, unless another thread is at it.
+  std::optional<bool> tryAdvance();
+  /// On the CPU: runs `wait`, which calls `tryAdvance` as it polls. Afterwards the buffers of the transfers are free.
+  /// False on a fault. Several threads may be in it, for different pipes.
+  bool drive(const Transfers& transfers, const std::function<bool()>& wait);
   /// Waits until the messages that have been sent are with their receivers' hosts, or nobody can receive them. A
   /// process that exits does this too, but never without a time limit.
   void flush(bool isExiting = false) noexcept;
@@ -41,8 +43,8 @@ class NetworkProxy {
   RemoteLink& linkTo(int peer);
   RemotePipes& pipesWith(int peer, PipeKind kind);
   PipeShape shapeOf(int peer, PipeKind kind, bool hasRdma) const;
-  /// The first peer whose pipes for messages pass the test.
-  std::optional<int> findPeer(bool (RemotePipes::*test)() const);
+  /// The first peer that has yet to take messages.
+  std::optional<int> findBacklog();
 
   const TeamInfo& teamInfo_;
   const Topology& topology_;
@@ -55,10 +57,12 @@ class NetworkProxy {
   std::optional<FaultDomain::Member> watchers_;
   std::vector<Bytes> roster_;
 
-  std::shared_mutex mutex_;             ///< The caller's thread takes it only to add.
+  std::shared_mutex mutex_;             ///< Taken exclusively only to add a link.
   std::atomic<bool> isAdding_ = false;  ///< Makes readers pause, since the mutex favours them.
   std::map<int, std::unique_ptr<RemoteLink>> links_;
-  std::mutex drivingMutex_;  ///< On the CPU, the caller and the thread take turns at `advance`.
+  std::mutex openingMutex_;
+  std::mutex drivingMutex_;       ///< On the CPU, callers and the thread take turns at `advance`.
+  std::atomic<int> drivers_ = 0;  ///< Those that wait for that mutex, which the others then leave to them.
   std::deque<ProxyThread> threads_;
 };
 
