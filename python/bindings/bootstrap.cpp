@@ -7,10 +7,10 @@ namespace weft::python {
 
 namespace {
 
-constexpr double kMeetingSeconds = 30;
+constexpr double kRendezvousSeconds = 30;
 
 template <class Place>
-void meet(AbortableBootstrap& self, const Place& place, double timeout) {
+void initialize(AbortableBootstrap& self, const Place& place, double timeout) {
   const int64_t seconds = ticksOf(timeout, 1, 0);
   self.wait([&] { self->initialize(place, seconds); });
 }
@@ -35,7 +35,7 @@ void bindBootstrap(nb::module_& module) {
       "create_unique_id", [] { return bytesOf(TcpBootstrap::createUniqueId()); },
       "Opens a meeting place for one job in this process, which must live until the ranks have met. The id is secret.");
   module.def(
-      "_create_public_id", [] { return bytesOf(detail::openMeetingWithPublicId()); },
+      "_create_public_id", [] { return bytesOf(detail::createSharedPublicId()); },
       "The same, but the id holds no key. It admits the user's own processes, and other hosts that have the secret.");
   module.def(
       "_read_public_id",
@@ -50,9 +50,10 @@ void bindBootstrap(nb::module_& module) {
           "from_environment", [] { return Self{waitFor(TcpBootstrap::fromEnvironment)}; },
           "One on which the ranks that a launcher started have met.")
       .def(
-          "initialize", [](Self& self, const nb::bytes& id, double timeout) { meet(self, uniqueIdOf(id), timeout); },
-          "place"_a, "timeout"_a = kMeetingSeconds, "Meets the other ranks under an id from `create_unique_id`.")
-      .def("initialize", meet<std::string>, "place"_a, "timeout"_a = kMeetingSeconds,
+          "initialize",
+          [](Self& self, const nb::bytes& id, double timeout) { initialize(self, uniqueIdOf(id), timeout); }, "place"_a,
+          "timeout"_a = kRendezvousSeconds, "Meets the other ranks under an id from `create_unique_id`.")
+      .def("initialize", initialize<std::string>, "place"_a, "timeout"_a = kRendezvousSeconds,
            "Meets them at rank 0's 'ip:port'.")
       .def(
           "set_timeout",

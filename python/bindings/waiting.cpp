@@ -14,8 +14,8 @@ void SignalWatch::learnMainThread() {
   pthread_atfork(nullptr, nullptr, [] { mainThread = PyThread_get_thread_ident(); });
 }
 
-bool SignalWatch::look() noexcept {
-  if (isCalledOff_ != nullptr && *isCalledOff_) return true;
+bool SignalWatch::isInterruptRequested() noexcept {
+  if (isCancelled_ != nullptr && *isCancelled_) return true;
   if (PyThread_get_thread_ident() != mainThread) return false;
   try {
     const nb::gil_scoped_acquire acquired;

@@ -13,9 +13,9 @@ namespace weft::python {
 /// Runs Python's signal handlers during the thread's long waits. One that raises ends the wait.
 class SignalWatch final : detail::InterruptCheck {
  public:
-  /// `abort` ends the waits of the call's object; set-up needs none, and also ends once `isCalledOff` holds.
-  SignalWatch(std::function<void()> abort, const std::atomic<bool>* isCalledOff)
-      : abort_(std::move(abort)), isCalledOff_(isCalledOff) {}
+  /// `abort` ends the waits of the call's object; set-up needs none, and also ends once `isCancelled` holds.
+  SignalWatch(std::function<void()> abort, const std::atomic<bool>* isCancelled)
+      : abort_(std::move(abort)), isCancelled_(isCancelled) {}
 
   /// Throws what a handler has raised, if any has.
   void passOn();
@@ -23,20 +23,20 @@ class SignalWatch final : detail::InterruptCheck {
   static void learnMainThread();
 
  private:
-  bool look() noexcept override;
+  bool isInterruptRequested() noexcept override;
 
   const std::function<void()> abort_;
-  const std::atomic<bool>* const isCalledOff_;
+  const std::atomic<bool>* const isCancelled_;
   std::exception_ptr raised_;
 };
 
 /// Runs `work`, which touches nothing of Python's, without the GIL.
 template <class Work>
-auto waitFor(Work work, std::function<void()> abort = {}, const std::atomic<bool>* isCalledOff = nullptr) {
+auto waitFor(Work work, std::function<void()> abort = {}, const std::atomic<bool>* isCancelled = nullptr) {
   if constexpr (std::is_void_v<decltype(work())>) {
-    waitFor([&] { return work(), true; }, std::move(abort), isCalledOff);
+    waitFor([&] { return work(), true; }, std::move(abort), isCancelled);
   } else {
-    SignalWatch watch(std::move(abort), isCalledOff);
+    SignalWatch watch(std::move(abort), isCancelled);
     std::optional<decltype(work())> result;
     std::exception_ptr failure;
     try {

@@ -24,8 +24,9 @@ void InterruptCheck::poll() {
   if (now < interruptCheck->nextCheck_) return;
   // Most calls are short, so only their first wait reads the clock.
   if (std::exchange(interruptCheck->nextCheck_, now + kPeriod) == std::chrono::steady_clock::time_point()) return;
-  activeInterruptCheck = interruptCheck->outer_;  // `look` may wait too, or ask the check that this one hides.
-  interruptCheck->isInterrupted_ = interruptCheck->look();
+  activeInterruptCheck =
+      interruptCheck->outer_;  // `isInterruptRequested` may wait too, or ask the check that this one hides.
+  interruptCheck->isInterrupted_ = interruptCheck->isInterruptRequested();
   activeInterruptCheck = interruptCheck;
 }
 

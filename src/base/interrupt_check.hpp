@@ -8,7 +8,7 @@
 
 namespace weft::detail {
 
-/// While it lives, its thread's long waits call `look` now and then. That is how Python notices Ctrl-C.
+/// While it lives, its thread's long waits call `isInterruptRequested` now and then. That is how Python notices Ctrl-C.
 class WEFT_API InterruptCheck {
  public:
   static constexpr std::chrono::milliseconds kPeriod{50};
@@ -19,9 +19,9 @@ class WEFT_API InterruptCheck {
   // The static methods apply to the calling thread's innermost check.
 
   static bool isActive();
-  /// Calls `look` if it is due. The caller must hold no lock that an `abort` needs.
+  /// Calls `isInterruptRequested` if it is due. The caller must hold no lock that an `abort` needs.
   static void poll();
-  /// A fault, once `look` has returned true. Set-up has no `abort`, so its waits check this.
+  /// A fault, once `isInterruptRequested` has returned true. Set-up has no `abort`, so its waits check this.
   static std::optional<Fault> interruption(int rank);
   /// Polls, and throws if interrupted. For a loop that has no peers to notify.
   static void throwIfInterrupted();
@@ -31,7 +31,7 @@ class WEFT_API InterruptCheck {
   virtual ~InterruptCheck();
 
   /// True ends the waits of set-up, and it is not called again. To end other waits, it aborts their object.
-  virtual bool look() noexcept = 0;
+  virtual bool isInterruptRequested() noexcept = 0;
 
  private:
   InterruptCheck* const outer_;

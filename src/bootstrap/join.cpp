@@ -26,13 +26,14 @@ struct JoinProblem {
   bool isRejected = false;
 };
 
-Address shownAddress(const Meeting& meeting, const Address& dialled) {
-  return dialled.family() == AF_UNIX && !meeting.named.empty() ? meeting.named : dialled;
+Address shownAddress(const RendezvousInfo& rendezvousInfo, const Address& dialled) {
+  return dialled.family() == AF_UNIX && !rendezvousInfo.named.empty() ? rendezvousInfo.named : dialled;
 }
 
-Address outwardFor(const Meeting& meeting, const Address& rendezvous) {
-  const bool chosen = !meeting.interface.empty() || !settings::kSocketInterface.string().empty();
-  return chosen || rendezvous.family() == AF_UNIX ? outwardAddress(meeting.interface) : addressToward(rendezvous);
+Address outwardFor(const RendezvousInfo& rendezvousInfo, const Address& rendezvous) {
+  const bool chosen = !rendezvousInfo.interface.empty() || !settings::kSocketInterface.string().empty();
+  return chosen || rendezvous.family() == AF_UNIX ? outwardAddress(rendezvousInfo.interface)
+                                                  : addressToward(rendezvous);
 }
 
 void sendFailure(BlockingLink& link, const Fault& fault) {
@@ -49,11 +50,11 @@ std::optional<Frame> cancel(BlockingLink& link, const Fault& fault) {
   return frame;
 }
 
-std::optional<Frame> receiveUnlessCancelled(BlockingLink& link, const Meeting& meeting, int rank,
+std::optional<Frame> receiveUnlessCancelled(BlockingLink& link, const RendezvousInfo& rendezvousInfo, int rank,
                                             const Deadline& deadline) {
-  if (!meeting.findFault && !InterruptCheck::isActive()) return link.receive(deadline);
+  if (!rendezvousInfo.findFault && !InterruptCheck::isActive()) return link.receive(deadline);
   while (true) {
-    if (const std::optional<Fault> fault = meeting.findFault ? meeting.findFault() : std::nullopt) {
+    if (const std::optional<Fault> fault = rendezvousInfo.findFault ? rendezvousInfo.findFault() : std::nullopt) {
       if (std::optional<Frame> allContacts = cancel(link, *fault)) return allContacts;
       fault->raise();
     }
@@ -67,8 +68,8 @@ std::optional<Frame> receiveUnlessCancelled(BlockingLink& link, const Meeting& m
   }
 }
 
-void askForJobKey(BlockingLink& link, const Meeting& meeting) {
-  link.send(RendezvousFrame::AskForKey, Writer().put(meeting.admission->job).take());
+void askForJobKey(BlockingLink& link, const RendezvousInfo& rendezvousInfo) {
+  link.send(RendezvousFrame::AskForKey, Writer().put(rendezvousInfo.admission->job).take());
 }
 
 void sendJoin(BlockingLink& link, const JoiningRank& joiner, const Contact& contact, const Deadline& deadline) {
@@ -79,25 +80,25 @@ void sendJoin(BlockingLink& link, const JoiningRank& joiner, const Contact& cont
 }
 
 /// Returns nothing, and sets `problem`, if the rendezvous was not there.
-std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Address& address, const JoiningRank& joiner,
-                                            const LinkOptions& options, const Deadline& deadline,
-                                            JoinProblem& problem) {
+std::optional<std::vector<Contact>> attempt(const RendezvousInfo& rendezvousInfo, const Address& address,
+                                            const JoiningRank& joiner, const LinkOptions& options,
+                                            const Deadline& deadline, JoinProblem& problem) {
   BlockingLink link(address, options);
-  bool hasJobKey = !meeting.admission;
+  bool hasJobKey = !rendezvousInfo.admission;
   if (hasJobKey) {
-    sendJoin(link, joiner, joiner.listen(meeting.key), deadline);
+    sendJoin(link, joiner, joiner.listen(rendezvousInfo.key), deadline);
   } else {
-    askForJobKey(link, meeting);
+    askForJobKey(link, rendezvousInfo);
   }
 
   const Deadline extended(deadline.left() + kFailureReportWait);
-  while (const std::optional<Frame> frame = receiveUnlessCancelled(link, meeting, joiner.rank, extended)) {
+  while (const std::optional<Frame> frame = receiveUnlessCancelled(link, rendezvousInfo, joiner.rank, extended)) {
     Reader reader(frame->payload, "rendezvous's answer");
     if (frame->as<RendezvousFrame>() == RendezvousFrame::Failure) reader.getFault().raise();
     if (!std::exchange(hasJobKey, true)) {
       reader.require(frame->as<RendezvousFrame>() == RendezvousFrame::JobKey);
       const auto nonce = reader.get<Token>();
-      sendJoin(link, joiner, joiner.listen(maskJobKey(reader.get<Key>(), meeting.key, nonce)), deadline);
+      sendJoin(link, joiner, joiner.listen(maskJobKey(reader.get<Key>(), rendezvousInfo.key, nonce)), deadline);
       continue;
     }
     if (frame->as<RendezvousFrame>() == RendezvousFrame::AllContacts) {
@@ -107,39 +108,40 @@ std::optional<std::vector<Contact>> attempt(const Meeting& meeting, const Addres
     }
     reader.require(frame->as<RendezvousFrame>() == RendezvousFrame::SpansHosts);
     Writer answer;
-    joiner.listenOutward(outwardFor(meeting, shownAddress(meeting, address))).write(answer);
+    joiner.listenOutward(outwardFor(rendezvousInfo, shownAddress(rendezvousInfo, address))).write(answer);
     link.send(RendezvousFrame::Outward, answer.take());
   }
   const std::optional<LinkEnd> end = link.end();
-  const char* host = meeting.openedByRankZero ? "rank 0" : "the process that made the id";
-  problem = {text("{} at {} {}", host, shownAddress(meeting, address).toString(), end ? end->reason : "did not answer"),
-             end && end->kind == LinkEnd::Kind::Rejected};
+  const char* host = rendezvousInfo.openedByRankZero ? "rank 0" : "the process that made the id";
+  problem = {
+      text("{} at {} {}", host, shownAddress(rendezvousInfo, address).toString(), end ? end->reason : "did not answer"),
+      end && end->kind == LinkEnd::Kind::Rejected};
   if (end && end->wasOpen && end->kind == LinkEnd::Kind::Lost) throwError(ErrorCode::RemoteError, "{}", problem.text);
-  if (problem.isRejected && meeting.admission) problem.text += ". " + meeting.admission->advice;
+  if (problem.isRejected && rendezvousInfo.admission) problem.text += ". " + rendezvousInfo.admission->advice;
   return std::nullopt;
 }
 
 /// One attempt at each address.
-std::optional<std::vector<Contact>> attemptAll(const Meeting& meeting, const JoiningRank& joiner,
+std::optional<std::vector<Contact>> attemptAll(const RendezvousInfo& rendezvousInfo, const JoiningRank& joiner,
                                                const Deadline& deadline, JoinProblem& problem) {
-  const LinkOptions options = rendezvousOptions(meeting.key, meeting.admission);
-  for (const Address& address : meeting.addresses) {
+  const LinkOptions options = rendezvousOptions(rendezvousInfo.key, rendezvousInfo.admission);
+  for (const Address& address : rendezvousInfo.addresses) {
     JoinProblem latest;
-    if (auto contacts = attempt(meeting, address, joiner, options, deadline, latest)) return contacts;
+    if (auto contacts = attempt(rendezvousInfo, address, joiner, options, deadline, latest)) return contacts;
     if (problem.text.empty() || (latest.isRejected && !problem.isRejected)) problem = latest;
   }
   return std::nullopt;
 }
 
 /// Dials until rank 0 listens. Returns nothing once `isNeedless` says so.
-std::optional<std::vector<Contact>> redial(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline,
-                                           const std::function<bool()>& isNeedless) {
+std::optional<std::vector<Contact>> redial(const RendezvousInfo& rendezvousInfo, const JoiningRank& joiner,
+                                           const Deadline& deadline, const std::function<bool()>& isNeedless) {
   std::optional<Deadline> refusal;
   Deadline warning(deadline.limit() < kForever ? kForever : timeUntilWarning());
   for (Duration pause = 1ms; !isNeedless(); pause = std::min<Duration>(pause * 2, kLongestPause)) {
     const bool refusalHasLasted = refusal && refusal->passed();
     JoinProblem problem;
-    if (auto contacts = attemptAll(meeting, joiner, deadline, problem)) return contacts;
+    if (auto contacts = attemptAll(rendezvousInfo, joiner, deadline, problem)) return contacts;
     if (!problem.isRejected) {
       refusal.reset();
     } else if (refusalHasLasted) {
@@ -162,33 +164,34 @@ std::optional<std::vector<Contact>> redial(const Meeting& meeting, const Joining
   return std::nullopt;
 }
 
-void listenForRanks(const Key& jobKey, const Meeting& meeting) {
-  const Address& first = meeting.addresses.front();
+void listenForRanks(const Key& jobKey, const RendezvousInfo& rendezvousInfo) {
+  const Address& first = rendezvousInfo.addresses.front();
   try {
-    extendRendezvous(jobKey, meeting.listensAt.empty() ? std::vector{first} : meeting.listensAt, meeting.key,
-                     *meeting.admission);
+    extendRendezvous(jobKey, rendezvousInfo.listensAt.empty() ? std::vector{first} : rendezvousInfo.listensAt,
+                     rendezvousInfo.key, *rendezvousInfo.admission);
   } catch (const SysError& error) {
-    if (meeting.named.empty() || error.getErrorCode() != EADDRINUSE) throw;
-    throw SysError("could not listen at " + meeting.named.toString(), EADDRINUSE);
+    if (rendezvousInfo.named.empty() || error.getErrorCode() != EADDRINUSE) throw;
+    throw SysError("could not listen at " + rendezvousInfo.named.toString(), EADDRINUSE);
   }
 }
 
-std::vector<Contact> joinRankZero(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline) {
+std::vector<Contact> joinRankZero(const RendezvousInfo& rendezvousInfo, const JoiningRank& joiner,
+                                  const Deadline& deadline) {
   const auto never = [] { return false; };
-  if (joiner.rank != 0) return *redial(meeting, joiner, deadline, never);
+  if (joiner.rank != 0) return *redial(rendezvousInfo, joiner, deadline, never);
   const auto jobKey = makeRandom<Key>();
   openRendezvous({}, jobKey);
   try {
-    listenForRanks(jobKey, meeting);
-    return *redial(meeting, joiner, deadline, never);
+    listenForRanks(jobKey, rendezvousInfo);
+    return *redial(rendezvousInfo, joiner, deadline, never);
   } catch (const SysError& error) {
     closeRendezvousIfEmpty(jobKey);
     if (error.getErrorCode() != EADDRINUSE) throw;
     // If a second rank 0 of this job holds the address, joining it reports the clash to every rank.
-    LinkOptions options = rendezvousOptions(meeting.key, meeting.admission);
+    LinkOptions options = rendezvousOptions(rendezvousInfo.key, rendezvousInfo.admission);
     options.silenceLimit = kFailureReportWait;
     JoinProblem ignored;
-    attempt(meeting, meeting.addresses.front(), joiner, options, deadline, ignored);
+    attempt(rendezvousInfo, rendezvousInfo.addresses.front(), joiner, options, deadline, ignored);
     throw;
   } catch (...) {
     closeRendezvousIfEmpty(jobKey);
@@ -196,10 +199,10 @@ std::vector<Contact> joinRankZero(const Meeting& meeting, const JoiningRank& joi
   }
 }
 
-Meeting meetingAtCommId(const Meeting& meeting, int rank) {
-  Meeting there = meeting.atCommId();
-  there.findFault = meeting.findFault;
-  if (meeting.isOwnId && rank != 0) there.admission->job = {};
+RendezvousInfo rendezvousAtCommId(const RendezvousInfo& rendezvousInfo, int rank) {
+  RendezvousInfo there = rendezvousInfo.atCommId();
+  there.findFault = rendezvousInfo.findFault;
+  if (rendezvousInfo.isOwnId && rank != 0) there.admission->job = {};
   return there;
 }
 
@@ -210,7 +213,7 @@ Deadline boundedByDefault(const Deadline& deadline) {
 
 /// Ranks that share the id do not need the address, which may be another host's, or be in use by another group or by a
 /// start that has just been aborted.
-void listenUnlessIdIsShared(const Key& jobKey, const Meeting& there, const Deadline& deadline) {
+void listenUnlessIdIsShared(const Key& jobKey, const RendezvousInfo& there, const Deadline& deadline) {
   Deadline warning(settings::kHeartbeatTimeout.seconds() / 3);
   while (stateOfRendezvous(jobKey) == RendezvousState::Empty) {
     try {
@@ -231,31 +234,31 @@ void listenUnlessIdIsShared(const Key& jobKey, const Meeting& there, const Deadl
 
 /// The creator of an id cannot tell whether the other ranks have it too, or have made their own. So rank 0 admits both
 /// kinds, and another rank dials rank 0 until somebody comes with its id. Returns nothing if the id is to be used.
-std::optional<std::vector<Contact>> joinAsIdCreator(const Meeting& meeting, const JoiningRank& joiner,
+std::optional<std::vector<Contact>> joinAsIdCreator(const RendezvousInfo& rendezvousInfo, const JoiningRank& joiner,
                                                     const Deadline& deadline) {
-  const Meeting there = meetingAtCommId(meeting, joiner.rank);
+  const RendezvousInfo there = rendezvousAtCommId(rendezvousInfo, joiner.rank);
   try {
     if (joiner.rank == 0) {
-      listenUnlessIdIsShared(meeting.key, there, boundedByDefault(deadline));
+      listenUnlessIdIsShared(rendezvousInfo.key, there, boundedByDefault(deadline));
       return std::nullopt;
     }
-    const auto isIdShared = [&] { return stateOfRendezvous(meeting.key) != RendezvousState::Empty; };
+    const auto isIdShared = [&] { return stateOfRendezvous(rendezvousInfo.key) != RendezvousState::Empty; };
     std::optional<std::vector<Contact>> contacts = redial(there, joiner, deadline, isIdShared);
-    if (contacts) closeRendezvousIfEmpty(meeting.key);
+    if (contacts) closeRendezvousIfEmpty(rendezvousInfo.key);
     return contacts;
   } catch (const Error&) {
-    closeRendezvousIfEmpty(meeting.key);
+    closeRendezvousIfEmpty(rendezvousInfo.key);
     throw;
   }
 }
 
 /// Opens the rendezvous in rank 0's place, just long enough for the ranks that keep dialling it to get the fault. False
 /// if the address is taken, or is another host's.
-bool refuseInPlaceOfRankZero(const Meeting& meeting, const Fault& fault) {
+bool refuseInPlaceOfRankZero(const RendezvousInfo& rendezvousInfo, const Fault& fault) {
   const auto jobKey = makeRandom<Key>();
   openRendezvous({}, jobKey);
   try {
-    listenForRanks(jobKey, meeting);
+    listenForRanks(jobKey, rendezvousInfo);
   } catch (const SysError&) {
     closeRendezvousIfEmpty(jobKey);
     return false;
@@ -269,11 +272,11 @@ bool refuseInPlaceOfRankZero(const Meeting& meeting, const Fault& fault) {
 
 std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept {
   try {
-    const Meeting meeting = Meeting::underId(id);
-    if (meeting.openedByRankZero) return nullptr;
-    const auto link =
-        std::make_shared<BlockingLink>(meeting.addresses.front(), rendezvousOptions(meeting.key, meeting.admission));
-    if (meeting.admission) askForJobKey(*link, meeting);
+    const RendezvousInfo rendezvousInfo = RendezvousInfo::underId(id);
+    if (rendezvousInfo.openedByRankZero) return nullptr;
+    const auto link = std::make_shared<BlockingLink>(rendezvousInfo.addresses.front(),
+                                                     rendezvousOptions(rendezvousInfo.key, rendezvousInfo.admission));
+    if (rendezvousInfo.admission) askForJobKey(*link, rendezvousInfo);
     link->send(RendezvousFrame::Coming, Writer().put<int32_t>(rank).take());
     return link;
   } catch (const std::exception&) {
@@ -281,31 +284,32 @@ std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept {
   }
 }
 
-void callOffMeeting(const UniqueId& id, const Fault& fault) {
-  const Meeting meeting = Meeting::underId(id);
-  if (meeting.openedByRankZero && refuseInPlaceOfRankZero(meeting, fault)) return;
+void cancelRendezvous(const UniqueId& id, const Fault& fault) {
+  const RendezvousInfo rendezvousInfo = RendezvousInfo::underId(id);
+  if (rendezvousInfo.openedByRankZero && refuseInPlaceOfRankZero(rendezvousInfo, fault)) return;
   const Deadline deadline(kCancelWait);
-  for (const Address& address : meeting.addresses) {
-    BlockingLink link(address, rendezvousOptions(meeting.key, meeting.admission));
-    if (meeting.admission) askForJobKey(link, meeting);
+  for (const Address& address : rendezvousInfo.addresses) {
+    BlockingLink link(address, rendezvousOptions(rendezvousInfo.key, rendezvousInfo.admission));
+    if (rendezvousInfo.admission) askForJobKey(link, rendezvousInfo);
     sendFailure(link, fault);
     while (link.receive(deadline)) {
     }
   }
 }
 
-std::vector<Contact> join(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline) {
+std::vector<Contact> join(const RendezvousInfo& rendezvousInfo, const JoiningRank& joiner, const Deadline& deadline) {
   const std::shared_ptr<EventLoop> loop = EventLoop::shared();  // One thread for all attempts.
-  if (meeting.openedByRankZero) return joinRankZero(meeting, joiner, deadline);
-  if (meeting.isOwnId && joiner.count > 1) {
-    if (auto contacts = joinAsIdCreator(meeting, joiner, deadline)) return std::move(*contacts);
+  if (rendezvousInfo.openedByRankZero) return joinRankZero(rendezvousInfo, joiner, deadline);
+  if (rendezvousInfo.isOwnId && joiner.count > 1) {
+    if (auto contacts = joinAsIdCreator(rendezvousInfo, joiner, deadline)) return std::move(*contacts);
   }
   JoinProblem problem;
-  if (auto contacts = attemptAll(meeting, joiner, deadline, problem)) return std::move(*contacts);
-  if (meeting.atCommId) {  // The id's creator has ended, and may have been rank 0.
-    return joinRankZero(meetingAtCommId(meeting, joiner.rank), joiner, boundedByDefault(deadline));
+  if (auto contacts = attemptAll(rendezvousInfo, joiner, deadline, problem)) return std::move(*contacts);
+  if (rendezvousInfo.atCommId) {  // The id's creator has ended, and may have been rank 0.
+    return joinRankZero(rendezvousAtCommId(rendezvousInfo, joiner.rank), joiner, boundedByDefault(deadline));
   }
-  if (problem.isRejected && meeting.admission) throwInvalid("rank {} could not join: {}", joiner.rank, problem.text);
+  if (problem.isRejected && rendezvousInfo.admission)
+    throwInvalid("rank {} could not join: {}", joiner.rank, problem.text);
   throwError(ErrorCode::RemoteError, "rank {} could not join: {}. An id serves one job, while its maker lives",
              joiner.rank, problem.text);
 }

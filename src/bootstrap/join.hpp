@@ -15,10 +15,10 @@ struct JoiningRank {
 };
 
 /// A rank's side of the rendezvous. Returns the contacts of all ranks.
-std::vector<Contact> join(const Meeting& meeting, const JoiningRank& joiner, const Deadline& deadline);
+std::vector<Contact> join(const RendezvousInfo& rendezvousInfo, const JoiningRank& joiner, const Deadline& deadline);
 /// While the result is held, this rank's death cancels the rendezvous. It is null if there is no rendezvous yet.
 std::shared_ptr<void> announceArrival(const UniqueId& id, int rank) noexcept;
 /// Cancels the id's rendezvous: ranks that wait there, or connect soon, get `fault`. It gives up quickly and silently.
-WEFT_API void callOffMeeting(const UniqueId& id, const Fault& fault);
+WEFT_API void cancelRendezvous(const UniqueId& id, const Fault& fault);
 
 }  // namespace weft::detail

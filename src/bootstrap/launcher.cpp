@@ -65,7 +65,7 @@ Launch throughPmix() {
   if (std::optional<Launch> launch = withoutIdExchange(place, environment("PMIX_NAMESPACE"))) return *launch;
   return {place.rank, place.size, [&pmix](const Deadline& deadline) {
             UniqueId id{};
-            if (pmix.rank() == 0) id = pmix.spansHosts() ? openMeeting() : randomHostId();
+            if (pmix.rank() == 0) id = pmix.spansHosts() ? createSharedId() : randomHostId();
             return pmix.broadcast(id, deadline);
           }};
 }
@@ -160,7 +160,7 @@ std::string Launch::nameOfJob() {
   return text("{} {}", environment("SLURM_JOB_ID"), environment("SLURM_STEP_ID"));
 }
 
-std::shared_ptr<TcpBootstrap> Launch::meet() const {
+std::shared_ptr<TcpBootstrap> Launch::makeBootstrap() const {
   auto bootstrap = std::make_shared<TcpBootstrap>(rank, size);
   // Ranks may reach this point minutes apart, after loading a model, say.
   const Deadline deadline(settings::kTimeout.seconds());

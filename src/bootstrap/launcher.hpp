@@ -22,7 +22,7 @@ struct Launch {
   static std::string nameOfJob();
 
   /// Collective. Returns an initialized bootstrap.
-  std::shared_ptr<TcpBootstrap> meet() const;
+  std::shared_ptr<TcpBootstrap> makeBootstrap() const;
 };
 
 /// Collective. How many lower ranks share the caller's host.

@@ -40,7 +40,7 @@ struct SendResult {
 
 }  // namespace
 
-std::unique_ptr<Mesh> meetAt(const Meeting& meeting, int rank, int size, const Deadline& deadline) {
+std::unique_ptr<Mesh> joinMesh(const RendezvousInfo& rendezvousInfo, int rank, int size, const Deadline& deadline) {
   std::unique_ptr<Mesh> mesh;
   const auto listen = [&](const Key& key) {
     mesh = std::make_unique<Mesh>(key);
@@ -50,7 +50,7 @@ std::unique_ptr<Mesh> meetAt(const Meeting& meeting, int rank, int size, const D
     mesh->listenOutward(address);
     return mesh->contact().outward;
   };
-  std::vector<Contact> contacts = join(meeting, {rank, size, listen, listenOutward}, deadline);
+  std::vector<Contact> contacts = join(rendezvousInfo, {rank, size, listen, listenOutward}, deadline);
   mesh->setRanks(rank, std::move(contacts));
   return mesh;
 }
@@ -104,12 +104,12 @@ void Mesh::check() const {
   if (const std::optional<Fault> first = fault()) first->raise();
 }
 
-void Mesh::callOff(const Fault& fault) {
+void Mesh::cancel(const Fault& fault) {
   loop_->call([&] { broadcastFault(fault); });
 }
 
 void Mesh::fail(const Fault& fault) {
-  callOff(fault);
+  cancel(fault);
   check();
   fault.raise();
 }

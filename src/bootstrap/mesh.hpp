@@ -42,13 +42,13 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
   /// Throws the first fault, if there is one.
   void check() const;
   /// Makes `fault` the first one on all ranks, unless there is one already.
-  void callOff(const Fault& fault);
+  void cancel(const Fault& fault);
   /// The same, and throws the first.
   [[noreturn]] void fail(const Fault& fault);
   /// Ends this rank's waits with a fault that reaches its peers in another way. It does not wait.
   void interrupt(const Fault& fault);
   /// From now on the destructor waits only briefly for peers to take their messages, as after a fault.
-  void partQuickly() { closesQuickly_ = true; }
+  void closeQuickly() { closesQuickly_ = true; }
 
   /// Returns once the kernel has the message, which is at most 2 GiB.
   void send(ByteView message, int peer, Tag tag, const Deadline& deadline);
@@ -98,6 +98,6 @@ class Mesh final : private Link::Owner, private RootCauseSearch::Rank {
 };
 
 /// Joins a rendezvous, and returns this rank's mesh. A death is noticed only once they have sent each other something.
-std::unique_ptr<Mesh> meetAt(const Meeting& meeting, int rank, int size, const Deadline& deadline);
+std::unique_ptr<Mesh> joinMesh(const RendezvousInfo& rendezvousInfo, int rank, int size, const Deadline& deadline);
 
 }  // namespace weft::detail

@@ -21,14 +21,14 @@ std::span<char> checkedSpan(void* data, int size) {
   return {static_cast<char*>(data), static_cast<size_t>(size)};
 }
 
-void initializeMesh(detail::ProcessBound<Mesh>& slot, int rank, int count, const detail::Meeting& meeting,
+void initializeMesh(detail::ProcessBound<Mesh>& slot, int rank, int count, const detail::RendezvousInfo& rendezvousInfo,
                     int64_t timeoutSec) {
   if (slot) detail::throwInvalid("this bootstrap is initialized already");
   const detail::Deadline deadline(timeoutSec < 0 ? detail::kForever
                                                  : detail::bounded(std::chrono::seconds(timeoutSec)));
   const uint64_t leftWaiting = detail::clientsLeftWaiting();
   try {
-    std::shared_ptr<Mesh> mesh = meetAt(meeting, rank, count, deadline);
+    std::shared_ptr<Mesh> mesh = joinMesh(rendezvousInfo, rank, count, deadline);
     treeAllGather(*mesh, nullptr, 0, mesh->deadline());  // Opens the links through which a death is noticed.
     slot = std::move(mesh);
   } catch (const Error& error) {
@@ -45,7 +45,9 @@ UniqueId TcpBootstrap::createUniqueId() {
   return detail::createRendezvousId();
 }
 
-std::shared_ptr<TcpBootstrap> TcpBootstrap::fromEnvironment() { return detail::Launch::fromEnvironment().meet(); }
+std::shared_ptr<TcpBootstrap> TcpBootstrap::fromEnvironment() {
+  return detail::Launch::fromEnvironment().makeBootstrap();
+}
 
 TcpBootstrap::TcpBootstrap(int rank, int nRanks) : rank_(rank), nRanks_(nRanks) {
   detail::configureLog();
@@ -61,12 +63,12 @@ TcpBootstrap::TcpBootstrap(std::unique_ptr<Mesh> mesh)
 TcpBootstrap::~TcpBootstrap() = default;
 
 void TcpBootstrap::initialize(UniqueId uniqueId, int64_t timeoutSec) {
-  initializeMesh(mesh_, rank_, nRanks_, detail::Meeting::underId(uniqueId), timeoutSec);
+  initializeMesh(mesh_, rank_, nRanks_, detail::RendezvousInfo::underId(uniqueId), timeoutSec);
   uniqueId_ = uniqueId;
 }
 
 void TcpBootstrap::initialize(const std::string& address, int64_t timeoutSec) {
-  initializeMesh(mesh_, rank_, nRanks_, detail::Meeting::atAddress(address), timeoutSec);
+  initializeMesh(mesh_, rank_, nRanks_, detail::RendezvousInfo::atAddress(address), timeoutSec);
 }
 
 UniqueId TcpBootstrap::getUniqueId() const { return uniqueId_; }

@@ -136,7 +136,7 @@ UniqueId distributeId(TorchStore& store, int size, const Deadline& deadline) {
   for (int rank = 1; rank < size; ++rank) {
     names.push_back(awaitInStore(rank, deadline, [&] { return store.find(replyKey(challenge, rank)); }));
   }
-  const UniqueId id = openMeetingWithPublicId();
+  const UniqueId id = createSharedPublicId();
   for (const std::string& name : names) store.set(name, asText(id));
   store.find(kChallengeKey);  // Its answer shows that the store has all of the above.
   return id;

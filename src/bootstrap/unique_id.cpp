@@ -34,45 +34,45 @@ Address hostAddress(const Key& key) { return Address::local(deriveToken(key, "so
 Token jobOf(const UniqueId& id) { return deriveToken(deriveKey(asText(id)), "job"); }
 
 /// This function and the next two choose the key. Their callers add the addresses.
-Meeting amongOwnProcesses() {
-  Meeting meeting{deriveKey("own user"), {}, true, ""};
-  meeting.admission = {.needsOwnUser = true,
-                       .advice = "Run all ranks as one user, and give them all the same WEFT_SECRET or none"};
-  return meeting;
+RendezvousInfo amongOwnProcesses() {
+  RendezvousInfo rendezvousInfo{deriveKey("own user"), {}, true, ""};
+  rendezvousInfo.admission = {.needsOwnUser = true,
+                              .advice = "Run all ranks as one user, and give them all the same WEFT_SECRET or none"};
+  return rendezvousInfo;
 }
 
-Meeting withSecret() {
+RendezvousInfo withSecret() {
   const Secret secret = Secret::load();
-  Meeting meeting{secret.key, {}, true, ""};
-  meeting.admission = {.isSecretGiven = secret.isGiven, .advice = secret.advice};
-  return meeting;
+  RendezvousInfo rendezvousInfo{secret.key, {}, true, ""};
+  rendezvousInfo.admission = {.isSecretGiven = secret.isGiven, .advice = secret.advice};
+  return rendezvousInfo;
 }
 
 /// Needs no key file, so it also works without a home folder.
-Meeting withinHost() { return settings::kSecret.string().empty() ? amongOwnProcesses() : withSecret(); }
+RendezvousInfo withinHost() { return settings::kSecret.string().empty() ? amongOwnProcesses() : withSecret(); }
 
-Meeting atAddressForId(const std::string& address, const UniqueId& id) {
-  Meeting meeting = Meeting::atAddress(address);
-  meeting.admission->job = jobOf(id);
-  return meeting;
+RendezvousInfo atAddressForId(const std::string& address, const UniqueId& id) {
+  RendezvousInfo rendezvousInfo = RendezvousInfo::atAddress(address);
+  rendezvousInfo.admission->job = jobOf(id);
+  return rendezvousInfo;
 }
 
-Meeting underOpenedId(const UniqueId& id, Reader& reader) {
+RendezvousInfo underOpenedId(const UniqueId& id, Reader& reader) {
   const auto key = reader.get<Key>();
   const bool sameHost = reader.get<uint64_t>() == hostHash();
   const Address outward = Address::read(reader);
   const auto creator = reader.get<uint64_t>();
-  Meeting meeting{key, {sameHost || outward.empty() ? hostAddress(key) : outward}, false, ""};
+  RendezvousInfo rendezvousInfo{key, {sameHost || outward.empty() ? hostAddress(key) : outward}, false, ""};
   if (const std::string address = settings::kCommId.string(); creator != kSharedId && !address.empty()) {
-    meeting.interface = AddressText::parse(address).interface;
-    meeting.isOwnId = creator == processHash();
-    meeting.atCommId = [address, id] {
-      Meeting there = atAddressForId(address, id);
+    rendezvousInfo.interface = AddressText::parse(address).interface;
+    rendezvousInfo.isOwnId = creator == processHash();
+    rendezvousInfo.atCommId = [address, id] {
+      RendezvousInfo there = atAddressForId(address, id);
       there.admission->takesOwnIds = true;
       return there;
     };
   }
-  return meeting;
+  return rendezvousInfo;
 }
 
 /// Signs a public id. Otherwise an attacker could give ranks another address, and pass their handshakes on to rank 0.
@@ -80,19 +80,19 @@ Key signatureOf(const Key& secret, const Token& name, const Address& outward) {
   return authenticate(secret, text("public id {} {}", toHex(name), outward.empty() ? "" : outward.toString()));
 }
 
-Meeting underPublicId(Reader& reader) {
+RendezvousInfo underPublicId(Reader& reader) {
   const auto name = reader.get<Token>();
   const bool sameHost = reader.get<uint64_t>() == hostHash();
   const Address outward = Address::read(reader);
   const bool isLocal = sameHost || outward.empty();
-  Meeting meeting = isLocal ? withinHost() : withSecret();
-  const bool isSigned = sameProof(reader.get<Key>(), signatureOf(meeting.key, name, outward));
+  RendezvousInfo rendezvousInfo = isLocal ? withinHost() : withSecret();
+  const bool isSigned = sameProof(reader.get<Key>(), signatureOf(rendezvousInfo.key, name, outward));
   // It dials all the same, so that rank 0 too learns that the keys differ.
-  if (!isSigned && !meeting.admission->needsOwnUser) meeting.key = makeRandom<Key>();
-  meeting.addresses = {isLocal ? Address::local(name) : outward};
-  meeting.openedByRankZero = false;
-  meeting.admission->job = name;
-  return meeting;
+  if (!isSigned && !rendezvousInfo.admission->needsOwnUser) rendezvousInfo.key = makeRandom<Key>();
+  rendezvousInfo.addresses = {isLocal ? Address::local(name) : outward};
+  rendezvousInfo.openedByRankZero = false;
+  rendezvousInfo.admission->job = name;
+  return rendezvousInfo;
 }
 
 UniqueId openRendezvousFor(uint64_t creator) {
@@ -110,29 +110,29 @@ UniqueId openRendezvousFor(uint64_t creator) {
 
 }  // namespace
 
-Meeting Meeting::atAddress(std::string_view address) {
+RendezvousInfo RendezvousInfo::atAddress(std::string_view address) {
   const AddressText parsed = AddressText::parse(address);
   const std::vector<Address> addresses = parsed.resolve();
   const Address& first = addresses.front();
-  Meeting meeting = first.isLoopback() ? withinHost() : withSecret();
-  meeting.addresses = addresses;
-  meeting.interface = parsed.interface;
-  meeting.admission->job = jobOf({});
-  if (!first.isLoopback()) return meeting;
+  RendezvousInfo rendezvousInfo = first.isLoopback() ? withinHost() : withSecret();
+  rendezvousInfo.addresses = addresses;
+  rendezvousInfo.interface = parsed.interface;
+  rendezvousInfo.admission->job = jobOf({});
+  if (!first.isLoopback()) return rendezvousInfo;
 
   // Only a Unix socket tells who its peer is, and its name reaches as far as loopback does. Rank 0 listens at both, so
   // that a rank finds out if only one of the two has WEFT_SECRET.
   const Address local = hostAddress(deriveKey(first.toString()));
-  meeting.named = first;
-  meeting.listensAt = {first, local};
-  if (meeting.admission->needsOwnUser) {
-    meeting.addresses = {local};
-    meeting.listensAt = {local, first};
+  rendezvousInfo.named = first;
+  rendezvousInfo.listensAt = {first, local};
+  if (rendezvousInfo.admission->needsOwnUser) {
+    rendezvousInfo.addresses = {local};
+    rendezvousInfo.listensAt = {local, first};
   }
-  return meeting;
+  return rendezvousInfo;
 }
 
-Meeting Meeting::underId(const UniqueId& id) {
+RendezvousInfo RendezvousInfo::underId(const UniqueId& id) {
   Reader reader(asText(id), "unique id");
   const auto mark = reader.get<IdMark>();
   if (mark == kOpenedMark) return underOpenedId(id, reader);
@@ -141,10 +141,10 @@ Meeting Meeting::underId(const UniqueId& id) {
     return atAddressForId(address, id);
   }
   // Such an id may be easy to guess.
-  Meeting meeting = mark == kHostMark ? amongOwnProcesses() : withinHost();
-  meeting.addresses = {hostAddress(deriveKey(asText(id)))};
-  meeting.admission->job = jobOf(id);
-  return meeting;
+  RendezvousInfo rendezvousInfo = mark == kHostMark ? amongOwnProcesses() : withinHost();
+  rendezvousInfo.addresses = {hostAddress(deriveKey(asText(id)))};
+  rendezvousInfo.admission->job = jobOf(id);
+  return rendezvousInfo;
 }
 
 UniqueId createRendezvousId() {
@@ -154,16 +154,16 @@ UniqueId createRendezvousId() {
   return openRendezvousFor(processHash());
 }
 
-UniqueId openMeeting() { return openRendezvousFor(kSharedId); }
+UniqueId createSharedId() { return openRendezvousFor(kSharedId); }
 
-UniqueId openMeetingWithPublicId() {
+UniqueId createSharedPublicId() {
   const auto jobKey = makeRandom<Key>();
   const auto name = makeRandom<Token>();
-  const auto listenAs = [&](Meeting meeting, const Address& address) {
-    meeting.admission->job = name;
-    return extendRendezvous(jobKey, {address}, meeting.key, *meeting.admission).at(0);
+  const auto listenAs = [&](RendezvousInfo rendezvousInfo, const Address& address) {
+    rendezvousInfo.admission->job = name;
+    return extendRendezvous(jobKey, {address}, rendezvousInfo.key, *rendezvousInfo.admission).at(0);
   };
-  const Meeting acrossHosts = withSecret();
+  const RendezvousInfo acrossHosts = withSecret();
   Address outward = outwardAddress();
   openRendezvous({}, jobKey);
   try {

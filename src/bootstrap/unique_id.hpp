@@ -9,7 +9,7 @@
 namespace weft::detail {
 
 /// What a unique id or an address stands for: where a job's rendezvous is, and the key that its ranks prove.
-struct Meeting {
+struct RendezvousInfo {
   Key key;
   /// Alternative addresses of the one rendezvous.
   std::vector<Address> addresses;
@@ -28,20 +28,20 @@ struct Meeting {
   Address named = {};
   /// For an id under `WEFT_COMM_ID`: the rendezvous at that address, for ranks that do not share the id, or whose id's
   /// creator is gone.
-  std::function<Meeting()> atCommId = {};
+  std::function<RendezvousInfo()> atCommId = {};
   bool isOwnId = false;
 
-  static Meeting atAddress(std::string_view address);
-  static Meeting underId(const UniqueId& id);
+  static RendezvousInfo atAddress(std::string_view address);
+  static RendezvousInfo underId(const UniqueId& id);
 };
 
 /// Opens a rendezvous in this process, and returns its id.
-WEFT_API UniqueId openMeeting();
+WEFT_API UniqueId createSharedId();
 /// The same, but under `WEFT_COMM_ID` each rank may instead make an id of its own.
 UniqueId createRendezvousId();
 /// Opens one whose id holds no key, and so may pass through a store that others can read. It admits the user's own
 /// processes on this host, and from other hosts those that have the `Secret`.
-WEFT_API UniqueId openMeetingWithPublicId();
+WEFT_API UniqueId createSharedPublicId();
 /// Takes such an id from a store. Throws for any other kind, with which a stranger could pose as rank 0.
 WEFT_API UniqueId readPublicId(std::string_view stored);
 /// An id that joins only the user's own processes on this host, whatever the settings say.

@@ -61,7 +61,7 @@ void Service::removeHandler(const Token& id, const Link::Owner& handler) {
 void Service::onFrame(Link& link, Frame frame) {
   const std::shared_ptr<Link> held = clients_[&link] = link.shared_from_this();
   const auto type = frame.as<ServiceFrame>();
-  if (type <= ServiceFrame::RollCall) return handOver(link, kEndpointHandler, std::move(frame));
+  if (type <= ServiceFrame::Ping) return handOver(link, kEndpointHandler, std::move(frame));
 
   Reader request(frame.payload, "request");
   if (type == ServiceFrame::Fetch) return sendPieces(link, request);

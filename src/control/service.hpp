@@ -29,7 +29,7 @@ enum class ServiceFrame : uint16_t {
                   ///< `Refused` with a `Fault`.
   TimeoutReport,  ///< An `EndpointPair` and a `TimeoutReport`. Answered by `Done`, or by `Refused` if this end is not
                   ///< connected.
-  RollCall,       ///< Answered by `Present` at once.
+  Ping,           ///< Answered by `Pong` at once.
 
   // Other requests.
   Fetch,      ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
@@ -40,7 +40,7 @@ enum class ServiceFrame : uint16_t {
   Done,
   Refused,
   Notice,  ///< A `Fault` of this process.
-  Present,
+  Pong,
 };
 
 /// Where peers reach this process, on the service thread. It accepts links that prove its key, and gives each to the

@@ -115,10 +115,10 @@ class SetUpWait final : detail::InterruptCheck {
   explicit SetUpWait(const State& state) : state_(state) {}
 
  private:
-  bool look() noexcept override {
+  bool isInterruptRequested() noexcept override {
     const auto* own = dynamic_cast<const TcpBootstrap*>(state_->bootstrap.get());
     const std::optional<detail::Fault> fault = state_->domain->peekFault();
-    if (own != nullptr && fault && fault->code == ErrorCode::Aborted) meshOf(*own)->callOff(*fault);
+    if (own != nullptr && fault && fault->code == ErrorCode::Aborted) meshOf(*own)->cancel(*fault);
     poll();
     return interruption(0).has_value();
   }

@@ -14,7 +14,7 @@ class HeapProxy::Work final : public ProxyThread::Work {
 
   Turn takeTurn() override {
     bool isBusy = false;
-    for (Lane* lane : proxy_.used_) isBusy = lane->advance() || isBusy;
+    for (PeerQueue* each : proxy_.used_) isBusy = each->advance() || isBusy;
     return isOver_ ? Turn::Finished : isBusy ? Turn::Busy : Turn::Idle;
   }
   void windDown() override { isOver_ = true; }  // The heap has waited for its requests.
@@ -26,18 +26,18 @@ class HeapProxy::Work final : public ProxyThread::Work {
 
 HeapProxy::HeapProxy(const HeapMemories& own, int ranks, HeapCore& core, Device device)
     : results_(allocateHostBlock(device, HeapTail::kMostStages * sizeof(uint64_t))),
-      lanes_(ranks),
+      queues_(ranks),
       thread_(std::make_unique<Work>(*this)) {
   for (const RegisteredMemory& memory : own) tables_.memories.add(memory);
   core.results = static_cast<uint64_t*>(results_.get());
   core.proxy = this;
-  core.helpProxy = [](void* proxy, int rank) { static_cast<HeapProxy*>(proxy)->lanes_[rank].advance(); };
+  core.helpProxy = [](void* proxy, int rank) { static_cast<HeapProxy*>(proxy)->queues_[rank].advance(); };
 }
 
 void HeapProxy::add(int rank, const Connection& connection, const HeapMemories& theirs, HeapPeer& peer) {
   constexpr uint64_t kSlots = 256;
-  const PortQueue& queue = lanes_[rank].queue.emplace(connection, tables_, kSlots);
-  used_.push_back(&lanes_[rank]);
+  const PortQueue& queue = queues_[rank].queue.emplace(connection, tables_, kSlots);
+  used_.push_back(&queues_[rank]);
   rings_.push_back(queue.ring());
   peer.ring = queue.handle();
   peer.firstId = tables_.memories.next(kHeapSegments + 1);

@@ -24,7 +24,7 @@ class HeapProxy {
  private:
   class Work;
 
-  struct Lane {
+  struct PeerQueue {
     std::mutex mutex;  ///< A CPU rank's own threads take turns with the proxy's.
     std::optional<PortQueue> queue;
 
@@ -37,8 +37,8 @@ class HeapProxy {
   const std::shared_ptr<void> results_;
   std::vector<std::shared_ptr<const void>> rings_;  ///< They outlive their registrations.
   PortTables tables_;
-  std::vector<Lane> lanes_;
-  std::vector<Lane*> used_;
+  std::vector<PeerQueue> queues_;
+  std::vector<PeerQueue*> used_;
   ProxyThread thread_;
 };
 

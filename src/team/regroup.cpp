@@ -66,18 +66,18 @@ UniqueId shareId(TeamState& team, int size, const std::optional<UniqueId>& id) {
   return given->id;
 }
 
-Meeting meetingToGrow(const UniqueId& id) {
-  Meeting meeting = Meeting::underId(id);
+RendezvousInfo rendezvousToGrow(const UniqueId& id) {
+  RendezvousInfo rendezvousInfo = RendezvousInfo::underId(id);
   // This id is always passed on, so no rank may wait at WEFT_COMM_ID once its rendezvous has failed.
-  meeting.atCommId = {};
-  meeting.isOwnId = false;
-  return meeting;
+  rendezvousInfo.atCommId = {};
+  rendezvousInfo.isOwnId = false;
+  return rendezvousInfo;
 }
 
 /// `scope` is null for a newcomer.
-TeamPointer formWithNewcomers(const Meeting& meeting, int rank, int size, Duration timeout, const TeamOptions& options,
-                              const Interrupter::Scope* scope) {
-  const auto bootstrap = std::make_shared<TcpBootstrap>(meetAt(meeting, rank, size, Deadline(timeout)));
+TeamPointer formWithNewcomers(const RendezvousInfo& rendezvousInfo, int rank, int size, Duration timeout,
+                              const TeamOptions& options, const Interrupter::Scope* scope) {
+  const auto bootstrap = std::make_shared<TcpBootstrap>(joinMesh(rendezvousInfo, rank, size, Deadline(timeout)));
   if (scope != nullptr) scope->cover({nullptr, bootstrap});
   const TeamLinks links = linkRanks(*bootstrap);
   if (scope != nullptr) scope->cover(links);
@@ -121,14 +121,14 @@ TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, con
   const TeamInfo& teamInfo = team.teamInfo();
   // Until the id is shared, no other rank may be able to tell the newcomers of this one's death.
   const std::shared_ptr<void> expected = id ? announceArrival(*id, teamInfo.rank) : nullptr;
-  meetUnlessInterrupted(team, Collective::Grow);
+  beginUnlessInterrupted(team, Collective::Grow);
   id = shareId(team, size, id);
   TeamPointer grown;
   std::optional<Fault> failure;
   try {
-    Meeting meeting = meetingToGrow(*id);
-    meeting.findFault = [&] { return team.domain().fault(); };
-    grown = formWithNewcomers(meeting, teamInfo.rank, size, teamInfo.timeout, options, &scope);
+    RendezvousInfo rendezvousInfo = rendezvousToGrow(*id);
+    rendezvousInfo.findFault = [&] { return team.domain().fault(); };
+    grown = formWithNewcomers(rendezvousInfo, teamInfo.rank, size, teamInfo.timeout, options, &scope);
     team.check();
   } catch (const Error& error) {
     failure = Fault::of(error);
@@ -139,7 +139,7 @@ TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, con
   try {
     agreeToKeep(team, failure, scope);
   } catch (const Error& error) {
-    if (grown) grown->callOff(Fault::of(error));
+    if (grown) grown->cancel(Fault::of(error));
     throw;
   }
   try {
@@ -154,7 +154,7 @@ class AbortOnInterruption final : InterruptCheck {
   explicit AbortOnInterruption(TeamState& team) : team_(team) {}
 
  private:
-  bool look() noexcept override {
+  bool isInterruptRequested() noexcept override {
     poll();
     if (!interruption(team_.teamInfo().rank)) return false;
     team_.abort();
@@ -166,7 +166,7 @@ class AbortOnInterruption final : InterruptCheck {
 
 }  // namespace
 
-uint64_t meetUnlessInterrupted(TeamState& team, Collective collective) {
+uint64_t beginUnlessInterrupted(TeamState& team, Collective collective) {
   const AbortOnInterruption interruptCheck(team);
   return team.calls().beginHostCollective(collective);
 }
@@ -202,11 +202,11 @@ TeamPointer growTeam(TeamState& team, int size, const std::optional<UniqueId>& i
     return growWith(team, size, known, options);
   } catch (const Error&) {
     // The team's links may have heard of a death before its calls have.
-    if (const std::optional<Fault> fault = team.links().mesh().fault()) team.callOff(*fault);
+    if (const std::optional<Fault> fault = team.links().mesh().fault()) team.cancel(*fault);
     // A fault of the team is the root cause, and newcomers would otherwise wait for it until their time is up.
     const std::optional<Fault> fault = team.domain().fault();
     if (!fault) throw;
-    if (known) callOffMeeting(*known, *fault);
+    if (known) cancelRendezvous(*known, *fault);
     fault->raise();
   }
 }
@@ -217,7 +217,7 @@ TeamPointer joinTeam(const UniqueId& id, int rank, int size, const TeamOptions& 
     throwInvalid("a grown team has from 2 to {} ranks, not {}", kMaxBootstrapRanks, size);
   checkRank(rank, size);
   if (rank == 0) throwInvalid("a newcomer cannot be rank 0; the team's own ranks keep their numbers");
-  const TeamPointer team = formWithNewcomers(meetingToGrow(id), rank, size, timeoutOf(options), options, nullptr);
+  const TeamPointer team = formWithNewcomers(rendezvousToGrow(id), rank, size, timeoutOf(options), options, nullptr);
   team->confirm();  // The others come to it once they have decided to keep the team.
   return team;
 }

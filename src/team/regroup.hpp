@@ -16,7 +16,7 @@ struct Choice {
 
 /// `CallQueue::beginHostCollective`. A collective cannot be taken back, so an interruption of the caller's
 /// `InterruptCheck` aborts the team.
-uint64_t meetUnlessInterrupted(TeamState& team, Collective collective);
+uint64_t beginUnlessInterrupted(TeamState& team, Collective collective);
 
 TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options);
 /// The same among `ranks` alone, in rising order, whatever has become of the others and of the team's calls.

@@ -32,7 +32,7 @@ TeamPointer formPart(const RankValues& values, const TeamInfo& parent, Choice ch
 
 TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options) {
   const Interrupter::Scope scope(team.interrupter());
-  const uint64_t call = meetUnlessInterrupted(team, Collective::Split);
+  const uint64_t call = beginUnlessInterrupted(team, Collective::Split);
   const TeamInfo& teamInfo = team.teamInfo();
   Bootstrap& bootstrap = *team.links().bootstrap;
   std::vector<int> colors(teamInfo.ranks());

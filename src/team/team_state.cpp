@@ -29,12 +29,12 @@ std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* o
     if (isMisuse) {
       throwEarlierFault();
     } else {
-      links.mesh().callOff(Fault::of(error));
+      links.mesh().cancel(Fault::of(error));
     }
     throw;
   } catch (const std::exception& error) {
     throwEarlierFault();
-    links.mesh().callOff(failureToJoin(links.mesh().rank(), error));
+    links.mesh().cancel(failureToJoin(links.mesh().rank(), error));
     throw;
   }
 }
@@ -94,7 +94,7 @@ void TeamState::abort() {
 void TeamState::abortUnlessIdle() {
   // The question goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
   static constexpr std::chrono::milliseconds kLimit{250};
-  links_.mesh().partQuickly();
+  links_.mesh().closeQuickly();
   std::future<bool> idle;
   try {
     idle = std::async(std::launch::async, [this] {
@@ -131,8 +131,8 @@ void TeamState::confirm() {
   }
 }
 
-void TeamState::callOff(const Fault& fault) {
-  links_.mesh().callOff(fault);
+void TeamState::cancel(const Fault& fault) {
+  links_.mesh().cancel(fault);
   domain_->raise(fault);
 }
 

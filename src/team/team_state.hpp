@@ -60,7 +60,7 @@ class TeamState {
   /// A barrier of the host's, whose failure is a fault of the team.
   void confirm();
   /// Makes it a fault of the team, and of its links at once.
-  void callOff(const Fault& fault);
+  void cancel(const Fault& fault);
 
  private:
   void awaitIdle();

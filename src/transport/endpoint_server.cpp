@@ -130,9 +130,9 @@ void EndpointServer::noteRefusal(const EndpointPair& pair, const std::string& re
 void EndpointServer::onFrame(Link& link, Frame frame) {
   const std::shared_ptr<Link> held = clients_[&link].link = link.shared_from_this();
   const auto type = frame.as<ServiceFrame>();
-  if (type == ServiceFrame::RollCall) return link.send(ServiceFrame::Present);
+  if (type == ServiceFrame::Ping) return link.send(ServiceFrame::Pong);
   Reader request(frame.payload, "request");
-  request.require(type < ServiceFrame::RollCall);
+  request.require(type < ServiceFrame::Ping);
 
   const auto pair = request.get<EndpointPair>();
   const auto endpoint = endpoints_.find(pair.own);

@@ -28,7 +28,7 @@ bool Peer::Ping::isOver(Peer& peer) {
   if (peer.isGone_) return true;
   if (number_ == 0) {
     number_ = ++peer.pingsSent_;
-    peer.link_.send(ServiceFrame::RollCall);
+    peer.link_.send(ServiceFrame::Ping);
   }
   return peer.pingsAnswered_ >= number_;
 }
@@ -46,7 +46,7 @@ bool Peer::takeFrame(const Frame& frame) {
     domain().adopt(body.getFault());
     return true;
   }
-  if (type == ServiceFrame::Present) {
+  if (type == ServiceFrame::Pong) {
     ++pingsAnswered_;
     reportEndedStream();
     return true;

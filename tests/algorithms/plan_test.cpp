@@ -114,7 +114,7 @@ bool slicesFit(const TeamShape& shape, const Exchange& exchange) {
 
 bool pipesFit(const TeamShape& shape, PipeKind kind, uint64_t room) {
   const PipeShape pipe = planPipes(shape, kind);
-  const bool hasLabels = pipe.slots * pipe.lanes <= PipeHead::kLabels * kMaxPipeLanes;
+  const bool hasLabels = pipe.slots * pipe.stripes <= PipeHead::kLabels * kMaxPipeStripes;
   return pipe.slotBytes >= 512 && pipe.slotBytes % 512 == 0 && pipe.chunkSlots > 0 &&
          2 * pipe.chunkSlots <= pipe.slots && hasLabels && pipe.bytes() * (shape.ranks - 1) <= room;
 }

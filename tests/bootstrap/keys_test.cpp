@@ -66,7 +66,7 @@ TEST(OneHost, OnlyTheJobsOwnUserGetsIn) {
 
 TEST(OneHost, TheLinksBetweenRanksDoNotTakeTheKeyThatAnyoneCanKnow) {
   runAlone([] {
-    const detail::Meeting meeting = detail::Meeting::atAddress("127.0.0.1:" + freePort());
+    const detail::RendezvousInfo meeting = detail::RendezvousInfo::atAddress("127.0.0.1:" + freePort());
     std::set<detail::Key> keys{meeting.key};
     const auto note = [&](const detail::Key& key) {
       keys.insert(key);
@@ -82,7 +82,7 @@ TEST(OneHost, APublicIdAdmitsTheOwnUserWithoutAHomeAndOtherHostsOnlyWithTheKey) 
   const std::array<Postbox<UniqueId>, 2> postboxes;
   runProcesses(2, [&](int rank) {
     useNoHome();
-    const UniqueId id = passId(postboxes[0], rank == 0, detail::openMeetingWithPublicId);
+    const UniqueId id = passId(postboxes[0], rank == 0, detail::createSharedPublicId);
     if (rank == 1 && hasOtherUser) {
       runAlone([&] {
         ASSERT_EQ(setuid(kOtherUser), 0);
@@ -99,7 +99,7 @@ TEST(OneHost, APublicIdAdmitsTheOwnUserWithoutAHomeAndOtherHostsOnlyWithTheKey) 
   });
   runProcesses(2, [&](int rank) {
     setenv("WEFT_HOSTID", std::to_string(rank).c_str(), 1);
-    meetAndWork(passId(postboxes[1], rank == 0, detail::openMeetingWithPublicId), rank, 2);
+    meetAndWork(passId(postboxes[1], rank == 0, detail::createSharedPublicId), rank, 2);
   });
   EXPECT_FAILS(detail::readPublicId(detail::asText(randomId())), "PyTorch's store");
 }

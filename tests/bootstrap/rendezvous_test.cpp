@@ -35,11 +35,11 @@ TEST(Rendezvous, IsCalledOffForAllRanksOrForNone) {
       const UniqueId id = TcpBootstrap::createUniqueId();
       std::array<std::string, 2> outcomes;
       runThreads(2, [&](int rank) {
-        detail::Meeting meeting = detail::Meeting::underId(id);
+        detail::RendezvousInfo meeting = detail::RendezvousInfo::underId(id);
         if (rank == 0) meeting.findFault = [] { return detail::Fault{ErrorCode::RemoteError, "a third has died"}; };
         if (rank == late) std::this_thread::sleep_for(50ms);
         try {
-          meetAt(meeting, rank, 2, detail::Deadline(60s));
+          joinMesh(meeting, rank, 2, detail::Deadline(60s));
         } catch (const Error& error) {
           outcomes[rank] = error.what();
         }

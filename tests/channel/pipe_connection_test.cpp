@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "core/connection_state.hpp"
-#include "transport/lane.hpp"
+#include "transport/pipe_stripe.hpp"
 
 namespace weft::test {
 namespace {

@@ -107,8 +107,8 @@ TEST(BadInput, AFramePastItsLimitEndsItsLinkAtItsHeader) {
         EXPECT_TRUE(socket.isClosed()) << header;
       }
     }
-    EXPECT_EQ(detail::meetAt({key, {rendezvous}, false, ""}, 0, 1, detail::Deadline(std::chrono::seconds(60)))->size(),
-              1);
+    EXPECT_EQ(
+        detail::joinMesh({key, {rendezvous}, false, ""}, 0, 1, detail::Deadline(std::chrono::seconds(60)))->size(), 1);
   });
 }
 

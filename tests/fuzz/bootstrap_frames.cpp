@@ -14,9 +14,9 @@ using detail::Contact;
 using detail::Deadline;
 using detail::RendezvousFrame;
 
-Bytes joinFrame(int32_t rank, int32_t count, uint64_t host, detail::Duration patience = 60s) {
+Bytes joinFrame(int32_t rank, int32_t count, uint64_t host, detail::Duration waitLimit = 60s) {
   Writer request;
-  Contact{host, standIn(0), {}}.write(request.put(rank).put(count).put<int64_t>(patience.count()));
+  Contact{host, standIn(0), {}}.write(request.put(rank).put(count).put<int64_t>(waitLimit.count()));
   return frameOf(RendezvousFrame::Join, request);
 }
 
@@ -62,9 +62,9 @@ std::vector<Bytes> meshScripts() {
 
 /// Rank 1 only comes to learn where rank 0 listens.
 void serveMesh(ByteView script) {
-  const detail::Meeting meeting{kKey, {Address::local(detail::makeRandom<Token>())}, false, ""};
+  const detail::RendezvousInfo meeting{kKey, {Address::local(detail::makeRandom<Token>())}, false, ""};
   detail::openRendezvous(meeting.addresses, kKey);
-  auto met = std::async(std::launch::async, [&] { return meetAt(meeting, 0, 2, Deadline(60s)); });
+  auto met = std::async(std::launch::async, [&] { return joinMesh(meeting, 0, 2, Deadline(60s)); });
   const Contact own{detail::hostHash(), detail::makeRandom<Token>(), {}};
   const Contact contact = join(meeting, {1, 2, [&](const detail::Key&) { return own; }, {}}, Deadline(60s)).front();
   const std::unique_ptr<detail::Mesh> mesh = met.get();

@@ -115,7 +115,7 @@ std::vector<Bytes> uniqueIds() {
 }
 
 void parseUniqueId(ByteView input) {
-  const detail::Meeting meeting = detail::Meeting::underId(Reader(input, "id").get<UniqueId>());
+  const detail::RendezvousInfo meeting = detail::RendezvousInfo::underId(Reader(input, "id").get<UniqueId>());
   expect(meeting.addresses.size() == 1 && !meeting.addresses.front().toString().empty());
 }
 

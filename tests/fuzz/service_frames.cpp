@@ -24,15 +24,15 @@ struct Served {
 std::vector<Bytes> serviceScripts() {
   const EndpointPair pair{standIn(0), standIn(2)};
   const Bytes watch = frameOf(ServiceFrame::Watch, Writer().put(pair));
-  const Bytes lane = frameOf(ServiceFrame::Stream, Writer().put(pair).put<uint32_t>(0));
+  const Bytes stripe = frameOf(ServiceFrame::Stream, Writer().put(pair).put<uint32_t>(0));
   return {
       step(0, joined({frameOf(ServiceFrame::Fetch, Writer().put(standIn(1))), recordFarewell()})),
-      joined({step(0, watch), step(1, lane), step(1, Bytes(64))}),
+      joined({step(0, watch), step(1, stripe), step(1, Bytes(64))}),
       joined({step(0, watch), step(0, frameOf(ServiceFrame::SetupRequest, Writer().put(pair).put<uint64_t>(1)))}),
       step(0,
            frameOf(ServiceFrame::TimeoutReport,
                    Writer().put(pair).putRaw(detail::TimeoutReport{1, std::chrono::seconds(1), "late"}.serialize()))),
-      step(0, frameOf(ServiceFrame::RollCall)),
+      step(0, frameOf(ServiceFrame::Ping)),
       step(0, frameOf(ServiceFrame::Socket, Writer().put(pair).put<uint32_t>(1)))};
 }
 
@@ -47,10 +47,10 @@ void serveRequests(ByteView script) {
 
 std::vector<Bytes> peerAnswers() {
   const detail::Fault fault{ErrorCode::RemoteError, "rank 1 died"};
-  return {joined({frameOf(ServiceFrame::Done, Writer().put<uint64_t>(1)), frameOf(ServiceFrame::Present),
-                  recordFarewell()}),
-          joined({frameOf(ServiceFrame::Refused, Writer().putFault(fault)),
-                  frameOf(ServiceFrame::Notice, Writer().putFault(fault))})};
+  return {
+      joined({frameOf(ServiceFrame::Done, Writer().put<uint64_t>(1)), frameOf(ServiceFrame::Pong), recordFarewell()}),
+      joined({frameOf(ServiceFrame::Refused, Writer().putFault(fault)),
+              frameOf(ServiceFrame::Notice, Writer().putFault(fault))})};
 }
 
 void watchImpostor(ByteView answer) {

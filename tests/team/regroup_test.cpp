@@ -287,7 +287,7 @@ TEST_P(Growing, EndsWithAnAbortAndCanBeFollowedByAShrink) {
     const UniqueId id = idOfRankOne(self);
     // The newcomer comes to the meeting, and no further.
     std::unique_ptr<detail::Mesh> stuck;
-    if (!founders) stuck = detail::meetAt(detail::Meeting::underId(id), 2, 3, detail::Deadline(60s));
+    if (!founders) stuck = detail::joinMesh(detail::RendezvousInfo::underId(id), 2, 3, detail::Deadline(60s));
     std::jthread growing([&] {
       if (founders) {
         EXPECT_FAILS(founders.grow(3, id), "rank 0 aborted");

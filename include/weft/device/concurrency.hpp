@@ -21,9 +21,9 @@ class DeviceSyncer {
     __syncthreads();
     if (blocks <= 1) return true;
     const bool leads = threadIdx.x == 0 && threadIdx.y == 0 && threadIdx.z == 0;
-    return detail::allInBlock(!leads || meet(blocks, maxSpinCount));
+    return detail::allInBlock(!leads || arriveAndWait(blocks, maxSpinCount));
 #else
-    return blocks <= 1 || meet(blocks, maxSpinCount);
+    return blocks <= 1 || arriveAndWait(blocks, maxSpinCount);
 #endif
   }
 
@@ -35,7 +35,7 @@ class DeviceSyncer {
 
   WEFT_DEVICE_INLINE static uint32_t arrivals(uint64_t state) { return state % kRound / kArrival; }
 
-  WEFT_DEVICE_INLINE bool meet(uint32_t blocks, int64_t maxSpinCount) {
+  WEFT_DEVICE_INLINE bool arriveAndWait(uint32_t blocks, int64_t maxSpinCount) {
     // Releases this block's writes. Every change of the word is a read-modify-write, so whoever acquires a later
     // value sees them: the last block here, and the others in their poll.
     const uint64_t before = atomicFetchAdd<uint64_t, scopeDevice>(&state_, kArrival, memoryOrderAcqRel);

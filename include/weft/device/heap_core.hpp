@@ -166,7 +166,7 @@ struct HeapCore {
 
   /// A dissemination barrier. Each flag has one writer and only rises, so a store will do. All go on one context, lest
   /// one overtake the one before.
-  WEFT_DEVICE_OUTLINE bool meet() {
+  WEFT_DEVICE_OUTLINE bool arriveAndWait() {
     const uint64_t number = ++barriers;
     // Waits that are all short would never hear of a fault that the host knows.
     if (number % 1024 == 0 ? readHostFlags(watch()) : watch().hasFault()) return false;

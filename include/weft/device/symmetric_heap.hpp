@@ -235,11 +235,12 @@ struct SymmetricHeapDeviceHandle {
   /// completes the callers' earlier requests first.
   template <Callers kCallers = Callers::Thread>
   WEFT_DEVICE_INLINE bool sync(HeapContext /*context*/ = {}) const {
-    return detail::onceAmong<kCallers>([&] { return core_->meet(); });
+    return detail::onceAmong<kCallers>([&] { return core_->arriveAndWait(); });
   }
   template <Callers kCallers = Callers::Thread>
   WEFT_DEVICE_INLINE bool barrier(HeapContext context = {}) const {
-    return detail::onceAmong<kCallers>([&] { return (!hasFarPeers_ || core_->quiet(context.index)) && core_->meet(); });
+    return detail::onceAmong<kCallers>(
+        [&] { return (!hasFarPeers_ || core_->quiet(context.index)) && core_->arriveAndWait(); });
   }
 
   // A lock is a word that starts as 0 on all ranks. Callers get it in the order in which they asked. Its low half

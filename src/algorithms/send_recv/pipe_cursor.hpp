@@ -6,8 +6,8 @@ namespace weft::detail {
 
 enum class SingleCopy { None, Made, Failed };
 
-/// Where a block stands in its lane of one queue. One thread uses it: for each chunk that `isReady`, it calls `begin`,
-/// has the move made, and calls `check` and `finish`.
+/// Where a block stands in its stripe of one queue. One thread uses it: for each chunk that `isReady`, it calls
+/// `begin`, has the move made, and calls `check` and `finish`.
 ///
 /// It keeps indices into `work`, not pointers: then a GPU reads that from its constant bank, not from memory anew after
 /// each acquire.
@@ -158,7 +158,7 @@ class PipeCursor {
     return pipe().heads[(Block::index() * stride + pipe().shape.slotAt(position_)) / PipeHead::kLabels];
   }
   WEFT_DEVICE_INLINE uint32_t labelIndex() const { return pipe().shape.slotAt(position_) % PipeHead::kLabels; }
-  /// A CPU has one lane. The next one's place keeps `known_` between calls, which saves a cache miss.
+  /// A CPU has one stripe. The next one's place keeps `known_` between calls, which saves a cache miss.
   WEFT_DEVICE_INLINE uint64_t& knownFreed() const { return pipe().positions[1]; }
   WEFT_DEVICE_INLINE bool isProxied() const { return pipe().peer < 0; }
   /// A release costs a GPU a microsecond, so the last chunk goes back to a peer only when the next receive starts.
@@ -182,19 +182,20 @@ class PipeCursor {
   }
 
   WEFT_DEVICE_INLINE void loadCounts() {
-    if (Block::index() >= pipe().shape.lanes) return;
+    if (Block::index() >= pipe().shape.stripes) return;
     position_ = loadInBlock(pipe().positions + Block::index());
     if (sends_) known_ = WEFT_ON_GPU ? loadAcquire(&tail().freed) : knownFreed();
   }
 
-  /// Goes on to the next message of which this lane has a share. The first lane has one of each, if only an empty one.
+  /// Goes on to the next message of which this stripe has a share. The first stripe has one of each, if only an empty
+  /// one.
   WEFT_DEVICE_INLINE void openMessage() {
     constexpr uint64_t kShareUnit = 512;
     for (; hasMessage(); ++message_) {
       const uint64_t bytes = message().bytes;
-      const uint32_t lanes = pipe().shape.lanesFor(bytes);
-      if (Block::index() >= lanes) continue;
-      const uint64_t share = lanes == 1 ? bytes : divideUp(bytes, lanes * kShareUnit) * kShareUnit;
+      const uint32_t stripes = pipe().shape.stripesFor(bytes);
+      if (Block::index() >= stripes) continue;
+      const uint64_t share = stripes == 1 ? bytes : divideUp(bytes, stripes * kShareUnit) * kShareUnit;
       at_ = smaller(bytes, share * Block::index());
       end_ = smaller(bytes, at_ + share);
       if (isProxied() && !sends_) {
@@ -219,7 +220,7 @@ class PipeCursor {
   uint32_t message_;
   uint64_t position_;
   uint64_t known_;  ///< The other end's count, when this one last looked.
-  uint64_t at_;     ///< Within the message, up to the end of this lane's share.
+  uint64_t at_;     ///< Within the message, up to the end of this stripe's share.
   uint64_t end_;
   uint64_t label_;
   uint64_t drainTo_;  ///< Unless it is 0, a network proxy or a reading peer must take the slots before this, within the

@@ -16,20 +16,20 @@ PipeShape planPipes(const TeamShape& shape, PipeKind kind) {
   constexpr uint64_t kChunk = 64 * kKiB;
   constexpr uint64_t kBufferedMessage = 512 * kKiB;  // NCCL buffers eight of these.
   const bool buffers = kind == PipeKind::Message;
-  const uint32_t lanes = std::min({shape.maxBlocks, shape.maxMessageBlocks, kMaxPipeLanes});
+  const uint32_t stripes = std::min({shape.maxBlocks, shape.maxMessageBlocks, kMaxPipeStripes});
   const uint64_t room =
-      (buffers ? PipeSpace::kMessageBytes : PipeSpace::kCollectiveBytes) / std::max(shape.ranks - 1, 1) / lanes;
+      (buffers ? PipeSpace::kMessageBytes : PipeSpace::kCollectiveBytes) / std::max(shape.ranks - 1, 1) / stripes;
 
   // No longer than they need be, so that they stay in the cache. A GPU holds on to the last chunk that it has received.
-  const uint64_t forMessages = (shape.onGpu ? 16 : 8) * kBufferedMessage / lanes;
+  const uint64_t forMessages = (shape.onGpu ? 16 : 8) * kBufferedMessage / stripes;
   const uint64_t ring = std::bit_ceil(buffers ? forMessages : (shape.onGpu ? 2 : 16) * kChunk);
   const uint64_t slots = std::max<uint64_t>(std::bit_floor(std::min(room, ring) / kChunk), PipeHead::kLabels);
   const uint64_t most = room / slots;
   const bool isWholeKiB = most >= kKiB && most < kMoveUnitBytes;  // Then a chunk is whole units.
   const uint64_t slotBytes = isWholeKiB ? most / kKiB * kKiB : std::min(std::bit_floor(most), ring / slots);
   return {.slotBytes = static_cast<uint32_t>(slotBytes),
-          .laneBytes = static_cast<uint32_t>(buffers ? std::min(slotBytes, 8 * kKiB) : 8 * kKiB),
-          .lanes = static_cast<uint16_t>(lanes),
+          .stripeBytes = static_cast<uint32_t>(buffers ? std::min(slotBytes, 8 * kKiB) : 8 * kKiB),
+          .stripes = static_cast<uint16_t>(stripes),
           .slots = static_cast<uint8_t>(slots),
           .chunkSlots = static_cast<uint8_t>(std::min(kChunk / slotBytes, slots / 2))};
 }
@@ -204,7 +204,7 @@ class SendRecv final : public Algorithm {
       const bool isOwnCall = each.signature != 0;
       messages.push_back({each.data, each.addend, each.bytes, isOwnCall ? each.signature : call.signature,
                           isOwnCall ? each.ownCall : call.signature});
-      blocks = std::max(blocks, pipe.shape.lanesFor(each.bytes));
+      blocks = std::max(blocks, pipe.shape.stripesFor(each.bytes));
     }
     const TransferHeader header{sendingQueues, static_cast<uint32_t>(queues.size()), transfers.sendsFirst,
                                 transfers.kind};
@@ -223,11 +223,12 @@ class SendRecv final : public Algorithm {
     });
   }
 
-  /// Whether a warp for each lane moves the messages sooner than a block.
+  /// Whether a warp for each stripe moves the messages sooner than a block.
   static bool isBrief(const Lists& lists) {
     return !lists.queues.empty() && std::ranges::all_of(lists.queues, [&](const TransferQueue& queue) {
-      return std::all_of(lists.messages.begin() + queue.first, lists.messages.begin() + queue.end,
-                         [&](const TransferMessage& each) { return each.bytes <= queue.pipe.shape.lanes * 16 * kKiB; });
+      return std::all_of(
+          lists.messages.begin() + queue.first, lists.messages.begin() + queue.end,
+          [&](const TransferMessage& each) { return each.bytes <= queue.pipe.shape.stripes * 16 * kKiB; });
     });
   }
 

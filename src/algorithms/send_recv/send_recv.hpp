@@ -11,10 +11,10 @@ struct PipeSpace {
 
   /// Of the two pipes of one kind with one peer.
   struct Ends {
-    PipeHead inbound[kMaxPipeLanes];
-    PipeTail outbound[kMaxPipeLanes];
-    uint64_t received[kMaxPipeLanes];
-    uint64_t sent[kMaxPipeLanes];
+    PipeHead inbound[kMaxPipeStripes];
+    PipeTail outbound[kMaxPipeStripes];
+    uint64_t received[kMaxPipeStripes];
+    uint64_t sent[kMaxPipeStripes];
   };
 
   Ends ends[kPipeKinds][kMaxRanks];

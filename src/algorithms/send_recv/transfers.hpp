@@ -1,7 +1,7 @@
 #pragma once
 
-// Sends and receives. A block serves its lane of every pipe: in each pass it moves a chunk on those that are ready, so
-// no message waits behind another pipe's, whatever their order.
+// Sends and receives. A block serves its stripe of every pipe: in each pass it moves a chunk on those that are ready,
+// so no message waits behind another pipe's, whatever their order.
 
 #include <utility>
 

@@ -16,39 +16,40 @@ Flow RdmaProgress::advance() {
   if (!moved && completed_ == started_ && stage_ == Stage::Data) return Flow::Waiting;
   Carrier& carrier = connection_.carrier();
   carrier.dispatch();
-  for (; completed_ < started_ && carrier.reached(tickets_[lane_.shape.slotAt(completed_)]); moved = true) {
-    storeRelease(&lane_.outbound.tail.freed, ++completed_);
+  for (; completed_ < started_ && carrier.reached(tickets_[stripe_.shape.slotAt(completed_)]); moved = true) {
+    storeRelease(&stripe_.outbound.tail.freed, ++completed_);
   }
   return moved ? Flow::Moved : Flow::Waiting;
 }
 
 bool RdmaProgress::trySend() {
   // The second acquire pairs with the peer's signal, which comes after its device has read those slots.
-  if (started_ == loadAcquire(&lane_.outbound.head.filled) || started_ >= loadAcquire(&granted_) + lane_.shape.slots) {
+  if (started_ == loadAcquire(&stripe_.outbound.head.filled) ||
+      started_ >= loadAcquire(&granted_) + stripe_.shape.slots) {
     return false;
   }
-  const PipeHead::Label& label = lane_.labelOf(lane_.outbound, started_);
+  const PipeHead::Label& label = stripe_.labelOf(stripe_.outbound, started_);
   if (stage_ == Stage::Data) {
-    if (!tryWrite(&Memories::slots, lane_.slotOf(lane_.inbound, started_), lane_.slotOf(lane_.outbound, started_),
-                  label.bytes))
+    if (!tryWrite(&Memories::slots, stripe_.slotOf(stripe_.inbound, started_),
+                  stripe_.slotOf(stripe_.outbound, started_), label.bytes))
       return false;
     stage_ = Stage::Label;
   }
   if (stage_ == Stage::Label) {
-    if (!tryWrite(&Memories::words, &lane_.labelOf(lane_.inbound, started_), &label, sizeof label)) return false;
+    if (!tryWrite(&Memories::words, &stripe_.labelOf(stripe_.inbound, started_), &label, sizeof label)) return false;
     stage_ = Stage::Signal;
   }
-  const std::optional<Ticket> ticket = tryRaise(lane_.inbound.head.filled, started_, started_ + 1);
+  const std::optional<Ticket> ticket = tryRaise(stripe_.inbound.head.filled, started_, started_ + 1);
   if (!ticket) return false;
-  tickets_[lane_.shape.slotAt(started_++)] = *ticket;
+  tickets_[stripe_.shape.slotAt(started_++)] = *ticket;
   stage_ = Stage::Data;
   return true;
 }
 
 /// Half the slots at a time, which leaves the sender the other half.
 bool RdmaProgress::tryGrant() {
-  const uint64_t freed = loadAcquire(&lane_.inbound.tail.freed);
-  if (2 * (freed - grantedToPeer_) < lane_.shape.slots || !tryRaise(granted_, grantedToPeer_, freed)) return false;
+  const uint64_t freed = loadAcquire(&stripe_.inbound.tail.freed);
+  if (2 * (freed - grantedToPeer_) < stripe_.shape.slots || !tryRaise(granted_, grantedToPeer_, freed)) return false;
   grantedToPeer_ = freed;
   return true;
 }

@@ -4,7 +4,7 @@ namespace weft::detail {
 
 namespace {
 
-constexpr uint32_t kCheckHandshake = kPipeKinds * RemotePipes::kMaxLanes;
+constexpr uint32_t kCheckHandshake = kPipeKinds * RemotePipes::kMaxStripes;
 static_assert(kCheckHandshake < EndpointServer::kMaxSockets);
 
 uint64_t slotsSent(const RemotePipes* pipes) {

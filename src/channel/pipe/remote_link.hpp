@@ -8,7 +8,7 @@ namespace weft::detail {
 /// later collective. The two use different pipes, so no label shows it.
 ///
 /// A rank that has long waited in a message starts a handshake. The peer answers once it has long waited in a
-/// collective. Only the first lane counts, since every message has a share of it.
+/// collective. Only the first stripe counts, since every message has a share of it.
 class MismatchCheck {
  public:
   /// Never waits. Either kind of pipes may be null. A mismatch becomes the fault, and is thrown.
@@ -44,7 +44,7 @@ class RemoteLink {
   /// Null until they are opened. Any thread may ask.
   RemotePipes* pipes(PipeKind kind) const { return opened_[static_cast<size_t>(kind)].load(std::memory_order_acquire); }
   RemotePipes& open(PipeKind kind, PipeShape shape);
-  /// Serves the lanes of one thread, and says whether anything moved. What goes wrong is a fault.
+  /// Serves the stripes of one thread, and says whether anything moved. What goes wrong is a fault.
   bool advance(uint32_t thread) noexcept;
 
  private:

@@ -10,14 +10,14 @@ namespace weft::detail {
 RemotePipes::RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape)
     : connection_(connection),
       dials_(dials),
-      firstHandshake_(static_cast<uint32_t>(kind) * kMaxLanes),
+      firstHandshake_(static_cast<uint32_t>(kind) * kMaxStripes),
       words_(std::static_pointer_cast<Words>(allocateHostBlock(connection.local.device(), sizeof(Words)))),
       positions_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(connection.local.device()))) {
   allocateSlots(2 * shape.bytes());
   const auto pipeAt = [&](uint32_t side) {
     return Pipe{words_->heads[side],
                 words_->tails[side],
-                positions_.get() + side * kMaxLanes,
+                positions_.get() + side * kMaxStripes,
                 static_cast<char*>(slots_.get()) + side * shape.bytes(),
                 connection_.peer.watch().peer,
                 shape,
@@ -55,15 +55,15 @@ std::shared_ptr<const void> RemotePipes::exposed() const {
 
 bool RemotePipes::advance(uint32_t thread) {
   bool moved = false;
-  for (uint32_t index = 0; index < outbound_.shape.lanes; ++index) {
-    if (thread == (hasRdma_ ? 0 : index)) moved = advanceLane(index) || moved;
+  for (uint32_t index = 0; index < outbound_.shape.stripes; ++index) {
+    if (thread == (hasRdma_ ? 0 : index)) moved = advanceStripe(index) || moved;
   }
   return moved;
 }
 
 bool RemotePipes::hasBacklog() const {
-  for (uint32_t lane = 0; lane < outbound_.shape.lanes; ++lane) {
-    if (loadAcquire(&outbound_.tails[lane].freed) < loadAcquire(&outbound_.heads[lane].filled)) {
+  for (uint32_t stripe = 0; stripe < outbound_.shape.stripes; ++stripe) {
+    if (loadAcquire(&outbound_.tails[stripe].freed) < loadAcquire(&outbound_.heads[stripe].filled)) {
       return connection_.peer.howGone() == nullptr;
     }
   }
@@ -88,52 +88,52 @@ void RemotePipes::detachBacklog() {
   detached_ = filled;
 }
 
-bool RemotePipes::advanceLane(uint32_t index) {
-  Lane& lane = lanes_[index];
-  if (!lane.progress) return connect(index);
-  const Flow flow = lane.progress->advance();
-  if (flow == Flow::Closed) noteClosed(lane, "hung up");
+bool RemotePipes::advanceStripe(uint32_t index) {
+  Stripe& stripe = stripes_[index];
+  if (!stripe.progress) return connect(index);
+  const Flow flow = stripe.progress->advance();
+  if (flow == Flow::Closed) noteClosed(stripe, "hung up");
   return flow == Flow::Moved;
 }
 
 bool RemotePipes::connect(uint32_t index) {
-  Lane& lane = lanes_[index];
-  if (!lane.handshake) {
+  Stripe& stripe = stripes_[index];
+  if (!stripe.handshake) {
     if (loadRelaxed(&outbound_.heads[index].filled) == 0 && loadRelaxed(&inbound_.tails[index].wanted) == 0)
       return false;
     Writer message;
     if (hasRdma_) message.putBytes(memories_.words.serialize()).putBytes(memories_.slots.serialize());
-    lane.handshake = connection_.carrier().startHandshake(firstHandshake_ + index, dials_, message.take());
+    stripe.handshake = connection_.carrier().startHandshake(firstHandshake_ + index, dials_, message.take());
   }
-  const Flow flow = lane.handshake->advance();
-  if (flow == Flow::Closed) noteClosed(lane, lane.handshake->failure());
+  const Flow flow = stripe.handshake->advance();
+  if (flow == Flow::Closed) noteClosed(stripe, stripe.handshake->failure());
   if (flow != Flow::Moved) return false;
 
   const auto sideOf = [&](const Pipe& pipe) {
-    return PipeLane::Side{pipe.heads[index], pipe.tails[index], pipe.slots};
+    return PipeStripe::Side{pipe.heads[index], pipe.tails[index], pipe.slots};
   };
-  const PipeLane view{index, outbound_.shape, sideOf(outbound_), sideOf(inbound_)};
+  const PipeStripe view{index, outbound_.shape, sideOf(outbound_), sideOf(inbound_)};
   if (hasRdma_) {
-    Reader answer(lane.handshake->answer(), "greeting");
+    Reader answer(stripe.handshake->answer(), "greeting");
     const auto next = [&](const RegisteredMemory& like) {
       RegisteredMemory memory = readMemory(answer.getBytes(), DeviceType::CPU);
       answer.require(memory.size() == like.size());
       return memory;
     };
     const RdmaProgress::Memories theirs{next(memories_.words), next(memories_.slots)};
-    lane.progress = std::make_unique<RdmaProgress>(view, words_->granted[index], connection_, memories_, theirs);
+    stripe.progress = std::make_unique<RdmaProgress>(view, words_->granted[index], connection_, memories_, theirs);
   } else {
-    lane.progress = lane.handshake->carry(view);
+    stripe.progress = stripe.handshake->carry(view);
   }
-  lane.handshake.reset();
+  stripe.handshake.reset();
   return true;
 }
 
 /// A report of the peer's fault or death says more, so it gets time to arrive. If the peer has left, the device's wait
 /// finds out.
-void RemotePipes::noteClosed(Lane& lane, const std::string& how) {
-  if (!lane.closedAt) lane.closedAt = Clock::now();
-  if (Clock::now() - *lane.closedAt < 10 * kRootCauseDelay || !lane.ping.isOver(connection_.peer)) return;
+void RemotePipes::noteClosed(Stripe& stripe, const std::string& how) {
+  if (!stripe.closedAt) stripe.closedAt = Clock::now();
+  if (Clock::now() - *stripe.closedAt < 10 * kRootCauseDelay || !stripe.ping.isOver(connection_.peer)) return;
   if (connection_.peer.howGone() != nullptr) return;
   throwError(ErrorCode::RemoteError, "{} {}", connection_.peer.name(), how);
 }

@@ -4,24 +4,24 @@
 
 namespace weft::detail {
 
-/// The two pipes of one kind with a rank on another island. Making them needs nothing of the peer, and each lane
+/// The two pipes of one kind with a rank on another island. Making them needs nothing of the peer, and each stripe
 /// connects when the device first uses it.
 ///
 /// `advance` never calls the GPU runtime. A user's `cudaFree` or first launch could block that call until the kernel
 /// ends, which waits for `advance`.
 class RemotePipes {
  public:
-  static constexpr uint32_t kMaxLanes = EndpointServer::kMaxStreams;
+  static constexpr uint32_t kMaxStripes = EndpointServer::kMaxStreams;
 
   /// `connection` outlives it. Exactly one of the two ends `dials`.
   RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape);
 
   const Pipe& pipe(bool sends) const { return sends ? outbound_ : inbound_; }
-  /// Each socket keeps a thread busy, and one drives all of a NIC's lanes.
-  uint32_t threadsFor(uint64_t bytes) const { return hasRdma_ ? 1 : outbound_.shape.lanesFor(bytes); }
+  /// Each socket keeps a thread busy, and one drives all of a NIC's stripes.
+  uint32_t threadsFor(uint64_t bytes) const { return hasRdma_ ? 1 : outbound_.shape.stripesFor(bytes); }
   /// What the peer writes to. Its last grant may come at any time until the endpoint has closed.
   std::shared_ptr<const void> exposed() const;
-  /// Serves the lanes of one thread, and says whether anything moved. Throws what goes wrong.
+  /// Serves the stripes of one thread, and says whether anything moved. Throws what goes wrong.
   bool advance(uint32_t thread);
 
   /// Whether the device has sent what the network proxy has yet to pass on, to a peer that is still there.
@@ -31,28 +31,28 @@ class RemotePipes {
   /// On the CPU: whether some of the backlog may still be in the caller's buffers.
   bool hasNewBacklog() const { return loadRelaxed(&outbound_.heads->filled) > detached_ && hasBacklog(); }
   /// Whether the backlog waits for the first handshake.
-  bool hasFirstBacklog() const { return detached_ == 0 && !lanes_[0].progress && hasBacklog(); }
+  bool hasFirstBacklog() const { return detached_ == 0 && !stripes_[0].progress && hasBacklog(); }
   /// On the CPU: copies the backlog from the caller's buffers into the slots.
   void detachBacklog();
 
  private:
   struct Words {
-    PipeHead heads[2][kMaxLanes];
-    PipeTail tails[2][kMaxLanes];
-    uint64_t granted[kMaxLanes];
+    PipeHead heads[2][kMaxStripes];
+    PipeTail tails[2][kMaxStripes];
+    uint64_t granted[kMaxStripes];
   };
 
-  struct Lane {
+  struct Stripe {
     std::unique_ptr<PipeHandshake> handshake;
-    std::unique_ptr<LaneProgress> progress;
+    std::unique_ptr<StripeProgress> progress;
     std::optional<Clock::time_point> closedAt;
     Peer::Ping ping;
   };
 
   void allocateSlots(uint64_t bytes);
-  bool advanceLane(uint32_t index);
+  bool advanceStripe(uint32_t index);
   bool connect(uint32_t index);
-  void noteClosed(Lane& lane, const std::string& how);
+  void noteClosed(Stripe& stripe, const std::string& how);
 
   ConnectionState& connection_;
   const bool hasRdma_ = connection_.carrier().hasRdma();
@@ -65,7 +65,7 @@ class RemotePipes {
   Pipe outbound_{};
   Pipe inbound_{};
   uint64_t detached_ = 0;  ///< No slot before this points into the caller's buffer.
-  std::array<Lane, kMaxLanes> lanes_;
+  std::array<Stripe, kMaxStripes> stripes_;
 };
 
 }  // namespace weft::detail

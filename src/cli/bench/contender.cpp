@@ -11,7 +11,8 @@ namespace {
 class WeftTeam final : public Contender {
  public:
   WeftTeam(Ranks& ranks, Device device)
-      : team_(ranks.meet(), {device}), type_(device.type == DeviceType::GPU ? DataType::Float16 : DataType::Float32) {}
+      : team_(ranks.makeBootstrap(), {device}),
+        type_(device.type == DeviceType::GPU ? DataType::Float16 : DataType::Float32) {}
 
   std::string name() const override { return "Weft"; }
   const Team* team() const override { return &team_; }

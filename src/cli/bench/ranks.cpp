@@ -39,7 +39,7 @@ int countIn(const char* variable) {
 
 int countHosts(Ranks& ranks) {
   double hosts = 0;
-  for (const std::string& neighbours : ranks.gather(std::to_string(ranks.meet()->getNranksPerNode()))) {
+  for (const std::string& neighbours : ranks.gather(std::to_string(ranks.makeBootstrap()->getNranksPerNode()))) {
     hosts += 1 / std::stod(neighbours);
   }
   return static_cast<int>(std::lround(hosts));
@@ -60,7 +60,7 @@ void keepToLoopback() {
   for (const char* variable : {"WEFT_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) setenv(variable, "=lo", 0);
 }
 
-std::shared_ptr<TcpBootstrap> Ranks::meet() {
+std::shared_ptr<TcpBootstrap> Ranks::makeBootstrap() {
   UniqueId id = rank() == 0 ? TcpBootstrap::createUniqueId() : UniqueId{};
   share(id.data(), id.size());
   auto bootstrap = std::make_shared<TcpBootstrap>(rank(), size());

@@ -27,7 +27,7 @@ class Ranks {
     return value;
   }
   /// A bootstrap of the same ranks.
-  std::shared_ptr<TcpBootstrap> meet();
+  std::shared_ptr<TcpBootstrap> makeBootstrap();
   /// Gives every rank the bytes of rank 0.
   void share(void* data, size_t bytes) { team_.broadcast(data, data, bytes, DataType::UInt8, 0); }
   /// By rank.

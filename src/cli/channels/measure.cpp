@@ -117,7 +117,7 @@ class Measurement {
         worker_(config.device),
         source_(worker_.device(), scale_.bytes),
         inbox_(worker_.device(), scale_.bytes),
-        communicator_(ranks.meet()) {}
+        communicator_(ranks.makeBootstrap()) {}
 
   void run() {
     worker_.fill(source_, 0);

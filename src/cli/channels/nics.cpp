@@ -43,7 +43,7 @@ EndpointConfig Nics::select(const IbMode& mode) const {
 std::optional<std::string> Nics::refusalOf(const EndpointConfig& config) const {
   const Worker worker(device_);  // Makes the device current.
   const Buffer buffer(device_, 4096);
-  Communicator communicator(ranks_.meet());
+  Communicator communicator(ranks_.makeBootstrap());
   Endpoint endpoint;
   Connection connection;
   // In steps, so that no rank waits for one that has given up.

@@ -101,7 +101,7 @@ TraceFile::TraceFile(const std::string& path) : file_(openForTrace(path)) {
     refusePath(path, "on a file system that has locks", errno);
 }
 
-uint64_t TraceFile::addPages(uint64_t pages, Duration patience) {
+uint64_t TraceFile::addPages(uint64_t pages, Duration waitLimit) {
   const std::scoped_lock lock(mutex_);
   const auto takeLock = [this] {
     if (trySetLock(file_, LockByte::Growing, F_WRLCK)) return true;
@@ -109,7 +109,7 @@ uint64_t TraceFile::addPages(uint64_t pages, Duration patience) {
     std::this_thread::sleep_for(std::chrono::microseconds(100));  // Each try may be a question to a file server.
     return false;
   };
-  if (!Deadline(patience).poll(takeLock)) throw SysError("another process keeps the file locked", ETIMEDOUT);
+  if (!Deadline(waitLimit).poll(takeLock)) throw SysError("another process keeps the file locked", ETIMEDOUT);
   const std::shared_ptr<void> locked(nullptr, [this](void*) { trySetLock(file_, LockByte::Growing, F_UNLCK); });
   if (!hasJoined_) joinJob();
   return append(std::string(pages * kPageBytes, ' '));

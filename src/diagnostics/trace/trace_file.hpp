@@ -26,8 +26,8 @@ class TraceFile {
 
   explicit TraceFile(const std::string& path);
 
-  /// Returns the offset of these blank pages. `patience` limits the wait for the lock. Throws `SysError`.
-  uint64_t addPages(uint64_t pages, Duration patience);
+  /// Returns the offset of these blank pages. `waitLimit` limits the wait for the lock. Throws `SysError`.
+  uint64_t addPages(uint64_t pages, Duration waitLimit);
   /// Throws `SysError`.
   void write(uint64_t offset, std::string_view bytes) const;
   int descriptor() const { return file_.get(); }

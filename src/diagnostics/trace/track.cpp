@@ -76,10 +76,10 @@ std::unique_ptr<Track> Track::open(const TeamHeading& team, int rank, Duration t
 
 Track::Track(std::shared_ptr<TraceFile> file, const TeamHeading& team, int rank, Duration timeout)
     : file_(std::move(file)),
-      patience_(std::min<Duration>(timeout / 4, std::chrono::seconds(30))),  // Peers must not time out meanwhile.
+      diskTimeout_(std::min<Duration>(timeout / 4, std::chrono::seconds(30))),  // Peers must not time out meanwhile.
       process_(std::bit_cast<uint32_t>(team.name) / 4 + 1),
       rank_(rank),
-      firstPage_(file_->addPages(1, patience_)) {
+      firstPage_(file_->addPages(1, diskTimeout_)) {
   const auto named = [this](std::string_view kind, const std::string& name) {
     return event('M', kind, R"("name":)" + jsonString(name, kMaxShortText));
   };
@@ -119,7 +119,7 @@ void Track::append(const std::string& event) {
   try {
     if (next_ % kPage + event.size() > kPage) next_ += kPage - next_ % kPage;
     if (next_ == end_) {
-      next_ = file_->addPages(pagesToAdd_, patience_);
+      next_ = file_->addPages(pagesToAdd_, diskTimeout_);
       end_ = next_ + pagesToAdd_ * kPage;
       pagesToAdd_ = std::min(2 * pagesToAdd_, kMostPagesAtOnce);
     }

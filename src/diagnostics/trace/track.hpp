@@ -26,7 +26,7 @@ class Track {
   void append(const std::string& event);
 
   const std::shared_ptr<TraceFile> file_;
-  const Duration patience_;
+  const Duration diskTimeout_;
   // Viewers group threads by process, so the team stands for a process, and the rank for a thread.
   const uint32_t process_;
   const int rank_;

@@ -26,7 +26,7 @@ Result initialize(Comm* made, int ranks, int rank, std::span<const Id> ids, cons
   if (rank < 0 || rank >= ranks) refuseArgument("rank ", rank, " is out of range for ", ranks, " ranks");
   std::optional<Id> spare;
   if (static_cast<size_t>(rank) < ids.size() && ids[rank].bytes != ids[0].bytes) spare = ids[rank];
-  const int64_t seconds = secondsToMeet();
+  const int64_t seconds = secondsToStart();
 
   const std::shared_ptr<Communicator> communicator = Communicator::open(device, Choices::from(config));
   const auto start = [=, id = ids[0]] {
@@ -93,7 +93,7 @@ Result ncclCommInitAll(Comm* made, int ranks, const int* devices) {
     notNull(made, "the place for the communicators");
     if (ranks < 1) refuseArgument("a communicator cannot have ", ranks, " ranks");
     const std::vector<Device> chosen = chooseDevices(ranks, devices);
-    const Id id{detail::openMeeting()};
+    const Id id{detail::createSharedId()};
     startGroup();
     try {
       for (int rank = 0; rank < ranks; ++rank) initialize(&made[rank], ranks, rank, {&id, 1}, nullptr, chosen[rank]);

@@ -101,7 +101,7 @@ bool waitsForLateRanks() {
   return value.find_first_not_of(" \t\r\n") == std::string_view::npos;
 }
 
-int64_t secondsToMeet() {
+int64_t secondsToStart() {
   if (waitsForLateRanks()) return -1;
   // libweft itself rejects a value that is no time.
   const double seconds = std::max(0.0, std::strtod(timeoutSetting(), nullptr));

@@ -23,6 +23,6 @@ struct Choices {
 /// NCCL waits without a limit, and so does this library unless `WEFT_TIMEOUT` is set.
 bool waitsForLateRanks();
 /// How long the ranks of a new communicator wait for each other; -1 for no limit.
-int64_t secondsToMeet();
+int64_t secondsToStart();
 
 }  // namespace weft::nccl

@@ -48,7 +48,7 @@ Result derive(const Parent& parent, Comm* made, const Config* config, Make make,
     } catch (...) {
       if (newcomersId && !hasBegun) {
         const std::string reason = "rank " + std::to_string(parent->rank()) + " closed the communicator";
-        detail::callOffMeeting(*newcomersId, {ErrorCode::Aborted, reason});
+        detail::cancelRendezvous(*newcomersId, {ErrorCode::Aborted, reason});
       }
       throw;
     }
@@ -103,7 +103,7 @@ Result ncclCommGetUniqueId(Comm comm, Id* id) {
   return guarded(__func__, [&] {
     Communicator::findReady(comm)->requireRunning();
     notNull(id, "the place for the id");
-    id->bytes = detail::openMeeting();
+    id->bytes = detail::createSharedId();
   });
 }
 

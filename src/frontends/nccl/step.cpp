@@ -18,7 +18,9 @@ class StartInterruptCheck final : detail::InterruptCheck {
   explicit StartInterruptCheck(const Step& step) : step_(step) {}
 
  private:
-  bool look() noexcept override { return step_.child ? step_.child->isAborted() : step_.owner->isClosed(); }
+  bool isInterruptRequested() noexcept override {
+    return step_.child ? step_.child->isAborted() : step_.owner->isClosed();
+  }
 
   const Step& step_;
 };

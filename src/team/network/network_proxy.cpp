@@ -204,18 +204,18 @@ PipeShape NetworkProxy::shapeOf(int peer, PipeKind kind, bool hasRdma) const {
   constexpr uint32_t kLeastSlot = 4 << 10;
   constexpr uint32_t kSlot = 128 << 10;
   constexpr uint8_t kSlots = 4;
-  static_assert(kMaxWholeBytes <= (kSlots - 1) * kSlot, "a whole message and the call check fit in a lane");
-  const uint32_t lanes = hasRdma ? RemotePipes::kMaxLanes : teamInfo_.tcpStreams;
-  // The CPU has one lane, so its slots can be longer, which saves system calls.
+  static_assert(kMaxWholeBytes <= (kSlots - 1) * kSlot, "a whole message and the call check fit in a stripe");
+  const uint32_t stripes = hasRdma ? RemotePipes::kMaxStripes : teamInfo_.tcpStreams;
+  // The CPU has one stripe, so its slots can be longer, which saves system calls.
   PipeShape shape{.slotBytes = teamInfo_.shape.onGpu ? kSlot : 4 * kSlot,
-                  .laneBytes = hasRdma ? 32U << 10 : 64U << 10,
-                  .lanes = static_cast<uint16_t>(std::min(lanes, teamInfo_.shape.maxBlocks)),
+                  .stripeBytes = hasRdma ? 32U << 10 : 64U << 10,
+                  .stripes = static_cast<uint16_t>(std::min(stripes, teamInfo_.shape.maxBlocks)),
                   .slots = kSlots,
                   .chunkSlots = 1};
   const bool isPartner = topology_.arePartners(teamInfo_.rank, peer);
   while (!isPartner && 2 * shape.bytes() * topology_.ranks() > kBudget && shape.slotBytes > kLeastSlot) {
-    if (shape.lanes > 1) {
-      shape.lanes /= 2;
+    if (shape.stripes > 1) {
+      shape.stripes /= 2;
     } else {
       shape.slotBytes /= 2;
     }

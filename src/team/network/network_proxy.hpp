@@ -22,7 +22,7 @@ class NetworkProxy {
 
   /// For a message of `bytes` that is about to be started. It never waits for the peer.
   const Pipe& pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes);
-  /// Serves one thread's lanes once. Says whether anything moved.
+  /// Serves one thread's stripes once. Says whether anything moved.
   bool advance(uint32_t thread);
   /// On the CPU: `advance`, unless another thread is at it.
   std::optional<bool> tryAdvance();

@@ -22,7 +22,7 @@ class Interrupter {
     void cover(TeamLinks links) const {
       const std::scoped_lock lock(owner_.mutex_);
       std::swap(owner_.links_, links);
-      if (owner_.fault_) owner_.links_.mesh().callOff(*owner_.fault_);
+      if (owner_.fault_) owner_.links_.mesh().cancel(*owner_.fault_);
     }
 
    private:
@@ -32,7 +32,7 @@ class Interrupter {
   void interrupt(const Fault& fault) {
     const std::scoped_lock lock(mutex_);
     fault_ = fault;
-    if (links_.bootstrap) links_.mesh().callOff(fault);
+    if (links_.bootstrap) links_.mesh().cancel(fault);
   }
 
  private:

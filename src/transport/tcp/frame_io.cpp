@@ -28,7 +28,7 @@ constexpr size_t kStagedAhead = 3;
 /// Lets the other streams of the thread have their turn.
 constexpr size_t kBytesPerCall = 1 << 20;
 /// After that a stream that cannot send gives its slots to those that can.
-constexpr Duration kPatienceWithSlots = 2ms;
+constexpr Duration kStallLimitWithSlots = 2ms;
 
 static_assert(kMaxFrameRanges < IOV_MAX);
 
@@ -215,7 +215,7 @@ void FrameWriter::advance(size_t sent) {
 
 Flow FrameWriter::waitForRoom() {
   if (!blockedSince_) blockedSince_ = Clock::now();
-  if (Clock::now() - *blockedSince_ < kPatienceWithSlots) return Flow::Waiting;
+  if (Clock::now() - *blockedSince_ < kStallLimitWithSlots) return Flow::Waiting;
   for (Outgoing& frame : frames_) frame.slot.reset();
   return Flow::Asleep;
 }

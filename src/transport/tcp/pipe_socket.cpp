@@ -9,9 +9,9 @@ namespace {
 constexpr size_t kLabelBytes = sizeof(PipeHead::Label);
 
 /// Each slot goes as its label and its bytes. The socket holds a sender back, so nothing is acknowledged.
-class SocketProgress final : public LaneProgress {
+class SocketProgress final : public StripeProgress {
  public:
-  SocketProgress(const PipeLane& lane, std::unique_ptr<Wire> wire) : lane_(lane), wire_(std::move(wire)) {}
+  SocketProgress(const PipeStripe& stripe, std::unique_ptr<Wire> wire) : stripe_(stripe), wire_(std::move(wire)) {}
 
   Flow advance() override;
 
@@ -24,7 +24,7 @@ class SocketProgress final : public LaneProgress {
   Flow send();
   Flow receive();
 
-  const PipeLane lane_;
+  const PipeStripe stripe_;
   const std::unique_ptr<Wire> wire_;
   Progress sent_;
   Progress received_;
@@ -37,7 +37,7 @@ Flow SocketProgress::advance() {
 }
 
 Flow SocketProgress::send() {
-  const PipeLane::Side& side = lane_.outbound;
+  const PipeStripe::Side& side = stripe_.outbound;
   const uint64_t filled = loadAcquire(&side.head.filled);
   if (filled == sent_.slots) return Flow::Asleep;
 
@@ -45,9 +45,9 @@ Flow SocketProgress::send() {
   size_t count = 0;
   uint64_t skipped = sent_.bytes;
   for (uint64_t position = sent_.slots; position < filled; ++position) {
-    PipeHead::Label& label = lane_.labelOf(side, position);
-    const char* exposed = side.head.exposed[lane_.shape.slotAt(position)];
-    char* bytes = exposed != nullptr ? const_cast<char*>(exposed) : lane_.slotOf(side, position);
+    PipeHead::Label& label = stripe_.labelOf(side, position);
+    const char* exposed = side.head.exposed[stripe_.shape.slotAt(position)];
+    char* bytes = exposed != nullptr ? const_cast<char*>(exposed) : stripe_.slotOf(side, position);
     for (const iovec& part : {iovec{&label, kLabelBytes}, {bytes, label.bytes}}) {
       const uint64_t cut = std::min(skipped, part.iov_len);
       skipped -= cut;
@@ -56,7 +56,7 @@ Flow SocketProgress::send() {
   }
   const Wire::Carried carried = wire_->send({parts.data(), count});
   for (sent_.bytes += carried.bytes; sent_.slots < filled; ++sent_.slots) {
-    const uint64_t whole = kLabelBytes + lane_.labelOf(side, sent_.slots).bytes;
+    const uint64_t whole = kLabelBytes + stripe_.labelOf(side, sent_.slots).bytes;
     if (sent_.bytes < whole) break;
     sent_.bytes -= whole;
   }
@@ -65,11 +65,11 @@ Flow SocketProgress::send() {
 }
 
 Flow SocketProgress::receive() {
-  const PipeLane::Side& side = lane_.inbound;
-  const uint64_t end = std::min(loadRelaxed(&side.tail.wanted), loadAcquire(&side.tail.freed) + lane_.shape.slots);
+  const PipeStripe::Side& side = stripe_.inbound;
+  const uint64_t end = std::min(loadRelaxed(&side.tail.wanted), loadAcquire(&side.tail.freed) + stripe_.shape.slots);
   if (received_.slots >= end) return Flow::Asleep;
 
-  PipeHead::Label& label = lane_.labelOf(side, received_.slots);
+  PipeHead::Label& label = stripe_.labelOf(side, received_.slots);
   const auto fill = [&](char* start, uint64_t begin, uint64_t bytes) {
     if (received_.bytes >= begin + bytes) return Flow::Moved;
     const Wire::Carried carried = wire_->receiveAt(start + (received_.bytes - begin), begin + bytes - received_.bytes);
@@ -78,9 +78,9 @@ Flow SocketProgress::receive() {
   };
   Flow flow = fill(reinterpret_cast<char*>(&label), 0, kLabelBytes);
   if (received_.bytes < kLabelBytes) return flow;
-  if (label.bytes > lane_.shape.slotBytes)
-    throwInvalid("it sent {} bytes for a slot of {}", label.bytes, lane_.shape.slotBytes);
-  flow = fill(lane_.slotOf(side, received_.slots), kLabelBytes, label.bytes);
+  if (label.bytes > stripe_.shape.slotBytes)
+    throwInvalid("it sent {} bytes for a slot of {}", label.bytes, stripe_.shape.slotBytes);
+  flow = fill(stripe_.slotOf(side, received_.slots), kLabelBytes, label.bytes);
   if (received_.bytes < kLabelBytes + label.bytes) return flow;
   received_ = {received_.slots + 1};
   storeRelease(&side.head.filled, received_.slots);
@@ -94,8 +94,8 @@ class SocketHandshake final : public PipeHandshake {
   Flow advance() override;
   std::string failure() override;
   ByteView answer() const override { return ByteView(incoming_).subspan(sizeof(uint32_t)); }
-  std::unique_ptr<LaneProgress> carry(const PipeLane& lane) override {
-    return std::make_unique<SocketProgress>(lane, std::move(wire_));
+  std::unique_ptr<StripeProgress> carry(const PipeStripe& stripe) override {
+    return std::make_unique<SocketProgress>(stripe, std::move(wire_));
   }
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transport/lane.hpp"
+#include "transport/pipe_stripe.hpp"
 #include "transport/tcp/requester.hpp"
 #include "transport/tcp/wire.hpp"
 

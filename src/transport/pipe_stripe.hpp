@@ -8,9 +8,9 @@
 
 namespace weft::detail {
 
-/// One lane of the two pipes with a peer. The host sends what the device has put in the outbound one, and fills the
+/// One stripe of the two pipes with a peer. The host sends what the device has put in the outbound one, and fills the
 /// inbound one. All but the slots is in host memory.
-struct PipeLane {
+struct PipeStripe {
   struct Side {
     PipeHead& head;
     PipeTail& tail;
@@ -28,10 +28,10 @@ struct PipeLane {
   }
 };
 
-/// Carries a lane's slots to the peer and back.
-class LaneProgress {
+/// Carries a stripe's slots to the peer and back.
+class StripeProgress {
  public:
-  virtual ~LaneProgress() = default;
+  virtual ~StripeProgress() = default;
   virtual Flow advance() = 0;
 };
 
@@ -45,8 +45,8 @@ class PipeHandshake {
   virtual std::string failure() = 0;
   /// Once it is done: the peer's message.
   virtual ByteView answer() const = 0;
-  /// Once it is done, for a carrier without RDMA: carries a lane the way that the handshake went.
-  virtual std::unique_ptr<LaneProgress> carry(const PipeLane& lane) = 0;
+  /// Once it is done, for a carrier without RDMA: carries a stripe the way that the handshake went.
+  virtual std::unique_ptr<StripeProgress> carry(const PipeStripe& stripe) = 0;
 };
 
 }  // namespace weft::detail
