@@ -144,15 +144,17 @@ class Team:
     def former_ranks(self) -> list[int]:
         """After `split` or `shrink`, each rank's number in the team before."""
 
-    def all_reduce(self, array: weft._types.Array, out: weft._types.Array | None = None, *, op: weft._types.ReduceOp = 'sum', stream: weft._types.Stream | None = None) -> None:
-        """Gives every rank the reduction. Without `out` it is in place."""
+    def all_reduce(self, array: weft._types.Array, out: weft._types.Array | None = None, *, op: weft._types.ReduceOp = 'sum', scalar: weft._types.Array | None = None, stream: weft._types.Stream | None = None) -> None:
+        """
+        Gives every rank the reduction. Without `out` it is in place. `scalar`, an array of one element, multiplies this rank's array before a sum.
+        """
 
-    def reduce_scatter(self, array: weft._types.Array, out: weft._types.Array, *, op: weft._types.ReduceOp = 'sum', stream: weft._types.Stream | None = None) -> None:
+    def reduce_scatter(self, array: weft._types.Array, out: weft._types.Array, *, op: weft._types.ReduceOp = 'sum', scalar: weft._types.Array | None = None, stream: weft._types.Stream | None = None) -> None:
         """
         `array` has a part for each rank, and rank r gets the reduction of the r-th parts.
         """
 
-    def reduce(self, array: weft._types.Array, out: weft._types.Array | None = None, *, root: int, op: weft._types.ReduceOp = 'sum', stream: weft._types.Stream | None = None) -> None:
+    def reduce(self, array: weft._types.Array, out: weft._types.Array | None = None, *, root: int, op: weft._types.ReduceOp = 'sum', scalar: weft._types.Array | None = None, stream: weft._types.Stream | None = None) -> None:
         """Gives `root` the reduction. Without `out` it is in place."""
 
     def all_gather(self, array: weft._types.Array, out: weft._types.Array, *, stream: weft._types.Stream | None = None) -> None:

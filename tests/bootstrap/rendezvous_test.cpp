@@ -102,7 +102,7 @@ TEST(Rendezvous, LaunchedRanksLearnTheirIndexOnTheirHost) {
     setenv("WEFT_NRANKS", "5", 1);
     setenv("WEFT_RANK", std::to_string(rank).c_str(), 1);
     setenv("WEFT_HOSTID", rank % 2 == 0 ? "a" : "b", 1);
-    EXPECT_EQ(detail::indexOnHost(*detail::Launch::fromEnvironment().meet()), rank / 2);
+    EXPECT_EQ(detail::indexOnHost(*detail::Launch::fromEnvironment().makeBootstrap()), rank / 2);
   });
 }
 
