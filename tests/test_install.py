@@ -56,6 +56,18 @@ class MovedInstall(unittest.TestCase):
             printed = output(self.weft, "run", "-n", 3, "--", build / "scan")
             self.assertEqual([line.split()[-1] for line in sorted(printed.splitlines())], ["1", "3", "6"])
 
+    def test_the_command_times_tunes_and_traces_a_preloaded_algorithm(self):
+        library, trace = self.folder / "libplain.so", self.folder / "trace.json"
+        flags = ["-I", self.prefix / "include", self.library, f"-Wl,-rpath,{self.prefix}/lib"]
+        output("g++", *STRICT, "-shared", "-fPIC", PROGRAMS / "own_all_reduce.cc", *flags, "-o", library)
+        preloaded = os.environ | {"LD_PRELOAD": str(library)}
+        options = ["--device", "cpu", "--sizes", "2M"]
+        chosen = preloaded | {"WEFT_ALGORITHM": "plain", "WEFT_TRACE": str(trace)}
+        self.assertIn('"algorithm":"plain"', output(self.weft, "bench", "all-reduce", "--json", *options, env=chosen))
+        self.assertIn('"algorithm":"plain"', trace.read_text())
+        tuned = output(self.weft, "tune", *options, "--passes", 1, "-o", self.folder / "table", env=preloaded)
+        self.assertRegex(tuned, r"size +plain +bulk")
+
     def test_pkg_config(self):
         environment = os.environ | {"PKG_CONFIG_PATH": str(self.prefix / "lib/pkgconfig")}
         flags = shlex.split(output("pkg-config", "--cflags", "--libs", "weft", env=environment))

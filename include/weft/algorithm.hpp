@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string_view>
+#include <weft/device/atomic_access.hpp>
 #include <weft/device/pipe.hpp>
 #include <weft/device/team/device_team.hpp>
 #include <weft/errors.hpp>

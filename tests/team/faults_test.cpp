@@ -230,7 +230,7 @@ TEST_P(TeamFaults, BadArgumentsChangeNothingAndAreNoFault) {
     EXPECT_FAILS(call(data, data, SIZE_MAX / 4 + 2), "count", "out of range");
     // NOLINTBEGIN(clang-analyzer-optin.core.EnumCastOutOfRange)
     EXPECT_FAILS(call(data, data, 1, static_cast<DataType>(12)), "12 is not a DataType");
-    EXPECT_FAILS(call(data, data, 1, DataType::Int8, static_cast<ReduceOp>(5)), "5 is not a ReduceOp");
+    EXPECT_FAILS(call(data, data, 1, DataType::Int8, static_cast<ReduceOp>(8)), "8 is not a ReduceOp");
     // NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange)
     EXPECT_FAILS(team.registerBuffer(self.rank == 1 ? nullptr : data, 8), "null pointer");
     const TeamBuffer small = team.allocate(100);

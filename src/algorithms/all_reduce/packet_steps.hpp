@@ -18,7 +18,7 @@ class PacketSteps {
         call_(call),
         math_(math),
         // The first input is asked for before the epoch, so that both loads are under way together.
-        firstWord_(load(Block::movers().first)),
+        firstWord_(loadUnscaled(Block::movers().first)),
         epoch_(Epoch::begin(team, call)) {}
 
   /// Checks the call, while the other threads run `moveData(portion)`.
@@ -29,17 +29,18 @@ class PacketSteps {
 
   WEFT_DEVICE_INLINE int rank() const { return team_.rank; }
   /// This thread's first word of the input.
-  WEFT_DEVICE_INLINE uint2 firstWord() const { return firstWord_; }
+  WEFT_DEVICE_INLINE uint2 firstWord() const { return math_.scaled(call_, firstWord_); }
   WEFT_DEVICE_INLINE int ranks() const { return Math::kRanks != 0 ? Math::kRanks : team_.size; }
   WEFT_DEVICE_INLINE uint32_t bytes() const { return static_cast<uint32_t>(call_.bytes); }
   WEFT_DEVICE_INLINE uint32_t wordCount() const { return divideUp<uint32_t>(bytes(), sizeof(uint2)); }
 
+  WEFT_DEVICE_INLINE uint2 load(uint32_t word) const { return math_.scaled(call_, loadUnscaled(word)); }
   // Words beyond the message pad the last slices: they are never stored.
-  WEFT_DEVICE_INLINE uint2 load(uint32_t word) const {
+  WEFT_DEVICE_INLINE uint2 loadUnscaled(uint32_t word) const {
     if constexpr (kWholeWords) return reinterpret_cast<const uint2*>(call_.in)[smaller(word, wordCount() - 1)];
     if (word >= wordCount()) return {};
     const uint32_t at = word * sizeof(uint2);
-    return math_.scaled(call_, loadBytes<uint2>(call_.in + at, bytes() - at));
+    return loadBytes<uint2>(call_.in + at, bytes() - at);
   }
   WEFT_DEVICE_INLINE void store(uint32_t word, uint2 value) const {
     if (word >= wordCount()) return;
@@ -66,11 +67,11 @@ class PacketSteps {
       uint2 words[kAtOnce] = {};
       WEFT_UNROLL
       for (int k = 0; k < kAtOnce; ++k) {
-        if (first + k < ranks()) words[k] = load((first + k) * slice + i);
+        if (first + k < ranks()) words[k] = loadUnscaled((first + k) * slice + i);
       }
       WEFT_UNROLL
       for (int k = 0; k < kAtOnce; ++k) {
-        if (first + k < ranks()) send(first + k, team_.rank * slice + i, words[k]);
+        if (first + k < ranks()) send(first + k, team_.rank * slice + i, math_.scaled(call_, words[k]));
       }
     }
   }

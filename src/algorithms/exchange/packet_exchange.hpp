@@ -45,13 +45,7 @@ class PacketExchangeSteps {
 
   WEFT_DEVICE_INLINE uint2 load(int rank, uint32_t word) const {
     const uint32_t at = word * sizeof(uint2);
-    const auto value =
-        loadBytes<uint2>(parts_.sent[rank].from + at, static_cast<uint32_t>(parts_.sent[rank].bytes) - at);
-    if constexpr (Math::kReduces) {
-      return math_.scaled(call_, value);
-    } else {
-      return value;
-    }
+    return loadBytes<uint2>(parts_.sent[rank].from + at, static_cast<uint32_t>(parts_.sent[rank].bytes) - at);
   }
 
   WEFT_DEVICE_INLINE void store(int rank, uint32_t word, uint2 value) const {
@@ -65,6 +59,13 @@ class PacketExchangeSteps {
     for (int k = 0; k < kPacketGroup; ++k) {
       if (has(parts_.sent, first + k, word) && (!Math::kReduces || first + k != team_.rank)) {
         values[k] = load(first + k, word);
+      }
+    }
+    if constexpr (Math::kReduces) {
+      // Only now, so that all the loads are under way together.
+      if (__builtin_expect(Math::scales(call_), 0)) {
+        WEFT_UNROLL
+        for (uint2& value : values) value = math_.scaled(call_, value);
       }
     }
     WEFT_UNROLL
@@ -98,7 +99,7 @@ class PacketExchangeSteps {
 
   WEFT_DEVICE_INLINE bool reduce(uint32_t word) const {
     if (!has(parts_.received, team_.rank, word)) return true;
-    const uint2 own = load(team_.rank, word);
+    const uint2 own = math_.scaled(call_, load(team_.rank, word));
     const auto isPeer = [&](int rank) { return rank != team_.rank; };
     typename Math::template Partial<uint2> partial(math_);
     WEFT_NO_UNROLL

@@ -65,7 +65,7 @@ class GpuMath {
 
   static __device__ bool scales(const KernelCall& call) { return kRanks == 0 && call.scales; }
   __device__ __forceinline__ uint2 scaled(const KernelCall& call, uint2 word) const {
-    return scales(call) ? multiply<Format>(word, call.scalar<typename Format::Stored>()) : word;
+    return __builtin_expect(scales(call), 0) ? multiply<Format>(word, call.scalar<typename Format::Stored>()) : word;
   }
   __device__ __forceinline__ void scale(const KernelCall& call, Move move) const {
     scaleSpan<Format>(move, call.scalar<typename Format::Stored>());
