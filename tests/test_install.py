@@ -139,9 +139,9 @@ class MovedInstall(unittest.TestCase):
         self.assertNotRegex(output("readelf", "-d", self.library), "cuda|verbs|mpi|fmt|spdlog")
         names = [line.split(maxsplit=2)[2] for line in output("nm", "-DC", "--defined-only", self.library).splitlines()]
         self.assertGreater(len(names), 50)
-        own = re.compile(
-            r"(.* for )?(weft::(?!detail)|weft::detail::(InterruptCheck|bareWaitStatusOfCpu)\b|mscclpp::v0_1::)"
-        )
+        # The public headers call these.
+        inlined = "InterruptCheck|bareWaitStatusOfCpu|Rule|findCpuReduce|scaleOnCpu|copyForOtherCore"
+        own = re.compile(rf"(.* for )?(weft::(?!detail)|weft::detail::({inlined})\b|mscclpp::v0_1::)")
         # These are installed with the library, so they may use its insides.
         users = [self.prefix / "lib/weft/libnccl.so.2", self.prefix / "lib/libweft_shmem.so", self.weft]
         users += (BUILD / "python/weft").glob("_core*.so")

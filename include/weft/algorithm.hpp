@@ -112,7 +112,8 @@ class Launcher {
   }
 
   virtual const TeamShape& shape() const = 0;
-  /// These two carry out a step of the call by the algorithm that the team chooses for it.
+  /// These two carry out a step of the call by the algorithm that the team chooses for it. A step keeps the call's
+  /// stream and signature; the team works out its `inBytes`, `outBytes` and `rule`, but does not check its buffers.
   virtual void run(const CheckedCall& step) = 0;
   virtual void runInIsland(const CheckedCall& step) = 0;
 

@@ -59,7 +59,8 @@ TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOption
       executor_(isGpu(teamInfo.device) ? makeGpuExecutor(view(), teamInfo_, *domain_)
                                        : std::make_unique<CpuExecutor>()),
       calls_({teamInfo_, island_, networkProxy_.get(), reader_.get(), *executor_, windows_, *domain_}, observer_.get()),
-      reporter_(*links_.membership, *domain_, calls_.journal(), calls_.isStarting(), isGpu(teamInfo.device)) {
+      reporter_(
+          *links_.membership, *domain_, calls_.journal(), [this] { return !calls_.isIdle(); }, isGpu(teamInfo.device)) {
   if (options.waitsForLateRanks)
     waitMonitor_.emplace(*links_.membership, links_.mesh(), *domain_, calls_.journal(), teamInfo.device);
   confirm();  // No kernel may start while a rank on its GPU is still loading them.
@@ -109,9 +110,10 @@ void TeamState::abortUnlessIdle() {
 }
 
 void TeamState::awaitIdle() {
-  Deadline(kForever).poll([this] {  // The calls have their own time limit.
+  // The calls have their own time limit. One that fails still writes its output, and may then hold its stream.
+  Deadline(kForever).poll([this] {
     const bool idle = isIdle();
-    check();
+    if (idle || (teamInfo_.holdsStreamOnFault && isGpu(teamInfo_.device))) check();
     return idle;
   });
 }

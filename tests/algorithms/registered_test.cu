@@ -13,19 +13,20 @@ constexpr Workspace kInputs{"inputs", kMostBytes};
 /// Each block takes an equal share. It reads the peers' inputs where they are mapped, and else their workspaces.
 struct SumKernel {
   uint32_t bytes;
-  bool reachesPeers = true;
+  bool reachesPeers;
+  int ranks;
 
   WEFT_DEVICE_INLINE void operator()(DeviceTeam& team) const {
     const uint32_t share = detail::roundUp(detail::divideUp(bytes, team.blocks()), 64U);
     const uint32_t at = detail::smaller(bytes, team.block() * share);
     const uint32_t length = detail::smaller(bytes - at, share);
-    if (!reachesPeers) team.waitUntil(1 - team.rank(), [] { return false; });
+    if (!reachesPeers && !team.waitUntil(1 - team.rank(), [] { return DeviceTeam::thread() != 0; })) return;
     if (!team.mapsInputs()) {
       team.copy(team.workspace(team.rank()) + at, team.input() + at, length);
       if (!team.barrier()) return;
     }
     const auto source = [&](int rank) { return (team.mapsInputs() ? team.input(rank) : team.workspace(rank)) + at; };
-    team.reduce(team.output() + at, team.size(), source, length);
+    team.reduce(team.output() + at, ranks, source, length);
   }
 };
 
@@ -41,7 +42,7 @@ Collective ownCollective() {
   return kOwn;
 }
 
-enum Behaviour : uint32_t { kSum, kWaitForNothing, kGiveEpoch };
+enum Behaviour : uint32_t { kSum, kWaitForNothing, kGiveEpoch, kMaxOfHalf, kAverageOfTwo };
 
 class OwnSum final : public Algorithm {
  public:
@@ -54,8 +55,17 @@ class OwnSum final : public Algorithm {
   std::vector<Workspace> workspaces(bool /*onGpu*/) const override { return {kInputs}; }
   void launch(Launcher& launcher, const CheckedCall& call) override {
     if (call.parameter == kGiveEpoch) return launcher.launch(call, EpochKernel{}, 1);
-    launcher.launch(call, SumKernel{static_cast<uint32_t>(call.bytes), call.parameter != kWaitForNothing}, 1000,
-                    kInputs);
+    if (call.parameter == kMaxOfHalf) {
+      CheckedCall step = call;
+      step.collective = Collective::AllReduce;
+      step.op = ReduceOp::Max;
+      step.bytes /= 2;
+      return launcher.run(step);
+    }
+    launcher.launch(call,
+                    SumKernel{static_cast<uint32_t>(call.bytes), call.parameter != kWaitForNothing,
+                              call.parameter == kAverageOfTwo ? 2 : launcher.shape().ranks},
+                    1000, kInputs);
   }
 };
 
@@ -102,6 +112,19 @@ TEST_P(RegisteredAlgorithms, RunBetweenBuiltInOnesAndInGraphs) {
       EXPECT_TRUE(member.holds(5000, 3 * round));
     }
     self.settle();
+  });
+}
+
+TEST_P(RegisteredAlgorithms, RunBuiltInOnesAsStepsAndAverageSomeRanks) {
+  run(3, [](Rank& self) {
+    Member member(self);
+    member.in.write(Bytes(1000, static_cast<char>(10 * self.rank)));
+    member.team.submit({member.call(1000, kMaxOfHalf)}).wait();
+    EXPECT_TRUE(sameBytes(member.out.read(0, 1000), patched(Bytes(1000), 0, Bytes(500, 20))));
+    TeamCall average = member.call(1000, kAverageOfTwo);
+    average.op = ReduceOp::Average;
+    member.team.submit({average}).wait();
+    EXPECT_TRUE(member.holds(1000, 5));
   });
 }
 

@@ -73,9 +73,9 @@ class Events(Traced):
                 continue
             message, peer = ("send", 1) if rank.startswith("rank 0") else ("recv", 0)
             expected = [
-                ("allReduce", {"number": 1, "count": 3, "type": "Float32", "op": "Sum"}),
-                ("reduce", {"number": 2, "count": 4, "type": "Int32", "op": "Max", "root": 1}),
-                ("allGather", {"number": 3, "count": 20, "type": "UInt8"}),
+                ("allReduce", {"number": 1, "count": 3, "type": "Float32", "op": "Sum", "algorithm": "mirror"}),
+                ("reduce", {"number": 2, "count": 4, "type": "Int32", "op": "Max", "root": 1, "algorithm": "mirror"}),
+                ("allGather", {"number": 3, "count": 20, "type": "UInt8", "algorithm": "mirror"}),
                 (message, {"number": 1, "count": 24, "type": "UInt8", "peer": peer}),
                 (message, {"number": 2, "count": 28, "type": "UInt8", "peer": peer}),
             ]
@@ -87,7 +87,7 @@ class Events(Traced):
         linking = [f"-L{BUILD}/lib", "-lweft", f"-Wl,-rpath,{BUILD}/lib"]
         output("g++", "-std=c++17", f"-I{ROOT}/include", ROOT / "tests/cli/uneven.cc", "-o", program, *linking)
         whole, part = map(calls_in, tracks_in(self.trace(program)).values())
-        uneven = ("allToAllV", {"number": 2, "count": 5, "type": "Int32"})
+        uneven = ("allToAllV", {"number": 2, "count": 5, "type": "Int32", "algorithm": "send-recv"})
         self.assertEqual(whole, [("allocate or registerBuffer", {"number": 1}), uneven, ("split", {"number": 3})])
         self.assertEqual(part, [("barrier", {"number": 1})])
 

@@ -27,7 +27,7 @@ class Tune(unittest.TestCase):
         self.assertEqual((result.returncode, trace.exists()), (0, False), result.stderr)
         self.assertIn("All hosts of a job need the same table", result.stdout)
         self.assertRegex(result.stdout, r"size +one-shot +two-shot +mirror +bulk .*\n +1K( +[\d.]+){4} +mirror ")
-        self.assertRegex(result.stderr, r"\n 75%  pass 1 of 1: bulk at 1K, \d+ s left\n")
+        self.assertRegex(result.stderr, r"\n 75%  pass 1 of 1: two-shot at 1K, \d+ s left\n")
         self.assertNotIn("\x1b", result.stderr)
         saved = self.folder / "weft/tuning"
         self.assertRegex(saved.read_text(), r"\Aweft-tuning 1\n(#.*\n)+cpu  2 .* # .*logical cores\n")
@@ -95,7 +95,7 @@ class Tune(unittest.TestCase):
                     shown += os.read(screen, 4096)
             job.send_signal(signal.SIGINT)
             self.assertEqual(job.wait(60), 130)
-        self.assertRegex(shown, rb"\r\x1b\[K\[ +\] +0%  pass 1 of 3: one-shot at 16\r")
+        self.assertRegex(shown, rb"\r\x1b\[K\[ +\] +0%  pass 1 of 3: bulk at 16\r")
         self.assertEqual((list(self.folder.iterdir()), self.table.read_text()), ([self.table], OTHERS))
 
     def test_leaves_a_file_that_it_cannot_read(self):

@@ -25,7 +25,7 @@ void expectRefusals(const Rank& self, Team& team, char* data, Call call) {
   // NOLINTBEGIN(clang-analyzer-optin.core.EnumCastOutOfRange)
   EXPECT_FAILS(makeWith(&Problem::type, static_cast<DataType>(12)), "12 is not a DataType");
   if (good.reduces()) {
-    EXPECT_FAILS(makeWith(&Problem::op, static_cast<ReduceOp>(5)), "5 is not a ReduceOp");
+    EXPECT_FAILS(makeWith(&Problem::op, static_cast<ReduceOp>(8)), "8 is not a ReduceOp");
   }
   // NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange)
   if (good.hasRoot()) {

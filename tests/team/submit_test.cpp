@@ -112,7 +112,6 @@ TEST_P(Submitting, ARequestThrowsTheFaultOfItsCall) {
     const Mailbox values(self, Bytes(64 + 64 * self.rank, 1));
     self.settle();
     EXPECT_FAILS(team.submit({values.call(Collective::AllReduce, 0)}).wait(), "different calls", "count 128");
-    team.finish();
     EXPECT_TRUE(sameBytes(values.block.read(), Bytes(values.block.size(), -1)));
   });
 }
@@ -190,8 +189,7 @@ TEST_P(Submitting, AnAbortEndsIndependentMessagesAndPoisonsThem) {
     const TeamRequest request = team.submit({box.call(Collective::Recv, 1 - self.rank)});
     self.bootstrap->barrier();
     if (self.rank == 0) team.abort();
-    EXPECT_FAILS(request.wait(), "rank 0 aborted");
-    team.finish();
+    EXPECT_FAILS(self.rank == 0 ? team.synchronize() : request.wait(), "rank 0 aborted");
     EXPECT_TRUE(sameBytes(box.block.read(), Bytes(1000, -1)));
   });
 }

@@ -107,9 +107,9 @@ TeamHeading headingOf(const Membership& membership, bool onGpu) {
   return heading;
 }
 
-Reporter::Reporter(Membership& membership, FaultDomain& domain, const Journal& journal,
-                   const std::atomic<bool>& isInCall, bool onGpu)
-    : membership_(membership), domain_(domain), journal_(journal), isInCall_(isInCall) {
+Reporter::Reporter(Membership& membership, FaultDomain& domain, const Journal& journal, std::function<bool()> isInCall,
+                   bool onGpu)
+    : membership_(membership), domain_(domain), journal_(journal), isInCall_(std::move(isInCall)) {
   loop_->call([&] {
     membership_.setStatusSource(this);
     perProcess<StatusServer>().add(*loop_, membership_, onGpu);
@@ -146,7 +146,7 @@ Bytes Reporter::report(const Client& client) {
   status.process = ownProcess();
   status.fault = domain_.peekFault().value_or(Fault()).message;
   status.collectives = journal_.collectives();
-  status.isInCall = isInCall_.load(std::memory_order_relaxed);
+  status.isInCall = isInCall_();
   status.isMoving = journal_.calls() != client.callsBefore;
 
   const DomainOptions& options = domain_.options();

@@ -14,7 +14,7 @@ TeamHeading headingOf(const Membership& membership, bool onGpu);
 class Reporter final : private Membership::StatusSource, private Link::Owner {
  public:
   /// All outlive it.
-  Reporter(Membership& membership, FaultDomain& domain, const Journal& journal, const std::atomic<bool>& isInCall,
+  Reporter(Membership& membership, FaultDomain& domain, const Journal& journal, std::function<bool()> isInCall,
            bool onGpu);
   ~Reporter() override;
 
@@ -36,7 +36,7 @@ class Reporter final : private Membership::StatusSource, private Link::Owner {
   Membership& membership_;
   FaultDomain& domain_;
   const Journal& journal_;
-  const std::atomic<bool>& isInCall_;
+  const std::function<bool()> isInCall_;
   const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
   std::map<Link*, Client> clients_;
 };

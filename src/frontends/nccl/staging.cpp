@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 #include <weft/device/target.hpp>
 
 #include "frontends/nccl/errors.hpp"
@@ -39,7 +40,7 @@ bool overlapsOutOfPlace(const Team& team, const Call& call) {
          distance != (inBytes == outBytes ? 0 : bytesOf(call) * team.rank());
 }
 
-/// The memory that a batch receives into.
+/// The memory that a batch receives into. Throws if its ranges overlap.
 class ReceivedRanges {
  public:
   explicit ReceivedRanges(std::span<const Call> calls) {
@@ -49,7 +50,10 @@ class ReceivedRanges {
     }
     std::ranges::sort(ranges_, {}, &Range::begin);
     uintptr_t furthest = 0;
-    for (Range& range : ranges_) range.end = furthest = std::max(furthest, range.end);
+    for (const Range& range : ranges_) {
+      if (range.begin < std::exchange(furthest, range.end))
+        refuse(Result::InvalidUsage, "two receives of a group overlap");
+    }
   }
 
   bool overwrite(const Call& send) const {
@@ -63,7 +67,7 @@ class ReceivedRanges {
  private:
   struct Range {
     uintptr_t begin;
-    uintptr_t end;  ///< The furthest of this range and those before it.
+    uintptr_t end;
   };
 
   std::vector<Range> ranges_;
@@ -191,6 +195,7 @@ void checkBatch(const Team& team, std::span<const Call> calls) {
     team.validate(all, true);
     std::erase_if(all, [](const TeamCall& call) { return call.isMessage() || hasParts(call); });
     team.validate(all);
+    const ReceivedRanges received(calls);
   });
 }
 

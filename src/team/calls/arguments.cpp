@@ -42,26 +42,25 @@ CheckedCall checkArguments(const TeamParts& team, const TeamCall& call, uint64_t
   if (count >> countBits(kind) != 0 || bytes > UINT64_MAX / ranks) {
     throwInvalid("a count of {} is out of range: the limit is 2^{} - 1", call.count, countBits(kind));
   }
-  const uint64_t inBytes = bytes * CollectiveInfo::count(info.input, ranks, call.root == team.info.rank);
-  const uint64_t outBytes = bytes * CollectiveInfo::count(info.output, ranks, call.root == team.info.rank);
-  checkBuffer(team, call.in, inBytes, "the input", call.stream);
-  if (call.in != call.out || inBytes != outBytes) checkBuffer(team, call.out, outBytes, "the output", call.stream);
   const ReduceOp op = info.reduces ? call.op : ReduceOp::Sum;
-  return {.collective = kind,
-          .in = inBytes > 0 ? static_cast<const char*>(call.in) : nullptr,
-          .out = outBytes > 0 ? static_cast<char*>(call.out) : nullptr,
-          .bytes = bytes,
-          .root = call.root,
-          .inBytes = inBytes,
-          .outBytes = outBytes,
-          .type = call.type,
-          .op = op,
-          .stream = call.stream,
-          .scalar = call.scalar,
-          .parameter = call.parameter,
-          .arguments = call.arguments,
-          .signature = signatureOf(kind, count, call.type, op, rejected, call.root),
-          .rule = Rule::of(call.type, op, {.ranks = ranks}, ranks)};
+  CheckedCall checked{.collective = kind,
+                      .in = static_cast<const char*>(call.in),
+                      .out = static_cast<char*>(call.out),
+                      .bytes = bytes,
+                      .root = call.root,
+                      .type = call.type,
+                      .op = op,
+                      .stream = call.stream,
+                      .scalar = call.scalar,
+                      .parameter = call.parameter,
+                      .arguments = call.arguments,
+                      .signature = signatureOf(kind, count, call.type, op, rejected, call.root)};
+  completeCall(checked, ranks, team.info.rank);
+  checkBuffer(team, call.in, checked.inBytes, "the input", call.stream);
+  if (call.in != call.out || checked.inBytes != checked.outBytes) {
+    checkBuffer(team, call.out, checked.outBytes, "the output", call.stream);
+  }
+  return checked;
 }
 
 void checkOverlap(const CheckedCall& call, int rank) {

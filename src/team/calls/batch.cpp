@@ -103,7 +103,7 @@ void Batch::listQueues(std::vector<int>& queues) const {
   queues.erase(std::ranges::unique(queues).begin(), queues.end());
 }
 
-void Batch::start(const TeamParts& team, Queues queues, Observer* observer, uint64_t lastNumber) {
+void Batch::start(const TeamParts& team, QueueList queues, Observer* observer, uint64_t lastNumber) {
   TeamLauncher launcher(team);
   uint64_t number = lastNumber - collectives_.size();
   try {

@@ -49,7 +49,7 @@ class Batch {
   /// Leaves it empty, unless a kernel cannot be launched; that is a fault if others have been. After any other fault it
   /// goes on, to poison all outputs, and then throws. `observer` may be null; `lastNumber` is for that, and is the
   /// number of the batch's last collective.
-  void start(const TeamParts& team, Queues queues, Observer* observer, uint64_t lastNumber);
+  void start(const TeamParts& team, QueueList queues, Observer* observer, uint64_t lastNumber);
 
  private:
   std::vector<Entry> collectives_;

@@ -62,10 +62,7 @@ void CallQueue::add(Batch& batch, const TeamCall& call, bool allowsOverlap) cons
   const CheckedCall checked = checkArguments(team_, call, rejections_.count());
   if (call.isMessage()) return batch.messages().add(checked, Collective::Send, call.collective);
   if (!allowsOverlap) checkOverlap(checked, team_.info.rank);
-  Algorithm& algorithm = team_.info.algorithms->choose(team_.island.shape(), checked);
-  if (call.scalar && !algorithm.traits().appliesScalar) {
-    throwInvalid("the algorithm {} cannot multiply by a scalar", algorithm.traits().name);
-  }
+  Algorithm& algorithm = chooseAlgorithm(team_, team_.island.shape(), checked);
   batch.add({checked, &algorithm, call.collective == Collective::AllToAllV ? checkAllToAllV(call) : Batch::Messages()});
 }
 
@@ -116,9 +113,9 @@ TeamRequest CallQueue::start(bool isAsync) {
     batch_.start(team_, queues_, observer_, journal_.collectives());
     const bool isMarked = isAsync && all.collectives + all.transfers > 0;
     if (const std::function<bool()> isOver = isMarked ? markStream(stream, team_.info.device.id) : nullptr) {
-      request = requestOf([isOver, domain = team_.domain.shared_from_this()] {
+      request = requestOf([isOver, domain = team_.domain.shared_from_this(), holds = team_.info.holdsStreamOnFault] {
         const bool wasOver = isOver();
-        domain->check();
+        if (wasOver || holds) domain->check();
         return wasOver;
       });
     }

@@ -26,10 +26,8 @@ class CallQueue {
   void setSuspended(bool isSuspended) { isSuspended_ = isSuspended; }
   void finishCpuCalls() const { cpuQueues_.finishAll(); }
 
-  // Any thread may read these three.
+  // Any thread may read these two.
   const Journal& journal() const { return journal_; }
-  /// Its end releases a CPU call's output.
-  const std::atomic<bool>& isStarting() const { return isStarting_; }
   bool isIdle() const { return !isStarting_ && cpuQueues_.isIdle(); }
 
  private:
@@ -48,7 +46,7 @@ class CallQueue {
   Journal journal_;
   uint64_t hostCollectives_ = 0;
   bool isSuspended_ = false;
-  std::atomic<bool> isStarting_ = false;
+  std::atomic<bool> isStarting_ = false;  ///< Its end releases a CPU call's output.
   CpuQueues cpuQueues_;
 };
 

@@ -13,7 +13,7 @@ namespace weft::detail {
 class CpuQueues {
  public:
   /// Runs `work` after all that has been posted to any of the queues.
-  std::shared_future<void> post(Queues queues, std::function<void()> work) {
+  std::shared_future<void> post(QueueList queues, std::function<void()> work) {
     Queue& first = queues_[queues.front()];
     if (!first.thread) first.thread = EventLoop::start("weft-calls", {kSpin, {}});
     std::vector<std::shared_future<void>> earlier;
@@ -33,7 +33,7 @@ class CpuQueues {
   }
 
   /// These two wait for the work that has been posted, which has its own time limit.
-  void finish(Queues queues) {
+  void finish(QueueList queues) {
     if (isIdle()) return;
     for (const int index : queues) Deadline(kForever).poll([&] { return isOver(queues_[index].latest); });
   }

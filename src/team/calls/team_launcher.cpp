@@ -6,6 +6,23 @@
 
 namespace weft::detail {
 
+Algorithm& chooseAlgorithm(const TeamParts& team, const TeamShape& shape, const CheckedCall& call) {
+  Algorithm& algorithm = team.info.algorithms->choose(shape, call);
+  if (call.scalar && !algorithm.traits().appliesScalar) {
+    throwInvalid("the algorithm {} cannot multiply by a scalar", algorithm.traits().name);
+  }
+  return algorithm;
+}
+
+void completeCall(CheckedCall& call, int ranks, int rank) {
+  const CollectiveInfo& info = infoOf(call.collective);
+  call.inBytes = call.bytes * CollectiveInfo::count(info.input, ranks, call.root == rank);
+  call.outBytes = call.bytes * CollectiveInfo::count(info.output, ranks, call.root == rank);
+  if (call.inBytes == 0) call.in = nullptr;
+  if (call.outBytes == 0) call.out = nullptr;
+  call.rule = Rule::of(call.type, call.op, {.ranks = ranks}, ranks);
+}
+
 void TeamLauncher::run(Algorithm& algorithm, const CheckedCall& call) {
   if (!hasFailed_) algorithm.launch(*this, call);
 }
@@ -13,7 +30,17 @@ void TeamLauncher::run(Algorithm& algorithm, const CheckedCall& call) {
 void TeamLauncher::runInIsland(const CheckedCall& step) {
   TeamShape island = shape();
   island.islands = 1;
-  run(parts_.info.algorithms->choose(island, step), step);
+  runStep(step, island, island.ranks, view().rank);
+}
+
+void TeamLauncher::runStep(const CheckedCall& step, const TeamShape& shape, int ranks, int rank) {
+  CheckedCall call = step;
+  // In these the arguments say what moves, and the output is only what a fault poisons.
+  const bool bringsParts = step.collective == Collective::Exchange || step.collective == Collective::Send ||
+                           step.collective == Collective::AllToAllV;
+  if (step.collective == Collective::Barrier) call.bytes = 0;
+  if (!bringsParts) completeCall(call, ranks, rank);
+  run(chooseAlgorithm(parts_, shape, call), call);
 }
 
 void TeamLauncher::poison(char* out, uint64_t bytes, Stream stream) {

@@ -18,13 +18,18 @@ struct TeamParts {
   FaultDomain& domain;
 };
 
+/// Throws if none supports the call, or if the one that does cannot apply its scalar.
+Algorithm& chooseAlgorithm(const TeamParts& team, const TeamShape& shape, const CheckedCall& call);
+/// Sets the sizes of the buffers and the rule from the other fields, for that one of so many ranks.
+void completeCall(CheckedCall& call, int ranks, int rank);
+
 /// What algorithms get from a team. It lives on the stack of the thread that starts a batch.
 class TeamLauncher final : public Launcher {
  public:
   explicit TeamLauncher(const TeamParts& parts) : parts_(parts) {}
 
   /// For the launches that follow.
-  void orderIn(Queues queues) { queues_ = queues; }
+  void orderIn(QueueList queues) { queues_ = queues; }
   /// Once it has learnt of a fault, all that it does is to poison outputs.
   bool hasFailed() const { return hasFailed_; }
   bool hasLaunched() const { return hasLaunched_; }
@@ -33,7 +38,7 @@ class TeamLauncher final : public Launcher {
   void poison(char* out, uint64_t bytes, Stream stream);
 
   const TeamShape& shape() const override { return parts_.island.shape(); }
-  void run(const CheckedCall& step) override { run(parts_.info.algorithms->choose(shape(), step), step); }
+  void run(const CheckedCall& step) override { runStep(step, shape(), parts_.info.ranks(), rank()); }
   void runInIsland(const CheckedCall& step) override;
   int rank() const override { return parts_.info.rank; }
   const std::vector<int>& islandOfRanks() const override { return parts_.island.topology().islandOfRanks(); }
@@ -50,12 +55,13 @@ class TeamLauncher final : public Launcher {
 
  private:
   void runOnCpu(const CheckedCall& call, CpuKernel kernel, const void* body) override;
+  void runStep(const CheckedCall& step, const TeamShape& shape, int ranks, int rank);
   bool hasFault() { return hasFailed_ = hasFailed_ || parts_.domain.hasFault(); }
   KernelCall argumentsOf(const CheckedCall& call);
 
   Scratch::Progress cpuProgress_{};  ///< The CPU replays nothing, so its local kernels need no lasting counters.
   const TeamParts& parts_;
-  Queues queues_{&kTeamQueue, 1};
+  QueueList queues_{&kTeamQueue, 1};
   bool hasFailed_ = false;
   bool hasLaunched_ = false;
 };

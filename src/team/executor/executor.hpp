@@ -11,7 +11,7 @@ namespace weft::detail {
 
 /// The queues that a launch is ordered in, of which it counts in the first. All calls are in `kTeamQueue`, except that
 /// independent messages have a queue for each peer and direction.
-using Queues = std::span<const int>;
+using QueueList = std::span<const int>;
 inline constexpr int kTeamQueue = 0;
 
 /// What differs between a team on a GPU and one on the CPU, whose kernels are over when their launch returns.
@@ -25,8 +25,8 @@ class Executor {
   virtual void checkStream(Stream /*stream*/) const {}
   // These three are only for a GPU.
   virtual void load(GpuKernel /*kernel*/) {}
-  virtual void launch(GpuKernel /*kernel*/, Grid /*grid*/, Stream /*stream*/, Queues /*queues*/, KernelCall& /*call*/,
-                      const void* /*body*/) {}
+  virtual void launch(GpuKernel /*kernel*/, Grid /*grid*/, Stream /*stream*/, QueueList /*queues*/,
+                      KernelCall& /*call*/, const void* /*body*/) {}
   /// A barrier of the island that has no stream and no kernel. It tells a collective of the host's apart from those
   /// that peers may be making instead.
   virtual void hostBarrier(uint64_t /*signature*/) {}

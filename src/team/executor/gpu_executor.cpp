@@ -73,7 +73,8 @@ class GpuExecutor final : public Executor {
 
   void load(GpuKernel kernel) override { loaded(kernel); }
 
-  void launch(GpuKernel kernel, Grid grid, Stream stream, Queues queues, KernelCall& call, const void* body) override {
+  void launch(GpuKernel kernel, Grid grid, Stream stream, QueueList queues, KernelCall& call,
+              const void* body) override {
     const Gpu::StreamInfo info = inspect(stream);
     const Gpu::Kernel function = loaded(kernel);
     if (info.capturing && call.hasFailed) return;

@@ -85,6 +85,19 @@ TEST_P(NcclBuffers, OverlappingSendsFollowTheGroupsCollectives) {
   });
 }
 
+TEST_P(NcclBuffers, AGroupWhoseReceivesOverlapStartsNothing) {
+  run(2, [](Rank& rank) {
+    Session session(rank);
+    char* buffer = session.upload(std::vector<float>{1, 2, 3});
+    EXPECT_NCCL(ncclGroupStart());
+    EXPECT_NCCL(ncclAllReduce(buffer, buffer, 1, Type::Float32, Op::Sum, session.comm, rank.stream));
+    for (const int at : {0, 4})
+      EXPECT_NCCL(ncclRecv(buffer + at, 2, Type::Float32, 1 - rank.rank, session.comm, rank.stream));
+    EXPECT_REFUSED(ncclGroupEnd(), InvalidUsage, "two receives");
+    EXPECT_EQ(session.floats(buffer, 3), (std::vector<float>{1, 2, 3}));
+  });
+}
+
 TEST_P(NcclBuffers, TheInputAndOutputOfACollectiveWithPartsMayOverlapAnywhere) {
   run(3, [](Rank& rank) {
     Session session(rank);

@@ -16,7 +16,7 @@ WEFT_API CpuReduce findCpuReduce(DataType type, Combine combine, VectorSet vecto
 WEFT_API void scaleOnCpu(const KernelCall& call, Move move, VectorSet vectors);
 
 /// Rounds to nearest and keeps subnormals while it lives, whatever the program has asked of the processor.
-class WEFT_API StrictFloatingPoint {
+class StrictFloatingPoint {
  public:
   StrictFloatingPoint();
   ~StrictFloatingPoint();

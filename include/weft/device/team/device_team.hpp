@@ -45,24 +45,28 @@ class DeviceTeam : detail::BulkCall {
     return detail::TeamView::workspaceIn<char>(team_.scratch[rank], workspace_);
   }
 
-  /// Polls `ready()`, which `peer` is to make true. False after a fault, which running out of time is.
+  // All threads of a block make the remaining calls together, with the same arguments but for `waitUntil`'s.
+
+  /// Waits for the block's own threads.
+  static WEFT_DEVICE_INLINE void syncBlock() { Block::all(true); }
+
+  /// Each thread polls its own `ready()`, which its `peer` is to make true. False for all after a fault, which running
+  /// out of time is.
   template <class Ready>
   WEFT_DEVICE_INLINE bool waitUntil(int peer, Ready ready) {
     const auto stall = [&] {
       return detail::Stall{team_.watch(peer), detail::Awaited::Call, call_.signature, epoch_.number};
     };
-    return isSound_ = isSound_ && detail::waitUntil(ready, stall);
+    return isSound_ = Block::all(isSound_ && detail::waitUntil(ready, stall));
   }
 
-  // All threads of a block make the remaining calls together, with the same arguments.
-
   /// Waits for this block of every rank. Afterwards each sees what the others wrote before. False after a fault.
-  WEFT_DEVICE_INLINE bool barrier() { return isSound_ = Block::all(isSound_) && BulkCall::barrier(true); }
+  WEFT_DEVICE_INLINE bool barrier() { return isSound_ = isSound_ && BulkCall::barrier(true); }
 
   /// At any alignment. Afterwards all the block's threads see the copy.
   static WEFT_DEVICE_INLINE void copy(char* to, const char* from, uint32_t bytes) {
     detail::makeMoves<detail::Toward::Scratch>(1, [&](uint32_t) { return detail::Move{to, from, bytes}; });
-    Block::all(true);
+    syncBlock();
   }
 
   /// Reduces `source(0)` to `source(count - 1)` with the call's type and operation, in that order and to the same bits
@@ -70,13 +74,15 @@ class DeviceTeam : detail::BulkCall {
   /// block's threads see the result.
   template <class Source>
   WEFT_DEVICE_INLINE void reduce(char* to, int count, Source source, uint32_t bytes) const {
+    detail::KernelCall call = call_;
+    if (call.rule.op == ReduceOp::Average) call.rule.divisor = count;
 #if WEFT_ON_GPU
     detail::withFormat(call_.type,
-                       [&](auto format) { reduceAs<decltype(format)>(call_.rule, to, count, source, bytes); });
+                       [&](auto format) { reduceAs<decltype(format)>(call.rule, to, count, source, bytes); });
 #else
-    detail::CpuMath(team_, call_).reduceInto(count, source, 0, to, bytes);
+    detail::CpuMath(team_, call).reduceInto(count, source, 0, to, bytes);
 #endif
-    Block::all(true);
+    syncBlock();
   }
 
  private:
