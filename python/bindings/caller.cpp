@@ -6,7 +6,7 @@
 #include <memory>
 #include <unordered_set>
 
-#include "platform/stream_mark.hpp"
+#include "platform/work_lifetime.hpp"
 
 namespace weft::python {
 

@@ -1,10 +1,10 @@
 #include "heap/routes.hpp"
 
 #include "base/log.hpp"
+#include "bootstrap/collectives.hpp"
 #include "channel/nic_context_pool.hpp"
 #include "platform/peer_level.hpp"
 #include "platform/upload.hpp"
-#include "team/setup/gather_bytes.hpp"
 
 namespace weft::detail {
 

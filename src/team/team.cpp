@@ -3,7 +3,7 @@
 #include "bootstrap/launcher.hpp"
 #include "diagnostics/status/reporter.hpp"
 #include "platform/device.hpp"
-#include "team/regroup.hpp"
+#include "team/split_shrink_grow.hpp"
 
 namespace weft {
 

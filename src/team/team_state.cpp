@@ -1,8 +1,8 @@
 #include "team/team_state.hpp"
 
+#include "bootstrap/collectives.hpp"
 #include "core/state.hpp"
 #include "diagnostics/status/reporter.hpp"
-#include "team/setup/gather_bytes.hpp"
 
 namespace weft::detail {
 

@@ -5,7 +5,7 @@
 #include "diagnostics/trace/observer.hpp"
 #include "team/calls/call_queue.hpp"
 #include "team/memory/suspension.hpp"
-#include "team/setup/interrupter.hpp"
+#include "team/setup/team_links.hpp"
 
 namespace weft::detail {
 
@@ -51,7 +51,7 @@ class TeamState {
   /// Whether the island's members read each other's plain memory by cross-memory attach.
   bool readsPeers() const { return reader_ && reader_->suits(UINT64_MAX); }
 
-  // For regroup.hpp.
+  // For split_shrink_grow.hpp.
   const TeamLinks& links() const { return links_; }
   FaultDomain& domain() const { return *domain_; }
   Interrupter& interrupter() { return interrupter_; }

@@ -1,6 +1,6 @@
-#include "platform/graph_memory.hpp"
-
 #include <gtest/gtest.h>
+
+#include "platform/work_lifetime.hpp"
 
 namespace weft::detail {
 namespace {

@@ -1,7 +1,6 @@
-#include "team/setup/multiprocessor_pool.hpp"
-
 #include "base/key.hpp"
 #include "support/ranks.hpp"
+#include "team/setup/team_info.hpp"
 
 namespace weft::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "frontends/nccl/errors.hpp"
 #include "frontends/nccl/gpu.hpp"
-#include "platform/graph_memory.hpp"
+#include "platform/work_lifetime.hpp"
 
 namespace weft::nccl {
 

@@ -1,7 +1,7 @@
 #include "team/calls/call_queue.hpp"
 
 #include "diagnostics/trace/observer.hpp"
-#include "platform/stream_mark.hpp"
+#include "platform/work_lifetime.hpp"
 #include "team/calls/arguments.hpp"
 
 namespace weft::detail {

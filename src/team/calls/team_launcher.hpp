@@ -2,7 +2,7 @@
 
 #include "team/executor/peer_reader.hpp"
 #include "team/memory/island.hpp"
-#include "team/memory/window_index.hpp"
+#include "team/memory/window.hpp"
 #include "team/network/network_proxy.hpp"
 
 namespace weft::detail {

@@ -5,9 +5,9 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "platform/graph_memory.hpp"
+#include "platform/gpu_queue.hpp"
+#include "platform/work_lifetime.hpp"
 #include "team/executor/executor.hpp"
-#include "team/executor/probe.hpp"
 #include "team/executor/replay_order.hpp"
 #include "team/executor/stream_hold.hpp"
 #include "team/executor/team_kernels.hpp"

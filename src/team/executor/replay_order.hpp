@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 
 #include "platform/gpu.hpp"
@@ -14,13 +15,39 @@ namespace weft::detail {
 class ReplayOrder {
  public:
   /// Unless it `ordersReplays`, it only chains the calls within each capture.
-  ReplayOrder(int device, bool ordersReplays);
+  ReplayOrder(int device, bool ordersReplays)
+      : device_(device), latest_(ordersReplays ? requireGpu().createEvent(device) : nullptr) {}
 
   /// Replays come after the direct calls so far, which are over when `word` has reached `value`.
-  void startAfter(const uint64_t* word, uint64_t value);
+  void startAfter(const uint64_t* word, uint64_t value) {
+    if (latest_) latest_->recordAt(word, value);
+  }
+
   /// Around the kernels of one step.
-  void before(GpuStream stream, const Gpu::StreamInfo& info);
-  void after(GpuStream stream, const Gpu::StreamInfo& info);
+  void before(GpuStream stream, const Gpu::StreamInfo& info) {
+    constexpr size_t kMostOpenCaptures = 16;
+    if (!info.capturing) {
+      if (latest_) latest_->holdBack(stream);
+    } else if (const Capture* capture = find(info.id)) {
+      if (capture->stream != stream) capture->chain->holdBack(stream);
+    } else {
+      if (latest_) latest_->addWaitNode(stream);
+      if (captures_.size() == kMostOpenCaptures) captures_.pop_back();
+      captures_.push_front({info.id, stream, requireGpu().createEvent(device_), {}});
+    }
+  }
+
+  void after(GpuStream stream, const Gpu::StreamInfo& info) {
+    if (!info.capturing) {
+      if (latest_) latest_->record(stream);
+      return;
+    }
+    Capture& capture = *find(info.id);
+    capture.chain->record(stream);
+    capture.stream = stream;
+    if (latest_) latest_->placeRecordNode(stream, capture.end);
+  }
+
   /// Whether the calls and replays that it has ordered are over. Any thread may ask.
   bool isIdle() const { return !latest_ || latest_->isDone(); }
 
@@ -32,7 +59,10 @@ class ReplayOrder {
     GpuEvent::RecordNode end;
   };
 
-  Capture* find(uint64_t id);
+  Capture* find(uint64_t id) {
+    const auto found = std::ranges::find(captures_, id, &Capture::id);
+    return found != captures_.end() ? &*found : nullptr;
+  }
 
   const int device_;
   const std::unique_ptr<GpuEvent> latest_;

@@ -1,10 +1,10 @@
 #include "team/memory/island.hpp"
 
 #include "base/log.hpp"
+#include "bootstrap/collectives.hpp"
 #include "core/state.hpp"
 #include "platform/peer_level.hpp"
 #include "team/memory/window.hpp"
-#include "team/setup/gather_bytes.hpp"
 
 namespace weft::detail {
 

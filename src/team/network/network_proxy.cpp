@@ -3,7 +3,7 @@
 #include <set>
 
 #include "algorithms/hierarchical/schedule.hpp"
-#include "team/setup/gather_bytes.hpp"
+#include "bootstrap/collectives.hpp"
 
 namespace weft::detail {
 

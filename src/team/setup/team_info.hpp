@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <weft/team.hpp>
 
 #include "algorithms/registry.hpp"
 #include "algorithms/tuning.hpp"
 #include "base/deadline.hpp"
+#include "platform/gpu.hpp"
 
 namespace weft::detail {
 
@@ -42,5 +44,9 @@ struct TeamInfo {
 Duration limitOf(const TeamOptions& options);
 /// How long a rank waits for one that is alive: the same, or for ever.
 Duration timeoutOf(const TeamOptions& options);
+
+/// Reserves `count` of a GPU's multiprocessors for kernels that wait, for as long as the result is held. All processes
+/// of the host draw on one pool, which leaves some multiprocessors to the user's kernels. Null if too few are left.
+std::shared_ptr<const void> reserveMultiprocessors(const GpuProperties& gpu, int count);
 
 }  // namespace weft::detail

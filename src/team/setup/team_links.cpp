@@ -2,8 +2,8 @@
 
 #include "base/log.hpp"
 #include "bootstrap/checks.hpp"
+#include "bootstrap/collectives.hpp"
 #include "platform/identity.hpp"
-#include "team/setup/gather_bytes.hpp"
 
 namespace weft::detail {
 

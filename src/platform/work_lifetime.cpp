@@ -1,4 +1,4 @@
-#include "platform/graph_memory.hpp"
+#include "platform/work_lifetime.hpp"
 
 #include <list>
 #include <map>
@@ -27,6 +27,13 @@ struct GraphMemory {
 };
 
 }  // namespace
+
+std::function<bool()> markStream(GpuStream stream, int device) {
+  if (requireGpu().inspect(stream, device).capturing) return {};
+  const std::shared_ptr<GpuEvent> event = requireGpu().createEvent(device);
+  event->record(stream);
+  return [event] { return event->isDone(); };
+}
 
 void keepForGraph(GpuStream stream, int device, std::shared_ptr<const void> memory) {
   Gpu& gpu = requireGpu();

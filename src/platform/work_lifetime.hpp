@@ -1,13 +1,17 @@
 #pragma once
 
-// Memory that a graph's kernels need for as long as the graph can be replayed.
+// Tells how long queued work needs its memory: until a stream has passed it, or while a graph can be replayed.
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <weft/export.hpp>
 #include <weft/vendor.hpp>
 
 namespace weft::detail {
+
+/// Gives a function that tells whether `stream` has finished the work that it has now. It is empty during a capture.
+WEFT_API std::function<bool()> markStream(StreamObject* stream, int device);
 
 /// Holds `memory` until the graph that `stream` is capturing, its copies and their replays are gone. That slows
 /// down each replay.
