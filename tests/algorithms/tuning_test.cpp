@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include "algorithms/tuning_text.hpp"
 #include "support/nics.hpp"
 #include "team/workbench.hpp"
 

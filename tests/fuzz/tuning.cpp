@@ -3,7 +3,6 @@
 #include "algorithms/tuning.hpp"
 
 #include "algorithms/registry.hpp"
-#include "algorithms/tuning_text.hpp"
 #include "fuzz/parser.hpp"
 
 namespace weft::fuzz {

@@ -3,7 +3,7 @@
 #include <weft/algorithm.hpp>
 
 #include "algorithms/signature.hpp"
-#include "diagnostics/trace/track.hpp"
+#include "diagnostics/trace/trace_file.hpp"
 
 namespace weft::detail {
 
