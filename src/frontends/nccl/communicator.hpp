@@ -5,8 +5,8 @@
 #include <map>
 #include <mutex>
 
+#include "frontends/nccl/config.hpp"
 #include "frontends/nccl/errors.hpp"
-#include "frontends/nccl/parameters.hpp"
 #include "frontends/nccl/staging.hpp"
 
 namespace weft::nccl {

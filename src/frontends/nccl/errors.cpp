@@ -8,7 +8,7 @@
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "frontends/nccl/api.hpp"
-#include "frontends/nccl/parameters.hpp"
+#include "frontends/nccl/config.hpp"
 
 namespace weft::nccl {
 

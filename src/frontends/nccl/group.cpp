@@ -2,15 +2,69 @@
 
 #include <algorithm>
 #include <list>
+#include <memory>
 #include <utility>
+#include <vector>
 
 #include "frontends/nccl/api.hpp"
+#include "frontends/nccl/errors.hpp"
 #include "frontends/nccl/gpu.hpp"
-#include "frontends/nccl/joined_streams.hpp"
+#include "frontends/nccl/staging.hpp"
 
 namespace weft::nccl {
 
 namespace {
+
+std::vector<Stream> streamsBesides(Stream chosen, std::span<const Call> calls) {
+  std::vector<Stream> others;
+  for (const Call& call : calls) {
+    if (call.stream != chosen && std::ranges::find(others, call.stream) == others.end()) others.push_back(call.stream);
+  }
+  return others;
+}
+
+/// Moves a communicator's calls of one group to a single stream. As in NCCL, they begin after the earlier work of all
+/// their streams, and once this is dropped all of those wait for their end.
+class JoinedStreams {
+ public:
+  /// `anyThread` lets another thread start the calls.
+  JoinedStreams(const Device& device, std::span<Call> calls, bool anyThread)
+      : device_(device.id), chosen_(calls.front().stream) {
+    check(device, calls);
+    if (anyThread && isPerThread(chosen_)) {
+      own_ = openStream(device_);
+      chosen_ = own_.get();
+    }
+    others_ = streamsBesides(chosen_, calls);
+    for (Stream other : others_) orderStreams(device_, other, chosen_);
+    for (Call& call : calls) call.stream = chosen_;
+  }
+
+  ~JoinedStreams() {
+    try {
+      for (Stream other : others_) orderStreams(device_, chosen_, other);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the GPU or the capture has failed, as CUDA says
+    }
+  }
+
+  JoinedStreams(const JoinedStreams&) = delete;
+  JoinedStreams& operator=(const JoinedStreams&) = delete;
+
+  /// Throws if only some of the streams are being captured.
+  static void check(const Device& device, std::span<const Call> calls) {
+    Stream first = calls.front().stream;
+    for (Stream other : streamsBesides(first, calls)) {
+      if (isCapturing(device.id, other) == isCapturing(device.id, first)) continue;
+      refuse(Result::InvalidUsage, "only some of a communicator's streams in this group are being captured");
+    }
+  }
+
+ private:
+  int device_;
+  Stream chosen_;
+  std::shared_ptr<detail::StreamObject> own_;  ///< Null unless it is the chosen one.
+  std::vector<Stream> others_;
+};
 
 struct Batch {
   std::shared_ptr<Communicator> communicator;

@@ -2,7 +2,7 @@
 
 #include <weft/shmem_calls.hpp>
 
-#include "frontends/shmem/heap_call.hpp"
+#include "frontends/shmem/world.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming, bugprone-macro-parentheses, clang-diagnostic-reserved-*)
 

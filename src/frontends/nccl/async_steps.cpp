@@ -1,10 +1,9 @@
-#include "frontends/nccl/step.hpp"
-
 #include <algorithm>
 #include <optional>
 
 #include "base/interrupt_check.hpp"
 #include "base/thread.hpp"
+#include "frontends/nccl/group.hpp"
 
 namespace weft::nccl {
 

@@ -1,10 +1,11 @@
+#include <bit>
 #include <functional>
 #include <mscclpp.hpp>
 #include <weft/utils.hpp>
 
+#include "base/errors.hpp"
 #include "base/wire.hpp"
 #include "bootstrap/checks.hpp"
-#include "frontends/mscclpp/bridge.hpp"
 #include "platform/gpu.hpp"
 
 namespace mscclpp::inline v0_1 {
@@ -12,6 +13,32 @@ namespace mscclpp::inline v0_1 {
 using weft::detail::throwInvalid;
 
 namespace {
+
+/// Shows a first-generation bootstrap to the core.
+class BootstrapBridge : public weft::Bootstrap {
+ public:
+  explicit BootstrapBridge(std::shared_ptr<BaseBootstrap> outer) : outer_(std::move(outer)) {
+    if (!outer_) weft::detail::throwInvalid("a communicator needs a bootstrap, and this one is null");
+  }
+
+  using weft::Bootstrap::recv;
+  using weft::Bootstrap::send;
+  int getRank() const override { return outer_->getRank(); }
+  int getNranks() const override { return outer_->getNranks(); }
+  int getNranksPerNode() const override {
+    weft::detail::throwInvalid("a first-generation bootstrap does not know how many ranks a host has");
+  }
+  void send(void* data, int size, int peer, int tag) override { outer_->send(data, size, peer, tag); }
+  void recv(void* data, int size, int peer, int tag) override { outer_->recv(data, size, peer, tag); }
+  void allGather(void* allData, int size) override { outer_->allGather(allData, size); }
+  void barrier() override { outer_->barrier(); }
+
+ private:
+  std::shared_ptr<BaseBootstrap> outer_;
+};
+
+/// A bridge for the length of one call, which owns nothing.
+BootstrapBridge bridgeTo(BaseBootstrap* bootstrap) { return BootstrapBridge({std::shared_ptr<void>(), bootstrap}); }
 
 weft::Transport toCore(Transport transport) {
   return AllTransports.has(transport) ? static_cast<weft::Transport>(transport) : weft::Transport::Unknown;
@@ -75,6 +102,37 @@ class Receipt : public Setuppable {
 };
 
 }  // namespace
+
+std::unique_ptr<UniqueId> getUniqueId() {
+  return std::make_unique<UniqueId>(std::bit_cast<UniqueId>(weft::TcpBootstrap::createUniqueId()));
+}
+
+void BaseBootstrap::send(const std::vector<char>& data, int peer, int tag) { bridgeTo(this).send(data, peer, tag); }
+
+void BaseBootstrap::recv(std::vector<char>& data, int peer, int tag) { bridgeTo(this).recv(data, peer, tag); }
+
+Bootstrap::Bootstrap(int rank, int nRanks) : core_(rank, nRanks) {}
+
+UniqueId Bootstrap::createUniqueId() { return uniqueId_ = *mscclpp::getUniqueId(); }
+
+void Bootstrap::initialize(UniqueId uniqueId) {
+  core_.initialize(std::bit_cast<weft::UniqueId>(uniqueId));
+  uniqueId_ = uniqueId;
+}
+
+void Bootstrap::initialize(const std::string& ipPort) { core_.initialize(ipPort); }
+
+int Bootstrap::getRank() { return core_.getRank(); }
+
+int Bootstrap::getNranks() { return core_.getNranks(); }
+
+void Bootstrap::send(void* data, int size, int peer, int tag) { core_.send(data, size, peer, tag); }
+
+void Bootstrap::recv(void* data, int size, int peer, int tag) { core_.recv(data, size, peer, tag); }
+
+void Bootstrap::allGather(void* allData, int size) { core_.allGather(allData, size); }
+
+void Bootstrap::barrier() { core_.barrier(); }
 
 int getIBDeviceCount() { return weft::getIBDeviceCount(); }
 
