@@ -4,7 +4,7 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 
 file(GLOB_RECURSE untimed CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-set(timed bench/call.cpp bench/contender.cpp bench/contest.cpp bench/cpu_rig.cpp bench/nccl.cpp bench/ranks.cpp)
+set(timed bench/call.cpp bench/contender.cpp bench/contest.cpp bench/cpu_rig.cpp bench/ranks.cpp)
 list(REMOVE_ITEM untimed ${timed} bench/mpi_module.cpp bench/no_gpu_rig.cpp)
 weft_kernel_sources(bench/gpu_rig.cu channels/worker.cu)
 

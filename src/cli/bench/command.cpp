@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <weft/internal/diagnosis.hpp>
 
-#include "cli/bench/launch.hpp"
+#include "cli/bench/ranks.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/common/saving.hpp"
 

@@ -1,5 +1,3 @@
-#include "cli/bench/launch.hpp"
-
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -7,6 +5,7 @@
 #include <random>
 
 #include "cli/bench/contender.hpp"
+#include "cli/bench/ranks.hpp"
 #include "cli/bench/rig.hpp"
 #include "cli/common/mps.hpp"
 #include "cli/common/processes.hpp"

@@ -6,6 +6,8 @@
 #include <vector>
 #include <weft/team.hpp>
 
+#include "cli/bench/options.hpp"
+
 namespace weft::cli {
 
 /// The number of ranks of which a launcher has made this process one, or 1.
@@ -57,5 +59,18 @@ struct Placement {
 
 [[noreturn]] void throwWrongResult(const std::string& library, int rank, uint64_t bytes, uint64_t wrongElements);
 double median(std::vector<double> values);
+
+/// What a command that times collectives does, once its options are settled.
+struct RankProgram {
+  /// In each process, before the ranks start or meet. What it throws is a refusal.
+  std::function<void(const BenchOptions&, bool isRank)> prepare;
+  std::function<void(const BenchOptions&, Ranks&)> runRank;
+};
+
+/// Starts the ranks with the command's own `arguments`, or is one of them. Returns the command's status.
+int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, const RankProgram& program);
+
+/// Collective, within `runRank`. If `check` throws on any rank, all refuse to go on, for that reason.
+void requireOfAll(Ranks& ranks, const std::function<void()>& check);
 
 }  // namespace weft::cli

@@ -1,20 +1,176 @@
 #include "cli/tune/tune.hpp"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <filesystem>
+#include <iostream>
+#include <map>
+#include <string>
 #include <weft/algorithm.hpp>
 #include <weft/version.hpp>
 
-#include "cli/bench/launch.hpp"
+#include "cli/bench/contest.hpp"
+#include "cli/bench/ranks.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/common/output.hpp"
 #include "cli/common/saving.hpp"
-#include "cli/tune/comparison.hpp"
 
 namespace weft::cli {
 
 namespace {
+
+using detail::kBuiltInChoice;
+
+constexpr uint64_t kSmallestTuned = 16;
+
+/// The algorithms that can carry an all-reduce of one size.
+struct Comparison {
+  uint64_t bytes;
+  std::string builtIn;
+  /// One figure for each pass.
+  std::map<std::string, std::vector<double>> microseconds;
+
+  double timeOf(const std::string& algorithm) const { return median(microseconds.at(algorithm)); }
+  /// The fastest, or `kBuiltInChoice` unless that beats the built-in choice by more than noise would.
+  std::string winner() const {
+    constexpr double kLeastGain = 1.05;
+    std::string fastest = builtIn;
+    for (const auto& [algorithm, times] : microseconds) {
+      if (timeOf(algorithm) < timeOf(fastest)) fastest = algorithm;
+    }
+    return timeOf(builtIn) > kLeastGain * timeOf(fastest) ? fastest : std::string(kBuiltInChoice);
+  }
+};
+
+constexpr const char* kEraseLine = "\r\x1b[K";
+
+bool canRedraw() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+size_t terminalColumns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+/// On standard error: a bar that is gone in the end, or a line for each tenth where that is no terminal.
+class Progress {
+ public:
+  explicit Progress(size_t steps) : steps_(steps), onTerminal_(canRedraw()) {}
+
+  ~Progress() {
+    if (onTerminal_) std::cerr << kEraseLine;
+  }
+
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  /// The step before is done.
+  void begin(const std::string& step) {
+    constexpr size_t kBarColumns = 24;
+    const size_t done = begun_++;
+    std::string line = fmt::format("{:3}%  {}", 100 * done / steps_, step);
+    if (done > 0) {
+      const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start_;
+      line += fmt::format(", {:.0f} s left", std::ceil(spent.count() / done * (steps_ - done)));
+    }
+    if (onTerminal_) {
+      line = fmt::format("[{:<{}}] {}", std::string(kBarColumns * done / steps_, '#'), kBarColumns, line);
+      // A line that wraps cannot be erased.
+      std::cerr << kEraseLine + line.substr(0, terminalColumns() - 1);
+    } else if (done == 0 || 10 * done / steps_ > 10 * (done - 1) / steps_) {
+      std::cerr << line + "\n";
+    }
+  }
+
+ private:
+  const size_t steps_;
+  const bool onTerminal_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  size_t begun_ = 0;
+};
+
+Comparison comparisonOf(const Contest& contest, uint64_t bytes) {
+  const Team& team = *contest.team();
+  detail::preferAlgorithm(team, kBuiltInChoice);
+  Comparison comparison{bytes, contest.algorithmFor(Collective::AllReduce, bytes), {}};
+  for (const std::string& name : algorithmNames(weft::Collective::AllReduce)) {
+    detail::preferAlgorithm(team, name);
+    if (contest.algorithmFor(Collective::AllReduce, bytes) == name) comparison.microseconds.try_emplace(name);
+  }
+  return comparison;
+}
+
+/// Collective among `everyone`, of whom each island has a contest of its own. The slowest island's time counts.
+std::vector<Comparison> compareAlgorithms(Ranks& everyone, Contest& contest, const std::vector<uint64_t>& sizes,
+                                          int passes) {
+  const Team& team = *contest.team();
+  std::vector<Comparison> comparisons;
+  comparisons.reserve(sizes.size());
+  size_t steps = 0;
+  for (const uint64_t bytes : sizes) {
+    steps += passes * comparisons.emplace_back(comparisonOf(contest, bytes)).microseconds.size();
+  }
+
+  std::optional<Progress> progress;
+  if (everyone.rank() == 0) progress.emplace(steps);
+  // Each pass takes all sizes, so that a busy moment spoils only one of a size's figures.
+  for (int pass = 1; pass <= passes; ++pass) {
+    for (Comparison& comparison : comparisons) {
+      for (auto& [algorithm, times] : comparison.microseconds) {
+        if (progress) {
+          progress->begin(fmt::format("pass {} of {}: {} at {}", pass, passes, algorithm, sizeText(comparison.bytes)));
+        }
+        detail::preferAlgorithm(team, algorithm);
+        times.push_back(everyone.largest(contest.measure(Collective::AllReduce, comparison.bytes).weft.call));
+      }
+    }
+  }
+  return comparisons;
+}
+
+/// A comparison speaks for the sizes above half of its own, and one of `kSmallestTuned` or less for all below it.
+std::vector<detail::TuningRow> rowsOf(const std::vector<Comparison>& comparisons, bool onGpu, int ranks) {
+  std::vector<detail::TuningRow> rows;
+  if (const uint64_t first = comparisons.front().bytes; first > kSmallestTuned) {
+    rows.push_back({onGpu, ranks, first / 2, std::string(kBuiltInChoice)});
+  }
+  for (const Comparison& comparison : comparisons) {
+    if (!rows.empty() && rows.back().algorithm == comparison.winner()) rows.pop_back();
+    rows.push_back({onGpu, ranks, comparison.bytes, comparison.winner()});
+  }
+  return rows;
+}
+
+void printComparisons(const std::vector<Comparison>& comparisons) {
+  std::vector<std::string> columns = algorithmNames(weft::Collective::AllReduce);
+  std::erase_if(columns, [&](const std::string& name) {
+    return std::ranges::none_of(comparisons, [&](const Comparison& each) { return each.microseconds.contains(name); });
+  });
+  fmt::print("\n{:>8}", "size");
+  for (const std::string& algorithm : columns) fmt::print(" {:>10}", algorithm);
+  fmt::print("   {:10} {}\n", "built-in", "tuned");
+  for (const Comparison& comparison : comparisons) {
+    fmt::print("{:>8}", sizeText(comparison.bytes));
+    for (const std::string& algorithm : columns) {
+      fmt::print(" {:>10}", comparison.microseconds.contains(algorithm)
+                                ? fmt::format("{:.2f}", comparison.timeOf(algorithm))
+                                : "-");
+    }
+    const std::string winner = comparison.winner();
+    fmt::print("   {:10} {}\n", comparison.builtIn,
+               winner == kBuiltInChoice
+                   ? "the same"
+                   : fmt::format("{}, {:.2f}x as fast", winner,
+                                 comparison.timeOf(comparison.builtIn) / comparison.timeOf(winner)));
+  }
+}
 
 /// Of the built-in algorithms, only bulk carries more.
 constexpr uint64_t kLargestTuned = 1 << 20;
