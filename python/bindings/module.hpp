@@ -17,7 +17,6 @@ struct Memory {
 };
 
 void bindBootstrap(nb::module_& module);
-void bindCollectives(nb::class_<Caller>& team);
 void bindTeam(nb::module_& module);
 void bindConnections(nb::module_& module);
 void bindSetUp(nb::module_& module);

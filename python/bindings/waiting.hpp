@@ -18,12 +18,35 @@ class SignalWatch final : detail::InterruptCheck {
       : abort_(std::move(abort)), isCancelled_(isCancelled) {}
 
   /// Throws what a handler has raised, if any has.
-  void passOn();
+  void passOn() {
+    if (raised_) std::rethrow_exception(std::exchange(raised_, nullptr));
+  }
 
-  static void learnMainThread();
+  static void learnMainThread() {
+    mainThread = nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+    pthread_atfork(nullptr, nullptr, [] { mainThread = PyThread_get_thread_ident(); });
+  }
 
  private:
-  bool isInterruptRequested() noexcept override;
+  bool isInterruptRequested() noexcept override {
+    if (isCancelled_ != nullptr && *isCancelled_) return true;
+    if (PyThread_get_thread_ident() != mainThread) return false;
+    try {
+      const nb::gil_scoped_acquire acquired;
+      if (PyErr_CheckSignals() == 0) return false;
+      nb::raise_python_error();
+    } catch (const std::exception&) {
+      raised_ = std::current_exception();
+    }
+    try {
+      if (abort_) abort_();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the wait then ends by its time limit
+    }
+    return true;
+  }
+
+  /// Only this thread runs signal handlers. The others avoid the GIL, which one that outlives Python may not take.
+  static inline std::atomic<unsigned long> mainThread;
 
   const std::function<void()> abort_;
   const std::atomic<bool>* const isCancelled_;
