@@ -101,10 +101,8 @@ std::string layerOfHeader(const std::string& header) {
   if (name == "status") return "diagnostics/status";
   if (name == "team") return "team/setup";
   if (name == "bootstrap") return name;
-  if (is({"transport", "segment", "ib_config"})) return "memory";
-  if (is({"endpoint", "registered_memory", "request", "connection", "context", "semaphore_stub", "communicator",
-          "core"}))
-    return "core";
+  if (is({"transport", "ib_config"})) return "memory";
+  if (is({"endpoint", "connection", "communicator", "core"})) return "core";
   if (is({"semaphore", "memory_channel", "fifo", "proxy", "port_channel", "nic_context"})) return "channel";
   if (name.starts_with("shmem_")) return "frontends/shmem";
   if (name == "symmetric_heap") return "heap";

@@ -1,20 +1,62 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
 #include <weft/device_type.hpp>
-#include <weft/registered_memory.hpp>
-#include <weft/request.hpp>
-#include <weft/segment.hpp>
+#include <weft/handle.hpp>
+#include <weft/transport.hpp>
 
 namespace weft {
 
 class Context;
 
 namespace detail {
+class Memory;
+struct RequestState;
 class ConnectionState;
-}
+struct StubState;
+struct SemaphoreState;
+}  // namespace detail
+
+/// Memory that peers may reach for as long as its owner holds a copy of this handle. The handle does not own it.
+/// Dropping the last copy waits for this process's own operations that still read or write it.
+class WEFT_API RegisteredMemory : public detail::Handle<const detail::Memory> {
+ public:
+  using Handle::Handle;
+
+  /// The memory's address in this process, or null if it cannot be mapped here.
+  void* data() const;
+  /// Its address in the process that registered it.
+  void* originalDataPtr() const;
+  size_t size() const;
+  TransportFlags transports() const;
+
+  std::vector<char> serialize() const;
+  /// Maps the memory where that is possible; GPU memory is mapped for the current device.
+  static RegisteredMemory deserialize(const std::vector<char>& data);
+};
+
+/// An operation on a connection. It is complete when it and all before it have taken effect, at both ends. Dropping the
+/// handle does not cancel it.
+class WEFT_API Request : public detail::Handle<detail::RequestState> {
+ public:
+  using Handle::Handle;
+
+  /// Whether it is complete. Throws the connection's fault, if that came first.
+  bool poll() const;
+  /// Running out of time is a fault of the connection. -1 takes `WEFT_TIMEOUT`.
+  void wait(int64_t timeoutUsec = -1) const;
+};
+
+class WEFT_API AtomicRequest : public Request {
+ public:
+  using Request::Request;
+
+  /// Waits, and returns what the word held before.
+  uint64_t get(int64_t timeoutUsec = -1) const;
+};
 
 /// One-sided operations on a peer's memory, which take effect there in the order of their calls. They may return before
 /// they are complete; until then, leave their local bytes alone. Any thread may use a connection. After a fault, its
@@ -54,6 +96,29 @@ class WEFT_API Connection : public detail::Handle<detail::ConnectionState> {
   void check() const;
   /// From any thread: makes it a fault, which ends every wait at both ends, and on the rest of its communicator.
   void abort() const;
+};
+
+/// One side's counter of a semaphore, in the memory of the connection's device.
+class WEFT_API SemaphoreStub : public detail::Handle<const detail::StubState> {
+ public:
+  using Handle::Handle;
+  SemaphoreStub(const Connection& connection);
+
+  const RegisteredMemory& memory() const;
+
+  std::vector<char> serialize() const;
+  static SemaphoreStub deserialize(const std::vector<char>& data);
+};
+
+/// Both sides' counters. The classes of <weft/semaphore.hpp> signal and wait on it.
+class WEFT_API Semaphore : public detail::Handle<detail::SemaphoreState> {
+ public:
+  using Handle::Handle;
+  Semaphore(const SemaphoreStub& local, const SemaphoreStub& remote);
+
+  Connection& connection() const;
+  const RegisteredMemory& localMemory() const;
+  const RegisteredMemory& remoteMemory() const;
 };
 
 }  // namespace weft

@@ -5,14 +5,9 @@
 #include <weft/buffer.hpp>
 #include <weft/communicator.hpp>
 #include <weft/connection.hpp>
-#include <weft/context.hpp>
 #include <weft/device_type.hpp>
 #include <weft/endpoint.hpp>
 #include <weft/errors.hpp>
-#include <weft/registered_memory.hpp>
-#include <weft/request.hpp>
-#include <weft/segment.hpp>
-#include <weft/semaphore_stub.hpp>
 #include <weft/transport.hpp>
 #include <weft/version.hpp>
 

@@ -88,3 +88,14 @@ template <class Enum>
 struct std::hash<weft::detail::TransportSet<Enum>> {  // NOLINT(bugprone-std-namespace-modification): of our own type
   size_t operator()(const weft::detail::TransportSet<Enum>& flags) const { return flags.toBitset().to_ulong(); }
 };
+
+namespace weft {
+
+/// One stretch of a transfer.
+struct Segment {
+  uint64_t dstOffset;
+  uint64_t srcOffset;
+  uint64_t size;
+};
+
+}  // namespace weft

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <weft/segment.hpp>
+#include <weft/transport.hpp>
 
 #include "memory/memory.hpp"
 #include "transport/peer.hpp"

@@ -5,9 +5,9 @@
 // A kernel has the registers of its deepest chain of calls added to its own, and blocks of 1,024 threads have only 64.
 // So the stages of posting are functions that call nothing, and what waits or records a fault is in the kernel itself.
 
-#include <weft/device/lanes.hpp>
 #include <weft/device/nic_order.hpp>
 #include <weft/device/nic_queue.hpp>
+#include <weft/device/warp.hpp>
 
 namespace weft::detail {
 

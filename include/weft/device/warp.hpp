@@ -93,4 +93,97 @@ WEFT_DEVICE_INLINE Value valueOfLane([[maybe_unused]] LaneMask members, Value va
 #endif
 }
 
+/// Lanes of a warp that work together for a while. On the CPU, the calling thread alone.
+class Lanes {
+ public:
+  using Mask = LaneMask;
+  static constexpr uint32_t kMost = kWarpLanes;
+
+#if WEFT_ON_AMD
+  /// Of the lanes that make this call together, those with the same `subject` run `work` to its end before others
+  /// begin.
+  template <class Work>
+  __device__ __forceinline__ static void takeTurns(const void* subject, Work work) {
+    // All leave the loop at once, or the compiler could move `work` behind it.
+    for (Mask left = __ballot(1); left != 0;) {
+      const bool hasTurn = valueOfLane(left, addressOf(subject), highest(left)) == addressOf(subject);
+      left &= ~__ballot(hasTurn);
+      if (hasTurn) work();
+    }
+  }
+#endif
+
+  /// Those that make this call together and with the same `subject`. Each sees what the others wrote before.
+  WEFT_DEVICE_INLINE static Lanes sharing([[maybe_unused]] const void* subject) {
+    Lanes lanes;
+#if WEFT_ON_NVIDIA
+    lanes.members_ = __match_any_sync(__activemask(), static_cast<unsigned long long>(addressOf(subject)));
+    asm("mov.u32 %0, %%laneid;" : "=r"(lanes.own_));
+#elif WEFT_ON_AMD
+    takeTurns(subject, [&] { lanes.members_ = __ballot(1); });
+    lanes.own_ = __lane_id();
+#endif
+    lanes.join();
+    return lanes;
+  }
+
+  WEFT_DEVICE_INLINE uint32_t own() const { return own_; }
+  WEFT_DEVICE_INLINE uint32_t last() const { return highest(members_); }
+  WEFT_DEVICE_INLINE bool isLast() const { return own_ == last(); }
+  /// The member before this one; itself if it is the first.
+  WEFT_DEVICE_INLINE uint32_t previous() const {
+    return (members_ & below()) != 0 ? highest(members_ & below()) : own_;
+  }
+  /// The member after this one; itself if it is the last.
+  WEFT_DEVICE_INLINE uint32_t next() const { return isLast() ? own_ : highest(lowestAbove(members_)); }
+  /// The last member before the next of `starts`, which may be this one.
+  WEFT_DEVICE_INLINE uint32_t endOfRun(Mask starts) const { return highest(members_ & (lowestAbove(starts) - 1)); }
+
+  // All members make these calls.
+
+  WEFT_DEVICE_INLINE void join() const { joinLanes(members_); }
+  WEFT_DEVICE_INLINE Mask vote(bool yes) const { return voteOfLanes(members_, yes); }
+
+  template <class Value>
+  WEFT_DEVICE_INLINE Value from(uint32_t lane, Value value) const {
+    return valueOfLane(members_, value, lane);
+  }
+
+  /// The sum of `count`, which is below 8, over the members before this one.
+  WEFT_DEVICE_INLINE uint32_t sumBefore(uint32_t count) const {
+    uint32_t sum = 0;
+    WEFT_UNROLL
+    for (uint32_t bit = 1; bit < 8; bit *= 2) sum += bit * countBits(vote((count & bit) != 0) & below());
+    return sum;
+  }
+
+  WEFT_DEVICE_INLINE static uint32_t countBits(Mask mask) {
+#if WEFT_ON_NVIDIA
+    return __popc(mask);
+#else
+    return __builtin_popcountll(mask);
+#endif
+  }
+
+ private:
+  WEFT_DEVICE_INLINE Mask below() const { return (Mask{1} << own_) - 1; }
+
+  /// Of the bits of `mask` above this lane's, the lowest alone.
+  WEFT_DEVICE_INLINE Mask lowestAbove(Mask mask) const {
+    const Mask later = mask & ~below() & ~(Mask{1} << own_);
+    return later & (0 - later);
+  }
+
+  WEFT_DEVICE_INLINE static uint32_t highest(Mask mask) {
+#if WEFT_ON_NVIDIA
+    return kMost - 1 - __clz(mask);
+#else
+    return 63 - __builtin_clzll(mask);
+#endif
+  }
+
+  Mask members_ = 1;
+  uint32_t own_ = 0;
+};
+
 }  // namespace weft::detail

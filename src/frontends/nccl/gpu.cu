@@ -1,6 +1,6 @@
 #include <optional>
 #include <weft/buffer.hpp>
-#include <weft/cuda/guards.hpp>
+#include <weft/gpu_utils.hpp>
 
 #include "frontends/nccl/errors.hpp"
 #include "frontends/nccl/gpu.hpp"
