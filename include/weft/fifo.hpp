@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <weft/device/fifo.hpp>
+#include <weft/fifo_device.hpp>
 #include <weft/handle.hpp>
 
 namespace weft {

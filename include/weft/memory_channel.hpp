@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <weft/device/memory_channel.hpp>
+#include <weft/memory_channel_device.hpp>
 #include <weft/semaphore.hpp>
 
 namespace weft {

@@ -2,7 +2,7 @@
 
 #include <memory>
 #include <utility>
-#include <weft/device/port_channel.hpp>
+#include <weft/port_channel_device.hpp>
 #include <weft/proxy.hpp>
 #include <weft/semaphore.hpp>
 

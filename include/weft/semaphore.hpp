@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <weft/core.hpp>
-#include <weft/device/semaphore.hpp>
+#include <weft/semaphore_device.hpp>
 
 // Semaphores count: each `wait`, and each `poll` that returns true, takes one `signal`. Both ranks construct theirs
 // together when they pass a communicator.

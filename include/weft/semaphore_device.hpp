@@ -1,3 +1,79 @@
 #pragma once
 
-#include <weft/device/semaphore.hpp>
+#include <weft/device/wait.hpp>
+
+namespace weft {
+
+// Any number of threads may signal and wait on one semaphore. A wait returns false on a fault, and the host's next
+// call on the connection throws it. A negative `maxSpinCount` lifts the time limit; other values change nothing.
+
+namespace detail {
+
+WEFT_DEVICE_INLINE void addSignal(Watch watch, uint64_t* outbound) {
+  if (!isSilenced(watch)) addRelease(outbound, 1);  // Pairs with the acquire in the peer's wait or poll.
+}
+
+}  // namespace detail
+
+struct Host2DeviceSemaphoreDeviceHandle {
+  /// Takes a signal if one has come. Like `wait`, it sees what the peer wrote before that signal.
+  WEFT_DEVICE_INLINE bool poll() const {
+    for (;;) {
+      const uint64_t taken = detail::loadRelaxed(taken_);
+      if (!reaches(count<true>(), taken + 1)) return false;
+      if (detail::replaceInDevice(taken_, taken, taken + 1)) return true;
+    }
+  }
+
+  WEFT_DEVICE_INLINE bool wait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return take<true>(maxSpinCount);
+  }
+
+  /// Whether there is a fault, for loops around `poll`. A GPU asks the host, which takes a microsecond or two.
+  WEFT_DEVICE_INLINE bool failed() const { return detail::readHostFlags(watch_); }
+
+  uint64_t* inbound_;  ///< Two counts of the signals that have come: the host stores one, and devices add to the other.
+  uint64_t* taken_;    ///< Signals that waits have claimed.
+  detail::Watch watch_;
+
+ protected:
+  /// The acquire pairs with the release in the peer's signal.
+  template <bool kAcquire>
+  WEFT_DEVICE_INLINE uint64_t count() const {
+    return detail::loadSum<kAcquire>(inbound_);
+  }
+
+  /// A poisoned count is negative.
+  WEFT_DEVICE_INLINE static bool reaches(uint64_t count, uint64_t wanted) {
+    return static_cast<int64_t>(count) >= static_cast<int64_t>(wanted);
+  }
+
+  template <bool kAcquire>
+  WEFT_DEVICE_INLINE bool take(int64_t maxSpinCount) const {
+    const uint64_t wanted = detail::fetchAddInDevice(taken_, 1) + 1;
+    uint64_t seen = count<kAcquire>();
+    // Waits that are all short would never hear of a fault that the host knows.
+    if (__builtin_expect(wanted % 1024 == 0, 0) && failed()) return false;
+    const auto arrived = [&] { return reaches(seen = count<kAcquire>(), wanted); };
+    const auto stall = [&] { return detail::Stall{watch_, detail::Awaited::Signal, wanted, seen}; };
+    return reaches(seen, wanted) || detail::waitUntil(arrived, stall, maxSpinCount);
+  }
+};
+
+struct MemoryDevice2DeviceSemaphoreDeviceHandle : Host2DeviceSemaphoreDeviceHandle {
+  /// Publishes this thread's earlier writes, and those of threads that it has joined. After a fault it does not count,
+  /// so that no peer takes garbage for a result.
+  WEFT_DEVICE_INLINE void signal() const { detail::addSignal(watch_, outbound_); }
+
+  /// The relaxed forms count like the others, and order no data.
+  WEFT_DEVICE_INLINE void relaxedSignal() const {
+    if (!detail::isSilenced(watch_)) detail::addRelaxed(outbound_, 1);
+  }
+  WEFT_DEVICE_INLINE bool relaxedWait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return take<false>(maxSpinCount);
+  }
+
+  uint64_t* outbound_;  ///< The second count of the peer's `inbound_`.
+};
+
+}  // namespace weft

@@ -42,4 +42,8 @@ uint64_t softLimit(int resource);
 /// `strerror`, with the limit that was reached, if any.
 std::string describeErrno(int code);
 
+inline void checkRank(int rank, int count) {
+  if (rank < 0 || rank >= count) throwInvalid("rank {} is out of range: there are {} ranks", rank, count);
+}
+
 }  // namespace weft::detail

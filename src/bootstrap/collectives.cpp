@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <climits>
 
-#include "bootstrap/checks.hpp"
+#include "base/errors.hpp"
 
 namespace weft::detail {
 

@@ -1,8 +1,8 @@
 #include <climits>
 #include <weft/bootstrap.hpp>
 
+#include "base/errors.hpp"
 #include "base/log.hpp"
-#include "bootstrap/checks.hpp"
 #include "bootstrap/collectives.hpp"
 #include "bootstrap/launcher.hpp"
 #include "net/socket.hpp"

@@ -1,7 +1,7 @@
-#include "channel/nic_context_pool.hpp"
+#include "channel/nic_ports.hpp"
 #include "core/connection_state.hpp"
 #include "platform/cells.hpp"
-#include "platform/upload.hpp"
+#include "platform/device.hpp"
 
 namespace weft {
 

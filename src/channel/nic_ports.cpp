@@ -1,6 +1,6 @@
 #include "channel/nic_ports.hpp"
 
-#include "platform/upload.hpp"
+#include "platform/device.hpp"
 
 namespace weft::detail {
 

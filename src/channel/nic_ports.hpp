@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/nic_context.hpp>
+
 #include "channel/port_queue.hpp"
 
 namespace weft::detail {
@@ -32,5 +34,8 @@ class NicPorts {
   std::vector<std::shared_ptr<void>> copies_;  ///< Of the rows. Each is twice as long, and kernels may be reading any.
   std::map<SemaphoreId, std::shared_ptr<void>> ports_;
 };
+
+/// Waits, within the time limit, until what has been posted to the pool's contexts is complete or never will be.
+void finishPosts(const NicContextPool& pool);
 
 }  // namespace weft::detail

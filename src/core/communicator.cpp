@@ -1,5 +1,5 @@
+#include "base/errors.hpp"
 #include "base/settings.hpp"
-#include "bootstrap/checks.hpp"
 #include "bootstrap/mesh.hpp"
 #include "core/connection_state.hpp"
 

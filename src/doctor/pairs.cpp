@@ -6,7 +6,6 @@
 #include "core/transport_choice.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"
-#include "platform/upload.hpp"
 #include "team/team_state.hpp"
 
 namespace weft::detail {

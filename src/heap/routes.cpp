@@ -2,9 +2,9 @@
 
 #include "base/log.hpp"
 #include "bootstrap/collectives.hpp"
-#include "channel/nic_context_pool.hpp"
+#include "channel/nic_ports.hpp"
+#include "platform/device.hpp"
 #include "platform/peer_level.hpp"
-#include "platform/upload.hpp"
 
 namespace weft::detail {
 

@@ -1,8 +1,8 @@
 #include "heap/allocator.hpp"
 #include "heap/routes.hpp"
 #include "heap/with_globals.hpp"
+#include "platform/device.hpp"
 #include "platform/globals.hpp"
-#include "platform/upload.hpp"
 
 namespace weft::detail {
 

@@ -16,7 +16,6 @@
 #include "base/file.hpp"
 #include "base/per_process.hpp"
 #include "platform/device.hpp"
-#include "platform/upload.hpp"
 
 namespace weft {
 namespace detail {

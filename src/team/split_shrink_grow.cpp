@@ -2,13 +2,35 @@
 
 #include "team/split_shrink_grow.hpp"
 
+#include "base/errors.hpp"
 #include "base/log.hpp"
-#include "bootstrap/checks.hpp"
 #include "bootstrap/collectives.hpp"
 
 namespace weft::detail {
 
 namespace {
+
+class AbortOnInterruption final : InterruptCheck {
+ public:
+  explicit AbortOnInterruption(TeamState& team) : team_(team) {}
+
+ private:
+  bool isInterruptRequested() noexcept override {
+    poll();
+    if (!interruption(team_.teamInfo().rank)) return false;
+    team_.abort();
+    return true;
+  }
+
+  TeamState& team_;
+};
+
+/// `CallQueue::beginHostCollective`. A collective cannot be taken back, so an interruption of the caller's
+/// `InterruptCheck` aborts the team.
+uint64_t beginUnlessInterrupted(TeamState& team, Collective collective) {
+  const AbortOnInterruption interruptCheck(team);
+  return team.calls().beginHostCollective(collective);
+}
 
 Bytes valueFor(Choice choice, const std::optional<PendingTeam>& pending) {
   return Writer().put(choice).putRaw(pending ? pending->contact() : Bytes()).take();
@@ -173,21 +195,6 @@ TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, con
   return grown;
 }
 
-class AbortOnInterruption final : InterruptCheck {
- public:
-  explicit AbortOnInterruption(TeamState& team) : team_(team) {}
-
- private:
-  bool isInterruptRequested() noexcept override {
-    poll();
-    if (!interruption(team_.teamInfo().rank)) return false;
-    team_.abort();
-    return true;
-  }
-
-  TeamState& team_;
-};
-
 }  // namespace
 
 TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options) {
@@ -239,11 +246,6 @@ TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, c
   TeamPointer part = formPart(values, team.teamInfo(), choice, *pending, nullptr, options, scope);
   if (part->formerRanks().size() == values.size()) membership.forget(proposal.id);
   return part;
-}
-
-uint64_t beginUnlessInterrupted(TeamState& team, Collective collective) {
-  const AbortOnInterruption interruptCheck(team);
-  return team.calls().beginHostCollective(collective);
 }
 
 TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {

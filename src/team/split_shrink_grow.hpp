@@ -14,10 +14,6 @@ struct Choice {
   int32_t key;
 };
 
-/// `CallQueue::beginHostCollective`. A collective cannot be taken back, so an interruption of the caller's
-/// `InterruptCheck` aborts the team.
-uint64_t beginUnlessInterrupted(TeamState& team, Collective collective);
-
 TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options);
 /// The same among `ranks` alone, in rising order, whatever has become of the others and of the team's calls.
 TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, const TeamOptions& options);

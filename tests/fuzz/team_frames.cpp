@@ -3,7 +3,6 @@
 #include <weft/team.hpp>
 
 #include "diagnostics/status/messages.hpp"
-#include "diagnostics/status/verdict.hpp"
 #include "fuzz/links.hpp"
 #include "team/setup/team_links.hpp"
 

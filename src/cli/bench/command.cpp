@@ -1,16 +1,159 @@
 #include <fmt/format.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <weft/internal/diagnosis.hpp>
+#include <weft/version.hpp>
 
+#include "cli/bench/plot.hpp"
 #include "cli/bench/ranks.hpp"
-#include "cli/bench/report.hpp"
+#include "cli/common/output.hpp"
 #include "cli/common/saving.hpp"
 
 namespace weft::cli {
 
 namespace {
+
+constexpr int kJsonVersion = 1;
+
+/// The members of an object, without its braces.
+std::string membersOf(const Json& object) {
+  const std::string text = toText(object);
+  return text.substr(1, text.size() - 2);
+}
+
+std::string textOf(const StartCost& cost) {
+  return fmt::format("{:.1f} ms", cost.milliseconds) +
+         (cost.gpuMiB ? fmt::format(" and {:.0f} MiB of GPU memory a rank", *cost.gpuMiB) : "");
+}
+
+const char* peerOf(const BenchOptions& options) { return options.onGpu() ? "NCCL" : "MPI"; }
+
+/// Prints each row as it comes: as tables, or as JSON with a row on each line. That is one object for a collective,
+/// and an array of them for several.
+class Report {
+ public:
+  Report(const BenchOptions& options, const Placement& placement, const Contest& contest)
+      : options_(options), placement_(placement), contest_(contest), peerName_(contest.peerName()) {
+    if (!options.json) printPreamble();
+  }
+
+  void open(Collective collective) {
+    panels_.push_back({nameOf(collective), {}, std::nullopt});
+    if (options_.json) {
+      Json head{{"format", kJsonVersion},
+                {"weft", version()},
+                {"collective", nameOf(collective)},
+                {"interface", options_.interface},
+                {"type", options_.typeName()},
+                {"buffers", options_.bufferKind()},
+                {"ranks", options_.ranks},
+                {"hosts", placement_.hosts},
+                {"device", options_.device},
+                {"hardware", placement_.hardware},
+                {"gpu_shared_through", placement_.sharing.empty() ? Json() : Json(placement_.sharing)},
+                {"peer", peerName_.empty() ? Json() : Json(peerName_)}};
+      const auto addStart = [&](const std::string& prefix, const StartCost& cost) {
+        head[prefix + "start_ms"] = cost.milliseconds;
+        if (cost.gpuMiB) head[prefix + "start_gpu_mib"] = *cost.gpuMiB;
+      };
+      addStart("", contest_.weftStart());
+      if (const std::optional<StartCost>& peer = contest_.peerStart()) addStart("peer_", *peer);
+      if (options_.collectives.size() > 1) writeOutput(panels_.size() == 1 ? "[" : ",");
+      writeOutput('{' + membersOf(head) + ",\"rows\":[");
+      return;
+    }
+    const std::string peer = peerName_.empty() ? "" : peerOf(options_);
+    std::string heading = fmt::format("{:>8} {:>11} {:>9}", "size", "Weft", "GB/s");
+    if (!peer.empty()) heading += fmt::format(" {:>11} {:>8}", peer, "ratio");
+    if (options_.onGpu()) heading += fmt::format("   no graph: {:>9} {:>11}", "Weft", peer);
+    writeOutput(fmt::format("\n{}\n{}\n", nameOf(collective), heading));
+  }
+
+  void add(const Row& row) {
+    const double gigabytesPerSecond = static_cast<double>(row.exactBytes) / row.weft.call / 1e3;
+    if (options_.json) {
+      Json entry{{"bytes", row.bytes}, {"us", row.weft.call}, {"gb_per_s", gigabytesPerSecond}};
+      if (!row.algorithm.empty()) entry["algorithm"] = row.algorithm;
+      if (row.weft.withoutGraph) entry["us_without_graph"] = *row.weft.withoutGraph;
+      if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", row.ratio()}});
+      if (row.peer && row.peer->withoutGraph) entry["peer_us_without_graph"] = *row.peer->withoutGraph;
+      writeOutput((rows().empty() ? "\n" : ",\n") + entry.dump());
+    } else {
+      std::string line = fmt::format("{:>8} {:11.2f} {:9.2f}", sizeText(row.bytes), row.weft.call, gigabytesPerSecond);
+      if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, row.ratio());
+      if (row.weft.withoutGraph) line += fmt::format("{:22.2f}", *row.weft.withoutGraph);
+      if (row.peer && row.peer->withoutGraph) line += fmt::format(" {:11.2f}", *row.peer->withoutGraph);
+      writeOutput(line + '\n');
+    }
+    panels_.back().rows.push_back(row);
+  }
+
+  void close(const std::optional<HostCost>& hostCost) {
+    const std::optional<double> mean = panels_.back().meanRatio = meanRatio();
+    if (options_.json) {
+      Json summary{{"mean_ratio", orNull(mean)}};
+      if (hostCost) summary.update({{"host_us", hostCost->call}, {"empty_launch_host_us", hostCost->emptyLaunch}});
+      writeOutput("\n]," + membersOf(summary) +
+                  (panels_.size() > 1 && panels_.size() == options_.collectives.size() ? "}]\n" : "}\n"));
+      return;
+    }
+    if (!peerName_.empty()) {
+      const Row& worst = *std::ranges::min_element(rows(), {}, &Row::ratio);
+      fmt::print("The ratio is the peer's time over Weft's. Lowest: {:.2f}x at {}.\n", worst.ratio(),
+                 sizeText(worst.bytes));
+    }
+    if (mean) fmt::print("Geometric mean at 1K, 16K, 256K, 4M and 64M: {:.2f}x.\n", *mean);
+    if (hostCost) {
+      fmt::print("Host time to start a call of 1K: {:.2f} us; to launch an empty kernel: {:.2f} us.\n", hostCost->call,
+                 hostCost->emptyLaunch);
+    }
+    flushOutput();
+  }
+
+  /// Of all that has been added.
+  Plot plot() const { return {caption("Time"), peerName_.empty() ? "" : peerOf(options_), panels_}; }
+
+ private:
+  std::vector<std::string> caption(std::string_view unit) const {
+    std::vector<std::string> lines = describeSetting(options_, placement_);
+    lines.push_back(fmt::format("Weft {}{}{}. {} per call{}, for the slowest rank; every result is checked.", version(),
+                                options_.throughNccl() ? " through NCCL's interface" : "",
+                                peerName_.empty() ? "" : " against " + peerName_, unit,
+                                options_.onGpu() ? " in a graph" : ""));
+    return lines;
+  }
+
+  /// Of the collective that is open.
+  const std::vector<Row>& rows() const { return panels_.back().rows; }
+
+  void printPreamble() const {
+    for (const std::string& line : caption("Microseconds")) fmt::print("{}\n", line);
+    const std::optional<StartCost>& peer = contest_.peerStart();
+    fmt::print("To start, through the first all-reduce: Weft {}{}.\n", textOf(contest_.weftStart()),
+               peer ? fmt::format("; {} {}", peerOf(options_), textOf(*peer)) : "");
+  }
+
+  /// Geometric, over 1K, 16K, 256K, 4M and 64M, if all of those were measured.
+  std::optional<double> meanRatio() const {
+    double product = 1;
+    int sizes = 0;
+    for (uint64_t bytes = 1 << 10; bytes <= 64 << 20; bytes *= 16, ++sizes) {
+      const auto row = std::ranges::find(rows(), bytes, &Row::bytes);
+      if (row == rows().end() || !row->peer) return std::nullopt;
+      product *= row->ratio();
+    }
+    return std::pow(product, 1.0 / sizes);
+  }
+
+  const BenchOptions& options_;
+  const Placement& placement_;
+  const Contest& contest_;
+  const std::string peerName_;
+  std::vector<Plot::Panel> panels_;
+};
 
 void checkPlotFile(const BenchOptions& options) {
   if (!options.plot) return;

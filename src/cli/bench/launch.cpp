@@ -166,4 +166,20 @@ int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, 
   return 0;
 }
 
+std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement) {
+  std::vector<std::string> lines{fmt::format("{} on {} buffers, {} ranks on {}", options.typeName(),
+                                             options.bufferKind(), options.ranks, placement.hardware)};
+  if (options.overTcp) {
+    lines.emplace_back("Each rank pretends to have a host of its own, so data goes over TCP.");
+  } else if (placement.hosts > 1) {
+    lines.push_back(fmt::format("The ranks are on {} hosts.", placement.hosts));
+  }
+  if (const std::string& sharing = placement.sharing; !sharing.empty()) {
+    lines.push_back(
+        fmt::format("The ranks share a GPU, {}. These figures show software cost, and say nothing about links.",
+                    sharing == "mps" ? "through MPS" : (sharing == "threads" ? "as " : "in ") + sharing));
+  }
+  return lines;
+}
+
 }  // namespace weft::cli

@@ -31,6 +31,8 @@ struct BenchOptions {
   bool onGpu() const { return device == "gpu"; }
   bool throughNccl() const { return interface == "nccl"; }
   size_t elementBytes() const { return onGpu() ? 2 : 4; }
+  const char* typeName() const { return onGpu() ? "Float16" : "Float32"; }
+  const char* bufferKind() const { return registered ? "registered" : "plain"; }
   /// From `sizes` and `factor`. Throws if they make no sense.
   std::vector<uint64_t> byteCounts() const;
   /// Those that give each rank at least one element. A barrier has only 0.

@@ -1,3 +1,5 @@
+#include "cli/bench/plot.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -6,8 +8,6 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "cli/bench/report.hpp"
 
 namespace weft::cli {
 

@@ -57,6 +57,8 @@ struct Placement {
   std::string sharing;   ///< "mps", "threads" or "time slices" if any ranks share a GPU, else empty.
 };
 
+/// Lines that name the data and the hardware, and say what the ranks share.
+std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement);
 [[noreturn]] void throwWrongResult(const std::string& library, int rank, uint64_t bytes, uint64_t wrongElements);
 double median(std::vector<double> values);
 

@@ -16,7 +16,6 @@
 
 #include "cli/bench/contest.hpp"
 #include "cli/bench/ranks.hpp"
-#include "cli/bench/report.hpp"
 #include "cli/common/output.hpp"
 #include "cli/common/saving.hpp"
 

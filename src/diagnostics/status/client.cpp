@@ -4,7 +4,6 @@
 
 #include "bootstrap/rendezvous.hpp"
 #include "diagnostics/status/messages.hpp"
-#include "diagnostics/status/verdict.hpp"
 #include "net/blocking_link.hpp"
 
 namespace weft::detail {

@@ -33,4 +33,7 @@ LinkOptions statusOptions();
 Bytes serializeReport(const RankStatus& status);
 RankStatus readReport(Reader& reader);
 
+/// Gives each team its state, verdict and culprits, from its ranks' reports, and puts the teams in order.
+void diagnoseTeams(std::vector<TeamStatus>& teams);
+
 }  // namespace weft::detail

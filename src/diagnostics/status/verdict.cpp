@@ -1,10 +1,9 @@
-#include "diagnostics/status/verdict.hpp"
-
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "base/text.hpp"
+#include "diagnostics/status/messages.hpp"
 
 namespace weft::detail {
 

@@ -5,7 +5,6 @@
 
 #include "base/errors.hpp"
 #include "base/wire.hpp"
-#include "bootstrap/checks.hpp"
 #include "platform/gpu.hpp"
 
 namespace mscclpp::inline v0_1 {

@@ -93,7 +93,7 @@ Result ncclCommWindowRegister(Comm comm, void* pointer, size_t bytes, void** win
 Result ncclCommWindowDeregister(Comm comm, void* window);
 Result ncclWinGetUserPtr(Comm comm, void* window, void** pointer);
 
-// parameters.cpp
+// config.cpp
 Result ncclParamBind(const Parameter** parameter, const char* key);
 Result ncclParamGetI8(const Parameter* parameter, int8_t* value);
 Result ncclParamGetI16(const Parameter* parameter, int16_t* value);

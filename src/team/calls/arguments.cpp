@@ -1,7 +1,7 @@
 #include "team/calls/arguments.hpp"
 
 #include "algorithms/signature.hpp"
-#include "bootstrap/checks.hpp"
+#include "base/errors.hpp"
 
 namespace weft::detail {
 

@@ -1,7 +1,7 @@
 #include "team/calls/team_launcher.hpp"
 
 #include "algorithms/signature.hpp"
-#include "platform/upload.hpp"
+#include "platform/device.hpp"
 #include "team/executor/team_kernels.hpp"
 
 namespace weft::detail {

@@ -4,8 +4,8 @@
 #include <weft/core.hpp>
 
 #include "core/state.hpp"
+#include "platform/device.hpp"
 #include "platform/share.hpp"
-#include "platform/upload.hpp"
 
 namespace weft::detail {
 

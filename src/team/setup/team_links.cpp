@@ -1,7 +1,7 @@
 #include "team/setup/team_links.hpp"
 
+#include "base/errors.hpp"
 #include "base/log.hpp"
-#include "bootstrap/checks.hpp"
 #include "bootstrap/collectives.hpp"
 #include "platform/identity.hpp"
 

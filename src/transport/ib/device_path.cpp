@@ -1,7 +1,6 @@
 #include "transport/ib/device_path.hpp"
 
 #include "platform/device.hpp"
-#include "platform/upload.hpp"
 #include "transport/ib/verbs/dynamic.hpp"
 
 namespace weft::detail::ib {

@@ -1,7 +1,7 @@
 #include "transport/ib/device_queue.hpp"
 
 #include "base/log.hpp"
-#include "platform/upload.hpp"
+#include "platform/device.hpp"
 #include "transport/ib/ib_peer.hpp"
 #include "transport/ib/verbs/dynamic.hpp"
 

@@ -2,8 +2,8 @@
 
 // The arguments that every kernel of a team gets, and the memory that they point to.
 
-#include <weft/device/memory_channel.hpp>
 #include <weft/device/team/rule.hpp>
+#include <weft/memory_channel_device.hpp>
 
 namespace weft::detail {
 
