@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <set>
 
 namespace weft::detail {
 
@@ -36,6 +38,32 @@ T& perProcess() {
   }
   return seen->value;
 }
+
+/// Lists an object while it lives. An exiting process calls `T::atExit` with the list, and no object ends meanwhile.
+/// Each `T` registers with `atexit` at its first object, so that the types that were used last come first.
+template <class T>
+class ExitListEntry {
+ public:
+  explicit ExitListEntry(T* object) : object_(object) {
+    [[maybe_unused]] static const int kRegistered = std::atexit([] { withList(T::atExit); });
+    withList([this](std::set<T*>& all) { all.insert(object_); });
+  }
+  ~ExitListEntry() {
+    withList([this](std::set<T*>& all) { all.erase(object_); });
+  }
+  ExitListEntry(const ExitListEntry&) = delete;
+  ExitListEntry& operator=(const ExitListEntry&) = delete;
+
+ private:
+  template <class Use>
+  static void withList(Use use) {
+    auto& [mutex, all] = perProcess<std::pair<std::mutex, std::set<T*>>>();
+    const std::scoped_lock lock(mutex);
+    use(all);
+  }
+
+  T* const object_;
+};
 
 /// A mutex for each `Tag`, which `fork` waits for, so that no child inherits it locked. Take no other lock under it.
 template <class Tag>

@@ -2,6 +2,7 @@
 
 #include <weft/transport.hpp>
 
+#include "base/per_process.hpp"
 #include "memory/memory.hpp"
 #include "transport/peer.hpp"
 
@@ -112,13 +113,13 @@ class Carrier {
 /// While it lives, an exiting process gives the carrier's operations the domain's time limit to finish.
 class FinishAtExit {
  public:
-  FinishAtExit(Carrier& carrier, FaultDomain& domain);
-  ~FinishAtExit();
-  FinishAtExit(const FinishAtExit&) = delete;
-  FinishAtExit& operator=(const FinishAtExit&) = delete;
+  FinishAtExit(Carrier& carrier, FaultDomain& domain) : carrier_(carrier), domain_(domain) {}
+  static void atExit(const std::set<FinishAtExit*>& all);
 
  private:
   Carrier& carrier_;
+  FaultDomain& domain_;
+  const ExitListEntry<FinishAtExit> exitListEntry_{this};
 };
 
 }  // namespace weft::detail

@@ -1,42 +1,18 @@
 #include "team/executor/stream_hold.hpp"
 
 #include "base/log.hpp"
-#include "base/per_process.hpp"
 #include "platform/cells.hpp"
 
 namespace weft::detail {
 
-namespace {
-
-struct OpenHolds {
-  std::mutex mutex;
-  std::set<StreamHold*> all;
-};
-
-/// CUDA's own shutdown may wait for the kernels.
-void releaseHoldsAtExit() {
-  auto& holds = perProcess<OpenHolds>();
-  const std::scoped_lock lock(holds.mutex);
-  for (StreamHold* hold : holds.all) hold->release();
-}
-
-}  // namespace
-
 StreamHold::StreamHold(Device device, std::shared_ptr<FaultDomain> domain, Duration limit)
     : flags_(std::static_pointer_cast<HoldFlags>(allocateHostCell(device))), domain_(std::move(domain)), limit_(limit) {
-  [[maybe_unused]] static const int kRegistered = std::atexit(releaseHoldsAtExit);
   loop_->call([this] { monitor(); });
-  auto& holds = perProcess<OpenHolds>();
-  const std::scoped_lock lock(holds.mutex);
-  holds.all.insert(this);
 }
 
 StreamHold::~StreamHold() {
   release();
   loop_->tearDown([this] { loop_->cancel(monitoring_); });
-  auto& holds = perProcess<OpenHolds>();
-  const std::scoped_lock lock(holds.mutex);
-  holds.all.erase(this);
 }
 
 bool StreamHold::isHolding() const {

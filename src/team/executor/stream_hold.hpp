@@ -2,6 +2,7 @@
 
 #include <weft/device/team/team_view.hpp>
 
+#include "base/per_process.hpp"
 #include "fault/fault_domain.hpp"
 
 namespace weft::detail {
@@ -19,6 +20,8 @@ class StreamHold {
   bool isHolding() const;
   /// For good, and from any thread.
   void release();
+  /// CUDA's own shutdown may wait for the kernels.
+  static void atExit(const std::set<StreamHold*>& all) { std::ranges::for_each(all, &StreamHold::release); }
 
  private:
   void monitor();
@@ -27,6 +30,7 @@ class StreamHold {
   const std::shared_ptr<FaultDomain> domain_;
   const Duration limit_;
   const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
+  const ExitListEntry<StreamHold> exitListEntry_{this};
 
   // Only on the service thread.
   EventLoop::TimerId monitoring_;

@@ -1,26 +1,9 @@
 #include "team/network/network_proxy.hpp"
 
-#include <set>
-
 #include "algorithms/hierarchical/schedule.hpp"
 #include "bootstrap/collectives.hpp"
 
 namespace weft::detail {
-
-namespace {
-
-struct NetworkProxies {
-  std::mutex mutex;
-  std::set<NetworkProxy*> alive;
-};
-
-void flushAtExit() {
-  auto& proxies = perProcess<NetworkProxies>();
-  const std::scoped_lock lock(proxies.mutex);
-  for (NetworkProxy* networkProxy : proxies.alive) networkProxy->flush(/*isExiting=*/true);
-}
-
-}  // namespace
 
 class NetworkProxy::Work final : public ProxyThread::Work {
  public:
@@ -74,17 +57,11 @@ NetworkProxy::NetworkProxy(const TeamInfo& teamInfo, const Topology& topology, c
     if (topology.indexOf(teamInfo.rank) == 0) pipesWith(topology.members(island).front(), PipeKind::Collective);
   }
   if (!teamInfo.shape.onGpu) threads_.emplace_back(std::make_unique<BacklogWork>(*this));
-
-  [[maybe_unused]] static const int kRegistered = std::atexit(flushAtExit);
-  auto& proxies = perProcess<NetworkProxies>();
-  const std::scoped_lock lock(proxies.mutex);
-  proxies.alive.insert(this);
+  exitListEntry_.emplace(this);
 }
 
-NetworkProxy::~NetworkProxy() {
-  auto& proxies = perProcess<NetworkProxies>();
-  const std::scoped_lock lock(proxies.mutex);
-  proxies.alive.erase(this);
+void NetworkProxy::atExit(const std::set<NetworkProxy*>& all) {
+  for (NetworkProxy* each : all) each->flush(/*isExiting=*/true);
 }
 
 const Pipe& NetworkProxy::pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes) {

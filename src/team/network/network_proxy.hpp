@@ -3,6 +3,7 @@
 #include <shared_mutex>
 
 #include "algorithms/hierarchical/topology.hpp"
+#include "base/per_process.hpp"
 #include "channel/pipe/remote_link.hpp"
 #include "channel/proxy_thread.hpp"
 #include "team/setup/team_info.hpp"
@@ -16,9 +17,6 @@ class NetworkProxy {
   /// Collective. `topology` outlives it.
   NetworkProxy(const TeamInfo& teamInfo, const Topology& topology, const Communicator& communicator,
                std::shared_ptr<FaultDomain> domain);
-  ~NetworkProxy();
-  NetworkProxy(const NetworkProxy&) = delete;
-  NetworkProxy& operator=(const NetworkProxy&) = delete;
 
   /// For a message of `bytes` that is about to be started. It never waits for the peer.
   const Pipe& pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes);
@@ -32,6 +30,7 @@ class NetworkProxy {
   /// Waits until the messages that have been sent are with their receivers' hosts, or nobody can receive them. A
   /// process that exits does this too, but never without a time limit.
   void flush(bool isExiting = false) noexcept;
+  static void atExit(const std::set<NetworkProxy*>& all);
   bool hasBacklog();
   const Endpoint& endpoint() const { return endpoint_; }
   Endpoint endpointOf(int rank) const { return Endpoint::deserialize(roster_[rank]); }
@@ -64,6 +63,7 @@ class NetworkProxy {
   std::mutex drivingMutex_;       ///< On the CPU, callers and the thread take turns at `advance`.
   std::atomic<int> drivers_ = 0;  ///< Those that wait for that mutex, which the others then leave to them.
   std::deque<ProxyThread> threads_;
+  std::optional<ExitListEntry<NetworkProxy>> exitListEntry_;
 };
 
 }  // namespace weft::detail
