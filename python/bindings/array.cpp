@@ -126,7 +126,7 @@ uint64_t Array::borrow(ArrayArgument object, const char* role, const Device* dev
   if (versioned == nullptr) {
     const nb::object capsule = askForCapsule(object, role, device, stream);
     if (auto* loan = takeLoan<dlpack::Unversioned>(capsule, "dltensor", "used_dltensor")) {
-      loan_ = {loan, endLoan<dlpack::Unversioned>};
+      managedTensor_ = {loan, endLoan<dlpack::Unversioned>};
       tensor_ = &loan->tensor;
       // JAX's arrays never change, but do not tell DLPack.
       return isJax(object) ? dlpack::kReadOnly : uint64_t{0};
@@ -134,7 +134,7 @@ uint64_t Array::borrow(ArrayArgument object, const char* role, const Device* dev
     versioned = takeLoan<dlpack::Versioned>(capsule, "dltensor_versioned", "used_dltensor_versioned");
     if (versioned == nullptr) reject(std::string("the __dlpack__ of ") + role + " gave no DLPack capsule");
   }
-  loan_ = {versioned, endLoan<dlpack::Versioned>};
+  managedTensor_ = {versioned, endLoan<dlpack::Versioned>};
   if (versioned->major != dlpack::kMajorVersion) reject(std::string(role) + " comes in a later version of DLPack");
   tensor_ = &versioned->tensor;
   return versioned->flags & (dlpack::kReadOnly | dlpack::kCopied);

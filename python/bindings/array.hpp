@@ -30,7 +30,7 @@ class Array {
   /// Returns DLPack's flags.
   uint64_t borrow(ArrayArgument object, const char* role, const Device* device, Stream stream);
 
-  std::unique_ptr<void, void (*)(void*)> loan_{nullptr, nullptr};
+  std::unique_ptr<void, void (*)(void*)> managedTensor_{nullptr, nullptr};
   const dlpack::Tensor* tensor_ = nullptr;
   size_t count_ = 0;
 };

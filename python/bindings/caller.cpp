@@ -70,7 +70,7 @@ void Caller::finishAll() {
   }
 }
 
-Caller::Turn::Turn(Caller& caller) : caller_(caller) {
+Caller::BusyGuard::BusyGuard(Caller& caller) : caller_(caller) {
   if (std::exchange(caller.isBusy_, true)) reject("this team is in a call already; one thread at a time may call it");
 }
 
@@ -81,7 +81,7 @@ Team& Caller::team() {
 
 void Caller::close() {
   if (isInherited(team_)) return;  // A forked child may leave its parent's `with` block.
-  const Turn turn(*this);
+  const BusyGuard busy(*this);
   if (!team_) return;
   // Also after Ctrl-C: the team takes the wait as its last, so no call may follow it.
   const std::unique_ptr<Team, void (*)(Team*)> dropped(&team_, [](Team* team) { dropWithoutGil(*team); });

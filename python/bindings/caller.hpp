@@ -52,7 +52,7 @@ class Caller {
   template <class Work>
   auto use(Work work) {
     Team& used = team();
-    const Turn turn(*this);
+    const BusyGuard busy(*this);
     return waitOn(used, [&] { return work(used); });
   }
 
@@ -67,12 +67,12 @@ class Caller {
   };
 
   /// Without the GIL, nothing else keeps a second thread out.
-  class Turn {
+  class BusyGuard {
    public:
-    explicit Turn(Caller& caller);
-    ~Turn() { caller_.isBusy_ = false; }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
+    explicit BusyGuard(Caller& caller);
+    ~BusyGuard() { caller_.isBusy_ = false; }
+    BusyGuard(const BusyGuard&) = delete;
+    BusyGuard& operator=(const BusyGuard&) = delete;
 
    private:
     Caller& caller_;

@@ -18,8 +18,8 @@ struct GraphMemory {
   List unused;
   std::multimap<Clock::time_point, std::shared_ptr<const void>> byEnd;
 
-  static void takeBack(void* lent) noexcept {
-    const std::unique_ptr<List> memory(static_cast<List*>(lent));
+  static void markUnused(void* held) noexcept {
+    const std::unique_ptr<List> memory(static_cast<List*>(held));
     auto& all = perProcess<GraphMemory>();
     const std::scoped_lock lock(all.mutex);
     all.unused.splice(all.unused.end(), *memory);
@@ -37,7 +37,7 @@ std::function<bool()> markStream(GpuStream stream, int device) {
 
 void keepForGraph(GpuStream stream, int device, std::shared_ptr<const void> memory) {
   Gpu& gpu = requireGpu();
-  gpu.callAfterGraph(stream, device, GraphMemory::takeBack, new GraphMemory::List{std::move(memory)});
+  gpu.callAfterGraph(stream, device, GraphMemory::markUnused, new GraphMemory::List{std::move(memory)});
 }
 
 void keepForReplays(std::shared_ptr<const void> memory, std::chrono::nanoseconds time) {

@@ -86,23 +86,23 @@ Survivors agreeOnSurvivors(Membership& membership, Duration timeout, const std::
 }
 
 UniqueId shareId(TeamState& team, int size, const std::optional<UniqueId>& id) {
-  struct Wish {
+  struct GrowRequest {
     int32_t size;
     int32_t hasId;
     UniqueId id;
   };
 
   const int ranks = team.teamInfo().ranks();
-  std::vector<Wish> wishes(ranks);
-  wishes[team.teamInfo().rank] = {size, id ? 1 : 0, id.value_or(UniqueId())};
-  team.links().bootstrap->allGather(wishes.data(), sizeof(Wish));
-  const auto given = std::ranges::find(wishes, 1, &Wish::hasId);
-  if (given == wishes.end()) throwInvalid("no rank has given grow the id under which the newcomers join");
+  std::vector<GrowRequest> requests(ranks);
+  requests[team.teamInfo().rank] = {size, id ? 1 : 0, id.value_or(UniqueId())};
+  team.links().bootstrap->allGather(requests.data(), sizeof(GrowRequest));
+  const auto given = std::ranges::find(requests, 1, &GrowRequest::hasId);
+  if (given == requests.end()) throwInvalid("no rank has given grow the id under which the newcomers join");
   for (int rank = 0; rank < ranks; ++rank) {
-    const Wish& wish = wishes[rank];
-    if (wish.size != given->size || (wish.hasId != 0 && wish.id != given->id)) {
-      throwInvalid("rank {} and rank {} have given grow different {}", given - wishes.begin(), rank,
-                   wish.size != given->size ? "sizes" : "ids");
+    const GrowRequest& request = requests[rank];
+    if (request.size != given->size || (request.hasId != 0 && request.id != given->id)) {
+      throwInvalid("rank {} and rank {} have given grow different {}", given - requests.begin(), rank,
+                   request.size != given->size ? "sizes" : "ids");
     }
   }
   if (size <= ranks || size > kMaxBootstrapRanks) {
@@ -144,10 +144,10 @@ void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Int
   // Another rank may have to wait for the meeting, for the links and for the team, before it comes.
   proposal.timeout = bounded(3.0 * team.teamInfo().timeout + std::chrono::seconds(5));
   proposal.cause = team.domain().fault();
-  bool hasSpoken = false;
+  bool hasProposed = false;
   const auto findFault = [&]() -> std::optional<Fault> {
     if (!failure) return scope.fault();
-    if (std::exchange(hasSpoken, true))
+    if (std::exchange(hasProposed, true))
       team.check();  // It knows the outcome, and `shrink` takes the proposal up again.
     return std::nullopt;
   };
@@ -205,9 +205,9 @@ TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options
   std::vector<int> colors(teamInfo.ranks());
   colors[teamInfo.rank] = choice.color;
   bootstrap.allGather(colors.data(), sizeof(int));
-  std::vector<int> fellows;
+  std::vector<int> sameColor;
   for (int rank = 0; rank < teamInfo.ranks(); ++rank) {
-    if (colors[rank] == choice.color) fellows.push_back(rank);
+    if (colors[rank] == choice.color) sameColor.push_back(rank);
   }
 
   const Membership& membership = *team.links().membership;
@@ -215,7 +215,7 @@ TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options
   RankValues values;
   for (Bytes& value : gatherBytes(bootstrap, "listen for its new team", [&] {
          if (choice.color >= 0)
-           pending.emplace(membership.keyFor(text("split {}", call)), membership.interfaceFor(fellows));
+           pending.emplace(membership.keyFor(text("split {}", call)), membership.interfaceFor(sameColor));
          return valueFor(choice, pending);
        })) {
     values.emplace(values.size(), std::move(value));
@@ -249,7 +249,7 @@ TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, c
 }
 
 TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {
-  constexpr int kMostVainAttempts = 3;
+  constexpr int kMostRetries = 3;
   team.beginShrinking();
   const Interrupter::Scope scope(team.interrupter());
   std::shared_ptr<Membership> membership = team.links().membership;
@@ -257,9 +257,9 @@ TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {
   std::vector<int> formerRanks;
   // Some ranks may have got the new team before it failed. They shrink it, so the others go on with its `Membership`
   // too.
-  for (int vainAttempts = 0;;) {
+  for (int retries = 0;;) {
     auto [links, ranks] = agreeOnSurvivors(*membership, team.teamInfo().timeout, cause, scope);
-    if (ranks.size() == formerRanks.size()) ++vainAttempts;
+    if (ranks.size() == formerRanks.size()) ++retries;
     if (!formerRanks.empty()) std::ranges::transform(ranks, ranks.begin(), [&](int rank) { return formerRanks[rank]; });
     formerRanks = std::move(ranks);
     membership = links.membership;
@@ -267,7 +267,7 @@ TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {
     try {
       return TeamState::form(links, nullptr, options, formerRanks, &team.teamInfo());
     } catch (const Error& error) {
-      if (error.getErrorCode() == ErrorCode::InvalidUsage || vainAttempts == kMostVainAttempts) throw;
+      if (error.getErrorCode() == ErrorCode::InvalidUsage || retries == kMostRetries) throw;
       cause = links.mesh().fault();
     }
   }

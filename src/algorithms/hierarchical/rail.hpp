@@ -36,7 +36,7 @@ class Rail {
   /// Only toward `target`, if there is one and the buffer is whole.
   void reduce(Island target = {}) {
     if (isGuest()) return send(addStep(), onIsland(island_ - 1), all());
-    if (isHost()) {
+    if (hasGuest()) {
       TransferStep& step = addStep();
       step.coverage = {.ranks = ranksAround(1), .ranksOfFirst = topology_.ranksOn(island_, island_ + 1)};
       receive(step, onIsland(island_ + 1), all(), true);
@@ -72,7 +72,7 @@ class Rail {
   /// A guest's own bytes start at `boundary`.
   void collectGuest(uint64_t boundary) {
     if (isGuest()) send(addStep(), onIsland(island_ - 1), guestRange(boundary));
-    if (isHost()) receive(addStep(), onIsland(island_ + 1), guestRange(boundary), false);
+    if (hasGuest()) receive(addStep(), onIsland(island_ + 1), guestRange(boundary), false);
   }
 
   // The second half gives that to all, or what is named.
@@ -91,12 +91,12 @@ class Rail {
     const int guest = topology_.headOf(group_) + 1;
     if (target.value_or(guest) != guest || source == guest) return;
     if (isGuest()) receive(addStep(), onIsland(island_ - 1), all(), false);
-    if (isHost()) send(addStep(), onIsland(guest), all());
+    if (hasGuest()) send(addStep(), onIsland(guest), all());
   }
 
   void returnGuest(uint64_t boundary) {
     if (isGuest()) receive(addStep(), onIsland(island_ - 1), guestRange(boundary), false);
-    if (isHost()) send(addStep(), onIsland(island_ + 1), guestRange(boundary));
+    if (hasGuest()) send(addStep(), onIsland(island_ + 1), guestRange(boundary));
   }
 
  private:
@@ -106,7 +106,7 @@ class Rail {
   };
 
   bool isGuest() const { return island_ != topology_.headOf(group_); }
-  bool isHost() const { return !isGuest() && topology_.hasGuest(group_); }
+  bool hasGuest() const { return !isGuest() && topology_.hasGuest(group_); }
   int onIsland(int island) const { return topology_.members(island)[rail_]; }
   int across(int bit) const { return onIsland(topology_.headOf(group_ ^ bit)); }
 

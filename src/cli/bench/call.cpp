@@ -17,15 +17,15 @@ float inputAt(const Call& call, size_t rank, size_t index, uint32_t round) {
   const bool sums = call.collective == Collective::AllReduce || call.collective == Collective::ReduceScatter ||
                     call.collective == Collective::Reduce;
   const size_t turns = sums ? (call.ranks + kMostSummands - 1) / kMostSummands : 1;
-  const size_t place = (index + round) % Stretch::kPeriod;
+  const size_t place = (index + round) % Pattern::kPeriod;
   return (rank + place) % turns == 0 ? static_cast<float>(place + rank % 64) : 0;
 }
 
 /// The sum of the inputs of the ranks `first` to `last`, from their element `from` on.
-Stretch sumOf(const Call& call, int first, int last, size_t from, uint32_t round) {
-  Stretch sum{0, call.count, {}};
+Pattern sumOf(const Call& call, int first, int last, size_t from, uint32_t round) {
+  Pattern sum{0, call.count, {}};
   for (int rank = first; rank <= last; ++rank) {
-    for (size_t i = 0; i < Stretch::kPeriod; ++i) sum.values[i] += inputAt(call, rank, from + i, round);
+    for (size_t i = 0; i < Pattern::kPeriod; ++i) sum.values[i] += inputAt(call, rank, from + i, round);
   }
   return sum;
 }
@@ -36,16 +36,16 @@ bool hasParts(Collective collective) {
   return hasInputParts(collective) || collective == Collective::AllGather || collective == Collective::Gather;
 }
 
-Stretch Call::input(uint32_t round) const {
-  Stretch own = sumOf(*this, rank, rank, 0, round);
+Pattern Call::input(uint32_t round) const {
+  Pattern own = sumOf(*this, rank, rank, 0, round);
   if (hasInputParts(collective)) own.count *= ranks;
   return own;
 }
 
-std::vector<Stretch> Call::output(uint32_t round) const {
+std::vector<Pattern> Call::output(uint32_t round) const {
   if (rank != kRoot && (collective == Collective::Reduce || collective == Collective::Gather)) return {};
   const size_t from = hasInputParts(collective) ? rank * count : 0;
-  std::vector<Stretch> parts;
+  std::vector<Pattern> parts;
   switch (collective) {
     case Collective::AllReduce:
     case Collective::ReduceScatter:

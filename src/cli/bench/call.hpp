@@ -30,7 +30,7 @@ inline const char* nameOf(Collective collective) { return kCollectiveNames[stati
 bool hasParts(Collective collective);
 
 /// Elements of a buffer whose values repeat. They are small whole numbers, so that every order of summing is exact.
-struct Stretch {
+struct Pattern {
   static constexpr size_t kPeriod = 61;
 
   size_t offset;
@@ -50,9 +50,9 @@ struct Call {
   int next() const { return (rank + 1) % ranks; }
   int previous() const { return (rank + ranks - 1) % ranks; }
 
-  Stretch input(uint32_t round) const;
+  Pattern input(uint32_t round) const;
   /// What this rank's output must hold afterwards.
-  std::vector<Stretch> output(uint32_t round) const;
+  std::vector<Pattern> output(uint32_t round) const;
 };
 
 }  // namespace weft::cli

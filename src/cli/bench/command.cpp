@@ -35,8 +35,8 @@ const char* peerOf(const BenchOptions& options) { return options.onGpu() ? "NCCL
 /// and an array of them for several.
 class Report {
  public:
-  Report(const BenchOptions& options, const Placement& placement, const Contest& contest)
-      : options_(options), placement_(placement), contest_(contest), peerName_(contest.peerName()) {
+  Report(const BenchOptions& options, const Placement& placement, const Benchmark& benchmark)
+      : options_(options), placement_(placement), benchmark_(benchmark), peerName_(benchmark.peerName()) {
     if (!options.json) printPreamble();
   }
 
@@ -59,8 +59,8 @@ class Report {
         head[prefix + "start_ms"] = cost.milliseconds;
         if (cost.gpuMiB) head[prefix + "start_gpu_mib"] = *cost.gpuMiB;
       };
-      addStart("", contest_.weftStart());
-      if (const std::optional<StartCost>& peer = contest_.peerStart()) addStart("peer_", *peer);
+      addStart("", benchmark_.weftStart());
+      if (const std::optional<StartCost>& peer = benchmark_.peerStart()) addStart("peer_", *peer);
       if (options_.collectives.size() > 1) writeOutput(panels_.size() == 1 ? "[" : ",");
       writeOutput('{' + membersOf(head) + ",\"rows\":[");
       return;
@@ -131,8 +131,8 @@ class Report {
 
   void printPreamble() const {
     for (const std::string& line : caption("Microseconds")) fmt::print("{}\n", line);
-    const std::optional<StartCost>& peer = contest_.peerStart();
-    fmt::print("To start, through the first all-reduce: Weft {}{}.\n", textOf(contest_.weftStart()),
+    const std::optional<StartCost>& peer = benchmark_.peerStart();
+    fmt::print("To start, through the first all-reduce: Weft {}{}.\n", textOf(benchmark_.weftStart()),
                peer ? fmt::format("; {} {}", peerOf(options_), textOf(*peer)) : "");
   }
 
@@ -150,7 +150,7 @@ class Report {
 
   const BenchOptions& options_;
   const Placement& placement_;
-  const Contest& contest_;
+  const Benchmark& benchmark_;
   const std::string peerName_;
   std::vector<Plot::Panel> panels_;
 };
@@ -176,16 +176,16 @@ void benchAsRank(const BenchOptions& options, Ranks& ranks) {
     fmt::print(stderr, "weft: WEFT_TRACE is set, which slows each of Weft's calls by microseconds\n");
   }
   const Placement placement(ranks, options.onGpu(), options.share == "threads");
-  Contest contest(options, ranks, placement);
+  Benchmark benchmark(options, ranks, placement);
   std::optional<Report> report;
-  if (ranks.rank() == 0) report.emplace(options, placement, contest);
+  if (ranks.rank() == 0) report.emplace(options, placement, benchmark);
   for (const Collective collective : options.collectives) {
     if (report) report->open(collective);
     for (const uint64_t bytes : options.byteCountsOf(collective)) {
-      const Row row = contest.measure(collective, bytes);
+      const Row row = benchmark.measure(collective, bytes);
       if (report) report->add(row);
     }
-    const std::optional<HostCost> hostCost = contest.measureHostCost(collective);
+    const std::optional<HostCost> hostCost = benchmark.measureHostCost(collective);
     if (report) report->close(hostCost);
   }
   if (report && options.plot) save(*options.plot, [&] { return drawSvg(report->plot()); });

@@ -4,9 +4,9 @@
 #include <future>
 #include <random>
 
-#include "cli/bench/contender.hpp"
+#include "cli/bench/backend.hpp"
+#include "cli/bench/harness.hpp"
 #include "cli/bench/ranks.hpp"
-#include "cli/bench/rig.hpp"
 #include "cli/common/mps.hpp"
 #include "cli/common/processes.hpp"
 
@@ -144,7 +144,7 @@ int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, 
   try {
     settle(options, launched);
     if (isRank) prepareRank(options);
-    loadContenders(options);
+    loadBackends(options);
     program.prepare(options, isRank);
   } catch (const BaseError& error) {
     return refuseToMeasure(error);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/bench/contest.hpp"
+#include "cli/bench/benchmark.hpp"
 
 namespace weft::cli {
 

@@ -9,8 +9,8 @@
 #include <fstream>
 #include <set>
 
+#include "cli/bench/harness.hpp"
 #include "cli/bench/options.hpp"
-#include "cli/bench/rig.hpp"
 
 namespace weft::cli {
 

@@ -4,8 +4,8 @@
 
 #include <weft/version.hpp>
 
+#include "cli/bench/harness.hpp"
 #include "cli/bench/options.hpp"
-#include "cli/bench/rig.hpp"
 #include "cli/channels/measure.hpp"
 #include "cli/channels/nics.hpp"
 #include "cli/common/mps.hpp"

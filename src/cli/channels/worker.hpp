@@ -46,7 +46,7 @@ class Worker {
   void runPingPong(PingPong pingPong, PingPong::Kind kind, uint32_t roundsDone) const;
   void put(const MemoryChannelDeviceHandle& channel, uint64_t bytes, int blocks, bool bare) const;
   void runPingPong(const PortChannelDeviceHandle& port, bool first, int rounds, uint64_t bytes) const;
-  /// The first rank puts each stretch of `area` by itself, and the other answers once it has them all.
+  /// The first rank puts each pattern of `area` by itself, and the other answers once it has them all.
   void stream(const PortChannelDeviceHandle& port, bool first, const Area& area) const;
 
  private:

@@ -14,7 +14,7 @@
 #include <weft/algorithm.hpp>
 #include <weft/version.hpp>
 
-#include "cli/bench/contest.hpp"
+#include "cli/bench/benchmark.hpp"
 #include "cli/bench/ranks.hpp"
 #include "cli/common/output.hpp"
 #include "cli/common/saving.hpp"
@@ -95,26 +95,26 @@ class Progress {
   size_t begun_ = 0;
 };
 
-Comparison comparisonOf(const Contest& contest, uint64_t bytes) {
-  const Team& team = *contest.team();
+Comparison comparisonOf(const Benchmark& benchmark, uint64_t bytes) {
+  const Team& team = *benchmark.team();
   detail::preferAlgorithm(team, kBuiltInChoice);
-  Comparison comparison{bytes, contest.algorithmFor(Collective::AllReduce, bytes), {}};
+  Comparison comparison{bytes, benchmark.algorithmFor(Collective::AllReduce, bytes), {}};
   for (const std::string& name : algorithmNames(weft::Collective::AllReduce)) {
     detail::preferAlgorithm(team, name);
-    if (contest.algorithmFor(Collective::AllReduce, bytes) == name) comparison.microseconds.try_emplace(name);
+    if (benchmark.algorithmFor(Collective::AllReduce, bytes) == name) comparison.microseconds.try_emplace(name);
   }
   return comparison;
 }
 
-/// Collective among `everyone`, of whom each island has a contest of its own. The slowest island's time counts.
-std::vector<Comparison> compareAlgorithms(Ranks& everyone, Contest& contest, const std::vector<uint64_t>& sizes,
+/// Collective among `everyone`, of whom each island has a benchmark of its own. The slowest island's time counts.
+std::vector<Comparison> compareAlgorithms(Ranks& everyone, Benchmark& benchmark, const std::vector<uint64_t>& sizes,
                                           int passes) {
-  const Team& team = *contest.team();
+  const Team& team = *benchmark.team();
   std::vector<Comparison> comparisons;
   comparisons.reserve(sizes.size());
   size_t steps = 0;
   for (const uint64_t bytes : sizes) {
-    steps += passes * comparisons.emplace_back(comparisonOf(contest, bytes)).microseconds.size();
+    steps += passes * comparisons.emplace_back(comparisonOf(benchmark, bytes)).microseconds.size();
   }
 
   std::optional<Progress> progress;
@@ -127,7 +127,7 @@ std::vector<Comparison> compareAlgorithms(Ranks& everyone, Contest& contest, con
           progress->begin(fmt::format("pass {} of {}: {} at {}", pass, passes, algorithm, sizeText(comparison.bytes)));
         }
         detail::preferAlgorithm(team, algorithm);
-        times.push_back(everyone.largest(contest.measure(Collective::AllReduce, comparison.bytes).weft.call));
+        times.push_back(everyone.largest(benchmark.measure(Collective::AllReduce, comparison.bytes).weft.call));
       }
     }
   }
@@ -213,13 +213,13 @@ class Tuner {
       checkIsland(everyone.rank(), island.size(), most);
       if (saves) checkTable();
     });
-    Contest contest(options, island, placement);
+    Benchmark benchmark(options, island, placement);
     requireOfAll(everyone, [&] {
-      checkIsland(everyone.rank(), static_cast<int>(detail::islandMembers(*contest.team()).size()), most);
+      checkIsland(everyone.rank(), static_cast<int>(detail::islandMembers(*benchmark.team()).size()), most);
     });
 
     if (everyone.rank() == 0) printPreamble(options, placement, most);
-    const std::vector<Comparison> comparisons = compareAlgorithms(everyone, contest, options.byteCounts(), passes_);
+    const std::vector<Comparison> comparisons = compareAlgorithms(everyone, benchmark, options.byteCounts(), passes_);
     if (everyone.rank() == 0) printComparisons(comparisons);
 
     std::string note = fmt::format("Weft {}", version());

@@ -1,4 +1,4 @@
-#include "cli/bench/rig.hpp"
+#include "cli/bench/harness.hpp"
 
 namespace weft::cli {
 
@@ -6,6 +6,6 @@ int countGpus() { return 0; }
 
 GpuFacts describeGpu(int /*gpu*/) { throw Error(kNoGpu, ErrorCode::InvalidUsage); }
 
-std::unique_ptr<GpuRig> makeGpuRig(int /*gpu*/) { throw Error(kNoGpu, ErrorCode::InvalidUsage); }
+std::unique_ptr<GpuHarness> makeGpuHarness(int /*gpu*/) { throw Error(kNoGpu, ErrorCode::InvalidUsage); }
 
 }  // namespace weft::cli

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "cli/bench/contender.hpp"
-#include "cli/bench/rig.hpp"
+#include "cli/bench/backend.hpp"
+#include "cli/bench/harness.hpp"
 
 namespace weft::cli {
 
@@ -36,9 +36,9 @@ struct HostCost {
 };
 
 /// Weft and its peer on the same buffers. All ranks make each call, which throws if any result is wrong.
-class Contest {
+class Benchmark {
  public:
-  Contest(const BenchOptions& options, Ranks& ranks, const Placement& placement);
+  Benchmark(const BenchOptions& options, Ranks& ranks, const Placement& placement);
 
   /// With its version; empty if there is none.
   std::string peerName() const { return peer_ ? peer_->name() : ""; }
@@ -55,27 +55,27 @@ class Contest {
   std::optional<HostCost> measureHostCost(Collective collective);
 
  private:
-  StartCost timeStart(std::unique_ptr<Contender>& contender, const std::function<std::unique_ptr<Contender>()>& make,
+  StartCost timeStart(std::unique_ptr<Backend>& backend, const std::function<std::unique_ptr<Backend>()>& make,
                       int sharers);
   void* allocate(uint64_t bytes);
   Call callOf(Collective collective, uint64_t bytes) const;
 
-  Timing time(Contender& contender, const Call& call);
-  Timing timeOnCpu(Contender& contender, const Call& call);
-  Timing timeOnGpu(Contender& contender, const Call& call);
+  Timing time(Backend& backend, const Call& call);
+  Timing timeOnCpu(Backend& backend, const Call& call);
+  Timing timeOnGpu(Backend& backend, const Call& call);
   /// The microseconds for `count` direct calls.
-  double timeCalls(Contender& contender, const Call& call, int count);
+  double timeCalls(Backend& backend, const Call& call, int count);
   /// The same for `work`, which makes the call some number of times.
-  double timeChecked(Contender& contender, const Call& call, const std::function<void()>& work);
-  void checkBarrier(Contender& contender, const Call& call);
+  double timeChecked(Backend& backend, const Call& call, const std::function<void()>& work);
+  void checkBarrier(Backend& backend, const Call& call);
   uint64_t bytesOf(const Call& call) const;
 
   const BenchOptions& options_;
   Ranks& ranks_;
-  std::unique_ptr<Rig> rig_;
-  GpuRig* gpu_ = nullptr;  ///< The same object, on a GPU.
-  std::unique_ptr<Contender> peer_;
-  std::unique_ptr<Contender> weft_;  ///< Ends before the peer, whose memory it may have registered.
+  std::unique_ptr<Harness> harness_;
+  GpuHarness* gpu_ = nullptr;  ///< The same object, on a GPU.
+  std::unique_ptr<Backend> peer_;
+  std::unique_ptr<Backend> weft_;  ///< Ends before the peer, whose memory it may have registered.
   StartCost weftStart_;
   std::optional<StartCost> peerStart_;
   void* in_;

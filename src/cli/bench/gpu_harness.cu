@@ -1,6 +1,6 @@
 #include <weft/cuda/runtime.hpp>
 
-#include "cli/bench/rig.hpp"
+#include "cli/bench/harness.hpp"
 
 #if WEFT_FOR_AMD
 #include <hip/hip_fp16.h>
@@ -13,7 +13,7 @@ namespace weft::cli {
 namespace {
 
 // A whole number of periods, so that all elements of a thread have one value.
-constexpr unsigned kHelperBlocks = 4 * Stretch::kPeriod;
+constexpr unsigned kHelperBlocks = 4 * Pattern::kPeriod;
 constexpr unsigned kHelperThreads = 512;
 constexpr size_t kHelperStride = size_t{kHelperBlocks} * kHelperThreads;
 
@@ -26,25 +26,25 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Han
 
 __global__ void emptyKernel() {}
 
-__global__ void fillKernel(__half* buffer, const __grid_constant__ Stretch stretch) {
+__global__ void fillKernel(__half* buffer, const __grid_constant__ Pattern pattern) {
   const unsigned first = blockIdx.x * kHelperThreads + threadIdx.x;
-  const __half value = __float2half(stretch.values[first % Stretch::kPeriod]);
-  for (size_t i = first; i < stretch.count; i += kHelperStride) buffer[stretch.offset + i] = value;
+  const __half value = __float2half(pattern.values[first % Pattern::kPeriod]);
+  for (size_t i = first; i < pattern.count; i += kHelperStride) buffer[pattern.offset + i] = value;
 }
 
-__global__ void countKernel(const __half* buffer, const __grid_constant__ Stretch stretch, unsigned long long* total) {
+__global__ void countKernel(const __half* buffer, const __grid_constant__ Pattern pattern, unsigned long long* total) {
   const unsigned first = blockIdx.x * kHelperThreads + threadIdx.x;
-  const float value = stretch.values[first % Stretch::kPeriod];
+  const float value = pattern.values[first % Pattern::kPeriod];
   unsigned long long wrong = 0;
-  for (size_t i = first; i < stretch.count; i += kHelperStride) {
-    wrong += __half2float(buffer[stretch.offset + i]) == value ? 0 : 1;
+  for (size_t i = first; i < pattern.count; i += kHelperStride) {
+    wrong += __half2float(buffer[pattern.offset + i]) == value ? 0 : 1;
   }
   if (wrong > 0) atomicAdd(total, wrong);
 }
 
-class CudaRig final : public GpuRig {
+class CudaHarness final : public GpuHarness {
  public:
-  explicit CudaRig(int gpu) {
+  explicit CudaHarness(int gpu) {
     check(cudaSetDevice(gpu));
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -63,14 +63,14 @@ class CudaRig final : public GpuRig {
     return plain_.emplace_back(memory, cudaFree).get();
   }
 
-  void fill(void* buffer, const Stretch& stretch) override {
-    fillKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(static_cast<__half*>(buffer), stretch);
+  void fill(void* buffer, const Pattern& pattern) override {
+    fillKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(static_cast<__half*>(buffer), pattern);
   }
 
-  uint64_t countWrong(const void* buffer, const Stretch& stretch) override {
+  uint64_t countWrong(const void* buffer, const Pattern& pattern) override {
     unsigned long long wrong = 0;
     check(cudaMemsetAsync(wrong_, 0, sizeof wrong, stream()));
-    countKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(static_cast<const __half*>(buffer), stretch, wrong_);
+    countKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(static_cast<const __half*>(buffer), pattern, wrong_);
     check(cudaMemcpyAsync(&wrong, wrong_, sizeof wrong, cudaMemcpyDeviceToHost, stream()));
     finish();
     return wrong;
@@ -134,6 +134,6 @@ GpuFacts describeGpu(int gpu) {
   return {properties.name, id, underMps != 0};
 }
 
-std::unique_ptr<GpuRig> makeGpuRig(int gpu) { return std::make_unique<CudaRig>(gpu); }
+std::unique_ptr<GpuHarness> makeGpuHarness(int gpu) { return std::make_unique<CudaHarness>(gpu); }
 
 }  // namespace weft::cli

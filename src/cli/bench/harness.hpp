@@ -10,20 +10,20 @@
 namespace weft::cli {
 
 /// One rank's memory and work on its device. Elements are Float16 on a GPU, and Float32 on the CPU.
-class Rig {
+class Harness {
  public:
-  virtual ~Rig() = default;
+  virtual ~Harness() = default;
 
   /// Plain memory, which lives as long as this object.
   virtual void* allocate(size_t bytes) = 0;
-  virtual void fill(void* buffer, const Stretch& stretch) = 0;
-  virtual uint64_t countWrong(const void* buffer, const Stretch& stretch) = 0;
+  virtual void fill(void* buffer, const Pattern& pattern) = 0;
+  virtual uint64_t countWrong(const void* buffer, const Pattern& pattern) = 0;
   virtual Stream stream() const { return {}; }
   /// Waits for the work so far.
   virtual void finish() {}
 };
 
-class GpuRig : public Rig {
+class GpuHarness : public Harness {
  public:
   /// Makes a graph of what `work` starts, and returns the function that replays it.
   virtual std::function<void()> capture(const std::function<void()>& work) = 0;
@@ -32,9 +32,9 @@ class GpuRig : public Rig {
   virtual double freeMiB() const = 0;
 };
 
-std::unique_ptr<Rig> makeCpuRig();
+std::unique_ptr<Harness> makeCpuHarness();
 /// Makes `gpu` the thread's current device.
-std::unique_ptr<GpuRig> makeGpuRig(int gpu);
+std::unique_ptr<GpuHarness> makeGpuHarness(int gpu);
 
 /// 0 where this host or this build has none.
 int countGpus();

@@ -1,4 +1,4 @@
-#include "cli/bench/contender.hpp"
+#include "cli/bench/backend.hpp"
 
 #include <fmt/format.h>
 
@@ -35,7 +35,7 @@ constexpr std::array<const char*, kCollectiveNames.size()> kFunctions{
 
 std::string pathOfWeftNccl() { return Library::pathOfOwn("libnccl.so.2"); }
 
-class Nccl final : public Contender {
+class Nccl final : public Backend {
  public:
   Nccl(NcclLibrary library, const BenchOptions& options, Ranks& ranks)
       : library_(std::move(library)), type_(options.onGpu() ? kFloat16 : kFloat32) {
@@ -162,11 +162,11 @@ NcclLibrary loadWeftNccl() {
 }
 
 /// On the current device.
-std::unique_ptr<Contender> makeNccl(const NcclLibrary& library, const BenchOptions& options, Ranks& ranks) {
+std::unique_ptr<Backend> makeNccl(const NcclLibrary& library, const BenchOptions& options, Ranks& ranks) {
   return std::make_unique<Nccl>(library, options, ranks);
 }
 
-class WeftTeam final : public Contender {
+class WeftTeam final : public Backend {
  public:
   WeftTeam(Ranks& ranks, Device device)
       : team_(ranks.makeBootstrap(), {device}),
@@ -213,7 +213,7 @@ const MpiModule& loadMpiModule() {
   return *library.find<const MpiModule*()>("weftMpiModule")();
 }
 
-class Mpi final : public Contender {
+class Mpi final : public Backend {
  public:
   explicit Mpi(Ranks& ranks) : module_(loadMpiModule()), world_(module_.start()) {
     if (world_.rank != ranks.rank() || world_.size != ranks.size()) {
@@ -237,7 +237,7 @@ class Mpi final : public Contender {
 
 }  // namespace
 
-void loadContenders(const BenchOptions& options) {
+void loadBackends(const BenchOptions& options) {
   // The real NCCL comes first: once Weft's is loaded, the name that they share leads to that one.
   if (options.against == "nccl") loadRealNccl(options);
   if (options.throughNccl()) loadWeftNccl();
@@ -251,12 +251,12 @@ void loadContenders(const BenchOptions& options) {
   }
 }
 
-std::unique_ptr<Contender> makeWeft(const BenchOptions& options, Ranks& ranks, Device device) {
+std::unique_ptr<Backend> makeWeft(const BenchOptions& options, Ranks& ranks, Device device) {
   if (options.throughNccl()) return makeNccl(loadWeftNccl(), options, ranks);
   return std::make_unique<WeftTeam>(ranks, device);
 }
 
-std::unique_ptr<Contender> makePeer(const BenchOptions& options, Ranks& ranks) {
+std::unique_ptr<Backend> makePeer(const BenchOptions& options, Ranks& ranks) {
   if (options.against == "nccl") return makeNccl(loadRealNccl(options), options, ranks);
   return std::make_unique<Mpi>(ranks);
 }

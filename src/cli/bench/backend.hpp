@@ -7,12 +7,12 @@
 namespace weft::cli {
 
 /// A communicator of one of the libraries that are measured. All ranks make each call.
-class Contender {
+class Backend {
  public:
-  Contender() = default;
-  virtual ~Contender() = default;
-  Contender(const Contender&) = delete;
-  Contender& operator=(const Contender&) = delete;
+  Backend() = default;
+  virtual ~Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
   /// Empty unless it is a team of Weft's.
   virtual std::string algorithmFor(const Call& /*call*/) const { return ""; }
 
@@ -29,8 +29,8 @@ class Contender {
 };
 
 /// Loads the libraries that the options ask for, and throws if one cannot serve them.
-void loadContenders(const BenchOptions& options);
-std::unique_ptr<Contender> makeWeft(const BenchOptions& options, Ranks& ranks, Device device);
-std::unique_ptr<Contender> makePeer(const BenchOptions& options, Ranks& ranks);
+void loadBackends(const BenchOptions& options);
+std::unique_ptr<Backend> makeWeft(const BenchOptions& options, Ranks& ranks, Device device);
+std::unique_ptr<Backend> makePeer(const BenchOptions& options, Ranks& ranks);
 
 }  // namespace weft::cli
