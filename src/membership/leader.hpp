@@ -1,6 +1,5 @@
 #pragma once
 
-#include "membership/acceptor.hpp"
 #include "membership/exit_watch.hpp"
 #include "membership/paxos.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "membership/acceptor.hpp"
 #include "membership/exit_watch.hpp"
+#include "membership/paxos.hpp"
 
 namespace weft::detail {
 
