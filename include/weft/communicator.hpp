@@ -37,7 +37,7 @@ using NonblockingFuture [[deprecated("use std::shared_future")]] = std::shared_f
 /// Sets up memories, connections and semaphores between the ranks of a bootstrap. Its connections share their first
 /// fault, on all ranks, and may outlive it.
 ///
-/// No call waits for the peer; reading a future does. For one peer and tag, the i-th sending call meets the i-th
+/// No call waits for the peer; reading a future does. For one peer and tag, the i-th sending call matches the i-th
 /// receiving call, in whatever order the futures are read. `connect` and `buildSemaphore` both send and receive. The
 /// tags are the bootstrap's, so send nothing else under one while a future of it is unread.
 class WEFT_API Communicator : public detail::Handle<detail::CommunicatorState> {

@@ -6,12 +6,12 @@
 
 namespace weft {
 
-// Joins the threads of one device. Both classes start from zeroed memory, such as a `__device__` variable or `{}`.
-// A wait returns false on a fault, as bare_wait.hpp describes. A negative `maxSpinCount` lifts the time limit; other
-// values change nothing.
+// Synchronises the threads of one device. Both classes start from zeroed memory, such as a `__device__` variable or
+// `{}`. A wait returns false on a fault, as bare_wait.hpp describes. A negative `maxSpinCount` lifts the time limit;
+// other values change nothing.
 
-/// A barrier across thread blocks, which must all be resident. Their number may change from round to round, but a
-/// block that sat one out must not arrive before that round is over.
+/// A barrier across thread blocks, which must all be resident. Their number may change from round to round, but a block
+/// that skipped one must not arrive before that round is over.
 class DeviceSyncer {
  public:
   /// Every thread of `blocks` blocks calls it, and then sees what the others wrote before. Once a round has timed out

@@ -6,7 +6,7 @@
 
 namespace weft {
 
-// Apart from copy.hpp, because within namespace weft these names hide the system calls.
+// These two are not in device/copy.hpp, because within namespace weft they hide the system calls.
 
 /// One element of an array of `T`, which may be a peer's mapped memory.
 template <class T>

@@ -91,7 +91,7 @@ struct std::hash<weft::detail::TransportSet<Enum>> {  // NOLINT(bugprone-std-nam
 
 namespace weft {
 
-/// One stretch of a transfer.
+/// One contiguous range of a transfer.
 struct Segment {
   uint64_t dstOffset;
   uint64_t srcOffset;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Collective calls along one binomial tree, so that they take O(log N) rounds and no rank has more than log N links.
+// Collectives for set-up. They use one binomial tree, so they take O(log N) rounds and at most log N links a rank.
 // The tree also joins all ranks so that a fault reaches them.
 
 #include <functional>

@@ -113,7 +113,7 @@ class SideQueue {
 /// Launches `gatherKernel` as often as the copies need.
 void launchGather(Gpu& gpu, Gpu::Kernel kernel, int device, StreamObject* stream, std::span<const Copy> copies);
 
-/// The host's way to small things in a GPU's memory, while kernels run.
+/// Lets the host read and write a few words of a GPU's memory while kernels run.
 class Probe {
  public:
   explicit Probe(int device)

@@ -141,7 +141,7 @@ void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Int
     value.put(Intent::KeepGrownTeam);
   }
   proposal.value = value.take();
-  // Another rank may have to wait for the meeting, for the links and for the team, before it comes.
+  // Another rank may have to wait for the rendezvous, the links and the team before it proposes.
   proposal.timeout = bounded(3.0 * team.teamInfo().timeout + std::chrono::seconds(5));
   proposal.cause = team.domain().fault();
   bool hasProposed = false;
@@ -295,7 +295,7 @@ TeamPointer joinTeam(const UniqueId& id, int rank, int size, const TeamOptions& 
   checkRank(rank, size);
   if (rank == 0) throwInvalid("a newcomer cannot be rank 0; the team's own ranks keep their numbers");
   const TeamPointer team = formWithNewcomers(rendezvousToGrow(id), rank, size, timeoutOf(options), options, nullptr);
-  team->confirm();  // The others come to it once they have decided to keep the team.
+  team->confirm();  // The others enter this barrier once they have decided to keep the team.
   return team;
 }
 

@@ -92,7 +92,7 @@ void TeamState::abort() {
 }
 
 void TeamState::abortUnlessIdle() {
-  // The question goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
+  // The idle check goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
   static constexpr std::chrono::milliseconds kLimit{250};
   links_.mesh().closeQuickly();
   std::future<bool> idle;
@@ -126,7 +126,7 @@ void TeamState::confirm() {
   try {
     links_.bootstrap->barrier();
   } catch (const Error& error) {
-    domain_->raise(links_.mesh().fault().value_or(Fault::of(error)));  // Others may be past it.
+    domain_->raise(links_.mesh().fault().value_or(Fault::of(error)));  // Other ranks may have passed the barrier.
     throw;
   }
 }

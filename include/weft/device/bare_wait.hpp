@@ -1,7 +1,7 @@
 #pragma once
 
-// Waits that have no handle, such as a bare packet's `read`. They belong to no communicator, so they answer to the
-// process: one that times out is a fault of all its communicators and teams, and one ends early once all have failed.
+// Waits that have no handle, such as a bare packet's `read`. They belong to no communicator, so a timeout in one is a
+// fault of all communicators and teams of the process. It ends early once all of those have failed.
 
 #include <cstdio>
 #include <weft/device/wait.hpp>
@@ -10,19 +10,19 @@ namespace weft::detail {
 
 enum class BareWait : uint32_t { Packet, Blocks, BrokenSyncer, Permit, Condition };
 
-/// What such a wait still lacks.
+/// What such a wait is still waiting for.
 struct BareStall {
   BareWait awaited;
   uint32_t expected;
   uint32_t seen;
 };
 
-/// What the host and one device's waits tell each other, in host memory.
+/// The status that the host shares with one device's bare waits, in host memory.
 struct BareWaitStatus {
   uint64_t timeoutNanoseconds;  ///< 0 while the process has no object that could report a fault.
   uint64_t stopped;             ///< 1 while every communicator and team has failed.
   uint64_t givenUp;             ///< 1 plus the `BareWait` of a wait that gave up. Released after its details.
-  /// `expected` and `seen` of each kind of wait, so that threads that give up together mix nothing.
+  /// `expected` and `seen` of each kind of wait, so that threads that time out together do not mix values.
   uint64_t details[static_cast<uint32_t>(BareWait::Condition) + 1];
   void (*notifyHost)();  ///< For CPU threads.
 };
@@ -30,7 +30,7 @@ struct BareWaitStatus {
 /// Weak, like the functions of kernel_file.hpp.
 __attribute__((weak)) WEFT_API BareWaitStatus* bareWaitStatusOfCpu();
 
-/// Null if the library does not know of this code.
+/// Null if this file of kernels is not registered with the library.
 WEFT_DEVICE_INLINE BareWaitStatus* findBareWaitStatus() {
 #if !WEFT_ON_GPU
   return bareWaitStatusOfCpu != nullptr ? bareWaitStatusOfCpu() : nullptr;
@@ -54,7 +54,7 @@ WEFT_DEVICE_INLINE void printStall(BareStall stall) {
   }
 }
 
-/// Makes it known that a wait has given up.
+/// Reports to the host that a wait has timed out.
 WEFT_DEVICE_COLD void recordBareFault(BareStall stall) {
   BareWaitStatus* status = findBareWaitStatus();
   if (status == nullptr || loadAcquire(&status->timeoutNanoseconds) == 0) {  // Pairs with `BareWaits::configure`.
@@ -93,7 +93,7 @@ WEFT_DEVICE_COLD int64_t reviewWait(BareStall stall, int64_t deadline, uint64_t 
   const bool seesFault = isLater || (limit != 0 && loadRelaxed(&status->stopped) != 0);
   if (seesFault) {
     int64_t grace = isLater ? 0 : kPartingNanoseconds;
-    // A syncer that gives up is broken, so the other blocks get the time to come out of their own waits.
+    // A `DeviceSyncer` that times out is unusable, so it first lets the other blocks leave their own waits.
     if (stall.awaited == BareWait::Blocks) grace = 4 * kPartingNanoseconds;
     deadline = smaller(deadline, now + grace) | kAfterFault;
   }

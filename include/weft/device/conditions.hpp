@@ -15,7 +15,7 @@ struct Identity {
   using Type = T;
 };
 
-/// An argument that leaves the choice of `T` to the others.
+/// An argument that takes no part in deducing `T`.
 template <class T>
 using Given = typename Identity<T>::Type;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What device code and the host tell each other about failures.
+// The fault records and status words that device code shares with the host.
 
 #include <weft/device/pace.hpp>
 #include <weft/device/word.hpp>
@@ -55,10 +55,10 @@ struct FaultRecord {
   uint64_t seen;
 };
 
-// After a fault nothing more is signalled. A CPU thread looks before it signals. On a GPU that load would miss the
+// After a fault nothing more is signalled. A CPU thread checks for one first. On a GPU that load would miss the
 // cache and add a sixth to a round trip, so instead the thread that fails poisons every counter that the GPU signals.
 
-/// It makes a count negative for good.
+/// The poison value, which leaves a counter negative for good.
 inline constexpr uint64_t kPoisonedCount = uint64_t{1} << 63U;
 
 WEFT_DEVICE_INLINE void poisonCounter(uint64_t* counter) {
@@ -77,7 +77,7 @@ struct DevicePoisonList {
   uint64_t walked;  ///< Tells the host that the counters must stay mapped.
 };
 
-/// What a long wait tells the host when it is asked, and when a fault ends it. Several threads may write at once.
+/// A long wait's report, written when the host asks and when a fault ends it. Several threads may write at once.
 struct WaitReport {
   static constexpr uint64_t kLastWords = ~uint64_t{0};
 
@@ -157,7 +157,7 @@ WEFT_DEVICE_COLD void recordFault(Watch watch, FaultCause cause, Awaited awaited
 #endif
 }
 
-/// Takes over a fault that the host knows of, and says whether there is any.
+/// Copies a fault that the host has recorded to the device, and says whether there is any.
 WEFT_DEVICE_COLD bool readHostFlags(Watch watch) {
   if (watch.hasFault()) return true;
   if ((loadRelaxed(&watch.peer->hostFlags) & PeerStatus::kStopped) == 0) return false;

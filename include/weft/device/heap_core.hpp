@@ -14,12 +14,12 @@ namespace weft::detail {
 /// The heap itself, and in an OpenSHMEM program its global variables.
 inline constexpr uint32_t kHeapSegments = 2;
 
-/// It follows the users' part of the first segment.
+/// The heap's own data, after the users' part of the first segment.
 struct HeapTail {
   static constexpr uint64_t kStageBytes = 1 << 20;
   static constexpr uint32_t kMostStages = 64;
 
-  /// By a barrier's round: the number of the latest barrier in which that round's peer has come so far.
+  /// By a barrier's round: the number of the latest barrier in which that round's peer has reached it.
   struct alignas(128) Flag {
     uint64_t number;
   } flags[32];
@@ -71,7 +71,7 @@ struct HeapCore {
     return base != nullptr ? base + place.offset : nullptr;
   }
 
-  /// These two make it a fault if the answer is no.
+  /// These two record a fault if the check fails.
   WEFT_DEVICE_OUTLINE bool isSymmetric(const void* symmetric, uint64_t bytes, uint32_t alignment, int peer) const {
     if (!hasRank(peer)) return refuse(FaultCause::NoSuchRank, peer, size);
     if (!find(symmetric, bytes).isValid()) return refuse(FaultCause::NotSymmetric, addressOf(symmetric), bytes);
@@ -164,11 +164,11 @@ struct HeapCore {
     return postsToNic() ? pool.shared(context).fence() : quiet(context);
   }
 
-  /// A dissemination barrier. Each flag has one writer and only rises, so a store will do. All go on one context, lest
-  /// one overtake the one before.
+  /// A dissemination barrier. Each flag has one writer and only rises, so a store will do. All use one context, so
+  /// that they stay in order.
   WEFT_DEVICE_OUTLINE bool arriveAndWait() {
     const uint64_t number = ++barriers;
-    // Waits that are all short would never hear of a fault that the host knows.
+    // Only long waits read the host's status, so a run of short ones would miss its fault.
     if (number % 1024 == 0 ? readHostFlags(watch()) : watch().hasFault()) return false;
     uint64_t* flag = &tail()->flags[0].number;
     for (int distance = 1; distance < size; distance *= 2, flag += sizeof(HeapTail::Flag) / sizeof number) {
@@ -345,7 +345,7 @@ struct HeapCore {
     return path.post(order);
   }
 
-  /// Compares and swaps the word around the value, which succeeds once that stands still for a trip.
+  /// Compares and swaps the word around the value, which succeeds once it is unchanged for a round trip.
   WEFT_DEVICE_INLINE bool changeThroughNic(const HeapAtomic& asked, Request& request, HeapTarget target,
                                            uint64_t& held) {
     const bool compares = asked.kind == HeapAtomic::Kind::CompareSwap;

@@ -1,9 +1,9 @@
 #pragma once
 
-// A kernel's own way to the NIC, on connections in the mode `Ib::Mode::Device`: it builds the work requests, rings the
-// doorbell and polls the completions. Requests see what the calling threads wrote before. They are in no order with
-// each other, except as `putWithSignal`, `fence` and `quiet` say. Local memory is used at any time up to the next
-// `quiet`. A bad range is a fault. Lanes that make their own calls together share one doorbell, and their
+// A kernel's direct access to the NIC, on connections in the mode `Ib::Mode::Device`: it builds the work requests,
+// rings the doorbell and polls the completions. Requests see what the calling threads wrote before. They are in no
+// order with each other, except as `putWithSignal`, `fence` and `quiet` say. Local memory is used at any time up to the
+// next `quiet`. A bad range is a fault. Lanes that make their own calls together share one doorbell, and their
 // neighbouring ranges become one message.
 
 #include <weft/device/nic_path.hpp>
@@ -32,7 +32,7 @@ struct ThreadGroup {
     return kCallers == Callers::Warp && fromFirst > kWarpLanes ? kWarpLanes : fromFirst;
   }
 
-  /// Each sees what the others wrote before.
+  /// A barrier: each thread then sees what the others wrote before.
   WEFT_DEVICE_INLINE static void join() {
 #if WEFT_ON_GPU
     if constexpr (kCallers == Callers::Warp) joinLanes(kAllLanes);
@@ -40,7 +40,7 @@ struct ThreadGroup {
 #endif
   }
 
-  /// Joins too.
+  /// Also a barrier.
   WEFT_DEVICE_INLINE static bool all(bool yes) {
 #if WEFT_ON_GPU
     if constexpr (kCallers == Callers::Warp) return join(), voteOfLanes(kAllLanes, !yes) == 0;
@@ -49,7 +49,7 @@ struct ThreadGroup {
     return yes;
   }
 
-  /// Joins too, and gives all the first one's value.
+  /// A barrier that broadcasts the first thread's value.
   WEFT_DEVICE_INLINE static uint64_t fromFirst(uint64_t value) {
 #if WEFT_ON_GPU
     if constexpr (kCallers == Callers::Warp) return join(), valueOfLane(kAllLanes, value, 0);
@@ -65,7 +65,7 @@ struct ThreadGroup {
   }
 };
 
-/// One of the callers runs `work` once all have come, and all get its result.
+/// One of the callers runs `work` once all have arrived, and all get its result.
 template <Callers kCallers, class Work>
 WEFT_DEVICE_INLINE bool onceAmong(Work work) {
   ThreadGroup<kCallers>::join();

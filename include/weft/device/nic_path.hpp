@@ -12,9 +12,9 @@
 
 namespace weft::detail {
 
-// What one lane asks of a NIC.
+// One lane's request to a NIC, and how requests are ordered.
 //
-// A NIC keeps little order by itself. Writes may land in any order unless they overlap, and reads and atomics take
+// A NIC guarantees little order. Writes may land in any order unless they overlap, and reads and atomics take
 // effect late unless something fenced waits for them. A read or an atomic does come after earlier writes, but only
 // those to the same place: the host's memory, or one GPU's. So each end has a sink, a cell on its device. Reading the
 // peer's settles writes to that place, and sending from our own settles the reads that have come to ours.
@@ -141,7 +141,7 @@ struct NicPath {
   WEFT_DEVICE_INLINE bool quiet(int64_t maxSpinCount) {
     const uint64_t end = settle();
     if (!await(end, maxSpinCount)) return false;
-    // So that a fence spares this peer, which may be about to leave. Other threads' requests may have come between.
+    // So that a later fence skips this peer, which may be about to exit. Other threads' requests may have come between.
     uint32_t lacking = 0;
     if (unsettled(lacking) <= end && lacking == 0) releaseInDevice(&fenced, end);
     return true;
@@ -239,7 +239,7 @@ struct NicPath {
     if (allOf(lanes.from(lanes.next(), readsBack) == readsBack, !lanes.isLast(), !signals)) {
       steps &= ~NicOrder::kReadBack;
     }
-    // The last lane settles and bars for all. A signal that needs that before it is fenced itself.
+    // The last lane flushes and fences for all. A signal that needs an earlier fence has its own.
     part.fencesSignal = (steps & NicOrder::kBarrier) != 0;
     const bool settles = lanes.vote((steps & NicOrder::kSettleWrites) != 0 && !signals) != 0;
     const bool bars = lanes.vote(part.fencesSignal && !signals) != 0;

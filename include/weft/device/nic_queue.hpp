@@ -10,7 +10,7 @@
 
 namespace weft::detail {
 
-/// What the host can learn of a batch.
+/// Describes a batch to the host.
 struct NicNote {
   uint64_t end;
   uint64_t peer;  ///< The address of its `PeerStatus`, on a dynamic initiator.
@@ -43,13 +43,13 @@ struct NicQueue {
     return blocks + (block & (blockCount - 1)) * (kNicBlockBytes / sizeof(NicSegment));
   }
 
-  /// Hands over a batch that this thread, and those that it has joined, have filled.
+  /// Submits a batch that was filled by this thread, and those that it has synchronised with.
   WEFT_DEVICE_INLINE void submit(uint64_t first, uint64_t end, uint64_t lastDoorbell, const Watch& watch) {
     NicNote& note = notes[first & (depth - 1)];
     storeRelaxed(&note.end, end);
     if (isDynamic()) storeRelaxed(&note.peer, addressOf(watch.peer));
     releaseInDevice(marks + (first & (depth - 1)), lastDoorbell);  // Pairs with the acquire in `ring`.
-    // Either the ringer's subtraction sees this addition and it looks again, or this thread finds 0 and takes over.
+    // Either the doorbell's holder sees this addition and checks again, or this thread finds 0 and takes over.
     if (passAddInDevice(&ringers, 1) != 0) return;
     constexpr uint32_t kLongestTurn = 16;
     uint32_t rings = 0;
@@ -68,7 +68,7 @@ struct NicQueue {
       const uint64_t seen = acquireInDevice(&progress);  // Pairs with the replacement below.
       if (covers(seen, position)) return true;
       const auto complete = static_cast<uint32_t>(seen);
-      // Each look may cross the bus, so it tries far ahead first if much is missing.
+      // Each poll may cross the bus, so it tries far ahead first if much is missing.
       auto taken = static_cast<uint32_t>(seen >> 32U);
       const bool isFar = static_cast<uint32_t>(position) - complete >= kLeap;
       NicOutcome outcome{};

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a waiting thread spends the time between two polls.
+// The back-off between two polls of a wait.
 
 #include <sched.h>
 
@@ -30,11 +30,11 @@ WEFT_DEVICE_INLINE int64_t nowNanoseconds() {
 }
 
 #if !WEFT_ON_GPU
-/// What this thread does now and then in a long wait. Only the library sets it, and each binary has its own.
+/// A hook that this thread calls periodically in a long wait. Only the library sets it, and each binary has its own.
 inline thread_local void (*whileWaiting)() = nullptr;
 #endif
 
-/// Rests after the failed poll number `polls`, and says whether it is time to look for a reason to give up.
+/// Backs off after the failed poll number `polls`, and says whether to check for faults and the timeout.
 /// A CPU thread spins briefly, then yields, then sleeps, because the rank that it waits for may need its core.
 WEFT_DEVICE_INLINE bool rest(uint64_t polls) {
 #if WEFT_ON_GPU

@@ -24,7 +24,7 @@ struct RingHandle {
   /// Whether the host is done with the first `count` positions.
   WEFT_DEVICE_INLINE bool hasPassed(uint64_t count) const {
     // Both acquires pair with the host's release of `tail`, the first by way of the store below. Racing threads may
-    // leave an older count there, which costs only another look.
+    // leave an older count there, which costs only another poll.
     if (count == 0 || loadAcquire(knownTail) >= count) return true;
     const uint64_t seen = loadAcquire(tail);
     if (seen < count) return false;

@@ -11,10 +11,10 @@ namespace weft::detail {
 /// The default of the `maxSpinCount` arguments. Only their sign matters: waits are bounded by the clock.
 inline constexpr int64_t kDefaultSpinCount = 100'000'000;
 inline constexpr int64_t kDefaultTimeoutNanoseconds = 600'000'000'000;
-/// Stores that a peer made before it left may still be on their way.
+/// Stores that a peer made before it exited may still be in flight.
 inline constexpr int64_t kPartingNanoseconds = 250'000'000;
 
-/// What a wait still lacks.
+/// What a wait is still waiting for.
 struct Stall {
   Watch watch;
   Awaited awaited;

@@ -37,7 +37,7 @@ WEFT_DEVICE_INLINE uint32_t threadsInBlock() {
 }
 
 #if WEFT_ON_GPU
-/// Joins the block's threads, so that each sees what the others wrote before, and tells each whether all said `yes`.
+/// A barrier of the block: each thread sees what the others wrote before, and learns whether all passed `yes`.
 __device__ __forceinline__ bool allInBlock(bool yes) {
 #if WEFT_ON_AMD
   // HIP does not promise that its reduction orders global memory.

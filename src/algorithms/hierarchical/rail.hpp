@@ -7,7 +7,8 @@
 
 namespace weft::detail {
 
-/// One rank's steps with the same member of other islands, on a buffer that all of them lay out alike.
+/// One rank's steps with the same member of other islands, on a buffer that all of them lay out alike. Large messages
+/// use recursive halving and doubling, and small ones (`isWhole`) recursive doubling.
 ///
 /// Whatever the size, a reduction pairs guests with their heads, then groups that differ in their lowest bit, and so on
 /// up. Each operation is commutative, so that one tree fixes the bits.

@@ -1,8 +1,8 @@
 // Across islands, a collective goes within each island, then along the rails, then within each island again.
 //
 // Ranks that make different calls get different steps, and might never exchange a message that shows it. So each
-// island's first step with others is one of all its members, and the islands' first members tell the next of their
-// call.
+// island's first step with others is one of all its members, and the islands' first members send the next island
+// their call's signature.
 
 #include "algorithms/hierarchical/rail.hpp"
 

@@ -64,7 +64,7 @@ double median(std::vector<double> values);
 
 /// What a command that times collectives does, once its options are settled.
 struct RankProgram {
-  /// In each process, before the ranks start or meet. What it throws is a refusal.
+  /// In each process, before the ranks start or connect. What it throws is a usage error.
   std::function<void(const BenchOptions&, bool isRank)> prepare;
   std::function<void(const BenchOptions&, Ranks&)> runRank;
 };

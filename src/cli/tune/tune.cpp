@@ -134,7 +134,7 @@ std::vector<Comparison> compareAlgorithms(Ranks& everyone, Benchmark& benchmark,
   return comparisons;
 }
 
-/// A comparison speaks for the sizes above half of its own, and one of `kSmallestTuned` or less for all below it.
+/// A comparison decides the sizes above half of its own, and one of `kSmallestTuned` or less for all below it.
 std::vector<detail::TuningRow> rowsOf(const std::vector<Comparison>& comparisons, bool onGpu, int ranks) {
   std::vector<detail::TuningRow> rows;
   if (const uint64_t first = comparisons.front().bytes; first > kSmallestTuned) {
@@ -197,7 +197,7 @@ class Tuner {
           fmt::format("--sizes {}: past {} there is only one algorithm", options.sizes, sizeText(kLargestTuned)));
     }
     if (!isRank) return checkTable();
-    // The built-in choice is the yardstick, and the hosts' old tables may differ.
+    // The built-in choice is the baseline, and the hosts' old tables may differ.
     setenv("WEFT_TUNING", "none", 1);
     unsetenv("WEFT_ALGORITHM");
     unsetenv("WEFT_TRACE");  // Its cost would hide the differences.

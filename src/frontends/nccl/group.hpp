@@ -1,6 +1,6 @@
 #pragma once
 
-// Between ncclGroupStart and the outermost ncclGroupEnd, a thread's work waits. Outside, it starts at once.
+// Between ncclGroupStart and the outermost ncclGroupEnd, a thread's work is deferred. Outside, it starts at once.
 
 #include <functional>
 #include <span>

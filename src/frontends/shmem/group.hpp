@@ -78,7 +78,7 @@ class Group {
   void allToAll(void* dest, const void* source, ptrdiff_t destStride, ptrdiff_t sourceStride, Elements elements);
   void reduce(void* dest, const void* source, ptrdiff_t count, const Reduction& reduction);
 
-  int contexts = 0;  ///< Only to be given back.
+  int contexts = 0;  ///< Stored only for `shmem_team_get_config`.
 
  private:
   Team team_;

@@ -41,7 +41,7 @@ void complain(std::string_view function, std::string_view problem) {
 
 void die(std::string_view function, std::string_view problem) {
   static std::mutex first;
-  first.lock();  // For good, so that the message comes once.
+  first.lock();  // Never unlocked, so that the message is printed once.
   if (const size_t mark = problem.find(kExitMark); mark != std::string_view::npos) {
     int status = EXIT_FAILURE;
     std::from_chars(problem.data() + mark + kExitMark.size(), problem.data() + problem.size(), status);
@@ -105,7 +105,7 @@ void Job::check(const char* function, std::chrono::milliseconds delay) const {
 }
 
 void Job::dieOfFault(const char* function) const {
-  // Another thread may still be writing down what it has met.
+  // Another thread may still be recording the fault.
   for (int tries = 0; tries < 1000; ++tries, std::this_thread::sleep_for(std::chrono::milliseconds(1))) check(function);
   die(function, "the job has failed");
 }

@@ -53,7 +53,7 @@ void World::start(const char* function) {
   if (current != nullptr) return;
   current = orDie(function, [] { return new World(detail::exposeGlobals()); });
   isRunning = true;
-  // A program that ends well need not call shmem_finalize. One that fails takes the others along.
+  // A program that ends well need not call shmem_finalize. One that fails ends the other PEs.
   const auto atExit = [](int status, void* /*unused*/) {
     if (!isRunning) return;
     if (status == 0) return finish("exit");

@@ -38,7 +38,7 @@ void StreamHold::monitor() {
     }
     held_ += kPeriod;
   }
-  // All holds keep one beat, so that many cost one wake-up.
+  // All holds poll at the same instants, so that many cost one wake-up.
   monitoring_ = loop_->after(kPeriod - Clock::now().time_since_epoch() % kPeriod, [this] { monitor(); });
 }
 

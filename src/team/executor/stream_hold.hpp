@@ -18,7 +18,7 @@ class StreamHold {
 
   const std::shared_ptr<HoldFlags>& flags() const { return flags_; }
   bool isHolding() const;
-  /// For good, and from any thread.
+  /// Permanent. Any thread may call it.
   void release();
   /// CUDA's own shutdown may wait for the kernels.
   static void atExit(const std::set<StreamHold*>& all) { std::ranges::for_each(all, &StreamHold::release); }
@@ -34,7 +34,7 @@ class StreamHold {
 
   // Only on the service thread.
   EventLoop::TimerId monitoring_;
-  Duration held_{};  ///< Counted in looks, so that the time for which the process was stopped is left out.
+  Duration held_{};  ///< Counted in polls, so that the time for which the process was stopped is left out.
 };
 
 }  // namespace weft::detail

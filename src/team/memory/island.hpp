@@ -20,10 +20,10 @@ class Island {
   const TeamShape& shape() const { return shape_; }
   const TeamView& view() const { return view_; }
   const Buffer& scratch() const { return scratch_; }
-  /// That of the other ranks, where this one has mapped it.
+  /// The other ranks' scratch, where this one has mapped it.
   const std::vector<RegisteredMemory>& peersScratch() const { return peersScratch_; }
   bool has(int rank) const { return topology_->islandOf(rank) == index_; }
-  /// Keeps the scratch for good.
+  /// Leaks the scratch, which an overdue kernel may still touch.
   void abandon();
 
  private:

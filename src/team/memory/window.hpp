@@ -39,7 +39,7 @@ class Window {
   std::array<char*, kMaxRanks> bases_{};
 };
 
-/// Keeps memory for good, because a kernel that is overdue may still touch it.
+/// Leaks memory, because a kernel that is overdue may still touch it.
 void abandon(std::shared_ptr<const void> memory);
 
 /// Finds a team's live windows by address. They may overlap.

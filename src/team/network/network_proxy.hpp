@@ -22,7 +22,7 @@ class NetworkProxy {
   const Pipe& pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes);
   /// Serves one thread's stripes once. Says whether anything moved.
   bool advance(uint32_t thread);
-  /// On the CPU: `advance`, unless another thread is at it.
+  /// On the CPU: `advance`, unless another thread is in it.
   std::optional<bool> tryAdvance();
   /// On the CPU: runs `wait`, which calls `tryAdvance` as it polls. Afterwards the buffers of the transfers are free.
   /// False on a fault. Several threads may be in it, for different pipes.
@@ -61,7 +61,7 @@ class NetworkProxy {
   std::map<int, std::unique_ptr<RemoteLink>> links_;
   std::mutex openingMutex_;
   std::mutex drivingMutex_;       ///< On the CPU, callers and the thread take turns at `advance`.
-  std::atomic<int> drivers_ = 0;  ///< Those that wait for that mutex, which the others then leave to them.
+  std::atomic<int> drivers_ = 0;  ///< Threads that wait for that mutex; `tryAdvance` yields to them.
   std::deque<ProxyThread> threads_;
   std::optional<ExitListEntry<NetworkProxy>> exitListEntry_;
 };

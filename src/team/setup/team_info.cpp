@@ -191,7 +191,7 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
   for (const Entry& other : entries) {
     if (!onGpu || &other == &own || other.gpu != own.gpu) continue;
     teamInfo.sharesProcess |= other.process == own.process;
-    // Only the first rank on the GPU speaks up.
+    // Only the first rank on the GPU warns.
     const bool first = &*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own;
     if (first && other.process != own.process && !own.hasMps) warnOfTimeSlicing(teamInfo.rank);
   }

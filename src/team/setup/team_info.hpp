@@ -10,7 +10,7 @@
 
 namespace weft::detail {
 
-/// What the ranks of a team settle among themselves, first of all.
+/// The facts and settings that the ranks exchange first when they form a team.
 struct TeamInfo {
   int rank;
   Device device;

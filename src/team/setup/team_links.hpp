@@ -7,7 +7,7 @@
 
 namespace weft::detail {
 
-/// Weft's own ways between the ranks of a team.
+/// A team's control connections: its membership service and its own bootstrap.
 struct TeamLinks {
   std::shared_ptr<Membership> membership;
   std::shared_ptr<TcpBootstrap> bootstrap;
@@ -15,15 +15,15 @@ struct TeamLinks {
   Mesh& mesh() const { return *meshOf(*bootstrap); }
 };
 
-/// A rank that listens for a team whose ranks are still to be settled. They need no meeting place, only each other's
-/// contacts, so the death of one shows at once.
+/// A rank that listens for a team whose members are not yet decided. They need no rendezvous, only each other's
+/// addresses, so the death of one is noticed at once.
 class PendingTeam {
  public:
   /// All ranks give the same `secret`. `interface` is as for a `Membership`.
   PendingTeam(const Key& secret, const Address& interface);
 
   Bytes contact() const;
-  /// Once. Waits for nobody.
+  /// Call it once. It does not block.
   TeamLinks join(int rank, const std::vector<Bytes>& serialized);
 
  private:
@@ -34,7 +34,7 @@ class PendingTeam {
 /// Collective. A team's only use of the user's bootstrap.
 TeamLinks linkRanks(Bootstrap& bootstrap);
 
-/// Lets an abort end a regrouping that is under way, while one that came before it does not.
+/// Lets an abort end a split, shrink or grow that is under way. An earlier abort has no effect on it.
 class Interrupter {
  public:
   class Scope {
@@ -67,7 +67,7 @@ class Interrupter {
 
  private:
   void clear() {
-    TeamLinks dropped{};  // That may wait for peers, so it outlives the lock.
+    TeamLinks dropped{};  // Dropping them may wait for peers, so it outlives the lock.
     const std::scoped_lock lock(mutex_);
     fault_.reset();
     std::swap(links_, dropped);
