@@ -31,22 +31,7 @@ class Topology {
     }
     rails_ = static_cast<int>(std::ranges::min_element(members_, {}, &std::vector<int>::size)->size());
     groups_ = static_cast<int>(std::bit_floor(members_.size()));
-
-    packRows() {
-      for (int rail = 0; rail < rails_; ++rail) {
-        for (int position = 0; position < groups_; ++position) {
-          firstRows_.push_back(static_cast<int>(ranksByRow_.size()));
-          const int group = positionOf(position);  // Reversing is its own inverse.
-          for (int island = headOf(group); island <= headOf(group) + (hasGuest(group) ? 1 : 0); ++island) {
-            for (size_t index = rail; index < members_[island].size(); index += rails_) {
-              places_[members_[island][index]].row = static_cast<int>(ranksByRow_.size());
-              ranksByRow_.push_back(members_[island][index]);
-            }
-          }
-        }
-      }
-      firstRows_.push_back(ranks());
-    }
+    packRows();
   }
 
   int ranks() const { return static_cast<int>(places_.size()); }
@@ -97,7 +82,22 @@ class Topology {
   };
 
   int guests() const { return islands() - groups_; }
-  void packRows();
+
+  void packRows() {
+    for (int rail = 0; rail < rails_; ++rail) {
+      for (int position = 0; position < groups_; ++position) {
+        firstRows_.push_back(static_cast<int>(ranksByRow_.size()));
+        const int group = positionOf(position);  // Reversing is its own inverse.
+        for (int island = headOf(group); island <= headOf(group) + (hasGuest(group) ? 1 : 0); ++island) {
+          for (size_t index = rail; index < members_[island].size(); index += rails_) {
+            places_[members_[island][index]].row = static_cast<int>(ranksByRow_.size());
+            ranksByRow_.push_back(members_[island][index]);
+          }
+        }
+      }
+    }
+    firstRows_.push_back(ranks());
+  }
 
   std::vector<int> islands_;
   std::vector<Place> places_;
