@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 /// A stall is remembered this long, since it ends with the kernel that timed out, before the host learns of that.
 constexpr Duration kStallMemory = 1s;
 
-struct Queues {
+struct GpuQueueList {
   std::mutex mutex;
   std::map<int, SharedWhileUsed<GpuQueue>> byDevice;
   std::list<const GpuQueue*> alive;  ///< Plain pointers, so that looking never leaves a thread to destroy one.
@@ -33,7 +33,7 @@ struct Queues {
 }  // namespace
 
 std::shared_ptr<GpuQueue> GpuQueue::of(int device) {
-  auto& queues = perProcess<Queues>();
+  auto& queues = perProcess<GpuQueueList>();
   std::unique_lock lock(queues.mutex);
   SharedWhileUsed<GpuQueue>& shared = queues.byDevice[device];
   lock.unlock();
@@ -42,7 +42,7 @@ std::shared_ptr<GpuQueue> GpuQueue::of(int device) {
 
 bool GpuQueue::mayUnmap() noexcept {
   bool isIdle = SideQueue::finishDropped();
-  auto& queues = perProcess<Queues>();
+  auto& queues = perProcess<GpuQueueList>();
   std::unique_lock lock(queues.mutex);
   for (auto& [device, shared] : queues.byDevice) {
     lock.unlock();  // The map only grows.
@@ -54,7 +54,7 @@ bool GpuQueue::mayUnmap() noexcept {
 }
 
 std::string GpuQueue::describeStall(Duration duration) {
-  auto& queues = perProcess<Queues>();
+  auto& queues = perProcess<GpuQueueList>();
   const std::scoped_lock lock(queues.mutex);
   for (const GpuQueue* queue : queues.alive) {
     if (!queue->hasStalled(duration)) continue;
@@ -75,14 +75,14 @@ GpuQueue::GpuQueue(int device)
   stream_->loadKernels();
   // CUDA has started by now, so this runs before it shuts down.
   [[maybe_unused]] static const int kRegistered = std::atexit([] { mayUnmap(); });
-  auto& queues = perProcess<Queues>();
+  auto& queues = perProcess<GpuQueueList>();
   const std::scoped_lock lock(queues.mutex);
   queues.alive.push_back(this);
 }
 
 GpuQueue::~GpuQueue() {
   finish();
-  auto& queues = perProcess<Queues>();
+  auto& queues = perProcess<GpuQueueList>();
   const std::scoped_lock lock(queues.mutex);
   queues.alive.remove(this);
 }
