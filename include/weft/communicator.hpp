@@ -4,14 +4,32 @@
 #include <memory>
 #include <utility>
 #include <weft/bootstrap.hpp>
-#include <weft/context.hpp>
-#include <weft/semaphore_stub.hpp>
+#include <weft/connection.hpp>
+#include <weft/endpoint.hpp>
 
 namespace weft {
 
 namespace detail {
+class Service;
 struct CommunicatorState;
-}
+}  // namespace detail
+
+/// Connections without ranks or a bootstrap, for clients and servers that come and go. The user carries serialized
+/// endpoints and memories between them. A fault on one such connection leaves the others alone.
+class WEFT_API Context : public std::enable_shared_from_this<Context> {
+ public:
+  static std::shared_ptr<Context> create();
+
+  RegisteredMemory registerMemory(void* ptr, size_t size, TransportFlags transports);
+  Endpoint createEndpoint(EndpointConfig config);
+  /// Returns at once. The connection is usable when both sides have called it.
+  Connection connect(const Endpoint& local, const Endpoint& remote);
+
+ private:
+  Context();
+
+  detail::ProcessBound<detail::Service> service_;
+};
 
 template <class T>
 using NonblockingFuture [[deprecated("use std::shared_future")]] = std::shared_future<T>;
@@ -19,7 +37,7 @@ using NonblockingFuture [[deprecated("use std::shared_future")]] = std::shared_f
 /// Sets up memories, connections and semaphores between the ranks of a bootstrap. Its connections share their first
 /// fault, on all ranks, and may outlive it.
 ///
-/// No call waits for the peer; reading a future does. For one peer and tag, the i-th sending call meets the i-th
+/// No call waits for the peer; reading a future does. For one peer and tag, the i-th sending call matches the i-th
 /// receiving call, in whatever order the futures are read. `connect` and `buildSemaphore` both send and receive. The
 /// tags are the bootstrap's, so send nothing else under one while a future of it is unread.
 class WEFT_API Communicator : public detail::Handle<detail::CommunicatorState> {

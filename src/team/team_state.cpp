@@ -1,8 +1,8 @@
 #include "team/team_state.hpp"
 
+#include "bootstrap/collectives.hpp"
 #include "core/state.hpp"
 #include "diagnostics/status/reporter.hpp"
-#include "team/setup/gather_bytes.hpp"
 
 namespace weft::detail {
 
@@ -93,7 +93,7 @@ void TeamState::abort() {
 }
 
 void TeamState::abortUnlessIdle() {
-  // The question goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
+  // The idle check goes through the GPU, where it may be queued behind the very kernel that the abort has to end.
   static constexpr std::chrono::milliseconds kLimit{250};
   links_.mesh().closeQuickly();
   std::future<bool> idle;
@@ -128,7 +128,7 @@ void TeamState::confirm() {
   try {
     links_.bootstrap->barrier();
   } catch (const Error& error) {
-    domain_->raise(links_.mesh().fault().value_or(Fault::of(error)));  // Others may be past it.
+    domain_->raise(links_.mesh().fault().value_or(Fault::of(error)));  // Other ranks may have passed the barrier.
     throw;
   }
 }

@@ -1,8 +1,8 @@
 #pragma once
 
-// What one lane asks of a NIC.
+// One lane's request to a NIC, and how requests are ordered.
 //
-// A NIC keeps little order by itself. Writes may land in any order unless they overlap, and reads and atomics take
+// A NIC guarantees little order. Writes may land in any order unless they overlap, and reads and atomics take
 // effect late unless something fenced waits for them. A read or an atomic does come after earlier writes, but only
 // those to the same place: the host's memory, or one GPU's. So each end has a sink, a cell on its device. Reading the
 // peer's settles writes to that place, and sending from our own settles the reads that have come to ours.

@@ -5,9 +5,9 @@
 // A kernel has the registers of its deepest chain of calls added to its own, and blocks of 1,024 threads have only 64.
 // So the stages of posting are functions that call nothing, and what waits or records a fault is in the kernel itself.
 
-#include <weft/device/lanes.hpp>
 #include <weft/device/nic_order.hpp>
 #include <weft/device/nic_queue.hpp>
+#include <weft/device/warp.hpp>
 
 namespace weft::detail {
 
@@ -53,7 +53,7 @@ struct NicPath {
   WEFT_DEVICE_INLINE bool quiet(int64_t maxSpinCount) {
     const uint64_t end = settle();
     if (!await(end, maxSpinCount)) return false;
-    // So that a fence spares this peer, which may be about to leave. Other threads' requests may have come between.
+    // So that a later fence skips this peer, which may be about to exit. Other threads' requests may have come between.
     uint32_t lacking = 0;
     if (unsettled(lacking) <= end && lacking == 0) releaseInDevice(&fenced, end);
     return true;
@@ -151,7 +151,7 @@ struct NicPath {
     if (allOf(lanes.from(lanes.next(), readsBack) == readsBack, !lanes.isLast(), !signals)) {
       steps &= ~NicOrder::kReadBack;
     }
-    // The last lane settles and bars for all. A signal that needs that before it is fenced itself.
+    // The last lane settles and fences for all. A signal that needs an earlier fence has its own.
     part.fencesSignal = (steps & NicOrder::kBarrier) != 0;
     const bool settles = lanes.vote((steps & NicOrder::kSettleWrites) != 0 && !signals) != 0;
     const bool bars = lanes.vote(part.fencesSignal && !signals) != 0;

@@ -1,13 +1,12 @@
-#include "cli/bench/launch.hpp"
-
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <future>
 #include <random>
 
-#include "cli/bench/contender.hpp"
-#include "cli/bench/rig.hpp"
+#include "cli/bench/backend.hpp"
+#include "cli/bench/harness.hpp"
+#include "cli/bench/ranks.hpp"
 #include "cli/common/mps.hpp"
 #include "cli/common/processes.hpp"
 
@@ -145,7 +144,7 @@ int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, 
   try {
     settle(options, launched);
     if (isRank) prepareRank(options);
-    loadContenders(options);
+    loadBackends(options);
     program.prepare(options, isRank);
   } catch (const BaseError& error) {
     return refuseToMeasure(error);
@@ -165,6 +164,22 @@ int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, 
     return refuseToMeasure(refusal);
   }
   return 0;
+}
+
+std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement) {
+  std::vector<std::string> lines{fmt::format("{} on {} buffers, {} ranks on {}", options.typeName(),
+                                             options.bufferKind(), options.ranks, placement.hardware)};
+  if (options.overTcp) {
+    lines.emplace_back("Each rank pretends to have a host of its own, so data goes over TCP.");
+  } else if (placement.hosts > 1) {
+    lines.push_back(fmt::format("The ranks are on {} hosts.", placement.hosts));
+  }
+  if (const std::string& sharing = placement.sharing; !sharing.empty()) {
+    lines.push_back(
+        fmt::format("The ranks share a GPU, {}. These figures show software cost, and say nothing about links.",
+                    sharing == "mps" ? "through MPS" : (sharing == "threads" ? "as " : "in ") + sharing));
+  }
+  return lines;
 }
 
 }  // namespace weft::cli

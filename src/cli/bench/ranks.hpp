@@ -6,6 +6,8 @@
 #include <vector>
 #include <weft/team.hpp>
 
+#include "cli/bench/options.hpp"
+
 namespace weft::cli {
 
 /// The number of ranks of which a launcher has made this process one, or 1.
@@ -55,7 +57,22 @@ struct Placement {
   std::string sharing;   ///< "mps", "threads" or "time slices" if any ranks share a GPU, else empty.
 };
 
+/// Lines that name the data and the hardware, and say what the ranks share.
+std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement);
 [[noreturn]] void throwWrongResult(const std::string& library, int rank, uint64_t bytes, uint64_t wrongElements);
 double median(std::vector<double> values);
+
+/// What a command that times collectives does, once its options are settled.
+struct RankProgram {
+  /// In each process, before the ranks start or connect. What it throws is a usage error.
+  std::function<void(const BenchOptions&, bool isRank)> prepare;
+  std::function<void(const BenchOptions&, Ranks&)> runRank;
+};
+
+/// Starts the ranks with the command's own `arguments`, or is one of them. Returns the command's status.
+int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, const RankProgram& program);
+
+/// Collective, within `runRank`. If `check` throws on any rank, all refuse to go on, for that reason.
+void requireOfAll(Ranks& ranks, const std::function<void()>& check);
 
 }  // namespace weft::cli

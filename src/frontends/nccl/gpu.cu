@@ -1,10 +1,10 @@
 #include <optional>
 #include <weft/buffer.hpp>
-#include <weft/cuda/guards.hpp>
+#include <weft/gpu_utils.hpp>
 
 #include "frontends/nccl/errors.hpp"
 #include "frontends/nccl/gpu.hpp"
-#include "platform/graph_memory.hpp"
+#include "platform/work_lifetime.hpp"
 
 namespace weft::nccl {
 

@@ -2,6 +2,7 @@
 
 #include <weft/device/team/team_view.hpp>
 
+#include "base/per_process.hpp"
 #include "fault/fault_domain.hpp"
 
 namespace weft::detail {
@@ -17,8 +18,10 @@ class StreamHold {
 
   const std::shared_ptr<HoldFlags>& flags() const { return flags_; }
   bool isHolding() const;
-  /// For good, and from any thread.
+  /// Permanent. Any thread may call it.
   void release();
+  /// CUDA's own shutdown may wait for the kernels.
+  static void atExit(const std::set<StreamHold*>& all) { std::ranges::for_each(all, &StreamHold::release); }
 
  private:
   void monitor();
@@ -27,10 +30,11 @@ class StreamHold {
   const std::shared_ptr<FaultDomain> domain_;
   const Duration limit_;
   const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
+  const ExitListEntry<StreamHold> exitListEntry_{this};
 
   // Only on the service thread.
   EventLoop::TimerId monitoring_;
-  Duration held_{};  ///< Counted in looks, so that the time for which the process was stopped is left out.
+  Duration held_{};  ///< Counted in polls, so that the time for which the process was stopped is left out.
 };
 
 }  // namespace weft::detail

@@ -1,9 +1,9 @@
 #include "team/setup/team_links.hpp"
 
+#include "base/errors.hpp"
 #include "base/log.hpp"
-#include "bootstrap/checks.hpp"
+#include "bootstrap/collectives.hpp"
 #include "platform/identity.hpp"
-#include "team/setup/gather_bytes.hpp"
 
 namespace weft::detail {
 

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/bench/backend.hpp"
+#include "cli/bench/harness.hpp"
+
+namespace weft::cli {
+
+/// Microseconds for one call.
+struct Timing {
+  double call;
+  std::optional<double> withoutGraph;
+};
+
+struct Row {
+  uint64_t bytes;  ///< As asked for. A collective with a part for each rank may round it down.
+  uint64_t exactBytes;
+  Timing weft;
+  std::optional<Timing> peer;
+  std::string algorithm = {};
+
+  /// The peer's time over Weft's, or 0 without a peer.
+  double ratio() const { return peer ? peer->call / weft.call : 0; }
+};
+
+/// Of a communicator, through its first all-reduce.
+struct StartCost {
+  double milliseconds;
+  std::optional<double> gpuMiB;  ///< For each rank.
+};
+
+struct HostCost {
+  double call;
+  double emptyLaunch;
+};
+
+/// Weft and its peer on the same buffers. All ranks make each call, which throws if any result is wrong.
+class Benchmark {
+ public:
+  Benchmark(const BenchOptions& options, Ranks& ranks, const Placement& placement);
+
+  /// With its version; empty if there is none.
+  std::string peerName() const { return peer_ ? peer_->name() : ""; }
+  /// Null if Weft is called through NCCL's interface.
+  const Team* team() const { return weft_->team(); }
+  const StartCost& weftStart() const { return weftStart_; }
+  const std::optional<StartCost>& peerStart() const { return peerStart_; }
+
+  std::string algorithmFor(Collective collective, uint64_t bytes) const {
+    return weft_->algorithmFor(callOf(collective, bytes));
+  }
+  Row measure(Collective collective, uint64_t bytes);
+  /// What the host pays to start one of Weft's calls of 1 KiB, where calls are asynchronous.
+  std::optional<HostCost> measureHostCost(Collective collective);
+
+ private:
+  StartCost timeStart(std::unique_ptr<Backend>& backend, const std::function<std::unique_ptr<Backend>()>& make,
+                      int sharers);
+  void* allocate(uint64_t bytes);
+  Call callOf(Collective collective, uint64_t bytes) const;
+
+  Timing time(Backend& backend, const Call& call);
+  Timing timeOnCpu(Backend& backend, const Call& call);
+  Timing timeOnGpu(Backend& backend, const Call& call);
+  /// The microseconds for `count` direct calls.
+  double timeCalls(Backend& backend, const Call& call, int count);
+  /// The same for `work`, which makes the call some number of times.
+  double timeChecked(Backend& backend, const Call& call, const std::function<void()>& work);
+  void checkBarrier(Backend& backend, const Call& call);
+  uint64_t bytesOf(const Call& call) const;
+
+  const BenchOptions& options_;
+  Ranks& ranks_;
+  std::unique_ptr<Harness> harness_;
+  GpuHarness* gpu_ = nullptr;  ///< The same object, on a GPU.
+  std::unique_ptr<Backend> peer_;
+  std::unique_ptr<Backend> weft_;  ///< Ends before the peer, whose memory it may have registered.
+  StartCost weftStart_;
+  std::optional<StartCost> peerStart_;
+  void* in_;
+  void* out_;
+  uint32_t round_ = 0;
+};
+
+}  // namespace weft::cli

@@ -1,0 +1,139 @@
+#include <weft/cuda/runtime.hpp>
+
+#include "cli/bench/harness.hpp"
+
+#if WEFT_FOR_AMD
+#include <hip/hip_fp16.h>
+#else
+#include <cuda_fp16.h>
+#endif
+
+namespace weft::cli {
+
+namespace {
+
+// A whole number of periods, so that all elements of a thread have one value.
+constexpr unsigned kHelperBlocks = 4 * Pattern::kPeriod;
+constexpr unsigned kHelperThreads = 512;
+constexpr size_t kHelperStride = size_t{kHelperBlocks} * kHelperThreads;
+
+void check(cudaError_t result) {
+  if (result != cudaSuccess) throw CudaError(cudaGetErrorString(result), result);
+}
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
+
+__global__ void emptyKernel() {}
+
+__global__ void fillKernel(__half* buffer, const __grid_constant__ Pattern pattern) {
+  const unsigned first = blockIdx.x * kHelperThreads + threadIdx.x;
+  const __half value = __float2half(pattern.values[first % Pattern::kPeriod]);
+  for (size_t i = first; i < pattern.count; i += kHelperStride) buffer[pattern.offset + i] = value;
+}
+
+__global__ void countKernel(const __half* buffer, const __grid_constant__ Pattern pattern, unsigned long long* total) {
+  const unsigned first = blockIdx.x * kHelperThreads + threadIdx.x;
+  const float value = pattern.values[first % Pattern::kPeriod];
+  unsigned long long wrong = 0;
+  for (size_t i = first; i < pattern.count; i += kHelperStride) {
+    wrong += __half2float(buffer[pattern.offset + i]) == value ? 0 : 1;
+  }
+  if (wrong > 0) atomicAdd(total, wrong);
+}
+
+class CudaHarness final : public GpuHarness {
+ public:
+  explicit CudaHarness(int gpu) {
+    check(cudaSetDevice(gpu));
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    stream_.reset(stream);
+    wrong_ = static_cast<unsigned long long*>(allocate(sizeof *wrong_));
+
+    // Kernels load on first use, which would wait for those of other ranks in this process.
+    launchEmptyKernel();
+    fill(nullptr, {});
+    countWrong(nullptr, {});
+  }
+
+  void* allocate(size_t bytes) override {
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes));
+    return plain_.emplace_back(memory, cudaFree).get();
+  }
+
+  void fill(void* buffer, const Pattern& pattern) override {
+    fillKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(static_cast<__half*>(buffer), pattern);
+  }
+
+  uint64_t countWrong(const void* buffer, const Pattern& pattern) override {
+    unsigned long long wrong = 0;
+    check(cudaMemsetAsync(wrong_, 0, sizeof wrong, stream()));
+    countKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(static_cast<const __half*>(buffer), pattern, wrong_);
+    check(cudaMemcpyAsync(&wrong, wrong_, sizeof wrong, cudaMemcpyDeviceToHost, stream()));
+    finish();
+    return wrong;
+  }
+
+  Stream stream() const override { return stream_.get(); }
+
+  void finish() override {
+    check(cudaGetLastError());
+    check(cudaStreamSynchronize(stream()));
+  }
+
+  std::function<void()> capture(const std::function<void()>& work) override {
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal));
+    work();
+    check(cudaStreamEndCapture(stream(), &graph));
+    const Owned<cudaGraph_t> owner(graph, cudaGraphDestroy);
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+    const std::shared_ptr<std::remove_pointer_t<cudaGraphExec_t>> kept(executable, cudaGraphExecDestroy);
+    return [this, kept] { check(cudaGraphLaunch(kept.get(), stream())); };
+  }
+
+  void launchEmptyKernel() override { emptyKernel<<<1, 1, 0, stream()>>>(); }
+
+  double freeMiB() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total));
+    return static_cast<double>(free) / (1 << 20);
+  }
+
+ private:
+  Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
+  std::vector<Owned<void*>> plain_;
+  unsigned long long* wrong_;
+};
+
+}  // namespace
+
+int countGpus() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+GpuFacts describeGpu(int gpu) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, gpu));
+#if WEFT_FOR_AMD
+  const int underMps = 1;  // Processes run side by side without it.
+  hipUUID uuid{};
+  check(hipDeviceGetUuid(&uuid, gpu));
+#else
+  int underMps = 0;
+  check(cudaDeviceGetAttribute(&underMps, cudaDevAttrMpsEnabled, gpu));
+  const cudaUUID_t uuid = properties.uuid;
+#endif
+  std::string id;
+  for (const char byte : uuid.bytes) id += std::to_string(static_cast<unsigned char>(byte)) + ".";
+  return {properties.name, id, underMps != 0};
+}
+
+std::unique_ptr<GpuHarness> makeGpuHarness(int gpu) { return std::make_unique<CudaHarness>(gpu); }
+
+}  // namespace weft::cli
