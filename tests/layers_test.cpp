@@ -73,7 +73,7 @@ const std::vector<std::string> kLayers{"base",
                                        "team/calls",
                                        "team",
                                        "heap",
-                                       "doctor",
+                                       "diagnostics/doctor",
                                        "frontends/mscclpp",
                                        "frontends/nccl",
                                        "frontends/shmem",
@@ -106,7 +106,7 @@ std::string layerOfHeader(const std::string& header) {
   if (is({"semaphore", "memory_channel", "fifo", "proxy", "port_channel", "nic_context"})) return "channel";
   if (name.starts_with("shmem_")) return "frontends/shmem";
   if (name == "symmetric_heap") return "heap";
-  return name == "diagnosis" ? "doctor" : name;
+  return name == "diagnosis" ? "diagnostics/doctor" : name;
 }
 
 TEST(Layers, AFolderIncludesOnlyFromThoseBeforeIt) {

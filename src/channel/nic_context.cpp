@@ -31,7 +31,7 @@ NicContextPoolState::NicContextPoolState(const std::vector<Connection>& peers, i
   for (int index = 0; index < std::ssize(peers); ++index) {
     peerAt(index).check();
     if (peerAt(index).carrier().devicePosting() == nullptr) {
-      throwInvalid("the connection to {} is not in the InfiniBand mode Device", peerAt(index).peer.name());
+      throwInvalid("the connection to {} is not in the mode Device", peerAt(index).peer.name());
     }
     if (&peerAt(index).peer.domain() != &peerAt(0).peer.domain() || !postingAt(index).sharesNicWith(postingAt(0))) {
       throwInvalid(

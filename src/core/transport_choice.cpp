@@ -57,10 +57,10 @@ AutoChoice chooseForAuto(const Endpoint& local, const Endpoint& remote) {
     return {hasGpu ? Transport::CudaIpc : Transport::SharedMemory, "they are on one host"};
   }
   if (!hasNic(local) && !hasNic(remote)) {
-    return {Transport::Ethernet, "they are on different hosts, and neither has an InfiniBand NIC in use"};
+    return {Transport::Ethernet, "they are on different hosts, and neither has an RDMA NIC in use"};
   }
   if (!hasNic(local) || !hasNic(remote)) {
-    return {Transport::Ethernet, "they are on different hosts, and only one has an InfiniBand NIC in use", true};
+    return {Transport::Ethernet, "they are on different hosts, and only one has an RDMA NIC in use", true};
   }
   if (!rdmaTransport().shareFabric(inside(local).rdmaAddress, inside(remote).rdmaAddress)) {
     return {Transport::Ethernet, "they are on different hosts, with NICs on different fabrics", true};

@@ -134,7 +134,7 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
     for (int rank = 0; rank < teamInfo_.ranks(); ++rank) {
       const Endpoint theirs = Endpoint::deserialize(roster[rank]);
       if (theirs.config().ib.mode != own.config().ib.mode) {
-        throwInvalid("of rank {} and rank {}, only one uses the InfiniBand mode Device", teamInfo_.rank, rank);
+        throwInvalid("of rank {} and rank {}, only one uses the mode Device", teamInfo_.rank, rank);
       }
       const ConnectionRole role{team_.domain().shared_from_this(), text("rank {}", rank), rank};
       connections_.emplace_back(std::make_shared<ConnectionState>(context_, own, theirs, role));

@@ -330,7 +330,7 @@ TEST(NicContextsOverModel, ThatAreNeverReleasedEndInATimeOutAndTheHostRefusesWha
     const Kernel<Mistake> kernel(self);
     if (self.rank == 0) setenv("WEFT_TIMEOUT", "1", 1);
     NicPair pair(self, 4096);
-    EXPECT_FAILS(NicContextPool({byHost.connection}, 1), "not in the InfiniBand mode Device");
+    EXPECT_FAILS(NicContextPool({byHost.connection}, 1), "not in the mode Device");
     EXPECT_FAILS(NicContextPool({pair.connection, elsewhere.connection}, 1), "share their communicator");
     EXPECT_FAILS(NicContextPool({pair.connection}, 0), "from 1 to");
     EXPECT_FAILS(NicContextPool({}, 1), "at least one");

@@ -192,7 +192,7 @@ class UnderALauncher(Doctor):
         self.assertEqual({each["ranks"] for each in about("nic", report["problems"])}, {"2"})
         fallbacks = {each["what"].rpartition(", ")[2]: each["ranks"] for each in about("transport", report["problems"])}
         self.assertEqual(
-            fallbacks, {"and only one has an InfiniBand NIC in use": "0-3", "with NICs on different fabrics": "0-1,3"}
+            fallbacks, {"and only one has an RDMA NIC in use": "0-3", "with NICs on different fabrics": "0-1,3"}
         )
 
     def test_a_transport_that_fails_is_named_with_a_fix_and_the_rest_are_still_tried(self):

@@ -45,7 +45,7 @@ PairTransport transportTo(const Team& team, int peer) {
   const Endpoint remote = state.networkProxy()->endpointOf(peer);
   if (local.hostHash() == remote.hostHash()) return explainUnixSocket(state.teamInfo(), peer);
   const AutoChoice choice = chooseForAuto(local, remote);
-  return {isRdma(chooseTransport(local, remote, text("rank {}", peer))) ? PairKind::InfiniBand : PairKind::Tcp,
+  return {isRdma(chooseTransport(local, remote, text("rank {}", peer))) ? PairKind::Rdma : PairKind::Tcp,
           std::string(choice.reason),
           choice.wastesNic ? "give all hosts a working NIC on one fabric, and name it in WEFT_HCA_DEVICES; or set "
                              "WEFT_IB_DISABLE=1 on all"
