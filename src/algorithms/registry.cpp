@@ -15,8 +15,8 @@
 #include "algorithms/signature.hpp"
 #include "base/errors.hpp"
 #include "base/per_process.hpp"
+#include "base/serialization.hpp"
 #include "base/settings.hpp"
-#include "base/wire.hpp"
 
 namespace weft {
 

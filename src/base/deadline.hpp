@@ -4,7 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
-#include <weft/device/pace.hpp>
+#include <weft/device/backoff.hpp>
 
 #include "base/interrupt_check.hpp"
 

@@ -1,7 +1,7 @@
 #include "base/interrupt_check.hpp"
 
 #include <utility>
-#include <weft/device/pace.hpp>
+#include <weft/device/backoff.hpp>
 
 namespace weft::detail {
 

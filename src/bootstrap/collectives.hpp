@@ -7,7 +7,7 @@
 #include <vector>
 #include <weft/bootstrap.hpp>
 
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 #include "bootstrap/mesh.hpp"
 
 namespace weft::detail {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/key.hpp"
-#include "net/link.hpp"
+#include "net/heartbeat_link.hpp"
 
 namespace weft::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 #include "net/event_loop.hpp"
 
 namespace weft::detail {

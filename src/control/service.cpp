@@ -3,7 +3,7 @@
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "base/settings.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 
 namespace weft::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "membership/exit_watch.hpp"
+#include "membership/exit_proof.hpp"
 #include "membership/paxos.hpp"
 
 namespace weft::detail {

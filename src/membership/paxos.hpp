@@ -7,9 +7,9 @@
 #include <map>
 
 #include "base/deadline.hpp"
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 #include "control/service.hpp"
-#include "net/link.hpp"
+#include "net/heartbeat_link.hpp"
 
 namespace weft::detail {
 

@@ -4,7 +4,7 @@
 #include "base/settings.hpp"
 #include "base/sweeper.hpp"
 #include "net/blocking_link.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 
 namespace weft::detail {
 

@@ -7,7 +7,7 @@
 #include "base/pages.hpp"
 #include "memory/import.hpp"
 #include "platform/identity.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 
 namespace weft::detail {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/key.hpp"
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 
 namespace weft::detail {
 

@@ -2,7 +2,7 @@
 
 #include <condition_variable>
 
-#include "net/link.hpp"
+#include "net/heartbeat_link.hpp"
 
 namespace weft::detail {
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/key.hpp"
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 
 namespace weft::detail {
 

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "net/link.hpp"
+#include "net/heartbeat_link.hpp"
 
 namespace weft::detail {
 

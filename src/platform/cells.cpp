@@ -9,7 +9,7 @@
 #include "base/pages.hpp"
 #include "base/per_process.hpp"
 #include "platform/device.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 
 namespace weft::detail {
 

@@ -11,7 +11,7 @@
 #include "base/errors.hpp"
 #include "base/pages.hpp"
 #include "base/per_process.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 
 namespace weft::detail {
 

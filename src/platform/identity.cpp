@@ -9,8 +9,8 @@
 #include "base/errors.hpp"
 #include "base/key.hpp"
 #include "base/per_process.hpp"
+#include "base/serialization.hpp"
 #include "base/settings.hpp"
-#include "base/wire.hpp"
 
 namespace weft::detail {
 

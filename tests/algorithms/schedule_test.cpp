@@ -331,8 +331,7 @@ TEST(Schedules, ThatAreWrongDoNotPassTheSimulation) {
   };
   EXPECT_EQ(verdictOn({send}, {receive(out, 8)}), "");
   for (const auto& [verdict, word] : {
-           std::pair{verdictOn({send, stepOf({{1, false, out, 8}})},
-                               {stepOf({{0, true, in, 8}}), receive(out, 8)}),
+           std::pair{verdictOn({send, stepOf({{1, false, out, 8}})}, {stepOf({{0, true, in, 8}}), receive(out, 8)}),
                      "forever"},
            {verdictOn({send}, {receive(out + 1, 8)}), "outside"},
            {verdictOn({send}, {receive(out, 7)}), "length"},

@@ -1,10 +1,9 @@
-#include "algorithms/tuning.hpp"
-
 #include <sys/stat.h>
 
 #include <filesystem>
 #include <fstream>
 
+#include "algorithms/tuning_table.hpp"
 #include "support/nics.hpp"
 #include "team/workbench.hpp"
 

@@ -1,7 +1,6 @@
-#include "base/wire.hpp"
-
 #include <rapidcheck.h>
 
+#include "base/serialization.hpp"
 #include "support/ranks.hpp"
 
 namespace weft::test {

@@ -5,7 +5,7 @@
 
 #include "base/key.hpp"
 #include "base/per_process.hpp"
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 
 namespace weft::fuzz {
 

@@ -4,7 +4,7 @@
 
 #include "fuzz/links.hpp"
 #include "memory/import.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 #include "transport/peer.hpp"
 #include "transport/tcp/responder.hpp"
 

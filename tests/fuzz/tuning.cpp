@@ -1,8 +1,7 @@
 // An input is the text of a tuning table.
 
-#include "algorithms/tuning.hpp"
-
 #include "algorithms/registry.hpp"
+#include "algorithms/tuning_table.hpp"
 #include "fuzz/parser.hpp"
 
 namespace weft::fuzz {

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <weft/utils.hpp>
 
+#include "base/serialization.hpp"
 #include "base/settings.hpp"
-#include "base/wire.hpp"
 
 namespace weft::test {
 

@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "base/deadline.hpp"
+#include "base/serialization.hpp"
 #include "base/settings.hpp"
-#include "base/wire.hpp"
 
 namespace weft::test {
 

@@ -2,7 +2,7 @@
 
 // The fault records and status words that device code shares with the host.
 
-#include <weft/device/pace.hpp>
+#include <weft/device/backoff.hpp>
 #include <weft/device/word.hpp>
 
 namespace weft::detail {

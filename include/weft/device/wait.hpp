@@ -2,9 +2,9 @@
 
 // The one way in which device code waits.
 
+#include <weft/device/backoff.hpp>
 #include <weft/device/fault.hpp>
 #include <weft/device/kernel_file.hpp>
-#include <weft/device/pace.hpp>
 
 namespace weft::detail {
 

@@ -4,7 +4,7 @@
 #include <weft/internal/diagnosis.hpp>
 
 #include "algorithms/registry.hpp"
-#include "algorithms/tuning.hpp"
+#include "algorithms/tuning_table.hpp"
 #include "base/log.hpp"
 #include "base/nccl_settings.hpp"
 #include "diagnostics/trace/trace_file.hpp"

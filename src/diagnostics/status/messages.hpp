@@ -4,7 +4,7 @@
 
 #include <weft/internal/status.hpp>
 
-#include "net/link.hpp"
+#include "net/heartbeat_link.hpp"
 
 namespace weft::detail {
 

@@ -4,7 +4,7 @@
 #include <weft/utils.hpp>
 
 #include "base/errors.hpp"
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 #include "platform/gpu.hpp"
 
 namespace mscclpp::inline v0_1 {

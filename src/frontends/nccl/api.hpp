@@ -48,7 +48,7 @@ RankSet ncclTeamCftMultimem(Comm comm);
 int ncclTeamRankToWorld(Comm comm, RankSet set, int rank);
 int ncclTeamRankToLsa(Comm comm, RankSet set, int rank);
 
-// transfers.cpp
+// collectives.cpp
 Result ncclAllReduce(const void* in, void* out, size_t count, Type type, Op op, Comm comm, Stream stream);
 Result ncclReduceScatter(const void* in, void* out, size_t count, Type type, Op op, Comm comm, Stream stream);
 Result ncclReduce(const void* in, void* out, size_t count, Type type, Op op, int root, Comm comm, Stream stream);

@@ -11,7 +11,7 @@
 #include "platform/cuda/cuda_gpu.hpp"
 #include "platform/cuda/driver.hpp"
 #include "platform/gpu_queue.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 
 namespace weft::detail::cuda {
 

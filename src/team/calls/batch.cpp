@@ -59,8 +59,11 @@ void Batch::Messages::checkOwn(int rank) const {
 }
 
 void Batch::Messages::checkDisjoint() const {
-  if (transfers.list.size() < 2) return;
-  std::vector<Transfer> sorted = transfers.list;
+  const std::vector<Transfer>& list = transfers.list;
+  // The usual pair needs no sorted copy.
+  if (list.size() < 2 || (list.size() == 2 && !overlap(list[0].data, list[0].bytes, list[1].data, list[1].bytes)))
+    return;
+  std::vector<Transfer> sorted = list;
   std::erase_if(sorted, [](const Transfer& each) { return each.bytes == 0; });
   std::ranges::sort(sorted, std::less<>(), &Transfer::data);
   uintptr_t usedUpTo = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "team/executor/peer_reader.hpp"
+#include "team/executor/single_copy.hpp"
 #include "team/memory/island.hpp"
 #include "team/memory/window.hpp"
 #include "team/network/network_proxy.hpp"

@@ -8,7 +8,7 @@
 #include "platform/gpu_queue.hpp"
 #include "platform/work_lifetime.hpp"
 #include "team/executor/executor.hpp"
-#include "team/executor/replay_order.hpp"
+#include "team/executor/graph_replay_order.hpp"
 #include "team/executor/stream_hold.hpp"
 #include "team/executor/team_kernels.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "core/state.hpp"
 #include "platform/device.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 
 namespace weft::detail {
 

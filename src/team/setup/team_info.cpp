@@ -5,8 +5,8 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "base/serialization.hpp"
 #include "base/settings.hpp"
-#include "base/wire.hpp"
 #include "net/socket.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"

@@ -4,7 +4,7 @@
 #include <weft/team.hpp>
 
 #include "algorithms/registry.hpp"
-#include "algorithms/tuning.hpp"
+#include "algorithms/tuning_table.hpp"
 #include "base/deadline.hpp"
 #include "platform/gpu.hpp"
 

@@ -6,7 +6,7 @@
 
 #include <deque>
 
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 #include "memory/region.hpp"
 #include "transport/tcp/staging.hpp"
 #include "transport/tcp/wire.hpp"

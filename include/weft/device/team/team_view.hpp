@@ -2,7 +2,7 @@
 
 // The arguments that every kernel of a team gets, and the memory that they point to.
 
-#include <weft/device/team/rule.hpp>
+#include <weft/device/team/reduce_op.hpp>
 #include <weft/memory_channel_device.hpp>
 
 namespace weft::detail {

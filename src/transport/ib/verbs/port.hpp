@@ -2,7 +2,7 @@
 
 #include <weft/ib_config.hpp>
 
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 #include "memory/memory_key.hpp"
 #include "transport/ib/verbs/nic.hpp"
 

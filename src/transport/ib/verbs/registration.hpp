@@ -6,7 +6,7 @@
 #include "base/pages.hpp"
 #include "platform/cells.hpp"
 #include "platform/gdr_copy.hpp"
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 #include "transport/ib/verbs/port.hpp"
 
 namespace weft::detail::ib {

@@ -1,6 +1,6 @@
 #include <array>
 #include <bit>
-#include <weft/device/team/rule.hpp>
+#include <weft/device/team/reduce_op.hpp>
 
 namespace weft::detail {
 

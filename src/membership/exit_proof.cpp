@@ -1,4 +1,4 @@
-#include "membership/exit_watch.hpp"
+#include "membership/exit_proof.hpp"
 
 #include <sys/epoll.h>
 

@@ -1,4 +1,4 @@
-#include "platform/share.hpp"
+#include "platform/shared_memory.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "base/wire.hpp"
+#include "base/serialization.hpp"
 
 #include <array>
 

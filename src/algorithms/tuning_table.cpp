@@ -1,4 +1,4 @@
-#include "algorithms/tuning.hpp"
+#include "algorithms/tuning_table.hpp"
 
 #include <fcntl.h>
 #include <fmt/ranges.h>
@@ -14,8 +14,8 @@
 #include "base/errors.hpp"
 #include "base/file.hpp"
 #include "base/key.hpp"
+#include "base/serialization.hpp"
 #include "base/settings.hpp"
-#include "base/wire.hpp"
 
 namespace weft::detail {
 

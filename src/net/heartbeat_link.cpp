@@ -1,4 +1,4 @@
-#include "net/link.hpp"
+#include "net/heartbeat_link.hpp"
 
 #include <sys/epoll.h>
 

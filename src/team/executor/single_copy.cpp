@@ -1,4 +1,4 @@
-#include "team/executor/peer_reader.hpp"
+#include "team/executor/single_copy.hpp"
 
 #include <sys/uio.h>
 
