@@ -104,8 +104,12 @@ class Launcher {
     static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= 3072,
                   "a kernel's arguments take at most 4 KiB");
     using Kernel = detail::DeviceTeamKernel<Body>;
+    // With the kernel's number in its call, a rank that launches fewer cannot pair them with a later call's.
+    const uint64_t parameters =
+        uint64_t{static_cast<uint32_t>(call.root)} << 40U | uint64_t{kernelsOfCall_} << 32U | call.parameter;
     const Kernel kernel{body, placementOf(call.in, call.inBytes), workspace.bytes > 0 ? offsetOf(workspace) : 0,
-                        uint64_t{static_cast<uint32_t>(call.root)} << 32U | call.parameter};
+                        parameters};
+    ++kernelsOfCall_;
     if (!shape().onGpu) return launchOnCpu<detail::NoMath>(call, kernel);
     const Grid grid{detail::larger(detail::smaller(blocks, shape().maxBlocks), 1U), Kernel::kThreads};
     launchOnGpu(call, grid, detail::gpuKernelOf<Kernel>(), &kernel);
@@ -153,6 +157,8 @@ class Launcher {
  protected:
   using CpuKernel = bool (*)(const detail::TeamView& team, const detail::KernelCall& call, const void* body);
   virtual void runOnCpu(const CheckedCall& call, CpuKernel kernel, const void* body) = 0;
+
+  uint8_t kernelsOfCall_ = 0;  ///< From `launch`. It wraps round.
 };
 
 /// Each team has an instance of its own. One thread uses it at a time, except that a CPU team with independent messages
@@ -185,7 +191,8 @@ class WEFT_API Algorithm {
   virtual std::vector<Workspace> workspaces(bool /*onGpu*/) const { return {}; }
   /// Once, as the team forms. It must launch nothing.
   virtual void prepare(Launcher& /*launcher*/) {}
-  /// An exception rejects the call, or is a fault of the team if a kernel has been launched.
+  /// It must launch a kernel or run a step. An exception rejects the call, or is a fault of the team if a kernel has
+  /// been launched or the caller has gone on.
   virtual void launch(Launcher& launcher, const CheckedCall& call) = 0;
 
  private:

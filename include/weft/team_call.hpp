@@ -3,6 +3,7 @@
 // A call of a team as a value, and the collectives that there are.
 
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <vector>
@@ -69,6 +70,15 @@ struct Scalar {
   /// Memory of the team's device, which is read when the call runs. If it is null, the value is in `bits`.
   const void* address = nullptr;
   uint64_t bits = 0;
+
+  /// `value` must have the call's element type.
+  template <class Element>
+  static Scalar of(Element value) {
+    static_assert(sizeof(Element) <= sizeof(bits));
+    Scalar scalar;
+    std::memcpy(&scalar.bits, &value, sizeof(value));
+    return scalar;
+  }
 };
 
 /// The arguments of one of `Team`'s calls, with the meanings that they have there.

@@ -70,11 +70,7 @@ Registry& registry() {
 
 /// Names go into traces and tuning tables as they are.
 void checkName(std::string_view name, bool mayHaveCapitals) {
-  const auto isAllowed = [&](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '_' ||
-           (mayHaveCapitals && c >= 'A' && c <= 'Z');
-  };
-  if (!name.empty() && name.size() <= 32 && name != kBuiltInChoice && std::ranges::all_of(name, isAllowed)) return;
+  if (isWellFormedName(name, mayHaveCapitals) && name != kBuiltInChoice) return;
   throwInvalid(R"(the name "{}" must have from 1 to 32 {}letters, digits, - and _, and must not be "{}")",
                printable(name), mayHaveCapitals ? "" : "lower-case ", kBuiltInChoice);
 }
@@ -85,6 +81,14 @@ Algorithm::Support supportOf(const Algorithm& algorithm, const TeamShape& shape,
 }
 
 }  // namespace
+
+bool isWellFormedName(std::string_view name, bool mayHaveCapitals) {
+  const auto isAllowed = [&](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '_' ||
+           (mayHaveCapitals && c >= 'A' && c <= 'Z');
+  };
+  return !name.empty() && name.size() <= 32 && std::ranges::all_of(name, isAllowed);
+}
 
 const CollectiveInfo* findCollective(Collective collective) {
   const auto index = static_cast<size_t>(collective);
@@ -172,7 +176,7 @@ Algorithm& AlgorithmSet::choose(const TeamShape& shape, const CheckedCall& call)
   for (Algorithm* algorithm : candidatesFor(call.collective)) {
     if (supportOf(*algorithm, shape, call) == Algorithm::Support::ByDefault) return *algorithm;
   }
-  throwInvalid("no algorithm that was registered before the team formed supports {} on {}",
+  throwInvalid("no algorithm supports {} on {}; a team has those that were registered before it formed",
                describeSignature(call.signature), shape.islands > 1 ? "a team of several islands" : "this team");
 }
 
@@ -215,6 +219,9 @@ void registerAlgorithm(const AlgorithmFactory& make) {
   detail::checkName(sample->traits().name, false);
   for (const Collective collective : sample->traits().collectives) {
     const std::string& name = infoOf(collective).name;
+    if (std::ranges::count(algorithmNames(collective), sample->traits().name) > 0) {
+      detail::throwInvalid("{} has an algorithm {} already", name, sample->traits().name);
+    }
     if (collective < Collective::Recv || collective >= Collective::FirstRegistered) continue;
     detail::throwInvalid("{} cannot have an algorithm of a program's", name);
   }

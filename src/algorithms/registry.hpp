@@ -11,6 +11,7 @@ namespace weft::detail {
 const CollectiveInfo* findCollective(Collective collective);
 /// The built-in ones, and then the program's.
 std::vector<AlgorithmFactory> registeredAlgorithms();
+bool isWellFormedName(std::string_view name, bool mayHaveCapitals);
 
 /// An instance of each algorithm, and the places of their workspaces.
 class AlgorithmSet {

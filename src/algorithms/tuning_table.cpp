@@ -14,6 +14,7 @@
 #include "base/errors.hpp"
 #include "base/file.hpp"
 #include "base/key.hpp"
+#include "base/log.hpp"
 #include "base/serialization.hpp"
 #include "base/settings.hpp"
 
@@ -142,10 +143,15 @@ class TuningParser {
     }
     TuningRow row{device == "gpu", ranks, bytes, lowerCase(words[3])};
     if (row.algorithm == kBuiltInChoice) return row;
+    if (!isWellFormedName(row.algorithm, false))
+      refuse(text("{} is not the name of an algorithm", quotedWord(words[3])));
     const std::vector<std::string> names = algorithmNames(Collective::AllReduce);
     if (std::ranges::count(names, row.algorithm) == 0) {
-      refuse(
-          text("the algorithm is {}, not one of {}, {}", quotedWord(words[3]), kBuiltInChoice, fmt::join(names, ", ")));
+      // Programs share the table, and only some may register this algorithm.
+      log(LogLevel::Warning,
+          text("the tuning table {}, line {}: the algorithm is {}, not one of {}, {}; using the built-in choice",
+               printable(path_), line_, quotedWord(words[3]), kBuiltInChoice, fmt::join(names, ", ")));
+      return row;
     }
     if (!supportsAllReduce(row.algorithm, row.onGpu, ranks, bytes)) {
       refuse(text("{} cannot carry {} among {} {} ranks", row.algorithm, sizeText(bytes), ranks, device));

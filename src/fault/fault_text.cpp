@@ -87,9 +87,13 @@ Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const D
               text("the ranks made different calls: {} called {}, and {} called {}", self,
                    options.nameOfCall(record.expected), peer, options.nameOfCall(record.seen))};
     case FaultCause::DifferentParameters:
+      if (static_cast<uint8_t>((record.expected ^ record.seen) >> 32U) != 0) {
+        return {ErrorCode::InvalidUsage,
+                text("an algorithm launched different numbers of kernels on {} and {}", self, peer)};
+      }
       return {ErrorCode::InvalidUsage,
               text("the ranks made different calls: {} gave root {} and parameter {}, and {} root {} and parameter {}",
-                   self, record.expected >> 32U, record.expected & UINT32_MAX, peer, record.seen >> 32U,
+                   self, record.expected >> 40U, record.expected & UINT32_MAX, peer, record.seen >> 40U,
                    record.seen & UINT32_MAX)};
     case FaultCause::ConcurrentCalls:
       return {ErrorCode::InvalidUsage, text("two calls of one team ran at once on {}; order a graph's replays with the "

@@ -177,7 +177,7 @@ class Query final : private Link::Owner {
       : done_(std::move(done)), link_(Link::dial(loop, address, options, *this)) {
     link_->send(type, std::move(request));
   }
-  ~Query() override { link_->leave(); }
+  ~Query() override { link_->leave(); }  // NOLINT(bugprone-exception-escape): only a failed allocation throws.
 
  private:
   void onFrame(Link& link, Frame frame) override {

@@ -32,7 +32,7 @@ struct SumKernel {
 
 struct EpochKernel {
   WEFT_DEVICE_INLINE void operator()(DeviceTeam& team) const {
-    if (team.thread() == 0)
+    if (team.thread() == 0 && team.workspace(0) == nullptr)
       *reinterpret_cast<uint64_t*>(team.output()) = 2 * team.epoch() + (team.mapsInputs() ? 1 : 0);
   }
 };
@@ -42,11 +42,20 @@ Collective ownCollective() {
   return kOwn;
 }
 
-enum Behaviour : uint32_t { kSum, kWaitForNothing, kGiveEpoch, kMaxOfHalf, kAverageOfTwo };
+enum Behaviour : uint32_t {
+  kSum,
+  kWaitForNothing,
+  kGiveEpoch,
+  kMaxOfHalf,
+  kAverageOfTwo,
+  kLaunchNothing,
+  kThrowNumber,
+  kTwiceOnRankZero
+};
 
 class OwnSum final : public Algorithm {
  public:
-  OwnSum() : Algorithm({"own-sum", {ownCollective(), Collective::AllReduce}}) {}
+  explicit OwnSum(const char* name = "own-sum") : Algorithm({name, {ownCollective(), Collective::AllReduce}}) {}
 
   Support supports(const TeamShape& /*shape*/, const CheckedCall& call) const override {
     if (call.bytes > kMostBytes) return Support::None;
@@ -55,6 +64,10 @@ class OwnSum final : public Algorithm {
   std::vector<Workspace> workspaces(bool /*onGpu*/) const override { return {kInputs}; }
   void launch(Launcher& launcher, const CheckedCall& call) override {
     if (call.parameter == kGiveEpoch) return launcher.launch(call, EpochKernel{}, 1);
+    if (call.parameter == kLaunchNothing) return;
+    if (call.parameter == kThrowNumber) throw 7;
+    if (call.parameter == kTwiceOnRankZero && launcher.rank() == 0) launcher.launch(call, EpochKernel{}, 1);
+    if (call.parameter == kTwiceOnRankZero) return launcher.launch(call, EpochKernel{}, 1);
     if (call.parameter == kMaxOfHalf) {
       CheckedCall step = call;
       step.collective = Collective::AllReduce;
@@ -163,7 +176,7 @@ TEST_P(RegisteredAlgorithms, AreChosenByName) {
     EXPECT_EQ(algorithmNames(Collective::AllReduce).front(), "own-sum");
     member.team.submit({call}).wait();
     EXPECT_TRUE(member.holds(1000, 2));
-    call.scalar = Scalar{};
+    call.scalar = Scalar::of<uint8_t>(2);
     EXPECT_FAILS(member.team.submit({call}), "own-sum cannot multiply by a scalar");
     call.count = 2 * kMostBytes;
     EXPECT_EQ(member.team.algorithmFor(call), "bulk");
@@ -190,6 +203,27 @@ TEST_P(RegisteredAlgorithms, GetTheCallCheck) {
         return call;
       },
       {"ownSum(", "allReduce("});
+}
+
+TEST_P(RegisteredAlgorithms, ThatFallOutOfStepAreCaught) {
+  run(2, [](Rank& self) {
+    Member member(self);
+    EXPECT_FAILS(member.team.submit({member.call(8, kLaunchNothing)}, {false}), "own-sum launched no kernel");
+    EXPECT_FAILS(member.team.submit({member.call(8, kThrowNumber)}, {false}), "own-sum threw");
+    const TeamCall uneven = member.call(8, kTwiceOnRankZero);
+    EXPECT_FAILS(member.team.submit({uneven, uneven}).wait(), "different numbers of kernels");
+  });
+}
+
+TEST(Registry, AThrowAfterTheCallerHasGoneOnPoisonsTheOutputs) {
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    Member member(self);
+    const TeamCall call = member.call(8, kThrowNumber);
+    const TeamRequest request = member.team.submit({call});
+    EXPECT_FAILS(request.wait(), "own-sum threw");
+    EXPECT_TRUE(member.holds(8, -1));
+    EXPECT_FAILS(member.team.check(), "could not start all of a call");
+  });
 }
 
 TEST_P(RegisteredAlgorithms, WaitWithinTheTimeLimit) {
@@ -225,7 +259,8 @@ TEST(Registry, RefusesWhatCannotWork) {
       Member member(self);
       EXPECT_FAILS(member.team.submit({member.call(8)}), "ownSum(count 8", "several islands");
     }
-    if (self.rank == 0) registerAlgorithm<OwnSum>();
+    EXPECT_FAILS(registerAlgorithm<OwnSum>(), "has an algorithm own-sum already");
+    if (self.rank == 0) registerAlgorithm([] { return std::make_unique<OwnSum>("another"); });
     EXPECT_FAILS(Team(self.bootstrap, {self.device}), "registered different algorithms");
     size_t added = 1;
     EXPECT_FAILS(for (;; ++added) registerCollective({"c" + std::to_string(added)}), "no room");

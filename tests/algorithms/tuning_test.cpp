@@ -48,7 +48,7 @@ TEST(TuningText, NamesTheLineAtFault) {
            {"cpu 2 0 bulk", "not a size"},
            {"cpu 2 -4 bulk", "not a size"},
            {"cpu 2 99999999999G bulk", "not a size"},
-           {"cpu 2 4K ring\x1b", "\"ring?\", not one of auto, one-shot"},
+           {"cpu 2 4K ring\x1b", "\"ring?\" is not the name"},
            {"gpu 2 4K mirror", "mirror cannot carry 4K among 2 gpu ranks"},
            {"cpu 4 1M one-shot", "cannot carry"},
            {"cpu 2 1024 bulk", "line 3 gives this size another"},

@@ -99,7 +99,7 @@ class Tune(unittest.TestCase):
         self.assertEqual((list(self.folder.iterdir()), self.table.read_text()), ([self.table], OTHERS))
 
     def test_leaves_a_file_that_it_cannot_read(self):
-        for text, words in [(OTHERS + "cpu 2 4K ring\n", "line 5: "), ("weft-tuning 2\n", "version 2")]:
+        for text, words in [(OTHERS + "cpu 2 4K r!ng\n", "line 5: "), ("weft-tuning 2\n", "version 2")]:
             self.table.write_text(text)
             result = run(*TUNE, env=self.environment)
             self.assertEqual((result.returncode, result.stdout, self.table.read_text()), (2, "", text))

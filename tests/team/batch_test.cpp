@@ -169,7 +169,7 @@ TEST(GpuBatches, ThatStartOnlyInPartAreAFault) {
     if (self.rank == 0) {
       EXPECT_FAILS(team.batch([&] { team.barrier(self.stream), team.barrier(nullptr); }), "default stream");
     }
-    EXPECT_TRUE(mentions(faultAfter(self, team, [] {}, ErrorCode::SystemError), {"rank 0", "only a part"}));
+    EXPECT_TRUE(mentions(faultAfter(self, team, [] {}, ErrorCode::SystemError), {"rank 0", "could not start all"}));
   });
 }
 

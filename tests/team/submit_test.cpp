@@ -153,6 +153,7 @@ TEST_P(Submitting, IndependentMessagesOfOnePeerKeepTheirOrderWithBatches) {
     Team team = withIndependentMessages(self);
     const Collective kind = self.rank == 0 ? Collective::Send : Collective::Recv;
     std::vector<Mailbox> boxes;
+    boxes.reserve(6);
     for (int index = 0; index < 6; ++index) boxes.emplace_back(self, noise(3'000'000, self.rank * 100 + index));
     const auto callOf = [&](int index) { return boxes[index].call(kind, 1 - self.rank); };
     self.settle();

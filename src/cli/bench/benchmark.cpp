@@ -144,7 +144,9 @@ double Benchmark::timeChecked(Backend& backend, const Call& call, const std::fun
   uint64_t wrong = 0;
   for (const Pattern& pattern : expected) wrong += harness_->countWrong(call.out, pattern);
   if (wrong > 0) {
-    throwWrongResult(backend.name() + "'s " + nameOf(call.collective), call.rank, bytesOf(call), wrong);
+    const std::string algorithm = backend.algorithmFor(call);
+    throwWrongResult(backend.name() + "'s " + nameOf(call.collective) + (algorithm.empty() ? "" : " by " + algorithm),
+                     call.rank, bytesOf(call), wrong);
   }
   return microseconds;
 }

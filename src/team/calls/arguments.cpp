@@ -36,7 +36,10 @@ CheckedCall checkArguments(const TeamParts& team, const TeamCall& call, uint64_t
   if (kind > Collective::Recv && kind < Collective::FirstRegistered) throwInvalid("{} cannot be submitted", info.name);
   if (sizeOf(call.type) == 0) throwInvalid("{} is not a DataType", static_cast<int>(call.type));
   checkOperation(team, call, info);
-  checkRank(call.root, ranks);
+  if (call.root < 0 || call.root >= ranks) {
+    throwInvalid("the {} rank {} is out of range: there are {} ranks", call.isMessage() ? "peer" : "root", call.root,
+                 ranks);
+  }
   const uint64_t count = kind != Collective::Barrier && kind != Collective::AllToAllV ? call.count : 0;
   const uint64_t bytes = count * sizeOf(call.type);
   if (count >> countBits(kind) != 0 || bytes > UINT64_MAX / ranks) {

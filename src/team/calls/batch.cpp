@@ -7,14 +7,17 @@ namespace weft::detail {
 
 namespace {
 
-void runAndPoison(TeamLauncher& launcher, Algorithm& algorithm, const CheckedCall& call, const Transfers& transfers) {
-  launcher.run(algorithm, call);
-  if (!launcher.hasFailed()) return;
+void poisonOutputs(TeamLauncher& launcher, const CheckedCall& call, const Transfers& transfers) {
   // Also without an output, so that the stream is held.
   if (call.collective != Collective::Send) launcher.poison(call.out, call.outBytes, call.stream);
   for (const Transfer& each : transfers.list) {
     if (!each.sends) launcher.poison(each.data, each.bytes, call.stream);
   }
+}
+
+void runAndPoison(TeamLauncher& launcher, Algorithm& algorithm, const CheckedCall& call, const Transfers& transfers) {
+  launcher.run(algorithm, call);
+  if (launcher.hasFailed()) poisonOutputs(launcher, call, transfers);
 }
 
 /// One stream takes the kernel, between what the others have and what they get later.
@@ -106,7 +109,7 @@ void Batch::listQueues(std::vector<int>& queues) const {
   queues.erase(std::ranges::unique(queues).begin(), queues.end());
 }
 
-void Batch::start(const TeamParts& team, QueueList queues, Observer* observer, uint64_t lastNumber) {
+void Batch::start(const TeamParts& team, QueueList queues, Observer* observer, uint64_t lastNumber, bool canReject) {
   TeamLauncher launcher(team);
   uint64_t number = lastNumber - collectives_.size();
   try {
@@ -125,9 +128,12 @@ void Batch::start(const TeamParts& team, QueueList queues, Observer* observer, u
       startMessages(messages_, launcher, team);
     }
   } catch (const std::exception& error) {
-    if (launcher.hasLaunched()) {
-      team.domain.raise({ErrorCode::SystemError, text("{} could start only a part of a call: {}",
-                                                      team.domain.options().ownName, error.what())});
+    if (canReject && !launcher.hasLaunched()) throw;
+    team.domain.raise({ErrorCode::SystemError,
+                       text("{} could not start all of a call: {}", team.domain.options().ownName, error.what())});
+    if (!team.info.shape.onGpu) {  // A GPU that has refused one launch may refuse the next.
+      for (const Entry& entry : collectives_) poisonOutputs(launcher, entry.call, entry.messages.transfers);
+      poisonOutputs(launcher, {.collective = Collective::Send}, messages_.transfers);
     }
     throw;
   }

@@ -46,10 +46,10 @@ class Batch {
   /// Sets `queues` to those that it is ordered in, in a team with independent messages.
   void listQueues(std::vector<int>& queues) const;
 
-  /// Leaves it empty, unless a kernel cannot be launched; that is a fault if others have been. After any other fault it
-  /// goes on, to poison all outputs, and then throws. `observer` may be null; `lastNumber` is for that, and is the
-  /// number of the batch's last collective.
-  void start(const TeamParts& team, QueueList queues, Observer* observer, uint64_t lastNumber);
+  /// Leaves it empty, unless a kernel cannot be launched; that is a fault if others have been, or unless it
+  /// `canReject`. After any other fault it goes on, to poison all outputs, and then throws. `observer` may be null;
+  /// `lastNumber` is for that, and is the number of the batch's last collective.
+  void start(const TeamParts& team, QueueList queues, Observer* observer, uint64_t lastNumber, bool canReject);
 
  private:
   std::vector<Entry> collectives_;

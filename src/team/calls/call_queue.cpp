@@ -110,7 +110,7 @@ TeamRequest CallQueue::start(bool isAsync) {
   } else {
     const Stream stream = batch_.lastStream();
     cpuQueues_.finish(queues_);
-    batch_.start(team_, queues_, observer_, journal_.collectives());
+    batch_.start(team_, queues_, observer_, journal_.collectives(), true);
     const bool isMarked = isAsync && all.collectives + all.transfers > 0;
     if (const std::function<bool()> isOver = isMarked ? markStream(stream, team_.info.device.id) : nullptr) {
       request = requestOf([isOver, domain = team_.domain.shared_from_this(), holds = team_.info.holdsStreamOnFault] {
@@ -126,14 +126,7 @@ TeamRequest CallQueue::start(bool isAsync) {
 
 TeamRequest CallQueue::postToThread() {
   auto work = [this, batch = batch_, queues = queues_, number = journal_.collectives()]() mutable {
-    try {
-      batch.start(team_, queues, observer_, number);
-    } catch (const std::exception& error) {
-      // The caller has gone on, so it is too late to reject the call.
-      team_.domain.raise(
-          {ErrorCode::SystemError, text("rank {} could not start a call: {}", team_.info.rank, error.what())});
-      throw;
-    }
+    batch.start(team_, queues, observer_, number, false);  // The caller has gone on, so it is too late to reject.
   };
   const std::shared_future<void> done = cpuQueues_.post(queues_, std::move(work));
   batch_.dropSince({});

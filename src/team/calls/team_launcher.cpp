@@ -24,7 +24,20 @@ void completeCall(CheckedCall& call, int ranks, int rank) {
 }
 
 void TeamLauncher::run(Algorithm& algorithm, const CheckedCall& call) {
-  if (!hasFailed_) algorithm.launch(*this, call);
+  if (hasFailed_) return;
+  kernelsOfCall_ = 0;
+  const uint64_t before = launches_;
+  try {
+    algorithm.launch(*this, call);
+  } catch (const std::exception&) {
+    throw;
+  } catch (...) {
+    throwInvalid("the algorithm {} threw something that is no std::exception", algorithm.traits().name);
+  }
+  // Nothing would check the call, and the peers would pair theirs with this rank's next one.
+  if (launches_ == before && !hasFailed_ && call.collective != Collective::Send && parts_.info.ranks() > 1) {
+    throwInvalid("the algorithm {} launched no kernel", algorithm.traits().name);
+  }
 }
 
 void TeamLauncher::runInIsland(const CheckedCall& step) {
@@ -40,7 +53,7 @@ void TeamLauncher::runStep(const CheckedCall& step, const TeamShape& shape, int 
                            step.collective == Collective::AllToAllV;
   if (step.collective == Collective::Barrier) call.bytes = 0;
   if (!bringsParts) completeCall(call, ranks, rank);
-  run(chooseAlgorithm(parts_, shape, call), call);
+  if (!hasFailed_) chooseAlgorithm(parts_, shape, call).launch(*this, call);
 }
 
 void TeamLauncher::poison(char* out, uint64_t bytes, Stream stream) {
@@ -79,12 +92,12 @@ void TeamLauncher::launchOnGpu(const CheckedCall& call, Grid grid, GpuKernel ker
   if (hasFault()) return;
   KernelCall arguments = argumentsOf(call);
   parts_.executor.launch(kernel, grid, call.stream, queues_, arguments, body);
-  hasLaunched_ = true;
+  ++launches_;
 }
 
 void TeamLauncher::runOnCpu(const CheckedCall& call, CpuKernel kernel, const void* body) {
   if (hasFault()) return;
-  hasLaunched_ = true;
+  ++launches_;
   const StrictFloatingPoint strict;
   hasFailed_ = !kernel(view(), argumentsOf(call), body);
   if (hasFailed_) parts_.domain.awaitRecord();

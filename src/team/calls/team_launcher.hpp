@@ -32,7 +32,7 @@ class TeamLauncher final : public Launcher {
   void orderIn(QueueList queues) { queues_ = queues; }
   /// Once it has learnt of a fault, all that it does is to poison outputs.
   bool hasFailed() const { return hasFailed_; }
-  bool hasLaunched() const { return hasLaunched_; }
+  bool hasLaunched() const { return launches_ > 0; }
 
   void run(Algorithm& algorithm, const CheckedCall& call);
   void poison(char* out, uint64_t bytes, Stream stream);
@@ -63,7 +63,7 @@ class TeamLauncher final : public Launcher {
   const TeamParts& parts_;
   QueueList queues_{&kTeamQueue, 1};
   bool hasFailed_ = false;
-  bool hasLaunched_ = false;
+  uint64_t launches_ = 0;
 };
 
 }  // namespace weft::detail

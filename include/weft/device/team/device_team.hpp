@@ -41,8 +41,9 @@ class DeviceTeam : detail::BulkCall {
   /// If so, any rank's. No rank's call ends before all have finished reading.
   WEFT_DEVICE_INLINE const char* input(int rank) const { return buffers_.in[rank]; }
   /// Any rank's part of the workspace that the kernel was launched with. It starts as zeros, and keeps its content.
+  /// Null for a kernel that was launched without one.
   WEFT_DEVICE_INLINE char* workspace(int rank) const {
-    return detail::TeamView::workspaceIn<char>(team_.scratch[rank], workspace_);
+    return workspace_ != 0 ? detail::TeamView::workspaceIn<char>(team_.scratch[rank], workspace_) : nullptr;
   }
 
   // All threads of a block make the remaining calls together, with the same arguments but for `waitUntil`'s.
