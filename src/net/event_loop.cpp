@@ -121,11 +121,20 @@ void EventLoop::post(Task task) {
 void EventLoop::call(const Task& task) {
   if (runningLoop == this) return task();
   if (process_ != ownProcess()) throwForked();
-  const auto packaged = std::make_shared<std::packaged_task<void()>>(std::cref(task));
+  // Kept out of the future, so that this thread frees it: ThreadSanitizer cannot see an exception's reference count.
+  std::exception_ptr failure;
+  const auto packaged = std::make_shared<std::packaged_task<void()>>([&] {
+    try {
+      task();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  });
   std::future<void> done = packaged->get_future();
   post([packaged] { (*packaged)(); });
   Deadline(kStayAwake).poll([&] { return done.wait_for(Duration::zero()) == std::future_status::ready; });
   done.get();
+  if (failure) std::rethrow_exception(failure);
 }
 
 void EventLoop::tearDown(const Task& task) noexcept {
