@@ -89,7 +89,7 @@ class Events(Traced):
         whole, part = map(calls_in, tracks_in(self.trace(program)).values())
         uneven = ("allToAllV", {"number": 2, "count": 5, "type": "Int32", "algorithm": "send-recv"})
         self.assertEqual(whole, [("allocate or registerBuffer", {"number": 1}), uneven, ("split", {"number": 3})])
-        self.assertEqual(part, [("barrier", {"number": 1})])
+        self.assertEqual(part, [("barrier", {"number": 1, "algorithm": "one-shot"})])
 
     def test_processes_on_several_hosts_write_one_file(self):
         on_own_host = ["sh", "-c", f"WEFT_HOSTID=$((WEFT_RANK / 2)) exec {shlex.quote(str(EXAMPLE))}"]

@@ -20,8 +20,9 @@ inline namespace with_gpu_compiler {
 /// Leaves room for two blocks on a multiprocessor. HIP counts the wavefronts on each of its four SIMD units instead.
 template <class Body, class Math>
 __global__ void __launch_bounds__(Body::kThreads, WEFT_FOR_AMD ? 2 * divideUp(Body::kThreads, 4 * kWarpLanes) : 2)
-    teamKernel(const __grid_constant__ KernelCall call, const __grid_constant__ TeamView team,
-               const __grid_constant__ Body body) {
+    teamKernel([[maybe_unused]] const __grid_constant__ KernelCall call,
+               [[maybe_unused]] const __grid_constant__ TeamView team,
+               [[maybe_unused]] const __grid_constant__ Body body) {
 #if __CUDA_ARCH__ >= 900
   // The GPU sets this kernel up while the one before it in the stream ends. It must not touch memory before that.
   asm volatile("griddepcontrol.wait;" ::: "memory");
