@@ -15,6 +15,12 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+option(WEFT_SELF_CONTAINED "Need only the C and C++ runtimes of the system, as `./dev wheel` does" OFF)
+if(WEFT_SELF_CONTAINED)
+  # libweft hides these symbols, so the process may hold another OpenSSL too.
+  set(OPENSSL_USE_STATIC_LIBS ON)
+endif()
+
 # The build tree has the same shape as an installed one.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -4,6 +4,9 @@ include(CMakePackageConfigHelpers)
 
 install(DIRECTORY include/ DESTINATION include PATTERN internal EXCLUDE) # Only the command uses those.
 install(FILES LICENSE DESTINATION share/doc/weft)
+if(WEFT_SELF_CONTAINED)
+  include(${CMAKE_CURRENT_LIST_DIR}/Licences.cmake)
+endif()
 
 # -lmscclpp finds Weft, in the build tree too. A program linked through it records libweft as what it needs.
 file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

@@ -25,6 +25,7 @@ build_packages=(g++ cmake ninja-build libfmt-dev libssl-dev libcli11-dev nlohman
 test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 nftables pkgconf python3 spin doxygen git
   qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers slurmctld slurmd slurm-client)
 nanobind=nanobind==3.1.0
+scikit_build=scikit-build-core==1.2.1
 hip_headers=(libamdhip64-dev libhsa-runtime-dev)
 
 need_build_packages() { need_packages "${build_packages[@]}"; }
@@ -38,6 +39,13 @@ need_lint_packages() {
   .tools/python/bin/python -c 'import nanobind' 2>/dev/null && return
   python3 -m venv .tools/python
   .tools/python/bin/pip install -q ruff==0.14.0 mypy==1.18.2 "$nanobind"
+}
+
+# usage: need_wheel_packages PYTHON. The folder is made anew, since the last wheel may have been for another Python.
+need_wheel_packages() {
+  need_packages "${build_packages[@]}" python3-venv python3-dev
+  "$1" -m venv --clear .tools/wheel
+  .tools/wheel/bin/pip install -q "pip>=23.1" "$nanobind" "$scikit_build" auditwheel==6.8.2 patchelf==0.17.2.4
 }
 
 # Prints those requirements of the installed PyTorch that `import torch` needs beside a CUDA toolkit. The others would
@@ -56,6 +64,13 @@ END
 # The Python of the tests, with the newest PyTorch. Delete the folder to get a later one.
 test_python=$PWD/.tools/torch/bin/python
 need_test_python() {
+  need_torch
+  need_hugging_face
+}
+
+install_for_tests() { "$test_python" -m pip install -q --no-compile --no-warn-conflicts --root-user-action ignore "$@" >&2; }
+
+need_torch() {
   local folder=$PWD/.tools/torch
   [[ ! -e $folder/ready ]] || return 0
   echo "Installing PyTorch, JAX and nanobind into $folder" >&2
@@ -66,11 +81,19 @@ need_test_python() {
     need_packages python3-venv python3-dev
     python3 -m venv --system-site-packages "$folder"
   fi
-  local install=("$test_python" -m pip install -q --no-compile --no-warn-conflicts --root-user-action ignore)
-  "${install[@]}" --upgrade --no-deps torch >&2
-  "${install[@]}" -r <(torch_requirements) numpy jax "$nanobind" scikit-build-core==1.2.1 >&2
-  if has_gpu || ! "$test_python" -c 'import torch' 2>/dev/null; then "${install[@]}" torch >&2; fi
+  install_for_tests --upgrade --no-deps torch
+  install_for_tests -r <(torch_requirements) numpy jax "$nanobind" "$scikit_build"
+  if has_gpu || ! "$test_python" -c 'import torch' 2>/dev/null; then install_for_tests torch; fi
   touch "$folder/ready"
+}
+
+need_hugging_face() {
+  local transformers=transformers==5.27.1 accelerate=accelerate==1.16.0
+  local ready=$PWD/.tools/torch/ready-$transformers-$accelerate
+  [[ ! -e $ready ]] || return 0
+  install_for_tests "$transformers" psutil
+  install_for_tests --no-deps "$accelerate" # Through PyTorch it would ask for all that torch_requirements leaves out.
+  touch "$ready"
 }
 
 # Prints the NCCL to measure against. Only 2.32 and later can put several ranks on one GPU.

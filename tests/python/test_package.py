@@ -1,12 +1,14 @@
 import os
+import re
 import shutil
+import site
 import sys
 import tempfile
 import unittest
 import zipfile
 from pathlib import Path
 
-from built import ROOT, output
+from built import ROOT, output, run
 from python.package import weft
 
 PROGRAM = r"""
@@ -16,6 +18,17 @@ data = weft.Buffer(8, team.device)
 team.all_reduce(data)
 print(f"{weft.__file__} {team.size}\n", end="")
 """
+
+TORCH_PROGRAM = r"""
+import sys
+import torch, torch.distributed as dist
+dist.init_process_group("weft", store=dist.HashStore(), rank=0, world_size=1)
+dist.all_reduce(torch.ones(1))
+print(dist.get_backend(), sys.modules["weft"].__file__)
+dist.destroy_process_group()
+"""
+
+RUNTIMES = r"(libc|libm|libdl|librt|libpthread|ld-linux.*|libstdc\+\+|libgcc_s)\.so\.\d+"
 
 
 class References(unittest.TestCase):
@@ -51,7 +64,8 @@ class Wheel(unittest.TestCase):
 
         cls.environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         # Only the packaging is under test, so this is the quickest build.
-        quick = {"CMAKE_ARGS": "-DWEFT_CUDA=OFF -DWEFT_UNITE=ON", "SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised"}
+        options = "-DWEFT_SELF_CONTAINED=ON -DWEFT_CUDA=OFF -DWEFT_UNITE=ON"
+        quick = {"CMAKE_ARGS": options, "SKBUILD_CMAKE_BUILD_TYPE": "Unoptimised"}
         quick |= {"CXX": shutil.which("clang++-22") or "c++", "CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count())}
         pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
         build = ["wheel", "--no-index", "--no-build-isolation", "--no-cache-dir", "-w", cls.folder]
@@ -83,3 +97,43 @@ class Wheel(unittest.TestCase):
         flags = ["-I", self.prefix / "include", "-L", library, "-lweft", f"-Wl,-rpath,{library}"]
         output("g++", ROOT / "examples/all_reduce.cpp", *flags, "-o", program)
         self.assertEqual(self.output("weft", "run", "-n", 2, "--", program).count("the sum is 3"), 2)
+
+    def test_it_needs_only_the_runtimes_of_c_and_cpp(self):
+        binaries = [path for path in self.prefix.rglob("*") if path.is_file() and path.read_bytes()[:4] == b"\x7fELF"]
+        own = {path.name for path in binaries}
+        self.assertLessEqual({"weft", "libweft.so.0", "libnccl.so.2", "bench_mpi.so"}, own)
+        self.assertEqual([name for name in own if name.startswith("libmpi")], [])
+        for path in binaries:
+            if not path.name.startswith("weft_torch_backend"):  # Another test adds it.
+                needed = set(re.findall(r"NEEDED +(\S+)", output("objdump", "-p", path)))
+                allowed = rf"{RUNTIMES}|libmpi.*" if path.name == "bench_mpi.so" else RUNTIMES
+                self.assertEqual([name for name in needed - own if not re.fullmatch(allowed, name)], [], path)
+
+    def test_its_openssl_is_hidden_and_has_its_licence(self):
+        self.assertNotRegex(output("nm", "-D", self.prefix / "lib/libweft.so.0"), "HMAC|EVP_|OPENSSL_")
+        licences = self.prefix / "share/doc/weft/third-party"
+        self.assertIn("OpenSSL", (licences / "openssl.txt").read_text())
+        self.assertIn("Version 2.0, January 2004", (licences / "Apache-2.0.txt").read_text())
+
+    def test_it_has_the_source_of_the_backend(self):
+        shipped, source = self.prefix / "share/weft/torch", ROOT / "src/frontends/torch"
+        self.assertIn("module.cpp", os.listdir(shipped))
+        self.assertEqual(sorted(os.listdir(shipped)), sorted(os.listdir(source)))
+
+    def test_pytorch_finds_the_backend_and_needs_a_compiler_only_once(self):
+        cache = self.folder / "cache"
+        # PyTorch is borrowed from the Python of the tests.
+        borrowed = {"PYTHONPATH": os.pathsep.join(site.getsitepackages()), "TORCH_EXTENSIONS_DIR": str(cache)}
+        bare = {name: value for name, value in self.environment.items() if name != "CXX"} | borrowed
+        bare["PATH"] = str(self.bin)
+        python = self.bin / "python"
+        program = [python, "-c", TORCH_PROGRAM]
+
+        refused = run(*program, cwd=self.folder, env=bare)
+        self.assertNotEqual(refused.returncode, 0)
+        self.assertRegex(refused.stderr, r"needs a C\+\+20 compiler.*apt install g\+\+.*python -m weft.torch")
+
+        compiled = output(python, "-m", "weft.torch", cwd=self.folder, env=self.environment | borrowed)
+        self.assertEqual(Path(compiled.strip()).parent, self.prefix / "lib")
+        self.assertEqual(output(*program, cwd=self.folder, env=bare), f"weft {self.prefix}/__init__.py\n")
+        self.assertEqual(list(cache.rglob("*.so")), [])
