@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""One rank of the benchmarks of the Python package, under torchrun. Rank 0 prints lines of "NAME MICROSECONDS".
+"""One rank of the benchmarks of the Python package, under torchrun. Rank 0 prints lines of "NAME FIGURE", in µs or MiB.
 
 Weft and its peer take turns, and every result is checked. A figure is the median of the slowest rank's times.
 """
 
 import argparse
 import copy
+import math
 import os
 import statistics
 import time
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch import Tensor
 
 import weft.torch
@@ -25,7 +27,7 @@ HIDDEN, LAYERS, BATCHES = 4096, 32, [1, 2, 4, 8, 16, 32, 64]
 Call = Callable[[], object]
 
 
-def report(calls: dict[str, Call], repeats: int, settle: Call = lambda: None) -> None:
+def report(calls: dict[str, Call], repeats: int, settle: Call = lambda: None, times_host: bool = False) -> None:
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(1 + ROUNDS):
         for name, call in calls.items():
@@ -33,8 +35,9 @@ def report(calls: dict[str, Call], repeats: int, settle: Call = lambda: None) ->
             start = time.perf_counter()
             for _ in range(repeats):
                 call()
+            issued = time.perf_counter()
             settle()
-            taken = torch.tensor((time.perf_counter() - start) * 1e6 / repeats)
+            taken = torch.tensor(((issued if times_host else time.perf_counter()) - start) * 1e6 / repeats)
             dist.all_reduce(taken, dist.ReduceOp.MAX)
             times[name].append(taken.item())
     if dist.get_rank() == 0:
@@ -77,6 +80,56 @@ def all_reduce(groups: dict[str, Any], size: int) -> None:
     calls = {f"{name}_all_reduce_{size}": through(group) for name, group in groups.items()}
     check_sums(calls, tensor, tensor)
     report(calls, max(2, min(100, (16 << 20) // size)))
+
+
+def host_times(groups: dict[str, Any], device: torch.device) -> None:
+    """Of 1 KiB. The rounds are so short that the host never waits for the GPU."""
+    tensor = torch.zeros(256, device=device)
+
+    def calls_of(name: str, group: Any) -> dict[str, Call]:
+        return {
+            f"{name}_host_blocking": lambda: dist.all_reduce(tensor, group=group),
+            f"{name}_host_asynchronous": lambda: dist.all_reduce(tensor, group=group, async_op=True).wait(),
+            f"{name}_host_functional": lambda: functional.all_reduce(tensor, "sum", group).wait(),
+        }
+
+    for name, group in groups.items():
+        calls = calls_of(name, group)
+        check_sums({name: call for name, call in calls.items() if "functional" not in name}, tensor, tensor)
+        if not functional.all_reduce(tensor + 1, "sum", group).eq(dist.get_world_size()).all():
+            raise SystemExit(f"{name} gave a wrong functional sum")
+    report(
+        {name: call for each in groups.items() for name, call in calls_of(*each).items()},
+        100,
+        torch.cuda.synchronize,
+        times_host=True,
+    )
+
+
+def memory_for_messages(device: torch.device) -> None:
+    """What a rank's share of its GPU grows by when it exchanges messages with every peer, and then with a collective."""
+
+    def used() -> float:
+        torch.cuda.synchronize()
+        dist.barrier()
+        free, total = torch.cuda.mem_get_info()
+        dist.barrier()
+        return float(total - free) / (1 << 20) / math.ceil(size / torch.cuda.device_count())
+
+    rank, size = dist.get_rank(), dist.get_world_size()
+    sent, received = torch.full((1 << 22,), float(rank), device=device), torch.zeros(1 << 22, device=device)
+    received.eq(0).all().item()  # Loads PyTorch's own kernels.
+    before, group = used(), dist.new_group()
+    for step in range(1, size):
+        for work in (dist.isend(sent, (rank + step) % size, group), dist.irecv(received, (rank - step) % size, group)):
+            work.wait()
+        if not received.eq((rank - step) % size).all():
+            raise SystemExit("a message was wrong")
+    alone = used() - before
+    dist.all_reduce(sent, group=group)
+    both = used() - before
+    if rank == 0:
+        print(f"mib_with_messages {alone:.1f}\nmib_with_collectives_too {both:.1f}", flush=True)
 
 
 def decode(groups: dict[str, Any], batch: int, weights: list[Tensor]) -> None:
@@ -133,11 +186,18 @@ def ddp(groups: dict[str, Any], device: torch.device) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=("cpu", "gpu"))
-    on_gpu = parser.parse_args().device == "gpu"
+    parser.add_argument("--only-host", action="store_true", help="on a GPU, measure only host times and memory")
+    arguments = parser.parse_args()
+    on_gpu = arguments.device == "gpu"
     dist.init_process_group("weft")
     groups = {"weft": dist.group.WORLD, "peer": dist.new_group(backend="nccl" if on_gpu else "gloo")}
     if on_gpu:
         torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()))
+        memory_for_messages(device)
+        host_times(groups, device)
+        if arguments.only_host:
+            dist.destroy_process_group()
+            return
         weights = weights_to_decode_with()
         for batch in BATCHES:
             decode(groups, batch, weights)

@@ -54,12 +54,12 @@ class Stopwatch:
         aborting[0].order("abort")
         start = self.last("aborting", start, aborting)
         self.note("abort_returns_ms", self.last("aborted", start, aborting) - start)
-        self.note("abort_to_error_ms", self.last("error", start, self.workers, rank) - start)
+        self.note("abort_to_error_ms", self.last("error", start, self.workers, aborting[0].name) - start)
         self.await_team()
 
     def kill(self, rank: int) -> None:
-        start = self.workers.pop(rank).kill()
-        self.note("kill_to_error_ms", self.last("error", start, self.workers, rank) - start)
+        start = (victim := self.workers.pop(rank)).kill()
+        self.note("kill_to_error_ms", self.last("error", start, self.workers, victim.name) - start)
         self.note("kill_to_next_sum_ms", self.last("works", start, self.workers) - start)
         self.await_team()
 
@@ -70,7 +70,8 @@ class Stopwatch:
         else:
             victim.freeze()
         self.note(
-            f"{how}_to_error_past_heartbeat_ms", self.last("error", start, self.workers, rank) - start - HEARTBEAT
+            f"{how}_to_error_past_heartbeat_ms",
+            self.last("error", start, self.workers, victim.name) - start - HEARTBEAT,
         )
         victim.kill()
 

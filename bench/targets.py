@@ -145,7 +145,7 @@ class Scorecard:
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
         program = ["--nproc-per-node", ranks, Path(__file__).with_name("pytorch.py"), device]
         figures = self.figures_of(device, "env", *local, "WEFT_SOCKET_IFNAME==lo", *settings, *torchrun, *program)
-        print("", *(f"{name:28} {value:10.2f} µs" for name, value in figures.items()), sep="\n")
+        print("", *(f"{name:28} {value:10.2f}" for name, value in figures.items()), sep="\n")
         return figures
 
     def cpu_python(self) -> None:
@@ -155,12 +155,22 @@ class Scorecard:
             self.judge(f"a call from Python on {library}: µs over C++", figures[f"call_{library}"] - native, high=2)
         ratios = [figures[f"peer_all_reduce_{size}"] / figures[f"weft_all_reduce_{size}"] for size in MEAN_SIZES]
         self.judge("CPU, dist.all_reduce: mean ratio to gloo", statistics.geometric_mean(ratios), low=3)
+        self.judge("CPU, dist.all_reduce of 1 KiB: µs", figures["weft_all_reduce_1024"], high=10)
+        with tempfile.TemporaryDirectory() as cache:
+            loading = "import time, weft.torch as w; t = time.time(); w._build.load(); print('s', time.time() - t)"
+            variables = [f"PYTHONPATH={self.programs.parent}/python", f"TORCH_EXTENSIONS_DIR={cache}"]
+            for use, most in (("first", 90), ("later", 0.1)):
+                seconds = self.figures_of(
+                    "cpu", "env", *variables, "taskset", "-c", "0,1", sys.executable, "-c", loading
+                )
+                self.judge(f"loading the PyTorch backend on two cores, {use} use: s", seconds["s"], high=most)
 
     def gpu_python(self) -> None:
         for ranks in self.gpu_ranks:
             figures = self.python("gpu", ranks, f"LD_PRELOAD={self.nccl}", *as_nccl_needs(ranks))
             for name in (name.removeprefix("weft_") for name in figures if name.startswith("weft_")):
                 self.judge(f"GPU, {ranks} ranks, {name}: ratio", figures[f"peer_{name}"] / figures[f"weft_{name}"], 1)
+            self.judge(f"GPU, {ranks} ranks, MiB after messages with all", figures["mib_with_messages"], high=128)
             native = self.bench("--device", "gpu", "-n", str(ranks), "--sizes", "1K")["rows"][0]["us_without_graph"]
             self.judge(f"GPU, {ranks} ranks, a call from Python: µs over C++", figures["call_torch"] - native, high=2)
 

@@ -19,6 +19,7 @@ option(WEFT_SELF_CONTAINED "Need only the C and C++ runtimes of the system, as `
 if(WEFT_SELF_CONTAINED)
   # libweft hides these symbols, so the process may hold another OpenSSL too.
   set(OPENSSL_USE_STATIC_LIBS ON)
+  add_compile_definitions(WEFT_SELF_CONTAINED)
 endif()
 
 # The build tree has the same shape as an installed one.

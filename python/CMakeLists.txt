@@ -19,12 +19,15 @@ set_target_properties(weft_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DI
 
 if(SKBUILD)
   install(TARGETS weft_python LIBRARY DESTINATION .)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/src/frontends/torch DESTINATION share/weft)
   return()
 endif()
 
 file(GLOB linked CONFIGURE_DEPENDS weft/*)
 list(FILTER linked EXCLUDE REGEX __pycache__)
-file(MAKE_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package}/share/weft)
+file(RELATIVE_PATH path ${package}/share/weft ${PROJECT_SOURCE_DIR}/src/frontends/torch)
+file(CREATE_LINK ${path} ${package}/share/weft/torch SYMBOLIC)
 foreach(path ${linked} ${PROJECT_SOURCE_DIR}/include ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
   cmake_path(GET path FILENAME name)
   file(RELATIVE_PATH path ${package} ${path})

@@ -8,7 +8,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 set(other_vendors cuda hip)
 list(REMOVE_ITEM other_vendors "${WEFT_GPU}")
 list(JOIN other_vendors | other_vendors)
-list(FILTER sources EXCLUDE REGEX "^(cli|frontends/(nccl|shmem)|platform/(${other_vendors}))/")
+list(FILTER sources EXCLUDE REGEX "^(cli|frontends/(nccl|shmem|torch)|platform/(${other_vendors}))/")
 if(PMIX_INCLUDE_DIR)
   list(REMOVE_ITEM sources bootstrap/no_pmix.cpp)
 else()

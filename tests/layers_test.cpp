@@ -77,6 +77,7 @@ const std::vector<std::string> kLayers{"base",
                                        "frontends/mscclpp",
                                        "frontends/nccl",
                                        "frontends/shmem",
+                                       "frontends/torch",
                                        "cli/common",
                                        "cli/bench",
                                        "cli/channels",
@@ -92,7 +93,7 @@ std::string layerOfHeader(const std::string& header) {
   const auto is = [&](const std::vector<std::string>& names) { return std::ranges::count(names, name) > 0; };
   if (header.starts_with("device/team/")) return "algorithms/math";
   if (header.starts_with("device/") || name.ends_with("_device")) return "base";  // Header-only.
-  if (is({"export", "version", "errors", "handle", "vendor"})) return "base";
+  if (is({"export", "version", "errors", "handle", "vendor", "interrupt_check"})) return "base";
   if (is({"device_type", "buffer"})) return "platform";
   if (header.starts_with("cuda/") || is({"gpu_utils", "numa"})) return "platform";
   if (name == "utils") return "transport";
@@ -114,6 +115,10 @@ TEST(Layers, AFolderIncludesOnlyFromThoseBeforeIt) {
   const std::vector<Include> includes = includesIn(root, "\"");
   EXPECT_GT(includes.size(), 100U);
   for (const auto& [file, target] : includes) {
+    if (file.parent_path() == "frontends/torch") {
+      EXPECT_EQ(target.find('/'), std::string::npos) << file << " is compiled without the rest of src";
+      continue;
+    }
     EXPECT_LE(placeOf(target), placeOf(file)) << file << " includes " << target;
     EXPECT_TRUE(*file.begin() != "cli" || target.starts_with("cli/"))
         << "the command must use the public headers, not " << target;

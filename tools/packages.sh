@@ -82,7 +82,7 @@ need_torch() {
     python3 -m venv --system-site-packages "$folder"
   fi
   install_for_tests --upgrade --no-deps torch
-  install_for_tests -r <(torch_requirements) numpy jax "$nanobind" "$scikit_build"
+  install_for_tests -r <(torch_requirements) numpy jax expecttest "$nanobind" "$scikit_build"
   if has_gpu || ! "$test_python" -c 'import torch' 2>/dev/null; then install_for_tests torch; fi
   touch "$folder/ready"
 }

@@ -21,6 +21,7 @@ struct TeamShape {
   int islands = 1;
   /// The most blocks of a send or a receive, which waits for its peer with all of them.
   uint32_t maxMessageBlocks = UINT32_MAX;
+  bool isOnlyForMessages = false;
 };
 
 /// A call whose arguments are sound. A buffer that this rank does not use is null and empty.

@@ -19,6 +19,10 @@ inline constexpr unsigned int UniqueIdBytes = 128;
 /// Tells the ranks of a job where to meet. It holds the job's key, so treat it as a secret.
 using UniqueId = std::array<uint8_t, UniqueIdBytes>;
 
+/// Gives the number by which errors, the log, `weft status` and traces name this process in teams that form from now
+/// on. Without it, they take the launcher's.
+WEFT_API void setJobRank(int rank);
+
 /// The control plane: small messages between ranks, for set-up. Subclass it to run on MPI or another runtime. Weft
 /// calls a subclass only from the caller's thread, with exact sizes.
 ///
@@ -80,6 +84,10 @@ class WEFT_API TcpBootstrap : public Bootstrap {
   void send(void* data, int size, int peer, int tag) override;
   /// A message larger than `size` is an error, and stays queued.
   void recv(void* data, int size, int peer, int tag) override;
+  /// Takes a message with this tag from any rank, and returns that rank. Only a fault limits its wait.
+  int recvFromAny(std::vector<char>& data, int tag);
+  /// Whether it is known by now that `peer` has left. Asking makes sure that this rank will learn of it.
+  bool hasLeft(int peer);
   void allGather(void* allData, int size) override;
   void barrier() override;
   void groupBarrier(const std::vector<int>& ranks) override;

@@ -5,9 +5,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 #include <weft/bootstrap.hpp>
 #include <weft/device_type.hpp>
+#include <weft/errors.hpp>
 #include <weft/handle.hpp>
 #include <weft/team_call.hpp>
 
@@ -17,6 +19,10 @@ namespace detail {
 class TeamState;
 class Window;
 }  // namespace detail
+
+/// For a program without the toolkit's headers: a stream of high priority on that GPU, which does not wait for the
+/// default stream. It lasts as long as the process.
+WEFT_API Stream createStream(int gpu);
 
 struct TeamOptions {
   /// The CPU, on a host without a GPU.
@@ -35,6 +41,11 @@ struct TeamOptions {
   /// A send or receive that is started alone is ordered only with the messages of its peer and direction, and runs
   /// beside all other calls. All ranks give the same value.
   bool hasIndependentMessages = false;
+  /// It makes no collective call, and its scratch is then about a tenth as large. All ranks give the same value.
+  bool isOnlyForMessages = false;
+  /// For errors, the log, `weft status` and traces, which show up to 63 bytes. Without one it goes by its id.
+  /// The team copies it.
+  std::string_view name{};
 };
 
 /// Memory that the ranks of a team on one host have mapped from each other. Copies share it. Keep one until every
@@ -54,6 +65,9 @@ struct SubmitOptions {
   /// A collective that is rejected counts, so that this rank's next one does not pair up with the peers' present one.
   /// Without that, a rank may correct its call and make it again, as on NCCL.
   bool countsRejection = true;
+  /// For one send or receive of a CPU team with independent messages: it runs in this thread, while other threads may
+  /// be calling the team. A peer and direction must have all its messages made so, and one at a time.
+  bool isConcurrent = false;
 };
 
 /// Calls that have been submitted. Any thread may use it, and dropping it does not cancel them. An empty one is
@@ -102,6 +116,16 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   const Device& device() const;
   /// The same on all ranks, and different for each team.
   uint64_t id() const;
+  const std::string& name() const;
+  /// As errors name it: "rank 3 (process 1234 on node7)", with its number in the job.
+  std::string describeRank(int rank) const;
+  /// The team's own, for the program's small messages with tags from 1 to 32766, and for forming another team of these
+  /// ranks. A fault of the team ends its waits. Any thread may send and receive on it.
+  std::shared_ptr<TcpBootstrap> bootstrap() const;
+
+  /// Any thread may call these two. A new limit applies to the calls that are under way too.
+  std::chrono::milliseconds timeout() const;
+  void setTimeout(std::chrono::milliseconds limit);
 
   /// Throws the team's first fault, if there is one. Any thread may call it.
   void check() const;
@@ -113,6 +137,8 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   TeamRequest submit(const std::vector<TeamCall>& calls, SubmitOptions options = {}) {
     return submit(calls.data(), calls.size(), options);
   }
+  /// A request for all that the stream has now. It is empty on the CPU, and in a capture.
+  TeamRequest mark(Stream stream) const;
   /// Throws what `submit` would reject them for, and does nothing else.
   void validate(const std::vector<TeamCall>& calls, bool allowsOverlap = false) const;
   /// The name of the algorithm that would carry it out. It does not look at the buffers.
@@ -166,7 +192,8 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   size_t suspendableBytes() const;
 
   /// Collective. An independent team of the ranks that give this `color`, in the order of their keys and then of their
-  /// ranks here. A negative color gets an empty handle. It has this team's device, and its options unless given others.
+  /// ranks here. A negative color gets an empty handle. It has this team's device, and unless given others its options,
+  /// but not its name.
   Team split(int color, int key);
   Team split(int color, int key, TeamOptions options);
   /// The same among `ranks` alone, which are in rising order. The others make no call, and the team may have a fault.
@@ -189,7 +216,12 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   /// Either way, the team's end will not wait for a peer that is silent.
   void abortUnlessIdle();
   /// From any thread: makes `reason` a fault of the team, and returns once that has been sent on. Streams stay held.
-  void fail(const std::string& reason);
+  /// `culprit` is the rank that was late or lost, if any was.
+  void fail(const std::string& reason, ErrorCode code = ErrorCode::Aborted, int culprit = -1);
+  /// The same with the fault of another team of these ranks, or of some of them, if that has one.
+  void failLike(const Team& other);
+  /// Whether a failed call is holding its stream. Any thread may ask.
+  bool isHoldingStream() const;
   /// From any thread: no failed call holds its stream from now on.
   void releaseStreams();
 

@@ -91,8 +91,12 @@ struct Registered {
   TeamBuffer buffer;
 };
 
-TeamOptions optionsOf(DeviceArgument device, Seconds timeout, int maxBlocks, bool holds) {
-  return {deviceOf(device), std::chrono::milliseconds(ticksOf(timeout, 1e3, 0)), maxBlocks, holds};
+TeamOptions optionsOf(DeviceArgument device, Seconds timeout, int maxBlocks, bool holds, const std::string& name) {
+  return {.device = deviceOf(device),
+          .timeout = std::chrono::milliseconds(ticksOf(timeout, 1e3, 0)),
+          .maxBlocks = maxBlocks,
+          .holdsStreamOnFault = holds,
+          .name = name};
 }
 
 void bindForming(nb::class_<Caller>& team) {
@@ -100,32 +104,34 @@ void bindForming(nb::class_<Caller>& team) {
   const auto timeout = "timeout"_a = nb::none();
   const auto maxBlocks = "max_blocks"_a = 0;
   const auto holdsStream = "holds_stream_on_fault"_a = false;
+  const auto teamName = "name"_a = "";
   const nb::kw_only byName;
   team.def_static(
           "from_environment",
-          [](DeviceArgument device, Seconds timeout, int maxBlocks, bool holds) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds);
+          [](DeviceArgument device, Seconds timeout, int maxBlocks, bool holds, const std::string& name) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, name);
             return Caller(waitFor([&] { return Team::fromEnvironment(options); }));
           },
-          device, byName, timeout, maxBlocks, holdsStream,
+          device, byName, timeout, maxBlocks, holdsStream, teamName,
           "The ranks that `weft run`, mpirun, srun or torchrun started, or one alone. Without a GPU, 'gpu' is the CPU.")
       .def(
           "__init__",
           [](Caller* self, const AbortableBootstrap& bootstrap, DeviceArgument device, Seconds timeout, int maxBlocks,
-             bool holds) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds);
+             bool holds, const std::string& name) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, name);
             new (self) Caller(bootstrap.wait([&] { return Team(bootstrap.shared, options); }));
           },
-          "bootstrap"_a, device, byName, timeout, maxBlocks, holdsStream,
+          "bootstrap"_a, device, byName, timeout, maxBlocks, holdsStream, teamName,
           "The ranks of a bootstrap, which serves only this call.")
       .def_static(
           "join",
-          [](const nb::bytes& id, int rank, int size, DeviceArgument device, Seconds timeout, int maxBlocks,
-             bool holds) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds);
+          [](const nb::bytes& id, int rank, int size, DeviceArgument device, Seconds timeout, int maxBlocks, bool holds,
+             const std::string& name) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, name);
             return Caller(waitFor([&, place = uniqueIdOf(id)] { return Team::join(place, rank, size, options); }));
           },
-          "id"_a, "rank"_a, "size"_a, device, byName, timeout, maxBlocks, holdsStream, "A newcomer's side of `grow`.")
+          "id"_a, "rank"_a, "size"_a, device, byName, timeout, maxBlocks, holdsStream, teamName,
+          "A newcomer's side of `grow`.")
       .def(
           "split",
           [](Caller& self, int color, int key) -> std::optional<Caller> {
@@ -203,12 +209,6 @@ void bindTeam(nb::module_& module) {
           "Whether all calls have finished on this rank.")
       .def(
           "abort", [](Caller& self) { self.team().abort(); }, "From any thread: ends the team's calls on all ranks.")
-      .def(
-          "_fail", [](Caller& self, const std::string& reason) { self.team().fail(reason); }, "reason"_a,
-          "`abort`, but streams stay held.")
-      .def(
-          "_release_streams", [](Caller& self) { self.team().releaseStreams(); },
-          "No failed call holds its stream from now on.")
       .def("close", &Caller::close, "Leaves the team now, instead of when it is collected.")
       .def(
           "__enter__", [](Caller& self) -> Caller& { return self; }, nb::rv_policy::reference)

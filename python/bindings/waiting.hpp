@@ -4,14 +4,14 @@
 
 #include <atomic>
 #include <functional>
+#include <weft/interrupt_check.hpp>
 
 #include "arguments.hpp"
-#include "base/interrupt_check.hpp"
 
 namespace weft::python {
 
 /// Runs Python's signal handlers during the thread's long waits. One that raises ends the wait.
-class SignalWatch final : detail::InterruptCheck {
+class SignalWatch final : InterruptCheck {
  public:
   /// `abort` ends the waits of the call's object; set-up needs none, and also ends once `isCancelled` holds.
   SignalWatch(std::function<void()> abort, const std::atomic<bool>* isCancelled)

@@ -105,17 +105,17 @@ class Team:
     Ranks that call collectives together, each in the same order and one thread at a time.
     """
 
-    def __init__(self, bootstrap: TcpBootstrap, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False) -> None:
+    def __init__(self, bootstrap: TcpBootstrap, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> None:
         """The ranks of a bootstrap, which serves only this call."""
 
     @staticmethod
-    def from_environment(device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False) -> Team:
+    def from_environment(device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> Team:
         """
         The ranks that `weft run`, mpirun, srun or torchrun started, or one alone. Without a GPU, 'gpu' is the CPU.
         """
 
     @staticmethod
-    def join(id: bytes, rank: int, size: int, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False) -> Team:
+    def join(id: bytes, rank: int, size: int, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> Team:
         """A newcomer's side of `grow`."""
 
     def split(self, color: int, key: int = 0) -> Team | None:
@@ -219,12 +219,6 @@ class Team:
 
     def abort(self) -> None:
         """From any thread: ends the team's calls on all ranks."""
-
-    def _fail(self, reason: str) -> None:
-        """`abort`, but streams stay held."""
-
-    def _release_streams(self) -> None:
-        """No failed call holds its stream from now on."""
 
     def close(self) -> None:
         """Leaves the team now, instead of when it is collected."""

@@ -100,9 +100,11 @@ std::vector<AlgorithmFactory> registeredAlgorithms() {
   return registry().algorithms;
 }
 
-AlgorithmSet::AlgorithmSet(const std::vector<AlgorithmFactory>& factories, bool onGpu) {
+AlgorithmSet::AlgorithmSet(const std::vector<AlgorithmFactory>& factories, bool onGpu, bool hasPackets) {
   constexpr size_t kAlignment = 256;
+  scratchBytes_ = hasPackets ? sizeof(Scratch) : roundUp(offsetof(Scratch, packets), kAlignment);
   constexpr size_t kMaxWorkspaceBytes = size_t{1} << 40;
+  byCollective_.resize(static_cast<size_t>(Collective::FirstRegistered));
   for (const AlgorithmFactory& make : factories) {
     Algorithm& algorithm = **all_.insert(all_.begin(), make());
     for (const Collective collective : algorithm.traits().collectives) {
@@ -176,6 +178,8 @@ Algorithm& AlgorithmSet::choose(const TeamShape& shape, const CheckedCall& call)
   for (Algorithm* algorithm : candidatesFor(call.collective)) {
     if (supportOf(*algorithm, shape, call) == Algorithm::Support::ByDefault) return *algorithm;
   }
+  if (shape.isOnlyForMessages)
+    throwInvalid("the team is only for messages, and cannot make {}", describeSignature(call.signature));
   throwInvalid("no algorithm supports {} on {}; a team has those that were registered before it formed",
                describeSignature(call.signature), shape.islands > 1 ? "a team of several islands" : "this team");
 }

@@ -16,7 +16,8 @@ bool isWellFormedName(std::string_view name, bool mayHaveCapitals);
 /// An instance of each algorithm, and the places of their workspaces.
 class AlgorithmSet {
  public:
-  AlgorithmSet(const std::vector<AlgorithmFactory>& factories, bool onGpu);
+  /// Without packets, the workspaces take their place in the scratch.
+  AlgorithmSet(const std::vector<AlgorithmFactory>& factories, bool onGpu, bool hasPackets = true);
 
   /// The same for sets that have the same algorithms, collectives and workspaces.
   uint64_t fingerprint() const;
@@ -44,7 +45,7 @@ class AlgorithmSet {
   std::vector<std::unique_ptr<Algorithm>> all_;  ///< The latest first.
   std::vector<std::vector<Algorithm*>> byCollective_;
   std::vector<std::pair<Workspace, uint64_t>> workspaces_;  ///< With their offsets.
-  size_t scratchBytes_ = sizeof(Scratch);
+  size_t scratchBytes_;
   std::string preferred_;  ///< Empty for the built-in choice.
   std::vector<TuningRow> tuned_;
 };

@@ -4,9 +4,11 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <weft/device/backoff.hpp>
+#include <weft/interrupt_check.hpp>
 
-#include "base/interrupt_check.hpp"
+#include "base/errors.hpp"
 
 namespace weft::detail {
 
@@ -27,6 +29,12 @@ inline double toSeconds(Duration duration) { return std::chrono::duration<double
 /// A thread that expects an answer polls this long before it sleeps. Waking takes tens of microseconds, and so does the
 /// first launch of a kernel afterwards.
 inline constexpr std::chrono::milliseconds kStayAwake{2};
+
+/// A fault, once this thread's wait has been interrupted.
+inline std::optional<Fault> interruption(int rank) {
+  if (!InterruptCheck::isInterrupted()) return std::nullopt;
+  return Fault{ErrorCode::Aborted, text("rank {} was interrupted", rank)};
+}
 
 /// Bounds a wait. Every wait of the host for a peer goes through one.
 class Deadline {

@@ -11,9 +11,12 @@ namespace weft::detail {
 struct Fault {
   ErrorCode code;
   std::string message;
-  int culprit = -1;  ///< The rank that was lost or late, if it is about one.
+  int culprit = -1;  ///< The rank of the team that was lost or late, if it is about one.
+  /// Whether the message has the team's name and the culprit's process; see `RankNames::attribute`.
+  bool isAttributed = false;
+  uint64_t rootCause = 0;  ///< The `ProcessIdentity::key` of the process at fault, which may be in another team.
 
-  static Fault of(const Error& error) { return {error.getErrorCode(), error.what()}; }
+  static Fault of(const Error& error) { return {error.getErrorCode(), error.what(), -1, true}; }
   [[noreturn]] void raise() const { throw Error(message, code); }
 };
 

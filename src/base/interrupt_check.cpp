@@ -1,9 +1,9 @@
-#include "base/interrupt_check.hpp"
-
 #include <utility>
 #include <weft/device/backoff.hpp>
+#include <weft/errors.hpp>
+#include <weft/interrupt_check.hpp>
 
-namespace weft::detail {
+namespace weft {
 
 namespace {
 
@@ -11,7 +11,7 @@ thread_local InterruptCheck* activeInterruptCheck = nullptr;
 
 }  // namespace
 
-InterruptCheck::InterruptCheck() : outer_(std::exchange(activeInterruptCheck, this)) { whileWaiting = poll; }
+InterruptCheck::InterruptCheck() : outer_(std::exchange(activeInterruptCheck, this)) { detail::whileWaiting = poll; }
 
 InterruptCheck::~InterruptCheck() { activeInterruptCheck = outer_; }
 
@@ -30,15 +30,11 @@ void InterruptCheck::poll() {
   activeInterruptCheck = interruptCheck;
 }
 
-std::optional<Fault> InterruptCheck::interruption(int rank) {
-  if (activeInterruptCheck == nullptr || !activeInterruptCheck->isInterrupted_) return std::nullopt;
-  return Fault{ErrorCode::Aborted, text("rank {} was interrupted", rank)};
-}
+bool InterruptCheck::isInterrupted() { return activeInterruptCheck != nullptr && activeInterruptCheck->isInterrupted_; }
 
 void InterruptCheck::throwIfInterrupted() {
   poll();
-  if (activeInterruptCheck != nullptr && activeInterruptCheck->isInterrupted_)
-    throwError(ErrorCode::Aborted, "set-up was interrupted");
+  if (isInterrupted()) throw Error("set-up was interrupted", ErrorCode::Aborted);
 }
 
-}  // namespace weft::detail
+}  // namespace weft

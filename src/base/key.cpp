@@ -21,7 +21,12 @@ void fillRandom(std::span<uint8_t> bytes) { checkSystem(getentropy(bytes.data(),
 
 Key authenticate(const Key& key, std::string_view message) {
   // The service thread may answer a handshake while the process exits, so OpenSSL must not be torn down then.
+#ifdef WEFT_SELF_CONTAINED
+  // The host's configuration is for its own OpenSSL, and may name providers that this copy cannot load.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
+#else
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+#endif
   Key proof;
   if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), reinterpret_cast<const uint8_t*>(message.data()),
            message.size(), proof.data(), nullptr) == nullptr) {

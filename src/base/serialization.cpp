@@ -32,6 +32,8 @@ Writer& Writer::putRaw(ByteView bytes) {
 Writer& Writer::putFault(const Fault& fault) {
   return put(fault.code)
       .put<int32_t>(fault.culprit)
+      .put<uint8_t>(fault.isAttributed ? 1 : 0)
+      .put(fault.rootCause)
       .putBytes(std::string_view(fault.message).substr(0, kMaxFaultBytes));
 }
 
@@ -51,7 +53,9 @@ std::string Reader::getString(size_t maxBytes) {
 Fault Reader::getFault() {
   const ErrorCode code = getEnum(ErrorCode::ExecutorError);
   const auto culprit = get<int32_t>();
-  return {code, printable(getString(kMaxFaultBytes)), culprit};
+  const bool isAttributed = get<uint8_t>() != 0;
+  const auto rootCause = get<uint64_t>();
+  return {code, printable(getString(kMaxFaultBytes)), culprit, isAttributed, rootCause};
 }
 
 void Reader::require(bool valid) const {

@@ -37,9 +37,9 @@ void receiveParts(Mesh& mesh, std::span<char> data, int peer, const Deadline& de
     const std::span<char> part = data.subspan(at, std::min(kPartBytes, data.size() - at));
     if (const size_t size = mesh.receive(part, peer, kTreeTag, deadline); size != part.size()) {
       mesh.fail({ErrorCode::InvalidUsage,
-                 text("rank {} and rank {} made different collective calls on the bootstrap: one sent {} bytes, and "
+                 text("{} and {} made different collective calls on the bootstrap: one sent {} bytes, and "
                       "the other expected {}",
-                      peer, mesh.rank(), size, part.size())});
+                      mesh.names().of(peer), mesh.names().of(mesh.rank()), size, part.size())});
     }
   }
 }
@@ -129,7 +129,8 @@ std::vector<Bytes> gatherBytes(Bootstrap& bootstrap, std::string_view action, co
   for (const Head& head : heads) {
     const std::string_view part(all.data() + gathered.size() * longest, head.bytes);
     if (head.isError != 0) {
-      throwError(ErrorCode::RemoteError, "rank {} could not {}: {}", gathered.size(), action, printable(part));
+      throwError(ErrorCode::RemoteError, "{} could not {}: {}",
+                 namesOf(bootstrap).describe(static_cast<int>(gathered.size())), action, printable(part));
     }
     gathered.emplace_back(part.begin(), part.end());
   }

@@ -59,9 +59,9 @@ std::optional<Frame> receiveUnlessCancelled(BlockingLink& link, const Rendezvous
       fault->raise();
     }
     // An interrupted rank is the one to blame, so it leaves even if the contacts come.
-    if (const std::optional<Fault> interruption = InterruptCheck::interruption(rank)) {
-      cancel(link, *interruption);
-      interruption->raise();
+    if (const std::optional<Fault> interrupted = interruption(rank)) {
+      cancel(link, *interrupted);
+      interrupted->raise();
     }
     const bool isLast = link.end() || deadline.passed();
     if (std::optional<Frame> frame = link.receive(Deadline(20ms)); frame || isLast) return frame;

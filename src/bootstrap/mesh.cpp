@@ -6,6 +6,8 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
+#include "bootstrap/own_identity.hpp"
+#include "bootstrap/recent_faults.hpp"
 #include "platform/identity.hpp"
 
 namespace weft::detail {
@@ -40,10 +42,26 @@ struct SendResult {
 
 }  // namespace
 
+std::shared_ptr<void> WaitList::add(int peer) {
+  const std::scoped_lock lock(mutex_);
+  return {nullptr, [this, entry = waits_.emplace(waits_.end(), peer, Clock::now())](void*) {
+            const std::scoped_lock again(mutex_);
+            waits_.erase(entry);
+          }};
+}
+
+std::vector<std::pair<int, Duration>> WaitList::read() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::pair<int, Duration>> all;
+  all.reserve(waits_.size());
+  for (const auto& [peer, since] : waits_) all.emplace_back(peer, Clock::now() - since);
+  return all;
+}
+
 std::unique_ptr<Mesh> joinMesh(const RendezvousInfo& rendezvousInfo, int rank, int size, const Deadline& deadline) {
   std::unique_ptr<Mesh> mesh;
   const auto listen = [&](const Key& key) {
-    mesh = std::make_unique<Mesh>(key);
+    mesh = std::make_unique<Mesh>(key, ownIdentity());
     return mesh->contact();
   };
   const auto listenOutward = [&](const Address& address) {
@@ -55,10 +73,17 @@ std::unique_ptr<Mesh> joinMesh(const RendezvousInfo& rendezvousInfo, int rank, i
   return mesh;
 }
 
-Mesh::Mesh(const Key& key)
-    : timeout_(settings::kTimeout.seconds()),
+RankNames namesOf(const Bootstrap& bootstrap) {
+  const auto* own = dynamic_cast<const TcpBootstrap*>(&bootstrap);
+  return own != nullptr && meshOf(*own) != nullptr ? meshOf(*own)->names() : RankNames();
+}
+
+Mesh::Mesh(const Key& key, ProcessIdentity identity, SearchFurther searchFurther)
+    : searchFurther_(std::move(searchFurther)),
+      timeoutSetting_(settings::kTimeout.seconds()),
+      timeout_(timeoutSetting_),
       options_{key, settings::kHeartbeatTimeout.seconds(), uint32_t{INT_MAX} + sizeof(Tag)},
-      contact_{hostHash(), makeRandom<Token>(), {}} {
+      contact_{hostHash(), makeRandom<Token>(), {}, std::move(identity)} {
   listen(Address::local(contact_.localName));
 }
 
@@ -75,6 +100,7 @@ Mesh::~Mesh() {
 
   loop_->tearDown([this] {
     search_.reset();
+    furtherSearch_.reset();
     for (const auto& listener : std::exchange(listeners_, {})) listener->close();
     for (const auto& [link, entry] : std::exchange(links_, {})) link->leave();
     sendingLinks_.clear();
@@ -87,11 +113,19 @@ Address Mesh::listen(const Address& address) {
   return bound;
 }
 
-void Mesh::setRanks(int rank, std::vector<Contact> contacts) {
+void Mesh::setRanks(int rank, std::vector<Contact> contacts, std::string team) {
+  std::vector<ProcessIdentity> identities;
+  std::ranges::transform(contacts, std::back_inserter(identities), &Contact::identity);
+  reviewIdentity(identities);
+  RankNames names(std::move(team), std::move(identities));
   ranksOnThisHost_ = static_cast<int>(std::ranges::count(contacts, contact_.host, &Contact::host));
   loop_->call([&] {
     rank_ = rank;
     contacts_ = std::move(contacts);
+    names_ = std::move(names);
+    // A peer may have come and gone before this rank knew who it is.
+    if (const std::optional<Fault> early = std::exchange(earlyLoss_, std::nullopt))
+      noteLoss(early->culprit, early->message);
   });
 }
 
@@ -132,7 +166,7 @@ void Mesh::send(ByteView message, int peer, Tag tag, const Deadline& deadline) {
   // A peer that is frozen takes nothing, and must not hold up an abort.
   while (!sending.isKnownWithin(std::min<Duration>(InterruptCheck::kPeriod, deadline.left()))) {
     InterruptCheck::poll();
-    if (deadline.passed() || fault() || InterruptCheck::interruption(rank_)) break;
+    if (deadline.passed() || fault() || InterruptCheck::isInterrupted()) break;
   }
   if (!sending.reached(Deadline(0s))) giveUpOn(peer, "to send it a message", deadline);
 }
@@ -140,12 +174,10 @@ void Mesh::send(ByteView message, int peer, Tag tag, const Deadline& deadline) {
 size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& deadline) {
   const std::pair key(peer, tag);
   const auto arrived = [&] { return mailbox_.contains(key); };
-  const auto decided = [&] {
-    return arrived() || fault_ || gone_.contains(peer) || InterruptCheck::interruption(rank_);
-  };
+  const auto decided = [&] { return arrived() || fault_ || gone_.contains(peer) || InterruptCheck::isInterrupted(); };
 
+  const std::shared_ptr<void> listed = waitList_->add(peer);
   std::unique_lock lock(mutex_);
-  const auto wait = waits_.emplace(waits_.end(), peer, Clock::now());
   if (!Deadline(std::min(kDelayBeforeDialling, deadline.left())).wait(lock, changed_, decided)) {
     lock.unlock();
     if (peer != rank_) loop_->call([&] { linkTo(peer); });
@@ -153,12 +185,11 @@ size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& de
     deadline.wait(lock, changed_, decided);
   }
   if (!Deadline(kLastMessageWait).wait(lock, changed_, arrived)) {
-    lock.unlock();  // The wait stays listed, for other ranks' searches.
+    lock.unlock();
     giveUpOn(peer, tag == static_cast<int>(tag) ? text("for its message with tag {}", tag) : "in a collective call",
              deadline);
   }
 
-  waits_.erase(wait);
   std::deque<Bytes>& queue = mailbox_.at(key);
   const size_t size = queue.front().size() - sizeof(Tag);
   if (size > room.size()) return size;
@@ -170,26 +201,56 @@ size_t Mesh::receive(std::span<char> room, int peer, Tag tag, const Deadline& de
   return size;
 }
 
+int Mesh::receiveFromAny(Bytes& message, Tag tag) {
+  const auto find = [&] {
+    return std::ranges::find(mailbox_, tag, [](const auto& each) { return each.first.second; });
+  };
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return fault_ || find() != mailbox_.end(); });
+  if (fault_) fault_->raise();
+  const auto found = find();
+  const int peer = found->first.first;
+  message.assign(found->second.front().begin() + sizeof(Tag), found->second.front().end());
+  found->second.pop_front();
+  if (found->second.empty()) mailbox_.erase(found);
+  return peer;
+}
+
+bool Mesh::hasLeft(int peer) {
+  if (peer != rank_) loop_->call([&] { linkTo(peer); });
+  const std::scoped_lock lock(mutex_);
+  return gone_.contains(peer);
+}
+
+void Mesh::conclude(const TimeoutReport& timeoutReport, int rank, std::string_view remark) {
+  const auto announce = [this, limit = timeoutReport.limit](const Fault& verdict) {
+    broadcastFault(attributeFault(names_, verdict, verdict.culprit, limit));
+  };
+  if (!remark.empty() || rank != rank_ || !searchFurther_) return announce(timeoutReport.blame(names_, rank, remark));
+  furtherSearch_ = searchFurther_(*loop_, timeoutReport, names_, rank, announce);
+}
+
 void Mesh::giveUpOn(int peer, const std::string& doing, const Deadline& deadline) {
   if (const std::optional<Fault> earlier = origin_ != nullptr ? origin_->fault() : std::nullopt) fail(*earlier);
   std::unique_lock lock(mutex_);
   if (fault_) fault_->raise();
   if (const auto gone = gone_.find(peer); gone != gone_.end()) {
     const Fault fault{ErrorCode::RemoteError,
-                      text("rank {} {}, while rank {} waits {}", peer, gone->second, rank_, doing), peer};
+                      text("{} {}, while {} waits {}", names_.of(peer), gone->second, names_.of(rank_), doing), peer};
     lock.unlock();
     fail(fault);
   }
   lock.unlock();
-  if (const std::optional<Fault> interruption = InterruptCheck::interruption(rank_)) fail(*interruption);
+  if (const std::optional<Fault> interrupted = interruption(names_.numberOf(rank_))) fail(*interrupted);
   const TimeoutReport timeoutReport{
-      peer, deadline.limit(),
-      text("rank {} gave up after waiting {} s {} (WEFT_TIMEOUT)", rank_, toSeconds(deadline.limit()), doing)};
+      names_.identityOf(peer).jobRank, deadline.limit(),
+      text("{} gave up after waiting {} s {} ({})", names_.of(rank_), toSeconds(deadline.limit()), doing,
+           nameOfLimit(deadline.limit() == timeoutSetting_))};
   loop_->call([&] { searchRootCause(timeoutReport).ask(peer); });
   lock.lock();
   Deadline(RootCauseSearch::kLimit).wait(lock, changed_, [this] { return fault_.has_value(); });
   lock.unlock();
-  fail(timeoutReport.blame(peer, RootCauseSearch::kUndecided));
+  fail(timeoutReport.blame(names_, peer, RootCauseSearch::kUndecided));
 }
 
 RootCauseSearch& Mesh::searchRootCause(const TimeoutReport& timeoutReport) {
@@ -197,17 +258,9 @@ RootCauseSearch& Mesh::searchRootCause(const TimeoutReport& timeoutReport) {
   return search_ ? *search_ : search_.emplace(*loop_, self, rank_, timeoutReport, Duration::zero());
 }
 
-std::vector<std::pair<int, Duration>> Mesh::waits() const {
-  const std::scoped_lock lock(mutex_);
-  std::vector<std::pair<int, Duration>> all;
-  all.reserve(waits_.size());
-  for (const auto& [peer, since] : waits_) all.emplace_back(peer, Clock::now() - since);
-  return all;
-}
-
 std::vector<int> Mesh::awaitedFor(Duration least) {
   std::vector<int> peers;
-  for (const auto& [peer, duration] : waits()) {
+  for (const auto& [peer, duration] : waitList_->read()) {
     if (duration >= least) peers.push_back(peer);
   }
   return peers;
@@ -253,12 +306,16 @@ void Mesh::onEnd(Link& link, const LinkEnd& end) {
   const auto entry = links_.extract(&link);
   if (!entry) return;
   const int peer = entry.mapped().peer;
-  if (end.kind == LinkEnd::Kind::Lost)
-    return broadcastFault({ErrorCode::RemoteError, text("rank {} {}", peer, end.reason), peer});
+  if (end.kind == LinkEnd::Kind::Lost) return noteLoss(peer, end.reason);
   const std::scoped_lock lock(mutex_);
   const bool mayBeAlive = end.kind == LinkEnd::Kind::Unreachable && !end.isRefused;
   gone_.emplace(peer, end.kind == LinkEnd::Kind::Left || mayBeAlive ? end.reason : "has left or died");
   changed_.notify_all();
+}
+
+void Mesh::noteLoss(int peer, const std::string& how) {
+  if (!contacts_.empty()) return broadcastFault({ErrorCode::RemoteError, text("{} {}", names_.of(peer), how), peer});
+  if (!earlyLoss_) earlyLoss_ = {ErrorCode::RemoteError, how, peer};
 }
 
 void Mesh::deliver(int peer, Bytes tagged) {
@@ -268,14 +325,16 @@ void Mesh::deliver(int peer, Bytes tagged) {
   changed_.notify_all();
 }
 
-void Mesh::broadcastFault(const Fault& fault) {
+void Mesh::broadcastFault(const Fault& found) {
+  const Fault fault = attributeFault(names_, found, found.culprit);
   {
     const std::scoped_lock lock(mutex_);
     if (fault_) return;
     fault_ = fault;
     changed_.notify_all();
   }
-  if (!contacts_.empty()) log(LogLevel::Error, text("rank {}'s bootstrap: {}", rank_, fault.message));
+  if (!contacts_.empty()) logFault(names_.of(rank_) + (names_.team().empty() ? "'s bootstrap" : ""), fault);
+  if (fault.rootCause != 0) spreadRecentFault(*loop_, fault);
   const Bytes payload = Writer().putFault(fault).take();
   for (const auto& [link, entry] : links_) link->send(MeshFrame::Fault, payload);
 }

@@ -81,7 +81,13 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
     if (auto coming = coming_.extract(&link); coming && end.kind == LinkEnd::Kind::Lost) client = std::move(coming);
     if (!client) return;
     const int rank = client.mapped().rank;
-    cancel({ErrorCode::RemoteError, text("rank {} {} before all ranks had met", rank, end.reason), rank});
+    std::string message = text("rank {} {} before all ranks had met", rank, end.reason);
+    if (const auto known = contacts_.find(rank); known != contacts_.end()) {
+      const ProcessIdentity& identity = known->second.identity;
+      const std::string inJob = identity.jobRank >= 0 ? text(", number {} of the job", identity.jobRank) : "";
+      message += text(" (process {} on {}{})", identity.process, identity.host, inJob);
+    }
+    cancel({ErrorCode::RemoteError, message, rank, true});
   }
 
  private:
@@ -284,7 +290,7 @@ class Rendezvous final : public Link::Owner, public std::enable_shared_from_this
 }  // namespace
 
 LinkOptions rendezvousOptions(const Key& key, const std::optional<Admission>& admission) {
-  constexpr uint32_t kMaxContactBytes = 64;
+  constexpr uint32_t kMaxContactBytes = 160;
   return {key, settings::kHeartbeatTimeout.seconds(), kMaxBootstrapRanks * kMaxContactBytes,
           admission && admission->needsOwnUser};
 }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/key.hpp"
+#include "base/rank_names.hpp"
 #include "net/heartbeat_link.hpp"
 
 namespace weft::detail {
@@ -33,9 +34,15 @@ struct Contact {
   Token localName;
   /// Empty unless the job spans hosts.
   Address outward;
+  ProcessIdentity identity{};
 
-  void write(Writer& writer) const { outward.write(writer.put(host).put(localName)); }
-  static Contact read(Reader& reader) { return {reader.get<uint64_t>(), reader.get<Token>(), Address::read(reader)}; }
+  void write(Writer& writer) const {
+    outward.write(writer.put(host).put(localName));
+    identity.write(writer);
+  }
+  static Contact read(Reader& reader) {
+    return {reader.get<uint64_t>(), reader.get<Token>(), Address::read(reader), ProcessIdentity::read(reader)};
+  }
 };
 
 enum class RendezvousFrame : uint16_t {

@@ -4,10 +4,10 @@ namespace weft::detail {
 
 using namespace std::chrono_literals;
 
-Fault TimeoutReport::blame(int rank, std::string_view remark) const {
-  const std::string whom = rank == peer ? "" : text(", and holds up rank {}", peer);
-  return {ErrorCode::Timeout, text("rank {} is late{}: {}{}{}", rank, whom, detail, remark.empty() ? "" : ". ", remark),
-          rank};
+Fault TimeoutReport::blame(const RankNames& names, int rank, std::string_view remark) const {
+  const std::string whom = names.numberOf(rank) == peer ? "" : text(", and holds up rank {}", peer);
+  return {ErrorCode::Timeout,
+          text("{} is late{}: {}{}{}", names.of(rank), whom, detail, remark.empty() ? "" : ". ", remark), rank};
 }
 
 RootCauseSearch::RootCauseSearch(EventLoop& loop, Rank& rank, int self, TimeoutReport timeoutReport,
@@ -29,12 +29,11 @@ void RootCauseSearch::ask(int peer) {
 void RootCauseSearch::review() {
   // A rank that has only just begun to wait is the one that was late.
   for (const int peer : rank_.awaitedFor(timeoutReport_.limit / 10)) ask(peer);
-  if (asked_.empty() && timeToAnswer_.passed()) return rank_.conclude(timeoutReport_.blame(self_));
+  if (asked_.empty() && timeToAnswer_.passed()) return rank_.conclude(timeoutReport_, self_, "");
   for (const auto& [peer, asked] : asked_) {
-    if (*asked.reply == Reply::NotConnected) return rank_.conclude(timeoutReport_.blame(peer));
+    if (*asked.reply == Reply::NotConnected) return rank_.conclude(timeoutReport_, peer, "");
     if (*asked.reply == Reply::Pending && asked.deadline.passed()) {
-      return rank_.conclude(
-          timeoutReport_.blame(peer, text("Rank {} does not answer, so it is frozen or cut off", peer)));
+      return rank_.conclude(timeoutReport_, peer, kSilent);
     }
   }
   if (!end_.passed()) timer_ = loop_.after(5ms, [this] { review(); });

@@ -104,6 +104,13 @@ void TcpBootstrap::recv(void* data, int size, int peer, int tag) {
   }
 }
 
+int TcpBootstrap::recvFromAny(std::vector<char>& data, int tag) { return mesh().receiveFromAny(data, tag); }
+
+bool TcpBootstrap::hasLeft(int peer) {
+  detail::checkRank(peer, nRanks_);
+  return mesh().hasLeft(peer);
+}
+
 void TcpBootstrap::allGather(void* allData, int size) {
   const std::span<char> firstSlice = checkedSpan(allData, size);
   treeAllGather(mesh(), firstSlice.data(), firstSlice.size(), mesh().deadline());

@@ -63,15 +63,22 @@ std::vector<int> chooseProcesses(int top) {
 
 std::string verdictOf(const JobStatus& job) {
   const bool isTold = !job.teams.empty() && job.teams.front().state <= TeamStatus::State::Waiting;
-  if (isTold || job.silentProcesses.empty()) return job.teams.front().verdict;
-  return fmt::format("process {} does not answer, so it is stopped or frozen", job.silentProcesses.front());
+  if (!isTold && !job.silentProcesses.empty()) {
+    return fmt::format("process {} does not answer, so it is stopped or frozen", job.silentProcesses.front());
+  }
+  const TeamStatus& team = job.teams.front();
+  if (team.culprits.empty()) return team.verdict;
+  const RankStatus& culprit = team.ranks[team.culprits.front()];
+  return fmt::format("{} (in team {}; {} is process {} on {})", team.verdict, team.name,
+                     team.nameOf(team.culprits.front()), culprit.process, culprit.host);
 }
 
 Json toJson(const RankStatus& status, size_t rank) {
   Json json{{"rank", rank}, {"presence", kPresences[static_cast<size_t>(status.presence)]}};
-  if (status.presence != RankStatus::Presence::Answered) return json;
+  json["job_rank"] = status.jobRank;
   json["host"] = status.host;
   json["process"] = status.process;
+  if (status.presence != RankStatus::Presence::Answered) return json;
   json["fault"] = orNull(status.fault);
   json["collectives"] = status.collectives;
   json["waits"] = json["calls"] = Json::array();
@@ -92,6 +99,7 @@ void printJson(const JobStatus& job) {
     Json ranks = Json::array();
     for (const RankStatus& rank : team.ranks) ranks.push_back(toJson(rank, ranks.size()));
     json["teams"].push_back({{"name", team.name},
+                             {"id", team.id},
                              {"device", team.onGpu ? "gpu" : "cpu"},
                              {"state", kStates[static_cast<size_t>(team.state)]},
                              {"verdict", team.verdict},
@@ -101,25 +109,26 @@ void printJson(const JobStatus& job) {
   writeOutput(toText(json, 2) + '\n');
 }
 
-std::string describe(const RankStatus::Call& call) {
+std::string describe(const TeamStatus& team, const RankStatus::Call& call) {
   return call.number != 0 ? fmt::format("{}: {}", call.number, call.text)
-                          : fmt::format("{} with rank {}", call.text, call.peer);
+                          : fmt::format("{} with {}", call.text, team.nameOf(call.peer));
 }
 
-void printRank(const RankStatus& status, int rank, bool isCulprit) {
+void printRank(const TeamStatus& team, int rank) {
+  const RankStatus& status = team.ranks[rank];
+  fmt::print("  {}, process {} on {}: ", team.nameOf(rank), status.process, status.host);
   if (status.presence != RankStatus::Presence::Answered) {
-    return fmt::print("  rank {}: {}\n", rank,
-                      status.presence == RankStatus::Presence::Gone ? "has left or died" : "no answer");
+    return fmt::print("{}\n", status.presence == RankStatus::Presence::Gone ? "has left or died" : "no answer");
   }
-  fmt::print("  rank {}, process {} on {}: {}\n", rank, status.process, status.host,
-             status.calls.empty() ? "no call yet" : "latest call " + describe(status.calls.back()));
+  fmt::print("{}\n", status.calls.empty() ? "no call yet" : "latest call " + describe(team, status.calls.back()));
+  const bool isCulprit = std::ranges::count(team.culprits, rank) > 0;
   for (size_t left = status.calls.size(); isCulprit && left > 1; --left) {
-    fmt::print("    before it {}\n", describe(status.calls[left - 2]));
+    fmt::print("    before it {}\n", describe(team, status.calls[left - 2]));
   }
   if (!status.fault.empty() || status.waits.empty()) return;
   const RankStatus::Wait& wait = *std::ranges::max_element(
       status.waits, {}, [](const RankStatus::Wait& each) { return std::pair(!each.call.empty(), each.seconds); });
-  fmt::print("    has waited {:.1f} s on rank {}, for {}\n", wait.seconds, wait.peer, wait.awaited);
+  fmt::print("    has waited {:.1f} s on {}, for {}\n", wait.seconds, team.nameOf(wait.peer), wait.awaited);
 }
 
 void printText(const JobStatus& job) {
@@ -127,9 +136,7 @@ void printText(const JobStatus& job) {
   for (const TeamStatus& team : job.teams) {
     fmt::print("\nteam {}, {} rank{} on the {}: {}\n", team.name, team.ranks.size(), team.ranks.size() > 1 ? "s" : "",
                team.onGpu ? "GPU" : "CPU", team.verdict);
-    for (int rank = 0; rank < std::ssize(team.ranks); ++rank) {
-      printRank(team.ranks[rank], rank, std::ranges::count(team.culprits, rank) > 0);
-    }
+    for (int rank = 0; rank < std::ssize(team.ranks); ++rank) printRank(team, rank);
   }
   if (!job.silentProcesses.empty()) fmt::print("\n");
   for (const int process : job.silentProcesses) fmt::print("process {} on this host does not answer\n", process);

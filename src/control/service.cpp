@@ -9,8 +9,6 @@ namespace weft::detail {
 
 namespace {
 
-constexpr uint32_t kMaxPayloadBytes = 8 << 10;
-
 void sendPieces(Link& link, Reader& request) {
   std::vector<Piece> pieces;
   try {

@@ -22,14 +22,15 @@ struct EndpointPair {
 
 enum class ServiceFrame : uint16_t {
   // Requests for the `EndpointServer`. Those that name an endpoint get a goodbye if it has closed.
-  Watch,          ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
-  Stream,         ///< An `EndpointPair` and a stream's number. After `Done` the socket carries that stream.
-  Socket,         ///< The same, but the endpoint's owner takes the socket, for bytes of its own.
-  SetupRequest,   ///< An `EndpointPair` and a transport's set-up request. Answered by `Done` with the answer, or by
-                  ///< `Refused` with a `Fault`.
-  TimeoutReport,  ///< An `EndpointPair` and a `TimeoutReport`. Answered by `Done`, or by `Refused` if this end is not
-                  ///< connected.
-  Ping,           ///< Answered by `Pong` at once.
+  Watch,            ///< An `EndpointPair`. The link then lasts as long as the endpoint here.
+  Stream,           ///< An `EndpointPair` and a stream's number. After `Done` the socket carries that stream.
+  Socket,           ///< The same, but the endpoint's owner takes the socket, for bytes of its own.
+  SetupRequest,     ///< An `EndpointPair` and a transport's set-up request. Answered by `Done` with the answer, or by
+                    ///< `Refused` with a `Fault`.
+  TimeoutReport,    ///< An `EndpointPair` and a `TimeoutReport`. Answered by `Done`, or by `Refused` if this end is not
+                    ///< connected.
+  CrossTeamSearch,  ///< An `EndpointPair` and that search's request. Answered by `Done` with its answer.
+  Ping,             ///< Answered by `Pong` at once.
 
   // Other requests.
   Fetch,      ///< A share's id. Answered by a `Piece` for each of its files and `Done`, or by `Refused`.
@@ -41,6 +42,7 @@ enum class ServiceFrame : uint16_t {
   Refused,
   Notice,  ///< A `Fault` of this process.
   Pong,
+  RecentFault,  ///< This process's key and a `Fault` of any of its teams, for `noteRecentFault`.
 };
 
 /// Where peers reach this process, on the service thread. It accepts links that prove its key, and gives each to the
@@ -49,6 +51,8 @@ class Service final : private Link::Owner {
  public:
   /// The handler of all requests about endpoints.
   static constexpr Token kEndpointHandler{};
+
+  static constexpr uint32_t kMaxPayloadBytes = 8 << 10;
 
   static std::shared_ptr<Service> shared();
   static LinkOptions linkOptions(const Key& key);

@@ -91,8 +91,12 @@ const State& inside(const Communicator& communicator) { return stateOf(communica
 State makeState(std::shared_ptr<Bootstrap> bootstrap, std::shared_ptr<Context> context) {
   if (!bootstrap) detail::throwInvalid("a communicator needs a bootstrap, and this one is null");
   if (!context) context = Context::create();
-  auto domain = std::make_shared<detail::FaultDomain>(detail::FaultDomain::Options{
-      detail::text("rank {}", bootstrap->getRank()), detail::settings::kTimeout.seconds(), {}, bootstrap->getRank()});
+  const detail::RankNames names = detail::namesOf(*bootstrap);
+  auto domain =
+      std::make_shared<detail::FaultDomain>(detail::DomainOptions{.ownName = names.of(bootstrap->getRank()),
+                                                                  .timeout = detail::settings::kTimeout.seconds(),
+                                                                  .rank = bootstrap->getRank(),
+                                                                  .names = names});
   return std::make_shared<detail::CommunicatorState>(std::move(bootstrap), std::move(context), std::move(domain));
 }
 
@@ -110,7 +114,7 @@ const char* callThatSends(std::optional<Descriptor> type) {
 
 /// Lets an abort end this thread's wait on one of Weft's bootstraps. That fails on all ranks, since the message that
 /// was awaited would otherwise go to a later call.
-class SetUpWait final : detail::InterruptCheck {
+class SetUpWait final : InterruptCheck {
  public:
   explicit SetUpWait(const State& state) : state_(state) {}
 
@@ -120,7 +124,7 @@ class SetUpWait final : detail::InterruptCheck {
     const std::optional<detail::Fault> fault = state_->domain->peekFault();
     if (own != nullptr && fault && fault->code == ErrorCode::Aborted) meshOf(*own)->cancel(*fault);
     poll();
-    return interruption(0).has_value();
+    return isInterrupted();
   }
 
   const State& state_;
@@ -200,7 +204,7 @@ std::shared_future<Connection> Communicator::connect(const Endpoint& local, int 
   const State& state = inside(*this);
   checkCall(state, remoteRank);
   state->bootstrap->send(local.serialize(), remoteRank, tag);
-  const detail::ConnectionRole role{state->domain, detail::text("rank {}", remoteRank), remoteRank, tag};
+  const detail::ConnectionRole role{state->domain, state->domain->names().of(remoteRank), remoteRank, tag};
   return receiveLater(
       state, remoteRank, tag, Descriptor::Endpoint, [context = context(), local, role](const Bytes& sent) {
         return Connection(std::make_shared<detail::ConnectionState>(context, local, Endpoint::deserialize(sent), role));

@@ -28,7 +28,7 @@ class ConnectionState final : public MemoryUser, public std::enable_shared_from_
   ConnectionState(const ConnectionState&) = delete;
   ConnectionState& operator=(const ConnectionState&) = delete;
 
-  Duration timeout() const { return peer.domain().options().timeout; }
+  Duration timeout() const { return peer.domain().timeout(); }
   /// Throws the first fault, after which no operation uses the caller's memory.
   void check();
   /// Throws if `operation` names the wrong memories or goes outside them.

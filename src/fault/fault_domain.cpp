@@ -4,10 +4,14 @@
 
 #include "base/log.hpp"
 #include "base/per_process.hpp"
+#include "bootstrap/recent_faults.hpp"
 #include "fault/bare_waits.hpp"
+#include "fault/open_domains.hpp"
+#include "fault/root_cause_across_teams.hpp"
 #include "platform/cells.hpp"
 #include "platform/device.hpp"
 #include "platform/gpu_queue.hpp"
+#include "platform/identity.hpp"
 
 namespace weft::detail {
 namespace {
@@ -17,8 +21,6 @@ using namespace std::chrono_literals;
 /// A device cannot call the host, so the service thread looks at its record this often.
 constexpr Duration kMonitorPeriod = 20ms;
 constexpr Duration kTimeToFinish = 50ms;
-/// A waiting thread may need this long to get a core or its turn on a GPU, and so to answer.
-constexpr Duration kTimeToAnswer = 250ms;
 /// An exception may end the process. Peers that had not been told by then would blame this rank for dying.
 constexpr Duration kTimeToNotifyPeers = 20ms;
 
@@ -39,8 +41,7 @@ class DomainSearch final : private RootCauseSearch::Rank {
       : domain_(domain),
         loop_(loop),
         query_(domain.askWaits()),
-        search_(loop, *this, domain.options().rank, timeoutReport,
-                std::clamp(timeoutReport.limit / 2, Duration::zero(), kTimeToAnswer)) {}
+        search_(loop, *this, domain.options().rank, timeoutReport, timeToAnswer(timeoutReport)) {}
 
   void follow(const Route& route) {
     routes_.emplace(route.rank, route);
@@ -70,13 +71,19 @@ class DomainSearch final : private RootCauseSearch::Rank {
                           Writer().put(route.endpoints).putRaw(timeoutReport.serialize()).take(), done);
   }
 
-  void conclude(const Fault& verdict) override { domain_.adopt(verdict); }
+  void conclude(const TimeoutReport& timeoutReport, int rank, std::string_view remark) override {
+    if (!remark.empty()) return domain_.adopt(timeoutReport.blame(domain_.names(), rank, remark));
+    const Route* route = rank == domain_.options().rank ? nullptr : &routes_.at(rank);
+    const auto adopt = [this](const Fault& verdict) { domain_.adopt(verdict); };
+    crossTeamSearch_ = searchAcrossTeams(loop_, timeoutReport, domain_.names(), rank, adopt, route);
+  }
 
   FaultDomain& domain_;
   EventLoop& loop_;
   const std::shared_ptr<const uint64_t> query_;
   std::map<int, Route> routes_;
   std::list<Query> queries_;
+  std::shared_ptr<void> crossTeamSearch_;
   RootCauseSearch search_;
 };
 
@@ -88,16 +95,16 @@ FaultDomain::Member::Member(std::shared_ptr<FaultDomain> domain, Device device, 
       notifyPeer_(std::move(notifyPeer)),
       status_(std::static_pointer_cast<PeerStatus>(allocateHostCell(device))),
       deviceState_(&domain_->stateOn(device)) {
-  const Options& options = domain_->options_;
+  const std::scoped_lock lock(domain_->mutex_);
   *status_ = {.hostFlags = 0,
-              .timeoutNanoseconds = options.waitsForLateRanks ? kNoLimit : options.timeout.count(),
+              .timeoutNanoseconds = domain_->options_.waitsForLateRanks
+                                        ? uint64_t{kNoLimit}
+                                        : static_cast<uint64_t>(domain_->timeout().count()),
               .record = deviceState_->record.get(),
               .poisonList = deviceState_->poisonList ? deviceState_->poisonList->list() : nullptr,
               .reports = {},
               .notifyHost = [](void* own) { static_cast<FaultDomain*>(own)->hasFault(); },
               .domain = domain_.get()};
-
-  const std::scoped_lock lock(domain_->mutex_);
   entry_ = domain_->members_.insert(domain_->members_.end(), this);
   if (domain_->fault_) setHostFlags(*status_, PeerStatus::kStopped);
   if (domain_->isFinal_) notifyPeer_(*domain_->fault_);
@@ -138,8 +145,26 @@ FaultDomain::~FaultDomain() {
     loop_->cancel(monitoring_);
     loop_->cancel(raising_);
     loop_->cancel(deciding_);
+    loop_->cancel(sampling_);
+    sampleQuery_.reset();
     search_.reset();
   });
+}
+
+void FaultDomain::setTimeout(Duration limit) {
+  {
+    const std::scoped_lock lock(mutex_);
+    timeout_ = limit;
+    for (Member* member : members_) storeRelaxed(&member->status_->timeoutNanoseconds, limit.count());
+  }
+  perProcess<OpenDomains>().review();
+}
+
+FaultDomain::Options FaultDomain::currentOptions() const {
+  Options options = options_;
+  options.timeout = timeout();
+  options.isTimeoutSetting = options_.isTimeoutSetting && options.timeout == options_.timeout;
+  return options;
 }
 
 const FaultDomain::DeviceState& FaultDomain::stateOn(Device device) {
@@ -221,24 +246,30 @@ void FaultDomain::take(const FaultRecord& record) {
   if (fault_) return;
   const auto found = std::ranges::find(members_, record.peer, [](Member* each) { return each->status_.get(); });
   const Member* member = found != members_.end() ? *found : nullptr;
-  const Fault fault = explainRecord(record, member != nullptr ? member->peerName_ : PeerName(), options_);
+  const Options options = currentOptions();
+  const Fault fault = explainRecord(record, member != nullptr ? member->peerName_ : PeerName(), options);
   const bool mayBeUpstream =
       record.cause == FaultCause::TimedOut && member != nullptr && isForRank(record.awaited, *member);
   if (!mayBeUpstream || !describeStall().empty()) return publish(fault);
 
+  // The wait that gave up has left no report, and another search may come by.
+  reportWait({member->watch(), record.awaited, record.expected, record.seen}, options.timeout.count(),
+             WaitReport::kLastWords);
   // The process may end before the verdict.
-  log(LogLevel::Error, describeTimeOut(record, options_));
+  log(LogLevel::Error, describeTimeOut(record, options));
   stop(fault);
   // The member keeps the domain until there is a verdict, and the domain's end comes after this task.
   loop_->post([this, route = member->route_,
-               timeoutReport = TimeoutReport{member->rank(), options_.timeout, describeTimeOut(record, options_)}] {
-    deciding_ = loop_->after(RootCauseSearch::kLimit,
-                             [=, this] { adopt(timeoutReport.blame(route.rank, RootCauseSearch::kUndecided)); });
+               timeoutReport =
+                   TimeoutReport{names().numberOf(member->rank()), options.timeout, describeTimeOut(record, options)}] {
+    deciding_ = loop_->after(RootCauseSearch::kLimit, [=, this] {
+      adopt(timeoutReport.blame(names(), route.rank, RootCauseSearch::kUndecided));
+    });
     searchRootCause(timeoutReport, &route);
   });
 }
 
-std::string FaultDomain::describeStall() const { return GpuQueue::describeStall(options_.timeout / 2); }
+std::string FaultDomain::describeStall() const { return GpuQueue::describeStall(timeout() / 2); }
 
 void FaultDomain::stop(const Fault& fault) {
   fault_ = fault;
@@ -255,7 +286,10 @@ void FaultDomain::publish(Fault fault) {
   // Whichever rank ran out of time, the cause may lie here.
   const std::string holdUp = fault.code == ErrorCode::Timeout ? describeStall() : "";
   if (!holdUp.empty() && fault.message.find(holdUp) == std::string::npos) fault.message += ". " + holdUp;
-  log(LogLevel::Error, text("{}: {}", options_.ownName, fault.message));  // First: a GPU waits for that in `awaitLog`.
+  const int subject = fault.code == ErrorCode::Aborted && fault.culprit < 0 ? options_.rank : fault.culprit;
+  fault = attributeFault(names(), fault, subject, fault.code == ErrorCode::Timeout ? timeout() : Duration());
+  logFault(options_.ownName, fault);  // First: a GPU waits for that in `awaitLog`.
+  if (fault.rootCause != 0) spreadRecentFault(*loop_, fault);
   isFinal_ = true;
   stop(fault);
   for (Member* member : members_) member->notifyPeer_(fault);
@@ -324,10 +358,26 @@ std::vector<FaultDomain::Wait> FaultDomain::waitsSince(uint64_t query) {
   return waits;
 }
 
+std::vector<FaultDomain::Wait> FaultDomain::sampleWaits() {
+  if (isFinal_) return {};
+  if (!sampleQuery_) {
+    sampleQuery_ = askWaits();
+    sampling_ = loop_->after(RootCauseSearch::kLimit, [this] { sampleQuery_.reset(); });
+  }
+  std::vector<Wait> waits = waitsSince(*sampleQuery_);
+  if (!options_.hostWaits) return waits;
+  for (const auto& [peer, duration] : options_.hostWaits()) {
+    const std::scoped_lock lock(mutex_);
+    const auto member = std::ranges::find(members_, peer, &Member::rank);
+    if (member != members_.end()) waits.push_back({(*member)->route_, duration, Awaited::Nothing, 0, 0});
+  }
+  return waits;
+}
+
 void FaultDomain::failOverdueWaits(uint64_t query) {
   std::optional<FaultRecord> overdue;
   forEachWait(query, [&](const Member& member, const Wait& wait) {
-    if (isForRank(wait.awaited, member) || wait.duration < options_.timeout) return;
+    if (isForRank(wait.awaited, member) || wait.duration < timeout()) return;
     overdue = FaultRecord{0, member.status_.get(), FaultCause::TimedOut, wait.awaited, wait.expected, wait.seen};
   });
   if (overdue && !hasFault()) take(*overdue);

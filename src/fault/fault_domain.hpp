@@ -80,6 +80,12 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   FaultDomain& operator=(const FaultDomain&) = delete;
 
   const Options& options() const { return options_; }
+  const RankNames& names() const { return options_.names; }
+  Duration timeout() const { return timeout_; }
+  /// How long a rank waits for one that is alive: the same, or for ever.
+  Duration timeoutForRanks() const { return options_.waitsForLateRanks ? kForever : timeout(); }
+  /// It applies to the devices' waits that are under way too.
+  void setTimeout(Duration limit);
 
   /// Does nothing if there is a fault already, also one that a device has only just recorded.
   void raise(const Fault& fault);
@@ -114,7 +120,9 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   std::shared_ptr<const uint64_t> askWaits();
   /// The waits that have answered that query or a later one, or that the fault has ended.
   std::vector<Wait> waitsSince(uint64_t query);
-  /// Makes it a fault if one of them is for no other rank, and has lasted longer than the time limit.
+  /// For a `CrossTeamSearch`: keeps the devices reporting for a while, and returns their waits so far, with the host's.
+  std::vector<Wait> sampleWaits();
+  /// Makes it a fault if a wait that has answered is for no other rank, and has lasted longer than the time limit.
   void failOverdueWaits(uint64_t query);
   /// Takes part in the search for the rank behind a time-out: another rank's, or this one's in a wait for `lateRank`.
   void searchRootCause(const TimeoutReport& timeoutReport, const Route* lateRank = nullptr);
@@ -137,12 +145,15 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   void forEachWait(uint64_t query, Visit visit);
   bool isForRank(Awaited awaited, const Member& member) const;
   std::string describeStall() const;
+  /// With the present time limit.
+  Options currentOptions() const;
   /// These two need `mutex_`. The first ends this rank's waits; the second also makes the fault final, and sends it to
   /// the peers.
   void stop(const Fault& fault);
   void publish(Fault fault);
 
   const Options options_;
+  std::atomic<Duration> timeout_ = options_.timeout;
   const BareWaits& bareWaits_;
   std::shared_ptr<EventLoop> loop_ = EventLoop::shared();
 
@@ -150,6 +161,8 @@ class FaultDomain : public std::enable_shared_from_this<FaultDomain> {
   EventLoop::TimerId monitoring_;
   EventLoop::TimerId raising_;
   EventLoop::TimerId deciding_;
+  EventLoop::TimerId sampling_;
+  std::shared_ptr<const uint64_t> sampleQuery_;
   std::unique_ptr<DomainSearch> search_;
   uint64_t queries_ = 0;
   int askers_ = 0;

@@ -1,5 +1,7 @@
 #include "fault/fault_text.hpp"
 
+#include "bootstrap/root_cause_search.hpp"
+
 namespace weft::detail {
 
 std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, const DomainOptions& options) {
@@ -28,8 +30,9 @@ std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, c
 }
 
 std::string describeTimeOut(const FaultRecord& record, const DomainOptions& options) {
-  return text("{} timed out after {} s waiting for {}. If it is only slow, raise WEFT_TIMEOUT", options.ownName,
-              toSeconds(options.timeout), describeAwaited(record.awaited, record.expected, record.seen, options));
+  return text("{} timed out after {} s waiting for {}. If it is only slow, raise {}", options.ownName,
+              toSeconds(options.timeout), describeAwaited(record.awaited, record.expected, record.seen, options),
+              nameOfLimit(options.isTimeoutSetting));
 }
 
 Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const DomainOptions& options) {

@@ -6,19 +6,23 @@
 #include <weft/device/fault.hpp>
 
 #include "base/deadline.hpp"
-#include "base/errors.hpp"
+#include "base/rank_names.hpp"
 
 namespace weft::detail {
 
 struct DomainOptions {
   std::string ownName;
-  Duration timeout;
+  Duration timeout;  ///< At first; see `FaultDomain::timeout`.
   /// Puts the word that stands for a collective call into text.
-  std::function<std::string(uint64_t)> describeCall;
+  std::function<std::string(uint64_t)> describeCall{};
   int rank = -1;
   /// The devices' waits then have no limit, and the owner calls `FaultDomain::failOverdueWaits`.
   bool waitsForLateRanks = false;
   bool hasPeers = true;
+  RankNames names{};
+  bool isTimeoutSetting = true;  ///< Whether the limit is `WEFT_TIMEOUT`.
+  /// The ranks that the host waits for on the bootstrap, and for how long it has.
+  std::function<std::vector<std::pair<int, Duration>>()> hostWaits{};
 
   std::string nameOfCall(uint64_t word) const { return describeCall ? describeCall(word) : "a call"; }
 };

@@ -136,7 +136,7 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
       if (theirs.config().ib.mode != own.config().ib.mode) {
         throwInvalid("of rank {} and rank {}, only one uses the mode Device", teamInfo_.rank, rank);
       }
-      const ConnectionRole role{team_.domain().shared_from_this(), text("rank {}", rank), rank};
+      const ConnectionRole role{team_.domain().shared_from_this(), team_.domain().names().of(rank), rank};
       connections_.emplace_back(std::make_shared<ConnectionState>(context_, own, theirs, role));
       peers_[rank].watch = inside(connections_.back()).peer.watch();
     }

@@ -141,9 +141,10 @@ std::optional<Fault> Leader::findMissingRank() const {
     if (!state.isOpen() || state.answer == Answer::Abstains) {
       const bool isSilent = state.link->outcome() == AcceptorLink::Outcome::Silent;
       const char* how = isSilent ? "is silent, so it is frozen or cut off" : "has left or died";
-      missing = {ErrorCode::RemoteError, text("rank {} {}", rank, how), rank};
+      missing = {ErrorCode::RemoteError, text("{} {}", context_.names.of(rank), how), rank};
     } else if (!state.isInFavour() && !missing) {
-      missing = {ErrorCode::Timeout, text("rank {} is late: it has not made the same call in time", rank), rank};
+      missing = {ErrorCode::Timeout, text("{} is late: it has not made the same call in time", context_.names.of(rank)),
+                 rank};
     }
   }
   return missing;
@@ -168,7 +169,8 @@ std::optional<Fault> Leader::checkMajority() const {
   }
   if (isMajority(inFavour, context_.proposal.acceptors) || context_.exits.areTrusted()) return std::nullopt;
   return Fault{ErrorCode::RemoteError,
-               text("rank {} has stood still for so long that the others may have gone on without it", ballot_.leader)};
+               text("{} has stood still for so long that the others may have gone on without it",
+                    context_.names.of(ballot_.leader))};
 }
 
 /// A dying process closes its sockets one by one, so the proof of its exit may follow the first refusal.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/rank_names.hpp"
 #include "membership/exit_proof.hpp"
 #include "membership/paxos.hpp"
 
@@ -59,6 +60,7 @@ class Leader {
   struct Context {
     EventLoop& loop;
     const std::vector<MemberAddress>& addresses;
+    const RankNames& names;
     const Proposal& proposal;
     Acceptor& own;
     /// Whether a rank that is alive has run out of time to propose.

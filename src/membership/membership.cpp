@@ -18,12 +18,13 @@ using namespace std::chrono_literals;
 class Round {
  public:
   /// All outlive it.
-  Round(EventLoop& loop, const std::vector<MemberAddress>& addresses, int rank, const Proposal& proposal,
-        Acceptor& acceptor, Duration silenceLimit, Leader::Exits exits)
+  Round(EventLoop& loop, const std::vector<MemberAddress>& addresses, const RankNames& names, int rank,
+        const Proposal& proposal, Acceptor& acceptor, Duration silenceLimit, Leader::Exits exits)
       : rank_(rank),
         culprit_(proposal.cause && proposal.cause->culprit < std::ssize(addresses) ? proposal.cause->culprit : -1),
         context_{loop,
                  addresses,
+                 names,
                  proposal,
                  acceptor,
                  [this](int other) { return isLate(other); },
@@ -143,7 +144,8 @@ Membership::~Membership() {
   });
 }
 
-void Membership::setRanks(int rank, std::vector<MemberAddress> addresses) {
+void Membership::setRanks(int rank, std::vector<MemberAddress> addresses, RankNames names) {
+  names_ = std::move(names);
   rank_ = rank;
   addresses_ = std::move(addresses);
   members_.resize(addresses_.size());
@@ -164,6 +166,12 @@ void Membership::watchForExits() {
   for (const int rank : members_) {
     if (addresses_[rank].host != own_.host) watches_[rank] = exitWatches_->watch(addresses_[rank], silenceLimit_);
   }
+}
+
+TeamId Membership::teamId(const MemberAddress& first) const {
+  TeamId id{};
+  std::copy_n(authenticate(keyFor("name"), asText(first.handlerId)).begin(), id.size(), id.begin());
+  return id;
 }
 
 Address Membership::interfaceFor(const std::vector<int>& ranks) const {
@@ -232,7 +240,7 @@ RankValues Membership::decide(const Proposal& proposal, const std::function<std:
       Acceptor& acceptor = acceptors_[proposal.id];
       if (interruption) acceptor.withdraw(*interruption);
       if (!round)
-        round.emplace(*loop_, addresses_, rank_, proposal, acceptor, silenceLimit_,
+        round.emplace(*loop_, addresses_, names_, rank_, proposal, acceptor, silenceLimit_,
                       Leader::Exits{trustsExits, proofOf});
       if (!acceptor.isOver()) round->advance();
       decision = acceptor.decision();
@@ -250,8 +258,9 @@ RankValues Membership::decide(const Proposal& proposal, const std::function<std:
     return std::move(decision->values);
   }
   Fault fault = failure.value_or(Fault{ErrorCode::RemoteError, "the other ranks have gone on without it"});
+  fault = names_.attribute(fault, fault.culprit);
   if (proposal.needsAll) fault.raise();
-  fault.message = text("rank {} is out of its team: {}", rank_, fault.message);
+  fault.message = text("{} is out of its team: {}", names_.of(rank_), fault.message);
   exclusion_ = fault;
   fault.raise();
 }

@@ -1,9 +1,12 @@
 #pragma once
 
+#include "base/rank_names.hpp"
 #include "membership/exit_proof.hpp"
 #include "membership/paxos.hpp"
 
 namespace weft::detail {
+
+using TeamId = std::array<uint8_t, 4>;
 
 /// Lets any rank of a team reach any other, whatever has become of the team's calls and links, to agree on a proposal
 /// or to ask for its status. Until then its only sockets are those that watch other hosts for exits.
@@ -24,13 +27,17 @@ class Membership final : private Link::Owner {
 
   const MemberAddress& ownAddress() const { return own_; }
   /// Call it once, before any method below.
-  void setRanks(int rank, std::vector<MemberAddress> addresses);
+  void setRanks(int rank, std::vector<MemberAddress> addresses, RankNames names = {});
+  const RankNames& names() const { return names_; }
   int rank() const { return rank_; }
   const std::vector<MemberAddress>& addresses() const { return addresses_; }
   /// The `interface` for a team of these ranks. It is this team's, even if that has gone down meanwhile.
   Address interfaceFor(const std::vector<int>& ranks) const;
   /// The same on all ranks, and unknown to others.
   Key keyFor(std::string_view purpose) const { return authenticate(secret_, purpose); }
+  /// The same on all ranks of the team whose rank 0 is at `first`. The teams of one split share a secret.
+  TeamId teamId(const MemberAddress& first) const;
+  TeamId teamId() const { return teamId(addresses_.front()); }
   /// On the service thread. May be null.
   void setStatusSource(StatusSource* statusSource) { statusSource_ = statusSource; }
 
@@ -59,6 +66,7 @@ class Membership final : private Link::Owner {
   const MemberAddress own_;
   int rank_ = 0;
   std::vector<MemberAddress> addresses_;
+  RankNames names_;
 
   // Only on the caller's thread.
   std::vector<int> members_;

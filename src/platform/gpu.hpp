@@ -168,6 +168,8 @@ class Gpu {
     bool sharedByThreads;  ///< The legacy default stream.
     uint64_t id;           ///< Of the stream, or of its capture. Never used twice.
   };
+  /// It has a high priority, and does not wait for the default stream. It is never destroyed.
+  virtual GpuStream createStream(int device) = 0;
   virtual StreamInfo inspect(GpuStream stream, int device) = 0;
   /// Holds back later work in `stream` until a word of GPU memory has reached `value`.
   virtual void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) = 0;

@@ -17,7 +17,7 @@ class AbortOnInterruption final : InterruptCheck {
  private:
   bool isInterruptRequested() noexcept override {
     poll();
-    if (!interruption(team_.teamInfo().rank)) return false;
+    if (!isInterrupted()) return false;
     team_.abort();
     return true;
   }
@@ -49,8 +49,8 @@ TeamPointer formPart(const RankValues& values, const TeamInfo& parent, Choice ch
   std::vector<Bytes> contacts;
   for (auto& [place, contact] : contactsByKeyAndRank)
     formerRanks.push_back(place.second), contacts.push_back(std::move(contact));
-  const TeamLinks links =
-      pending.join(static_cast<int>(std::ranges::find(formerRanks, parent.rank) - formerRanks.begin()), contacts);
+  const TeamLinks links = pending.join(
+      static_cast<int>(std::ranges::find(formerRanks, parent.rank) - formerRanks.begin()), contacts, options.name);
   scope.cover(links);
   return TeamState::form(links, origin, options, std::move(formerRanks), &parent);
 }
@@ -66,10 +66,10 @@ struct Survivors {
 };
 
 Survivors agreeOnSurvivors(Membership& membership, Duration timeout, const std::optional<Fault>& cause,
-                           const Interrupter::Scope& scope) {
+                           std::string_view name, const Interrupter::Scope& scope) {
   while (true) {
     Proposal proposal = membership.nextByMajority();
-    PendingTeam pending(membership.keyFor(text("motion {}", proposal.id)), membership.interfaceFor(proposal.acceptors));
+    PendingTeam pending(membership, text("motion {}", proposal.id), proposal.acceptors);
     proposal.value = Writer().put(Intent::Shrink).putRaw(pending.contact()).take();
     proposal.timeout = timeout;
     proposal.cause = cause;
@@ -80,7 +80,7 @@ Survivors agreeOnSurvivors(Membership& membership, Duration timeout, const std::
       if (intentOf(value) == Intent::Shrink) contacts.emplace_back(value.begin() + 1, value.end());
     }
     if (contacts.size() < ranks.size()) continue;
-    return {pending.join(static_cast<int>(std::ranges::find(ranks, membership.rank()) - ranks.begin()), contacts),
+    return {pending.join(static_cast<int>(std::ranges::find(ranks, membership.rank()) - ranks.begin()), contacts, name),
             ranks};
   }
 }
@@ -125,7 +125,7 @@ TeamPointer formWithNewcomers(const RendezvousInfo& rendezvousInfo, int rank, in
                               const TeamOptions& options, const Interrupter::Scope* scope) {
   const auto bootstrap = std::make_shared<TcpBootstrap>(joinMesh(rendezvousInfo, rank, size, Deadline(timeout)));
   if (scope != nullptr) scope->cover({nullptr, bootstrap});
-  const TeamLinks links = linkRanks(*bootstrap);
+  const TeamLinks links = linkRanks(*bootstrap, options.name);
   if (scope != nullptr) scope->cover(links);
   return TeamState::form(links, meshOf(*bootstrap), options);
 }
@@ -142,7 +142,7 @@ void agreeToKeep(TeamState& team, const std::optional<Fault>& failure, const Int
   }
   proposal.value = value.take();
   // Another rank may have to wait for the rendezvous, the links and the team before it proposes.
-  proposal.timeout = bounded(3.0 * team.teamInfo().timeout + std::chrono::seconds(5));
+  proposal.timeout = bounded(3.0 * team.domain().timeoutForRanks() + std::chrono::seconds(5));
   proposal.cause = team.domain().fault();
   bool hasProposed = false;
   const auto findFault = [&]() -> std::optional<Fault> {
@@ -174,12 +174,12 @@ TeamPointer growWith(TeamState& team, int size, std::optional<UniqueId>& id, con
   try {
     RendezvousInfo rendezvousInfo = rendezvousToGrow(*id);
     rendezvousInfo.findFault = [&] { return team.domain().fault(); };
-    grown = formWithNewcomers(rendezvousInfo, teamInfo.rank, size, teamInfo.timeout, options, &scope);
+    grown = formWithNewcomers(rendezvousInfo, teamInfo.rank, size, team.domain().timeoutForRanks(), options, &scope);
     team.check();
   } catch (const Error& error) {
     failure = Fault::of(error);
   } catch (const BaseError& error) {
-    failure = failureToJoin(teamInfo.rank, error);
+    failure = failureToJoin(team.links().mesh(), error);
   }
 
   try {
@@ -214,8 +214,7 @@ TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options
   std::optional<PendingTeam> pending;
   RankValues values;
   for (Bytes& value : gatherBytes(bootstrap, "listen for its new team", [&] {
-         if (choice.color >= 0)
-           pending.emplace(membership.keyFor(text("split {}", call)), membership.interfaceFor(sameColor));
+         if (choice.color >= 0) pending.emplace(membership, text("split {}", call), sameColor);
          return valueFor(choice, pending);
        })) {
     values.emplace(values.size(), std::move(value));
@@ -233,13 +232,12 @@ TeamPointer splitAmong(TeamState& team, std::vector<int> ranks, Choice choice, c
   Membership& membership = *team.links().membership;
   Proposal proposal = membership.nextAmong(std::move(ranks));
   std::optional<PendingTeam> pending;
-  if (choice.color >= 0)
-    pending.emplace(membership.keyFor(text("motion {}", proposal.id)), membership.interfaceFor(proposal.acceptors));
+  if (choice.color >= 0) pending.emplace(membership, text("motion {}", proposal.id), proposal.acceptors);
   proposal.value = valueFor(choice, pending);
-  proposal.timeout = team.teamInfo().timeout;
+  proposal.timeout = team.domain().timeoutForRanks();
   const RankValues values = membership.decide(proposal, [&] {
     const std::optional<Fault> fault = scope.fault();
-    return fault ? fault : InterruptCheck::interruption(membership.rank());
+    return fault ? fault : interruption(membership.names().numberOf(membership.rank()));
   });
   releaseIfFailed();
   if (!pending) return nullptr;
@@ -258,7 +256,7 @@ TeamPointer shrinkTeam(TeamState& team, const TeamOptions& options) {
   // Some ranks may have got the new team before it failed. They shrink it, so the others go on with its `Membership`
   // too.
   for (int retries = 0;;) {
-    auto [links, ranks] = agreeOnSurvivors(*membership, team.teamInfo().timeout, cause, scope);
+    auto [links, ranks] = agreeOnSurvivors(*membership, team.domain().timeoutForRanks(), cause, options.name, scope);
     if (ranks.size() == formerRanks.size()) ++retries;
     if (!formerRanks.empty()) std::ranges::transform(ranks, ranks.begin(), [&](int rank) { return formerRanks[rank]; });
     formerRanks = std::move(ranks);

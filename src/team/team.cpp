@@ -1,7 +1,6 @@
 #include <bit>
 
 #include "bootstrap/launcher.hpp"
-#include "diagnostics/status/reporter.hpp"
 #include "platform/device.hpp"
 #include "team/split_shrink_grow.hpp"
 
@@ -14,7 +13,8 @@ detail::TeamState& teamState(const Team& team) { return *stateOf(team, "Team"); 
 std::shared_ptr<detail::TeamState> form(const std::shared_ptr<Bootstrap>& bootstrap, const TeamOptions& options) {
   if (!bootstrap) detail::throwInvalid("a team needs a bootstrap, and this one is null");
   const auto* own = dynamic_cast<const TcpBootstrap*>(bootstrap.get());
-  return detail::TeamState::form(detail::linkRanks(*bootstrap), own != nullptr ? meshOf(*own) : nullptr, options);
+  return detail::TeamState::form(detail::linkRanks(*bootstrap, options.name), own != nullptr ? meshOf(*own) : nullptr,
+                                 options);
 }
 
 void call(const Team& team, const TeamCall& call) { teamState(team).calls().submit({&call, 1}, {.isAsync = false}); }
@@ -27,6 +27,8 @@ TeamOptions onDeviceOf(const Team& team, TeamOptions options) {
 }
 
 }  // namespace
+
+Stream createStream(int gpu) { return detail::requireGpu().createStream(detail::resolve({DeviceType::GPU, gpu}).id); }
 
 bool TeamRequest::poll() const { return !hasState() || (*stateOf(*this, "TeamRequest"))(); }
 void TeamRequest::wait() const {
@@ -55,13 +57,27 @@ const Device& Team::device() const { return teamState(*this).teamInfo().device; 
 
 void Team::check() const { teamState(*this).check(); }
 
-uint64_t Team::id() const {
-  return std::bit_cast<uint32_t>(headingOf(*teamState(*this).links().membership, detail::isGpu(device())).name);
+uint64_t Team::id() const { return std::bit_cast<uint32_t>(teamState(*this).links().membership->teamId()); }
+
+const std::string& Team::name() const { return teamState(*this).names().team(); }
+
+std::string Team::describeRank(int rank) const {
+  detail::checkRank(rank, size());
+  return teamState(*this).names().describe(rank);
 }
+
+std::shared_ptr<TcpBootstrap> Team::bootstrap() const { return teamState(*this).links().bootstrap; }
+
+std::chrono::milliseconds Team::timeout() const {
+  return std::chrono::ceil<std::chrono::milliseconds>(teamState(*this).domain().timeout());
+}
+void Team::setTimeout(std::chrono::milliseconds limit) { teamState(*this).setTimeout(limit); }
 
 TeamRequest Team::submit(const TeamCall* calls, size_t count, SubmitOptions options) {
   return teamState(*this).calls().submit({calls, count}, options);
 }
+
+TeamRequest Team::mark(Stream stream) const { return teamState(*this).calls().mark(stream); }
 
 void Team::validate(const std::vector<TeamCall>& calls, bool allowsOverlap) const {
   teamState(*this).calls().validate(calls, allowsOverlap);
@@ -132,7 +148,11 @@ void Team::batch(const std::function<void()>& calls) {
   });
 }
 
-Team Team::split(int color, int key) { return split(color, key, teamState(*this).options()); }
+Team Team::split(int color, int key) {
+  TeamOptions options = teamState(*this).optionsForChild();
+  options.name = {};
+  return split(color, key, options);
+}
 
 Team Team::split(int color, int key, TeamOptions options) {
   return wrap(splitTeam(teamState(*this), {color, key}, onDeviceOf(*this, options)));
@@ -146,9 +166,13 @@ Team Team::splitAmong(const std::vector<int>& ranks, int color, int key, TeamOpt
   return wrap(detail::splitAmong(teamState(*this), ranks, {color, key}, onDeviceOf(*this, options)));
 }
 
-Team Team::shrink() { return wrap(shrinkTeam(teamState(*this), onDeviceOf(*this, teamState(*this).options()))); }
+Team Team::shrink() {
+  return wrap(shrinkTeam(teamState(*this), onDeviceOf(*this, teamState(*this).optionsForChild())));
+}
 
-Team Team::grow(int size, const std::optional<UniqueId>& id) { return grow(size, id, teamState(*this).options()); }
+Team Team::grow(int size, const std::optional<UniqueId>& id) {
+  return grow(size, id, teamState(*this).optionsForChild());
+}
 
 Team Team::grow(int size, const std::optional<UniqueId>& id, TeamOptions options) {
   return wrap(growTeam(teamState(*this), size, id, onDeviceOf(*this, options)));
@@ -163,9 +187,18 @@ const std::vector<int>& Team::formerRanks() const { return teamState(*this).form
 void Team::abort() { teamState(*this).abort(); }
 
 void Team::abortUnlessIdle() { teamState(*this).abortUnlessIdle(); }
+bool Team::isHoldingStream() const { return teamState(*this).isHoldingStream(); }
 void Team::releaseStreams() { teamState(*this).releaseStreams(); }
-void Team::fail(const std::string& reason) {
-  teamState(*this).domain().raise({ErrorCode::Aborted, reason});
+void Team::fail(const std::string& reason, ErrorCode code, int culprit) {
+  teamState(*this).domain().raise({code, reason, culprit});
+  teamState(*this).domain().fault();
+}
+
+void Team::failLike(const Team& other) {
+  std::optional<detail::Fault> fault = teamState(other).domain().fault();
+  if (!fault) return;
+  if (other.size() != size()) fault->culprit = -1;
+  teamState(*this).domain().raise(*fault);
   teamState(*this).domain().fault();
 }
 

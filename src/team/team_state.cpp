@@ -1,13 +1,15 @@
 #include "team/team_state.hpp"
 
 #include "bootstrap/collectives.hpp"
+#include "bootstrap/recent_faults.hpp"
 #include "core/state.hpp"
 #include "diagnostics/status/reporter.hpp"
 
 namespace weft::detail {
 
-Fault failureToJoin(int rank, const std::exception& error) {
-  return {ErrorCode::RemoteError, text("rank {} could not join the team: {}", rank, error.what()), rank};
+Fault failureToJoin(const Mesh& mesh, const std::exception& error) {
+  return {ErrorCode::RemoteError, text("{} could not join the team: {}", mesh.names().of(mesh.rank()), error.what()),
+          mesh.rank()};
 }
 
 std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* origin, const TeamOptions& options,
@@ -34,7 +36,7 @@ std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* o
     throw;
   } catch (const std::exception& error) {
     throwEarlierFault();
-    links.mesh().cancel(failureToJoin(links.mesh().rank(), error));
+    links.mesh().cancel(failureToJoin(links.mesh(), error));
     throw;
   }
 }
@@ -45,10 +47,17 @@ TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOption
       teamInfo_(teamInfo),
       options_(options),
       formerRanks_(std::move(formerRanks)),
-      observer_(Observer::open(headingOf(*links_.membership, isGpu(teamInfo.device)), teamInfo.rank, teamInfo.timeout)),
-      domain_(std::make_shared<FaultDomain>(FaultDomain::Options{text("rank {}", teamInfo.rank), limitOf(options),
-                                                                 describeSignature, teamInfo.rank,
-                                                                 options.waitsForLateRanks})),
+      observer_(Observer::open(headingOf(*links_.membership, isGpu(teamInfo.device)), teamInfo.rank, names(),
+                               teamInfo.timeout)),
+      domain_(std::make_shared<FaultDomain>(
+          DomainOptions{.ownName = names().of(teamInfo.rank),
+                        .timeout = limitOf(options),
+                        .describeCall = describeSignature,
+                        .rank = teamInfo.rank,
+                        .waitsForLateRanks = options.waitsForLateRanks,
+                        .names = names(),
+                        .isTimeoutSetting = options.timeout.count() == 0,
+                        .hostWaits = [list = links_.mesh().waitList()] { return list->read(); }})),
       communicator_(makeCommunicator(links_.bootstrap, domain_)),
       island_(teamInfo_, communicator_),
       networkProxy_(island_.topology().islands() > 1
@@ -68,6 +77,7 @@ TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOption
     links_.mesh().interrupt(fault);
     if (observer_) observer_->noteFault(fault);  // Last, since a disk may be slow.
   });
+  spreadRecentFault(*EventLoop::shared(), {});  // This process has gone on from any fault that it had.
 }
 
 TeamState::~TeamState() {
@@ -89,7 +99,22 @@ bool TeamState::finishCalls() {
 void TeamState::abort() {
   domain_->abort("the team");
   releaseStreams();
-  interrupter_.interrupt({ErrorCode::Aborted, text("rank {} aborted the team", teamInfo_.rank)});
+  interrupter_.interrupt({ErrorCode::Aborted, text("{} aborted the team", domain_->options().ownName)});
+}
+
+void TeamState::setTimeout(std::chrono::milliseconds limit) {
+  if (limit.count() <= 0) throwInvalid("a time limit must be positive, not {} ms", limit.count());
+  if (options_.waitsForLateRanks) throwInvalid("a team that waits for late ranks keeps its time limit");
+  domain_->setTimeout(bounded(limit));
+  links_.mesh().setTimeout(bounded(limit));
+}
+
+TeamOptions TeamState::optionsForChild() const {
+  TeamOptions options = options_;
+  if (!options.name.empty()) options.name = names().team();  // The caller's string may be gone.
+  if (domain_->timeout() != domain_->options().timeout)
+    options.timeout = std::chrono::ceil<std::chrono::milliseconds>(domain_->timeout());
+  return options;
 }
 
 void TeamState::abortUnlessIdle() {

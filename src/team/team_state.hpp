@@ -23,7 +23,10 @@ class TeamState {
   TeamState& operator=(const TeamState&) = delete;
 
   const TeamInfo& teamInfo() const { return teamInfo_; }
-  const TeamOptions& options() const { return options_; }
+  /// Its own, with the present time limit.
+  TeamOptions optionsForChild() const;
+  const RankNames& names() const { return links_.mesh().names(); }
+  void setTimeout(std::chrono::milliseconds limit);
   const std::vector<int>& formerRanks() const { return formerRanks_; }
   const Island& island() const { return island_; }
   const TeamView& view() const { return island_.view(); }
@@ -34,6 +37,7 @@ class TeamState {
   CallQueue& calls() { return calls_; }
 
   void abortUnlessIdle();
+  bool isHoldingStream() const { return executor_->isHolding(); }
   void releaseStreams() { executor_->releaseStreams(); }
   void synchronize();
   /// False if time ran out.
@@ -90,6 +94,6 @@ class TeamState {
 };
 
 /// For an error that is not one of the ranks' faults.
-Fault failureToJoin(int rank, const std::exception& error);
+Fault failureToJoin(const Mesh& mesh, const std::exception& error);
 
 }  // namespace weft::detail

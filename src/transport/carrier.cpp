@@ -28,7 +28,7 @@ void FinishAtExit::atExit(const std::set<FinishAtExit*>& all) {
     const auto isOver = [&, last = carrier.latest()] { return carrier.reached(last) || domain.hasFault(); };
     const auto isIdle = [&] { return !carrier.isBusyForDevices() || domain.hasFault(); };
     try {
-      if (Deadline(domain.options().timeout - (Clock::now() - start)).poll(isOver) && forDevices.poll(isIdle)) continue;
+      if (Deadline(domain.timeout() - (Clock::now() - start)).poll(isOver) && forDevices.poll(isIdle)) continue;
     } catch (const std::exception& error) {
       log(LogLevel::Debug, error.what());
     }

@@ -1,6 +1,8 @@
 #include "transport/endpoint_server.hpp"
 
 #include "base/per_process.hpp"
+#include "bootstrap/recent_faults.hpp"
+#include "platform/identity.hpp"
 
 namespace weft::detail {
 
@@ -12,6 +14,11 @@ constexpr Duration kStreamSpin = std::chrono::microseconds(200);
 
 constexpr size_t kSetupThread = EndpointServer::kMaxStreams;
 
+/// A new server may start while the old one is still ending. Only on the service thread.
+struct Current {
+  EndpointServer* server = nullptr;
+};
+
 }  // namespace
 
 std::shared_ptr<EndpointServer> EndpointServer::shared() {
@@ -19,12 +26,19 @@ std::shared_ptr<EndpointServer> EndpointServer::shared() {
 }
 
 EndpointServer::EndpointServer() {
-  loop_->call([this] { service_->addHandler(Service::kEndpointHandler, *this); });
+  loop_->call([this] {
+    service_->addHandler(Service::kEndpointHandler, *this);
+    recentFaultSender() = [](const Fault& fault) {
+      if (EndpointServer* server = perProcess<Current>().server) server->sendRecentFault(fault);
+    };
+    perProcess<Current>().server = this;
+  });
 }
 
 EndpointServer::~EndpointServer() {
   loop_->tearDown([this] {
     service_->removeHandler(Service::kEndpointHandler, *this);
+    if (perProcess<Current>().server == this) perProcess<Current>().server = nullptr;
     for (const auto& [link, client] : std::exchange(clients_, {})) link->leave();
   });
 }
@@ -114,6 +128,15 @@ void EndpointServer::tellAll(const Token& endpoint, const Fault& fault) {
   for (const auto& [remote, link] : open->second.watchers) sendNotice(*link, fault);
 }
 
+void EndpointServer::sendRecentFault(const Fault& fault) {
+  std::vector<std::shared_ptr<Link>> watchers;
+  for (const auto& [key, client] : clients_) {
+    if (client.watching != EndpointPair{}) watchers.push_back(client.link);
+  }
+  for (const auto& link : watchers)
+    link->send(ServiceFrame::RecentFault, Writer().put(processHash()).putFault(fault).take());
+}
+
 EndpointServer::Subscription EndpointServer::subscribe(const EndpointPair& pair, Hooks hooks) {
   decltype(subscribers_)::iterator entry;
   loop_->call([&] { entry = subscribers_.insert({pair, {std::move(hooks), !watchersOf(pair).empty()}}); });
@@ -141,6 +164,13 @@ void EndpointServer::onFrame(Link& link, Frame frame) {
     return link.leave();
   }
   if (type == ServiceFrame::TimeoutReport) return takeTimeoutReport(link, pair, TimeoutReport::read(request));
+  if (type == ServiceFrame::CrossTeamSearch) {
+    const auto done = [&link](const CrossTeamSearch::Answer& answer) {
+      link.send(ServiceFrame::Done, answer.serialize());
+    };
+    clients_[&link].search = std::make_unique<CrossTeamSearch>(*loop_, CrossTeamSearch::Request::read(request), done);
+    return;
+  }
   if (type == ServiceFrame::SetupRequest) {
     request.require(clients_[&link].watching == pair && endpoint->second.makeSetupServer);
     return answerSetup(link, pair, request.rest());

@@ -2,8 +2,7 @@
 
 #include <set>
 
-#include "bootstrap/root_cause_search.hpp"
-#include "control/service.hpp"
+#include "fault/root_cause_across_teams.hpp"
 
 namespace weft::detail {
 
@@ -77,6 +76,7 @@ class EndpointServer final : private Link::Owner {
   struct Client {
     std::shared_ptr<Link> link;
     EndpointPair watching{};
+    std::unique_ptr<CrossTeamSearch> search;
   };
 
   struct Subscriber {
@@ -106,6 +106,7 @@ class EndpointServer final : private Link::Owner {
   std::vector<Link*> watchersOf(const EndpointPair& pair) const;
   std::vector<Subscriber*> subscribersOf(const EndpointPair& pair);
   void tell(const EndpointPair& pair, const Fault& fault);
+  void sendRecentFault(const Fault& fault);
   void tellAll(const Token& endpoint, const Fault& fault);
 
   const std::shared_ptr<EventLoop> loop_ = EventLoop::shared();

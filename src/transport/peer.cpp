@@ -1,5 +1,7 @@
 #include "transport/peer.hpp"
 
+#include "bootstrap/recent_faults.hpp"
+
 namespace weft::detail {
 
 Peer::Peer(std::shared_ptr<FaultDomain> domain, Device device, std::string name, int rank, EndpointServer& server,
@@ -44,6 +46,11 @@ bool Peer::takeFrame(const Frame& frame) {
   const auto type = frame.as<ServiceFrame>();
   if (type == ServiceFrame::Notice) {
     domain().adopt(body.getFault());
+    return true;
+  }
+  if (type == ServiceFrame::RecentFault) {
+    const auto process = body.get<uint64_t>();
+    noteRecentFault(process, body.getFault());
     return true;
   }
   if (type == ServiceFrame::Pong) {

@@ -227,7 +227,10 @@ class Scene:
         culprits = {other.name for other in self.harmed | apart}
         # A newcomer whose team never came to the meeting knows only who is missing.
         ranks = re.findall(r"ranks? (\d+)(?!\d| is out of its team| could not join:)", text)
-        named = [members[int(rank) :][:1] for rank in (ranks if "did not arrive" in text else ranks[:1])]
+        numbers = [int(rank) for rank in (ranks if "did not arrive" in text else ranks[:1])]
+        # A worker's name is its rank in the job, which ranks know of each other once they have met.
+        have_met = not re.search("did not arrive|before all ranks had met", text)
+        named = [(number,) if have_met else members[number:][:1] for number in numbers]
         if not culprits or (all(map(culprits.isdisjoint, named)) if named else must_name):
             raise Failure(f"worker {worker.name} blamed the wrong rank: {text}")
         is_parent = any((parent.name,) in named for parent in self.parents)

@@ -242,6 +242,7 @@ class Worker {
     const auto rank = static_cast<int>(std::ranges::find(members_, name_) - members_.begin());
     const auto size = static_cast<int>(members_.size());
     const weft::UniqueId id = std::exchange(id_, std::nullopt).value_or(weft::UniqueId());
+    weft::setJobRank(name_);
     try {
       if (!isFounder) return setTeam(weft::Team::join(id, rank, size, options_), members_);
       const auto bootstrap = std::make_shared<weft::TcpBootstrap>(rank, size);

@@ -39,7 +39,9 @@ class Status(unittest.TestCase):
         self.assertIn("No space left on device", lost.stderr)
 
         self.workers[3].order("stall")
-        text = self.expect_verdict(r"^rank 3 has not entered all-reduce \d+; the other 3 wait for it$", os.getpid())
+        text = self.expect_verdict(
+            r"^rank 3 has not entered all-reduce \d+; the other 3 wait for it \(in team ", os.getpid()
+        )
         self.assertIn(f"rank 3, process {self.workers[3].process.pid} on ", text)
         report = json.loads(self.ask("--json", self.workers[1].process.pid).stdout)
         [team] = report["teams"]
@@ -50,7 +52,7 @@ class Status(unittest.TestCase):
         self.assertRegex(team["ranks"][0]["calls"][-1]["call"], r"^allReduce\(count \d+, Int32")
 
         self.workers[3].freeze()
-        self.expect_verdict(r"^rank 3 does not answer, so it is frozen or cut off; the other 3 wait for it$")
+        self.expect_verdict(r"^rank 3 does not answer, so it is frozen or cut off; the other 3 wait for it \(in team ")
         self.workers[3].thaw()
         self.workers[3].order("resume")
         self.expect_verdict(r"^the team is running")

@@ -126,7 +126,7 @@ class Events(Traced):
     @needs_namespaces
     def test_escapes_text_from_outside(self):
         [(_, rank)] = tracks_in(self.trace(*IN_NAMESPACES, *scene("odd_host_name")))
-        self.assertTrue(rank.endswith(' on a"b\\c\n\ufffd\u00e9'), rank)
+        self.assertTrue(rank.endswith(' on a"b\\c?\ufffd\u00e9'), rank)
 
 
 @needs_gpu

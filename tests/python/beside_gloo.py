@@ -1,24 +1,30 @@
 """Under torchrun: makes each case's calls with Weft on the device of argument 1, and with gloo on the CPU.
 
-Inputs are small whole numbers, so that the order of a sum cannot matter.
+Inputs are small whole numbers, so that the order of a sum cannot matter. Further arguments choose cases.
 """
 
 import contextlib
 import faulthandler
+import gc
+import json
 import os
 import sys
 import time
 import warnings
 from datetime import timedelta
+from unittest import TestCase, mock
 
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+import torch.distributed._symmetric_memory as symmetric_memory
+from torch._subclasses import FakeTensorMode
 from torch.distributed import ReduceOp
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
 from torch.nn.parallel import DistributedDataParallel
 
 import weft.torch
@@ -43,7 +49,13 @@ def say(name):
     os.write(sys.stdout.fileno(), f"rank {RANK}: {name} passed\n".encode())
 
 
+def is_chosen(case):
+    return not sys.argv[2:] or case.__name__ in sys.argv[2:]
+
+
 def compared(case):
+    if not is_chosen(case):
+        return
     results = []
     for group, device in ((dist.group.WORLD, DEVICE), (GLOO, torch.device("cpu"))):
         torch.manual_seed(RANK)
@@ -54,8 +66,9 @@ def compared(case):
 
 
 def checked(case):
-    case()
-    say(case.__name__)
+    if is_chosen(case):
+        case()
+        say(case.__name__)
 
 
 def raises(words, call, *arguments, **options):
@@ -63,6 +76,7 @@ def raises(words, call, *arguments, **options):
         call(*arguments, **options)
     except RuntimeError as error:
         assert words in str(error), error
+        return error
     else:
         raise AssertionError(f"no error with '{words}'")
 
@@ -241,7 +255,7 @@ def what_gloo_lacks():
         dist.all_reduce(tensor := own.repeat(2, 1).T, async_op=True).wait()
     assert tensor.unique().tolist() == [SIZE * (SIZE + 1) / 2]
     mesh = init_device_mesh(DEVICE.type, (1, SIZE))
-    assert mesh.get_group(1).name() == dist.get_backend(mesh.get_group(1)) == "weft"
+    assert dist.get_backend(mesh.get_group(1)) == "weft"
 
 
 @checked
@@ -299,11 +313,11 @@ def checkpoints_find_the_devices():
 @checked
 def time_limits_cover_a_first_message():
     # Nothing is ever sent. Either limit must also let the group end.
-    for group_limit, wait_limit, words in ((3, 0, "gave up"), (3600, 0.2, "given to wait")):
+    for group_limit, wait_limit, words in ((2, 0, "rank 1 is late"), (3600, 0.2, "given to wait")):
         dist.barrier()
         group = dist.new_group(timeout=timedelta(seconds=group_limit))
         if RANK == 0:
-            raises(words, dist.irecv(torch.ones(1), 1, group).wait, timedelta(seconds=wait_limit))
+            raises(words, dist.irecv(torch.ones(1, device=DEVICE), 1, group).wait, timedelta(seconds=wait_limit))
         dist.barrier()
         dist.destroy_process_group(group)
 
@@ -376,7 +390,7 @@ def a_failed_call_is_no_success_and_lets_other_groups_end():
     work = dist.all_reduce(tensor, group=failing, async_op=True)
     while not work.is_completed():
         time.sleep(0.001)
-    assert not work.is_success()
+    assert work.get_future_result().wait() == 2  # WorkResult.COMM_ERROR
     dist.all_reduce(other, group=healthy)  # It is queued behind the failed call.
     dist.destroy_process_group(healthy)
     assert other.item() == 2
@@ -394,18 +408,8 @@ def a_rejected_call_does_not_hide_a_later_fault():
         dist.destroy_process_group(group)
 
     raises("different calls", disagree_and_leave)
+    group.abort()  # The call itself raises, if the fault is found that soon.
     dist.barrier()
-
-
-@checked
-def half_a_message_is_never_taken_for_the_next():
-    group = dist.new_group([0, 1])
-    wrapper = distribute_tensor(torch.ones(1), DeviceMesh.from_group(GLOO, "cpu"), [Replicate()])
-    if RANK == 0:
-        raises("only wraps a tensor", group.send([wrapper], 1).wait)
-        raises("aborted", dist.send, torch.tensor([42]), 1, group)
-    if RANK == 1:
-        raises("aborted", dist.recv, torch.tensor([7]), 0, group)
 
 
 @checked
@@ -417,23 +421,256 @@ def a_view_that_is_yet_to_be_negated_keeps_its_sign():
 
 @checked
 def mistakes_are_named():
-    raises("give recv a src", dist.recv, torch.ones(1))
-    raises("only strided", dist.all_reduce, torch.ones(2).to_sparse())
+    error = raises("takes only the sum", dist.all_reduce, torch.ones(2).to_sparse(), ReduceOp.MAX)
+    assert isinstance(error, weft.InvalidUsage) and isinstance(error, dist.DistBackendError)
+    raises("cannot take an input of 2 elements", dist.all_gather_into_tensor, torch.ones(1), torch.ones(2))
+    raises("must have one type", dist.all_gather_into_tensor, torch.ones(SIZE), torch.ones(1).int())
+    raises("cannot be split", dist.all_to_all_single, torch.ones(SIZE), torch.ones(SIZE), [2] * SIZE)
     raises("cannot reduce int16", dist.all_reduce, torch.ones(2, dtype=torch.int16))
     group = dist.new_group()
-    if RANK == 0:
-        raises("has tag 1, not 2", dist.recv, torch.ones(1), 1, group, 2)
-        raises("aborted", dist.recv, torch.ones(1), 1, group, 1)
-    if RANK == 1:
-        dist.isend(torch.ones(1), 0, group, 1)
     work = dist.all_reduce(tensor := torch.ones(RANK + 1), group=group, async_op=True)
     raises("different calls", work.wait)
     raises("different calls", work.get_future().wait)
-    assert tensor.isnan().all() and isinstance(work.exception(), weft.Error)
+    assert tensor.isnan().all() and work.get_future_result().wait() == 2  # WorkResult.COMM_ERROR
     group = dist.new_group()
     if RANK == 1:
-        raises("only strided", dist.all_reduce, torch.ones(2).to_sparse(), group=group)
+        raises("cannot reduce", dist.all_reduce, torch.ones(2, dtype=torch.int16), group=group)
     raises("rejected", dist.all_reduce, torch.ones(2), group=group)
+
+
+@compared
+def messages_match_by_tag_and_from_any_source(group, _):
+    for count in (1, 3_000_000):
+        received = [torch.zeros(count) for _ in range(SIZE + 1)]
+        if RANK == 1:
+            for work in [dist.isend(numbers("cpu", count), 0, group, tag) for tag in (1, 2)]:
+                work.wait()
+        if RANK == 0:
+            for tag in (2, 1):
+                dist.recv(received[tag], 1, group, tag)
+            for _ in range(1, SIZE):
+                source = dist.recv(tensor := torch.zeros(count), None, group, 7)
+                received[source] += tensor * source
+        else:
+            dist.send(numbers("cpu", count), 0, group, 7)
+        dist.barrier(group)
+        yield received
+
+
+@compared
+def a_posted_receive_needs_no_wait_to_proceed(group, _):
+    tensor = torch.zeros(3_000_000, 2) if group is GLOO else torch.zeros(2, 3_000_000).T  # Gloo needs it contiguous.
+    work = dist.irecv(tensor, PREVIOUS, group)
+    dist.send(numbers("cpu", 3_000_000, 2), NEXT, group)
+    dist.barrier(group)
+    work.wait()
+    yield tensor
+
+
+@compared
+def sparse_sums(group, device):
+    for rows in (RANK * 2, 0):
+        dense = torch.zeros(9, 3)
+        dense[:rows] = numbers("cpu", rows, 3)
+        dist.all_reduce(tensor := dense.to(device).to_sparse(1), group=group)
+        yield tensor.to_dense()
+
+
+@compared
+def ddp_with_its_built_in_compression(group, device):
+    def wrap(model):
+        model = DistributedDataParallel(model, process_group=group)
+        model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
+        return model
+
+    yield from (loss.half() for loss in train(wrap, device))
+
+
+@checked
+def a_receive_may_be_awaited_long_after_its_time_limit():
+    group = dist.new_group(timeout=timedelta(seconds=2))
+    work = dist.irecv(tensor := torch.zeros(1), PREVIOUS, group)
+    time.sleep(2.5)
+    dist.barrier()
+    dist.send(torch.ones(1), NEXT, group)
+    work.wait()
+    assert tensor.item() == 1
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+@checked
+def messages_before_and_after_the_first_collective_pair_up():
+    group = dist.new_group()
+    sent = [torch.full((count,), float(RANK), device=DEVICE) for count in (3, 3_000_000)]
+    received = [torch.zeros_like(each) for each in sent]
+    early = dist.isend(sent[0], NEXT, group) if RANK == 0 else None
+    dist.all_reduce(torch.ones(1, device=DEVICE), group=group)
+    works = [early or dist.isend(sent[0], NEXT, group), dist.irecv(received[0], PREVIOUS, group)]
+    pair = dist.P2POp(dist.isend, sent[1], NEXT, group), dist.P2POp(dist.irecv, received[1], PREVIOUS, group)
+    for work in works + dist.batch_isend_irecv(list(pair)):
+        work.wait()
+    assert all(each.eq(PREVIOUS).all() for each in received)
+    dist.barrier(group)
+    dist.destroy_process_group(group)
+
+
+@checked
+def the_first_message_with_a_rank_that_has_left_fails_at_once():
+    def receive_without_a_wait(*arguments):
+        dist.irecv(*arguments).get_future().wait()
+        dist.barrier(arguments[-1])
+
+    for call in (dist.recv, dist.send, receive_without_a_wait):
+        group = dist.new_group()
+        if RANK == 1:
+            dist.destroy_process_group(group)
+        dist.barrier()
+        if RANK == 0:
+            raises("has left", call, torch.ones(1, device=DEVICE), 1, group)
+        dist.barrier()
+        if RANK != 1:
+            group.abort()
+
+
+@checked
+def a_time_limit_that_is_changed_applies():
+    group = dist.new_group(timeout=timedelta(seconds=3))
+    dist.all_reduce(tensor := torch.ones(1, device=DEVICE), group=group)
+    group.set_timeout(timedelta(seconds=60))
+    time.sleep(3.5 if RANK == 1 else 0)
+    dist.all_reduce(tensor, group=group)
+    assert tensor.item() == SIZE * SIZE
+    dist.barrier()
+    group.set_timeout(timedelta(seconds=0.5))
+    if RANK != 1:
+        raises("after 0.5 s", lambda: (dist.all_reduce(tensor, group=group), dist.barrier(group)))
+    else:
+        time.sleep(2)
+    group.abort()
+    dist.barrier(GLOO)
+
+
+@checked
+def a_monitored_barrier_names_who_is_missing():
+    for waits_for_all, words in ((False, "rank 2 is late"), (True, "rank 2 (process")):
+        group = dist.new_group()
+        group.monitored_barrier(timedelta(seconds=30), wait_all_ranks=waits_for_all)
+        if RANK != 2:
+            raises(words, group.monitored_barrier, timedelta(seconds=0.5), wait_all_ranks=waits_for_all)
+        dist.barrier()
+        dist.destroy_process_group(group)
+
+
+@checked
+def a_call_s_own_limit_spares_older_messages():
+    tensor = torch.ones(3_000_000)
+    work = dist.isend(tensor, 1) if RANK == 0 else None
+    time.sleep(1.5)
+    dist.barrier()
+    time.sleep(0.2 * RANK)
+    dist.group.WORLD.monitored_barrier(timedelta(seconds=1.4))
+    if RANK < 2:
+        work.wait() if RANK == 0 else dist.recv(tensor, 0)
+
+
+@checked
+def calls_have_numbers_and_results():
+    backend = dist.group.WORLD._get_backend(DEVICE)
+    before = backend._get_sequence_number_for_group()
+    work = dist.all_reduce(torch.ones(1, device=DEVICE), async_op=True)
+    assert work.get_future_result().wait() == 0  # WorkResult.SUCCESS
+    assert backend._get_sequence_number_for_group() == before + 1
+
+
+@checked
+def pytorch_s_tools_see_the_calls():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        dist.all_reduce(torch.ones(3, device=DEVICE))
+    assert {"c10d::allreduce_", "weft:all_reduce"} <= {event.name for event in profile.events()}
+    with CommDebugMode() as mode:
+        dist.all_reduce(torch.ones(3, device=DEVICE))
+    assert mode.get_total_counts() == 1
+    if not hasattr(torch._C._distributed_c10d, "FlightRecorderHook"):
+        return  # Older versions record and check only in their own backends.
+    dist.all_reduce(torch.ones(1234, device=DEVICE))
+    dist.all_reduce(torch.ones(3, device="meta"))
+    with FakeTensorMode():
+        dist.all_reduce(torch.ones(3))
+    entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json(backend="weft"))["entries"]
+    assert any(entry["input_sizes"] == [[1234]] and entry["state"] == "completed" for entry in entries)
+    with mock.patch.dict(os.environ, TORCH_DIST_NAN_CHECK="1"):
+        group = dist.new_group()
+    with TestCase().assertRaisesRegex(RuntimeError, "NaN"):
+        dist.all_reduce(torch.full((1,), torch.nan), group=group)
+    dist.destroy_process_group(group)
+
+
+@checked
+def each_device_goes_to_its_own_backend():
+    group = dist.new_group(backend="cpu:gloo,cuda:weft")
+    assert [group._get_backend(torch.device(kind)).name() for kind in ("cpu", "cuda")] == ["gloo", "weft"]
+    for device in ("cpu", DEVICE):
+        dist.all_reduce(tensor := torch.ones(1, device=device), group=group)
+        assert tensor.item() == SIZE
+    dist.destroy_process_group(group)
+
+
+@checked
+def groups_give_their_descriptors_back():
+    def use_a_group():
+        group = dist.new_group()
+        work = dist.irecv(torch.ones(1), PREVIOUS, group)
+        dist.send(torch.ones(1), NEXT, group)
+        work.wait()
+        dist.all_reduce(torch.ones(1, device=DEVICE), group=group, async_op=True).wait()
+        dist.destroy_process_group(group)
+        return group, work
+
+    def count():
+        dist.barrier()
+        time.sleep(0.3)  # Links close in the background.
+        return len(os.listdir("/proc/self/fd"))
+
+    gc.disable()
+    kept = [use_a_group()]
+    before = count()
+    kept += [use_a_group() for _ in range(50 if DEVICE.type == "cpu" else 10)]
+    assert count() <= before, (before, count())
+    gc.enable()
+
+
+@checked
+def symmetric_memory_takes_the_group():
+    if DEVICE.type != "cuda":
+        return  # PyTorch has it only for GPUs.
+    os.environ["TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES"] = "1"
+    tensor = symmetric_memory.empty(4, device=DEVICE).fill_(RANK)
+    handle = symmetric_memory.rendezvous(tensor, dist.group.WORLD)
+    dist.barrier()
+    assert handle.get_buffer(NEXT, (4,), tensor.dtype).eq(NEXT).all()
+    dist.barrier()
+
+
+@checked
+def groups_split_and_shrink():
+    dist.barrier()
+    dist.destroy_process_group()
+    dist.init_process_group("weft", device_id=DEVICE if DEVICE.type == "cuda" else None)
+    if DEVICE.type == "cuda" or hasattr(torch._C._distributed_c10d, "FlightRecorderHook"):  # Older ones need a GPU.
+        part = dist.split_group(split_ranks=[[0, 2]])
+        if RANK != 1:
+            dist.all_reduce(tensor := torch.full((1,), RANK, device=DEVICE), group=part)
+            assert tensor.item() == 2
+    whole = dist.new_group()
+    pair = dist.new_group([0, 1])
+    if RANK != 2:
+        dist.all_reduce(tensor := torch.ones(1, device=DEVICE), group=pair)
+        dist.all_reduce(tensor, group=(shrunk := dist.shrink_group([2], whole)))
+        assert tensor.item() == 4
+        assert all(
+            loss.isfinite() for loss in train(lambda each: DistributedDataParallel(each, process_group=shrunk), DEVICE)
+        )
 
 
 @checked

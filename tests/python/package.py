@@ -8,6 +8,8 @@ from built import BUILD
 
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
+os.environ["TORCH_EXTENSIONS_DIR"] = str(BUILD / "torch-cache")
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import weft  # noqa: E402

@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -32,8 +34,53 @@ class Backend(unittest.TestCase):
         for case in ("with_replicas", "with_tensor_parallelism"):
             self.assertEqual(printed.count(f"{case} passed"), 4, printed)
 
+    def culprits(self, device, case):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        rank = [sys.executable, ROOT / "tests/python/culprits.py", self.folder, device, case]
+        return [str(word) for word in (WEFT, "run", "-n", 4, "--keep-going", "--", *rank)]
+
+    def expect_every_error_to_name_rank_3(self, device):
+        for case in ("dies", "hangs", "hangs_before_the_first_call")[: 3 if device == "cuda" else 2]:
+            words = "rank 3 died" if case == "dies" else "rank 3 is late"
+            result = run(*self.culprits(device, case))
+            said = dict(line.split(": ", 1) for line in result.stdout.splitlines())
+            for rank in "012":
+                pattern = rf"{words}.* \(in team \w+; rank 3 is process {said['3']} on \S+\)"
+                self.assertRegex(said.get(rank, ""), f"^{pattern}", result)
+            if case == "dies":
+                self.assertEqual(len(re.findall(r"weft\[\d+\] error", result.stderr)), 3, result.stderr)
+
+    def expect_status_to_name_the_rank_that_has_not_sent(self, device):
+        job = subprocess.Popen(self.culprits(device, "never_sends"), stdout=subprocess.PIPE, text=True)
+        with job:
+            try:
+                said = dict(job.stdout.readline().strip().split(": ") for _ in range(2))
+                time.sleep(1.5)
+                printed = output(WEFT, "status", job.pid)
+            finally:
+                (self.folder / "seen").touch()
+        self.assertEqual(job.returncode, 0)
+        self.assertRegex(printed, rf"\Arank 3 has not .*; rank 2 waits for it .* rank 3 is process {said['3']} on ")
+        self.assertRegex(printed, r"team (bottom|2), 2 ranks")  # Older versions give a backend no description.
+
+    def expect_ddp_to_go_on_without_a_rank(self, **variables):
+        with tempfile.TemporaryDirectory() as folder:
+            rank = [sys.executable, ROOT / "examples/python/ddp_shrink.py", folder]
+            result = run(WEFT, "run", "-n", 3, "--keep-going", "--", *rank, env=os.environ | variables)
+        self.assertEqual(result.stdout.count("of 2: the mean weight is 1.00"), 2, result)
+        self.assertEqual(result.stdout.count("rank 2 died"), 2, result)
+
 
 class CpuBackend(Backend):
+    def test_every_error_names_the_rank_at_fault(self):
+        self.expect_every_error_to_name_rank_3("cpu")
+
+    def test_status_names_the_rank_that_has_not_sent(self):
+        self.expect_status_to_name_the_rank_that_has_not_sent("cpu")
+
+    def test_ddp_goes_on_without_a_rank(self):
+        self.expect_ddp_to_go_on_without_a_rank(CUDA_VISIBLE_DEVICES="")
+
     def test_it_agrees_with_gloo(self):
         self.expect_every_case_to_pass("cpu", 3)
 
@@ -85,3 +132,16 @@ class GpuBackend(Backend):
 
     def test_sends_that_are_open_at_the_end_arrive(self):
         self.expect_open_calls_to_outlast_the_program("cuda")
+
+    def test_every_error_names_the_rank_at_fault(self):
+        self.expect_every_error_to_name_rank_3("cuda")
+
+    def test_status_names_the_rank_that_has_not_sent(self):
+        self.expect_status_to_name_the_rank_that_has_not_sent("cuda")
+
+    def test_ddp_goes_on_without_a_rank(self):
+        self.expect_ddp_to_go_on_without_a_rank()
+
+    def test_crossing_messages_arrive_through_one_hardware_queue(self):
+        printed = output(*TORCHRUN, "--nproc-per-node", 3, ROOT / "tests/python/crossing.py")
+        self.assertEqual(printed.count("passed"), 3)

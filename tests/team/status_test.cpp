@@ -79,7 +79,7 @@ TEST(CpuVerdicts, FollowAWaitIntoAnotherTeam) {
     if (self.rank == 2) {
       const auto isTraced = [] {
         const std::vector<TeamStatus> teams = detail::surveyProcesses({getpid()}).teams;
-        return teams.at(0).verdict == "rank 1 has not entered barrier 1; rank 0 waits for it" &&
+        return teams.at(0).verdict == "rank 2 has not entered barrier 1; rank 1 waits for it" &&
                teams.at(1).verdict.ends_with("Its process waits in team " + teams[0].name);
       };
       EXPECT_TRUE(detail::Deadline(15s).poll(isTraced));

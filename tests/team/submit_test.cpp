@@ -148,6 +148,40 @@ TEST_P(Submitting, IndependentMessagesPassEachOtherAndCollectives) {
   });
 }
 
+TEST_P(Submitting, ATeamThatIsOnlyForMessagesCarriesThemInLittleMemory) {
+  run(2, [](Rank& self) {
+    Team team(self.bootstrap, {.device = self.device, .isOnlyForMessages = true});
+    EXPECT_LE(team.suspendableBytes(), 6U << 20);
+    EXPECT_FAILS(team.barrier(self.stream), "only for messages");
+    const Block block = Block::plain(self, 20'000'000);
+    block.write(noise(20'000'000, self.rank));
+    self.settle();
+    const Collective kind = self.rank == 0 ? Collective::Send : Collective::Recv;
+    team.submit({{kind, block.data(), block.data(), 20'000'000, DataType::UInt8, {}, 1 - self.rank, self.stream}})
+        .wait();
+    EXPECT_TRUE(sameBytes(block.read(0, 20'000'000), noise(20'000'000, 0)));
+    self.settle();
+  });
+}
+
+TEST(CpuSubmitting, ConcurrentMessagesRunWhileAnotherThreadIsInACall) {
+  runRanks(kCpuThreads, 2, [](Rank& self) {
+    Team team(self.bootstrap, {.device = self.device, .hasIndependentMessages = true});
+    int value = self.rank == 0 ? 42 : 0;
+    const TeamCall call{
+        self.rank == 0 ? Collective::Send : Collective::Recv, &value, &value, 1, DataType::Int32, {}, 1 - self.rank};
+    // Rank 0 is in the barrier before it sends, and rank 1 comes to it only once it has received.
+    std::jthread other([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      team.submit(&call, 1, {.isConcurrent = true});
+    });
+    if (self.rank == 1) other.join();
+    team.barrier();
+    EXPECT_EQ(value, 42);
+    EXPECT_FAILS(team.submit({{Collective::Barrier}}, {.isConcurrent = true}), "only one send or receive");
+  });
+}
+
 TEST_P(Submitting, IndependentMessagesOfOnePeerKeepTheirOrderWithBatches) {
   run(2, [](Rank& self) {
     Team team = withIndependentMessages(self);

@@ -34,7 +34,7 @@ enum class FaultCause : uint32_t {
   NoPacketBuffer,
   ReservedBit,          ///< `expected` and `seen` are a trigger's words.
   DifferentCalls,       ///< `expected` is this rank's call, and `seen` the peer's.
-  DifferentParameters,  ///< The same, each with a root in its high half and a parameter in its low one.
+  DifferentParameters,  ///< The same, each with a root, a kernel's number and a parameter.
   ConcurrentCalls,      ///< Two kernels of one team ran at once.
   NoSuchRank,           ///< `expected` is the rank, and `seen` their number.
   NoSuchOperation,      ///< `expected` is its number.
@@ -96,7 +96,7 @@ struct PeerStatus {
   static constexpr uint64_t kQueryUnit = 4;
 
   uint64_t hostFlags;
-  int64_t timeoutNanoseconds;
+  uint64_t timeoutNanoseconds;  ///< It may change during a wait.
   FaultRecord* record;
   DevicePoisonList* poisonList;  ///< Null for the CPU.
   /// The waits that name a call have the second, so that no mix of two reports makes up a call.

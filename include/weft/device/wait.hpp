@@ -43,19 +43,20 @@ WEFT_DEVICE_INLINE void reportWait(Stall stall, int64_t nanoseconds, uint64_t qu
 }
 
 WEFT_DEVICE_INLINE int64_t limitOf(Watch watch, bool limited) {
-  return limited ? watch.peer->timeoutNanoseconds : kNoLimit;
+  return limited ? static_cast<int64_t>(loadRelaxed(&watch.peer->timeoutNanoseconds)) : kNoLimit;
 }
 
-/// Returns the wait's deadline, which may have come nearer, or `kGiveUp` after recording why.
-WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t polls, bool limited) {
+/// Returns the time from which the wait counts, or `kGiveUp` after recording why. Once the peer has left, that is moved
+/// back so far that the limit is near.
+WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t start, uint64_t polls, bool limited) {
   const Watch watch = stall.watch;
   if (loadRelaxed(watch.faulted) != 0) {
     fence();  // Pairs with the last in `poisonCounters`, and drops this block's cached copy, for `hasFault`.
-    if (deadline == kNotStarted) return kGiveUp;
-    reportWait(stall, nowNanoseconds() - deadline + limitOf(watch, limited), WaitReport::kLastWords);
+    if (start == kNotStarted) return kGiveUp;
+    reportWait(stall, nowNanoseconds() - start, WaitReport::kLastWords);
     return kGiveUp;
   }
-  if (WEFT_ON_GPU && polls % 1024 != 0) return deadline;  // The rest reads host memory, which takes microseconds.
+  if (WEFT_ON_GPU && polls % 1024 != 0) return start;  // The rest reads host memory, which takes microseconds.
 #if !WEFT_ON_GPU
   if (whileWaiting != nullptr) whileWaiting();
 #endif
@@ -63,13 +64,14 @@ WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t poll
   const uint64_t hostFlags = loadRelaxed(&watch.peer->hostFlags);
   const int64_t now = nowNanoseconds();
   const bool left = (hostFlags & PeerStatus::kLeft) != 0 && stall.awaited != Awaited::Context;  // That needs no peer.
-  if (deadline == kNotStarted) deadline = now + limitOf(watch, limited);
-  if (queryIn(hostFlags) != 0) reportWait(stall, now - deadline + limitOf(watch, limited), queryIn(hostFlags));
-  if (left) deadline = smaller(deadline, now + kPartingNanoseconds);
+  const int64_t limit = limitOf(watch, limited);
+  if (start == kNotStarted) start = now;
+  if (queryIn(hostFlags) != 0) reportWait(stall, now - start, queryIn(hostFlags));
+  if (left) start = smaller(start, now + kPartingNanoseconds - limit);
 
   FaultCause cause = FaultCause::Stopped;
   if ((hostFlags & PeerStatus::kStopped) == 0) {
-    if (now < deadline) return deadline;
+    if (now - start < limit) return start;
     cause = left ? FaultCause::PeerLeft : FaultCause::TimedOut;
   }
   recordFault(watch, cause, stall.awaited, stall.expected, stall.seen);
@@ -80,26 +82,26 @@ WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t deadline, uint64_t poll
 /// only now and then: it gives a `Stall`, or where there is no handle the `BareStall` of bare_wait.hpp.
 template <class Ready, class Describe>
 WEFT_DEVICE_INLINE bool waitUntil(Ready ready, Describe stall, int64_t maxSpinCount = kDefaultSpinCount) {
-  int64_t deadline = kNotStarted;
+  int64_t start = kNotStarted;
 #if WEFT_ON_AMD
   // A wavefront's lanes run in lockstep, so what one does on its way out of a loop waits until all have left. Here they
   // leave together, which keeps all of `ready()` inside: a neighbour may be waiting for what it does.
   bool isReady = false;
   WEFT_NO_UNROLL
   for (uint64_t polls = 1;; ++polls) {
-    if (!isReady && deadline != kGiveUp) {
+    if (!isReady && start != kGiveUp) {
       isReady = ready();
-      if (!isReady && rest(polls)) deadline = reviewWait(stall(), deadline, polls, maxSpinCount >= 0);
+      if (!isReady && rest(polls)) start = reviewWait(stall(), start, polls, maxSpinCount >= 0);
     }
-    if (__ballot(!isReady && deadline != kGiveUp) == 0) return isReady;
+    if (__ballot(!isReady && start != kGiveUp) == 0) return isReady;
   }
 #else
   WEFT_NO_UNROLL
   for (uint64_t polls = 1;; ++polls) {
     if (ready()) return true;
     if (__builtin_expect(!rest(polls), 1)) continue;
-    deadline = reviewWait(stall(), deadline, polls, maxSpinCount >= 0);
-    if (deadline == kGiveUp) return false;
+    start = reviewWait(stall(), start, polls, maxSpinCount >= 0);
+    if (start == kGiveUp) return false;
   }
 #endif
 }

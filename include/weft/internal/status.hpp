@@ -26,28 +26,36 @@ struct RankStatus {
   };
 
   Presence presence = Presence::Silent;
-  std::string host;
+  int jobRank = -1;  ///< The number that it goes by.
+  std::string host{};
   int process = 0;
-  std::string fault;
+  std::string fault{};
   /// How many the host has started. It does not see a graph's replays.
   uint64_t collectives = 0;
   bool isInCall = false;
   /// It started a call while it was watched.
   bool isMoving = false;
-  std::vector<Call> calls;  ///< The latest, oldest first.
-  std::vector<Wait> waits;
+  std::vector<Call> calls{};  ///< The latest, oldest first.
+  std::vector<Wait> waits{};
 };
 
 struct TeamStatus {
   /// The most telling first.
   enum class State { Failed, Waiting, Running, Idle };
 
+  std::string id;
   std::string name;
   bool onGpu = false;
   std::vector<RankStatus> ranks;
   State state = State::Idle;
   std::string verdict;
   std::vector<int> culprits;  ///< The ranks that the others wait for.
+
+  /// "rank 3", by its number in the job.
+  std::string nameOf(int rank) const {
+    const bool isKnown = rank >= 0 && static_cast<size_t>(rank) < ranks.size() && ranks[rank].jobRank >= 0;
+    return "rank " + std::to_string(isKnown ? ranks[rank].jobRank : rank);
+  }
 };
 
 struct JobStatus {

@@ -1,9 +1,16 @@
-"""Importing this lets `torch.distributed.init_process_group("weft")` work, for CPU and CUDA tensors."""
+"""The backend "weft" of `torch.distributed`. Before PyTorch 2.16, importing this is what makes it known."""
 
-import torch.distributed
+import torch.distributed as dist
 
-from weft.torch._group import Group
+from weft.torch._groups import Options, correct_shrunk_groups, create_backend, shrink_group
 
-__all__: list[str] = []
+__all__ = ["Options", "shrink_group"]
 
-torch.distributed.Backend.register_backend("weft", Group, devices=["cpu", "cuda"])
+
+def _register() -> None:
+    """Also the entry point by which PyTorch finds the backend."""
+    dist.Backend.register_backend("weft", create_backend, extended_api=True, devices=["cpu", "cuda"])
+
+
+_register()
+correct_shrunk_groups()

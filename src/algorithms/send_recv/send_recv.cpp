@@ -17,8 +17,8 @@ PipeShape planPipes(const TeamShape& shape, PipeKind kind) {
   constexpr uint64_t kBufferedMessage = 512 * kKiB;  // NCCL buffers eight of these.
   const bool buffers = kind == PipeKind::Message;
   const uint32_t stripes = std::min({shape.maxBlocks, shape.maxMessageBlocks, kMaxPipeStripes});
-  const uint64_t room =
-      (buffers ? PipeSpace::kMessageBytes : PipeSpace::kCollectiveBytes) / std::max(shape.ranks - 1, 1) / stripes;
+  const uint32_t messageBytes = shape.isOnlyForMessages ? PipeSpace::kMessageBytesAlone : PipeSpace::kMessageBytes;
+  const uint64_t room = (buffers ? messageBytes : PipeSpace::kCollectiveBytes) / std::max(shape.ranks - 1, 1) / stripes;
 
   // No longer than they need be, so that they stay in the cache. A GPU holds on to the last chunk that it has received.
   const uint64_t forMessages = (shape.onGpu ? 16 : 8) * kBufferedMessage / stripes;
@@ -36,7 +36,7 @@ PipeShape planPipes(const TeamShape& shape, PipeKind kind) {
 
 namespace {
 
-constexpr Workspace kPipeWorkspace{"pipes", sizeof(PipeSpace)};
+constexpr Workspace kPipeWorkspace{"pipes", offsetof(PipeSpace, messageSlots) + PipeSpace::kMessageBytesAlone};
 
 /// What a CPU thread adds to `TransferRun`: it moves the network's data, and reads large messages in a single copy.
 struct CpuTransferHost {
@@ -65,11 +65,17 @@ struct CpuTransferHost {
 
 class SendRecv final : public Algorithm {
  public:
-  SendRecv()
-      : Algorithm(
-            {.name = "send-recv", .collectives = {Collective::Send, Collective::AllToAllV}, .spansIslands = true}) {}
+  explicit SendRecv(bool isAlone)
+      : Algorithm({.name = "send-recv",
+                   .collectives =
+                       isAlone ? std::vector{Collective::Send} : std::vector{Collective::Send, Collective::AllToAllV},
+                   .spansIslands = true}),
+        isAlone_(isAlone) {}
 
-  std::vector<Workspace> workspaces(bool /*onGpu*/) const override { return {kPipeWorkspace, kBulkWorkspace}; }
+  std::vector<Workspace> workspaces(bool /*onGpu*/) const override {
+    if (isAlone_) return {kPipeWorkspace};
+    return {{kPipeWorkspace.name, sizeof(PipeSpace)}, kBulkWorkspace};
+  }
 
   void prepare(Launcher& launcher) override {
     for (const GpuKernel kernel :
@@ -83,6 +89,7 @@ class SendRecv final : public Algorithm {
     for (const int island : islands) memberOfRanks_.push_back(island == islands[launcher.rank()] ? members++ : -1);
     for (int peer = 0; peer < team.size; ++peer) {
       for (const PipeKind kind : {PipeKind::Collective, PipeKind::Message}) {
+        if (isAlone_ && kind == PipeKind::Collective) continue;
         pipes_[static_cast<size_t>(kind)].push_back(
             {pipeBetween(launcher, peer, team.rank, kind), pipeBetween(launcher, team.rank, peer, kind)});
       }
@@ -148,9 +155,11 @@ class SendRecv final : public Algorithm {
     const auto endsOf = [&](int rank) { return spaceOf(rank)->ends[static_cast<size_t>(kind)]; };
     const bool sends = sender == team.rank;
     const int peer = sends ? receiver : sender;
-    auto* bulk = TeamView::workspaceIn<BulkSpace>(team.scratch[receiver], launcher.offsetOf(kBulkWorkspace));
-    char* slots =
-        kind == PipeKind::Message ? spaceOf(receiver)->messageSlots : reinterpret_cast<char*>(bulk->exchange + 2);
+    char* slots = spaceOf(receiver)->messageSlots;
+    if (kind == PipeKind::Collective) {
+      auto* bulk = TeamView::workspaceIn<BulkSpace>(team.scratch[receiver], launcher.offsetOf(kBulkWorkspace));
+      slots = reinterpret_cast<char*>(bulk->exchange + 2);
+    }
     const PipeShape shape = planPipes(launcher.shape(), kind);
     return {.heads = endsOf(receiver)[sender].inbound,
             .tails = endsOf(sender)[receiver].outbound,
@@ -267,6 +276,7 @@ class SendRecv final : public Algorithm {
     table.cursors = reinterpret_cast<PipeCursor<TransferTable>*>(next);
   }
 
+  const bool isAlone_;
   std::vector<int> memberOfRanks_;                                  ///< Each rank's index in this island, or -1.
   std::array<std::vector<std::array<Pipe, 2>>, kPipeKinds> pipes_;  ///< By kind, member, and whether this rank sends.
   /// Kernels with a table run one after the other, so all share one place on the GPU.
@@ -277,6 +287,7 @@ class SendRecv final : public Algorithm {
 
 }  // namespace
 
-std::unique_ptr<Algorithm> makeSendRecv() { return std::make_unique<SendRecv>(); }
+std::unique_ptr<Algorithm> makeSendRecv() { return std::make_unique<SendRecv>(false); }
+std::unique_ptr<Algorithm> makeSendRecvAlone() { return std::make_unique<SendRecv>(true); }
 
 }  // namespace weft::detail

@@ -7,6 +7,8 @@ namespace weft::detail {
 /// A rank's ends of the pipes within its island.
 struct PipeSpace {
   static constexpr uint32_t kMessageBytes = 16 << 20;
+  /// A team that is only for messages has just the start of `messageSlots`.
+  static constexpr uint32_t kMessageBytesAlone = 4 << 20;
   static constexpr uint32_t kCollectiveBytes = 2 * BulkSpace::kExchangeBytes;
 
   /// Of the two pipes of one kind with one peer.
@@ -18,9 +20,10 @@ struct PipeSpace {
   };
 
   Ends ends[kPipeKinds][kMaxRanks];
-  char messageSlots[kMessageBytes];  ///< The peers share it evenly. Those for collectives lie in the `BulkSpace`.
   /// Where a GPU keeps a `TransferTable`'s arrays, if they fit.
   char transferTable[256 << 10];
+  /// The peers share it evenly. Those for collectives lie in the `BulkSpace`.
+  alignas(256) char messageSlots[kMessageBytes];
 };
 
 /// Of those within an island.
@@ -28,5 +31,7 @@ PipeShape planPipes(const TeamShape& shape, PipeKind kind);
 
 /// For sends and receives, and for an all-to-all of different sizes.
 std::unique_ptr<Algorithm> makeSendRecv();
+/// For a team that has no other algorithm.
+std::unique_ptr<Algorithm> makeSendRecvAlone();
 
 }  // namespace weft::detail

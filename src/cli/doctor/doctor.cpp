@@ -19,8 +19,8 @@ namespace checkup {
 
 namespace {
 
-/// Importing PyTorch from a network file system can take a minute.
-constexpr int kSecondsForPyTorch = 120;
+/// Importing PyTorch from a network file system can take a minute, and so can compiling the backend.
+constexpr int kSecondsForPyTorch = 300;
 
 /// Its last line is empty, or a verdict and then PyTorch's version or the error.
 constexpr const char* kProgram = R"(

@@ -27,8 +27,13 @@ void readRanks(BlockingLink& link, TeamStatus& team) {
     Reader reader(frame->payload, "rank's status");
     const auto rank = reader.get<uint32_t>();
     reader.require(rank < team.ranks.size());
-    team.ranks[rank].presence = reader.getEnum(RankStatus::Presence::Silent);
-    if (team.ranks[rank].presence == RankStatus::Presence::Answered) team.ranks[rank] = readReport(reader);
+    const ProcessIdentity identity = ProcessIdentity::read(reader);
+    RankStatus& status = team.ranks[rank];
+    status.presence = reader.getEnum(RankStatus::Presence::Silent);
+    if (status.presence == RankStatus::Presence::Answered) status = readReport(reader);
+    status.jobRank = identity.jobRank;
+    status.host = identity.host;
+    status.process = identity.process;
   }
 }
 
@@ -48,9 +53,14 @@ JobStatus surveyProcesses(const std::vector<int>& processes) {
     for (Reader reader(list->payload, "list of teams"); !reader.rest().empty();) {
       const auto heading = reader.get<TeamHeading>();
       reader.require(heading.ranks > 0 && heading.ranks <= kMaxBootstrapRanks);
-      if (std::ranges::count(job.teams, toHex(heading.name), &TeamStatus::name) > 0) continue;
-      job.teams.push_back(
-          {toHex(heading.name), heading.onGpu != 0, std::vector<RankStatus>(heading.ranks), {}, {}, {}});
+      if (std::ranges::count(job.teams, toHex(heading.id), &TeamStatus::id) > 0) continue;
+      job.teams.push_back({toHex(heading.id),
+                           printable({heading.name.data(), strnlen(heading.name.data(), heading.name.size())}),
+                           heading.onGpu != 0,
+                           std::vector<RankStatus>(heading.ranks),
+                           {},
+                           {},
+                           {}});
       headings.emplace_back(request.process, heading);
     }
   }
@@ -58,7 +68,7 @@ JobStatus surveyProcesses(const std::vector<int>& processes) {
   // All at once, so that the teams are seen at one time.
   std::list<StatusRequest> surveys;
   for (const auto& [process, heading] : headings) {
-    surveys.emplace_back(process).link.send(StatusFrame::Survey, Writer().put(heading.name).take());
+    surveys.emplace_back(process).link.send(StatusFrame::Survey, Writer().put(heading.id).take());
   }
   auto survey = surveys.begin();
   for (TeamStatus& team : job.teams) readRanks((survey++)->link, team);

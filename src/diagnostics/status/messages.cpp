@@ -7,7 +7,7 @@ namespace weft::detail {
 namespace {
 
 /// The protocol's version. The link's key is derived from it, so different versions refuse each other.
-constexpr std::string_view kStatusMark = "weft status 1";
+constexpr std::string_view kStatusMark = "weft status 2";
 
 }  // namespace
 
@@ -21,7 +21,7 @@ LinkOptions statusOptions() { return {deriveKey(kStatusMark), kStatusSilenceLimi
 
 Bytes serializeReport(const RankStatus& status) {
   Writer writer;
-  writer.putBytes(status.host).put<int32_t>(status.process).putBytes(status.fault).put(status.collectives);
+  writer.putBytes(status.fault).put(status.collectives);
   writer.put<uint8_t>(status.isInCall ? 1 : 0).put<uint8_t>(status.isMoving ? 1 : 0);
   writer.put<uint32_t>(status.calls.size());
   for (const RankStatus::Call& call : status.calls) writer.put(call.number).put<int32_t>(call.peer).putBytes(call.text);
@@ -37,15 +37,11 @@ Bytes serializeReport(const RankStatus& status) {
 
 RankStatus readReport(Reader& reader) {
   const auto getText = [&] { return printable(reader.getString()); };
-  RankStatus status{RankStatus::Presence::Answered,
-                    getText(),
-                    reader.get<int32_t>(),
-                    getText(),
-                    reader.get<uint64_t>(),
-                    reader.get<uint8_t>() != 0,
-                    reader.get<uint8_t>() != 0,
-                    {},
-                    {}};
+  RankStatus status{.presence = RankStatus::Presence::Answered,
+                    .fault = getText(),
+                    .collectives = reader.get<uint64_t>(),
+                    .isInCall = reader.get<uint8_t>() != 0,
+                    .isMoving = reader.get<uint8_t>() != 0};
   for (auto left = reader.get<uint32_t>(); left > 0; --left) {
     status.calls.push_back({reader.get<uint64_t>(), reader.get<int32_t>(), getText()});
   }

@@ -1,7 +1,5 @@
 #include "diagnostics/status/reporter.hpp"
 
-#include <weft/utils.hpp>
-
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 
@@ -13,7 +11,11 @@ class Survey {
  public:
   /// `client` outlives it.
   Survey(EventLoop& loop, const Membership& membership, Link& client)
-      : loop_(loop), own_(membership.ownAddress()), addresses_(membership.addresses()), client_(client) {
+      : loop_(loop),
+        own_(membership.ownAddress()),
+        addresses_(membership.addresses()),
+        names_(membership.names()),
+        client_(client) {
     askMore();
   }
 
@@ -25,7 +27,8 @@ class Survey {
       const auto done = [this, rank = asked_](const Frame* answer, const LinkEnd* end) {
         const bool isGone = end != nullptr && (end->isRefused || end->kind == LinkEnd::Kind::Left);
         Writer reply;
-        reply.put(rank).put(answer != nullptr ? Presence::Answered : isGone ? Presence::Gone : Presence::Silent);
+        names_.identityOf(rank).write(reply.put(rank));
+        reply.put(answer != nullptr ? Presence::Answered : isGone ? Presence::Gone : Presence::Silent);
         client_.send(StatusFrame::Rank, reply.putRaw(answer != nullptr ? answer->payload : Bytes()).take());
         queries_.erase(rank);
         askMore();
@@ -40,6 +43,7 @@ class Survey {
   EventLoop& loop_;
   const MemberAddress own_;
   const std::vector<MemberAddress> addresses_;
+  const RankNames names_;
   Link& client_;
   int32_t asked_ = 0;
   std::map<int, Query> queries_;
@@ -83,8 +87,8 @@ class StatusServer final : private Link::Owner {
       return link.send(StatusFrame::List, list.take());
     }
 
-    const auto name = request.get<decltype(TeamHeading::name)>();
-    const auto team = std::ranges::find(teams_, name, [](const auto& each) { return each.second.name; });
+    const auto id = request.get<TeamId>();
+    const auto team = std::ranges::find(teams_, id, [](const auto& each) { return each.second.id; });
     request.require(team != teams_.end());
     client.survey = std::make_unique<Survey>(*loop_, *team->first, link);
   }
@@ -100,10 +104,8 @@ class StatusServer final : private Link::Owner {
 }  // namespace
 
 TeamHeading headingOf(const Membership& membership, bool onGpu) {
-  TeamHeading heading{{}, static_cast<int32_t>(membership.addresses().size()), onGpu ? 1 : 0};
-  // The teams of one split share a secret.
-  const Key name = authenticate(membership.keyFor("name"), asText(membership.addresses().front().handlerId));
-  std::copy_n(name.begin(), heading.name.size(), heading.name.begin());
+  TeamHeading heading{membership.teamId(), static_cast<int32_t>(membership.addresses().size()), onGpu ? 1 : 0, {}};
+  membership.names().team().copy(heading.name.data(), kMaxTeamNameBytes);
   return heading;
 }
 
@@ -142,8 +144,6 @@ void Reporter::dismiss(Link& link) {
 
 Bytes Reporter::report(const Client& client) {
   RankStatus status;
-  status.host = getHostName(256, '\0');
-  status.process = ownProcess();
   status.fault = domain_.peekFault().value_or(Fault()).message;
   status.collectives = journal_.collectives();
   status.isInCall = isInCall_();
@@ -161,6 +161,10 @@ Bytes Reporter::report(const Client& client) {
     status.waits.push_back(
         {wait.peer.rank, toSeconds(wait.duration),
          namesCall ? "its part in " + call : describeAwaited(wait.awaited, wait.expected, wait.seen, options), call});
+  }
+  for (const auto& [peer, duration] : options.hostWaits()) {
+    if (status.waits.size() < kMaxReportedWaits)
+      status.waits.push_back({peer, toSeconds(duration), std::string(kSetUpWait), ""});
   }
   return serializeReport(status);
 }

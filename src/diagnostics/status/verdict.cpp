@@ -25,12 +25,12 @@ std::vector<RankStatus::Wait> longWaitsOf(const TeamStatus& team, int rank) {
 }
 
 /// "rank 5", or "ranks 2, 5 and 7".
-std::string nameRanks(const std::vector<int>& ranks) {
+std::string nameRanks(const TeamStatus& team, const std::vector<int>& ranks) {
   constexpr size_t kMostNamed = 8;
-  std::string names = text("rank{} {}", ranks.size() > 1 ? "s" : "", ranks.front());
+  std::string names = text("rank{} {}", ranks.size() > 1 ? "s" : "", team.ranks[ranks.front()].jobRank);
   for (size_t index = 1; index < ranks.size(); ++index) {
     if (index == kMostNamed) return text("{} and {} more", names, ranks.size() - index);
-    names += text("{} {}", index + 1 == ranks.size() ? " and" : ",", ranks[index]);
+    names += text("{} {}", index + 1 == ranks.size() ? " and" : ",", team.ranks[ranks[index]].jobRank);
   }
   return names;
 }
@@ -51,8 +51,9 @@ std::string describeDelay(const TeamStatus& team, int culprit, int waiter, const
   if (late.presence == Presence::Gone) return "has left or died";
   if (late.presence == Presence::Silent) return "does not answer, so it is frozen or cut off";
   if (wait.call.starts_with("send(") || wait.call.starts_with("recv(")) {
-    return text("has not matched rank {}'s {}", waiter, wait.call);
+    return text("has not matched {}'s {}", team.nameOf(waiter), wait.call);
   }
+  if (wait.awaited == kSetUpWait) return text("has not done {}", kSetUpWait);
   const std::vector<RankStatus::Call>& calls = team.ranks[waiter].calls;
   const std::string kind = wait.call.empty() ? "collective" : kindOf(wait.call);
   const uint64_t next = late.collectives + 1;
@@ -77,7 +78,7 @@ std::string describeCycle(const TeamStatus& team, const std::map<int, std::vecto
     const RankStatus::Wait& wait = waits.at(rank).front();
     const std::vector<RankStatus::Call>& calls = team.ranks[rank].calls;
     const std::string call = wait.call.empty() && !calls.empty() ? calls.back().text : wait.call;
-    cycle += text("{} rank {} for rank {} in {}", seen.size() == 1 ? ":" : ";", rank, wait.peer, call);
+    cycle += text("{} {} for {} in {}", seen.size() == 1 ? ":" : ";", team.nameOf(rank), team.nameOf(wait.peer), call);
   }
   return cycle;
 }
@@ -96,22 +97,24 @@ void diagnoseWaits(TeamStatus& team, const std::map<int, std::vector<RankStatus:
   }
   for (const auto& [rank, delay] : delays) team.culprits.push_back(rank);
   const std::vector<int> further(team.culprits.begin() + 1, team.culprits.end());
-  team.verdict = text("rank {} {}", team.culprits.front(), delays.begin()->second);
+  team.verdict = text("{} {}", team.nameOf(team.culprits.front()), delays.begin()->second);
   if (!further.empty())
-    team.verdict += text(", and {} {} behind too", nameRanks(further), further.size() > 1 ? "are" : "is");
+    team.verdict += text(", and {} {} behind too", nameRanks(team, further), further.size() > 1 ? "are" : "is");
 
   std::vector<int> waiters;
   waiters.reserve(waits.size());
   for (const auto& [waiter, list] : waits) waiters.push_back(waiter);
   const bool areAllOthers = waiters.size() > 1 && waiters.size() + delays.size() == team.ranks.size();
-  team.verdict += text("; {} wait{} for {}", areAllOthers ? text("the other {}", waiters.size()) : nameRanks(waiters),
-                       waiters.size() > 1 ? "" : "s", further.empty() ? "it" : "them");
+  team.verdict +=
+      text("; {} wait{} for {}", areAllOthers ? text("the other {}", waiters.size()) : nameRanks(team, waiters),
+           waiters.size() > 1 ? "" : "s", further.empty() ? "it" : "them");
 }
 
 void diagnoseTeam(TeamStatus& team) {
   std::map<int, std::vector<RankStatus::Wait>> waits;
   std::vector<int> silent;
   for (int rank = 0; rank < std::ssize(team.ranks); ++rank) {
+    if (team.ranks[rank].jobRank < 0) team.ranks[rank].jobRank = rank;
     if (team.ranks[rank].presence == Presence::Silent) silent.push_back(rank);
     if (auto list = longWaitsOf(team, rank); !list.empty()) waits[rank] = std::move(list);
   }
@@ -124,7 +127,7 @@ void diagnoseTeam(TeamStatus& team) {
     diagnoseWaits(team, waits);
   } else if (!silent.empty()) {
     team.state = State::Waiting;
-    team.verdict = text("no answer comes from {}: frozen or cut off, though nobody waits yet", nameRanks(silent));
+    team.verdict = text("no answer comes from {}: frozen or cut off, though nobody waits yet", nameRanks(team, silent));
     team.culprits = silent;
   } else if (std::ranges::any_of(team.ranks, [](const RankStatus& each) { return each.isMoving || each.isInCall; })) {
     team.state = State::Running;
@@ -158,10 +161,10 @@ void diagnoseTeams(std::vector<TeamStatus>& teams) {
     const TeamStatus* upstream = findUpstream(team, teams);
     if (upstream == nullptr) continue;
     team.verdict += text(". Its process waits in team {}", upstream->name);
-    downstream.insert(team.name);
+    downstream.insert(team.id);
   }
-  std::ranges::stable_sort(
-      teams, {}, [&](const TeamStatus& team) { return std::pair(team.state, downstream.contains(team.name)); });
+  std::ranges::stable_sort(teams, {},
+                           [&](const TeamStatus& team) { return std::pair(team.state, downstream.contains(team.id)); });
 }
 
 }  // namespace weft::detail

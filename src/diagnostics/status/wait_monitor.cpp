@@ -1,7 +1,5 @@
 #include "diagnostics/status/wait_monitor.hpp"
 
-#include <weft/utils.hpp>
-
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "platform/device.hpp"
@@ -35,10 +33,10 @@ WaitMonitor::WaitMonitor(const Membership& membership, Mesh& mesh, FaultDomain& 
       domain_(domain),
       journal_(journal),
       device_(device),
-      limit_(domain.options().timeout),
+      limit_(domain.timeout()),
       period_(std::clamp<Duration>(limit_ / 60, 200ms, 10s)),
       handlerId_(monitorHandlerOf(membership.ownAddress())),
-      name_(text("rank {} (process {} on {})", membership.rank(), ownProcess(), getHostName(256, '\0'))),
+      name_(membership.names().describe(membership.rank())),
       linkOptions_(Service::linkOptions({})) {
   loop_->call([this] {
     service_->addHandler(handlerId_, *this);
@@ -77,7 +75,8 @@ std::vector<WaitMonitor::Wait> WaitMonitor::collectWaits() {
     waits.push_back(
         {wait.peer.rank, wait.duration, namesCall ? domain_.options().nameOfCall(wait.expected) : "a call"});
   }
-  for (const auto& [peer, duration] : mesh_.waits()) waits.push_back({peer, duration, "a collective call of the host"});
+  for (const auto& [peer, duration] : mesh_.waitList()->read())
+    waits.push_back({peer, duration, "a collective call of the host"});
   std::ranges::sort(waits, std::greater(), &Wait::duration);
   return waits;
 }
@@ -152,7 +151,8 @@ void WaitMonitor::take(const Notice& notice) {
   latest = notice.number;
   silentReviews_ = 0;
   if (!notice.name.empty() && !std::exchange(hasLogged_, true)) {
-    log(LogLevel::Warning, text("{} is late: {}, and goes on waiting", notice.name, describeWait()));
+    log(LogLevel::Warning,
+        text("{} is late: {}, and goes on waiting (in team {})", notice.name, describeWait(), domain_.names().team()));
   }
   if (!nextForwarding_.passed()) return;
   nextForwarding_ = Deadline(period_ / 2);
@@ -173,8 +173,8 @@ void WaitMonitor::send(const Notice& notice) {
 
 std::string WaitMonitor::describeWait() const {
   const Wait& wait = waits_.front();
-  return text("rank {} has waited {:.0f} s for rank {} in {}", membership_.rank(), toSeconds(wait.duration), wait.peer,
-              wait.call);
+  return text("{} has waited {:.0f} s for {} in {}", domain_.options().ownName, toSeconds(wait.duration),
+              domain_.names().of(wait.peer), wait.call);
 }
 
 void WaitMonitor::onFrame(Link& link, Frame frame) {
@@ -193,7 +193,7 @@ void WaitMonitor::onEnd(Link& link, const LinkEnd& /*end*/) {
   const int peer = awaited->first;
   toAwaited_.erase(awaited);
   // Such a rank has a time limit of its own, or it is gone, which the team's own links find out.
-  take({handlerId_, ++noticesMade_, text("rank {}", peer)});
+  take({handlerId_, ++noticesMade_, domain_.names().describe(peer)});
 }
 
 }  // namespace weft::detail

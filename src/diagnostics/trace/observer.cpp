@@ -21,8 +21,8 @@ std::string argumentsOf(const CallFacts& call, uint64_t number, int peer, std::s
 
 }  // namespace
 
-std::unique_ptr<Observer> Observer::open(const TeamHeading& team, int rank, Duration timeout) {
-  std::unique_ptr<Track> track = Track::open(team, rank, timeout);
+std::unique_ptr<Observer> Observer::open(const TeamHeading& team, int rank, const RankNames& names, Duration timeout) {
+  std::unique_ptr<Track> track = Track::open(team, rank, names, timeout);
   return track || isProfilerAttached() ? std::make_unique<Observer>(std::move(track)) : nullptr;
 }
 

@@ -27,7 +27,7 @@ class Observer {
   };
 
   /// Null if there is neither a trace nor a profiler. Throws as `Track::open` does.
-  static std::unique_ptr<Observer> open(const TeamHeading& team, int rank, Duration timeout);
+  static std::unique_ptr<Observer> open(const TeamHeading& team, int rank, const RankNames& names, Duration timeout);
 
   explicit Observer(std::unique_ptr<Track> track);
 

@@ -204,13 +204,13 @@ void TraceFile::write(uint64_t offset, std::string_view bytes) const {
   }
 }
 
-std::unique_ptr<Track> Track::open(const TeamHeading& team, int rank, Duration timeout) {
+std::unique_ptr<Track> Track::open(const TeamHeading& team, int rank, const RankNames& names, Duration timeout) {
   const std::string path = settings::kTrace.path();
   if (path.empty()) return nullptr;
   std::shared_ptr<TraceFile> file;
   try {
     file = TraceFile::open(path);
-    return std::make_unique<Track>(file, team, rank, timeout);
+    return std::make_unique<Track>(file, team, rank, names, timeout);
   } catch (const SysError& error) {
     if (!file && error.getErrorCode() != ENOSPC && error.getErrorCode() != EDQUOT) throw;
     warnOfLostTrace(rank, error);
@@ -218,20 +218,22 @@ std::unique_ptr<Track> Track::open(const TeamHeading& team, int rank, Duration t
   }
 }
 
-Track::Track(std::shared_ptr<TraceFile> file, const TeamHeading& team, int rank, Duration timeout)
+Track::Track(std::shared_ptr<TraceFile> file, const TeamHeading& team, int rank, const RankNames& names,
+             Duration timeout)
     : file_(std::move(file)),
       diskTimeout_(std::min<Duration>(timeout / 4, std::chrono::seconds(30))),  // Peers must not time out meanwhile.
-      process_(std::bit_cast<uint32_t>(team.name) / 4 + 1),
+      process_(std::bit_cast<uint32_t>(team.id) / 4 + 1),
       rank_(rank),
       firstPage_(file_->addPages(1, diskTimeout_)) {
   const auto named = [this](std::string_view kind, const std::string& name) {
     return event('M', kind, R"("name":)" + jsonString(name, kMaxShortText));
   };
-  const std::string title = text("team {}, {} rank{} on the {}", toHex(team.name), team.ranks,
-                                 team.ranks > 1 ? "s" : "", team.onGpu != 0 ? "GPU" : "CPU");
+  const std::string title = text("team {}, {} rank{} on the {}", names.team(), team.ranks, team.ranks > 1 ? "s" : "",
+                                 team.onGpu != 0 ? "GPU" : "CPU");
+  const ProcessIdentity own = names.identityOf(rank);
   file_->write(firstPage_,
                named("process_name", title) +
-                   named("thread_name", text("rank {}, process {} on {}", rank, ownProcess(), getHostName(256, '\0'))));
+                   named("thread_name", text("rank {}, process {} on {}", own.jobRank, own.process, own.host)));
 }
 
 void Track::begin(std::string_view name, std::string_view arguments) { append(event('B', name, arguments)); }

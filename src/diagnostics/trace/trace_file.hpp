@@ -47,9 +47,9 @@ class TraceFile {
 class Track {
  public:
   /// Null if `WEFT_TRACE` is unset, or the disk is full. Throws `SysError` if it names no file that can be written.
-  static std::unique_ptr<Track> open(const TeamHeading& team, int rank, Duration timeout);
+  static std::unique_ptr<Track> open(const TeamHeading& team, int rank, const RankNames& names, Duration timeout);
 
-  Track(std::shared_ptr<TraceFile> file, const TeamHeading& team, int rank, Duration timeout);
+  Track(std::shared_ptr<TraceFile> file, const TeamHeading& team, int rank, const RankNames& names, Duration timeout);
 
   // `name` needs no escaping, and `arguments` are the members of a JSON object.
   void begin(std::string_view name, std::string_view arguments);

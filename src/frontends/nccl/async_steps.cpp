@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <optional>
+#include <weft/interrupt_check.hpp>
 
-#include "base/interrupt_check.hpp"
 #include "base/thread.hpp"
 #include "frontends/nccl/group.hpp"
 
@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kThreadName = "weft-nccl";
 
 /// Ends a step's waits once the program has given up the communicator that it starts, which has no team to abort yet.
-class StartInterruptCheck final : detail::InterruptCheck {
+class StartInterruptCheck final : InterruptCheck {
  public:
   explicit StartInterruptCheck(const Step& step) : step_(step) {}
 

@@ -44,7 +44,8 @@ class Communicator {
     return {.device = device_,
             .maxBlocks = choices_.maxBlocks,
             .holdsStreamOnFault = true,
-            .waitsForLateRanks = waitsForLateRanks()};
+            .waitsForLateRanks = waitsForLateRanks(),
+            .name = choices_.name};
   }
   int rank() const { return rank_; }
   int size() const { return size_; }

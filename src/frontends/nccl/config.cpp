@@ -120,7 +120,8 @@ Choices Choices::from(const Config* config) {
     refuseArgument("`blocking` and ", kBlockingKey, " must be 0 or 1, not ", blocking);
   }
   const int maxBlocks = integerOf<int>(kMaxBlocksKey).value_or(0);
-  return {blocking != 0, maxBlocks > 0 ? maxBlocks : std::max(given.maxBlocks, 0)};
+  return {blocking != 0, maxBlocks > 0 ? maxBlocks : std::max(given.maxBlocks, 0),
+          given.name != nullptr ? given.name : ""};
 }
 
 bool waitsForLateRanks() {

@@ -3,6 +3,7 @@
 // The variables that this library reads itself. libweft reads the others.
 
 #include <cstdint>
+#include <string>
 
 #include "frontends/nccl/abi.hpp"
 
@@ -15,6 +16,7 @@ bool printsErrors() noexcept;
 struct Choices {
   bool blocking = true;
   int maxBlocks = 0;
+  std::string name{};
 
   /// `config` may be null. The environment overrides it, as in NCCL.
   static Choices from(const Config* config);

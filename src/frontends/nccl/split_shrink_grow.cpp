@@ -34,7 +34,8 @@ std::vector<int> ranksOf(const Parent& parent) {
 template <class Make>
 Result derive(const Parent& parent, Comm* made, const Config* config, Make make, bool revokesFirst = false,
               const std::optional<UniqueId>& newcomersId = {}) {
-  const Choices choices = config != nullptr ? Choices::from(config) : parent->choices();
+  Choices choices = config != nullptr ? Choices::from(config) : parent->choices();
+  if (config == nullptr) choices.name.clear();
   const auto child = made != nullptr ? Communicator::open(parent->device(), choices) : nullptr;
   const auto run = [=] {
     if (revokesFirst) parent->revoke();

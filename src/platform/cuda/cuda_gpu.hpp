@@ -45,6 +45,7 @@ class CudaGpu final : public Gpu {
   void launch(Kernel kernel, int device, uint32_t blocks, uint32_t threads, GpuStream stream,
               void** arguments) override;
   StreamInfo inspect(GpuStream stream, int device) override;
+  GpuStream createStream(int device) override;
   void waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) override;
 };
 

@@ -22,7 +22,7 @@ namespace weft::detail::cuda {
   X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamWaitValue64) \
   X(cuDeviceGetP2PAttribute) X(cuStreamWriteValue64) X(cuThreadExchangeStreamCaptureMode) \
   X(cuEventQuery) X(cuGraphAddDependencies_v2) X(cuGraphAddEventRecordNode) X(cuGraphRemoveDependencies_v2) \
-  X(cuStreamGetCaptureInfo_v3)
+  X(cuStreamGetCaptureInfo_v3) X(cuStreamCreateWithPriority)
 // clang-format on
 
 /// The CUDA driver, loaded at run time so that the library also loads on hosts without one.

@@ -62,6 +62,13 @@ Gpu::StreamInfo CudaGpu::inspect(GpuStream stream, int device) {
   return {false, stream == nullptr || stream == CU_STREAM_LEGACY, id};
 }
 
+GpuStream CudaGpu::createStream(int device) {
+  const DeviceScope scope(device);
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, -1), "create a stream");
+  return stream;
+}
+
 void CudaGpu::waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) {
   const DeviceScope scope(device);
   check(driver().cuStreamWaitValue64(stream, devicePointer(word), value, CU_STREAM_WAIT_VALUE_GEQ),

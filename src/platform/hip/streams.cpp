@@ -40,6 +40,13 @@ Gpu::StreamInfo HipGpu::inspect(GpuStream stream, int device) {
 }
 
 // `hipStreamWaitValue64` can only watch HIP's own signals.
+GpuStream HipGpu::createStream(int device) {
+  const DeviceScope scope(device);
+  hipStream_t stream = nullptr;
+  check(hipStreamCreateWithPriority(&stream, hipStreamNonBlocking, -1), "create a stream");
+  return stream;
+}
+
 void HipGpu::waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) {
   std::array<void*, 2> arguments{static_cast<void*>(&word), &value};
   launch(kernelAt(holdKernel()), device, 1, 1, stream, arguments.data());

@@ -21,6 +21,10 @@ CallQueue::CallQueue(const TeamParts& team, Observer* observer) : team_(team), o
 }
 
 TeamRequest CallQueue::submit(std::span<const TeamCall> calls, SubmitOptions options) {
+  if (options.isConcurrent) {
+    runConcurrently(calls);
+    return {};
+  }
   const Batch::Mark mark = batch_.mark();
   try {
     if (options.isAsync) refuseInBatch("an asynchronous submit");
@@ -31,6 +35,28 @@ TeamRequest CallQueue::submit(std::span<const TeamCall> calls, SubmitOptions opt
     if (options.countsRejection) rejections_.add(std::ranges::count(calls, false, &TeamCall::isMessage));
     throw;
   }
+}
+
+void CallQueue::runConcurrently(std::span<const TeamCall> calls) {
+  if (team_.info.shape.onGpu || !team_.info.hasIndependentMessages || calls.size() != 1 || !calls.front().isMessage()) {
+    throwInvalid("only one send or receive can be concurrent, in a CPU team with independent messages");
+  }
+  Batch batch;
+  add(batch, calls.front(), false);
+  batch.messages().checkOwn(team_.info.rank);
+  std::vector<int> queues;
+  batch.listQueues(queues);
+  noteInJournal(batch);
+  ++concurrentCalls_;
+  const auto leave = [](std::atomic<int>* count) { --*count; };
+  const std::unique_ptr<std::atomic<int>, decltype(leave)> running(&concurrentCalls_);
+  batch.start(team_, queues, observer_, 0, true);
+}
+
+void CallQueue::noteInJournal(const Batch& batch) {
+  std::unique_lock lock(journalMutex_, std::defer_lock);
+  if (team_.info.hasIndependentMessages) lock.lock();
+  batch.noteIn(journal_);
 }
 
 void CallQueue::validate(std::span<const TeamCall> calls, bool allowsOverlap) {
@@ -59,7 +85,7 @@ void CallQueue::batch(const std::function<void()>& calls) {
 }
 
 void CallQueue::add(Batch& batch, const TeamCall& call, bool allowsOverlap) const {
-  const CheckedCall checked = checkArguments(team_, call, rejections_.count());
+  const CheckedCall checked = checkArguments(team_, call, call.isMessage() ? 0 : rejections_.count());
   if (call.isMessage()) return batch.messages().add(checked, Collective::Send, call.collective);
   if (!allowsOverlap) checkOverlap(checked, team_.info.rank);
   Algorithm& algorithm = chooseAlgorithm(team_, team_.island.shape(), checked);
@@ -103,7 +129,7 @@ TeamRequest CallQueue::start(bool isAsync) {
   const auto clear = [](std::atomic<bool>* flag) { flag->store(false, std::memory_order_release); };
   const std::unique_ptr<std::atomic<bool>, decltype(clear)> starting(&isStarting_);
   isStarting_.store(true, std::memory_order_relaxed);
-  batch_.noteIn(journal_);
+  noteInJournal(batch_);
   TeamRequest request;
   if (isAsync && !team_.info.shape.onGpu) {
     request = postToThread();
@@ -111,17 +137,20 @@ TeamRequest CallQueue::start(bool isAsync) {
     const Stream stream = batch_.lastStream();
     cpuQueues_.finish(queues_);
     batch_.start(team_, queues_, observer_, journal_.collectives(), true);
-    const bool isMarked = isAsync && all.collectives + all.transfers > 0;
-    if (const std::function<bool()> isOver = isMarked ? markStream(stream, team_.info.device.id) : nullptr) {
-      request = requestOf([isOver, domain = team_.domain.shared_from_this(), holds = team_.info.holdsStreamOnFault] {
-        const bool wasOver = isOver();
-        if (wasOver || holds) domain->check();
-        return wasOver;
-      });
-    }
+    if (isAsync && all.collectives + all.transfers > 0) request = mark(stream);
   }
   if (all.collectives > 0) rejections_.settle();
   return request;
+}
+
+TeamRequest CallQueue::mark(Stream stream) const {
+  const std::function<bool()> isOver = team_.info.shape.onGpu ? markStream(stream, team_.info.device.id) : nullptr;
+  if (!isOver) return {};
+  return requestOf([isOver, domain = team_.domain.shared_from_this(), holds = team_.info.holdsStreamOnFault] {
+    const bool wasOver = isOver();
+    if (wasOver || holds) domain->check();
+    return wasOver;
+  });
 }
 
 TeamRequest CallQueue::postToThread() {
@@ -140,10 +169,15 @@ TeamRequest CallQueue::postToThread() {
 uint64_t CallQueue::beginHostCollective(Collective collective) {
   const uint64_t signature = signatureOf(collective, 0, {}, {}, 0);
   refuseInBatch(describeSignature(signature));
+  if (team_.info.shape.isOnlyForMessages)
+    throwInvalid("the team is only for messages, and cannot make {}", describeSignature(signature));
   refuseIfSuspended();
   cpuQueues_.finish({&kTeamQueue, 1});
   team_.domain.check();
-  journal_.addCollective(signature);
+  {
+    const std::scoped_lock lock(journalMutex_);
+    journal_.addCollective(signature);
+  }
   journal_.noteThread();
   Observer::Span span;
   if (observer_ != nullptr) observer_->showCollective(span, signature, journal_.collectives());

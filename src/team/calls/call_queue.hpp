@@ -15,6 +15,7 @@ class CallQueue {
 
   // As in `Team`.
   TeamRequest submit(std::span<const TeamCall> calls, SubmitOptions options);
+  TeamRequest mark(Stream stream) const;
   void validate(std::span<const TeamCall> calls, bool allowsOverlap);
   void batch(const std::function<void()>& calls);
 
@@ -28,7 +29,7 @@ class CallQueue {
 
   // Any thread may read these two.
   const Journal& journal() const { return journal_; }
-  bool isIdle() const { return !isStarting_ && cpuQueues_.isIdle(); }
+  bool isIdle() const { return !isStarting_ && concurrentCalls_ == 0 && cpuQueues_.isIdle(); }
 
  private:
   void add(Batch& batch, const TeamCall& call, bool allowsOverlap) const;
@@ -36,6 +37,8 @@ class CallQueue {
   /// Starts `batch_`, unless a batch is open.
   TeamRequest start(bool isAsync);
   TeamRequest postToThread();
+  void runConcurrently(std::span<const TeamCall> calls);
+  void noteInJournal(const Batch& batch);
 
   const TeamParts team_;
   Observer* const observer_;
@@ -44,6 +47,8 @@ class CallQueue {
   int openBatches_ = 0;
   Rejections rejections_;
   Journal journal_;
+  std::mutex journalMutex_;  ///< For adding to it, where calls can be concurrent.
+  std::atomic<int> concurrentCalls_ = 0;
   uint64_t hostCollectives_ = 0;
   bool isSuspended_ = false;
   std::atomic<bool> isStarting_ = false;  ///< Its end releases a CPU call's output.

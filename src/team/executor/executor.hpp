@@ -38,6 +38,7 @@ class Executor {
   virtual bool finishLaunches() noexcept { return true; }
   /// The same, for memory that they may touch. If a fault holds their stream, it returns at once and keeps the memory.
   virtual bool dropAfterLaunches(const std::shared_ptr<const void>& /*memory*/) noexcept { return true; }
+  virtual bool isHolding() const { return false; }
   /// From now on no failed call holds its stream. Any thread may call it.
   virtual void releaseStreams() {}
   /// While it is suspended, the scratch has no memory. It must be idle.

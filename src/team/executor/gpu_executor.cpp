@@ -31,7 +31,6 @@ class GpuExecutor final : public Executor {
         device_(teamInfo.device.id),
         sharesProcess_(teamInfo.sharesProcess),
         usesGates_(teamInfo.usesGates && view.size > 1),
-        timeout_(teamInfo.timeout),
         remains_(std::make_shared<Remains>(domain.faultedOn(teamInfo.device))) {
     teamQueue_.local.progress = &view_.own->localKernels;
     load(findGateKernel());
@@ -108,7 +107,7 @@ class GpuExecutor final : public Executor {
 
   void hostBarrier(uint64_t signature) override {
     // A kernel would begin an epoch, and its place among replays that the host cannot see might differ between ranks.
-    const Deadline deadline(timeout_);
+    const Deadline deadline(domain_.timeoutForRanks());
     Probe ownProbe(device_);
     ownProbe.write(&view_.own->hostBarrier.signature, signature);
     ownProbe.write(&view_.own->hostBarrier.number, ++hostBarriers_);
@@ -124,7 +123,8 @@ class GpuExecutor final : public Executor {
         const uint64_t hostFlags = loadRelaxed(&stall.watch.peer->hostFlags);
         if ((hostFlags & PeerStatus::kLeft) != 0 && !parting) parting.emplace(Duration(kPartingNanoseconds));
         if (ownProbe.read(&theirs->number) >= hostBarriers_) return true;
-        if (queryIn(hostFlags) != 0) reportWait(stall, (timeout_ - deadline.left()).count(), queryIn(hostFlags));
+        if (queryIn(hostFlags) != 0)
+          reportWait(stall, (deadline.limit() - deadline.left()).count(), queryIn(hostFlags));
         refuseCallsAhead(ownProbe, signature);
         if (parting && parting->passed()) giveUp(FaultCause::PeerLeft);
         return false;
@@ -202,9 +202,9 @@ class GpuExecutor final : public Executor {
            });
   }
 
- private:
-  bool isHolding() const { return hold_ && hold_->isHolding(); }
+  bool isHolding() const override { return hold_ && hold_->isHolding(); }
 
+ private:
   Gpu::StreamInfo inspect(Stream stream) const {
     const Gpu::StreamInfo info = gpu_.inspect(stream, device_);
     if (info.sharedByThreads && sharesProcess_) {
@@ -335,7 +335,7 @@ class GpuExecutor final : public Executor {
   template <class Done>
   bool watchProgress(Done done) noexcept {
     try {
-      return Deadline(timeout_ + std::chrono::seconds(5)).poll([&] {
+      return Deadline(domain_.timeoutForRanks() + std::chrono::seconds(5)).poll([&] {
         const std::scoped_lock lock(probeMutex_);
         return done(read());
       });
@@ -353,7 +353,6 @@ class GpuExecutor final : public Executor {
   const int device_;
   const bool sharesProcess_;
   const bool usesGates_;
-  const Duration timeout_;
   const bool ordersReplays_ = settings::kOrderReplays.flag();
   std::unordered_map<const void*, Gpu::Kernel> kernels_;
   const std::shared_ptr<Remains> remains_;

@@ -117,7 +117,7 @@ bool NetworkProxy::drive(const Transfers& transfers, const std::function<bool()>
     if (hasBacklog()) threads_.front().start(false);
   } catch (const BaseError& error) {
     domain_->raise(
-        {ErrorCode::SystemError, text("rank {} cannot deliver its messages: {}", teamInfo_.rank, error.what())});
+        {ErrorCode::SystemError, text("{} cannot deliver its messages: {}", domain_->options().ownName, error.what())});
     return false;
   }
   return true;
@@ -126,8 +126,7 @@ bool NetworkProxy::drive(const Transfers& transfers, const std::function<bool()>
 bool NetworkProxy::hasBacklog() { return findBacklog().has_value(); }
 
 void NetworkProxy::flush(bool isExiting) noexcept {
-  const FaultDomain::Options& options = domain_->options();
-  const Deadline deadline(options.waitsForLateRanks && !isExiting ? kForever : options.timeout);
+  const Deadline deadline(isExiting ? domain_->timeout() : domain_->timeoutForRanks());
   const Clock::time_point start = Clock::now();
   std::optional<int> peer;
   const bool isFlushed = deadline.poll([&] {
@@ -139,7 +138,7 @@ void NetworkProxy::flush(bool isExiting) noexcept {
   });
   if (isFlushed) return;
   domain_->raise({ErrorCode::Timeout,
-                  text("rank {} is late: {} has waited {} s for it to receive its last messages", *peer,
+                  text("{} is late: {} has waited {} s for it to receive its last messages", domain_->names().of(*peer),
                        domain_->options().ownName, toSeconds(deadline.limit())),
                   *peer});
 }
@@ -165,7 +164,7 @@ RemotePipes& NetworkProxy::pipesWith(int peer, PipeKind kind) {
 RemoteLink& NetworkProxy::linkTo(int peer) {
   if (const auto found = links_.find(peer); found != links_.end()) return *found->second;
   const ConnectionRole role{
-      .domain = domain_, .peerName = text("rank {}", peer), .remoteRank = peer, .isOnlyForPipes = true};
+      .domain = domain_, .peerName = domain_->names().of(peer), .remoteRank = peer, .isOnlyForPipes = true};
   auto link = std::make_unique<RemoteLink>(
       std::make_shared<ConnectionState>(context_, endpoint_, endpointOf(peer), role), /*dials=*/teamInfo_.rank < peer);
   isAdding_.store(true, std::memory_order_relaxed);

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "algorithms/send_recv/send_recv.hpp"
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/serialization.hpp"
 #include "base/settings.hpp"
+#include "bootstrap/mesh.hpp"
 #include "net/socket.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"
@@ -34,6 +36,7 @@ struct Entry {
   uint64_t algorithms;
   uint64_t preferredAlgorithm;
   bool hasIndependentMessages;
+  bool isOnlyForMessages;
   bool mapsPeers;
   bool hasMps;
 };
@@ -54,6 +57,11 @@ void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, 
   teamInfo.factories = parent != nullptr ? parent->factories : registeredAlgorithms();
   teamInfo.algorithms = std::make_shared<AlgorithmSet>(teamInfo.factories, isGpu(teamInfo.device));
   teamInfo.preferredAlgorithm = teamInfo.algorithms->readSetting();
+  entry.isOnlyForMessages = options.isOnlyForMessages;
+  if (options.isOnlyForMessages) {
+    teamInfo.algorithms =
+        std::make_shared<AlgorithmSet>(std::vector<AlgorithmFactory>{makeSendRecvAlone}, isGpu(teamInfo.device), false);
+  }
   entry.algorithms = teamInfo.algorithms->fingerprint();
   entry.preferredAlgorithm = hashOf(teamInfo.preferredAlgorithm);
   // The file may have changed on some hosts since, and that must not end a running job.
@@ -67,38 +75,36 @@ void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, 
   entry.hasMps = gpu.sharedThroughMps;
 }
 
-void checkAlike(const std::vector<Entry>& entries) {
-  for (size_t rank = 0; rank < entries.size(); ++rank) {
+void checkAlike(const std::vector<Entry>& entries, const RankNames& names) {
+  for (int rank = 0; rank < std::ssize(entries); ++rank) {
     const std::string_view problem(entries[rank].problem.data());
-    if (!problem.empty()) throwInvalid("rank {} cannot join the team: {}", rank, printable(problem));
+    if (!problem.empty()) throwInvalid("{} cannot join the team: {}", names.of(rank), printable(problem));
   }
   const Entry& first = entries.front();
-  for (size_t rank = 1; rank < entries.size(); ++rank) {
+  for (int rank = 1; rank < std::ssize(entries); ++rank) {
     const Entry& entry = entries[rank];
     if (entry.deviceType != first.deviceType) {
-      throwInvalid("rank 0 is on a {} and rank {} on a {}; a team needs one kind of device", printed(first.deviceType),
-                   rank, printed(entry.deviceType));
+      throwInvalid("{} is on a {} and {} on a {}; a team needs one kind of device", names.of(0),
+                   printed(first.deviceType), names.of(rank), printed(entry.deviceType));
     }
-    if (entry.algorithms != first.algorithms) {
-      throwInvalid("rank 0 and rank {} have registered different algorithms or collectives", rank);
-    }
-    if (entry.preferredAlgorithm != first.preferredAlgorithm)
-      throwInvalid("rank 0 and rank {} differ in WEFT_ALGORITHM", rank);
-    if (entry.hasIndependentMessages != first.hasIndependentMessages) {
-      throwInvalid("rank 0 and rank {} differ in TeamOptions::hasIndependentMessages", rank);
-    }
+    const auto requireSame = [&](auto field, std::string_view difference) {
+      if (entry.*field != first.*field) throwInvalid("{} and {} {}", names.of(0), names.of(rank), difference);
+    };
+    requireSame(&Entry::isOnlyForMessages, "differ in TeamOptions::isOnlyForMessages");
+    requireSame(&Entry::algorithms, "have registered different algorithms or collectives");
+    requireSame(&Entry::preferredAlgorithm, "differ in WEFT_ALGORITHM");
+    requireSame(&Entry::hasIndependentMessages, "differ in TeamOptions::hasIndependentMessages");
   }
 }
 
 /// Ranks that took different algorithms for one call would wait for each other until time ran out.
-void checkSameTuning(const std::vector<Entry>& entries, const TeamInfo& teamInfo) {
+void checkSameTuning(const std::vector<Entry>& entries, const TeamInfo& teamInfo, const RankNames& names) {
   const std::string path = printable(teamInfo.tuning.path);
-  for (size_t rank = 1; rank < entries.size(); ++rank) {
+  for (int rank = 1; rank < std::ssize(entries); ++rank) {
     if (entries[rank].tuning == entries.front().tuning) continue;
     throwInvalid(
-        "rank 0 and rank {} have different tuning tables (rank {} has {}); give every host the same file, or set "
-        "WEFT_TUNING=none",
-        rank, teamInfo.rank, path.empty() ? "none" : path);
+        "{} and {} have different tuning tables ({} has {}); give every host the same file, or set WEFT_TUNING=none",
+        names.of(0), names.of(rank), names.of(teamInfo.rank), path.empty() ? "none" : path);
   }
   if (teamInfo.rank == 0 && !path.empty()) log(LogLevel::Info, text("the team takes the tuning table {}", path));
 }
@@ -130,7 +136,7 @@ void reserveForWaiting(TeamInfo& teamInfo, const std::vector<Entry>& entries, Bo
   const uint32_t few = anyShare ? kMessageBlocksOnSharedGpu : kMessageBlocksOnOwnGpu;
   std::vector<uint32_t> limits(entries.size());
   limits[teamInfo.rank] = UINT32_MAX;
-  if (&*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own) {
+  if (!own.isOnlyForMessages && &*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own) {
     teamInfo.multiprocessors = reserveMultiprocessors(requireGpu().properties(teamInfo.device.id), waiting);
     if (!teamInfo.multiprocessors) limits[teamInfo.rank] = few;
   }
@@ -138,7 +144,7 @@ void reserveForWaiting(TeamInfo& teamInfo, const std::vector<Entry>& entries, Bo
   teamInfo.shape.maxMessageBlocks = std::ranges::min(limits);
   teamInfo.usesGates = teamInfo.shape.maxMessageBlocks != UINT32_MAX;
   // Many of those may wait at once.
-  if (teamInfo.hasIndependentMessages) teamInfo.shape.maxMessageBlocks = few;
+  if (teamInfo.hasIndependentMessages || own.isOnlyForMessages) teamInfo.shape.maxMessageBlocks = few;
   if (!teamInfo.usesGates) return;
   teamInfo.multiprocessors = nullptr;
   if (teamInfo.rank == 0)
@@ -178,11 +184,13 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
     std::string_view(error.what()).copy(own.problem.data(), own.problem.size() - 1);
   }
   bootstrap.allGather(entries.data(), sizeof(Entry));
-  checkAlike(entries);
-  checkSameTuning(entries, teamInfo);
+  const RankNames names = namesOf(bootstrap);
+  checkAlike(entries, names);
+  checkSameTuning(entries, teamInfo, names);
 
   const bool onGpu = isGpu(teamInfo.device);
   teamInfo.shape = {size, onGpu, static_cast<uint32_t>(blockBudget(entries))};
+  teamInfo.shape.isOnlyForMessages = options.isOnlyForMessages;
   std::ranges::transform(entries, std::back_inserter(teamInfo.gpus), &Entry::gpu);
   if (onGpu) reserveForWaiting(teamInfo, entries, bootstrap);
   teamInfo.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
@@ -193,7 +201,7 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
     teamInfo.sharesProcess |= other.process == own.process;
     // Only the first rank on the GPU warns.
     const bool first = &*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own;
-    if (first && other.process != own.process && !own.hasMps) warnOfTimeSlicing(teamInfo.rank);
+    if (first && other.process != own.process && !own.hasMps) warnOfTimeSlicing(names.numberOf(teamInfo.rank));
   }
   return teamInfo;
 }

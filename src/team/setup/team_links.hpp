@@ -20,11 +20,14 @@ struct TeamLinks {
 class PendingTeam {
  public:
   /// All ranks give the same `secret`. `interface` is as for a `Membership`.
-  PendingTeam(const Key& secret, const Address& interface);
+  PendingTeam(const Key& secret, const Address& interface, ProcessIdentity identity);
+  /// One of some ranks of `parent`, which keep their identities.
+  PendingTeam(const Membership& parent, std::string_view purpose, const std::vector<int>& ranks)
+      : PendingTeam(parent.keyFor(purpose), parent.interfaceFor(ranks), parent.names().identityOf(parent.rank())) {}
 
   Bytes contact() const;
-  /// Call it once. It does not block.
-  TeamLinks join(int rank, const std::vector<Bytes>& serialized);
+  /// Call it once. It does not block. A team without a `name` goes by its id.
+  TeamLinks join(int rank, const std::vector<Bytes>& serialized, std::string_view name);
 
  private:
   std::shared_ptr<Membership> membership_;
@@ -32,7 +35,7 @@ class PendingTeam {
 };
 
 /// Collective. A team's only use of the user's bootstrap.
-TeamLinks linkRanks(Bootstrap& bootstrap);
+TeamLinks linkRanks(Bootstrap& bootstrap, std::string_view name);
 
 /// Lets an abort end a split, shrink or grow that is under way. An earlier abort has no effect on it.
 class Interrupter {

@@ -187,7 +187,7 @@ uint64_t DeviceQueue::knownComplete() const { return made() - shape_.depth; }
 
 void DeviceQueue::finish(const Peer& peer) const noexcept {
   const uint64_t end = madeFor(peer);
-  const Deadline deadline(domain_->options().timeout);
+  const Deadline deadline(domain_->timeout());
   if (deadline.poll([&] { return completed() >= end || domain_->hasFault() || peer.howGone() != nullptr; })) return;
   domain_->raise({ErrorCode::Timeout, text("what {}'s device has posted to {} did not finish within {} s",
                                            domain_->options().ownName, peer.name(), toSeconds(deadline.limit()))});

@@ -45,7 +45,7 @@ uint32_t IbPeer::maxMessage(size_t rail) const {
 
 void IbPeer::awaitTrue(const std::function<bool()>& ready) const {
   FaultDomain& domain = peer_.domain();
-  const Deadline deadline(domain.options().timeout);
+  const Deadline deadline(domain.timeout());
   const bool came = deadline.poll([&] {
     if (ready()) return true;
     domain.check();

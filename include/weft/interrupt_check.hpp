@@ -1,12 +1,9 @@
 #pragma once
 
 #include <chrono>
-#include <optional>
 #include <weft/export.hpp>
 
-#include "base/errors.hpp"
-
-namespace weft::detail {
+namespace weft {
 
 /// While it lives, its thread's long waits call `isInterruptRequested` now and then. That is how Python notices Ctrl-C.
 class WEFT_API InterruptCheck {
@@ -21,8 +18,8 @@ class WEFT_API InterruptCheck {
   static bool isActive();
   /// Calls `isInterruptRequested` if it is due. The caller must hold no lock that an `abort` needs.
   static void poll();
-  /// A fault, once `isInterruptRequested` has returned true. Set-up has no `abort`, so its waits check this.
-  static std::optional<Fault> interruption(int rank);
+  /// Whether `isInterruptRequested` has returned true. Set-up has no `abort`, so its waits check this.
+  static bool isInterrupted();
   /// Polls, and throws if interrupted. For a loop that has no peers to notify.
   static void throwIfInterrupted();
 
@@ -39,4 +36,4 @@ class WEFT_API InterruptCheck {
   bool isInterrupted_ = false;
 };
 
-}  // namespace weft::detail
+}  // namespace weft
