@@ -92,6 +92,13 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
 }
 
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFutureResult() {
+  // The flight recorder asks after every call, so those that have succeeded share one.
+  static const auto& kSucceeded = *new auto([] {
+    auto future = c10::make_intrusive<Future>(c10::AnyEnumType::get());
+    markResult(*future, nullptr);
+    return future;
+  }());
+  if (queue_ && isHostDone_ && !c10d::Work::exception()) return kSucceeded;
   auto future = c10::make_intrusive<Future>(c10::AnyEnumType::get());
   afterHost([self = WorkPointer::reclaim_copy(this), future] {
     if (const std::exception_ptr error = self->c10d::Work::exception()) return markResult(*future, error);
