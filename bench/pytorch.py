@@ -107,14 +107,14 @@ def host_times(groups: dict[str, Any], device: torch.device) -> None:
 
 
 def memory_for_messages(device: torch.device) -> None:
-    """What a rank's share of its GPU grows by when it exchanges messages with every peer, and then with a collective."""
+    """The GPU memory that a rank takes for messages with every peer, and then for a collective too."""
 
     def used() -> float:
         torch.cuda.synchronize()
         dist.barrier()
         free, total = torch.cuda.mem_get_info()
         dist.barrier()
-        return float(total - free) / (1 << 20) / math.ceil(size / torch.cuda.device_count())
+        return float((total - free) / (1 << 20) / math.ceil(size / torch.cuda.device_count()))
 
     rank, size = dist.get_rank(), dist.get_world_size()
     sent, received = torch.full((1 << 22,), float(rank), device=device), torch.zeros(1 << 22, device=device)

@@ -31,7 +31,7 @@ while step < 100:
         torch.nn.functional.mse_loss(model(inputs), inputs.sum(1, keepdim=True)).backward()
         dist.barrier()  # On a GPU this raises a fault before the optimizer takes gradients of NaN.
     except RuntimeError as error:  # DDP passes Weft's error on as this.
-        print(f"rank {rank}: {error}")
+        print(f"rank {rank}: {error}\n", end="")
         weft.torch.shrink_group()
         # Ranks can see a fault in different steps, so all take the first one's weights and step.
         model, shared = DistributedDataParallel(layer), [step]
@@ -44,8 +44,6 @@ while step < 100:
         longest_pause = max(longest_pause, time.monotonic() - last_step_at)
     last_step_at = time.monotonic()
 
-weight = layer.weight.mean()
-print(
-    f"rank {rank} of {dist.get_world_size()}: the mean weight is {weight:.2f}, the longest step took {longest_pause:.2f} s"
-)
+outcome = f"the mean weight is {layer.weight.mean():.2f}, and the longest step took {longest_pause:.2f} s"
+print(f"rank {rank} of {dist.get_world_size()}: {outcome}\n", end="")
 dist.destroy_process_group()

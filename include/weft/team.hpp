@@ -129,6 +129,8 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
 
   /// Throws the team's first fault, if there is one. Any thread may call it.
   void check() const;
+  /// The rank that was lost or late, if the fault is about one, and else -1.
+  int culprit() const;
 
   /// Starts calls as a `batch` does, and returns at once. On the CPU a thread of the team's runs them. Their buffers
   /// and `arguments` must last until they have finished. In a capture the request is empty. The methods that follow

@@ -104,7 +104,11 @@ std::shared_ptr<void> searchAcrossTeams(EventLoop& loop, const TimeoutReport& ti
     return nullptr;
   }
   const auto done = [=, announce = std::move(announce)](CrossTeamSearch::Answer answer) {
-    if (answer.fault) answer.fault->culprit = rank;
+    if (answer.fault) {
+      answer.fault->culprit = rank;
+      if (!names.team().empty())
+        answer.fault->message += text(". The limit that ran out is that of team {}", names.team());
+    }
     announce(
         answer.fault.value_or(timeoutReport.blame(names, rank, answer.isCycle ? RootCauseSearch::kUndecided : "")));
   };

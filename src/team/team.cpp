@@ -57,6 +57,8 @@ const Device& Team::device() const { return teamState(*this).teamInfo().device; 
 
 void Team::check() const { teamState(*this).check(); }
 
+int Team::culprit() const { return teamState(*this).domain().fault().value_or(detail::Fault()).culprit; }
+
 uint64_t Team::id() const { return std::bit_cast<uint32_t>(teamState(*this).links().membership->teamId()); }
 
 const std::string& Team::name() const { return teamState(*this).names().team(); }

@@ -99,7 +99,7 @@ TEST(BadInput, AFramePastItsLimitEndsItsLinkAtItsHeader) {
     const Address rendezvous = detail::openRendezvous({Address::loopback()}, key).front();
     capMemoryAndTime();
     for (const auto& [address, limit] :
-         {std::pair(rendezvous, 64U << 20), std::pair(Address::local(service->address().name), 8U << 10)}) {
+         {std::pair(rendezvous, 160U << 20), std::pair(Address::local(service->address().name), 8U << 10)}) {
       for (const uint64_t header : {limit + 1, UINT32_MAX}) {
         const RawSocket socket = RawSocket::dial(address);
         ASSERT_TRUE(socket.prove(key));

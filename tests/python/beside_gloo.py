@@ -653,6 +653,31 @@ def symmetric_memory_takes_the_group():
 
 
 @checked
+def a_shrunk_group_keeps_the_ranks_of_the_job():
+    group = dist.new_group([1, 2])
+    if RANK != 0:
+        raises("no rank was lost", weft.torch.shrink_group, group)
+    dist.barrier()
+    if RANK == 1:
+        dist.destroy_process_group(group)
+    if RANK == 2:
+        assert dist.get_process_group_ranks(weft.torch.shrink_group(group)) == [2]
+    dist.barrier()
+
+
+@checked
+def a_receive_that_fails_tells_its_tag():
+    group = dist.new_group()
+    dist.barrier()
+    group.set_timeout(timedelta(seconds=1))
+    if RANK == 1:
+        dist.send(torch.ones(1), 0, group, 1)
+    if RANK == 0:
+        raises("with tag 2, and a message with tag 1", dist.recv, torch.ones(1), 1, group, 2)
+    dist.barrier()
+
+
+@checked
 def groups_split_and_shrink():
     dist.barrier()
     dist.destroy_process_group()

@@ -38,6 +38,13 @@ def dies():
     sum_in_row_and_column()
 
 
+def dies_before_a_new_group():
+    dist.barrier()
+    if rank == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.new_group()
+
+
 def hangs():
     sum_in_row_and_column()
     dist.barrier()

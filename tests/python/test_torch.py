@@ -40,8 +40,8 @@ class Backend(unittest.TestCase):
         return [str(word) for word in (WEFT, "run", "-n", 4, "--keep-going", "--", *rank)]
 
     def expect_every_error_to_name_rank_3(self, device):
-        for case in ("dies", "hangs", "hangs_before_the_first_call")[: 3 if device == "cuda" else 2]:
-            words = "rank 3 died" if case == "dies" else "rank 3 is late"
+        for case in ("dies", "hangs", "hangs_before_the_first_call" if device == "cuda" else "dies_before_a_new_group"):
+            words = "rank 3 died" if case.startswith("dies") else "rank 3 is late"
             result = run(*self.culprits(device, case))
             said = dict(line.split(": ", 1) for line in result.stdout.splitlines())
             for rank in "012":

@@ -144,7 +144,8 @@ void Reporter::dismiss(Link& link) {
 
 Bytes Reporter::report(const Client& client) {
   RankStatus status;
-  status.fault = domain_.peekFault().value_or(Fault()).message;
+  // Until its root cause is found, a time-out shows as the wait that it ended.
+  if (!domain_.awaitsVerdict()) status.fault = domain_.peekFault().value_or(Fault()).message;
   status.collectives = journal_.collectives();
   status.isInCall = isInCall_();
   status.isMoving = journal_.calls() != client.callsBefore;

@@ -163,8 +163,10 @@ void diagnoseTeams(std::vector<TeamStatus>& teams) {
     team.verdict += text(". Its process waits in team {}", upstream->name);
     downstream.insert(team.id);
   }
-  std::ranges::stable_sort(teams, {},
-                           [&](const TeamStatus& team) { return std::pair(team.state, downstream.contains(team.id)); });
+  std::ranges::stable_sort(teams, {}, [&](const TeamStatus& team) {
+    const bool hasWaits = std::ranges::any_of(team.ranks, [](const RankStatus& each) { return !each.waits.empty(); });
+    return std::tuple(team.state, downstream.contains(team.id), !hasWaits);
+  });
 }
 
 }  // namespace weft::detail

@@ -243,7 +243,8 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
 
 std::vector<int64_t> Backend::agreeOnLostRanks() {
   group_->teams()->abortGpu();
-  survivors_ = group_->deriveTeam([](Team& team) { return team.shrink(); });
+  // A team shrinks only once. If that found no rank lost, its successor has the same ranks.
+  survivors_ = group_->deriveTeam([this](Team& team) { return (survivors_ ? survivors_ : team).shrink(); });
   std::vector<int64_t> lost;
   for (int rank = 0; rank < getSize(); ++rank) {
     if (!std::ranges::binary_search(survivors_.formerRanks(), rank)) lost.push_back(rank);
@@ -267,13 +268,24 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<int64_t>& ex
   return c10::make_intrusive<Backend>(std::move(team), options);
 }
 
+void Backend::checkRanks(const std::vector<int>& ranks) const {
+  const Team team = group_->teams()->cpu();
+  try {
+    team.check();
+  } catch (const Error& error) {
+    if (error.getErrorCode() == ErrorCode::RemoteError && std::ranges::count(ranks, team.culprit()) > 0) throw;
+  }
+}
+
 void Backend::abort() {
   if (group_->teams()->isInherited()) return;
+  survivors_ = {};
   group_->teams()->abort();
   withoutGil([this] { group_->close(); });
 }
 
 void Backend::shutdown() {
+  survivors_ = {};
   std::exception_ptr unnoticed;
   withoutGil([&] { unnoticed = group_->close(true); });
   if (unnoticed) std::rethrow_exception(unnoticed);

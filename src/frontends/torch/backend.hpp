@@ -78,6 +78,9 @@ class Backend final : public c10d::Backend {
   /// Collective among the ranks that are left. Returns the others, for which `shrink` is to be called next.
   std::vector<int64_t> agreeOnLostRanks();
 
+  /// Throws the group's fault if that is the loss of one of these ranks.
+  void checkRanks(const std::vector<int>& ranks) const;
+
   void abort() override;
   void shutdown() override;
 

@@ -240,9 +240,23 @@ void CpuMessages::failReceives(const std::exception_ptr& error) {
   if (!failure_) failure_ = error;
   const std::exception_ptr first = failure_;
   const std::list<ReceivePointer> open = std::exchange(posted_, {});
+  const std::string unmatched = unexpected_.empty() ? ""
+                                                    : c10::str(", and a message with tag ",
+                                                               unexpected_.front().header.tag, " has found no receive");
   changed_.notify_all();
   lock.unlock();
-  for (const ReceivePointer& receive : open) receive->complete(first);
+  for (const ReceivePointer& receive : open) {
+    receive->completeAfter([&] {
+      try {
+        std::rethrow_exception(first);
+      } catch (const Error& fault) {
+        // The team knows only of the header that was awaited.
+        throw Error(c10::str(fault.what(), ". The receive was for ", receive->data.numel(), " of ",
+                             receive->data.scalar_type(), " with tag ", receive->tag, unmatched),
+                    fault.getErrorCode());
+      }
+    });
+  }
 }
 
 bool CpuMessages::isSending() {

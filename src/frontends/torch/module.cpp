@@ -12,20 +12,44 @@ namespace {
 
 std::atomic<unsigned long> mainThread;
 
+/// Ends the wait for a new group's ranks once the default group knows that one of them is lost.
+class LostRankCheck final : InterruptCheck {
+ public:
+  LostRankCheck(const Backend* world, const std::vector<int>& ranks) : world_(world), ranks_(ranks) {}
+
+ private:
+  bool isInterruptRequested() noexcept override {
+    poll();
+    try {
+      if (world_ != nullptr) world_->checkRanks(ranks_);
+    } catch (const std::exception&) {
+      return true;
+    }
+    return isInterrupted();
+  }
+
+  const Backend* const world_;
+  const std::vector<int>& ranks_;
+};
+
+/// `world` is null unless this is a sub-group, and the default group is Weft's.
 c10::intrusive_ptr<Backend> formBackend(const std::string& id, int rank, const std::vector<int>& jobRanks,
-                                        std::optional<int> jobRank, const std::string& name, Milliseconds timeout,
+                                        const Backend* world, const std::string& name, Milliseconds timeout,
                                         bool holdsStreamOnFault) {
   UniqueId place{};
   if (id.size() != place.size()) refuse("an id has ", place.size(), " bytes");
   std::ranges::copy(id, place.begin());
-  if (jobRank) setJobRank(*jobRank);
+  // Shrinking the default group renumbers its ranks, but a process keeps its first number.
+  if (world == nullptr) setJobRank(jobRanks.at(rank));
   const TeamOptions options = optionsOf(name, timeout, holdsStreamOnFault);
   Team team;
   Interruptible::run(nullptr, {}, [&] {
     const auto bootstrap = std::make_shared<TcpBootstrap>(rank, static_cast<int>(jobRanks.size()));
     try {
+      const LostRankCheck check(world, jobRanks);
       bootstrap->initialize(place, std::chrono::ceil<std::chrono::seconds>(timeout).count());
     } catch (const Error& error) {
+      if (world != nullptr) world->checkRanks(jobRanks);
       if (std::ranges::is_sorted(jobRanks) && jobRanks.back() + 1 == std::ssize(jobRanks)) throw;
       // Ranks that have not met do not know each other's numbers in the job.
       throw Error(c10::str(error.what(), ". These numbers count within the group ", name, ", of the ranks ",
@@ -88,6 +112,7 @@ PYBIND11_MODULE(weft_torch_backend, module) {
       // PyTorch calls this on the ranks that a new group leaves out, which have nothing to do here.
       .def("perform_nocolor_split", [](const Backend& /*self*/, const py::object& /*device*/) {})
       .def("_set_default_timeout", &Backend::setTimeout, WithoutGil())
+      .def("check_ranks", &Backend::checkRanks, WithoutGil())
       .def("agree_on_lost_ranks", &Backend::agreeOnLostRanks, WithoutGil());
   module.def("form_backend", formBackend, WithoutGil());
   module.def("leave_all", &Group::leaveAll, WithoutGil());
