@@ -3,6 +3,7 @@ from typing import Any, Generic, TypeVar, overload
 
 import weft._types
 
+
 def version() -> str:
     """That of the loaded library."""
 
@@ -11,14 +12,19 @@ class Buffer:
     Zeroed bytes that every process on this host can map. Any library's `from_dlpack` views them.
     """
 
-    def __init__(self, nbytes: int, device: weft._types.Device = "gpu") -> None: ...
+    def __init__(self, nbytes: int, device: weft._types.Device = 'gpu') -> None: ...
+
     @property
     def nbytes(self) -> int: ...
+
     @property
     def device(self) -> str: ...
+
     @property
     def address(self) -> int: ...
+
     def __dlpack_device__(self) -> tuple[int, int]: ...
+
     def __dlpack__(self, **options: Any) -> Any: ...
 
 def create_unique_id() -> bytes:
@@ -40,6 +46,7 @@ class TcpBootstrap:
     """Small messages between ranks, for set-up."""
 
     def __init__(self, rank: int, size: int) -> None: ...
+
     @staticmethod
     def from_environment() -> TcpBootstrap:
         """One on which the ranks that a launcher started have met."""
@@ -59,18 +66,23 @@ class TcpBootstrap:
 
     @property
     def rank(self) -> int: ...
+
     @property
     def size(self) -> int: ...
+
     @property
     def ranks_per_node(self) -> int: ...
+
     def send(self, data: bytes, peer: int, tag: int = 0) -> None:
         """Does not wait for the matching `recv`."""
 
     def recv(self, peer: int, tag: int = 0) -> bytes: ...
+
     def all_gather(self, data: bytes) -> list[bytes]:
         """Every rank's bytes, which must be of one length."""
 
     def barrier(self) -> None: ...
+
     def abort(self) -> None:
         """
         From any thread: ends its waits, and those of a team that is forming on it.
@@ -85,6 +97,7 @@ class Batch:
     """What `Team.batch` gives, for a `with` statement."""
 
     def __enter__(self) -> None: ...
+
     def __exit__(self, *exception: object) -> None: ...
 
 class Team:
@@ -92,43 +105,17 @@ class Team:
     Ranks that call collectives together, each in the same order and one thread at a time.
     """
 
-    def __init__(
-        self,
-        bootstrap: TcpBootstrap,
-        device: weft._types.Device = "gpu",
-        *,
-        timeout: float | None = None,
-        max_blocks: int = 0,
-        holds_stream_on_fault: bool = False,
-        name: str = "",
-    ) -> None:
+    def __init__(self, bootstrap: TcpBootstrap, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> None:
         """The ranks of a bootstrap, which serves only this call."""
 
     @staticmethod
-    def from_environment(
-        device: weft._types.Device = "gpu",
-        *,
-        timeout: float | None = None,
-        max_blocks: int = 0,
-        holds_stream_on_fault: bool = False,
-        name: str = "",
-    ) -> Team:
+    def from_environment(device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> Team:
         """
         The ranks that `weft run`, mpirun, srun or torchrun started, or one alone. Without a GPU, 'gpu' is the CPU.
         """
 
     @staticmethod
-    def join(
-        id: bytes,
-        rank: int,
-        size: int,
-        device: weft._types.Device = "gpu",
-        *,
-        timeout: float | None = None,
-        max_blocks: int = 0,
-        holds_stream_on_fault: bool = False,
-        name: str = "",
-    ) -> Team:
+    def join(id: bytes, rank: int, size: int, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> Team:
         """A newcomer's side of `grow`."""
 
     def split(self, color: int, key: int = 0) -> Team | None:
@@ -146,109 +133,50 @@ class Team:
 
     @property
     def rank(self) -> int: ...
+
     @property
     def size(self) -> int: ...
+
     @property
     def device(self) -> str: ...
+
     @property
     def former_ranks(self) -> list[int]:
         """After `split` or `shrink`, each rank's number in the team before."""
 
-    def all_reduce(
-        self,
-        array: weft._types.Array,
-        out: weft._types.Array | None = None,
-        *,
-        op: weft._types.ReduceOp = "sum",
-        scalar: weft._types.Array | None = None,
-        stream: weft._types.Stream | None = None,
-    ) -> None:
+    def all_reduce(self, array: weft._types.Array, out: weft._types.Array | None = None, *, op: weft._types.ReduceOp = 'sum', scalar: weft._types.Array | None = None, stream: weft._types.Stream | None = None) -> None:
         """
         Gives every rank the reduction. Without `out` it is in place. `scalar`, an array of one element, multiplies this rank's array before a sum.
         """
 
-    def reduce_scatter(
-        self,
-        array: weft._types.Array,
-        out: weft._types.Array,
-        *,
-        op: weft._types.ReduceOp = "sum",
-        scalar: weft._types.Array | None = None,
-        stream: weft._types.Stream | None = None,
-    ) -> None:
+    def reduce_scatter(self, array: weft._types.Array, out: weft._types.Array, *, op: weft._types.ReduceOp = 'sum', scalar: weft._types.Array | None = None, stream: weft._types.Stream | None = None) -> None:
         """
         `array` has a part for each rank, and rank r gets the reduction of the r-th parts.
         """
 
-    def reduce(
-        self,
-        array: weft._types.Array,
-        out: weft._types.Array | None = None,
-        *,
-        root: int,
-        op: weft._types.ReduceOp = "sum",
-        scalar: weft._types.Array | None = None,
-        stream: weft._types.Stream | None = None,
-    ) -> None:
+    def reduce(self, array: weft._types.Array, out: weft._types.Array | None = None, *, root: int, op: weft._types.ReduceOp = 'sum', scalar: weft._types.Array | None = None, stream: weft._types.Stream | None = None) -> None:
         """Gives `root` the reduction. Without `out` it is in place."""
 
-    def all_gather(
-        self, array: weft._types.Array, out: weft._types.Array, *, stream: weft._types.Stream | None = None
-    ) -> None:
+    def all_gather(self, array: weft._types.Array, out: weft._types.Array, *, stream: weft._types.Stream | None = None) -> None:
         """`out` gets every rank's array, in their order."""
 
-    def all_to_all(
-        self,
-        array: weft._types.Array,
-        out: weft._types.Array | None = None,
-        *,
-        stream: weft._types.Stream | None = None,
-    ) -> None:
+    def all_to_all(self, array: weft._types.Array, out: weft._types.Array | None = None, *, stream: weft._types.Stream | None = None) -> None:
         """
         Rank r gets the r-th part of every rank's array. Without `out` it is in place.
         """
 
-    def all_to_all_v(
-        self,
-        array: weft._types.Array,
-        sent: Sequence[tuple[int, int]],
-        out: weft._types.Array,
-        received: Sequence[tuple[int, int]],
-        *,
-        stream: weft._types.Stream | None = None,
-    ) -> None:
+    def all_to_all_v(self, array: weft._types.Array, sent: Sequence[tuple[int, int]], out: weft._types.Array, received: Sequence[tuple[int, int]], *, stream: weft._types.Stream | None = None) -> None:
         """
         Sends `sent[r]` to rank r, and puts what it sends at `received[r]`. Each is an offset and a count.
         """
 
-    def broadcast(
-        self,
-        array: weft._types.Array | None,
-        out: weft._types.Array | None = None,
-        *,
-        root: int,
-        stream: weft._types.Stream | None = None,
-    ) -> None:
+    def broadcast(self, array: weft._types.Array | None, out: weft._types.Array | None = None, *, root: int, stream: weft._types.Stream | None = None) -> None:
         """Gives every rank the array of `root`. Without `out` it is in place."""
 
-    def gather(
-        self,
-        array: weft._types.Array,
-        out: weft._types.Array | None = None,
-        *,
-        root: int,
-        stream: weft._types.Stream | None = None,
-    ) -> None:
+    def gather(self, array: weft._types.Array, out: weft._types.Array | None = None, *, root: int, stream: weft._types.Stream | None = None) -> None:
         """The `out` of `root` gets every rank's array. The others need none."""
 
-    def scatter(
-        self,
-        array: weft._types.Array | None,
-        out: weft._types.Array,
-        *,
-        root: int,
-        stream: weft._types.Stream | None = None,
-    ) -> None:
+    def scatter(self, array: weft._types.Array | None, out: weft._types.Array, *, root: int, stream: weft._types.Stream | None = None) -> None:
         """
         Rank r gets the r-th part of the array of `root`. The others may give None.
         """
@@ -296,6 +224,7 @@ class Team:
         """Leaves the team now, instead of when it is collected."""
 
     def __enter__(self) -> Team: ...
+
     def __exit__(self, *exception: object) -> None: ...
 
 class RegisteredMemory:
@@ -303,11 +232,13 @@ class RegisteredMemory:
 
     @property
     def nbytes(self) -> int: ...
+
     @property
     def address(self) -> int:
         """In this process; 0 if it cannot be mapped here."""
 
     def serialize(self) -> bytes: ...
+
     @staticmethod
     def deserialize(data: bytes) -> RegisteredMemory: ...
 
@@ -322,6 +253,7 @@ class Request:
 
 class AtomicRequest:
     def poll(self) -> bool: ...
+
     def result(self, timeout: float | None = None) -> int:
         """Waits, and returns what the word held before."""
 
@@ -330,24 +262,23 @@ class Connection:
 
     @property
     def transport(self) -> str: ...
+
     @property
     def device(self) -> str: ...
-    def write(
-        self, dst: RegisteredMemory, src: RegisteredMemory, segments: Sequence[tuple[int, int, int]] | None = None
-    ) -> Request:
+
+    def write(self, dst: RegisteredMemory, src: RegisteredMemory, segments: Sequence[tuple[int, int, int]] | None = None) -> Request:
         """
         To the peer's `dst`. A segment is (dst_offset, src_offset, nbytes); without any it is all of `src`.
         """
 
-    def read(
-        self, dst: RegisteredMemory, src: RegisteredMemory, segments: Sequence[tuple[int, int, int]] | None = None
-    ) -> Request:
+    def read(self, dst: RegisteredMemory, src: RegisteredMemory, segments: Sequence[tuple[int, int, int]] | None = None) -> Request:
         """The same from the peer's `src`."""
 
     def fetch_add(self, dst: RegisteredMemory, offset: int, value: int) -> AtomicRequest:
         """On an aligned word of 8 bytes."""
 
     def compare_and_swap(self, dst: RegisteredMemory, offset: int, expected: int, desired: int) -> AtomicRequest: ...
+
     def flush(self, timeout: float | None = None) -> None:
         """Returns once earlier operations are complete."""
 
@@ -360,16 +291,7 @@ class Connection:
 class EndpointConfig:
     """How one end of a connection works. -1 leaves a choice to Weft."""
 
-    def __init__(
-        self,
-        transport: str = "auto",
-        device: weft._types.Device = "gpu",
-        *,
-        max_write_queue_size: int = -1,
-        ib_port: int = -1,
-        ib_gid_index: int = -1,
-        ib_mode: str = "default",
-    ) -> None: ...
+    def __init__(self, transport: str = 'auto', device: weft._types.Device = 'gpu', *, max_write_queue_size: int = -1, ib_port: int = -1, ib_gid_index: int = -1, ib_mode: str = 'default') -> None: ...
 
 class Endpoint:
     """
@@ -377,6 +299,7 @@ class Endpoint:
     """
 
     def serialize(self) -> bytes: ...
+
     @staticmethod
     def deserialize(data: bytes) -> Endpoint: ...
 
@@ -386,8 +309,11 @@ class Context:
     """
 
     def __init__(self) -> None: ...
-    def register_memory(self, array: weft._types.Array, transports: str = "auto") -> RegisteredMemory: ...
+
+    def register_memory(self, array: weft._types.Array, transports: str = 'auto') -> RegisteredMemory: ...
+
     def create_endpoint(self, config: EndpointConfig) -> Endpoint: ...
+
     def connect(self, local: Endpoint, remote: Endpoint) -> Connection:
         """Usable when both sides have called it."""
 
@@ -395,7 +321,9 @@ class SemaphoreStub:
     """One side's counter of a semaphore."""
 
     def __init__(self, connection: Connection) -> None: ...
+
     def serialize(self) -> bytes: ...
+
     @staticmethod
     def deserialize(data: bytes) -> SemaphoreStub: ...
 
@@ -403,6 +331,7 @@ class Semaphore:
     """Both sides' counters, for a channel or one kind of semaphore."""
 
     def __init__(self, local: SemaphoreStub, remote: SemaphoreStub) -> None: ...
+
     @property
     def connection(self) -> Connection: ...
 
@@ -419,11 +348,17 @@ class Communicator:
     """
 
     def __init__(self, bootstrap: TcpBootstrap, context: Context | None = None) -> None: ...
-    def register_memory(self, array: weft._types.Array, transports: str = "auto") -> RegisteredMemory: ...
+
+    def register_memory(self, array: weft._types.Array, transports: str = 'auto') -> RegisteredMemory: ...
+
     def send_memory(self, memory: RegisteredMemory, peer: int, tag: int = 0) -> None: ...
+
     def recv_memory(self, peer: int, tag: int = 0) -> Future[RegisteredMemory]: ...
+
     def connect(self, config: EndpointConfig, peer: int, tag: int = 0) -> Future[Connection]: ...
+
     def build_semaphore(self, connection: Connection, peer: int, tag: int = 0) -> Future[Semaphore]: ...
+
     def check(self) -> None:
         """Raises the first fault of its connections, if there is one."""
 
@@ -434,6 +369,7 @@ class Host2HostSemaphore:
     """Signalled and awaited by the host, on the CPU."""
 
     def __init__(self, semaphore: Semaphore) -> None: ...
+
     def signal(self) -> None:
         """The peer sees it after the connection's earlier writes."""
 
@@ -446,7 +382,9 @@ class Host2DeviceSemaphore:
     """Signalled by the host, and awaited by the peer's device."""
 
     def __init__(self, semaphore: Semaphore) -> None: ...
+
     def signal(self) -> None: ...
+
     def device_handle(self) -> bytes:
         """
         The bytes of the C++ handle, to pass to a kernel by value. They are valid while this object lives.
@@ -456,6 +394,7 @@ class MemoryDevice2DeviceSemaphore:
     """Signalled and awaited by devices that map each other."""
 
     def __init__(self, semaphore: Semaphore) -> None: ...
+
     def device_handle(self) -> bytes:
         """
         The bytes of the C++ handle, to pass to a kernel by value. They are valid while this object lives.
@@ -466,13 +405,8 @@ class MemoryChannel:
     For kernels that load and store in the peer's `dst`, which must be mappable. The peer's packets arrive in `packets`.
     """
 
-    def __init__(
-        self,
-        semaphore: Semaphore,
-        dst: RegisteredMemory,
-        src: RegisteredMemory,
-        packets: RegisteredMemory | None = None,
-    ) -> None: ...
+    def __init__(self, semaphore: Semaphore, dst: RegisteredMemory, src: RegisteredMemory, packets: RegisteredMemory | None = None) -> None: ...
+
     def device_handle(self) -> bytes:
         """
         The bytes of the C++ handle, to pass to a kernel by value. They are valid while this object lives.
@@ -490,6 +424,7 @@ class ProxyService:
     """A thread that carries out the requests of port channels."""
 
     def __init__(self, fifo_size: int = 512) -> None: ...
+
     def add_semaphore(self, semaphore: Semaphore) -> int:
         """Returns its id."""
 
@@ -500,6 +435,7 @@ class ProxyService:
         """By their ids. `dst` is the peer's memory."""
 
     def start(self) -> None: ...
+
     def stop(self) -> None:
         """Completes the requests that have been made."""
 

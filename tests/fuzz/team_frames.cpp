@@ -99,7 +99,7 @@ void judgeReports(ByteView reports) {
 }
 
 std::vector<Bytes> teamContacts() {
-  return {detail::PendingTeam(kKey, {}).contact(), detail::PendingTeam(kKey, Address::loopback()).contact()};
+  return {detail::PendingTeam(kKey, {}, {}).contact(), detail::PendingTeam(kKey, Address::loopback(), {}).contact()};
 }
 
 void parseTeamContact(ByteView contact) {

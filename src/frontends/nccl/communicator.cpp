@@ -30,7 +30,7 @@ void waitFor(Done done) {
 }  // namespace
 
 std::shared_ptr<Communicator> Communicator::open(Device device, Choices choices) {
-  auto made = std::make_shared<Communicator>(device, choices);
+  auto made = std::make_shared<Communicator>(device, std::move(choices));
   const std::scoped_lock lock(openCommunicators().mutex);
   return openCommunicators().byHandle[made.get()] = made;
 }

@@ -36,7 +36,7 @@ class Communicator {
   /// The same, but throws unless it has started and nothing is in progress.
   static std::shared_ptr<Communicator> findReady(Comm handle);
 
-  Communicator(Device device, Choices choices) : device_(device), choices_(choices) {}
+  Communicator(Device device, Choices choices) : device_(device), choices_(std::move(choices)) {}
 
   const Device& device() const { return device_; }
   const Choices& choices() const { return choices_; }
