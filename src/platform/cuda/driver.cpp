@@ -29,6 +29,9 @@ Driver load() {
 #define WEFT_FIND(name) library.find(loaded.name, WEFT_QUOTE(name));
   WEFT_DRIVER_FUNCTIONS(WEFT_FIND)
 #undef WEFT_FIND
+  library.find(loaded.captureInfo, "cuStreamGetCaptureInfo_v2");
+  library.find(loaded.addDependencies, "cuGraphAddDependencies");
+  library.find(loaded.removeDependencies, "cuGraphRemoveDependencies");
 #if CUDA_VERSION >= 12040
   if (library.tryFind(loaded.moduleOfFunction, "cuFuncGetModule") &&
       library.tryFind(loaded.countFunctions, "cuModuleGetFunctionCount") &&

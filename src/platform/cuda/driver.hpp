@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 #include <string>
 
@@ -21,8 +22,7 @@ namespace weft::detail::cuda {
   X(cuMemUnmap) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttributes) X(cuStreamCreate) X(cuStreamDestroy) \
   X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamWaitValue64) \
   X(cuDeviceGetP2PAttribute) X(cuStreamWriteValue64) X(cuThreadExchangeStreamCaptureMode) \
-  X(cuEventQuery) X(cuGraphAddDependencies_v2) X(cuGraphAddEventRecordNode) X(cuGraphRemoveDependencies_v2) \
-  X(cuStreamGetCaptureInfo_v3) X(cuStreamCreateWithPriority)
+  X(cuEventQuery) X(cuGraphAddEventRecordNode) X(cuStreamCreateWithPriority) X(cuMemPoolSetAccess)
 // clang-format on
 
 /// The CUDA driver, loaded at run time so that the library also loads on hosts without one.
@@ -30,6 +30,10 @@ struct Driver {
 #define WEFT_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   WEFT_DRIVER_FUNCTIONS(WEFT_DECLARE)
 #undef WEFT_DECLARE
+  // In the forms that drivers have had since CUDA 12.0, and that the header of CUDA 13 no longer declares.
+  PFN_cuStreamGetCaptureInfo_v11030 captureInfo = nullptr;
+  PFN_cuGraphAddDependencies_v10000 addDependencies = nullptr;
+  PFN_cuGraphRemoveDependencies_v10000 removeDependencies = nullptr;
 #if CUDA_VERSION >= 12040
   // The last is null unless the driver has all.
   decltype(&::cuFuncGetModule) moduleOfFunction = nullptr;

@@ -51,7 +51,7 @@ class CudaEvent final : public GpuEvent {
     CUgraph graph = nullptr;
     const CUgraphNode* latest = nullptr;
     size_t count = 0;
-    check(driver().cuStreamGetCaptureInfo_v3(stream, &status, nullptr, &graph, &latest, nullptr, &count), kAction);
+    check(driver().captureInfo(stream, &status, nullptr, &graph, &latest, &count), kAction);
     const std::vector<void*> dependencies(latest, latest + count);
 
     // A capture lets edges be removed, but not nodes.
@@ -61,12 +61,12 @@ class CudaEvent final : public GpuEvent {
     for (void* each : std::exchange(record.dependencies, dependencies)) {
       auto* const from = static_cast<CUgraphNode>(each);
       // A graph that allocates memory keeps its edges. The new ones imply them, so that only costs time.
-      const CUresult result = driver().cuGraphRemoveDependencies_v2(graph, &from, &node, nullptr, 1);
+      const CUresult result = driver().removeDependencies(graph, &from, &node, 1);
       if (result != CUDA_ERROR_NOT_SUPPORTED) check(result, kAction);
     }
     for (void* each : dependencies) {
       auto* const from = static_cast<CUgraphNode>(each);
-      check(driver().cuGraphAddDependencies_v2(graph, &from, &node, nullptr, 1), kAction);
+      check(driver().addDependencies(graph, &from, &node, 1), kAction);
     }
   }
 

@@ -53,8 +53,7 @@ Gpu::StreamInfo CudaGpu::inspect(GpuStream stream, int device) {
   check(driver().cuStreamIsCapturing(stream, &capture), "use the stream");
   if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
     cuuint64_t id = 0;
-    check(driver().cuStreamGetCaptureInfo_v3(stream, &capture, &id, nullptr, nullptr, nullptr, nullptr),
-          "use the stream");
+    check(driver().captureInfo(stream, &capture, &id, nullptr, nullptr, nullptr), "use the stream");
     return {true, false, id};
   }
   unsigned long long id = 0;
