@@ -13,6 +13,21 @@ WEFT_DEVICE_INLINE void addSignal(Watch watch, uint64_t* outbound) {
   if (!isSilenced(watch)) addRelease(outbound, 1);  // Pairs with the acquire in the peer's wait or poll.
 }
 
+/// A device's own count of the signals that it sends over a link without native atomics.
+struct SentSignals {
+  uint64_t pending;  ///< The thread that raises it from 0 stores the count, for as long as others add to it.
+  uint64_t total;    ///< A fault poisons this, instead of the peer's count.
+};
+
+/// One thread stores at a time, so the peer's count never falls.
+WEFT_DEVICE_INLINE void storeSignal(Watch watch, uint64_t* outbound, SentSignals* sent) {
+  // Releases this thread's writes to the thread that stores, whose release passes them on to the peer.
+  if (isSilenced(watch) || passAddInDevice(&sent->pending, 1) != 0) return;
+  for (uint64_t count = 1; count != 0; count = passAddInDevice(&sent->pending, -count) - count) {
+    storeRelease(outbound, fetchAddInDevice(&sent->total, count) + count);
+  }
+}
+
 }  // namespace detail
 
 struct Host2DeviceSemaphoreDeviceHandle {
@@ -32,7 +47,7 @@ struct Host2DeviceSemaphoreDeviceHandle {
   /// Whether there is a fault, for loops around `poll`. A GPU asks the host, which takes a microsecond or two.
   WEFT_DEVICE_INLINE bool failed() const { return detail::readHostFlags(watch_); }
 
-  uint64_t* inbound_;  ///< Two counts of the signals that have come: the host stores one, and devices add to the other.
+  uint64_t* inbound_;  ///< Two counts of the signals that have come: the host raises one, and devices the other.
   uint64_t* taken_;    ///< Signals that waits have claimed.
   detail::Watch watch_;
 
@@ -63,17 +78,22 @@ struct Host2DeviceSemaphoreDeviceHandle {
 struct MemoryDevice2DeviceSemaphoreDeviceHandle : Host2DeviceSemaphoreDeviceHandle {
   /// Publishes this thread's earlier writes, and those of threads that it has joined. After a fault it does not count,
   /// so that no peer takes garbage for a result.
-  WEFT_DEVICE_INLINE void signal() const { detail::addSignal(watch_, outbound_); }
+  WEFT_DEVICE_INLINE void signal() const {
+    if (sent_ != nullptr) return detail::storeSignal(watch_, outbound_, sent_);
+    detail::addSignal(watch_, outbound_);
+  }
 
   /// The relaxed forms count like the others, and order no data.
   WEFT_DEVICE_INLINE void relaxedSignal() const {
+    if (sent_ != nullptr) return detail::storeSignal(watch_, outbound_, sent_);
     if (!detail::isSilenced(watch_)) detail::addRelaxed(outbound_, 1);
   }
   WEFT_DEVICE_INLINE bool relaxedWait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     return take<false>(maxSpinCount);
   }
 
-  uint64_t* outbound_;  ///< The second count of the peer's `inbound_`.
+  uint64_t* outbound_;         ///< The second count of the peer's `inbound_`.
+  detail::SentSignals* sent_;  ///< Null if the link has native atomics.
 };
 
 }  // namespace weft

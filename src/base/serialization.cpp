@@ -7,7 +7,7 @@ namespace weft::detail {
 namespace {
 
 constexpr uint32_t kMark = 0x54464557;  // "WEFT"
-constexpr uint16_t kVersion = 1;
+constexpr uint16_t kVersion = 2;
 constexpr size_t kMaxFaultBytes = 4096;
 
 struct Envelope {

@@ -14,13 +14,8 @@ namespace {
 
 /// Null if `device` cannot load and store there. The proxy then does its transfers.
 char* tryAddress(const RegisteredMemory& memory, Device device) {
-  if (!inside(memory).isAddressableBy(device)) return nullptr;
-  try {
-    return inside(memory).addressFor(device, "a port channel's memory");
-  } catch (const BaseError& error) {
-    log(LogLevel::Info, error.what());
-    return nullptr;
-  }
+  return inside(memory).isAddressableBy(device) ? inside(memory).addressFor(device, "a port channel's memory")
+                                                : nullptr;
 }
 
 }  // namespace
@@ -200,7 +195,8 @@ BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
       .prepare({.verb = detail::Verb::Store, .remote = &inside(chosen.semaphore().remoteMemory()), .isSignal = true});
   uint64_t* outbound = nullptr;
   if (state_->mayBypass && !detail::crossesHosts(connection.transport()) &&
-      detail::tryAddress(chosen.semaphore().remoteMemory(), connection.localDevice()) != nullptr) {
+      detail::tryAddress(chosen.semaphore().remoteMemory(), connection.localDevice()) != nullptr &&
+      inside(chosen.semaphore()).sentSignals() == nullptr) {
     outbound = inside(chosen.semaphore()).outbound();
     inside(connection).allowBypass();
   }

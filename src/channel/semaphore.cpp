@@ -62,7 +62,8 @@ Host2DeviceSemaphore::Host2DeviceSemaphore(Communicator& communicator, const Con
 void Host2DeviceSemaphore::signal() const { signalFromHost(semaphore_); }
 
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(const Semaphore& semaphore)
-    : semaphore_(semaphore), handle_{waitingSide(semaphore), inside(semaphore).outbound()} {}
+    : semaphore_(semaphore),
+      handle_{waitingSide(semaphore), inside(semaphore).outbound(), inside(semaphore).sentSignals()} {}
 
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(Communicator& communicator, const Connection& connection)
     : MemoryDevice2DeviceSemaphore(build(communicator, connection)) {}

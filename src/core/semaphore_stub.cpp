@@ -35,8 +35,16 @@ uint64_t* detail::SemaphoreState::outbound() {
   char* counts = cell.addressFor(connection.localDevice(), text("the semaphore of {}", peer.name()));
   uint64_t* counter = reinterpret_cast<uint64_t*>(counts) + 1;
   const std::scoped_lock lock(poisonEntryMutex);
-  if (!poisonEntry) poisonEntry = peer.member().addToPoisonList(counter, cell.mapping());
+  if (poisonEntry) return counter;
+  SentSignals* sent = sentSignals();
+  poisonEntry = sent != nullptr ? peer.member().addToPoisonList(&sent->total, inside(local).cell)
+                                : peer.member().addToPoisonList(counter, cell.mapping());
   return counter;
+}
+
+detail::SentSignals* detail::SemaphoreState::sentSignals() const {
+  if (inside(remote.memory()).hasAtomicsFor(connection.localDevice())) return nullptr;
+  return reinterpret_cast<SentSignals*>(static_cast<uint64_t*>(local.memory().data()) + StubState::kSentWord);
 }
 
 detail::Operation detail::SemaphoreState::signalMore(uint64_t count) const {

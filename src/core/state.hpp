@@ -3,6 +3,7 @@
 // What the public handles of the core point to.
 
 #include <weft/core.hpp>
+#include <weft/semaphore_device.hpp>
 
 #include "transport/rdma.hpp"
 
@@ -28,6 +29,8 @@ struct EndpointState {
 struct StubState {
   /// The signals that have come are counted in the first two words, and those that were taken in this one.
   static constexpr size_t kTakenWord = 16;
+  /// Where its `SentSignals` begin.
+  static constexpr size_t kSentWord = 24;
 
   RegisteredMemory memory;
   std::optional<Connection> connection;  ///< Only the owner has these two.
@@ -35,8 +38,10 @@ struct StubState {
 };
 
 struct SemaphoreState {
-  /// The peer's count that the connection's device adds to. Throws if it cannot reach that.
+  /// The peer's count that the connection's device raises. Throws if it cannot reach that.
   uint64_t* outbound();
+  /// Null if the device can add to that count atomically.
+  SentSignals* sentSignals() const;
   /// Raises the host's count of signals from `hostSignals`.
   Operation signalMore(uint64_t count) const;
 

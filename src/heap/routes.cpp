@@ -104,6 +104,10 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
         mapsAll[teamInfo_.rank] = 0;
       }
     }
+    // Over a link without atomics, the owner's GPU carries them out.
+    HeapPeer& peer = peers_[rank];
+    peer.hasAtomics = peer.bases[0] != nullptr && inside(memories_[rank][0]).hasAtomicsFor(teamInfo_.device);
+    peer.isFar |= !peer.hasAtomics;
   }
   bootstrap.allGather(mapsAll.data(), 1);
   return std::ranges::count(mapsAll, 0) == 0;
@@ -182,6 +186,7 @@ void HeapRoutes::upload() {
   copyToDevice(teamInfo_.device, core, core_);
   copyWith(teamInfo_.device, core + 1, peers_.data(), tableBytes);
 
+  const auto lacksAtomics = [](const HeapPeer& peer) { return peer.bases[0] != nullptr && !peer.hasAtomics; };
   handle_ = {core,
              core_.bases[0],
              core_.sizes[0],
@@ -191,7 +196,7 @@ void HeapRoutes::upload() {
              0,
              0,
              pool_ || proxy_,
-             !pool_,
+             !pool_ && std::ranges::none_of(peers_, lacksAtomics),
              {}};
   constexpr uint32_t kMostNear = SymmetricHeapDeviceHandle::kMostNear;
   const auto isMapped = [&](size_t rank) { return rank < peers_.size() && peers_[rank].bases[0] != nullptr; };

@@ -4,9 +4,11 @@
 
 #include <weft/device/target.hpp>
 
+#include "base/log.hpp"
 #include "base/pages.hpp"
 #include "memory/import.hpp"
 #include "platform/identity.hpp"
+#include "platform/peer_link.hpp"
 #include "platform/shared_memory.hpp"
 
 namespace weft::detail {
@@ -19,6 +21,8 @@ void checkHostRange(const void* pointer, size_t bytes) {
     throwInvalid("the range of {} bytes at {} goes outside this process's memory", bytes, pointer);
   }
 }
+
+uint64_t bitOfGpu(int device) { return uint64_t{1} << (device % 64U); }
 
 }  // namespace
 
@@ -38,7 +42,10 @@ Memory::Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, Tr
   facts_.kind = static_cast<uint32_t>(info.kind);
 
   if (bytes > 0) findRoute(info);
-  if (onGpu()) gpuQueue_ = GpuQueue::of(info.device);
+  if (onGpu()) {
+    gpuQueue_ = GpuQueue::of(info.device);
+    facts_.gpu = uuidOfGpu(info.device);
+  }
   region_ = Region::open({data_, bytes}, gpuQueue_, info.kind == MemoryKind::Pageable && !mapping_);
   facts_.region = region_->name();
   facts_.regionAddress = addressOf(&facts_.region);
@@ -118,13 +125,14 @@ void Memory::map(Device device) {
   } else if (!isGpu(device) || device.id < 0) {
     device = {DeviceType::GPU, requireGpu().currentDevice()};
   }
+  if (onGpu()) requireNoLostData(device.id, facts_.gpu);
   const std::shared_ptr<char> base = facts_.route == Route::Share
                                          ? importShare(facts_.service, facts_.share, facts_.offset + size(), device)
                                          : requireGpu().mapAllocation(facts_.allocation, device.id);
   if (onGpu()) gpuQueue_ = GpuQueue::of(device.id);
   data_ = base.get() + facts_.offset;
   mapping_ = base;
-  if (onGpu()) gpusWithAccess_ = uint64_t{1} << (device.id % 64U);
+  if (onGpu()) gpusWithAccess_ = bitOfGpu(device.id);
 }
 
 void Memory::noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const {
@@ -193,12 +201,33 @@ char* Memory::addressFor(Device device, std::string_view role) const {
   if (kind() == MemoryKind::Pageable) {
     throwInvalid("{} is host memory, which a GPU cannot reach; use a Buffer on the GPU", role);
   }
-  const uint64_t bit = uint64_t{1} << (device.id % 64U);
-  if (onGpu() && (gpusWithAccess_.load() & bit) == 0) {
-    requireGpu().grantAccess(data_, size(), device.id);
-    gpusWithAccess_ |= bit;
-  }
+  if (onGpu()) grantAccess(device.id);
   return data_;
+}
+
+void Memory::grantAccess(int device) const {
+  if ((gpusWithAccess_.load() & bitOfGpu(device)) != 0) return;
+  requireNoLostData(device, facts_.gpu);
+  requireGpu().grantAccess(data_, size(), device);
+  gpusWithAccess_ |= bitOfGpu(device);
+}
+
+bool Memory::isAddressableBy(Device device) const {
+  if (data_ == nullptr || (isGpu(device) ? kind() == MemoryKind::Pageable : onGpu())) return false;
+  if (!onGpu() || size() == 0) return true;
+  if ((gpusRefused_.load() & bitOfGpu(device.id)) != 0) return false;
+  try {
+    grantAccess(device.id);
+    return true;
+  } catch (const BaseError& error) {
+    log(LogLevel::Info, error.what());
+    gpusRefused_ |= bitOfGpu(device.id);
+    return false;
+  }
+}
+
+bool Memory::hasAtomicsFor(Device device) const {
+  return !onGpu() || !isGpu(device) || hasNativeAtomics(linkBetween(device.id, facts_.gpu));
 }
 
 void Memory::unmap(Device device) const {

@@ -67,10 +67,10 @@ class Memory {
   /// Nothing if it has no address here, or none that still is its own.
   std::optional<Access> tryAccess() const;
 
-  /// If this is false, `addressFor` throws.
-  bool isAddressableBy(Device device) const {
-    return data_ != nullptr && (isGpu(device) ? kind() != MemoryKind::Pageable : !onGpu());
-  }
+  /// Whether `addressFor` gives an address.
+  bool isAddressableBy(Device device) const;
+  /// Whether the atomics of `device` at that address are atomic with those of all other devices.
+  bool hasAtomicsFor(Device device) const;
   /// The address at which `device` can load and store. Throws if there is none; `role` names the memory in the error.
   char* addressFor(Device device, std::string_view role) const;
 
@@ -96,11 +96,13 @@ class Memory {
     Token share;
     IpcHandle allocation;
     uint64_t allocationId;
+    GpuUuid gpu;
   };
 
   void findRoute(const PointerInfo& info);
   void requireWithin(std::span<char> memory) const;
   void map(Device device);
+  void grantAccess(int device) const;
 
   Facts facts_{};
   char* data_ = nullptr;
@@ -114,7 +116,9 @@ class Memory {
   mutable Sweeper usersSweeper_;
   mutable std::mutex keysMutex_;
   mutable std::map<uint64_t, MemoryKey> keys_;
-  mutable std::atomic<uint64_t> gpusWithAccess_ = 0;  ///< Caches `grantAccess`, a bit for each GPU.
+  // These cache `grantAccess`, with a bit for each GPU.
+  mutable std::atomic<uint64_t> gpusWithAccess_ = 0;
+  mutable std::atomic<uint64_t> gpusRefused_ = 0;
 };
 
 }  // namespace weft::detail

@@ -7,7 +7,7 @@ namespace weft::detail {
 namespace {
 
 /// The last character is the version of everything that travels on links.
-constexpr std::array<char, 8> kLinkMark{'w', 'e', 'f', 't', 'l', 'n', 'k', '1'};
+constexpr std::array<char, 8> kLinkMark{'w', 'e', 'f', 't', 'l', 'n', 'k', '2'};
 constexpr size_t kHandshakeBytes = sizeof kLinkMark + sizeof(Token);
 
 }  // namespace

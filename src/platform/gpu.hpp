@@ -31,12 +31,15 @@ struct PointerInfo {
   uint64_t allocationId = 0;  ///< Never used twice in a process.
 };
 
+/// The same in all processes, whatever GPUs they see.
+using GpuUuid = std::array<uint8_t, 16>;
+
 struct GpuProperties {
   std::string name;
-  std::array<uint8_t, 16> uuid;
+  GpuUuid uuid;
   int multiprocessors;
-  /// Whether kernels of several processes run side by side on it.
-  bool sharedThroughMps;
+  /// Whether kernels of several processes run side by side on it. Drivers before CUDA 12.3 do not say.
+  std::optional<bool> sharedThroughMps;
   std::string pciAddress;  ///< As sysfs spells it.
 };
 
@@ -113,7 +116,7 @@ class Gpu {
   virtual GpuProperties properties(int device) = 0;
   /// Whether `device` can load and store in the memory of `owner`, another GPU.
   virtual bool hasPeerAccess(int device, int owner) = 0;
-  /// Whether NVLink or xGMI joins the two.
+  /// Whether NVLink or xGMI joins the two, so that the atomics of `device` in the other's memory are atomic with all.
   virtual bool hasDirectLink(int device, int other) = 0;
   virtual PointerInfo describe(const void* pointer) = 0;
 

@@ -26,16 +26,29 @@ std::string readBootId() {
   return boot;
 }
 
-}  // namespace
+const std::string& bootId() {
+  static const std::string kBoot = readBootId();
+  return kBoot;
+}
 
-uint64_t hostHash() {
-  if (const std::string given = settings::kHostId.string(); !given.empty()) return hashOf(given);
+std::string givenOrHostName() {
+  if (std::string given = settings::kHostId.string(); !given.empty()) return given;
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
-  static const std::string kBoot = readBootId();
+  return name.data();
+}
+
+}  // namespace
+
+// The setting replaces only the name. Abstract sockets do not cross network namespaces, whatever it says.
+uint64_t hostHash() {
   struct stat network{};
   stat("/proc/thread-self/ns/net", &network);
-  return hashOf(text("{} {} {}", name.data(), kBoot, network.st_ino));
+  return hashOf(text("{} {} {}", givenOrHostName(), bootId(), network.st_ino));
+}
+
+uint64_t machineHash() {
+  return hashOf(text("{} {}", bootId().empty() ? givenOrHostName() : settings::kHostId.string(), bootId()));
 }
 
 uint64_t processHash() {

@@ -4,7 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/settings.hpp"
-#include "platform/gpu.hpp"
+#include "platform/peer_link.hpp"
 
 namespace weft::detail {
 
@@ -43,16 +43,16 @@ PeerLevel pciLevelBetween(const std::filesystem::path& one, const std::filesyste
   return numaNodeIn(one) == numaNodeIn(other) ? PeerLevel::OneNumaNode : PeerLevel::Anywhere;
 }
 
-void requireWithinPeerLevel(int device, const std::array<uint8_t, 16>& peer) {
+bool isWithinPeerLevel(int device, const GpuUuid& peer) {
   const auto allowed = static_cast<PeerLevel>(settings::kPeerLevel.choice());
-  if (allowed == PeerLevel::Anywhere) return;
-  Gpu& gpu = requireGpu();
-  const auto folderOf = [&](int each) { return "/sys/bus/pci/devices/" + gpu.properties(each).pciAddress; };
-  for (int other = 0; other < gpu.deviceCount(); ++other) {
-    if (gpu.properties(other).uuid != peer) continue;
-    if (other == device || gpu.hasDirectLink(device, other)) return;
-    if (pciLevelBetween(folderOf(device), folderOf(other)) <= allowed) return;
-  }
+  if (allowed == PeerLevel::Anywhere || linkBetween(device, peer) <= PeerLink::NvLink) return true;
+  const auto folderOf = [](int each) { return "/sys/bus/pci/devices/" + requireGpu().properties(each).pciAddress; };
+  const std::optional<int> other = findGpuByUuid(peer);
+  return other && pciLevelBetween(folderOf(device), folderOf(*other)) <= allowed;
+}
+
+void requireWithinPeerLevel(int device, const GpuUuid& peer) {
+  if (isWithinPeerLevel(device, peer)) return;
   throwInvalid("the peer's GPU is hidden, or further from GPU {} than {} allows", device,
                settings::kPeerLevel.variable());
 }

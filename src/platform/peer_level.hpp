@@ -2,9 +2,9 @@
 
 // WEFT_PEER_LEVEL, which keeps GPUs from each other's memory where the path between them is slow or broken.
 
-#include <array>
-#include <cstdint>
 #include <filesystem>
+
+#include "platform/gpu.hpp"
 
 namespace weft::detail {
 
@@ -14,7 +14,8 @@ enum class PeerLevel { NvLink, OneSwitch, SeveralSwitches, OneNumaNode, Anywhere
 /// How far apart two devices are, given their folders in sysfs. `Anywhere` if it does not say.
 PeerLevel pciLevelBetween(const std::filesystem::path& one, const std::filesystem::path& other);
 
-/// Throws unless the GPU with this UUID is known to be as near to `device` as the setting asks.
-void requireWithinPeerLevel(int device, const std::array<uint8_t, 16>& peer);
+/// Whether `peer` is known to be as near to `device` as the setting asks.
+bool isWithinPeerLevel(int device, const GpuUuid& peer);
+void requireWithinPeerLevel(int device, const GpuUuid& peer);
 
 }  // namespace weft::detail

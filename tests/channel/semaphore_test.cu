@@ -47,6 +47,42 @@ TEST_P(Semaphores, CountSignalsFromManyThreads) {
   });
 }
 
+/// Each lane marks its byte of the peer's inbox and signals. The first then takes the peer's signals, and looks.
+struct MarkAndSignal {
+  MemoryChannelDeviceHandle channel;
+  const char* inbox;
+  char mark;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane lane) const {
+    const uint32_t own = lane.block * lane.count + lane.id;
+    static_cast<char*>(channel.dst_)[own] = mark;
+    channel.signal();
+    Lane::join();
+    bool isSound = true;
+    for (uint32_t each = 0; own == 0 && each < lane.blocks * lane.count; ++each) isSound = isSound && channel.wait();
+    for (uint32_t each = 0; own == 0 && each < lane.blocks * lane.count; ++each)
+      isSound = isSound && inbox[each] == mark;
+    return isSound;
+  }
+};
+
+TEST_P(Semaphores, CountAndOrderWithStoresAsOverALinkWithoutAtomics) {
+  run(2, [](Rank& self) {
+    const ChannelPair pair(self);
+    const Block sent = Block::plain(self, sizeof(detail::SentSignals));
+    sent.write(Bytes(sizeof(detail::SentSignals)));
+    MemoryChannelDeviceHandle handle = pair.handle;
+    handle.semaphore_.sent_ = reinterpret_cast<detail::SentSignals*>(sent.data());
+    const Kernel<MarkAndSignal> kernel(self);
+    for (char round = 1; round <= 30; ++round) {
+      EXPECT_TRUE(kernel.inBlocks({handle, pair.inbox.data(), round}, 4, 128));
+      self.settle();
+    }
+    EXPECT_FALSE(Kernel<Step>(self)({handle, Act::Poll}));
+    self.settle();
+  });
+}
+
 struct AwaitHost {
   Host2DeviceSemaphoreDeviceHandle semaphore;
   const char* inbox;

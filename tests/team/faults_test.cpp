@@ -115,10 +115,11 @@ TEST_P(TeamFaults, NobodySumsABufferThatItsOwnerHasSpoiled) {
     // rank 0's, and that of the third rank, which may have summed the poisoned buffer for it.
     const bool hasStalled = self.rank != 0;
     EXPECT_EQ(at(scratch->abortFlag).read(), bytesOf<uint64_t>({hasStalled ? 1U : 0U}));
-    EXPECT_EQ(at(scratch->semaphores[0].inbound[hasStalled ? 0 : 1][1]).read(),
-              bytesOf<uint64_t>({hasStalled ? detail::kPoisonedCount | 1U : 0U}));
+    EXPECT_EQ(at(scratch->semaphores[0].inbound[hasStalled ? 0 : 1]).read(),
+              bytesOf<uint64_t>({hasStalled ? detail::kPoisonedCount : 0U, hasStalled ? 1U : 0U}));
     if (hasStalled && self.size == 3) {
-      EXPECT_NE(at(scratch->semaphores[0].inbound[3 - self.rank][1]).read().back() & 0x80, 0);
+      EXPECT_EQ(at(scratch->semaphores[0].inbound[3 - self.rank][0]).read(),
+                bytesOf<uint64_t>({detail::kPoisonedCount}));
     }
   };
   for (const int ranks : {2, 3}) run(ranks, play);

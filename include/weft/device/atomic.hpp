@@ -40,7 +40,8 @@ WEFT_DEVICE_INLINE uint64_t loadInBlock(const uint64_t* word) {
 #endif
 }
 
-/// The sum of two counters that share 16 aligned bytes, in one load on an NVIDIA GPU.
+/// The sum of two counters that share 16 aligned bytes. The first is no older than the second: an NVIDIA GPU gets both
+/// in one load, and the others load the second first.
 template <bool kAcquire>
 WEFT_DEVICE_INLINE uint64_t loadSum(const uint64_t* pair) {
 #if WEFT_ON_NVIDIA
@@ -53,7 +54,8 @@ WEFT_DEVICE_INLINE uint64_t loadSum(const uint64_t* pair) {
   }
   return first + second;
 #else
-  return kAcquire ? loadAcquire(pair) + loadAcquire(pair + 1) : loadRelaxed(pair) + loadRelaxed(pair + 1);
+  const uint64_t second = kAcquire ? loadAcquire(pair + 1) : loadRelaxed(pair + 1);
+  return second + (kAcquire ? loadAcquire(pair) : loadRelaxed(pair));
 #endif
 }
 

@@ -35,6 +35,7 @@ struct HeapPeer {
   RingHandle<PortSlot> ring;  ///< Unless the device posts to its NIC.
   MemoryId firstId;           ///< Of its segments, which the ring's slots follow. This rank's own start at 0.
   bool isFar;                 ///< Some requests to it go through the ring or the NIC.
+  bool hasAtomics;            ///< The device's own atomics there are atomic with those of all other ranks.
 };
 
 /// Who a request is for, and on which context.
@@ -70,6 +71,13 @@ struct HeapCore {
     char* base = place.isValid() && hasRank(peer) ? peers[peer].bases[place.segment] : nullptr;
     return base != nullptr ? base + place.offset : nullptr;
   }
+
+  /// Whether the device itself may change a mapped word of that rank; with a plain store, if it only `stores`. A NIC's
+  /// atomics are atomic only with each other, so where it does any, it does all.
+  WEFT_DEVICE_OUTLINE bool changesDirectly(int peer, bool stores) const {
+    return !postsToNic() && hasRank(peer) && (stores || peers[peer].hasAtomics);
+  }
+  WEFT_DEVICE_INLINE bool postsToNic() const { return pool.paths_ != nullptr; }
 
   /// These two record a fault if the check fails.
   WEFT_DEVICE_OUTLINE bool isSymmetric(const void* symmetric, uint64_t bytes, uint32_t alignment, int peer) const {
@@ -237,7 +245,6 @@ struct HeapCore {
   WEFT_DEVICE_INLINE Watch watch() const { return peers[rank].watch; }
   WEFT_DEVICE_INLINE HeapTail* tail() const { return reinterpret_cast<HeapTail*>(bases[0] + sizes[0]); }
   WEFT_DEVICE_INLINE bool hasRank(int peer) const { return peer >= 0 && peer < size; }
-  WEFT_DEVICE_INLINE bool postsToNic() const { return pool.paths_ != nullptr; }
   WEFT_DEVICE_INLINE NicPath& pathTo(HeapTarget target) const {
     return pool.shared(target.context).paths_[target.rank];
   }

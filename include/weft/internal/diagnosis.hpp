@@ -3,6 +3,7 @@
 // What `weft doctor` asks of the library. Nothing here is for other programs; they can read the command's JSON.
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 #include <weft/team.hpp>
@@ -33,9 +34,9 @@ struct Inventory {
     std::string uuid;
     std::string pciAddress;
     int numaNode;
-    bool hasMps;
-    std::string nearestNic;  ///< Empty if none can be used.
-    std::vector<int> peers;  ///< The other GPUs whose memory it can reach.
+    std::optional<bool> hasMps;  ///< Empty if the driver does not say.
+    std::string nearestNic;      ///< Empty if none can be used.
+    std::vector<int> peers;      ///< The other GPUs whose memory it can reach.
   };
 
   struct NicItem {
@@ -80,7 +81,9 @@ struct PairTransport {
   Kind kind;
   std::string reason;
   /// What would give them the faster way that they miss; empty if they miss none, or were told to.
-  std::string remedy;
+  std::string remedy{};
+  /// The same for what speeds up only the heap and channels.
+  std::string advice{};
 };
 
 WEFT_API PairTransport transportTo(const Team& team, int peer);

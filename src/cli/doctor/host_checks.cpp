@@ -176,7 +176,7 @@ Json Host::toJson() const {
     gpus.push_back({{"name", gpu.name},
                     {"pci", gpu.pciAddress},
                     {"numa_node", nodeOrNull(gpu.numaNode)},
-                    {"mps", gpu.hasMps},
+                    {"mps", orNull(gpu.hasMps)},
                     {"nearest_nic", orNull(gpu.nearestNic)},
                     {"peer_access", gpu.peers}});
   }

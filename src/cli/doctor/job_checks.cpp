@@ -145,6 +145,9 @@ class TransportTest {
     std::map<std::pair<std::string, std::string>, Group> groups;
     for (const auto& [peer, transport] : transports_) {
       if (transport.kind != kind) continue;
+      const bool isNew = !groups.contains({transport.reason, transport.remedy});
+      if (isNew && !transport.advice.empty())
+        record_.addNote("transport", "some ranks miss a faster route: " + transport.reason, transport.advice);
       Group& group = groups[{transport.reason, transport.remedy}];
       const bool isTried = std::ranges::binary_search(tried, peer);
       group.takesPart |= isTried;
@@ -212,7 +215,7 @@ std::optional<Device> chooseGpu(const RankGroup& group, const Host& host, bool i
 
   const size_t index = (std::ranges::find(group.neighbours(), group.rank()) - group.neighbours().begin()) % gpus.size();
   const size_t id = std::hash<std::string>()(gpus[index].uuid);
-  if (std::ranges::count(group.gather(id), id) > 1 && !gpus[index].hasMps && isUsersJob) {
+  if (std::ranges::count(group.gather(id), id) > 1 && gpus[index].hasMps == false && isUsersJob) {
     record.addProblem("gpu", "ranks share a GPU without MPS, so they take turns and each call takes milliseconds",
                       "start one rank for each GPU, or run `nvidia-cuda-mps-control -d` first");
   }

@@ -54,7 +54,7 @@ std::string fixForFailed(const std::string& transport) {
     return "check WEFT_HCA_DEVICES, WEFT_IB_GID_INDEX and `ulimit -l` on both hosts; WEFT_IB_DISABLE=1 falls back on "
            "TCP";
   }
-  return transport == "Unix socket" ? "run the ranks of a host in one network namespace, or give each a WEFT_HOSTID"
+  return transport == "Unix socket" ? "give each rank a WEFT_HOSTID of its own, so that they use TCP"
                                     : "WEFT_PEER_MAPPING=off falls back on sockets, which are slow";
 }
 

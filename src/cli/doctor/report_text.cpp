@@ -11,7 +11,7 @@ namespace {
 // Beyond these, only the JSON has the rest.
 constexpr size_t kMostFindings = 10;
 constexpr size_t kMostHostKinds = 4;
-constexpr size_t kMostExamples = 4;
+constexpr size_t kMostExamples = 7;  ///< All the pairs of eight GPUs.
 constexpr size_t kLongestRanges = 60;
 
 std::string plain(const Json& value, const std::string& ifNull = "") {
@@ -83,7 +83,10 @@ void printDevices(const Json& host) {
     printRow(fmt::format("GPU {}", index++),
              fmt::format("{} at {}{}{}{}, MPS {}", plain(gpu["name"]), plain(gpu["pci"]),
                          labelled(", NUMA node ", gpu["numa_node"]), labelled(", nearest NIC ", gpu["nearest_nic"]),
-                         host["gpus"].size() > 1 ? ", " + peers : "", gpu["mps"].get<bool>() ? "on" : "off"));
+                         host["gpus"].size() > 1 ? ", " + peers : "",
+                         gpu["mps"].is_null()     ? "unknown"
+                         : gpu["mps"].get<bool>() ? "on"
+                                                  : "off"));
   }
   if (host["nics"].empty()) printRow("InfiniBand", "no NIC: " + plain(host["why_no_nic"]));
   for (const Json& nic : host["nics"]) {

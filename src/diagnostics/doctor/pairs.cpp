@@ -14,18 +14,50 @@ namespace {
 
 using PairKind = PairTransport::Kind;
 
-/// For two ranks of one host that are on different islands.
-PairTransport explainUnixSocket(const TeamInfo& teamInfo, int peer) {
-  if (!teamInfo.mapsPeers) return {PairKind::UnixSocket, "WEFT_PEER_MAPPING is off on a rank", ""};
-  const auto runOf = [&](int rank) {
-    return std::count(teamInfo.hosts.begin(), teamInfo.hosts.begin() + rank, teamInfo.hosts[rank]) / kMaxRanks;
+PairTransport explainCudaIpc(PeerLink link) {
+  const auto over = [](std::string_view how) {
+    return text("they are on one host, and map each other's memory{}", how);
   };
-  if (runOf(teamInfo.rank) != runOf(peer)) {
-    return {PairKind::UnixSocket, text("they are on one host, but at most {} ranks share memory", kMaxRanks), ""};
+  if (link == PeerLink::SameGpu) return {PairKind::CudaIpc, over(" on the GPU that they share")};
+  if (link == PeerLink::NvLink) return {PairKind::CudaIpc, over(" over NVLink")};
+  if (link == PeerLink::Pcie) return {PairKind::CudaIpc, over(" over PCIe, which has no atomics")};
+  return {.kind = PairKind::CudaIpc,
+          .reason = over(", but do not see each other's GPU, so they assume a link without atomics"),
+          .advice =
+              "let each rank see all of the host's GPUs (CUDA_VISIBLE_DEVICES); on NVLink that speeds up the "
+              "heap's atomics and the channels' signals"};
+}
+
+/// For two ranks of one host that are on different islands.
+PairTransport explainUnixSocket(const TeamState& state, int peer) {
+  const auto since = [](std::string_view reason, std::string remedy = {}) {
+    return PairTransport{PairKind::UnixSocket, text("they are on one host, but {}", reason), std::move(remedy)};
+  };
+  if (!state.teamInfo().mapsPeers) return {PairKind::UnixSocket, "WEFT_PEER_MAPPING is off on a rank"};
+  const auto found = state.island().neighbours().find(peer);
+  if (found == state.island().neighbours().end()) return since(text("at most {} ranks share memory", kMaxRanks));
+
+  const PeerMapping& mapping = found->second;
+  if (mapping.state == PeerMapping::State::Works) return since("one cannot map all the ranks of the other's island");
+  if (mapping.state == PeerMapping::State::BeyondPeerLevel) {
+    return since("their GPUs are hidden from each other, or further apart than WEFT_PEER_LEVEL allows");
   }
-  return {PairKind::UnixSocket, "they are on one host, but cannot map each other's memory",
-          "let each rank see all of the host's GPUs (CUDA_VISIBLE_DEVICES), and check their peer access; with "
-          "WEFT_LOG_LEVEL=warn each rank gives its cause"};
+  switch (mapping.link) {
+    case PeerLink::LosesData:
+      return since(
+          "the link between their GPUs has lost data, although the driver reports peer access",
+          "turn off ACS on the PCI bridges between the GPUs, and turn the IOMMU off or set iommu=pt; a virtual "
+          "machine needs ATS instead");
+    case PeerLink::NoPeerAccess:
+      return since("their GPUs have no peer access",
+                   "give each team GPUs that have it, as `nvidia-smi topo -p2p r` shows them");
+    case PeerLink::Hidden:
+      return since("cannot open the memory of each other's GPU, which they do not see",
+                   "let each rank see all of the host's GPUs: in CUDA_VISIBLE_DEVICES, in its container, and under "
+                   "Slurm with --gpu-bind=none");
+    default:
+      return since("cannot map each other's memory", "run with WEFT_LOG_LEVEL=warn, and each rank gives its cause");
+  }
 }
 
 }  // namespace
@@ -37,16 +69,20 @@ LaunchedRank findLaunchedRank() {
 
 PairTransport transportTo(const Team& team, int peer) {
   const TeamState& state = *stateOf(team, "Team");
+  const TeamInfo& teamInfo = state.teamInfo();
   if (state.island().has(peer)) {
-    return {isGpu(state.teamInfo().device) ? PairKind::CudaIpc : PairKind::SharedMemory,
-            "they are on one host, and map each other's memory", ""};
+    if (isGpu(teamInfo.device)) return explainCudaIpc(state.island().neighbours().at(peer).link);
+    return {PairKind::SharedMemory, "they are on one host, and map each other's memory"};
   }
   const Endpoint& local = state.networkProxy()->endpoint();
   const Endpoint remote = state.networkProxy()->endpointOf(peer);
-  if (local.hostHash() == remote.hostHash()) return explainUnixSocket(state.teamInfo(), peer);
+  if (local.hostHash() == remote.hostHash()) return explainUnixSocket(state, peer);
+  const PairKind kind = isRdma(chooseTransport(local, remote, text("rank {}", peer))) ? PairKind::Rdma : PairKind::Tcp;
+  if (isGpu(teamInfo.device) && teamInfo.mapsPeers && teamInfo.machines[peer] == teamInfo.machines[teamInfo.rank]) {
+    return {kind, "they are in different containers of one machine", std::string(kRemedyForContainers)};
+  }
   const AutoChoice choice = chooseForAuto(local, remote);
-  return {isRdma(chooseTransport(local, remote, text("rank {}", peer))) ? PairKind::Rdma : PairKind::Tcp,
-          std::string(choice.reason),
+  return {kind, std::string(choice.reason),
           choice.wastesNic ? "give all hosts a working NIC on one fabric, and name it in WEFT_HCA_DEVICES; or set "
                              "WEFT_IB_DISABLE=1 on all"
                            : ""};

@@ -29,11 +29,13 @@ GpuProperties CudaGpu::properties(int device) {
   std::array<char, 32> bus{};
   CUuuid uuid{};
   const int multiprocessors = attributeOf(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-  const int mps = attributeOf(CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device);
+  int mps = 0;
+  const bool knowsMps = driver().cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device) == CUDA_SUCCESS;
   check(driver().cuDeviceGetName(name.data(), static_cast<int>(name.size()), device), "read a GPU's name");
   check(driver().cuDeviceGetUuid(&uuid, device), "read a GPU's id");
   check(driver().cuDeviceGetPCIBusId(bus.data(), static_cast<int>(bus.size()), device), "read a GPU's PCI address");
-  return {name.data(), std::bit_cast<std::array<uint8_t, 16>>(uuid), multiprocessors, mps != 0, lowerCase(bus.data())};
+  return {name.data(), std::bit_cast<GpuUuid>(uuid), multiprocessors, knowsMps ? std::optional(mps != 0) : std::nullopt,
+          lowerCase(bus.data())};
 }
 
 bool CudaGpu::hasPeerAccess(int device, int owner) {

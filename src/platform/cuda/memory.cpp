@@ -95,6 +95,15 @@ void allowReadWrite(CUdeviceptr start, size_t bytes, int device) {
   check(driver().cuMemSetAccess(start, bytes, &access, 1), "let a GPU reach memory, which needs peer access to it");
 }
 
+/// Null unless the memory is of `cudaMallocAsync`.
+CUmemoryPool poolOf(const void* pointer) {
+  CUmemoryPool pool = nullptr;
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
+  auto* value = static_cast<void*>(&pool);
+  check(driver().cuPointerGetAttributes(1, &attribute, &value, devicePointer(pointer)), "find a pointer's memory pool");
+  return pool;
+}
+
 /// Calls `visit(start, bytes, memory)` on each virtual-memory mapping under a range, for as long as it returns true.
 /// False if that, or a part of the range that is no such mapping, ended the walk.
 template <class Visit>
@@ -212,16 +221,23 @@ std::shared_ptr<char> CudaGpu::mapAllocation(const IpcHandle& handle, int device
 void CudaGpu::grantAccess(const void* pointer, size_t bytes, int device) {
   const SideScope scope(device);
   const CUmemLocation location = locationOf(device);
+  const int owner = describe(pointer).device;
+  const bool isOfPeer = owner != device && owner >= 0;
+  if (isOfPeer && !hasPeerAccess(device, owner))
+    throwInvalid("GPU {} has no peer access to the memory of GPU {}", device, owner);
+
+  // Each of the three ways to allocate has its own way to grant access.
+  if (CUmemoryPool pool = isOfPeer ? poolOf(pointer) : nullptr) {
+    const CUmemAccessDesc access{location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return check(driver().cuMemPoolSetAccess(pool, &access, 1), "let a GPU reach another's memory pool");
+  }
   const bool mapped = forEachMapping(pointer, bytes, [&](CUdeviceptr start, size_t size, const PhysicalMemory&) {
     unsigned long long access = 0;
     check(driver().cuMemGetAccess(&access, &location, start), "ask who may reach GPU memory");
     if (access != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) allowReadWrite(start, size, device);
     return true;
   });
-  const int owner = describe(pointer).device;
-  if (mapped || owner == device || owner < 0) return;
-
-  if (!hasPeerAccess(device, owner)) throwInvalid("GPU {} has no peer access to the memory of GPU {}", device, owner);
+  if (mapped || !isOfPeer) return;
   const CUresult result = driver().cuCtxEnablePeerAccess(primaryContext(owner), 0);
   if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "enable peer access");
 }

@@ -1,48 +1,10 @@
 #include "team/memory/island.hpp"
 
-#include "base/log.hpp"
 #include "bootstrap/collectives.hpp"
 #include "core/state.hpp"
-#include "platform/peer_level.hpp"
 #include "team/memory/window.hpp"
 
 namespace weft::detail {
-
-namespace {
-
-/// For each rank, the ranks that it may share an island with: those of its host, cut into runs that are not too long.
-std::vector<std::vector<int>> listNeighbours(const TeamInfo& teamInfo) {
-  std::vector<std::vector<int>> runs;
-  std::map<uint64_t, size_t> latestByHost;
-  for (int rank = 0; rank < teamInfo.ranks(); ++rank) {
-    const auto [latest, isNew] = latestByHost.try_emplace(teamInfo.hosts[rank], runs.size());
-    if (isNew || std::ssize(runs[latest->second]) == (teamInfo.mapsPeers ? kMaxRanks : 1)) {
-      latest->second = runs.size();
-      runs.emplace_back();
-    }
-    runs[latest->second].push_back(rank);
-  }
-  return runs;
-}
-
-/// A rank joins the first island in its run whose members all map it and are mapped by it. `mapped` has a bit for each
-/// rank of the run.
-std::vector<int> labelIslands(const std::vector<std::vector<int>>& runs, const std::vector<uint32_t>& mapped) {
-  std::vector<int> labels(mapped.size());
-  for (const std::vector<int>& run : runs) {
-    for (size_t index = 0; index < run.size(); ++index) {
-      std::set<int> barred;
-      for (size_t other = 0; other < index; ++other) {
-        if ((mapped[run[index]] >> other & mapped[run[other]] >> index & 1U) == 0) barred.insert(labels[run[other]]);
-      }
-      labels[run[index]] = run[index];
-      labels[run[index]] = labels[*std::ranges::find_if(run, [&](int rank) { return !barred.contains(labels[rank]); })];
-    }
-  }
-  return labels;
-}
-
-}  // namespace
 
 Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(teamInfo.shape) {
   Bootstrap& bootstrap = *communicator.bootstrap();
@@ -53,24 +15,9 @@ Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(te
     return scratch[teamInfo.rank].serialize();
   });
 
-  const std::vector<std::vector<int>> runs = listNeighbours(teamInfo);
-  const auto& run =
-      *std::ranges::find_if(runs, [&](const auto& each) { return std::ranges::count(each, teamInfo.rank) > 0; });
-  std::vector<uint32_t> mapped(teamInfo.ranks());
-  for (size_t index = 0; index < run.size(); ++index) {
-    const int rank = run[index];
-    try {
-      if (isGpu(teamInfo.device)) requireWithinPeerLevel(teamInfo.device.id, teamInfo.gpus[rank]);
-      if (rank != teamInfo.rank) scratch[rank] = readMemory(descriptors[rank], teamInfo.device);
-      inside(scratch[rank]).addressFor(teamInfo.device, text("the scratch of rank {}", rank));
-      mapped[teamInfo.rank] |= 1U << index;
-    } catch (const BaseError& error) {
-      log(LogLevel::Warning,
-          text("rank {} reaches rank {} through a socket, which is slow: {}", teamInfo.rank, rank, error.what()));
-    }
-  }
-  bootstrap.allGather(mapped.data(), sizeof(uint32_t));
-  topology_.emplace(labelIslands(runs, mapped));
+  const PeerMappings mappings(teamInfo, bootstrap, descriptors, scratch);
+  neighbours_ = mappings.byNeighbour();
+  topology_.emplace(mappings.labelIslands());
   index_ = topology_->islandOf(teamInfo.rank);
   shape_.ranks = static_cast<int>(members().size());
   shape_.islands = topology_->islands();

@@ -5,7 +5,7 @@
 #include <weft/memory_channel.hpp>
 
 #include "algorithms/hierarchical/topology.hpp"
-#include "team/setup/team_info.hpp"
+#include "team/memory/peer_mappings.hpp"
 
 namespace weft::detail {
 
@@ -23,6 +23,8 @@ class Island {
   /// The other ranks' scratch, where this one has mapped it.
   const std::vector<RegisteredMemory>& peersScratch() const { return peersScratch_; }
   bool has(int rank) const { return topology_->islandOf(rank) == index_; }
+  /// The ranks that might have been members, by rank.
+  const std::map<int, PeerMapping>& neighbours() const { return neighbours_; }
   /// Leaks the scratch, which an overdue kernel may still touch.
   void abandon();
 
@@ -30,11 +32,12 @@ class Island {
   void connect(const TeamInfo& teamInfo, Communicator& communicator, const std::map<int, RegisteredMemory>& scratch);
 
   std::optional<Topology> topology_;
+  std::map<int, PeerMapping> neighbours_;
   int index_ = 0;
   TeamShape shape_;
   Buffer scratch_;
   std::vector<RegisteredMemory> peersScratch_;
-  /// One to each member, this one included. Their semaphores are not used; see `TeamView::channel`.
+  /// One to each member, this one included. Their semaphores are not used; see `TeamView::signal`.
   std::vector<MemoryChannel> channels_;
   TeamView view_{};
 };

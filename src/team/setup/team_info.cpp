@@ -26,10 +26,11 @@ constexpr int kBlocksOnSharedGpu = 128;
 struct Entry {
   std::array<char, 512> problem;
   uint64_t host;
+  uint64_t machine;
   uint64_t process;
   uint64_t tuning;
   DeviceType deviceType;
-  std::array<uint8_t, 16> gpu;
+  GpuUuid gpu;
   int multiprocessors;
   int maxBlocks;
   uint32_t tcpStreams;
@@ -38,7 +39,7 @@ struct Entry {
   bool hasIndependentMessages;
   bool isOnlyForMessages;
   bool mapsPeers;
-  bool hasMps;
+  bool lacksMps;
 };
 
 void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, const TeamInfo* parent) {
@@ -48,6 +49,7 @@ void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, 
   teamInfo.holdsStreamOnFault = options.holdsStreamOnFault;
   teamInfo.vectors = std::min(widestVectorSet(), static_cast<VectorSet>(settings::kCpuVectors.choice()));
   entry.host = hostHash();
+  entry.machine = machineHash();
   entry.process = processHash();
   entry.deviceType = teamInfo.device.type;
   entry.maxBlocks = options.maxBlocks;
@@ -72,7 +74,7 @@ void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, 
   settings::kPeerLevel.choice();  // A wrong value is an error here, and later only a reason not to map.
   entry.gpu = gpu.uuid;
   entry.multiprocessors = gpu.multiprocessors;
-  entry.hasMps = gpu.sharedThroughMps;
+  entry.lacksMps = gpu.sharedThroughMps == false;
 }
 
 void checkAlike(const std::vector<Entry>& entries, const RankNames& names) {
@@ -159,6 +161,20 @@ void warnOfTimeSlicing(int rank) {
                               rank));
 }
 
+/// From the first rank of each machine.
+void warnOfContainers(const std::vector<Entry>& entries, int rank, const RankNames& names) {
+  const Entry& own = entries[rank];
+  const auto apart = std::ranges::find_if(
+      entries, [&](const Entry& other) { return other.machine == own.machine && other.host != own.host; });
+  static std::atomic_flag warned;
+  if (apart == entries.end() || &*std::ranges::find(entries, own.machine, &Entry::machine) != &own) return;
+  if (warned.test_and_set()) return;
+  log(LogLevel::Warning,
+      text("{} and {} are in different containers of one machine, so their GPUs talk over the network "
+           "and NVLink goes unused; {}",
+           names.of(rank), names.of(static_cast<int>(apart - entries.begin())), kRemedyForContainers));
+}
+
 }  // namespace
 
 Duration limitOf(const TeamOptions& options) {
@@ -196,12 +212,14 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
   teamInfo.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
   teamInfo.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
   std::ranges::transform(entries, std::back_inserter(teamInfo.hosts), &Entry::host);
+  std::ranges::transform(entries, std::back_inserter(teamInfo.machines), &Entry::machine);
+  if (onGpu && teamInfo.mapsPeers) warnOfContainers(entries, teamInfo.rank, names);
   for (const Entry& other : entries) {
     if (!onGpu || &other == &own || other.gpu != own.gpu) continue;
     teamInfo.sharesProcess |= other.process == own.process;
     // Only the first rank on the GPU warns.
     const bool first = &*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own;
-    if (first && other.process != own.process && !own.hasMps) warnOfTimeSlicing(names.numberOf(teamInfo.rank));
+    if (first && other.process != own.process && own.lacksMps) warnOfTimeSlicing(names.numberOf(teamInfo.rank));
   }
   return teamInfo;
 }

@@ -23,7 +23,8 @@ struct TeamInfo {
   std::string preferredAlgorithm;
   Tuning tuning;
   std::vector<uint64_t> hosts;
-  std::vector<std::array<uint8_t, 16>> gpus;  ///< Their UUIDs; zeros on the CPU.
+  std::vector<uint64_t> machines;  ///< Several hosts may be containers of one.
+  std::vector<GpuUuid> gpus;       ///< Zeros on the CPU.
   bool mapsPeers;
   uint32_t tcpStreams;
   VectorSet vectors;
@@ -39,6 +40,11 @@ struct TeamInfo {
   /// If any rank cannot take part, all of them throw. Without a `parent`, it reads the registry and the tuning table.
   static TeamInfo take(Bootstrap& bootstrap, const TeamOptions& options, const TeamInfo* parent);
 };
+
+inline constexpr std::string_view kRemedyForContainers =
+    "give the containers one network namespace (`--network host`, or one pod), one host name or WEFT_HOSTID, and all "
+    "of "
+    "the machine's GPUs";
 
 /// The team's time limit.
 Duration limitOf(const TeamOptions& options);

@@ -107,8 +107,13 @@ std::optional<Ticket> LocalCarrier::tryStart(const Operation& operation) {
   }
   const std::optional<Memory::Access> access = remote.tryAccess();
   const bool mapped = access.has_value();
-  // Over PCIe, only the GPU that owns a word can change it atomically.
-  if (usesGpu) return mapped && !isAtomic(operation.verb) ? tryOnGpu(operation) : tryThroughOwner(operation);
+  if (usesGpu) {
+    // Over PCIe, only the GPU that owns a word can change it atomically.
+    if (!mapped || isAtomic(operation.verb)) return tryThroughOwner(operation);
+    const std::shared_ptr<GpuQueue>& gpu = gpuFor(operation);
+    const bool reaches = !remote.onGpu() || remote.isAddressableBy(gpu->device());
+    return reaches ? tryOnGpu(gpu, operation) : tryThroughOwner(operation);
+  }
 
   // Cross-memory attach is of no use for a word, which it may store in parts.
   const pid_t owner = !mapped && mayAttach_ && isTransfer(operation.verb) ? peer_.process() : 0;
@@ -127,12 +132,14 @@ std::optional<Ticket> LocalCarrier::tryStart(const Operation& operation) {
   return ticket;
 }
 
-std::optional<Ticket> LocalCarrier::tryOnGpu(const Operation& operation) {
-  const Memory& remote = *operation.remote;
-  std::shared_ptr<GpuQueue> gpu = ownGpu_;
-  if (!gpu && operation.local != nullptr) gpu = operation.local->gpuQueue();
-  if (!gpu) gpu = remote.gpuQueue();
+const std::shared_ptr<GpuQueue>& LocalCarrier::gpuFor(const Operation& operation) const {
+  if (ownGpu_) return ownGpu_;
+  const bool isLocalOnGpu = operation.local != nullptr && operation.local->gpuQueue();
+  return (isLocalOnGpu ? operation.local : operation.remote)->gpuQueue();
+}
 
+std::optional<Ticket> LocalCarrier::tryOnGpu(const std::shared_ptr<GpuQueue>& gpu, const Operation& operation) {
+  const Memory& remote = *operation.remote;
   const std::scoped_lock lock(mutex_);
   if (gpu != gpuInUse_ && !settle()) return std::nullopt;
   gpuInUse_ = gpu;

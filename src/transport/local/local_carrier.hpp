@@ -21,7 +21,8 @@ class LocalCarrier final : public Carrier {
   }
 
  private:
-  std::optional<Ticket> tryOnGpu(const Operation& operation);
+  const std::shared_ptr<GpuQueue>& gpuFor(const Operation& operation) const;
+  std::optional<Ticket> tryOnGpu(const std::shared_ptr<GpuQueue>& gpu, const Operation& operation);
   std::optional<Ticket> tryThroughOwner(const Operation& operation);
   Ticket count(Ticket onRoute);
   bool reachedOnRoute(Ticket ticket);

@@ -20,7 +20,9 @@ WEFT_DEVICE_COLD void setAbortFlags(const TeamView& team) {
   forEachPeer(team, [&](int peer) {
     Scratch& theirs = *team.scratch[peer];
     storeRelease(&theirs.abortFlag, team.rank + 1);
-    for (int rank = 0; rank < team.size; ++rank) poisonCounter(&theirs.semaphores[Block::index()].inbound[rank][1]);
+    for (int rank = 0; rank < team.size; ++rank) {
+      storeRelaxed(&theirs.semaphores[Block::index()].inbound[rank][Scratch::Semaphores::kPoison], kPoisonedCount);
+    }
     return true;
   });
   fence();  // Before whatever is written to those buffers next.
@@ -63,18 +65,19 @@ class BulkCall {
     return endCall(team_, call_, epoch_, ok);
   }
 
-  /// A barrier with this block of every peer, which orders all the block's loads and stores; and its two halves.
+  /// A barrier with this block of every peer, which orders all the block's loads and stores; and its two halves,
+  /// which must take turns.
   WEFT_DEVICE_INLINE bool barrier(bool ok) const { return arrive(ok) && awaitPeers(); }
   WEFT_DEVICE_INLINE bool arrive(bool ok) const {
     if (!Block::all(ok)) return false;
     forEachPeer(team_, [&](int peer) {
-      team_.channel(peer, Block::index()).signal();
+      team_.signal(peer, Block::index());
       return true;
     });
     return true;
   }
   WEFT_DEVICE_INLINE bool awaitPeers() const {
-    return Block::all(forEachPeer(team_, [&](int peer) { return team_.channel(peer, Block::index()).wait(); }));
+    return Block::all(forEachPeer(team_, [&](int peer) { return team_.semaphoreWith(peer, Block::index()).wait(); }));
   }
 
   const TeamView& team_;

@@ -42,8 +42,9 @@ struct alignas(256) Scratch {
     LL16Packet words[kWords];
   };
 
-  /// One block's semaphores with the same block of each peer.
+  /// One block's semaphores with the same block of each peer. Peers only store here, since PCIe has no atomics.
   struct alignas(128) Semaphores {
+    enum Word { kPoison, kBarriers };
     uint64_t inbound[kMaxRanks][2];
     uint64_t taken[kMaxRanks];
   };
@@ -53,6 +54,7 @@ struct alignas(256) Scratch {
   /// Set by a peer, to its rank plus 1, before it poisons or gives up a buffer that this rank may be using.
   alignas(128) uint64_t abortFlag;
   HostBarrier hostBarrier;
+  uint64_t proofs[kMaxRanks][8];  ///< What each peer writes as the team forms, to prove its mapping.
   CallHeader headers[2][kMaxRanks];
   Semaphores semaphores[kMaxBlocks];
   LL16Packet packets[2][kPackets];  ///< They never hold anything else, so stale data cannot pass for a flag.
@@ -89,12 +91,18 @@ struct TeamView {
     return reinterpret_cast<T*>(reinterpret_cast<char*>(scratch) + offset);
   }
 
-  /// The channel to `peer`, with a semaphore for this block alone. Only `setAbortFlags` poisons it: a block signals
-  /// only while its own part is sound.
-  WEFT_DEVICE_INLINE BaseMemoryChannelDeviceHandle channel(int peer, uint32_t block) const {
+  /// Takes the signals of the same block of `peer`. Only `setAbortFlags` poisons it: a block signals only while its own
+  /// part is sound.
+  WEFT_DEVICE_INLINE Host2DeviceSemaphoreDeviceHandle semaphoreWith(int peer, uint32_t block) const {
     Scratch::Semaphores& local = own->semaphores[block];
-    return {
-        {{local.inbound[peer], &local.taken[peer], watch(peer)}, &scratch[peer]->semaphores[block].inbound[rank][1]}};
+    return {local.inbound[peer], &local.taken[peer], watch(peer)};
+  }
+  /// A block takes the peer's signal after each of its own, so the count of those that it has taken numbers them.
+  WEFT_DEVICE_INLINE void signal(int peer, uint32_t block) const {
+    if (isSilenced(watch(peer))) return;
+    const uint64_t number = loadInBlock(&own->semaphores[block].taken[peer]) + 1;
+    // Pairs with the acquire in the peer's wait.
+    storeRelease(&scratch[peer]->semaphores[block].inbound[rank][Scratch::Semaphores::kBarriers], number);
   }
 };
 
