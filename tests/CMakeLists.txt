@@ -4,7 +4,10 @@ find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 find_package(Python REQUIRED COMPONENTS Interpreter)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-list(FILTER sources EXCLUDE REGEX "^(chaos|fuzz|nic_model)/")
+list(FILTER sources EXCLUDE REGEX "^(chaos|fuzz|gpu_model|nic_model)/")
+if(WEFT_HAS_CUDA)
+  list(APPEND sources gpu_model/strictness_test.cpp gpu_model/topologies_test.cpp)
+endif()
 # CMake 3.25 unites no CUDA sources, and nvcc spends most of its time on the headers that these share.
 file(GLOB channel_sources CONFIGURE_DEPENDS channel/*.cu)
 list(TRANSFORM channel_sources REPLACE "(.+)" "#include \"\\1\"\n")
@@ -36,6 +39,11 @@ target_precompile_headers(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/g
 
 add_subdirectory(nic_model)
 add_dependencies(weft_tests nic_model gdr_model)
+if(WEFT_HAS_CUDA)
+  add_subdirectory(gpu_model)
+  target_link_libraries(weft_tests PRIVATE gpu_model_runtime)
+  add_dependencies(weft_tests gpu_model)
+endif()
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 include(GoogleTest)

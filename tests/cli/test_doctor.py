@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from built import BUILD, WEFT, needs_gpu, run
+from built import BUILD, HAS_CUDA, WEFT, needs_gpu, run
 
 # What the tests' own host has or lacks must not show.
 CLEAN = {name: value for name, value in os.environ.items() if not name.startswith(("WEFT_", "NCCL_", "MSCCLPP_"))}
@@ -231,6 +231,48 @@ class UnderALauncher(Doctor):
         self.assertIn("9 hosts like the first of", text)
         self.assertLess(len(text.splitlines()), 50)
         self.assertIn("2 ranks on a host share 1 core", doctor(ranks=2, limit=to_one_core).stdout)
+
+
+@unittest.skipUnless(HAS_CUDA, "it needs a build with CUDA")
+class OnTheDriverModel(Doctor):
+    """tests/gpu_model/control.hpp explains the links."""
+
+    def report(self, links, **arguments):
+        preloaded = " ".join(str(BUILD / f"lib/lib{name}.so") for name in ("gpu_model", "weft_on_gpu_model"))
+        visible = ",".join(str(gpu) for gpu in range(len(links.split(","))))
+        return super().report(LD_PRELOAD=preloaded, GPU_MODEL_LINKS=links, CUDA_VISIBLE_DEVICES=visible, **arguments)
+
+    def routes_in(self, report):
+        groups = [each for each in report["pairs"] if each["device"] == "gpu"]
+        self.assertEqual({(each["error"], each["count"] - each["tried"]) for each in groups}, {(None, 0)})
+        return {(each["transport"], each["reason"].split(", ", 1)[1]): each["peers"] for each in groups}
+
+    def test_gives_the_route_of_each_pair(self):
+        report = self.report("XNPP,NXPP,PPXN,PPNX", GPU_MODEL_DRIVER="12020")
+        self.assertEqual(report["problems"], [])
+        self.assertEqual(
+            self.routes_in(report),
+            {
+                ("CUDA IPC", "and map each other's memory over NVLink"): {"0": "1", "2": "3"},
+                ("CUDA IPC", "and map each other's memory over PCIe, which has no atomics"): {"0": "2-3", "1": "2-3"},
+            },
+        )
+        self.assertIsNone(report["hosts"][0]["gpus"][0]["mps"])
+
+    def test_says_what_keeps_a_pair_from_its_fastest_route(self):
+        report = self.report("XD-,PXP,-PX")
+        lost, without = sorted(about("transport", report["problems"]), key=lambda each: "lost" not in each["what"])[:2]
+        self.assertRegex(lost["what"] + lost["fix"], "Unix socket.*has lost data.*ACS")
+        self.assertRegex(without["what"] + without["fix"], "Unix socket.*no peer access.*nvidia-smi topo")
+        self.assertEqual(len(self.routes_in(report)), 3)
+
+    def test_says_what_hidden_gpus_cost(self):
+        one_each = {"ranks": 2, "prepare": "export CUDA_VISIBLE_DEVICES=$WEFT_RANK"}
+        report = self.report("XN,NX", **one_each)
+        [note] = about("transport", report["notes"])
+        self.assertRegex(note["what"] + note["fix"], "without atomics.*CUDA_VISIBLE_DEVICES")
+        [problem] = self.report("XN,NX", GPU_MODEL_ISOLATED="1", **one_each)["problems"]
+        self.assertRegex(problem["what"] + problem["fix"], "cannot open the memory.*--gpu-bind=none")
 
 
 class OnAGpu(unittest.TestCase):
