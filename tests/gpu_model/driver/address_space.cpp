@@ -59,8 +59,10 @@ Range AddressSpace::take(const void* base, Range::Kind kind) {
 }
 
 Range* AddressSpace::find(const void* pointer) {
-  auto found = ranges_.upper_bound(static_cast<const char*>(pointer));
-  return found != ranges_.begin() && pointer < (--found)->second.end() ? &found->second : nullptr;
+  const auto next = ranges_.upper_bound(static_cast<const char*>(pointer));
+  if (next == ranges_.begin()) return nullptr;
+  Range& range = std::prev(next)->second;
+  return pointer < range.end() ? &range : nullptr;
 }
 
 std::pair<char*, size_t> AddressSpace::reservationAround(const void* pointer) const {
