@@ -72,11 +72,6 @@ struct HeapCore {
     return base != nullptr ? base + place.offset : nullptr;
   }
 
-  /// Whether the device itself may change a mapped word of that rank; with a plain store, if it only `stores`. A NIC's
-  /// atomics are atomic only with each other, so where it does any, it does all.
-  WEFT_DEVICE_OUTLINE bool changesDirectly(int peer, bool stores) const {
-    return !postsToNic() && hasRank(peer) && (stores || peers[peer].hasAtomics);
-  }
   WEFT_DEVICE_INLINE bool postsToNic() const { return pool.paths_ != nullptr; }
 
   /// These two record a fault if the check fails.
@@ -117,8 +112,18 @@ struct HeapCore {
   /// A store or an addition that follows all earlier puts to that rank.
   WEFT_DEVICE_OUTLINE bool signal(const uint64_t* word, uint64_t value, bool adds, HeapTarget target) {
     if (!isSymmetric(word, sizeof value, sizeof value, target.rank)) return false;
+    const Place place = find(word, sizeof value);
+    if (uint64_t* there = mapForChange(place, target.rank, !adds)) {
+      if (watch().hasFault()) return false;
+      if (adds) {
+        addRelease(there, value);
+      } else {
+        storeRelease(there, value);
+      }
+      return true;
+    }
     if (postsToNic() && !adds) pathTo(target).fence();
-    return send({adds ? Order::kFetchAdd : Order::kStore, find(word, sizeof value), {}, 0, value}, target, false);
+    return send({adds ? Order::kFetchAdd : Order::kStore, place, {}, 0, value}, target, false);
   }
 
   /// A plain store, which a wait never sees in parts.
@@ -142,6 +147,10 @@ struct HeapCore {
     const bool isWhole = asked.bytes == sizeof(uint64_t);
     request.remote.offset -= skipped;
     request.form = {static_cast<uint8_t>(asked.op), isWhole ? Part::Whole : skipped == 0 ? Part::Low : Part::High};
+    if (uint64_t* there = mapForChange(request.remote, target.rank, false)) {
+      held = WordUpdate{there, asked.value, asked.expected, asked.kind == Kind::CompareSwap, request.form}.apply();
+      return true;
+    }
     if (postsToNic() && !(isWhole && (asked.kind == Kind::CompareSwap || asked.op == AtomicOp::Add))) {
       return changeThroughNic(asked, request, target, held);
     }
@@ -259,6 +268,14 @@ struct HeapCore {
       if (sizes[segment] > 0 && fits(offset, bytes, sizes[segment])) return {segment, offset};
     }
     return {segment, 0};
+  }
+
+  /// Null unless the device itself may change that word, if only by a store. A NIC's atomics are atomic only with each
+  /// other, so where it does any, it does all.
+  WEFT_DEVICE_INLINE uint64_t* mapForChange(Place place, int peer, bool onlyStores) const {
+    char* base = peers[peer].bases[place.segment];
+    const bool isDirect = base != nullptr && !postsToNic() && (onlyStores || peers[peer].hasAtomics);
+    return isDirect ? reinterpret_cast<uint64_t*>(base + place.offset) : nullptr;
   }
 
   WEFT_DEVICE_INLINE bool refuse(FaultCause cause, uint64_t expected, uint64_t seen) const {

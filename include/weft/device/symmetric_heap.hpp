@@ -286,7 +286,7 @@ struct SymmetricHeapDeviceHandle {
   uint32_t firstNear_;
   uint32_t nearCount_;
   bool hasFarPeers_;
-  bool hasDirectAtomics_;  ///< `HeapCore::changesDirectly` holds for all mapped ranks.
+  bool hasDirectAtomics_;  ///< The device's own atomics serve all mapped ranks. If not, the core decides for each.
   char* near_[kMostNear];
 
  private:
@@ -318,11 +318,6 @@ struct SymmetricHeapDeviceHandle {
   template <class T>
   WEFT_DEVICE_INLINE char* mapValue(const T* symmetric, int rank) const {
     return isAligned(symmetric) ? map(symmetric, sizeof(T), rank) : nullptr;
-  }
-
-  template <class T>
-  WEFT_DEVICE_INLINE char* mapForChange(const T* symmetric, int rank, bool stores) const {
-    return hasDirectAtomics_ || core_->changesDirectly(rank, stores) ? mapValue(symmetric, rank) : nullptr;
   }
 
   /// Spreads the locks over the ranks.
@@ -367,7 +362,7 @@ struct SymmetricHeapDeviceHandle {
   WEFT_DEVICE_INLINE bool raise(uint64_t* word, uint64_t value, SignalOp op, int rank, HeapContext context) const {
     if (!core_->isOperation(op, SignalOp::Add)) return false;
     // On a rank that is partly mapped, `HeapCore::send` has completed what went the other way.
-    char* there = mapForChange(word, rank, op == SignalOp::Set);
+    char* there = hasDirectAtomics_ ? mapValue(word, rank) : nullptr;
     if (there == nullptr) return core_->signal(word, value, op == SignalOp::Add, {rank, context.index});
     return raiseMapped(there, value, op, detail::loadInBlock(watch_.faulted));
   }
@@ -387,8 +382,7 @@ struct SymmetricHeapDeviceHandle {
   WEFT_DEVICE_INLINE bool change(T* dst, T value, T expected, int rank, HeapContext context, uint64_t& held) const {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "atomics take 4 or 8 bytes");
     static_assert(std::is_integral_v<T> || kOp == AtomicOp::Set, "only integers can be combined");
-    constexpr bool kStores = kKind == Kind::Update && kOp == AtomicOp::Set;
-    auto* there = reinterpret_cast<detail::WordOf<T>*>(mapForChange(dst, rank, kStores));
+    auto* there = reinterpret_cast<detail::WordOf<T>*>(hasDirectAtomics_ ? mapValue(dst, rank) : nullptr);
     if (there == nullptr) {
       uint64_t fetched = 0;  // Keeps `held` in a register on the way below.
       const bool isDone = core_->atomic({dst, detail::wordOf(value), detail::wordOf(expected), sizeof(T), kOp, kKind},
@@ -398,7 +392,7 @@ struct SymmetricHeapDeviceHandle {
     }
     if constexpr (kKind == Kind::CompareSwap) {
       held = detail::replaceWord(there, detail::wordOf(expected), detail::wordOf(value));
-    } else if constexpr (kStores) {
+    } else if constexpr (kKind == Kind::Update && kOp == AtomicOp::Set) {
       detail::storeValue(there, value);
     } else {
       held = detail::updateWord<kOp>(there, detail::wordOf(value));
