@@ -77,7 +77,9 @@ if(NOT WEFT_SANITIZER)
   foreach(suite ${suites})
     add_test(NAME ${suite} COMMAND ${Python_EXECUTABLE} -m unittest -v ${suite}.py
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-    set_tests_properties(${suite} PROPERTIES ENVIRONMENT WEFT_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
+    # Without cached bytecode, each import of PyTorch takes three times as long.
+    set_tests_properties(${suite} PROPERTIES TIMEOUT 600 ENVIRONMENT_MODIFICATION PYTHONDONTWRITEBYTECODE=unset:
+                         ENVIRONMENT "WEFT_BUILD=${PROJECT_BINARY_DIR};PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode")
   endforeach()
 
   add_test(NAME softroce COMMAND ${PROJECT_SOURCE_DIR}/tools/test-softroce ${PROJECT_BINARY_DIR})
