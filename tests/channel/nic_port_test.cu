@@ -1,4 +1,6 @@
-// Port channels over the model of a NIC.
+// Port channels and heaps over the model of a NIC.
+
+#include <weft/symmetric_heap.hpp>
 
 #include "channel/ports.hpp"
 
@@ -35,6 +37,74 @@ TEST(NicPortsOverModel, ThatShareAnInitiatorDoNotHoldUpEachOthersFlushes) {
     model::pause(false);
     EXPECT_TRUE(pair.handle.flush());
     self.settle();
+  });
+}
+
+/// Puts two values to each word, and gets the word back.
+struct Overwrite {
+  static constexpr uint64_t kBytes = 2400;
+
+  PortChannelDeviceHandle channel;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane lane) const {
+    for (uint64_t at = uint64_t{8} * lane.id; at < kBytes; at += uint64_t{8} * lane.count) {
+      channel.put(at, at + 8, 8);
+      channel.put(at, at, 8);
+      channel.get(2 * kBytes + at, at, 8);
+    }
+    return channel.flush();
+  }
+};
+
+class NicPortsOnTheModel : public PortTest {};
+INSTANTIATE_TEST_SUITE_P(, NicPortsOnTheModel,
+                         testing::Values(PortCase{kCpuProcesses, Way::Reliable}, PortCase{kCpuProcesses, Way::Dynamic},
+                                         PortCase{kGpuProcesses, Way::Reliable}, PortCase{kGpuProcesses, Way::Ib}),
+                         [](const auto& each) { return each.param.name(); });
+
+TEST_P(NicPortsOnTheModel, KeepTheOrderOfRequestsForTheSameBytes) {
+  run([](Rank& self) {
+    constexpr uint64_t kBytes = Overwrite::kBytes;
+    PortPair pair(self, way());
+    const Kernel<Overwrite> kernel(self);
+    pair.source.write(noise(2 * kBytes, self.rank));
+    EXPECT_TRUE(kernel({pair.handle}, 40));
+    self.settle();
+    EXPECT_TRUE(sameBytes(pair.inbox.read(0, kBytes), slice(noise(2 * kBytes, pair.peer), 0, kBytes)));
+    EXPECT_TRUE(sameBytes(pair.source.read(2 * kBytes, kBytes), pair.source.read(0, kBytes)));
+  });
+}
+
+TEST(NicPortsOverModel, PostPutsToDifferentBytesWithoutWaiting) {
+  Environment environment;
+  useNics(environment, Rdma::Reliable);
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    PortPair pair(self, Way::Reliable);
+    model::pause(true);
+    for (uint64_t index = 0; index < 200; ++index) pair.handle.put(index * 77 % 200 * 8, 8);
+    model::pause(false);
+    EXPECT_TRUE(pair.handle.flush());
+    EXPECT_EQ(model::counters().fenced, 0U);
+    self.settle();
+  });
+}
+
+// A rank may be a barrier ahead, and then has two requests for one flag in flight.
+TEST(NicHeapsOverModel, LoseNoBarrierToALateFlag) {
+  Environment environment;
+  useNics(environment, Rdma::Reliable);
+  runRanks(kCpuHosts, 2, [](Rank& self) {
+    const Team team(self.bootstrap, {self.device, std::chrono::seconds(10)});
+    const SymmetricHeap heap(team, 1 << 16, {Transport::IB0});
+    const SymmetricHeapDeviceHandle handle = heap.deviceHandle();
+    for (int round = 0; round < 20; ++round) {
+      if (self.rank == 0) model::pause(true);
+      std::thread resume([] { std::this_thread::sleep_for(std::chrono::milliseconds(5)), model::pause(false); });
+      const bool isThrough = handle.sync() && handle.sync();
+      resume.join();
+      ASSERT_TRUE(isThrough);
+      self.settle();
+    }
   });
 }
 

@@ -1,4 +1,5 @@
-// The responder with a seed: every freedom that the hardware has to delay and to reorder.
+// The responder with a seed: every freedom that the hardware has to delay and to reorder. That includes out-of-order
+// data placement, as under adaptive routing, which mlx5dv_create_qp(3) describes.
 #include "nic.hpp"
 #include "responder.hpp"
 
@@ -11,13 +12,9 @@ constexpr int64_t kLongestLinger = 2'000'000;
 
 bool raisesCompletion(const Packet& packet) { return packet.opcode == MLX5_OPCODE_RDMA_WRITE_IMM && packet.isLast(); }
 
-bool overlap(const Operation& a, const Operation& b) {
-  return a.target.at < b.target.at + b.packet.bytes && b.target.at < a.target.at + a.packet.bytes;
-}
-
 bool mustFollow(const Operation& later, const Operation& earlier) {
   const uint8_t first = earlier.packet.opcode, second = later.packet.opcode;
-  if (isWrite(second)) return isWrite(first) && (raisesCompletion(later.packet) || overlap(later, earlier));
+  if (isWrite(second)) return isWrite(first) && raisesCompletion(later.packet);
   if (isWrite(first)) return !later.target.gpu == !earlier.target.gpu;
   return isAtomic(first) || !isAtomic(second);  // An atomic may overtake a read.
 }
@@ -31,7 +28,18 @@ void Responder::hold(Link& link, const Operation& operation, const std::byte* da
   flow.held.push_back(
       {operation, isWrite(operation.packet.opcode) ? std::vector(data, data + bytes) : std::vector<std::byte>(bytes)});
   flow.heldBytes += bytes;
+  maybeReadEarly(flow);
   while (flow.heldBytes > kMostHeldBytes) step(link, flow, false);
+}
+
+/// The manual page keeps a read behind earlier writes, but speaks only for queue pairs that ask for out-of-order
+/// placement. So here a read of host memory may miss the bytes of writes that are not complete.
+void Responder::maybeReadEarly(Flow& flow) {
+  Held& newest = flow.held.back();
+  if (newest.packet.opcode != MLX5_OPCODE_RDMA_READ || newest.target.gpu || nic().random() % 2) return;
+  if (std::ranges::any_of(flow.held, [](const Held& held) { return isAtomic(held.packet.opcode); })) return;
+  execute(newest, nullptr, newest.data.data());
+  newest.hasResult = true;
 }
 
 void Responder::land(Flow& flow) {
@@ -43,8 +51,9 @@ void Responder::land(Flow& flow) {
 void Responder::carryOut(Flow& flow, Held& held) {
   Nic& model = nic();
   held.done = true;
+  if (held.hasResult) return;
   const bool mayLinger = held.target.gpu && isWrite(held.packet.opcode) && !raisesCompletion(held.packet);
-  // Once one write lingers the next must too, in case they overlap.
+  // Once one write lingers the next must too: the bus keeps their order.
   if (mayLinger && (!flow.lingering.empty() || model.random() % 2)) {
     if (flow.lingering.empty()) flow.landingTime = model.now + model.random() % kLongestLinger;
     flow.lingering.push_back({held, std::move(held.data)});

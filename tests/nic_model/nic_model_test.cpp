@@ -40,7 +40,7 @@ void inProcess(const char* settings, const std::function<void()>& body, const ch
 void useEveryOperation(End& end) {
   constexpr size_t kHalf = kWords / 2;
   std::iota(end.words.begin(), end.words.begin() + kHalf, 100);
-  end.post(kWrite, 0, 0, kHalf * 8 - 3, 0);
+  EXPECT_EQ(end.run(kWrite, 0, 0, kHalf * 8 - 3), 0);
   end.post(kWrite, 50, 1, 8, IBV_SEND_INLINE);
   end.post(IBV_WR_ATOMIC_CMP_AND_SWP, kWords - 1, kHalf, 8, 0, 40);
   EXPECT_EQ(end.run(kAdd, kWords - 1, kHalf, 8, 2), 0);
@@ -279,6 +279,29 @@ TEST(NicModel, WithASeedAFlagMayShowBeforeItsData) {
       EXPECT_TRUE(pair.from.complete() == 0 && pair.to.load(0) == round);
     }
     EXPECT_TRUE(early);
+  });
+}
+
+TEST(NicModel, WithASeedOnlyACompletionOrdersRequestsForTheSameBytes) {
+  inProcess("seed=5", [] {
+    Pair pair;
+    std::iota(pair.from.words.begin(), pair.from.words.begin() + 2, 1);
+    std::iota(pair.to.words.begin(), pair.to.words.begin() + 2, 1);
+    int olderWrites = 0, staleReads = 0, olderReads = 0;
+    for (size_t word = 2; word < 400; word += 2) {
+      MODEL(nic_model_pause)(1);
+      pair.from.post(kWrite, 0, word, 8, 0);
+      pair.from.post(kWrite, 1, word, 8, 0);
+      pair.from.post(kRead, word, word, 8, 0);
+      pair.from.post(kRead, word + 1, 0, 8, 0);
+      pair.from.post(kRead, word + 1, 1, 8, IBV_SEND_SIGNALED);
+      MODEL(nic_model_pause)(0);
+      ASSERT_EQ(pair.from.complete(), 0);
+      olderWrites += pair.to.load(word) == 1;
+      staleReads += pair.from.words[word] == 0;
+      olderReads += pair.from.words[word + 1] == 1;
+    }
+    EXPECT_TRUE(olderWrites > 10 && staleReads > 10 && olderReads > 10);
   });
 }
 

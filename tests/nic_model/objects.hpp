@@ -5,9 +5,11 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "address.hpp"
+#include "fabric.hpp"
 #include "memory.hpp"
 
 namespace nic_model {
@@ -129,6 +131,7 @@ struct Request {
   const std::byte* inlineData;
   Destination destination;
   uint32_t lkey, rkey, length, immediate;
+  uint32_t bytesPlaced;  ///< Of a read or an atomic.
   ibv_wc_status status;
   uint8_t opcode;  ///< MLX5_OPCODE_*
   uint8_t blocks;  ///< Of a direct entry.
@@ -180,6 +183,8 @@ struct Qp : ibv_qp {
   uint64_t bytesAwaited;  ///< For reads and atomics.
   bool halted;            ///< A request has failed, and waits for its turn to say so.
   int64_t sendTime, giveUpTime;
+  std::optional<Reply> lateReply;  ///< A part of a read, which is placed after the next reply.
+  std::vector<std::byte> lateData;
 
   uint64_t receivesPosted, receivesUsed, receivesReleased;
   std::unique_ptr<uint64_t[]> receiveIds;

@@ -105,9 +105,7 @@ bool advanceRequest(Qp& qp) {
   return true;
 }
 
-void takeReply(const Reply& reply, const std::byte* data) {
-  Qp* qp = nic().slotOf(reply.sourceQpn);
-  if (!qp || qp->id != reply.sourceId || qp->phase != IBV_QPS_RTS) return;
+void applyReply(Qp* qp, const Reply& reply, const std::byte* data) {
   Request& request = qp->request(reply.sequence);
   if (request.finished) return;
   if (reply.status != IBV_WC_SUCCESS) return failRequest(*qp, request, static_cast<ibv_wc_status>(reply.status));
@@ -119,7 +117,24 @@ void takeReply(const Reply& reply, const std::byte* data) {
   if (!local) return failRequest(*qp, request, IBV_WC_LOC_PROT_ERR);
   (*local + reply.offset).startWrite(data, reply.bytes);
   qp->bytesAwaited -= awaitedFor(reply.bytes);
-  request.finished = reply.offset + reply.bytes == request.length;
+  request.bytesPlaced += reply.bytes;
+  request.finished = request.bytesPlaced == request.length;
+}
+
+/// With a seed, the responses to reads are placed out of order too.
+void takeReply(const Reply& reply, const std::byte* data) {
+  Qp* qp = nic().slotOf(reply.sourceQpn);
+  if (!qp || qp->id != reply.sourceId || qp->phase != IBV_QPS_RTS) return;
+  const std::optional<Reply> late = std::exchange(qp->lateReply, std::nullopt);
+  const bool isRead = qp->request(reply.sequence).opcode == MLX5_OPCODE_RDMA_READ && reply.status == IBV_WC_SUCCESS;
+  const bool isAnotherDue = qp->bytesAwaited > awaitedFor(reply.bytes) && !qp->halted;
+  if (!late && isRead && isAnotherDue && settings().seed != 0 && nic().random() % 2) {
+    qp->lateReply = reply;
+    qp->lateData.assign(data, data + reply.bytes);
+    return;
+  }
+  applyReply(qp, reply, data);
+  if (late) applyReply(qp, *late, qp->lateData.data());
 }
 
 void flushRequests(Qp& qp) {

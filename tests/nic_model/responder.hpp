@@ -37,7 +37,7 @@ class Responder {
   struct Held : Operation {
     std::vector<std::byte> data;  ///< To be written, or the result.
     unsigned timesPassedOver = 0;
-    bool done = false;
+    bool done = false, hasResult = false;
   };
 
   /// What is held of one sender's packets.
@@ -54,6 +54,7 @@ class Responder {
   void hold(Link& link, const Operation& operation, const std::byte* data);
   void step(Link& link, Flow& flow, bool inOrder);
   void carryOut(Flow& flow, Held& held);
+  static void maybeReadEarly(Flow& flow);
   static void land(Flow& flow);
 
   std::map<Sender, Flow> flows_;

@@ -181,8 +181,8 @@ struct HeapCore {
     return postsToNic() ? pool.shared(context).fence() : quiet(context);
   }
 
-  /// A dissemination barrier. Each flag has one writer and only rises, so a store will do. All use one context, so
-  /// that they stay in order.
+  /// A dissemination barrier. Each flag has one writer and only rises, so a store will do. A NIC may place two
+  /// stores out of order, so there it is an addition.
   WEFT_DEVICE_OUTLINE bool arriveAndWait() {
     const uint64_t number = ++barriers;
     // Only long waits read the host's status, so a run of short ones would miss its fault.
@@ -193,7 +193,8 @@ struct HeapCore {
       const auto offset = static_cast<uint64_t>(reinterpret_cast<char*>(flag) - bases[0]);
       if (char* base = peers[next].bases[0]) {
         storeRelease(reinterpret_cast<uint64_t*>(base + offset), number);  // Pairs with the acquire below.
-      } else if (!send({Order::kStore, {0, offset}, {}, 0, number}, {next, 0}, false)) {
+      } else if (!send({postsToNic() ? Order::kFetchAdd : Order::kStore, {0, offset}, {}, 0, postsToNic() ? 1 : number},
+                       {next, 0}, false)) {
         return false;
       }
       const int before = rank - distance + (rank < distance ? size : 0);

@@ -2,10 +2,11 @@
 
 // One lane's request to a NIC, and how requests are ordered.
 //
-// A NIC guarantees little order. Writes may land in any order unless they overlap, and reads and atomics take
-// effect late unless something fenced waits for them. A read or an atomic does come after earlier writes, but only
-// those to the same place: the host's memory, or one GPU's. So each end has a sink, a cell on its device. Reading the
-// peer's settles writes to that place, and sending from our own settles the reads that have come to ours.
+// A NIC guarantees little order. With adaptive routing, writes land in any order, even where they overlap, and so do
+// the bytes of reads. Reads and atomics take effect late unless something fenced waits for them. A read or an atomic
+// pushes earlier writes across the bus, but only those to the same place: the host's memory, or one GPU's. So each end
+// has a sink, a cell on its device. Reading the peer's settles writes to that place, and sending from our own settles
+// the reads that have come to ours. Only a completion, or a fence behind a read, keeps a transfer behind a write.
 
 #include <weft/device/fault.hpp>
 #include <weft/device/nic_entry.hpp>

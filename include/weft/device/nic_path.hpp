@@ -74,6 +74,17 @@ struct NicPath {
     return (isLongPast || queue->await(end, watch, maxSpinCount)) && !watch.hasFault();
   }
 
+  /// Waits until earlier writes to the bytes that a transfer names are complete. False on a fault.
+  WEFT_DEVICE_INLINE bool awaitOverlapping(const NicOrder& order) const {
+    constexpr uint32_t kShortSearch = 16;
+    if ((order.steps & NicOrder::kMain) == 0) return true;
+    const uint64_t end = loadRelaxed(&last);
+    // Taking completions shortens the search, but each poll may cross the bus.
+    if (queue->incompleteBefore(end) > 2 * kShortSearch) queue->hasCompleted(end - kShortSearch);
+    const uint64_t found = queue->findOverlap({order.main.remote, order.main.remote + order.bytes}, end);
+    return found == 0 || await(found, kDefaultSpinCount);
+  }
+
   NicRoute route;
   NicQueue* queue;
   Watch watch;
@@ -204,6 +215,7 @@ struct NicPath {
     const bool isFenced = step == NicOrder::kBarrier || (step == NicOrder::kSignal && part.fencesSignal);
     const uint32_t flags =
         (isFenced ? NicEntry::kFenced : 0) | (part.index + 1 == part.count ? NicEntry::kCompletes : 0);
+    if (queue->extents != nullptr) queue->noteExtent(part.first + part.index, part.entry);
     const uint32_t block = static_cast<uint32_t>(part.first + part.index) * queue->blocksPerEntry;
     return part.entry.write(queue->entryAt(block), block, queue->number, queue->isDynamic() ? &route : nullptr, flags);
   }

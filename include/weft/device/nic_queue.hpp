@@ -16,6 +16,12 @@ struct NicNote {
   uint64_t peer;  ///< The address of its `PeerStatus`, on a dynamic initiator.
 };
 
+/// The peer's addresses that an entry writes to.
+struct alignas(16) NicExtent {
+  uint64_t start;
+  uint64_t end;
+};
+
 /// In the device's own memory. Positions count entries.
 struct NicQueue {
   /// A multiple of the NIC's 16-bit count, close to where 32 bits wrap around, so that every long run gets there.
@@ -86,6 +92,30 @@ struct NicQueue {
     return waitUntil([&] { return hasCompleted(position); }, [&] { return stall(position, watch); }, maxSpinCount);
   }
 
+  /// These two are for a queue with `extents`.
+  WEFT_DEVICE_INLINE void noteExtent(uint64_t position, const NicEntry& entry) const {
+    NicExtent& extent = extents[position & (depth - 1)];
+    storeRelaxed(&extent.start, entry.remote);
+    storeRelaxed(&extent.end, entry.opcode == NicOpcode::Write ? entry.remote + entry.bytes : 0);
+  }
+
+  /// The position after the latest incomplete write before `end` that overlaps `range`, or 0. A write that does not
+  /// happen before the call may be missed, and an extent of the lap before may be taken for one, which costs a wait.
+  WEFT_DEVICE_OUTLINE uint64_t findOverlap(NicExtent range, uint64_t end) const {
+    uint64_t found = 0;
+    for (uint64_t position = end - incompleteBefore(end); position < end; ++position) {
+      const NicExtent& extent = extents[position & (depth - 1)];
+      if (allOf(loadInBlock(&extent.start) < range.end, range.start < loadInBlock(&extent.end))) found = position + 1;
+    }
+    return found;
+  }
+
+  /// How many entries before `end`, which has been submitted, are not known to be complete.
+  WEFT_DEVICE_INLINE uint32_t incompleteBefore(uint64_t end) const {
+    const uint64_t seen = acquireInDevice(&progress);
+    return end == 0 || covers(seen, end) ? 0 : smaller(static_cast<uint32_t>(end - seen), depth);
+  }
+
   /// The entries from `position` to the one that starts at `block`, both included.
   WEFT_DEVICE_INLINE uint32_t entriesUpTo(uint16_t block, uint64_t position) const {
     return static_cast<uint16_t>(block + blocksPerEntry - position * blocksPerEntry) >> (blocksPerEntry - 1);
@@ -100,8 +130,9 @@ struct NicQueue {
   uint32_t blocksPerEntry;  ///< 1, or 2 on a dynamic initiator.
   uint64_t* record;         ///< The NIC's count of receives, and then of the blocks to send.
   uint64_t* doorbell;
-  uint64_t* marks;  ///< By a batch's first position: its last entry's doorbell, until that has been rung.
-  NicNote* notes;   ///< By the same. In host memory, so that the host's operations can wait for the batch.
+  uint64_t* marks;     ///< By a batch's first position: its last entry's doorbell, until that has been rung.
+  NicNote* notes;      ///< By the same. In host memory, so that the host's operations can wait for the batch.
+  NicExtent* extents;  ///< By position. Null unless port channels post here.
   uint64_t* claims;
   uint64_t* results;
   uint64_t resultsAddress;

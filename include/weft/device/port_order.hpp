@@ -65,7 +65,7 @@ struct NicPort {
   WEFT_DEVICE_INLINE void post(const PortOrder& asked) const {
     NicOrder order;
     translate(asked, order);
-    path->post(order);
+    if (path->awaitOverlapping(order)) path->post(order);
   }
 
   NicPath* path;

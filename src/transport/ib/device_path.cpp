@@ -33,7 +33,7 @@ std::shared_ptr<DeviceQueue> shareInitiator(const IbPeer& ibPeer) {
                                                   isGpu(device) ? device.id : -1}];
   std::weak_ptr<DeviceQueue>& next = shared.queues[shared.turns++ % kInitiators];
   std::shared_ptr<DeviceQueue> queue = next.lock();
-  if (!queue) next = queue = IbDevicePath::makeQueue(ibPeer);
+  if (!queue) next = queue = IbDevicePath::makeQueue(ibPeer, DeviceQueue::User::PortChannels);
   return queue;
 }
 
@@ -68,15 +68,16 @@ NicWindow remoteWindow(IbPeer& ibPeer, const Memory& memory) {
   return windowOf(key, key.remote, memory.size(), ibPeer.peer().name());
 }
 
-std::shared_ptr<DeviceQueue> IbDevicePath::makeQueue(const IbPeer& ibPeer) {
+std::shared_ptr<DeviceQueue> IbDevicePath::makeQueue(const IbPeer& ibPeer, DeviceQueue::User user) {
   return std::make_shared<DeviceQueue>(ibPeer.ibEndpoint().rails().front(), ibPeer.ibEndpoint().device(),
-                                       ibPeer.peer().domain().shared_from_this());
+                                       ibPeer.peer().domain().shared_from_this(), user);
 }
 
 std::unique_ptr<IbDevicePath> IbDevicePath::forPortChannels(IbPeer& ibPeer) {
   const Device device = ibPeer.ibEndpoint().device();
-  auto path = std::make_unique<IbDevicePath>(
-      ibPeer, ibPeer.ibEndpoint().options().isDynamic ? shareInitiator(ibPeer) : makeQueue(ibPeer));
+  auto path = std::make_unique<IbDevicePath>(ibPeer, ibPeer.ibEndpoint().options().isDynamic
+                                                         ? shareInitiator(ibPeer)
+                                                         : makeQueue(ibPeer, DeviceQueue::User::PortChannels));
   path->copy_ = allocatePrivateBlock(device, sizeof(NicPath));
   copyToDevice(device, path->onDevice(), path->start_);
   return path;

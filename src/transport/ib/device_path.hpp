@@ -10,7 +10,7 @@ class IbDevicePath final : public DevicePath {
  public:
   /// Dynamic ones share a few initiators with the other connections of their fault domain.
   static std::unique_ptr<IbDevicePath> forPortChannels(IbPeer& ibPeer);
-  static std::shared_ptr<DeviceQueue> makeQueue(const IbPeer& ibPeer);
+  static std::shared_ptr<DeviceQueue> makeQueue(const IbPeer& ibPeer, DeviceQueue::User user);
 
   /// Waits for the peer's service. A reliable `queue` is new.
   IbDevicePath(IbPeer& ibPeer, std::shared_ptr<DeviceQueue> queue);

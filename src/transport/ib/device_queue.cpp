@@ -45,7 +45,7 @@ Completions::Failed Completions::firstFailure() const {
   return failed;
 }
 
-DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain)
+DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain, User user)
     : port_(port),
       device_(device),
       domain_(std::move(domain)),
@@ -71,7 +71,8 @@ DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultD
   storeRelease(reinterpret_cast<uint64_t*>(sending.dbrec), 0);
 
   const size_t markBytes = shape_.depth * sizeof(uint64_t);
-  state_ = allocatePrivateBlock(device, sizeof(NicQueue) + markBytes + kResultBytes);
+  const size_t extentBytes = user == User::PortChannels ? shape_.depth * sizeof(NicExtent) : 0;
+  state_ = allocatePrivateBlock(device, sizeof(NicQueue) + markBytes + kResultBytes + extentBytes);
   notes_ = allocateHostBlock(device, shape_.depth * sizeof(NicNote));
   shape_.blocks = static_cast<NicSegment*>(sending.sq.buf);
   shape_.blockCount = sending.sq.wqe_cnt;
@@ -82,6 +83,7 @@ DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultD
   shape_.number = pair_->qp_num;
   shape_.marks = reinterpret_cast<uint64_t*>(onDevice() + 1);
   shape_.claims = shape_.marks + shape_.depth;
+  if (extentBytes > 0) shape_.extents = reinterpret_cast<NicExtent*>(shape_.claims + kResultBytes / sizeof(uint64_t));
   shape_.notes = static_cast<NicNote*>(notes_.get());
   shape_.results = results_.words();
   shape_.resultsAddress = results_.key().address;

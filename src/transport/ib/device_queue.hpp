@@ -37,7 +37,10 @@ class Completions {
 /// errors, and rings its doorbell if the device cannot.
 class DeviceQueue {
  public:
-  DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain);
+  /// Port channels keep requests for the same bytes in order, so their queues note what each entry writes.
+  enum class User { Context, PortChannels };
+
+  DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultDomain> domain, User user);
   ~DeviceQueue();
   DeviceQueue(const DeviceQueue&) = delete;
   DeviceQueue& operator=(const DeviceQueue&) = delete;

@@ -31,8 +31,9 @@ bool IbCarrier::sharesNicWith(const DevicePosting& other) const {
 
 std::unique_ptr<DevicePath> IbCarrier::openPath(const DevicePath* sibling) {
   const bool sharesQueue = sibling != nullptr && ibPeer_.ibEndpoint().options().isDynamic;
-  return std::make_unique<IbDevicePath>(
-      ibPeer_, sharesQueue ? dynamic_cast<const IbDevicePath&>(*sibling).queue() : IbDevicePath::makeQueue(ibPeer_));
+  return std::make_unique<IbDevicePath>(ibPeer_, sharesQueue
+                                                     ? dynamic_cast<const IbDevicePath&>(*sibling).queue()
+                                                     : IbDevicePath::makeQueue(ibPeer_, DeviceQueue::User::Context));
 }
 
 NicPath* IbCarrier::portPath() {

@@ -9,6 +9,7 @@
 
 #include "base/deadline.hpp"
 #include "transport/ib/loop.hpp"
+#include "transport/ib/ring_wire.hpp"
 
 namespace weft::test {
 namespace {
@@ -69,6 +70,52 @@ TEST(ModelRequests, MoreThan65536GoThroughOneQueue) {
     for (size_t at = 1; at < loop.source.size(); at += 2) loop.source[at] = 0;
     EXPECT_TRUE(sameBytes(loop.target, loop.source));
     EXPECT_LE(model::counters().mostOutstanding, 1024U);
+  });
+}
+
+TEST(ModelRequests, OnlyARequestThatOverlapsAnIncompleteOneWaits) {
+  runWithNics(Rdma::Host, "", [] {
+    NicLoop loop;
+    EXPECT_TRUE(loop.works());
+    const uint64_t before = model::counters().requests;
+    model::pause(true);
+    for (const size_t at : {16, 0, 32, 8, 24, 15}) loop.client.write(loop.remote, at, loop.local, 0, 8);
+    EXPECT_EQ(model::counters().requests - before, 5U);
+    model::pause(false);
+    loop.client.flush();
+    EXPECT_TRUE(sameBytes(slice(loop.target, 15, 8), slice(loop.source, 0, 8)));
+  });
+}
+
+// Each credit is a write to the same word.
+TEST(ModelRequests, AStreamNeverTakesAnOlderCreditForTheLatest) {
+  runWithNics(Rdma::Host, "", [] {
+    namespace ib = detail::ib;
+    const ib::Port port = ib::Port::open(0, "mlx5_0", ib::Options({}));
+    const auto makeQueue = [&] {
+      return std::make_shared<ib::SendQueue>(port, ib::SendQueue::Limits{{64, 64, 16}, 8, 8});
+    };
+    const std::array queues{makeQueue(), makeQueue()};
+    for (const size_t end : {0, 1}) queues[end]->pair().connect(port.address, queues[1 - end]->pair().address());
+    ib::RingWire sender(queues[0]);
+    ib::RingWire receiver(queues[1]);
+    sender.connect(receiver.address());
+    receiver.connect(sender.address());
+
+    Bytes ring(128 << 10);
+    const iovec whole{ring.data(), ring.size()};
+    const iovec quarter{ring.data(), ring.size() / 4};
+    for (int round = 0; round < 20; ++round) {
+      ASSERT_EQ(sender.send({&whole, 1}).bytes, ring.size());
+      ASSERT_TRUE(detail::Deadline(60s).poll([&] { return sender.finish(); }));
+      model::pause(true);
+      for (int part = 0; part < 4; ++part) ASSERT_EQ(receiver.receive({&quarter, 1}).bytes, quarter.iov_len);
+      model::pause(false);
+      const auto isIdle = [&] {
+        return receiver.finish() && receiver.receive({&quarter, 1}).flow == detail::Flow::Asleep;
+      };
+      ASSERT_TRUE(detail::Deadline(60s).poll([&] { return isIdle() && receiver.finish(); }));
+    }
   });
 }
 
@@ -182,6 +229,20 @@ TEST_P(IbRequests, AFlagNeverShowsBeforeItsData) {
       for (size_t piece = 0; piece < kPieces; ++piece) ASSERT_EQ(loop.target[16 * piece], static_cast<char>(round));
       loop.client.flush();
     }
+  });
+}
+
+TEST_P(IbRequests, RequestsForTheSameBytesKeepTheirOrder) {
+  run([] {
+    NicLoop loop;
+    const Bytes sent = slice(loop.source, 0, 1000);
+    for (size_t at = 0; at < 800; at += 8) {
+      loop.client.write(loop.remote, loop.local, {{at, at + 100, 8}, {at, at, 8}});
+      loop.client.read(loop.local, loop.remote, {{1000 + at, 5000, 8}, {1000 + at, at, 8}});
+    }
+    loop.client.flush();
+    EXPECT_TRUE(sameBytes(slice(loop.target, 0, 800), slice(sent, 0, 800)));
+    EXPECT_TRUE(sameBytes(slice(loop.source, 1000, 800), slice(sent, 0, 800)));
   });
 }
 

@@ -208,7 +208,7 @@ TEST(ModelSetUp, EveryFieldAndSettingTakesEffect) {
     NicLoop loop({-1, -1, -1, 12, 7});
     EXPECT_TRUE(loop.works());
     model::pause(true);
-    for (int count = 0; count < 30; ++count) loop.client.write(loop.remote, 0, loop.local, 0, 8);
+    for (size_t at = 0; at < 240; at += 8) loop.client.write(loop.remote, at, loop.local, 0, 8);
     EXPECT_EQ(model::counters().mostOutstanding, 12U);
     EXPECT_EQ(model::counters().largestPoll, 7U);
     model::pause(false);

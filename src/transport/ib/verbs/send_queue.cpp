@@ -51,6 +51,20 @@ bool SendQueue::hasRoomFor(const Work& work) const {
   return added_ - completed_ < pair_.shape().sends && (!traitsOf(work).needsWord || results_.size() < kResultWords);
 }
 
+/// A store is fenced behind a probe, and a ring is written again only once the peer has read it.
+uint64_t SendQueue::latestConflict(const Work& work) {
+  if (work.kind != Kind::Write && work.kind != Kind::Read && work.kind != Kind::Credit) return 0;
+  const uint64_t remote = remoteWrites_.latestOverlapping({work.remote, work.bytes});
+  return work.kind == Kind::Read ? std::max(remote, localWrites_.latestOverlapping({work.local, work.bytes})) : remote;
+}
+
+bool SendQueue::isHeldBack(const Work& work) {
+  const uint64_t conflict = latestConflict(work);
+  if (conflict > added_ - chained_) postChain();
+  if (conflict > completed_) poll();
+  return conflict > completed_;
+}
+
 bool SendQueue::tryAdd(const Work& work) {
   const std::scoped_lock lock(mutex_);
   // The last link is kept for the probe that ends a batch, which would otherwise cost a post of its own.
@@ -59,8 +73,10 @@ bool SendQueue::tryAdd(const Work& work) {
     postChain();
     poll();
   }
-  if (failed_ || !hasRoomFor(work)) return false;
+  if (failed_ || !hasRoomFor(work) || isHeldBack(work)) return false;
   ++added_;
+  if (traitsOf(work).opcode == IBV_WR_RDMA_WRITE) remoteWrites_.add({work.remote, work.bytes}, added_);
+  if (work.kind == Kind::Read) localWrites_.add({work.local, work.bytes}, added_);
   fill(chain_[chained_++], work);
   return true;
 }
@@ -143,6 +159,8 @@ void SendQueue::poll() {
       if (!failed_) completed_ = completion.wr_id;
     }
   }
+  remoteWrites_.complete(completed_);
+  localWrites_.complete(completed_);
   for (; !results_.empty() && results_.front().count <= completed_; results_.pop_front()) {
     if (results_.front().to) *results_.front().to = words_.words()[(wordsUsed_ - results_.size()) % kResultWords];
   }

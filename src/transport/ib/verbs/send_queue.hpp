@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/recycling.hpp"
+#include "transport/ib/verbs/pending_writes.hpp"
 #include "transport/ib/verbs/queue_pair.hpp"
 #include "transport/ib/verbs/registration.hpp"
 #include "transport/ib/verbs/verbs.hpp"
@@ -34,7 +35,8 @@ struct Work {
 };
 
 /// Chains requests, posts each chain with one completion, and fences those that could overtake what they must follow.
-/// Any thread may call it.
+/// A NIC may place data out of order, which no fence prevents, so a request is held back until earlier ones that write
+/// the same bytes are complete. Any thread may call it.
 class SendQueue {
  public:
   struct Limits {
@@ -48,7 +50,7 @@ class SendQueue {
 
   QueuePair& pair() { return pair_; }
 
-  /// False if there is no room for now, or the queue has failed. It may lie still until `post`.
+  /// False if there is no room for now, or it is held back, or the queue has failed. It may lie still until `post`.
   bool tryAdd(const Work& work);
   void post();
   /// These count requests. Nothing completes after a failure.
@@ -74,6 +76,8 @@ class SendQueue {
   };
 
   bool hasRoomFor(const Work& work) const;
+  uint64_t latestConflict(const Work& work);
+  bool isHeldBack(const Work& work);
   void fill(Link& link, const Work& work);
   void postChain();
   void poll();
@@ -89,6 +93,8 @@ class SendQueue {
   std::vector<ibv_wc> polled_;
   RecyclingQueue<Result> results_;
   uint64_t wordsUsed_ = 0;
+  PendingWrites remoteWrites_;
+  PendingWrites localWrites_;  ///< By reads.
 
   uint64_t added_ = 0;
   uint64_t completed_ = 0;
