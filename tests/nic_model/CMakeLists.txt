@@ -19,8 +19,8 @@ endfunction()
 
 add_stand_in(nic_model libmlx5.so.1
              address.cpp completion_queues.cpp completions.cpp devices.cpp direct_queue.cpp disorder.cpp domains.cpp
-             fabric.cpp gpu.cpp host_queue.cpp nic.cpp queue_pairs.cpp regions.cpp requester.cpp responder.cpp
-             settings.cpp transitions.cpp)
+             fabric.cpp gpu.cpp host_queue.cpp nic.cpp ports.cpp queue_pairs.cpp regions.cpp requester.cpp
+             responder.cpp settings.cpp transitions.cpp)
 add_stand_in(gdr_model libgdrapi.so.2 gdr_model.cpp gpu.cpp)
 
 add_executable(nic_model_tests nic_model_test.cpp)

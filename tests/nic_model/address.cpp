@@ -12,9 +12,13 @@ constexpr unsigned kNodeBitsInQpn = 24 - kSerialBits;
 constexpr unsigned kFirstUdpPort = 0xc000;
 constexpr uint32_t kHasGrh = 1U << 30;
 
+/// Processes that talk to each other have the same number of ports on a NIC.
+unsigned nicOf(uint16_t lid) { return lid % kMaxPorts / settings().ports; }
+uint8_t railOf(uint16_t lid) { return nicOf(lid) % settings().rails; }
+
 ibv_gid makeGid(bool ipv4, uint16_t lid) {
   const uint8_t high = lid >> 8, low = lid & 0xff;
-  if (ipv4) return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, high, low}};
+  if (ipv4) return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, railOf(lid), high, low}};
   return {{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xfe, 0, high, low}};
 }
 
@@ -30,8 +34,8 @@ void makeMac(const uint8_t* gid, uint8_t* mac) {
   std::memcpy(mac, bytes, sizeof bytes);
 }
 
-unsigned gidCount() {
-  if (!settings().roce) return 1;
+unsigned gidCount(unsigned nicIndex) {
+  if (!isRoce(nicIndex)) return 1;
   return settings().onlyLinkLocalGids ? 2 : 4;
 }
 
@@ -52,26 +56,30 @@ uint16_t lidOf(unsigned nicIndex, unsigned port) {
   return kFirstLid + (nic().fabric.node() >> kNodeBitsInQpn) * kMaxPorts + nicIndex * settings().ports + port - 1;
 }
 
-bool isPortUp(unsigned port) { return port > settings().portsDown; }
+bool areConnected(uint16_t lid, uint16_t otherLid) {
+  return railOf(lid) == railOf(otherLid) && isRoce(nicOf(lid)) == isRoce(nicOf(otherLid));
+}
+
+bool isRoce(unsigned nicIndex) { return settings().roce || (settings().roceNics >> nicIndex & 1); }
 
 // Ethernet's usual 1500 bytes leave room for 1024.
-ibv_mtu activeMtu() { return settings().roce ? IBV_MTU_1024 : IBV_MTU_4096; }
+ibv_mtu activeMtu(unsigned nicIndex) { return isRoce(nicIndex) ? IBV_MTU_1024 : IBV_MTU_4096; }
 
 std::optional<ibv_gid_entry> gidOf(unsigned nicIndex, unsigned port, unsigned index) {
-  if (index >= gidCount()) return {};
+  if (index >= gidCount(nicIndex)) return {};
   ibv_gid_entry entry{makeGid(index >= 2, lidOf(nicIndex, port)), index, port, IBV_GID_TYPE_IB, 0};
-  if (settings().roce) {
+  if (isRoce(nicIndex)) {
     entry.gid_type = index % 2 ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1;
-    entry.ndev_ifindex = 2 + nicIndex;
+    entry.ndev_ifindex = 1000 + nicIndex;  // No interface of the host.
   }
   return entry;
 }
 
-int makeAddressVector(const ibv_ah_attr& attributes, mlx5_wqe_av& vector) {
+int makeAddressVector(unsigned nicIndex, const ibv_ah_attr& attributes, mlx5_wqe_av& vector) {
   const ibv_global_route& route = attributes.grh;
-  const bool roce = settings().roce;
+  const bool roce = isRoce(nicIndex);
   if (attributes.port_num < 1 || attributes.port_num > settings().ports) return EINVAL;
-  if (attributes.is_global ? route.sgid_index >= gidCount() : roce) return EINVAL;
+  if (attributes.is_global ? route.sgid_index >= gidCount(nicIndex) : roce) return EINVAL;
   if (attributes.sl > 15) bug("service level %u is above 15", attributes.sl);
   if (attributes.src_path_bits) bug("an address has source path bits, but the port has one LID");
   vector = {};
@@ -93,15 +101,15 @@ int makeAddressVector(const ibv_ah_attr& attributes, mlx5_wqe_av& vector) {
   return 0;
 }
 
-uint16_t resolveAddressVector(const mlx5_wqe_av& vector) {
-  const bool roce = settings().roce;
+uint16_t resolveAddressVector(unsigned nicIndex, const mlx5_wqe_av& vector) {
+  const bool roce = isRoce(nicIndex);
   const uint32_t route = be32toh(vector.grh_gid_fl);
   const unsigned gidIndex = route >> 20 & 0xff;
   const uint16_t rlid = be16toh(vector.rlid);
   if (vector.fl_mlid || !isAllZero(vector.reserved0, 4) || (route & (roce ? 0xf0000000 : 0xb0000000)))
     bug("an address vector has reserved bits set");
   if (roce || (route & kHasGrh)) {
-    if (gidIndex >= gidCount()) bug("an address has the source GID %u, which is empty", gidIndex);
+    if (gidIndex >= gidCount(nicIndex)) bug("an address has the source GID %u, which is empty", gidIndex);
     if (isAllZero(vector.rgid, 16)) bug("an address has an empty destination GID");
     if (isIpv4(vector.rgid) != (gidIndex >= 2)) bug("an address joins an IPv4 GID and an IPv6 GID");
   }

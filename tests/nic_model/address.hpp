@@ -26,16 +26,18 @@ struct Destination {
 
 uint32_t qpNumber(uint32_t serial);
 uint16_t lidOf(unsigned nicIndex, unsigned port);
-bool isPortUp(unsigned port);
-ibv_mtu activeMtu();
+/// Whether a packet can get from the one port to the other.
+bool areConnected(uint16_t lid, uint16_t otherLid);
+bool isRoce(unsigned nicIndex);
+ibv_mtu activeMtu(unsigned nicIndex);
 
 /// Empty where the table is.
 std::optional<ibv_gid_entry> gidOf(unsigned nicIndex, unsigned port, unsigned index);
 
 /// Builds the address vector as the provider lays it out, or returns an errno.
-int makeAddressVector(const ibv_ah_attr& attributes, mlx5_wqe_av& vector);
+int makeAddressVector(unsigned nicIndex, const ibv_ah_attr& attributes, mlx5_wqe_av& vector);
 
 /// Checks everything in a vector but its key and its queue pair, and returns the LID that it leads to.
-uint16_t resolveAddressVector(const mlx5_wqe_av& vector);
+uint16_t resolveAddressVector(unsigned nicIndex, const mlx5_wqe_av& vector);
 
 }  // namespace nic_model

@@ -22,6 +22,10 @@ struct NicModelCounters {
   uint64_t completions;      ///< Written to any queue, for receives and errors too.
   uint64_t mostOutstanding;  ///< Requests on one queue pair that no completion had released yet.
   uint64_t bytesByNic[32];   ///< The lengths of the requests, by the requester's NIC.
+  /// Over all queue pairs. Requests that leave before any of them is answered share one.
+  uint64_t roundTrips;
+  uint64_t bytesInFlight;  ///< Of the requests that have left and are not answered yet.
+  uint64_t qpsInFlight;    ///< The queue pairs that have such requests.
 
   // Alive now.
   uint64_t liveQps;  ///< Reliable ones, host and direct.
@@ -30,7 +34,7 @@ struct NicModelCounters {
   uint64_t sendQueuesInGpuMemory;
 
   // Successes so far.
-  uint64_t dmabufRegistrations, peerMemoryRegistrations;
+  uint64_t dmabufRegistrations, peerMemoryRegistrations, relaxedRegistrations, onDemandRegistrations;
 
   /// From the latest calls that created or modified a host queue pair.
   struct {
@@ -49,6 +53,14 @@ void nic_model_fail(uint64_t afterRequests, int ibvWcStatus);
 
 /// While paused, this process's send queues stand still. Other processes' requests are still served.
 void nic_model_pause(int paused);
+
+/// While they are held, this process's requests leave and take effect, but nothing answers them: a round trip lasts for
+/// as long as the test likes.
+void nic_model_hold_replies(int held);
+
+/// Takes a port of this process down or up. Requests from it and to it are tried again for as long as the sending queue
+/// pair's timeout and retry_cnt allow.
+void nic_model_set_link(unsigned nic, unsigned port, int up);
 
 /// Calls of gdr_copy_to_mapping. This one is in the stand-in for GDRCopy.
 uint64_t gdr_model_copies();

@@ -2,6 +2,7 @@
 #include "domains.hpp"
 #include "host_queue.hpp"
 #include "nic.hpp"
+#include "ports.hpp"
 
 #undef ibv_query_port  // The header hides the exported function behind an inline one.
 
@@ -22,6 +23,32 @@ void createDevices(Nic& model) {
 }
 
 bool isPort(unsigned port) { return port >= 1 && port <= settings().ports; }
+
+/// The codes are those that ibv_devinfo prints: a width of 1 is one lane and 2 is four.
+void setSpeed(ibv_port_attr& port, uint64_t gigabits) {
+  constexpr struct {
+    uint64_t gigabits;
+    uint8_t width, speed;
+  } kRates[] = {{25, 1, 32}, {100, 2, 32}, {200, 2, 64}, {400, 2, 128}};
+  for (const auto& rate : kRates) {
+    if (rate.gigabits != gigabits) continue;
+    port.active_width = rate.width;
+    port.active_speed = rate.speed;
+    return;
+  }
+  bug("a speed of %lu Gb/s is not modelled", gigabits);
+}
+
+int queryExtended(ibv_context* /*context*/, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* attributes,
+                  size_t size) {
+  std::memset(attributes, 0, size);
+  if (!settings().onDemand) return 0;
+  attributes->odp_caps.general_caps = IBV_ODP_SUPPORT;
+  attributes->odp_caps.per_transport_caps.rc_odp_caps = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
+                                                        IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+                                                        IBV_ODP_SUPPORT_ATOMIC;
+  return 0;
+}
 
 }  // namespace
 
@@ -47,12 +74,14 @@ NIC_MODEL_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   opened->owner = &nic();
   opened->nicIndex = static_cast<Device*>(device)->index;
   opened->sz = sizeof(verbs_context);
+  opened->query_device_ex = queryExtended;
   opened->alloc_td = allocateThreadDomain;
   opened->dealloc_td = freeThreadDomain;
   opened->alloc_parent_domain = allocateParentDomain;
   ibv_context& context = opened->context;
   context.device = device;
-  context.cmd_fd = context.async_fd = -1;
+  context.cmd_fd = -1;
+  openEvents(*opened);
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
   context.ops.post_send = postSend;
@@ -64,6 +93,7 @@ NIC_MODEL_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
 
 NIC_MODEL_EXPORT int ibv_close_device(ibv_context* context) {
   if (isInherited(context)) return 0;
+  closeEvents(contextOf(context));
   const Lock lock;
   if (const unsigned users = contextOf(context).users)
     bug("%s was closed while %u of its domains, channels and CQs were left", context->device->name, users);
@@ -95,21 +125,28 @@ NIC_MODEL_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* dev
 
 NIC_MODEL_EXPORT int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr* port_attr) {
   if (!isPort(port_num)) return EINVAL;
-  const bool up = isPortUp(port_num), roce = settings().roce;
+  const Lock lock;
+  const unsigned nicIndex = contextOf(context).nicIndex;
+  const bool up = isPortUp(nicIndex, port_num), roce = isRoce(nicIndex);
   ibv_port_attr port{};  // NOLINT(bugprone-invalid-enum-default-initialization)
   port.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   port.phys_state = up ? 5 : 3;  // LinkUp or Disabled
   port.max_mtu = IBV_MTU_4096;
-  port.active_mtu = activeMtu();
+  port.active_mtu = activeMtu(nicIndex);
   port.gid_tbl_len = kGidTableLength;
   port.pkey_tbl_len = kPkeyTableLength;
   port.max_msg_sz = settings().maxMessage;
-  port.lid = up && !roce ? lidOf(contextOf(context).nicIndex, port_num) : 0;
-  port.active_width = 2;   // Four lanes
-  port.active_speed = 64;  // of 50 Gb/s.
+  port.lid = up && !roce ? lidOf(nicIndex, port_num) : 0;
+  setSpeed(port, settings().speeds[nicIndex]);
   port.link_layer = roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
   port.flags = roce ? IBV_QPF_GRH_REQUIRED : 0;
   std::memcpy(port_attr, &port, offsetof(ibv_port_attr, port_cap_flags2));  // The older structure ends there.
+  return 0;
+}
+
+NIC_MODEL_EXPORT int ibv_query_pkey(ibv_context* /*context*/, uint8_t port_num, int index, __be16* pkey) {
+  if (!isPort(port_num) || index < 0 || std::cmp_greater_equal(index, kPkeyTableLength)) return -1;
+  *pkey = htobe16(settings().pkeys[index]);
   return 0;
 }
 

@@ -87,7 +87,7 @@ class EntryReader {
     const auto vector = take<mlx5_wqe_av>();
     const uint32_t target = be32toh(vector.dqp_dct);
     if ((target & 0xff000000) != MLX5_EXTENDED_UD_AV) reject("needs the extension bit, alone, above its DCT number");
-    request_.destination = {resolveAddressVector(vector), target & 0xffffff};
+    request_.destination = {resolveAddressVector(qp_.nicIndex, vector), target & 0xffffff};
     request_.dcKey = be64toh(vector.key.dc_key);
   }
 

@@ -100,8 +100,9 @@ NIC_MODEL_EXPORT int ibv_dealloc_pd(ibv_pd* pd) {
 
 NIC_MODEL_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   mlx5_wqe_av vector{};
-  if (const int error = makeAddressVector(*attr, vector)) return failWith(error);
-  resolveAddressVector(vector);
+  const unsigned nicIndex = contextOf(pd->context).nicIndex;
+  if (const int error = makeAddressVector(nicIndex, *attr, vector)) return failWith(error);
+  resolveAddressVector(nicIndex, vector);
   const Lock lock;
   ++static_cast<Domain*>(pd)->users;
   return new AddressHandle{{pd->context, pd, 0}, vector};

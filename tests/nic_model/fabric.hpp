@@ -15,12 +15,13 @@ struct Packet {
   uint64_t address;  ///< Of the whole request.
   uint64_t operand, compare;
   uint64_t dcKey;
+  int64_t sendTime, retryTime;  ///< When it left, and for how long its sender would try again.
   uint32_t sourceId, sourceQpn, targetQpn, sequence;
   uint32_t rkey, immediate;
   uint32_t length;         ///< Of the whole request.
   uint32_t offset, bytes;  ///< Of this part.
   uint32_t firstPsn;
-  uint16_t sourceLid, targetLid;
+  uint16_t sourceLid, targetLid, pkey;
   uint8_t opcode, mtu, maxReadsAndAtomics;
   bool dynamic;
 

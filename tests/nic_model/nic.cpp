@@ -22,12 +22,6 @@ std::atomic<Nic*> currentNic;
 Nic* nicOfParent;
 std::mutex creationMutex;
 
-int64_t clockNow() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-}
-
 void watchForks() {
   pthread_atfork(
       [] {
@@ -71,7 +65,7 @@ bool runRound(Nic& model, size_t round) {
   worked |= model.responder.advance();
   worked |= model.fabric.send();
   for (const auto& link : model.fabric.links()) {
-    if (link->asks) worked |= takeReplies(*link);
+    if (link->asks && !model.holdsReplies) worked |= takeReplies(*link);
     if (link->closed && link->asks) loseRequestsTo(link->node);
     if (link->closed && link->serves) model.responder.forget(*link);
   }
@@ -119,6 +113,12 @@ void* runEngine(void* argument) {
 }
 
 }  // namespace
+
+int64_t clockNow() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
 
 uint64_t Nic::random() {
   randomState = randomState * 6364136223846793005U + 1442695040888963407U;
@@ -172,6 +172,11 @@ NIC_MODEL_EXPORT void nic_model_counters(NicModelCounters* counters) {
   const Lock lock;
   *counters = nic().counters;
   counters->largestPoll = nic().largestPoll;
+  for (const Qp* qp : nic().qps) {
+    counters->qpsInFlight += qp->retired < qp->sent;
+    for (uint64_t sequence = qp->retired; sequence < qp->sent; ++sequence)
+      counters->bytesInFlight += qp->request(sequence).length;
+  }
 }
 
 NIC_MODEL_EXPORT void nic_model_fail(uint64_t afterRequests, int ibvWcStatus) {
@@ -183,6 +188,12 @@ NIC_MODEL_EXPORT void nic_model_fail(uint64_t afterRequests, int ibvWcStatus) {
 NIC_MODEL_EXPORT void nic_model_pause(int paused) {
   Lock lock;
   nic().paused = paused;
+  lock.wakeEngine();
+}
+
+NIC_MODEL_EXPORT void nic_model_hold_replies(int held) {
+  Lock lock;
+  nic().holdsReplies = held;
   lock.wakeEngine();
 }
 // NOLINTEND(readability-identifier-naming)

@@ -22,10 +22,12 @@ struct Nic {
   Fabric fabric;
   Responder responder;
   std::vector<Device> devices;
+  std::vector<Context*> contexts;
+  std::map<std::pair<unsigned, unsigned>, int64_t> linksDownSince;  ///< By NIC and port.
 
   std::mutex mutex;  ///< Guards the model. Take it with Lock.
   std::atomic<unsigned> waitingCallers = 0;
-  bool engineStarted = false, engineAsleep = false, paused = false;
+  bool engineStarted = false, engineAsleep = false, paused = false, holdsReplies = false;
   int64_t now = 0;         ///< In nanoseconds, as of the start of the engine's round.
   int64_t alarm = kNever;  ///< When the next round is due, if nothing else happens.
 
@@ -55,6 +57,8 @@ struct Nic {
 
   void startEngine();
 };
+
+int64_t clockNow();
 
 /// Made on first use, and again in a forked child. Never destroyed.
 Nic& nic();

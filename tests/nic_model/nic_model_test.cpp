@@ -305,6 +305,35 @@ TEST(NicModel, WithASeedOnlyACompletionOrdersRequestsForTheSameBytes) {
   });
 }
 
+NicModelCounters count() {
+  NicModelCounters counters{};
+  MODEL(nic_model_counters)(&counters);
+  return counters;
+}
+
+TEST(NicModel, AFenceAndTheLimitOnAtomicsEachCostARoundTrip) {
+  inProcess("", [] {
+    const auto roundTripsOf = [](int atomics, unsigned flags) {
+      Pair pair;
+      const uint64_t before = count().roundTrips;
+      MODEL(nic_model_pause)(1);
+      for (int left = atomics; left > 0; --left)
+        pair.from.post(kAdd, 0, 0, 8, flags | (left == 1 ? IBV_SEND_SIGNALED : 0));
+      MODEL(nic_model_pause)(0);
+      EXPECT_EQ(pair.from.complete(), 0);
+      return count().roundTrips - before;
+    };
+    EXPECT_EQ(roundTripsOf(16, 0), 1U);
+    EXPECT_EQ(roundTripsOf(17, 0), 2U);
+    EXPECT_EQ(roundTripsOf(5, IBV_SEND_FENCE), 5U);
+  });
+}
+
+TEST(NicModel, NoPacketCrossesRailsOrPassesBetweenLimitedMembers) {
+  for (const char* settings : {"retry_ms=1,link=roce,rails=2", "retry_ms=1,pkeys=7fff"})
+    inProcess(settings, [] { EXPECT_EQ(Pair().from.run(kWrite, 0, 0, 8), IBV_WC_RETRY_EXC_ERR); });
+}
+
 TEST(GdrModel, CopiesThroughAMappingThatCannotBeTouched) {
   void* library = load("libgdr_model.so");
   ASSERT_EQ(dlopen("libgdrapi.so.2", RTLD_NOW), library);

@@ -31,6 +31,7 @@ struct Context : verbs_context {
   Nic* owner;
   unsigned nicIndex;
   unsigned users;  ///< Domains, channels and CQs, on which everything else depends.
+  int eventsEnd;   ///< Writes to the pipe that `async_fd` reads.
 };
 
 inline Context& contextOf(ibv_context* context) { return *static_cast<Context*>(verbs_get_ctx(context)); }
@@ -135,6 +136,8 @@ struct Request {
   ibv_wc_status status;
   uint8_t opcode;  ///< MLX5_OPCODE_*
   uint8_t blocks;  ///< Of a direct entry.
+  int64_t postTime;
+  uint64_t roundTrip;  ///< Which of its queue pair's it left in.
   bool signalled, fenced;
   bool finished;
 };
@@ -168,7 +171,8 @@ struct Qp : ibv_qp {
 
   // From ibv_modify_qp.
   uint8_t port, mtu, maxReadsAndAtomics, maxPeerReadsAndAtomics;
-  uint16_t lid;
+  uint8_t timeout, retries;
+  uint16_t lid, pkey;
   unsigned access;
   uint32_t sendPsn, receivePsn;
   Destination peer;
@@ -181,7 +185,9 @@ struct Qp : ibv_qp {
   std::unique_ptr<std::byte[]> inlineData;
   uint32_t bytesSent;     ///< Of the request that is next to be sent.
   uint64_t bytesAwaited;  ///< For reads and atomics.
-  bool halted;            ///< A request has failed, and waits for its turn to say so.
+  unsigned readsAndAtomicsAwaited;
+  uint64_t roundTripsBegun, roundTripsEnded;
+  bool halted;  ///< A request has failed, and waits for its turn to say so.
   int64_t sendTime, giveUpTime;
   std::optional<Reply> lateReply;  ///< A part of a read, which is placed after the next reply.
   std::vector<std::byte> lateData;

@@ -11,8 +11,8 @@ namespace {
 constexpr uint32_t kRkeyBit = 1;
 
 constexpr unsigned kRemoteChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-constexpr unsigned kKnownAccess =
-    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteChanges | IBV_ACCESS_RELAXED_ORDERING;
+constexpr unsigned kKnownAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteChanges |
+                                  IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_ON_DEMAND;
 
 /// Whether the kernel could pin the range.
 bool isMapped(uintptr_t begin, uintptr_t end, bool writable) {
@@ -49,13 +49,15 @@ ibv_mr* registerRegion(ibv_pd* pd, void* address, size_t length, uint64_t iova, 
       (access & ~kKnownAccess) || ((access & kRemoteChanges) && !(access & IBV_ACCESS_LOCAL_WRITE)))
     return failWith(EINVAL);
   const Residence residence = residenceOf(address);
-  if (residence.managed) return failWith(EFAULT);
+  const bool onDemand = access & IBV_ACCESS_ON_DEMAND;
+  if (onDemand && (!settings().onDemand || dmabuf)) return failWith(EOPNOTSUPP);
+  if (residence.managed && !onDemand) return failWith(EFAULT);
   const Memory memory{static_cast<std::byte*>(address), residence.gpu};
-  if (const int error = checkPinning(memory, length, access, dmabuf)) return failWith(error);
+  if (const int error = onDemand ? 0 : checkPinning(memory, length, access, dmabuf)) return failWith(error);
 
   const Lock lock;
   Nic& model = nic();
-  const size_t locked = memory.gpu || dmabuf ? 0 : length;
+  const size_t locked = memory.gpu || dmabuf || onDemand ? 0 : length;
   if (locked > model.settings.memlock - model.lockedBytes) return failWith(ENOMEM);
   model.lockedBytes += locked;
   // Each process starts elsewhere, so that one's keys mean nothing to another.
@@ -69,6 +71,8 @@ ibv_mr* registerRegion(ibv_pd* pd, void* address, size_t length, uint64_t iova, 
   ++model.counters.liveRegions;
   model.counters.dmabufRegistrations += dmabuf;
   model.counters.peerMemoryRegistrations += memory.gpu && !dmabuf;
+  model.counters.relaxedRegistrations += (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  model.counters.onDemandRegistrations += onDemand;
   return region;
 }
 

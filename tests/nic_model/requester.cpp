@@ -3,6 +3,7 @@
 #include "completions.hpp"
 #include "direct_queue.hpp"
 #include "nic.hpp"
+#include "ports.hpp"
 #include "regions.hpp"
 
 namespace nic_model {
@@ -48,11 +49,23 @@ uint32_t partSize(const Request& request) {
   return std::clamp<size_t>(roundUp(request.length / 4, 64), 256, kLargestPart);
 }
 
+int64_t retryTimeOf(const Qp& qp) {
+  return qp.timeout == 0 ? kNever / 2 : (qp.retries + 1) * (int64_t{4096} << qp.timeout);
+}
+
+void beginRequest(Qp& qp, Request& request) {
+  request.roundTrip = qp.roundTripsEnded + 1;
+  nic().counters.roundTrips += std::exchange(qp.roundTripsBegun, request.roundTrip) < request.roundTrip;
+  qp.readsAndAtomicsAwaited += !isWrite(request.opcode);
+}
+
 void sendPart(Qp& qp, const Request& request, const Memory& local, Link& link) {
   const Packet packet{.address = request.remoteAddress,
                       .operand = request.operand,
                       .compare = request.compare,
                       .dcKey = request.dcKey,
+                      .sendTime = nic().now,
+                      .retryTime = retryTimeOf(qp),
                       .sourceId = qp.id,
                       .sourceQpn = qp.number,
                       .targetQpn = request.destination.qpn,
@@ -65,6 +78,7 @@ void sendPart(Qp& qp, const Request& request, const Memory& local, Link& link) {
                       .firstPsn = qp.sendPsn,
                       .sourceLid = qp.lid,
                       .targetLid = request.destination.lid,
+                      .pkey = qp.pkey,
                       .opcode = request.opcode,
                       .mtu = qp.mtu,
                       .maxReadsAndAtomics = qp.maxReadsAndAtomics,
@@ -93,14 +107,17 @@ bool advanceRequest(Qp& qp) {
     return request.finished = true;
   }
   if (!isWrite(request.opcode) && qp.bytesAwaited > kMostAwaitedBytes) return false;
+  if (!isWrite(request.opcode) && qp.bytesSent == 0 && qp.readsAndAtomicsAwaited >= qp.maxReadsAndAtomics) return false;
+  if (awaitsLink(qp.nicIndex, qp.port, request.postTime, retryTimeOf(qp))) return false;
   const std::optional<Memory> local = localMemoryOf(qp, request);
   const std::optional<uint32_t> node = request.destination.node();
-  Link* link = node && isPortUp(qp.port) ? nic().fabric.linkTo(*node) : nullptr;
+  Link* link = node && isPortUp(qp.nicIndex, qp.port) ? nic().fabric.linkTo(*node) : nullptr;
   if (!local || !link) {
     failRequest(qp, request, local ? IBV_WC_RETRY_EXC_ERR : IBV_WC_LOC_PROT_ERR);
     return true;
   }
   if (link->requests.size() > kLinkBacklog) return false;
+  if (qp.bytesSent == 0) beginRequest(qp, request);
   sendPart(qp, request, *local, *link);
   return true;
 }
@@ -109,6 +126,7 @@ void applyReply(Qp* qp, const Reply& reply, const std::byte* data) {
   Request& request = qp->request(reply.sequence);
   if (request.finished) return;
   if (reply.status != IBV_WC_SUCCESS) return failRequest(*qp, request, static_cast<ibv_wc_status>(reply.status));
+  qp->roundTripsEnded = std::max(qp->roundTripsEnded, request.roundTrip);
   if (isWrite(request.opcode)) {
     request.finished = true;
     return;
@@ -119,6 +137,7 @@ void applyReply(Qp* qp, const Reply& reply, const std::byte* data) {
   qp->bytesAwaited -= awaitedFor(reply.bytes);
   request.bytesPlaced += reply.bytes;
   request.finished = request.bytesPlaced == request.length;
+  qp->readsAndAtomicsAwaited -= request.finished;
 }
 
 /// With a seed, the responses to reads are placed out of order too.
@@ -147,6 +166,7 @@ void flushRequests(Qp& qp) {
 void admitRequest(Qp& qp) {
   Nic& model = nic();
   Request& request = qp.request(qp.posted++);
+  request.postTime = clockNow();
   countRequest(qp, request, model.counters);
   if (qp.phase == IBV_QPS_ERR) return flushRequests(qp);
   if (qp.maxReadsAndAtomics == 0 && (request.opcode == MLX5_OPCODE_RDMA_READ || isAtomic(request.opcode)))

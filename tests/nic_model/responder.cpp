@@ -2,17 +2,25 @@
 
 #include "completions.hpp"
 #include "nic.hpp"
+#include "ports.hpp"
 #include "regions.hpp"
 #include "requester.hpp"
 
 namespace nic_model {
 namespace {
 
+/// The top bit marks a full member, and two limited members cannot talk to each other.
+bool sharePartition(uint16_t one, uint16_t other) {
+  return (one & 0x7fff) != 0 && (one & 0x7fff) == (other & 0x7fff) && ((one | other) & 0x8000);
+}
+
 /// Null if the packet would go unanswered.
 Qp* findTarget(const Packet& packet) {
   Qp* qp = nic().slotOf(packet.targetQpn);
   if (!qp || (qp->phase != IBV_QPS_RTR && qp->phase != IBV_QPS_RTS)) return nullptr;
-  if (qp->number != packet.targetQpn || qp->lid != packet.targetLid || !isPortUp(qp->port)) return nullptr;
+  if (qp->number != packet.targetQpn || qp->lid != packet.targetLid || !isPortUp(qp->nicIndex, qp->port))
+    return nullptr;
+  if (!areConnected(packet.sourceLid, qp->lid) || !sharePartition(packet.pkey, qp->pkey)) return nullptr;
   if (packet.dynamic) return qp->kind == QpKind::Target ? qp : nullptr;
   const bool connected = qp->peer.lid == packet.sourceLid && qp->peer.qpn == packet.sourceQpn;
   return qp->kind == QpKind::Reliable && connected ? qp : nullptr;
@@ -84,6 +92,8 @@ bool Responder::serve(Link& link) {
     std::memcpy(&packet, link.requests.front(), sizeof packet);
     const size_t bytes = sizeof packet + (isWrite(packet.opcode) ? packet.bytes : 0);
     if (link.requests.size() < bytes) break;
+    const Qp* target = nic().slotOf(packet.targetQpn);
+    if (target && awaitsLink(target->nicIndex, target->port, packet.sendTime, packet.retryTime)) break;
     take(link, packet, link.requests.front() + sizeof packet);
     link.requests.pop(bytes);
   }

@@ -20,6 +20,15 @@ bool applySetting(Settings& settings, std::string_view key, std::string_view val
     field = value == yes;
     return field || value == no;
   };
+  const auto list = [&](std::string_view name, std::vector<uint64_t>& field, int base) {
+    if (key != name) return false;
+    field.clear();
+    for (const char *at = value.data(), *end = at + value.size();; ++at) {
+      const auto [stop, error] = std::from_chars(at, end, field.emplace_back(), base);
+      at = stop;
+      if (error != std::errc() || at == end || *at != ':') return error == std::errc() && at == end;
+    }
+  };
   if (key == "sysfs") {
     settings.sysfs = value;
     return true;
@@ -31,7 +40,9 @@ bool applySetting(Settings& settings, std::string_view key, std::string_view val
          choice("link", settings.roce, "ib", "roce") ||
          choice("gids", settings.onlyLinkLocalGids, "all", "link-local") || choice("mlx5", settings.mlx5) ||
          choice("dc", settings.dc) || choice("atomics", settings.atomics) || choice("dmabuf", settings.dmabuf) ||
-         choice("peermem", settings.peerMemory) || choice("junk", settings.junk);
+         choice("peermem", settings.peerMemory) || choice("junk", settings.junk) || choice("odp", settings.onDemand) ||
+         number("roce_nics", settings.roceNics) || number("rails", settings.rails) ||
+         list("speeds", settings.speeds, 10) || list("pkeys", settings.pkeys, 16);
 }
 
 }  // namespace
@@ -50,6 +61,9 @@ Settings readSettings() {
   if (settings.ports == 0 || settings.nics * settings.ports > kMaxPorts)
     bug("NIC_MODEL needs a port on each NIC, and at most %u in all", kMaxPorts);
   if (settings.maxMessage > 1U << 31) bug("NIC_MODEL's max_message is above 2^31");
+  if (settings.rails == 0) bug("NIC_MODEL needs a rail");
+  settings.speeds.resize(settings.nics, 200);
+  settings.pkeys.resize(kPkeyTableLength);
   return settings;
 }
 

@@ -52,7 +52,7 @@ void checkRanges(const Qp& qp, const ibv_qp_attr& to, int mask) {
   const auto atMost = [&](int attribute, const char* name, unsigned value, unsigned limit) {
     if ((mask & attribute) && value > limit) bug("QP %#x got %s %u, above %u", qp.number, name, value, limit);
   };
-  atMost(IBV_QP_PATH_MTU, "path_mtu", to.path_mtu, activeMtu());
+  atMost(IBV_QP_PATH_MTU, "path_mtu", to.path_mtu, activeMtu(qp.nicIndex));
   atMost(IBV_QP_ACCESS_FLAGS, "qp_access_flags", to.qp_access_flags, 15);
   atMost(IBV_QP_DEST_QPN, "dest_qp_num", to.dest_qp_num, 0xffffff);
   atMost(IBV_QP_RQ_PSN, "rq_psn", to.rq_psn, 0xffffff);
@@ -69,6 +69,9 @@ void applyAttributes(Qp& qp, const ibv_qp_attr& to, int mask) {
     qp.lid = lidOf(qp.nicIndex, qp.port);
   }
   if (mask & IBV_QP_ACCESS_FLAGS) qp.access = to.qp_access_flags;
+  if (mask & IBV_QP_PKEY_INDEX) qp.pkey = settings().pkeys[to.pkey_index];
+  if (mask & IBV_QP_TIMEOUT) qp.timeout = to.timeout;
+  if (mask & IBV_QP_RETRY_CNT) qp.retries = to.retry_cnt;
   if (mask & IBV_QP_PATH_MTU) qp.mtu = to.path_mtu;
   if (mask & IBV_QP_DEST_QPN) qp.peer.qpn = to.dest_qp_num;
   if (mask & IBV_QP_RQ_PSN) qp.receivePsn = to.rq_psn;
@@ -96,8 +99,9 @@ int modifyQp(Qp& qp, const ibv_qp_attr& to, int mask) {
   checkRanges(qp, to, mask);
   if (mask & IBV_QP_AV) {
     mlx5_wqe_av vector{};
-    if (const int error = makeAddressVector(to.ah_attr, vector)) return error;
-    if (qp.kind == QpKind::Reliable) qp.peer.lid = resolveAddressVector(vector);  // The others have no one peer.
+    if (const int error = makeAddressVector(qp.nicIndex, to.ah_attr, vector)) return error;
+    if (qp.kind == QpKind::Reliable)
+      qp.peer.lid = resolveAddressVector(qp.nicIndex, vector);  // Others have no one peer.
   }
   applyAttributes(qp, to, mask);
   if (qp.kind == QpKind::Reliable && !qp.direct) noteLatestHostQp(to, mask);

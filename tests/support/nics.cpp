@@ -78,6 +78,14 @@ void model::fail(uint64_t afterRequests, int status) {
 
 void model::pause(bool paused) { findIn<decltype(nic_model_pause)>(kModel, "nic_model_pause")(paused ? 1 : 0); }
 
+void model::holdReplies(bool held) {
+  findIn<decltype(nic_model_hold_replies)>(kModel, "nic_model_hold_replies")(held ? 1 : 0);
+}
+
+void model::setLink(unsigned nic, bool up) {
+  findIn<decltype(nic_model_set_link)>(kModel, "nic_model_set_link")(nic, 1, up ? 1 : 0);
+}
+
 uint64_t model::gdrCopies() { return findIn<decltype(gdr_model_copies)>("libgdr_model.so", "gdr_model_copies")(); }
 
 }  // namespace weft::test

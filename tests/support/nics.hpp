@@ -45,6 +45,9 @@ namespace model {
 NicModelCounters counters();
 void fail(uint64_t afterRequests, int status);
 void pause(bool paused);
+void holdReplies(bool held);
+/// Of the NIC's first port.
+void setLink(unsigned nic, bool up);
 /// Loads the stand-in for GDRCopy, and returns its count of copies.
 uint64_t gdrCopies();
 }  // namespace model
