@@ -104,6 +104,8 @@ class Carrier {
 
   /// Whether writes and signals reach the peer's memory with no work by its threads, and no call of the GPU runtime.
   virtual bool hasRdma() const { return false; }
+  /// Whether a signal is an atomic of the NIC.
+  virtual bool signalsWithAtomics() const { return false; }
   /// Whether the NIC can read and write this local memory without staging.
   virtual bool isInReachOfNic(const Memory& /*local*/) { return false; }
   /// Null unless devices post to the NIC themselves.

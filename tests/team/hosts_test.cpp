@@ -88,7 +88,9 @@ TEST_P(AcrossHosts, EveryCallIsExactOnTheNicModel) {
       drillMixture(self, team, 40, 100'000, Memory::Allocated);
       Workbench bench(self, team, 10'000'000);
       EXPECT_TRUE(bench.solve({.count = 5'000'000, .call = Call::Shift, .root = 1}));
-      EXPECT_GT(model::counters().requests, 0U);
+      const NicModelCounters counted = model::counters();
+      EXPECT_GT(counted.requests, 0U);
+      EXPECT_TRUE(counted.writesWithImmediate > 0 || counted.fenced + counted.reads == 0);
     });
   }
 }

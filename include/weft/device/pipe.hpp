@@ -27,10 +27,6 @@ struct alignas(128) PipeHead {
   Label labels[kLabels];
   /// Unless it is null, a CPU's slot is empty and its bytes lie here, in the sender's addresses.
   const char* exposed[kLabels];
-  /// A device tells its network proxy where it waits, at either end: its position plus 1, and its call. They order
-  /// nothing.
-  uint64_t stalledAt;
-  uint64_t stalledCall;
 };
 
 /// What a stripe's receiver writes.
@@ -38,9 +34,13 @@ struct alignas(128) PipeTail {
   uint64_t freed;   ///< Releases the slots that it counts.
   uint64_t wanted;  ///< Tells a network proxy, or a CPU that sends, up to which slot it is being waited for. It orders
                     ///< nothing.
+  /// A device tells its network proxy where it waits, at either end: its position plus 1, and its call. They order
+  /// nothing, and are here because an inbound pipe's heads may be in GPU memory.
+  uint64_t stalledAt;
+  uint64_t stalledCall;
 };
 
-/// What both ends must agree on.
+/// What both ends must agree on. Over RDMA each end has slots of its own, and their numbers may differ.
 ///
 /// A stripe's share of a message goes in chunks, each in consecutive slots. So short slots let a pipe hold many small
 /// messages, and do not slow down a large one.
@@ -61,6 +61,10 @@ struct PipeShape {
     return uint64_t{stripe * slots + slotAt(position)} * slotBytes;
   }
   WEFT_DEVICE_INLINE uint64_t bytes() const { return offsetOf(stripes, 0); }
+  /// Among the labels of all heads.
+  WEFT_DEVICE_INLINE uint32_t labelOf(uint32_t stripe, uint64_t position) const {
+    return stripe * larger<uint32_t>(slots, PipeHead::kLabels) + slotAt(position);
+  }
   /// The longest chunk that can begin there. None wraps around.
   WEFT_DEVICE_INLINE uint32_t chunkBytesAt(uint64_t position) const {
     return smaller<uint32_t>(chunkSlots, slots - slotAt(position)) * slotBytes;
@@ -72,6 +76,11 @@ struct Pipe {
   // For `peer`.
   static constexpr int kOverSocket = -1;
   static constexpr int kOverRdma = -2;
+
+  WEFT_DEVICE_INLINE PipeHead::Label& labelAt(uint32_t stripe, uint64_t position) const {
+    const uint32_t label = shape.labelOf(stripe, position);
+    return heads[label / PipeHead::kLabels].labels[label % PipeHead::kLabels];
+  }
 
   PipeHead* heads;
   PipeTail* tails;

@@ -53,8 +53,8 @@ class PipeCursor {
     }
     // A network proxy finds that out for another island.
     if (isProxied() && !team.hasIndependentMessages && Block::index() == 0) {
-      storeRelaxed(&head().stalledCall, ownCall);
-      storeRelaxed(&head().stalledAt, position_ + 1);
+      storeRelaxed(&tail().stalledCall, ownCall);
+      storeRelaxed(&tail().stalledAt, position_ + 1);
     }
     return {watch, Awaited::Transfer, ownCall, 0};
   }
@@ -154,8 +154,7 @@ class PipeCursor {
   WEFT_DEVICE_INLINE PipeHead& head() const { return pipe().heads[Block::index()]; }
   WEFT_DEVICE_INLINE PipeTail& tail() const { return pipe().tails[Block::index()]; }
   WEFT_DEVICE_INLINE PipeHead& labelsHead() const {
-    const uint32_t stride = larger<uint32_t>(pipe().shape.slots, PipeHead::kLabels);
-    return pipe().heads[(Block::index() * stride + pipe().shape.slotAt(position_)) / PipeHead::kLabels];
+    return pipe().heads[pipe().shape.labelOf(Block::index(), position_) / PipeHead::kLabels];
   }
   WEFT_DEVICE_INLINE uint32_t labelIndex() const { return pipe().shape.slotAt(position_) % PipeHead::kLabels; }
   /// A CPU has one stripe. The next one's place keeps `known_` between calls, which saves a cache miss.

@@ -4,67 +4,80 @@ namespace weft::detail {
 
 namespace {
 
+/// A queue pair stands still while 16 atomics are in flight, so a stripe with many slots announces several at a time.
+constexpr uint32_t kMostSignals = 8;
+
 uint64_t offsetIn(const RegisteredMemory& memory, const void* place) {
   return addressOf(place) - addressOf(memory.data());
+}
+
+uint64_t offsetOfLabel(uint32_t label) {
+  return label / PipeHead::kLabels * sizeof(PipeHead) + offsetof(PipeHead, labels) +
+         label % PipeHead::kLabels * sizeof(PipeHead::Label);
 }
 
 }  // namespace
 
 Flow RdmaProgress::advance() {
   bool moved = tryGrant();
-  while (trySend()) moved = true;
-  if (!moved && completed_ == started_ && stage_ == Stage::Data) return Flow::Waiting;
+  while (signals_.size() < kMostSignals && trySend()) moved = true;
+  if (!moved && signals_.empty() && signalled_ == written_ && !lacksLabel_) return Flow::Waiting;
   Carrier& carrier = connection_.carrier();
   carrier.dispatch();
-  for (; completed_ < started_ && carrier.reached(tickets_[stripe_.shape.slotAt(completed_)]); moved = true) {
-    storeRelease(&stripe_.outbound.tail.freed, ++completed_);
+  for (; !signals_.empty() && carrier.reached(signals_.front().ticket); signals_.pop_front()) {
+    storeRelease(&stripe_.outbound.tails[stripe_.index].freed, signals_.front().end);
+    moved = true;
   }
   return moved ? Flow::Moved : Flow::Waiting;
 }
 
 bool RdmaProgress::trySend() {
+  const uint64_t slotsPerSignal = divideUp<uint32_t>(std::min(own_.shape.slots, theirs_.shape.slots), kMostSignals);
   // The second acquire pairs with the peer's signal, which comes after its device has read those slots.
-  if (started_ == loadAcquire(&stripe_.outbound.head.filled) ||
-      started_ >= loadAcquire(&granted_) + stripe_.shape.slots) {
-    return false;
+  const uint64_t end = std::min({loadAcquire(&stripe_.outbound.heads[stripe_.index].filled),
+                                 loadAcquire(&stripe_.granted) + theirs_.shape.slots, signalled_ + slotsPerSignal});
+  for (; written_ < end; ++written_) {
+    if (!tryWriteSlot()) return false;
   }
-  const PipeHead::Label& label = stripe_.labelOf(stripe_.outbound, started_);
-  if (stage_ == Stage::Data) {
-    if (!tryWrite(&Memories::slots, stripe_.slotOf(stripe_.inbound, started_),
-                  stripe_.slotOf(stripe_.outbound, started_), label.bytes))
-      return false;
-    stage_ = Stage::Label;
-  }
-  if (stage_ == Stage::Label) {
-    if (!tryWrite(&Memories::words, &stripe_.labelOf(stripe_.inbound, started_), &label, sizeof label)) return false;
-    stage_ = Stage::Signal;
-  }
-  const std::optional<Ticket> ticket = tryRaise(stripe_.inbound.head.filled, started_, started_ + 1);
+  if (written_ == signalled_) return false;
+  const uint64_t filled = stripe_.index * sizeof(PipeHead) + offsetof(PipeHead, filled);
+  const std::optional<Ticket> ticket = tryRaise(theirs_.heads, filled, signalled_, written_);
   if (!ticket) return false;
-  tickets_[stripe_.shape.slotAt(started_++)] = *ticket;
-  stage_ = Stage::Data;
+  signals_.push_back({*ticket, written_});
+  signalled_ = written_;
   return true;
+}
+
+bool RdmaProgress::tryWriteSlot() {
+  const PipeHead::Label& label = stripe_.outbound.labelAt(stripe_.index, written_);
+  const char* slot = stripe_.outbound.slots + own_.shape.offsetOf(stripe_.index, written_);
+  const uint64_t theirSlot = theirs_.shape.bytes() + theirs_.shape.offsetOf(stripe_.index, written_);
+  if (!lacksLabel_ && !tryWrite(theirs_.slots, theirSlot, own_.slots, slot, label.bytes)) return false;
+  const uint64_t theirLabel = offsetOfLabel(theirs_.shape.labelOf(stripe_.index, written_));
+  lacksLabel_ = !tryWrite(theirs_.heads, theirLabel, own_.words, &label, sizeof label);
+  return !lacksLabel_;
 }
 
 /// Half the slots at a time, which leaves the sender the other half.
 bool RdmaProgress::tryGrant() {
-  const uint64_t freed = loadAcquire(&stripe_.inbound.tail.freed);
-  if (2 * (freed - grantedToPeer_) < stripe_.shape.slots || !tryRaise(granted_, grantedToPeer_, freed)) return false;
+  const uint64_t freed = loadAcquire(&stripe_.inbound.tails[stripe_.index].freed);
+  if (2 * (freed - grantedToPeer_) < own_.shape.slots) return false;
+  if (!tryRaise(theirs_.words, offsetIn(own_.words, &stripe_.granted), grantedToPeer_, freed)) return false;
   grantedToPeer_ = freed;
   return true;
 }
 
-/// `to` is the place in this rank's own memory that stands for the peer's.
-bool RdmaProgress::tryWrite(RegisteredMemory Memories::* memory, const void* to, const void* from, uint64_t bytes) {
-  const Segment segment{offsetIn(own_.*memory, to), offsetIn(own_.*memory, from), bytes};
-  return bytes == 0 ||
-         connection_.tryStart({Verb::Write, &inside(theirs_.*memory), &inside(own_.*memory), {&segment, 1}});
+bool RdmaProgress::tryWrite(const RegisteredMemory& dst, uint64_t offset, const RegisteredMemory& src, const void* from,
+                            uint64_t bytes) {
+  const Segment segment{offset, offsetIn(src, from), bytes};
+  return bytes == 0 || connection_.tryStart({Verb::Write, &inside(dst), &inside(src), {&segment, 1}});
 }
 
-std::optional<Ticket> RdmaProgress::tryRaise(const uint64_t& word, uint64_t from, uint64_t to) {
+std::optional<Ticket> RdmaProgress::tryRaise(const RegisteredMemory& memory, uint64_t offset, uint64_t from,
+                                             uint64_t to) {
   return connection_.tryStart({.verb = Verb::Store,
-                               .remote = &inside(theirs_.words),
-                               .offset = offsetIn(own_.words, &word),
+                               .remote = &inside(memory),
+                               .offset = offset,
                                .value = to,
                                .expected = from,
                                .isSignal = true});

@@ -5,39 +5,52 @@
 
 namespace weft::detail {
 
-/// Writes each slot straight into the peer's inbound pipe, as far as the peer has granted room.
+/// Writes each slot of one stripe straight into the peer's inbound pipe, as far as the peer has granted room.
 class RdmaProgress final : public StripeProgress {
  public:
-  /// A stripe's words lie in the first, and its slots in the second. Both ends lay theirs out alike.
-  struct Memories {
-    RegisteredMemory words;
-    RegisteredMemory slots;
+  /// What one end exposes.
+  struct End {
+    RegisteredMemory words;  ///< Laid out alike at both ends. It has the outbound heads, and the grants.
+    RegisteredMemory slots;  ///< The outbound ones, and then the inbound ones.
+    RegisteredMemory heads;  ///< The inbound ones.
+    PipeShape shape;
   };
 
-  /// The peer raises `granted` to the number of slots that it has freed.
-  RdmaProgress(const PipeStripe& stripe, uint64_t& granted, ConnectionState& connection, Memories own, Memories theirs)
-      : stripe_(stripe), granted_(granted), connection_(connection), own_(std::move(own)), theirs_(std::move(theirs)) {}
+  struct Stripe {
+    uint32_t index;
+    const Pipe& outbound;
+    const Pipe& inbound;
+    uint64_t& granted;  ///< The peer raises it to the number of slots that it has freed.
+  };
+
+  RdmaProgress(const Stripe& stripe, ConnectionState& connection, End own, End theirs)
+      : stripe_(stripe), connection_(connection), own_(std::move(own)), theirs_(std::move(theirs)) {}
 
   Flow advance() override;
 
  private:
-  enum class Stage { Data, Label, Signal };
+  /// A signal that is not complete, and the position up to which it announces slots.
+  struct Signal {
+    Ticket ticket;
+    uint64_t end;
+  };
 
   bool trySend();
+  bool tryWriteSlot();
   bool tryGrant();
-  bool tryWrite(RegisteredMemory Memories::* memory, const void* to, const void* from, uint64_t bytes);
-  std::optional<Ticket> tryRaise(const uint64_t& word, uint64_t from, uint64_t to);
+  bool tryWrite(const RegisteredMemory& dst, uint64_t offset, const RegisteredMemory& src, const void* from,
+                uint64_t bytes);
+  std::optional<Ticket> tryRaise(const RegisteredMemory& memory, uint64_t offset, uint64_t from, uint64_t to);
 
-  const PipeStripe stripe_;
-  uint64_t& granted_;
+  const Stripe stripe_;
   ConnectionState& connection_;
-  const Memories own_;
-  const Memories theirs_;
+  const End own_;
+  const End theirs_;
 
-  uint64_t started_ = 0;
-  Stage stage_ = Stage::Data;
-  std::array<Ticket, PipeHead::kLabels> tickets_{};
-  uint64_t completed_ = 0;
+  uint64_t written_ = 0;
+  bool lacksLabel_ = false;  ///< The next slot's data has been started.
+  uint64_t signalled_ = 0;
+  RecyclingQueue<Signal> signals_;
   uint64_t grantedToPeer_ = 0;
 };
 

@@ -47,12 +47,11 @@ std::optional<MismatchCheck::Wait> MismatchCheck::findWait(const RemotePipes* pi
   if (pipes == nullptr) return std::nullopt;
   for (const bool sends : {false, true}) {
     const Pipe& pipe = pipes->pipe(sends);
-    const uint64_t filled = loadRelaxed(&pipe.heads->filled);
     const uint64_t freed = loadRelaxed(&pipe.tails->freed);
-    const uint64_t position = sends ? filled : freed;
+    const uint64_t position = sends ? loadRelaxed(&pipe.heads->filled) : freed;
     // `stalledAt` stays set after a wait for a pipe to drain, which ends without moving the position.
-    const bool isBlocked = sends ? freed < filled : freed == filled;
-    if (isBlocked && loadRelaxed(&pipe.heads->stalledAt) == position + 1) return Wait{pipes, sends, position};
+    const bool isBlocked = !sends || freed < position;
+    if (isBlocked && loadRelaxed(&pipe.tails->stalledAt) == position + 1) return Wait{pipes, sends, position};
   }
   return std::nullopt;
 }

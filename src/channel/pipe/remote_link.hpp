@@ -22,7 +22,7 @@ class MismatchCheck {
     uint64_t position;
 
     bool operator==(const Wait&) const = default;
-    uint64_t call() const { return loadRelaxed(&pipes->pipe(sends).heads->stalledCall); }
+    uint64_t call() const { return loadRelaxed(&pipes->pipe(sends).tails->stalledCall); }
   };
 
   static std::optional<Wait> findWait(const RemotePipes* pipes);

@@ -1,5 +1,6 @@
 #include "channel/pipe/remote_pipes.hpp"
 
+#include <bit>
 #include <cstring>
 #include <weft/buffer.hpp>
 
@@ -13,9 +14,10 @@ RemotePipes::RemotePipes(ConnectionState& connection, bool dials, PipeKind kind,
       firstHandshake_(static_cast<uint32_t>(kind) * kMaxStripes),
       words_(std::static_pointer_cast<Words>(allocateHostBlock(connection.local.device(), sizeof(Words)))),
       positions_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(connection.local.device()))) {
-  allocateSlots(2 * shape.bytes());
+  own_.shape = shape;
+  PipeHead* inboundHeads = allocateSlots();
   const auto pipeAt = [&](uint32_t side) {
-    return Pipe{words_->heads[side],
+    return Pipe{side == 0 ? words_->heads[0] : inboundHeads,
                 words_->tails[side],
                 positions_.get() + side * kMaxStripes,
                 static_cast<char*>(slots_.get()) + side * shape.bytes(),
@@ -27,30 +29,55 @@ RemotePipes::RemotePipes(ConnectionState& connection, bool dials, PipeKind kind,
   inbound_ = pipeAt(1);
 }
 
-void RemotePipes::allocateSlots(uint64_t bytes) {
+/// This and the next return the inbound heads.
+PipeHead* RemotePipes::allocateSlots() {
   const Device device = connection_.local.device();
-  const auto expose = [&](void* start, size_t size) {
-    return connection_.context->registerMemory(start, size, Transport::Auto);
-  };
-  if (hasRdma_) memories_.words = expose(words_.get(), sizeof(Words));
-  if (hasRdma_ && isGpu(device)) {
-    const auto buffer = std::make_shared<Buffer>(device, bytes);
-    memories_.slots = expose(buffer->data(), bytes);
-    slots_ = {buffer, buffer->data()};
-    if (connection_.carrier().isInReachOfNic(inside(memories_.slots))) return;
-    memories_.slots = {};
+  if (!hasRdma_) {
+    slots_ = allocateHostBlock(device, 2 * own_.shape.bytes());
+    return words_->heads[1];
   }
-  slots_ = allocateHostBlock(device, bytes);
-  if (hasRdma_) memories_.slots = expose(slots_.get(), bytes);
+  own_.words = connection_.context->registerMemory(words_.get(), sizeof(Words), Transport::Auto);
+  const uint64_t bytes = 2 * own_.shape.bytes() + sizeof words_->heads[1];
+  if (isGpu(device)) {
+    const auto buffer = std::make_shared<Buffer>(device, bytes);
+    PipeHead* heads = exposeSlots({buffer, buffer->data()});
+    Carrier& carrier = connection_.carrier();
+    if (carrier.isInReachOfNic(inside(own_.slots)) && carrier.isInReachOfNic(inside(own_.heads))) return heads;
+    own_.slots = own_.heads = {};
+  }
+  return exposeSlots(allocateHostBlock(device, bytes));
+}
+
+/// A NIC's atomic stays behind earlier writes to the same memory, so heads beside the slots need no read and no fence.
+/// But where a thread of this host carries out the signals, it must be able to store to them.
+PipeHead* RemotePipes::exposeSlots(std::shared_ptr<void> block) {
+  slots_ = std::move(block);
+  const uint64_t slotBytes = 2 * own_.shape.bytes();
+  auto* beside = reinterpret_cast<PipeHead*>(static_cast<char*>(slots_.get()) + slotBytes);
+  PipeHead* heads = connection_.carrier().signalsWithAtomics() ? beside : words_->heads[1];
+  own_.slots = connection_.context->registerMemory(slots_.get(), slotBytes, Transport::Auto);
+  own_.heads = connection_.context->registerMemory(heads, sizeof words_->heads[1], Transport::Auto);
+  return heads;
+}
+
+RdmaProgress::End RemotePipes::readEnd(ByteView answer) const {
+  Reader reader(answer, "greeting");
+  const auto next = [&] { return readMemory(reader.getBytes(), DeviceType::CPU); };
+  RdmaProgress::End theirs{next(), next(), next(), own_.shape};
+  theirs.shape.slots = reader.get<uint8_t>();
+  reader.require(std::has_single_bit(theirs.shape.slots) && theirs.shape.slots * theirs.shape.stripes <= kMaxSlots &&
+                 theirs.words.size() == own_.words.size() && theirs.heads.size() == own_.heads.size() &&
+                 theirs.slots.size() == 2 * theirs.shape.bytes());
+  return theirs;
 }
 
 std::shared_ptr<const void> RemotePipes::exposed() const {
   struct Exposed {
     std::shared_ptr<void> words;
     std::shared_ptr<void> slots;
-    RdmaProgress::Memories memories;
+    RdmaProgress::End memories;
   };
-  return std::make_shared<Exposed>(Exposed{words_, slots_, memories_});
+  return std::make_shared<Exposed>(Exposed{words_, slots_, own_});
 }
 
 bool RemotePipes::advance(uint32_t thread) {
@@ -79,7 +106,9 @@ void RemotePipes::reportBacklog(Duration waited) const {
 void RemotePipes::detachBacklog() {
   PipeHead& head = *outbound_.heads;
   const uint64_t filled = loadRelaxed(&head.filled);
-  for (uint64_t position = std::max(loadRelaxed(&outbound_.tails->freed), detached_); position < filled; ++position) {
+  // Only a socket sends from the caller's buffer.
+  const uint64_t first = hasRdma_ ? filled : std::max(loadRelaxed(&outbound_.tails->freed), detached_);
+  for (uint64_t position = first; position < filled; ++position) {
     const uint32_t slot = outbound_.shape.slotAt(position);
     if (const char* exposed = std::exchange(head.exposed[slot], nullptr)) {
       std::memcpy(outbound_.slots + outbound_.shape.offsetOf(0, position), exposed, head.labels[slot].bytes);
@@ -102,28 +131,24 @@ bool RemotePipes::connect(uint32_t index) {
     if (loadRelaxed(&outbound_.heads[index].filled) == 0 && loadRelaxed(&inbound_.tails[index].wanted) == 0)
       return false;
     Writer message;
-    if (hasRdma_) message.putBytes(memories_.words.serialize()).putBytes(memories_.slots.serialize());
+    if (hasRdma_) {
+      message.putBytes(own_.words.serialize()).putBytes(own_.slots.serialize()).putBytes(own_.heads.serialize());
+      message.put(own_.shape.slots);
+    }
     stripe.handshake = connection_.carrier().startHandshake(firstHandshake_ + index, dials_, message.take());
   }
   const Flow flow = stripe.handshake->advance();
   if (flow == Flow::Closed) noteClosed(stripe, stripe.handshake->failure());
   if (flow != Flow::Moved) return false;
 
-  const auto sideOf = [&](const Pipe& pipe) {
-    return PipeStripe::Side{pipe.heads[index], pipe.tails[index], pipe.slots};
-  };
-  const PipeStripe view{index, outbound_.shape, sideOf(outbound_), sideOf(inbound_)};
   if (hasRdma_) {
-    Reader answer(stripe.handshake->answer(), "greeting");
-    const auto next = [&](const RegisteredMemory& like) {
-      RegisteredMemory memory = readMemory(answer.getBytes(), DeviceType::CPU);
-      answer.require(memory.size() == like.size());
-      return memory;
-    };
-    const RdmaProgress::Memories theirs{next(memories_.words), next(memories_.slots)};
-    stripe.progress = std::make_unique<RdmaProgress>(view, words_->granted[index], connection_, memories_, theirs);
+    const RdmaProgress::Stripe view{index, outbound_, inbound_, words_->granted[index]};
+    stripe.progress = std::make_unique<RdmaProgress>(view, connection_, own_, readEnd(stripe.handshake->answer()));
   } else {
-    stripe.progress = stripe.handshake->carry(view);
+    const auto sideOf = [&](const Pipe& pipe) {
+      return PipeStripe::Side{pipe.heads[index], pipe.tails[index], pipe.slots};
+    };
+    stripe.progress = stripe.handshake->carry({index, outbound_.shape, sideOf(outbound_), sideOf(inbound_)});
   }
   stripe.handshake.reset();
   return true;

@@ -12,6 +12,8 @@ namespace weft::detail {
 class RemotePipes {
  public:
   static constexpr uint32_t kMaxStripes = EndpointServer::kMaxStreams;
+  /// In all stripes of a pipe: each needs a label.
+  static constexpr uint32_t kMaxSlots = kMaxStripes * PipeHead::kLabels;
 
   /// `connection` outlives it. Exactly one of the two ends `dials`.
   RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape);
@@ -49,7 +51,9 @@ class RemotePipes {
     Peer::Ping ping;
   };
 
-  void allocateSlots(uint64_t bytes);
+  PipeHead* allocateSlots();
+  PipeHead* exposeSlots(std::shared_ptr<void> block);
+  RdmaProgress::End readEnd(ByteView answer) const;
   bool advanceStripe(uint32_t index);
   bool connect(uint32_t index);
   void noteClosed(Stripe& stripe, const std::string& how);
@@ -61,7 +65,7 @@ class RemotePipes {
   const std::shared_ptr<Words> words_;
   const std::shared_ptr<uint64_t> positions_;
   std::shared_ptr<void> slots_;
-  RdmaProgress::Memories memories_;
+  RdmaProgress::End own_;  ///< Without RDMA, it has only its shape.
   Pipe outbound_{};
   Pipe inbound_{};
   uint64_t detached_ = 0;  ///< No slot before this points into the caller's buffer.

@@ -1,6 +1,5 @@
 #include "team/network/network_proxy.hpp"
 
-#include "algorithms/hierarchical/schedule.hpp"
 #include "bootstrap/collectives.hpp"
 
 namespace weft::detail {
@@ -156,7 +155,7 @@ RemotePipes& NetworkProxy::pipesWith(int peer, PipeKind kind) {
   const std::scoped_lock lock(openingMutex_);
   RemoteLink& link = linkTo(peer);
   if (RemotePipes* open = link.pipes(kind)) return *open;
-  RemotePipes& pipes = link.open(kind, shapeOf(peer, kind, link.hasRdma()));
+  RemotePipes& pipes = link.open(kind, shapes_.take(kind, topology_.arePartners(teamInfo_.rank, peer), link.hasRdma()));
   exposed_.push_back(pipes.exposed());
   return pipes;
 }
@@ -171,37 +170,6 @@ RemoteLink& NetworkProxy::linkTo(int peer) {
   const std::scoped_lock lock(mutex_);
   isAdding_.store(false, std::memory_order_relaxed);
   return *(links_[peer] = std::move(link));
-}
-
-/// A rank's few partners in collectives get full-sized pipes. It may need a link to every other rank too, so those
-/// share a memory budget.
-PipeShape NetworkProxy::shapeOf(int peer, PipeKind kind, bool hasRdma) const {
-  constexpr uint64_t kBudget = 256 << 20;
-  constexpr uint32_t kLeastSlot = 4 << 10;
-  constexpr uint32_t kSlot = 128 << 10;
-  constexpr uint8_t kSlots = 4;
-  static_assert(kMaxWholeBytes <= (kSlots - 1) * kSlot, "a whole message and the call check fit in a stripe");
-  const uint32_t stripes = hasRdma ? RemotePipes::kMaxStripes : teamInfo_.tcpStreams;
-  // The CPU has one stripe, so its slots can be longer, which saves system calls.
-  PipeShape shape{.slotBytes = teamInfo_.shape.onGpu ? kSlot : 4 * kSlot,
-                  .stripeBytes = hasRdma ? 32U << 10 : 64U << 10,
-                  .stripes = static_cast<uint16_t>(std::min(stripes, teamInfo_.shape.maxBlocks)),
-                  .slots = kSlots,
-                  .chunkSlots = 1};
-  const bool isPartner = topology_.arePartners(teamInfo_.rank, peer);
-  while (!isPartner && 2 * shape.bytes() * topology_.ranks() > kBudget && shape.slotBytes > kLeastSlot) {
-    if (shape.stripes > 1) {
-      shape.stripes /= 2;
-    } else {
-      shape.slotBytes /= 2;
-    }
-  }
-  // The same memory holds eight messages.
-  if (kind == PipeKind::Message) {
-    shape.slots *= 2;
-    shape.slotBytes /= 2;
-  }
-  return shape;
 }
 
 }  // namespace weft::detail

@@ -6,6 +6,7 @@
 #include "base/per_process.hpp"
 #include "channel/pipe/remote_link.hpp"
 #include "channel/proxy_thread.hpp"
+#include "team/network/pipe_shapes.hpp"
 #include "team/setup/team_info.hpp"
 
 namespace weft::detail {
@@ -41,7 +42,6 @@ class NetworkProxy {
 
   RemoteLink& linkTo(int peer);
   RemotePipes& pipesWith(int peer, PipeKind kind);
-  PipeShape shapeOf(int peer, PipeKind kind, bool hasRdma) const;
   /// The first peer that has yet to take messages.
   std::optional<int> findBacklog();
 
@@ -60,6 +60,7 @@ class NetworkProxy {
   std::atomic<bool> isAdding_ = false;  ///< Makes readers pause, since the mutex favours them.
   std::map<int, std::unique_ptr<RemoteLink>> links_;
   std::mutex openingMutex_;
+  PipeShapes shapes_{topology_.ranks(), teamInfo_.shape.onGpu, teamInfo_.shape.maxBlocks, teamInfo_.tcpStreams};
   std::mutex drivingMutex_;       ///< On the CPU, callers and the thread take turns at `advance`.
   std::atomic<int> drivers_ = 0;  ///< Threads that wait for that mutex; `tryAdvance` yields to them.
   std::deque<ProxyThread> threads_;

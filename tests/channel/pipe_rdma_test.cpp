@@ -1,0 +1,138 @@
+// Pipes between hosts over the model of a NIC. The test takes the place of the kernels at both ends.
+
+#include "channel/pipe/remote_pipes.hpp"
+#include "support/memory.hpp"
+#include "team/network/pipe_shapes.hpp"
+
+namespace weft::test {
+namespace {
+
+using detail::PipeKind;
+using detail::PipeShape;
+
+/// 400 Gb/s for 10 µs.
+constexpr uint64_t kBandwidthDelayProduct = 500'000;
+
+/// Both ends of a link in one process. The first sends.
+class PipeLoop {
+ public:
+  PipeLoop(PipeShape sending, PipeShape receiving) {
+    const std::shared_ptr<Context> context = Context::create();
+    const auto open = [&](int end) { return context->createEndpoint({nicOfRank(end), DeviceType::CPU}); };
+    const std::array endpoints{open(0), open(1)};
+    for (const size_t end : {0, 1}) {
+      const detail::FaultDomain::Options options{"this end", std::chrono::seconds(60), {}};
+      const detail::ConnectionRole role{
+          .domain = std::make_shared<detail::FaultDomain>(options), .peerName = "the peer", .isOnlyForPipes = true};
+      connections_[end] = std::make_shared<detail::ConnectionState>(context, endpoints[end], endpoints[1 - end], role);
+      pipes_[end].emplace(*connections_[end], end == 0, PipeKind::Message, end == 0 ? sending : receiving);
+      exposed_[end] = pipes_[end]->exposed();
+    }
+  }
+
+  bool advanceUntil(const std::function<bool()>& isOver) {
+    return detail::Deadline(std::chrono::seconds(20)).poll([&] {
+      for (auto& pipes : pipes_) pipes->advance(0);
+      return isOver();
+    });
+  }
+
+  /// Fills each stripe's free slots, up to that position.
+  void fill(uint64_t end) {
+    const detail::Pipe& pipe = pipes_[0]->pipe(true);
+    for (uint32_t stripe = 0; stripe < pipe.shape.stripes; ++stripe) {
+      const uint64_t limit = std::min(end, detail::loadAcquire(&pipe.tails[stripe].freed) + pipe.shape.slots);
+      for (uint64_t at = pipe.heads[stripe].filled; at < limit; ++at) {
+        std::memset(pipe.slots + pipe.shape.offsetOf(stripe, at), byteOf(stripe, at), pipe.shape.slotBytes);
+        pipe.labelAt(stripe, at) = {at, pipe.shape.slotBytes};
+        detail::storeRelease(&pipe.heads[stripe].filled, at + 1);
+      }
+    }
+  }
+
+  /// Sends, receives and checks each stripe's slots up to that position, and waits until the NIC is idle.
+  bool pass(uint64_t end) {
+    return advanceUntil([&] {
+      fill(end);
+      return drain(end) && !pipes_[0]->hasBacklog() && model::counters().bytesInFlight == 0;
+    });
+  }
+
+ private:
+  static char byteOf(uint32_t stripe, uint64_t position) { return static_cast<char>(1 + 8 * position + stripe); }
+
+  bool drain(uint64_t end) {
+    const detail::Pipe& pipe = pipes_[1]->pipe(false);
+    bool isOver = true;
+    for (uint32_t stripe = 0; stripe < pipe.shape.stripes; ++stripe) {
+      detail::storeRelaxed(&pipe.tails[stripe].wanted, end);
+      for (uint64_t at = pipe.tails[stripe].freed; at < detail::loadAcquire(&pipe.heads[stripe].filled); ++at) {
+        const Bytes expected(pipe.shape.slotBytes, byteOf(stripe, at));
+        EXPECT_EQ(std::memcmp(pipe.slots + pipe.shape.offsetOf(stripe, at), expected.data(), expected.size()), 0) << at;
+        EXPECT_EQ(pipe.labelAt(stripe, at).signature, at);
+        detail::storeRelease(&pipe.tails[stripe].freed, at + 1);
+      }
+      isOver = isOver && pipe.tails[stripe].freed == end;
+    }
+    return isOver;
+  }
+
+  std::array<std::shared_ptr<const void>, 2> exposed_;
+  std::array<std::shared_ptr<detail::ConnectionState>, 2> connections_;
+  std::array<std::optional<detail::RemotePipes>, 2> pipes_;
+};
+
+detail::PipeShapes shapesForGpus(int ranks) { return {ranks, /*onGpu=*/true, /*maxBlocks=*/32, /*tcpStreams=*/4}; }
+
+TEST(PipesOverModel, KeepABandwidthDelayProductInFlightWithNoFenceOrRead) {
+  Environment environment;
+  useNics(environment, Rdma::Host);
+  runAlone([] {
+    for (const auto& [isPartner, kind] :
+         {std::pair(true, PipeKind::Collective), {false, PipeKind::Collective}, {false, PipeKind::Message}}) {
+      const PipeShape shape = shapesForGpus(1024).take(kind, isPartner, /*hasRdma=*/true);
+      PipeLoop loop(shape, shape);
+      ASSERT_TRUE(loop.pass(shape.slots));
+
+      const uint64_t before = model::counters().roundTrips;
+      model::holdReplies(true);
+      loop.fill(uint64_t{2} * shape.slots);
+      EXPECT_TRUE(loop.advanceUntil([] { return model::counters().bytesInFlight >= kBandwidthDelayProduct; }));
+      const NicModelCounters held = model::counters();
+      EXPECT_EQ(held.roundTrips - before, held.qpsInFlight);
+      model::holdReplies(false);
+      EXPECT_TRUE(loop.pass(uint64_t{3} * shape.slots));
+    }
+    EXPECT_EQ(model::counters().fenced + model::counters().reads, 0U);
+  });
+}
+
+TEST(PipesOverModel, WorkBetweenEndsWithDifferentNumbersOfSlots) {
+  for (const Rdma rdma : {Rdma::Host, Rdma::NoAtomic}) {
+    Environment environment;
+    useNics(environment, rdma);
+    runAlone([] {
+      const auto shapeWith = [](uint8_t slots) { return PipeShape{4096, 4096, 1, slots, 1}; };
+      EXPECT_TRUE(PipeLoop(shapeWith(4), shapeWith(128)).pass(300));
+      EXPECT_TRUE(PipeLoop(shapeWith(64), shapeWith(8)).pass(300));
+    });
+  }
+}
+
+TEST(PipeShapes, GiveTheFirstLinksMoreSlotsAndAllTheSameChunks) {
+  constexpr int kRanks = 1024;
+  detail::PipeShapes shapes = shapesForGpus(kRanks);
+  const PipeShape first = shapes.take(PipeKind::Message, false, true);
+  uint64_t bytes = 2 * first.bytes();
+  for (int link = 1; link < kRanks; ++link) {
+    const PipeShape shape = shapes.take(PipeKind::Message, false, true);
+    EXPECT_EQ(std::tie(shape.slotBytes, shape.stripeBytes, shape.stripes),
+              std::tie(first.slotBytes, first.stripeBytes, first.stripes));
+    EXPECT_TRUE(link > 64 || shape.bytes() >= 2 * kBandwidthDelayProduct) << link;
+    bytes += 2 * shape.bytes();
+  }
+  EXPECT_LE(bytes, 384U << 20U);
+}
+
+}  // namespace
+}  // namespace weft::test
