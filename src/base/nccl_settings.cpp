@@ -168,6 +168,9 @@ std::string asPeerMapping(const std::string& value) { return p2pLevelIn(value) =
 
 std::string asPeerLevel(const std::string& value) { return p2pLevelIn(value) == "loc" ? "" : p2pLevelIn(value); }
 
+/// NCCL's 1 says that the fabric joins all rails.
+std::string asRailBits(const std::string& value) { return leadingNumber(value) == 1 ? "0" : ""; }
+
 /// NCCL allows a port after an interface's name, and ignores it.
 std::string withoutPorts(const std::string& list) {
   std::string names;
@@ -197,6 +200,7 @@ constexpr std::array kNcclAliases{NcclAlias{&settings::kLogLevel, "NCCL_DEBUG", 
                                   NcclAlias{&settings::kIbTimeout, "NCCL_IB_TIMEOUT", asIbTimeout},
                                   NcclAlias{&settings::kIbRetries, "NCCL_IB_RETRY_CNT", asRetries},
                                   NcclAlias{&settings::kIbPkeyIndex, "NCCL_IB_PKEY", asNumberUpTo<UINT16_MAX>},
+                                  NcclAlias{&settings::kIbRailBits, "NCCL_CROSS_NIC", asRailBits},
                                   NcclAlias{&settings::kOrderReplays, "NCCL_GRAPH_MIXING_SUPPORT", asSwitch},
                                   NcclAlias{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
                                   NcclAlias{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},

@@ -86,12 +86,19 @@ inline constexpr Setting kIbGidIndex{
 inline constexpr Setting kIbServiceLevel{"IB_SERVICE_LEVEL", "0", "", "The service level of packets, from 0 to 15."};
 inline constexpr Setting kIbTrafficClass{"IB_TRAFFIC_CLASS", "0", "",
                                          "The traffic class of RoCE packets, from 0 to 255."};
-inline constexpr Setting kIbTimeout{"IB_TIMEOUT", "14", "",
+inline constexpr Setting kIbTimeout{"IB_TIMEOUT", "20", "",
                                     "From 1 to 31. A NIC waits 4.096 µs times 2 to this power for an answer."};
 inline constexpr Setting kIbRetries{"IB_RETRIES", "7", "", "How often, from 0 to 7, a NIC then tries again."};
-inline constexpr Setting kIbPkeyIndex{"IB_PKEY_INDEX", "0", "", "The partition key's index in the port's table."};
-inline constexpr Setting kIbStripes{"IB_STRIPES", "1", "",
-                                    "The most NICs, from 1 to 8, over which the host spreads a large transfer."};
+inline constexpr Setting kIbPkeyIndex{
+    "IB_PKEY_INDEX", "", "",
+    "The partition key's index in the port's table. Unset, it is the first of which the port is a full member."};
+inline constexpr Setting kIbRailBits{
+    "IB_RAIL_BITS", "", "",
+    "How many leading bits of their IP addresses the RoCE NICs of one rail share. Unset, it is the interface's prefix "
+    "length. 0 says that all rails reach each other."};
+inline constexpr Setting kIbStripes{"IB_STRIPES", "", "",
+                                    "The most NICs, from 1 to 8, over which the host spreads a large transfer or a "
+                                    "collective's messages. Unset, `Transport::Auto` takes the ports of one card."};
 inline constexpr Setting kIbGpuDirect{
     "IB_GPU_DIRECT", "auto", "auto, dma-buf, peer-memory, off",
     "How a NIC may reach GPU memory. What it cannot reach is staged through the host."};
@@ -103,8 +110,10 @@ inline constexpr Setting kIbQueueDepth{
     "The entries in each queue that devices post to: a power of two from 256 (512 on AMD) to 16,384."};
 inline constexpr Setting kIbSendQueue{"IB_SEND_QUEUE", "gpu", "gpu, host",
                                       "Where a GPU's send queues lie, if they can."};
-inline constexpr Setting kIbCompletionQueue{"IB_COMPLETION_QUEUE", "gpu", "gpu, host",
-                                            "Where a GPU's completion queues lie, if they can."};
+inline constexpr Setting kIbCompletionQueue{
+    "IB_COMPLETION_QUEUE", "auto", "auto, gpu, host",
+    "Where a GPU's completion queues lie. They can be in GPU memory only if the CPU can write to that, so on a "
+    "discrete GPU `gpu` only brings a warning."};
 inline constexpr Setting kIbDoorbell{
     "IB_DOORBELL", "device", "device, host",
     "Who rings the doorbell of a device's queue: the device if it can, or a thread of the host."};
@@ -158,6 +167,7 @@ inline constexpr std::array kAll{&kTimeout,
                                  &kIbTimeout,
                                  &kIbRetries,
                                  &kIbPkeyIndex,
+                                 &kIbRailBits,
                                  &kIbStripes,
                                  &kIbGpuDirect,
                                  &kDisableGdrCopy,

@@ -66,7 +66,7 @@ class IbCarrier final : public Carrier, public DevicePosting {
 
   std::mutex mutex_;
   Poster poster_{ibPeer_};
-  size_t rails_ = ibPeer_.rails();
+  size_t rails_ = ibPeer_.ownRails().size();
   uint64_t followedPosts_ = NicQueue::kStart;
   std::vector<Poster::Keys> keys_;  ///< Of the operation that is being started.
 

@@ -27,6 +27,18 @@ Port openPort(size_t index, const Options& options) {
   return Port::open(index, rdmaTransport().nicName(index), options);
 }
 
+std::vector<Port> usablePorts(Device device, const Options& options) {
+  std::vector<Port> ports;
+  for (const size_t index : nicsNear(device)) {
+    try {
+      ports.push_back(openPort(index, options));
+    } catch (const BaseError& error) {
+      log(LogLevel::Debug, error.what());
+    }
+  }
+  return ports;
+}
+
 std::vector<Port> openRails(Transport transport, Device device, const Options& options) {
   const int given = options.config.deviceIndex;
   const size_t index = given >= 0 ? given : static_cast<int>(transport) - static_cast<int>(Transport::IB0);
@@ -91,15 +103,30 @@ std::vector<PortAddress> readRails(const RdmaAddress& address) {
 IbEndpoint::IbEndpoint(Transport transport, Device device, const IbConfig& config)
     : device_(device),
       rails_(openRails(transport, device, Options(config))),
+      usable_(transport == Transport::Auto && config.deviceIndex < 0 ? usablePorts(device, options())
+                                                                     : std::vector<Port>()),
       sinkCell_(allocateDeviceCell(device)),
       sink_(Region::open({static_cast<char*>(sinkCell_.get()), kCellBytes},
                          isGpu(device) ? GpuQueue::of(device.id) : nullptr, false)) {
   adoptCell(*sink_);
   log(LogLevel::Info,
       text("{} uses {} with GID {}", printed(device), rails_.front().describe(), rails_.front().gidIndex));
+  eventReader_.emplace([this] { return readEvents(); });
 }
 
 IbEndpoint::~IbEndpoint() { sink_->close(); }
+
+Flow IbEndpoint::readEvents() const noexcept {
+  for (const Port& port : usable_.empty() ? rails_ : usable_) port.nic->events().read();
+  return Flow::Asleep;
+}
+
+/// In the mode `Device` all of a pool's peers need the same NIC.
+const Port& IbEndpoint::portToward(size_t rail, const PortAddress& remote) const {
+  if (rails_[rail].isOnRailOf(remote) || options().config.mode == Mode::Device) return rails_[rail];
+  const auto found = std::ranges::find_if(usable_, [&](const Port& port) { return port.isOnRailOf(remote); });
+  return found != usable_.end() ? *found : rails_[rail];
+}
 
 RdmaAddress IbEndpoint::address() const {
   Writer ports;

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "transport/ib/progress_thread.hpp"
 #include "transport/ib/verbs/port.hpp"
 #include "transport/rdma.hpp"
 
@@ -38,18 +39,24 @@ class IbEndpoint final : public RdmaEndpoint {
   const Options& options() const { return rails_.front().options; }
   /// The first is the endpoint's own, and the others take stripes.
   const std::vector<Port>& rails() const { return rails_; }
+  /// That one of `rails`, unless Weft has chosen the NICs and only another is on the rail of `remote`.
+  const Port& portToward(size_t rail, const PortAddress& remote) const;
   Region& sink() const { return *sink_; }
   const DynamicTarget& dynamicTarget();
 
  private:
+  Flow readEvents() const noexcept;
+
   const Device device_;
   const std::vector<Port> rails_;
+  const std::vector<Port> usable_;  ///< Those that it may send from, the best first. Empty if the NIC was named.
   const std::shared_ptr<void> sinkCell_;
   const std::shared_ptr<Region> sink_;
 
   std::mutex mutex_;
   std::set<std::shared_ptr<Slab>> slabs_;
   std::shared_ptr<const DynamicTarget> dynamicTarget_;
+  std::optional<ProgressThread> eventReader_;
 };
 
 }  // namespace weft::detail::ib

@@ -12,12 +12,35 @@ Mode chooseMode(const Port& own, const PortAddress& theirs, const std::string& p
     throwInvalid("{} uses {}, but the NIC of {} uses {}; choose others with WEFT_HCA_DEVICES", own.describe(),
                  link(own.address), peerName, link(theirs));
   }
+  if (theirs.isEthernet == 0 && !sharePartition(own.address, theirs)) {
+    throwInvalid(
+        "{} has the partition key {:#x}, which cannot talk to {:#x} at {}; choose another with WEFT_IB_PKEY_INDEX",
+        own.describe(), own.address.pkey, theirs.pkey, peerName);
+  }
   const Mode wanted = own.options.config.mode;
   const bool hasAtomics = own.address.hasAtomics != 0 && theirs.hasAtomics != 0;
   if (wanted == Mode::Default) return hasAtomics ? Mode::Host : Mode::HostNoAtomic;
   if (hasAtomics || wanted == Mode::HostNoAtomic) return wanted;
   throwInvalid("{} has no atomics; use the mode HostNoAtomic, or set WEFT_IBV_MODE=host-no-atomic",
                own.address.hasAtomics == 0 ? own.nic->name() : "the NIC of " + peerName);
+}
+
+std::vector<Port> pairRails(const IbEndpoint& ibEndpoint, const std::vector<PortAddress>& theirs,
+                            const std::string& peerName) {
+  std::vector<Port> ports;
+  for (size_t rail = 0; rail < std::min(ibEndpoint.rails().size(), theirs.size()); ++rail) {
+    const Port& port = ibEndpoint.portToward(rail, theirs[rail]);
+    if (rail > 0 && !shareFabric(port.address, theirs[rail])) {
+      log(LogLevel::Warning,
+          text("transfers to {} use only {} of their NICs: the next pair shares no fabric", peerName, rail));
+      break;
+    }
+    if (&port != &ibEndpoint.rails()[rail]) {
+      log(LogLevel::Info, text("{} sends to {}, since it is on that peer's rail", port.describe(), peerName));
+    }
+    ports.push_back(port);
+  }
+  return ports;
 }
 
 }  // namespace
@@ -27,20 +50,11 @@ IbPeer::IbPeer(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remote)
       ibEndpoint_(ibEndpoint),
       theirRails_(readRails(remote)),
       theirSink_(remote.sink),
-      mode_(chooseMode(ibEndpoint.rails().front(), theirRails_.front(), peer.name())) {}
-
-size_t IbPeer::rails() const {
-  const size_t most = std::min(ibEndpoint_.rails().size(), theirRails_.size());
-  size_t count = 1;
-  while (count < most && shareFabric(ibEndpoint_.rails()[count].address, theirRails_[count])) ++count;
-  if (count < most)
-    log(LogLevel::Warning,
-        text("transfers to {} use only {} of their NICs: the next pair shares no fabric", peer_.name(), count));
-  return count;
-}
+      ownRails_(pairRails(ibEndpoint, theirRails_, peer.name())),
+      mode_(chooseMode(ownRails_.front(), theirRails_.front(), peer.name())) {}
 
 uint32_t IbPeer::maxMessage(size_t rail) const {
-  return std::min(ibEndpoint_.rails()[rail].address.maxMessage, theirRails_[rail].maxMessage);
+  return std::min(ownRails_[rail].address.maxMessage, theirRails_[rail].maxMessage);
 }
 
 void IbPeer::awaitTrue(const std::function<bool()>& ready) const {
@@ -80,8 +94,9 @@ std::optional<MemoryKey> IbPeer::trySinkKey() {
   return sinkKey_.tryGet();
 }
 
-MemoryKey IbPeer::localKey(const Memory& memory, size_t rail) const {
-  const Port& port = ibEndpoint_.rails()[rail];
+MemoryKey IbPeer::localKey(const Memory& memory, size_t rail) const { return localKey(memory, ownRails_[rail]); }
+
+MemoryKey IbPeer::localKey(const Memory& memory, const Port& port) {
   if (const std::optional<MemoryKey> known = memory.knownKey(port.address.nic)) return *known;
   const std::shared_ptr<Region> region = Region::find(memory.region());
   if (!region) Region::throwClosed();
@@ -113,7 +128,7 @@ void logFailure(const Failure& failure, const Port& port) {
 
 Fault faultOf(const Failure& failure, const FaultDomain& domain, const Port& port, const std::string& peerName) {
   return {ErrorCode::RemoteError, text("a request of {} to {} failed on {}: {}", domain.options().ownName, peerName,
-                                       port.describe(), failure.describe())};
+                                       port.describe(), port.explain(failure))};
 }
 
 }  // namespace weft::detail::ib

@@ -37,8 +37,8 @@ class IbPeer {
   const std::vector<PortAddress>& theirRails() const { return theirRails_; }
   /// Never `Default`.
   Mode mode() const { return mode_; }
-  /// The first is the endpoints' own, and the rest share a fabric.
-  size_t rails() const;
+  /// The port that sends to each of the peer's, for as many as can be paired.
+  const std::vector<Port>& ownRails() const { return ownRails_; }
   uint32_t maxMessage(size_t rail) const;
 
   template <class Asked>
@@ -61,6 +61,7 @@ class IbPeer {
   std::optional<MemoryKey> tryRemoteKey(const Memory& memory, size_t rail);
   std::optional<MemoryKey> trySinkKey();
   MemoryKey localKey(const Memory& memory, size_t rail) const;
+  static MemoryKey localKey(const Memory& memory, const Port& port);
 
   /// For a failed request on one of this connection's own queues.
   void report(const Port& port, const Failure& failure);
@@ -74,6 +75,7 @@ class IbPeer {
   IbEndpoint& ibEndpoint_;
   const std::vector<PortAddress> theirRails_;
   const Token theirSink_;
+  const std::vector<Port> ownRails_;
   const Mode mode_;
 
   std::mutex mutex_;

@@ -19,7 +19,7 @@ Work probeAt(uint64_t address, uint32_t key) { return {Work::Kind::Probe, 1, add
 bool Poster::isOpen(size_t index) {
   Rail& rail = rails_[index];
   if (rail.isOpen) return true;
-  const Port& port = ibPeer_.ibEndpoint().rails()[index];
+  const Port& port = ibPeer_.ownRails()[index];
   if (!rail.queue) {
     const auto report = [&ibPeer = ibPeer_, &port](const Failure& failure) { ibPeer.report(port, failure); };
     rail.queue = std::make_shared<SendQueue>(port, limitsOf(port.options.config, index == 0), report);

@@ -61,7 +61,8 @@ RingWire::~RingWire() {
 std::string RingWire::failure() {
   if (isBroken_) queue_->noteBreak();
   const std::optional<Failure> failure = queue_->failure();
-  return failure ? text("its queue pair on {} failed: {}", queue_->pair().port().describe(), failure->describe()) : "";
+  const Port& port = queue_->pair().port();
+  return failure ? text("its queue pair on {} failed: {}", port.describe(), port.explain(*failure)) : "";
 }
 
 RingAddress RingWire::address() const {

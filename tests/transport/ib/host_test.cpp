@@ -8,6 +8,8 @@
 #include <weft/semaphore.hpp>
 
 #include "base/deadline.hpp"
+#include "base/log.hpp"
+#include "support/log_file.hpp"
 #include "transport/ib/loop.hpp"
 #include "transport/ib/ring_wire.hpp"
 
@@ -187,6 +189,36 @@ TEST(ModelRequests, AFailureIsAFaultWhereAStreamIsOpenAndAlsoIfItIsTheReplys) {
       EXPECT_FAILS(loop.client.flush(), ofReply ? "mlx5_1 port 1" : "mlx5_0 port 1", "WEFT_IB_TIMEOUT");
     });
   }
+}
+
+TEST(ModelLinks, ThatAreDownForLongerThanHalfASecondLoseNothingAndAreNamedInTheLog) {
+  const LogFile logFile;
+  runWithNics(Rdma::Host, "", [&] {
+    logFile.use();
+    detail::configureLog();
+    NicLoop loop;
+    EXPECT_TRUE(loop.works());
+    std::ranges::reverse(loop.source);
+    model::setLink(1, false);
+    const Request request = loop.client.write(loop.remote, loop.local, {{0, 0, loop.source.size()}});
+    std::this_thread::sleep_for(700ms);
+    EXPECT_FALSE(request.poll());
+    model::setLink(1, true);
+    request.wait();
+    EXPECT_TRUE(sameBytes(loop.target, loop.source));
+    EXPECT_TRUE(detail::Deadline(10s).poll([&] { return logFile.has("mlx5_1 port 1 is up again"); }));
+    EXPECT_TRUE(logFile.has("mlx5_1 port 1 has gone down"));
+  });
+}
+
+TEST(ModelLinks, ThatStayDownAreNamedInTheFault) {
+  runWithNics(Rdma::Host, "retry_ms=1", [] {
+    setenv("WEFT_IB_TIMEOUT", "8", 1);
+    NicLoop loop;
+    EXPECT_TRUE(loop.works());
+    model::setLink(0, false);
+    EXPECT_FAILS(loop.works(), "mlx5_0 port 1", "the port is down", "transport retries exceeded");
+  });
 }
 
 class IbRequests : public testing::TestWithParam<Rdma> {

@@ -6,12 +6,13 @@ namespace weft::test {
 
 /// Both ends of a connection in one process, on different NICs, with a source at one and a target at the other.
 struct NicLoop {
-  explicit NicLoop(const EndpointConfig::Ib& ib = {}, size_t bytes = 64 << 10)
+  explicit NicLoop(const EndpointConfig::Ib& ib = {}, size_t bytes = 64 << 10,
+                   std::array<Transport, 2> nics = {nicOfRank(0), nicOfRank(1)})
       : source(noise(bytes, 1)), target(bytes) {
-    const Endpoint first = context->createEndpoint({nicOfRank(0), DeviceType::CPU, -1, ib});
+    const Endpoint first = context->createEndpoint({nics[0], DeviceType::CPU, -1, ib});
     EndpointConfig::Ib other = ib;
     other.deviceIndex = -1;
-    const Endpoint second = context->createEndpoint({nicOfRank(1), DeviceType::CPU, -1, other});
+    const Endpoint second = context->createEndpoint({nics[1], DeviceType::CPU, -1, other});
     client = context->connect(first, Endpoint::deserialize(second.serialize()));
     server = context->connect(second, Endpoint::deserialize(first.serialize()));
     local = context->registerMemory(source.data(), bytes, AllTransports);

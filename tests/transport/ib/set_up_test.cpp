@@ -6,11 +6,13 @@
 #include <filesystem>
 #include <fstream>
 #include <weft/port_channel.hpp>
+#include <weft/semaphore.hpp>
 #include <weft/utils.hpp>
 
 #include "base/deadline.hpp"
 #include "transport/ib/ib_endpoint.hpp"
 #include "transport/ib/loop.hpp"
+#include "transport/ib/verbs/ip_subnet.hpp"
 #include "transport/ib/verbs/nic.hpp"
 #include "transport/ib/verbs/queue_pair.hpp"
 
@@ -114,6 +116,49 @@ TEST(ModelSetUp, PicksTheFirstActivePortAndARoutableGid) {
     setenv("MSCCLPP_IB_GID_INDEX", "1", 1);
     EXPECT_TRUE(NicLoop().works());
     EXPECT_EQ(model::counters().latestHostQp.gidIndex, 1U);
+  });
+}
+
+TEST(ModelSetUp, PicksAPartitionOfWhichThePortIsAFullMember) {
+  runWithNics(Rdma::Host, "link=ib,pkeys=7fff:0:8005,retry_ms=1", [] {
+    EXPECT_TRUE(NicLoop().works());
+    EXPECT_EQ(model::counters().latestHostQp.pkeyIndex, 2U);
+    setenv("WEFT_IB_PKEY_INDEX", "1", 1);
+    EXPECT_FAILS(NicLoop(), "no partition key at index 1");
+    setenv("WEFT_IB_PKEY_INDEX", "0", 1);
+    EXPECT_FAILS(NicLoop(), "partition key 0x7fff", "WEFT_IB_PKEY_INDEX");
+  });
+}
+
+TEST(ModelSetUp, AutoSendsFromTheNicOnThePeersRail) {
+  const auto sendAcross = [](const char* rails, const char* railBits, size_t expectedNic) {
+    Environment environment;
+    useNics(environment, Rdma::Host, std::string("link=roce,nics=3,retry_ms=1,") + rails);
+    environment.set("WEFT_IB_DISABLE", "off");
+    environment.set("WEFT_IB_RAIL_BITS", railBits);
+    runAlone([&] {
+      NicLoop loop({}, 64 << 10, {Transport::Auto, Transport::IB2});
+      EXPECT_TRUE(loop.works());
+      EXPECT_EQ(model::counters().bytesByNic[expectedNic], 64U << 10U);
+    });
+  };
+  sendAcross("rails=3", "16", 2);
+  sendAcross("rails=1", "16", 0);
+  sendAcross("rails=1", "0", 0);
+}
+
+TEST(IpSubnets, ComeFromTheInterfaceThatHasTheAddress) {
+  using Ip = std::array<uint8_t, 4>;
+  EXPECT_EQ(detail::ib::prefixLengthOf(Ip{127, 0, 0, 1}), 8);
+  EXPECT_EQ(detail::ib::prefixLengthOf(Ip{127, 0, 0, 2}), 0);
+  EXPECT_TRUE(detail::ib::sharePrefix(Ip{10, 0, 16, 1}, Ip{10, 0, 31, 9}, 20));
+  EXPECT_FALSE(detail::ib::sharePrefix(Ip{10, 0, 16, 1}, Ip{10, 0, 31, 9}, 21));
+}
+
+TEST(ModelSetUp, ANicThatWasNamedStaysOnItsRailAndItsFaultSaysSo) {
+  runWithNics(Rdma::Host, "link=roce,rails=2,retry_ms=1", [] {
+    setenv("WEFT_IB_RAIL_BITS", "16", 1);
+    EXPECT_FAILS(NicLoop().works(), "transport retries exceeded", "rails", "WEFT_IB_RAIL_BITS");
   });
 }
 
@@ -238,7 +283,8 @@ TEST(ModelSetUp, AutoTakesANicBetweenHostsIfBothEndsHaveOne) {
     });
   };
   connectWith("link=ib", Transport::IB0);
-  for (const char* other : {"nics=0", "down=1", "link=roce"}) connectWith(other, Transport::Ethernet);
+  for (const char* other : {"nics=0", "down=1", "link=roce", "link=ib,pkeys=8005"})
+    connectWith(other, Transport::Ethernet);
 }
 
 TEST(NicAffinity, FollowsPciBridgesThenNumaNodesAndSpreadsTies) {

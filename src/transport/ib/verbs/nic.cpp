@@ -67,6 +67,7 @@ Nic::Nic(const std::string& name) : name_(printable(name)) {
                    "be opened (a container needs /dev/infiniband)");
   });
   if (!context_) throwInvalid("this host has no NIC \"{}\"; see WEFT_HCA_DEVICES, and `ibv_devices`", name_);
+  events_.emplace(*context_, name_);
   check(verbs().ibv_query_device(context(), &limits_), "tell its limits");
   domain_ = own(verbs().ibv_alloc_pd(context()), verbs().ibv_dealloc_pd, "make a protection domain");
 }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "base/key.hpp"
+#include "transport/ib/verbs/nic_events.hpp"
 #include "transport/ib/verbs/verbs.hpp"
 
 namespace weft::detail::ib {
@@ -30,6 +32,7 @@ class Nic {
   ibv_context* context() const { return context_.get(); }
   ibv_pd* domain() const { return domain_.get(); }
   const ibv_device_attr& limits() const { return limits_; }
+  NicEvents& events() { return *events_; }
 
   template <class Object>
   Owned<Object> own(Object* made, int (*destroy)(Object*), std::string_view action) const {
@@ -49,6 +52,7 @@ class Nic {
   Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;
   ibv_device_attr limits_{};
+  std::optional<NicEvents> events_;
 };
 
 /// The indices of `nics`, from the nearest to `gpu` to the farthest. All are folders of PCI devices in sysfs; one that

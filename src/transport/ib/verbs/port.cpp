@@ -7,6 +7,7 @@
 #include "base/name_filter.hpp"
 #include "base/nccl_settings.hpp"
 #include "base/settings.hpp"
+#include "transport/ib/verbs/ip_subnet.hpp"
 
 namespace weft::detail::ib {
 
@@ -104,6 +105,38 @@ ibv_gid_entry chooseGid(const Port& port, const ibv_port_attr& state) {
       port.describe());
 }
 
+constexpr uint16_t kFullMember = 0x8000;
+
+uint16_t partitionOf(uint16_t pkey) { return pkey & ~kFullMember; }
+
+/// An empty entry names partition 0.
+uint16_t readPkey(const Port& port, int index) {
+  __be16 pkey = 0;
+  return verbs().ibv_query_pkey(port.nic->context(), port.number, index, &pkey) == 0 ? be16toh(pkey) : 0;
+}
+
+/// Two limited members cannot talk to each other, and a partitioned fabric often has such a key first in the table.
+uint16_t choosePkey(const Port& port, const ibv_port_attr& state) {
+  if (const std::optional<int> wanted = port.options.pkeyIndex) {
+    if (*wanted == 0 || (*wanted < state.pkey_tbl_len && partitionOf(readPkey(port, *wanted)) != 0)) return *wanted;
+    throwInvalid("{} has no partition key at index {}; correct WEFT_IB_PKEY_INDEX or NCCL_IB_PKEY", port.describe(),
+                 *wanted);
+  }
+  for (uint16_t index = 0; index < state.pkey_tbl_len; ++index) {
+    if (readPkey(port, index) > kFullMember) return index;
+  }
+  return 0;
+}
+
+/// A RoCE GID is one of its interface's IP addresses, with an IPv4 one in its last 32 bits.
+int findRailBits(const ibv_gid& gid, const Options& options) {
+  const auto address = std::bit_cast<in6_addr>(gid);
+  const bool isIpv4 = IN6_IS_ADDR_V4MAPPED(&address);
+  const size_t skipped = isIpv4 ? 12 : 0;
+  const int bits = options.railBits ? *options.railBits : prefixLengthOf(std::span(gid.raw).subspan(skipped));
+  return bits == 0 ? 0 : std::min<int>(8 * skipped + bits, 128);
+}
+
 void checkLimits(const Nic& nic, const IbConfig& config) {
   const auto requireUpTo = [&](int highest, int value, const char* field) {
     if (value <= highest) return;
@@ -118,12 +151,13 @@ void checkLimits(const Nic& nic, const IbConfig& config) {
 
 Options::Options(const IbConfig& given)
     : config(completed(given)),
-      stripes(*settings::kIbStripes.integerIn(1, kMaxRails)),
+      stripes(settings::kIbStripes.integerIn(1, kMaxRails).value_or(1)),
       serviceLevel(*settings::kIbServiceLevel.integerIn(0, 15)),
       trafficClass(*settings::kIbTrafficClass.integerIn(0, UINT8_MAX)),
       timeout(*settings::kIbTimeout.integerIn(1, 31)),
       retries(*settings::kIbRetries.integerIn(0, 7)),
-      pkeyIndex(*settings::kIbPkeyIndex.integerIn(0, UINT16_MAX)),
+      pkeyIndex(settings::kIbPkeyIndex.integerIn(0, UINT16_MAX)),
+      railBits(settings::kIbRailBits.integerIn(0, 128)),
       isGidOnlyForRoce(given.gidIndex < 0 && settings::kIbGidIndex.variable().starts_with("NCCL_")),
       gpuDirect(static_cast<GpuDirect>(settings::kIbGpuDirect.choice())),
       mayUseGdrCopy(!settings::kDisableGdrCopy.flag()),
@@ -137,10 +171,7 @@ Port Port::open(uint32_t index, const std::string& name, const Options& options)
   Port port{Nic::open(name), options};
   checkLimits(*port.nic, options.config);
   const ibv_port_attr state = findActivePort(port);
-  if (options.pkeyIndex > 0 && options.pkeyIndex >= state.pkey_tbl_len) {
-    throwInvalid("{} has no partition key at index {}; correct WEFT_IB_PKEY_INDEX or NCCL_IB_PKEY", port.describe(),
-                 options.pkeyIndex);
-  }
+  port.pkeyIndex = choosePkey(port, state);
   const ibv_gid_entry gid = chooseGid(port, state);
   const ibv_device_attr& limits = port.nic->limits();
   const bool isEthernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -148,6 +179,7 @@ Port Port::open(uint32_t index, const std::string& name, const Options& options)
   constexpr int kMostReads = 64;
 
   port.gidIndex = gid.gid_index;
+  if (isEthernet) port.railBits = findRailBits(gid.gid, options);
   port.address = {.nic = port.nic->id(),
                   .gid = std::bit_cast<std::array<uint8_t, 16>>(gid.gid),
                   .maxMessage = std::min(state.max_msg_sz, kLongestMessage),
@@ -158,11 +190,21 @@ Port Port::open(uint32_t index, const std::string& name, const Options& options)
                   .hasAtomics = limits.atomic_cap != IBV_ATOMIC_NONE,
                   .maxReadsAsked = static_cast<uint8_t>(std::min(limits.max_qp_init_rd_atom, kMostReads)),
                   .maxReadsServed = static_cast<uint8_t>(std::min(limits.max_qp_rd_atom, kMostReads)),
-                  .index = index};
+                  .index = static_cast<uint16_t>(index),
+                  .pkey = isEthernet ? uint16_t{0} : readPkey(port, port.pkeyIndex)};
   return port;
 }
 
 std::string Port::describe() const { return text("{} port {}", nic->name(), number); }
+
+std::string Port::explain(const Failure& failure) const {
+  const std::string trouble = nic->events().troubleOf(number);
+  return trouble.empty() ? failure.describe() : text("{}: {}", trouble, failure.describe());
+}
+
+bool Port::isOnRailOf(const PortAddress& remote) const {
+  return shareFabric(address, remote) && sharePrefix(address.gid, remote.gid, railBits);
+}
 
 ibv_ah_attr Port::routeTo(const PortAddress& remote) const {
   ibv_ah_attr route{};
@@ -179,7 +221,12 @@ ibv_ah_attr Port::routeTo(const PortAddress& remote) const {
 }
 
 bool shareFabric(const PortAddress& one, const PortAddress& other) {
-  return one.isEthernet == other.isEthernet && (one.isEthernet != 0 || shareSubnet(one, other));
+  if (one.isEthernet != other.isEthernet) return false;
+  return one.isEthernet != 0 || (shareSubnet(one, other) && sharePartition(one, other));
+}
+
+bool sharePartition(const PortAddress& one, const PortAddress& other) {
+  return partitionOf(one.pkey) == partitionOf(other.pkey) && ((one.pkey | other.pkey) & kFullMember) != 0;
 }
 
 }  // namespace weft::detail::ib

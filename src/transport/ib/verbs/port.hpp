@@ -22,7 +22,8 @@ struct PortAddress {
   uint8_t hasAtomics;
   uint8_t maxReadsAsked;  ///< Reads and atomics that may be in flight from one of its queue pairs, and to one.
   uint8_t maxReadsServed;
-  uint32_t index;  ///< Among the host's NICs.
+  uint16_t index;  ///< Among the host's NICs.
+  uint16_t pkey;   ///< On InfiniBand: the partition, with the top bit set for a full member.
 };
 
 using Mode = IbConfig::Mode;
@@ -40,7 +41,8 @@ struct Options {
   uint8_t trafficClass;
   uint8_t timeout;
   uint8_t retries;
-  uint16_t pkeyIndex;
+  std::optional<int> pkeyIndex;
+  std::optional<int> railBits;
   /// NCCL's variable for the GID holds only on RoCE, so job scripts carry it to InfiniBand clusters too.
   bool isGidOnlyForRoce;
   GpuDirect gpuDirect;
@@ -61,16 +63,24 @@ struct Port {
 
   /// Such as "mlx5_0 port 1".
   std::string describe() const;
+  /// The failure, after what is known to be wrong with this port.
+  std::string explain(const Failure& failure) const;
   ibv_ah_attr routeTo(const PortAddress& remote) const;
+  /// Whether the two share a fabric, and on RoCE an IP subnet. If not, only a router could join them.
+  bool isOnRailOf(const PortAddress& remote) const;
 
   std::shared_ptr<Nic> nic;
   Options options;
   uint8_t number = 0;
   uint8_t gidIndex = 0;
+  uint16_t pkeyIndex = 0;
+  int railBits = 0;  ///< The leading bits of its GID that all on its rail have.
   PortAddress address{};
 };
 
 /// Whether packets can go from one to the other, as far as their addresses tell.
 bool shareFabric(const PortAddress& one, const PortAddress& other);
+/// For two InfiniBand ports.
+bool sharePartition(const PortAddress& one, const PortAddress& other);
 
 }  // namespace weft::detail::ib

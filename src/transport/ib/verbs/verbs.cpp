@@ -31,8 +31,9 @@ constexpr const char* kSeeTheKernelsLog = "The kernel's log (dmesg) may say more
 
 constexpr std::array kMeanings{
     Meaning{IBV_WC_RETRY_EXC_ERR, MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR, "transport retries exceeded",
-            "The peer's NIC does not answer. Check the link and WEFT_IB_GID_INDEX, raise WEFT_IB_TIMEOUT on a large or "
-            "busy fabric, or use TCP with WEFT_IB_DISABLE=1"},
+            "The peer's NIC does not answer. Check its link and WEFT_IB_GID_INDEX, and whether the two NICs are on "
+            "rails that reach each other (see WEFT_IB_RAIL_BITS). Raise WEFT_IB_TIMEOUT on a large or busy fabric, or "
+            "use TCP with WEFT_IB_DISABLE=1"},
     Meaning{IBV_WC_REM_ACCESS_ERR, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR, "remote access error",
             "Its memory is read-only or no longer registered; the owner must keep its RegisteredMemory while peers use "
             "it"},
@@ -103,7 +104,9 @@ void throwRefusal(int code, std::string_view nic, std::string_view action) {
         "memlock=-1`)",
         locked.rlim_cur >> 10U);
   } else if (code == ETIMEDOUT || code == ENETUNREACH || code == EHOSTUNREACH) {
-    hint = " (the peer's address has no route from this port; see WEFT_IB_GID_INDEX and WEFT_HCA_DEVICES)";
+    hint =
+        " (the peer's address has no route from this port; see WEFT_IB_GID_INDEX, WEFT_IB_RAIL_BITS and "
+        "WEFT_HCA_DEVICES)";
   }
   throw IbError(text("{} could not {}{}", nic, action, hint), code);
 }

@@ -14,11 +14,12 @@ namespace weft::detail::ib {
 
 // clang-format off
 #define WEFT_VERBS_FUNCTIONS(X) \
-  X(_ibv_query_gid_ex) X(ibv_ack_cq_events) X(ibv_alloc_pd) X(ibv_close_device) X(ibv_create_ah) \
-  X(ibv_create_comp_channel) X(ibv_create_cq) X(ibv_create_qp) X(ibv_create_srq) X(ibv_dealloc_pd) X(ibv_dereg_mr) \
-  X(ibv_destroy_ah) X(ibv_destroy_comp_channel) X(ibv_destroy_cq) X(ibv_destroy_qp) X(ibv_destroy_srq) \
-  X(ibv_fork_init) X(ibv_free_device_list) X(ibv_get_cq_event) X(ibv_get_device_list) X(ibv_modify_qp) \
-  X(ibv_open_device) X(ibv_query_device) X(ibv_query_port) X(ibv_reg_dmabuf_mr) X(ibv_reg_mr_iova2)
+  X(_ibv_query_gid_ex) X(ibv_ack_async_event) X(ibv_ack_cq_events) X(ibv_alloc_pd) X(ibv_close_device) \
+  X(ibv_create_ah) X(ibv_create_comp_channel) X(ibv_create_cq) X(ibv_create_qp) X(ibv_create_srq) X(ibv_dealloc_pd) \
+  X(ibv_dereg_mr) X(ibv_destroy_ah) X(ibv_destroy_comp_channel) X(ibv_destroy_cq) X(ibv_destroy_qp) \
+  X(ibv_destroy_srq) X(ibv_fork_init) X(ibv_free_device_list) X(ibv_get_async_event) X(ibv_get_cq_event) \
+  X(ibv_get_device_list) X(ibv_modify_qp) X(ibv_open_device) X(ibv_query_device) X(ibv_query_pkey) X(ibv_query_port) \
+  X(ibv_reg_dmabuf_mr) X(ibv_reg_mr_iova2)
 #define WEFT_MLX5_FUNCTIONS(X) X(mlx5dv_create_cq) X(mlx5dv_create_qp) X(mlx5dv_init_obj) X(mlx5dv_is_supported)
 // clang-format on
 
