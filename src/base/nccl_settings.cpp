@@ -168,6 +168,11 @@ std::string asPeerMapping(const std::string& value) { return p2pLevelIn(value) =
 
 std::string asPeerLevel(const std::string& value) { return p2pLevelIn(value) == "loc" ? "" : p2pLevelIn(value); }
 
+/// A NIC is never on NVLink.
+std::string asGpuDirectLevel(const std::string& value) {
+  return p2pLevelIn(value) == "nvl" ? "loc" : p2pLevelIn(value);
+}
+
 /// NCCL's 1 says that the fabric joins all rails.
 std::string asRailBits(const std::string& value) { return leadingNumber(value) == 1 ? "0" : ""; }
 
@@ -201,6 +206,7 @@ constexpr std::array kNcclAliases{NcclAlias{&settings::kLogLevel, "NCCL_DEBUG", 
                                   NcclAlias{&settings::kIbRetries, "NCCL_IB_RETRY_CNT", asRetries},
                                   NcclAlias{&settings::kIbPkeyIndex, "NCCL_IB_PKEY", asNumberUpTo<UINT16_MAX>},
                                   NcclAlias{&settings::kIbRailBits, "NCCL_CROSS_NIC", asRailBits},
+                                  NcclAlias{&settings::kIbGpuDirectLevel, "NCCL_NET_GDR_LEVEL", asGpuDirectLevel},
                                   NcclAlias{&settings::kOrderReplays, "NCCL_GRAPH_MIXING_SUPPORT", asSwitch},
                                   NcclAlias{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
                                   NcclAlias{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},

@@ -102,6 +102,10 @@ inline constexpr Setting kIbStripes{"IB_STRIPES", "", "",
 inline constexpr Setting kIbGpuDirect{
     "IB_GPU_DIRECT", "auto", "auto, dma-buf, peer-memory, off",
     "How a NIC may reach GPU memory. What it cannot reach is staged through the host."};
+inline constexpr Setting kIbGpuDirectLevel{
+    "IB_GPU_DIRECT_LEVEL", "PXB", "LOC, PIX, PXB, PHB, SYS",
+    "How far from its NIC a GPU may be for a team's messages to go straight to its memory: never, under one PCI "
+    "switch, under several, on one NUMA node, or anywhere."};
 inline constexpr Setting kDisableGdrCopy{"FORCE_DISABLE_GDR", "off", "", "Keeps GDRCopy from being used.", true};
 inline constexpr Setting kIbConnection{"IB_CONNECTION", "reliable", "reliable, dynamic",
                                        "The kind of connection that devices post to."};
@@ -170,6 +174,7 @@ inline constexpr std::array kAll{&kTimeout,
                                  &kIbRailBits,
                                  &kIbStripes,
                                  &kIbGpuDirect,
+                                 &kIbGpuDirectLevel,
                                  &kDisableGdrCopy,
                                  &kIbConnection,
                                  &kIbQueueDepth,

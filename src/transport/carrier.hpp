@@ -106,8 +106,9 @@ class Carrier {
   virtual bool hasRdma() const { return false; }
   /// Whether a signal is an atomic of the NIC.
   virtual bool signalsWithAtomics() const { return false; }
-  /// Whether the NIC can read and write this local memory without staging.
-  virtual bool isInReachOfNic(const Memory& /*local*/) { return false; }
+  /// Whether pipes should have their slots in this GPU memory: the NICs are near, and reach it. It registers the memory
+  /// with them, which may call the GPU runtime.
+  virtual bool offersGpuDirect(const Memory& /*local*/) { return false; }
   /// Null unless devices post to the NIC themselves.
   virtual DevicePosting* devicePosting() { return nullptr; }
 };

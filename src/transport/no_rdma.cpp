@@ -12,6 +12,7 @@ class NoRdma final : public RdmaTransport {
   std::vector<std::string> nicNames() const override { return {}; }
   std::string describeNics() const override { return text("{}. The transports Ethernet and Auto need none", kProblem); }
   uint32_t nearestNic(Device /*device*/, const IbConfig& /*config*/) const override { refuse(); }
+  std::vector<NicReport> explainNicChoice(Device /*device*/) const override { return {}; }
   std::vector<NicStatus> inspectNics(std::string& whyNone) const override {
     whyNone = kProblem;
     return {};

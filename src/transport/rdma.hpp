@@ -5,6 +5,7 @@
 #include <weft/device/nic_path.hpp>
 #include <weft/ib_config.hpp>
 
+#include "platform/peer_level.hpp"
 #include "transport/carrier.hpp"
 
 namespace weft::detail {
@@ -66,6 +67,18 @@ class DevicePosting {
   virtual bool isBehindPortPosts(uint64_t posts) = 0;
 };
 
+/// One NIC's part in what `Transport::Auto` chooses for a device.
+struct NicReport {
+  std::string name;
+  bool isChosen = false;  ///< The first such is the device's own, and the others take stripes.
+  int gigabits = 0;       ///< Each second. It is 0, and the link layer empty, if no port could be opened.
+  std::string linkLayer{};
+  std::optional<PeerLevel> distance{};  ///< From a GPU, if sysfs says.
+  bool usesGpuDirect = false;           ///< It is chosen, and a team's messages go straight to the GPU's memory.
+  std::string why{};                    ///< Full sentences.
+  std::string advice{};                 ///< What to change for a faster route; empty if nothing.
+};
+
 /// The host's NICs. An index counts among `nicNames`, and an error says what to change.
 class RdmaTransport {
  public:
@@ -83,14 +96,17 @@ class RdmaTransport {
   virtual std::vector<std::string> nicNames() const = 0;
   /// Completes a sentence with what there is, and what to do if that is nothing.
   virtual std::string describeNics() const = 0;
-  /// The nearest to a resolved device, of those that can be used. Throws if there is none.
+  /// The best for a resolved device, by link layer, speed and distance. Throws if none can be used.
   virtual uint32_t nearestNic(Device device, const IbConfig& config) const = 0;
+  /// For `weft doctor`: all NICs, the best first, and then those that cannot be used. It registers some of a GPU's
+  /// memory to see whether that works. Throws if a setting has a mistake.
+  virtual std::vector<NicReport> explainNicChoice(Device device) const = 0;
   /// For `weft doctor`: all NICs, allowed or not. If there is none, it sets `whyNone`.
   virtual std::vector<NicStatus> inspectNics(std::string& whyNone) const = 0;
 
   /// The mode that the configuration or the settings ask for. Throws if either has a mistake.
   virtual IbConfig::Mode modeOf(const IbConfig& config) const = 0;
-  /// For a resolved device. `Auto` takes the nearest NIC.
+  /// For a resolved device. `Auto` takes the NIC that `nearestNic` names.
   virtual std::shared_ptr<RdmaEndpoint> openEndpoint(Transport transport, Device device,
                                                      const IbConfig& config) const = 0;
 

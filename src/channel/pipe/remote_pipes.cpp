@@ -42,7 +42,7 @@ PipeHead* RemotePipes::allocateSlots() {
     const auto buffer = std::make_shared<Buffer>(device, bytes);
     PipeHead* heads = exposeSlots({buffer, buffer->data()});
     Carrier& carrier = connection_.carrier();
-    if (carrier.isInReachOfNic(inside(own_.slots)) && carrier.isInReachOfNic(inside(own_.heads))) return heads;
+    if (carrier.offersGpuDirect(inside(own_.slots)) && carrier.offersGpuDirect(inside(own_.heads))) return heads;
     own_.slots = own_.heads = {};
   }
   return exposeSlots(allocateHostBlock(device, bytes));

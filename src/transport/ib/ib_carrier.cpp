@@ -19,6 +19,14 @@ IbCarrier::~IbCarrier() {
   poster_.stop();
 }
 
+bool IbCarrier::offersGpuDirect(const Memory& local) {
+  const IbEndpoint& endpoint = ibPeer_.ibEndpoint();
+  const auto isDirect = [&](const Port& port) {
+    return !endpoint.user().isFarFrom(port) && IbPeer::localKey(local, port).reach == MemoryKey::Reach::Whole;
+  };
+  return isDirect(endpoint.rails().front()) && isDirect(ibPeer_.ownRails().front());
+}
+
 bool IbCarrier::sharesNicWith(const DevicePosting& other) const {
   const auto setUpOf = [](const IbCarrier& carrier) {
     const IbEndpoint& endpoint = carrier.ibPeer_.ibEndpoint();

@@ -28,9 +28,7 @@ class IbCarrier final : public Carrier, public DevicePosting {
 
   bool hasRdma() const override { return true; }
   bool signalsWithAtomics() const override { return ibPeer_.mode() != Mode::HostNoAtomic; }
-  bool isInReachOfNic(const Memory& local) override {
-    return ibPeer_.localKey(local, 0).reach == MemoryKey::Reach::Whole;
-  }
+  bool offersGpuDirect(const Memory& local) override;
   DevicePosting* devicePosting() override { return ibPeer_.mode() == Mode::Device ? this : nullptr; }
 
  private:

@@ -23,66 +23,24 @@ struct RegionKeys final : Region::Attachment {
   std::shared_ptr<Slab> slab;  ///< Set before anybody knows the region's name.
 };
 
-Port openPort(size_t index, const Options& options) {
-  return Port::open(index, rdmaTransport().nicName(index), options);
+bool isNamed(Transport transport, const IbConfig& config) {
+  return transport != Transport::Auto || config.deviceIndex >= 0;
 }
 
-std::vector<Port> usablePorts(Device device, const Options& options) {
-  std::vector<Port> ports;
-  for (const size_t index : nicsNear(device)) {
-    try {
-      ports.push_back(openPort(index, options));
-    } catch (const BaseError& error) {
-      log(LogLevel::Debug, error.what());
-    }
-  }
-  return ports;
-}
-
-std::vector<Port> openRails(Transport transport, Device device, const Options& options) {
+std::vector<Port> openNamed(Transport transport, const NicUser& user, const Options& options) {
   const int given = options.config.deviceIndex;
   const size_t index = given >= 0 ? given : static_cast<int>(transport) - static_cast<int>(Transport::IB0);
-  std::vector<Port> rails{given < 0 && transport == Transport::Auto ? nearestPort(device, options)
-                                                                    : openPort(index, options)};
-  if (options.config.mode == Mode::Device) requireMlx5(rails.front());
-  if (options.stripes == 1) return rails;
-  for (const size_t other : nicsNear(device)) {
-    if (other == rails.front().address.index || std::ssize(rails) == options.stripes) continue;
-    try {
-      Port port = openPort(other, options);
-      if (port.address.isEthernet == rails.front().address.isEthernet) rails.push_back(std::move(port));
-    } catch (const BaseError& error) {
-      log(LogLevel::Info, text("a NIC takes no stripes: {}", error.what()));
-    }
-  }
+  const Port own = Port::open(index, rdmaTransport().nicName(index), options);
+  if (options.stripes.value_or(1) == 1) return {own};
+  return withStripes(own, rankPorts(user, options));
+}
+
+std::vector<Port> checked(std::vector<Port> rails) {
+  if (rails.front().options.config.mode == Mode::Device) requireMlx5(rails.front());
   return rails;
 }
 
 }  // namespace
-
-std::vector<size_t> nicsNear(Device device) {
-  const std::vector<NicEntry> present = listNics();
-  std::vector<std::filesystem::path> folders;
-  for (const std::string& name : rdmaTransport().nicNames()) {
-    const auto found = std::ranges::find(present, name, &NicEntry::name);
-    folders.emplace_back(found != present.end() && isGpu(device) ? found->folder + "/device" : "");
-  }
-  if (!isGpu(device)) return orderByNearness(folders, "", 0);
-  return orderByNearness(folders, "/sys/bus/pci/devices/" + requireGpu().properties(device.id).pciAddress, device.id);
-}
-
-Port nearestPort(Device device, const Options& options) {
-  std::exception_ptr first;
-  for (const size_t index : nicsNear(device)) {
-    try {
-      return openPort(index, options);
-    } catch (const BaseError&) {
-      if (!first) first = std::current_exception();
-    }
-  }
-  if (first) std::rethrow_exception(first);
-  throwInvalid("there is no InfiniBand NIC: {}", rdmaTransport().describeNics());
-}
 
 MemoryKey keyFor(Region& region, const Port& port) {
   auto& keys = region.attachment<RegionKeys>();
@@ -102,9 +60,10 @@ std::vector<PortAddress> readRails(const RdmaAddress& address) {
 
 IbEndpoint::IbEndpoint(Transport transport, Device device, const IbConfig& config)
     : device_(device),
-      rails_(openRails(transport, device, Options(config))),
-      usable_(transport == Transport::Auto && config.deviceIndex < 0 ? usablePorts(device, options())
-                                                                     : std::vector<Port>()),
+      user_(NicUser::of(device)),
+      usable_(isNamed(transport, config) ? std::vector<Port>() : rankPorts(user_, Options(config))),
+      rails_(checked(usable_.empty() ? openNamed(transport, user_, Options(config))
+                                     : withStripes(usable_.front(), usable_))),
       sinkCell_(allocateDeviceCell(device)),
       sink_(Region::open({static_cast<char*>(sinkCell_.get()), kCellBytes},
                          isGpu(device) ? GpuQueue::of(device.id) : nullptr, false)) {

@@ -2,19 +2,14 @@
 
 #include <set>
 
+#include "transport/ib/nic_choice.hpp"
 #include "transport/ib/progress_thread.hpp"
-#include "transport/ib/verbs/port.hpp"
 #include "transport/rdma.hpp"
 
 namespace weft::detail::ib {
 
 class DynamicTarget;
 class Slab;
-
-/// The indices of the host's NICs, from the nearest to a resolved device to the farthest.
-std::vector<size_t> nicsNear(Device device);
-/// The first of them that can be used. Throws an error that says what to change if none can.
-Port nearestPort(Device device, const Options& options);
 
 /// How a NIC reaches a region, which the caller holds open. Throws if it could be registered but for a limit.
 MemoryKey keyFor(Region& region, const Port& port);
@@ -36,6 +31,7 @@ class IbEndpoint final : public RdmaEndpoint {
   void adoptCell(Region& cell) override;
 
   Device device() const { return device_; }
+  const NicUser& user() const { return user_; }
   const Options& options() const { return rails_.front().options; }
   /// The first is the endpoint's own, and the others take stripes.
   const std::vector<Port>& rails() const { return rails_; }
@@ -48,8 +44,9 @@ class IbEndpoint final : public RdmaEndpoint {
   Flow readEvents() const noexcept;
 
   const Device device_;
-  const std::vector<Port> rails_;
+  const NicUser user_;
   const std::vector<Port> usable_;  ///< Those that it may send from, the best first. Empty if the NIC was named.
+  const std::vector<Port> rails_;
   const std::shared_ptr<void> sinkCell_;
   const std::shared_ptr<Region> sink_;
 

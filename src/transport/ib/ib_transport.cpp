@@ -3,6 +3,7 @@
 #include "base/name_filter.hpp"
 #include "base/nccl_settings.hpp"
 #include "transport/ib/ib_endpoint.hpp"
+#include "transport/ib/nic_report.hpp"
 
 namespace weft::detail::ib {
 
@@ -34,8 +35,7 @@ bool allowsAPort(const NameFilter& filter, const std::string& nic) {
 }
 
 std::string describePort(const Port& port) {
-  return text("port {}, {}, GID {}, MTU {}", port.number, port.address.isEthernet != 0 ? "RoCE" : "InfiniBand",
-              port.gidIndex, 128 << port.address.mtu);
+  return text("port {}, {}, GID {}, MTU {}", port.number, port.linkLayer(), port.gidIndex, 128 << port.address.mtu);
 }
 
 class IbTransport final : public RdmaTransport {
@@ -63,7 +63,11 @@ class IbTransport final : public RdmaTransport {
   }
 
   uint32_t nearestNic(Device device, const IbConfig& config) const override {
-    return nearestPort(device, Options(config)).address.index;
+    return rankPorts(NicUser::of(device), Options(config)).front().address.index;
+  }
+
+  std::vector<NicReport> explainNicChoice(Device device) const override {
+    return ib::explainNicChoice(NicUser::of(device), [device](const Port& port) { return reachesGpu(port, device); });
   }
 
   std::vector<NicStatus> inspectNics(std::string& whyNone) const override {

@@ -3,8 +3,6 @@
 #include <sys/resource.h>
 
 #include <climits>
-#include <filesystem>
-#include <fstream>
 #include <weft/port_channel.hpp>
 #include <weft/semaphore.hpp>
 #include <weft/utils.hpp>
@@ -41,7 +39,7 @@ Ib with(int Ib::* field, int value) {
 
 TEST(ModelSetUp, APeersPairNumberMustFitIn24Bits) {
   runWithNics(Rdma::Host, "", [] {
-    const detail::ib::Port port = detail::ib::nearestPort(DeviceType::CPU, detail::ib::Options({}));
+    const detail::ib::Port port = detail::ib::Port::open(0, "mlx5_0", detail::ib::Options({}));
     EXPECT_FAILS(detail::ib::QueuePair(port, {}).connect(port.address, {1 << 24, 0}), "24 bits");
     EXPECT_FAILS(detail::ib::QueuePair(port, {}).connect(port.address, {1, 1 << 24}), "24 bits");
   });
@@ -287,28 +285,12 @@ TEST(ModelSetUp, AutoTakesANicBetweenHostsIfBothEndsHaveOne) {
     connectWith(other, Transport::Ethernet);
 }
 
-TEST(NicAffinity, FollowsPciBridgesThenNumaNodesAndSpreadsTies) {
-  namespace fs = std::filesystem;
-  const fs::path root = fs::temp_directory_path() / ("weft-pci-" + std::to_string(getpid()));
-  const auto device = [&](const char* path, int node) {
-    fs::create_directories(root / path);
-    std::ofstream(root / path / "numa_node") << node;
-    // Sysfs names devices by links.
-    const fs::path link = root / fs::path(path).filename();
-    fs::create_directory_symlink(root / path, link);
-    return link;
-  };
-  const fs::path gpu = device("a/switch/port0/gpu", 1);
-  const std::vector nics{device("c/far", 0),
-                         root / "missing",
-                         device("a/switch/port1/near", 1),
-                         device("b/sameNode", 1),
-                         device("a/other/sameRoot", 1),
-                         device("a/switch/port2/asNear", 1)};
-  EXPECT_EQ(detail::ib::orderByNearness(nics, gpu, 0), (std::vector<size_t>{2, 5, 4, 3, 0, 1}));
-  EXPECT_EQ(detail::ib::orderByNearness(nics, gpu, 3), (std::vector<size_t>{5, 2, 4, 3, 0, 1}));
-  EXPECT_TRUE(detail::ib::orderByNearness({}, gpu, 1).empty());
-  fs::remove_all(root);
+TEST(ModelSetUp, AutoTakesAFastNicAndTheLinkLayerWithTheMostBandwidth) {
+  for (const auto& [model, expected] : {std::pair("link=ib,nics=3,speeds=25:400:400", Transport::IB1),
+                                        {"link=ib,nics=2,roce_nics=1", Transport::IB1},
+                                        {"link=ib,nics=3,roce_nics=6", Transport::IB1}}) {
+    runWithNics(Rdma::Host, model, [&] { EXPECT_EQ(getIBTransportNearest(DeviceType::CPU), expected) << model; });
+  }
 }
 
 TEST(ModelSetUp, ConnectionsAndMemoriesThatComeAndGoLeaveNothingBehind) {

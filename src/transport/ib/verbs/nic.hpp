@@ -27,6 +27,8 @@ class Nic {
   explicit Nic(const std::string& name);
 
   const std::string& name() const { return name_; }
+  /// Of its PCI device in sysfs.
+  const std::filesystem::path& folder() const { return folder_; }
   /// No other opening, in any process, has the same.
   uint64_t id() const { return id_; }
   ibv_context* context() const { return context_.get(); }
@@ -49,15 +51,11 @@ class Nic {
  private:
   const std::string name_;
   const uint64_t id_ = std::bit_cast<uint64_t>(makeRandom<std::array<uint8_t, 8>>());
+  std::filesystem::path folder_;
   Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;
   ibv_device_attr limits_{};
   std::optional<NicEvents> events_;
 };
-
-/// The indices of `nics`, from the nearest to `gpu` to the farthest. All are folders of PCI devices in sysfs; one that
-/// does not exist is far from everything. `turn` picks among the equally near, so that neighbouring GPUs differ.
-std::vector<size_t> orderByNearness(const std::vector<std::filesystem::path>& nics, const std::filesystem::path& gpu,
-                                    size_t turn);
 
 }  // namespace weft::detail::ib

@@ -137,6 +137,15 @@ int findRailBits(const ibv_gid& gid, const Options& options) {
   return bits == 0 ? 0 : std::min<int>(8 * skipped + bits, 128);
 }
 
+/// The width and the speed of a lane are each one bit.
+int gigabitsOf(const ibv_port_attr& state) {
+  constexpr std::array kLanes{1, 4, 8, 12, 2};
+  constexpr std::array kMegabitsPerLane{2'500, 5'000, 10'000, 10'000, 14'000, 25'000, 50'000, 100'000};
+  const size_t width = std::countr_zero(state.active_width);
+  const size_t speed = std::countr_zero(state.active_speed);
+  return width < kLanes.size() && speed < kMegabitsPerLane.size() ? kLanes[width] * kMegabitsPerLane[speed] / 1000 : 0;
+}
+
 void checkLimits(const Nic& nic, const IbConfig& config) {
   const auto requireUpTo = [&](int highest, int value, const char* field) {
     if (value <= highest) return;
@@ -151,7 +160,7 @@ void checkLimits(const Nic& nic, const IbConfig& config) {
 
 Options::Options(const IbConfig& given)
     : config(completed(given)),
-      stripes(settings::kIbStripes.integerIn(1, kMaxRails).value_or(1)),
+      stripes(settings::kIbStripes.integerIn(1, kMaxRails)),
       serviceLevel(*settings::kIbServiceLevel.integerIn(0, 15)),
       trafficClass(*settings::kIbTrafficClass.integerIn(0, UINT8_MAX)),
       timeout(*settings::kIbTimeout.integerIn(1, 31)),
@@ -160,6 +169,7 @@ Options::Options(const IbConfig& given)
       railBits(settings::kIbRailBits.integerIn(0, 128)),
       isGidOnlyForRoce(given.gidIndex < 0 && settings::kIbGidIndex.variable().starts_with("NCCL_")),
       gpuDirect(static_cast<GpuDirect>(settings::kIbGpuDirect.choice())),
+      gpuDirectLevel(static_cast<PeerLevel>(settings::kIbGpuDirectLevel.choice())),
       mayUseGdrCopy(!settings::kDisableGdrCopy.flag()),
       isDynamic(settings::kIbConnection.choice() == 1),
       depth(queueDepth()),
@@ -179,6 +189,7 @@ Port Port::open(uint32_t index, const std::string& name, const Options& options)
   constexpr int kMostReads = 64;
 
   port.gidIndex = gid.gid_index;
+  port.gigabits = gigabitsOf(state);
   if (isEthernet) port.railBits = findRailBits(gid.gid, options);
   port.address = {.nic = port.nic->id(),
                   .gid = std::bit_cast<std::array<uint8_t, 16>>(gid.gid),

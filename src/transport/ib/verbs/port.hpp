@@ -4,6 +4,7 @@
 
 #include "base/serialization.hpp"
 #include "memory/memory_key.hpp"
+#include "platform/peer_level.hpp"
 #include "transport/ib/verbs/nic.hpp"
 
 namespace weft::detail::ib {
@@ -36,7 +37,7 @@ struct Options {
   explicit Options(const IbConfig& given);
 
   IbConfig config;  ///< Its mode is `Default` only if nobody has chosen one.
-  int stripes;
+  std::optional<int> stripes;
   uint8_t serviceLevel;
   uint8_t trafficClass;
   uint8_t timeout;
@@ -46,6 +47,7 @@ struct Options {
   /// NCCL's variable for the GID holds only on RoCE, so job scripts carry it to InfiniBand clusters too.
   bool isGidOnlyForRoce;
   GpuDirect gpuDirect;
+  PeerLevel gpuDirectLevel;  ///< `NvLink` is nearer than any NIC.
   bool mayUseGdrCopy;
 
   // For the mode `Device`.
@@ -63,6 +65,7 @@ struct Port {
 
   /// Such as "mlx5_0 port 1".
   std::string describe() const;
+  const char* linkLayer() const { return address.isEthernet != 0 ? "RoCE" : "InfiniBand"; }
   /// The failure, after what is known to be wrong with this port.
   std::string explain(const Failure& failure) const;
   ibv_ah_attr routeTo(const PortAddress& remote) const;
@@ -74,6 +77,7 @@ struct Port {
   uint8_t number = 0;
   uint8_t gidIndex = 0;
   uint16_t pkeyIndex = 0;
+  int gigabits = 0;  ///< Each second; 0 if it does not say.
   int railBits = 0;  ///< The leading bits of its GID that all on its rail have.
   PortAddress address{};
 };
