@@ -99,6 +99,8 @@ inline constexpr Setting kIbRailBits{
 inline constexpr Setting kIbStripes{"IB_STRIPES", "", "",
                                     "The most NICs, from 1 to 8, over which the host spreads a large transfer or a "
                                     "collective's messages. Unset, `Transport::Auto` takes the ports of one card."};
+inline constexpr Setting kIbRelaxedOrdering{"IB_RELAXED_ORDERING", "on", "",
+                                            "Whether a NIC may use PCIe relaxed ordering for data."};
 inline constexpr Setting kIbGpuDirect{
     "IB_GPU_DIRECT", "auto", "auto, dma-buf, peer-memory, off",
     "How a NIC may reach GPU memory. What it cannot reach is staged through the host."};
@@ -173,6 +175,7 @@ inline constexpr std::array kAll{&kTimeout,
                                  &kIbPkeyIndex,
                                  &kIbRailBits,
                                  &kIbStripes,
+                                 &kIbRelaxedOrdering,
                                  &kIbGpuDirect,
                                  &kIbGpuDirectLevel,
                                  &kDisableGdrCopy,

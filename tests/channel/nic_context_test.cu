@@ -28,7 +28,7 @@ class NicContexts : public testing::TestWithParam<NicCase> {
     }
     environment.set("WEFT_IB_QUEUE_DEPTH", std::to_string(detail::NicQueue::kLeastDepth));
     environment.set("WEFT_IB_DOORBELL", GetParam().hostRings ? "host" : "device");
-    environment.set("WEFT_IB_COMPLETION_QUEUE", GetParam().hostRings ? "host" : "gpu");
+    environment.set("WEFT_IB_COMPLETION_QUEUE", GetParam().hostRings ? "host" : "auto");
   }
 
   void run(const std::function<void(Rank&)>& body, const std::string& model = "", int ranks = 2) {

@@ -40,8 +40,9 @@ std::shared_ptr<DeviceQueue> shareInitiator(const IbPeer& ibPeer) {
 void requireReach(const MemoryKey& key, std::string_view whose) {
   if (key.reach != MemoryKey::Reach::None) return;
   throwInvalid(
-      "the mode Device needs memory that the NIC can reach, which that of {} is not. It must not be managed memory, "
-      "and a GPU's needs NVIDIA's open kernel modules or nvidia-peermem; the mode Host would stage it",
+      "the mode Device needs memory that the NIC can reach, which that of {} is not. Managed memory needs reliable "
+      "connections and a NIC with on-demand paging, and a GPU's needs NVIDIA's open kernel modules or nvidia-peermem; "
+      "the mode Host would stage it",
       whose);
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 /// A region is registered by itself, unless it is a cell in a slab.
 struct RegionKeys final : Region::Attachment {
-  explicit RegionKeys(std::span<char> memory) : registrations(memory) {}
+  explicit RegionKeys(std::span<char> memory) : registrations(memory, Registrations::Use::Data) {}
 
   bool tryStoreFromCpu(uint64_t* word, uint64_t value) const override { return slab && slab->tryStore(word, value); }
 

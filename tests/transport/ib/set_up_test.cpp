@@ -293,6 +293,28 @@ TEST(ModelSetUp, AutoTakesAFastNicAndTheLinkLayerWithTheMostBandwidth) {
   }
 }
 
+TEST(ModelSetUp, DataHasRelaxedOrderingUnlessThatIsTurnedOffAndSemaphoresNever) {
+  runWithNics(Rdma::Host, "", [] {
+    NicLoop loop;
+    const SemaphoreStub theirs(loop.server);
+    Host2HostSemaphore(Semaphore(SemaphoreStub(loop.client), SemaphoreStub::deserialize(theirs.serialize()))).signal();
+    EXPECT_TRUE(loop.works());
+    EXPECT_EQ(model::counters().relaxedRegistrations, 2U);
+    setenv("NCCL_IB_PCI_RELAXED_ORDERING", "0", 1);
+    EXPECT_TRUE(NicLoop().works());
+    EXPECT_EQ(model::counters().relaxedRegistrations, 2U);
+  });
+}
+
+TEST(ModelSetUp, WhatCannotBePinnedIsPagedOnDemandOnlyWhereNothingCouldStageIt) {
+  for (const Rdma rdma : {Rdma::Reliable, Rdma::Host}) {
+    runWithNics(rdma, "odp=1,unpinnable=7777", [&] {
+      EXPECT_TRUE(NicLoop({}, 7777).works());
+      EXPECT_EQ(model::counters().onDemandRegistrations, rdma == Rdma::Reliable ? 2U : 0U);
+    });
+  }
+}
+
 TEST(ModelSetUp, ConnectionsAndMemoriesThatComeAndGoLeaveNothingBehind) {
   runWithNics(Rdma::NoAtomic, "", [] {
     const auto round = [] {

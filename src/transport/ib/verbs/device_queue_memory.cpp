@@ -24,6 +24,18 @@ bool canCpuTouch(Device gpu) {
   return write(writing.get(), allocatePrivateCell(gpu).get(), 1) == 1;
 }
 
+bool mayCompleteOnGpu(QueuePlace wanted, Device device) {
+  if (!isGpu(device) || wanted == QueuePlace::Host) return false;
+  if (canCpuTouch(device)) return true;
+  static std::atomic_flag warned;
+  if (wanted == QueuePlace::Gpu && !warned.test_and_set()) {
+    log(LogLevel::Warning,
+        text("WEFT_IB_COMPLETION_QUEUE=gpu has no effect, since the CPU cannot write to the memory of GPU {}",
+             device.id));
+  }
+  return false;
+}
+
 std::shared_ptr<void> allocateIn(bool onGpu, Device device, size_t bytes) {
   return onGpu ? allocatePrivateBlock(device, bytes) : allocateHostBlock(device, bytes);
 }
@@ -33,7 +45,7 @@ std::shared_ptr<void> allocateIn(bool onGpu, Device device, size_t bytes) {
 QueueMemory::QueueMemory(const Port& port, Device device)
     : device_(device),
       sendsFromGpu_(isGpu(device) && port.options.sendsFromGpu && !port.nic->refusesGpuQueues),
-      completesOnGpu_(isGpu(device) && port.options.completesOnGpu && canCpuTouch(device)) {
+      completesOnGpu_(mayCompleteOnGpu(port.options.completionQueue, device)) {
   const Nic& nic = *port.nic;
   ibv_td_init_attr plain{};
   thread_ = nic.own(ibv_alloc_td(nic.context(), &plain), &ibv_dealloc_td, "give a queue a doorbell of its own");

@@ -54,4 +54,15 @@ Nic::Nic(const std::string& name) : name_(printable(name)) {
   domain_ = own(verbs().ibv_alloc_pd(context()), verbs().ibv_dealloc_pd, "make a protection domain");
 }
 
+bool Nic::hasOnDemandPaging() const {
+  constexpr uint32_t kNeeded = IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+  // The inline ibv_query_device_ex would link to libibverbs.
+  const verbs_context* extended = verbs_get_ctx_op(context(), query_device_ex);
+  ibv_device_attr_ex attributes{};
+  if (extended == nullptr || extended->query_device_ex(context(), nullptr, &attributes, sizeof attributes) != 0)
+    return false;
+  return (attributes.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0 &&
+         (attributes.odp_caps.per_transport_caps.rc_odp_caps & kNeeded) == kNeeded;
+}
+
 }  // namespace weft::detail::ib

@@ -34,6 +34,8 @@ class Nic {
   ibv_context* context() const { return context_.get(); }
   ibv_pd* domain() const { return domain_.get(); }
   const ibv_device_attr& limits() const { return limits_; }
+  /// For all requests of reliable connections.
+  bool hasOnDemandPaging() const;
   NicEvents& events() { return *events_; }
 
   template <class Object>

@@ -171,10 +171,11 @@ Options::Options(const IbConfig& given)
       gpuDirect(static_cast<GpuDirect>(settings::kIbGpuDirect.choice())),
       gpuDirectLevel(static_cast<PeerLevel>(settings::kIbGpuDirectLevel.choice())),
       mayUseGdrCopy(!settings::kDisableGdrCopy.flag()),
+      mayRelaxOrdering(settings::kIbRelaxedOrdering.flag()),
       isDynamic(settings::kIbConnection.choice() == 1),
       depth(queueDepth()),
       sendsFromGpu(settings::kIbSendQueue.choice() == 0),
-      completesOnGpu(settings::kIbCompletionQueue.choice() == 0),
+      completionQueue(static_cast<QueuePlace>(settings::kIbCompletionQueue.choice())),
       mapsDoorbell(settings::kIbDoorbell.choice() == 0) {}
 
 Port Port::open(uint32_t index, const std::string& name, const Options& options) {

@@ -32,6 +32,9 @@ using Mode = IbConfig::Mode;
 /// In the order of `WEFT_IB_GPU_DIRECT`'s choices.
 enum class GpuDirect { Auto, DmaBuf, PeerMemory, Off };
 
+/// In the order of `WEFT_IB_COMPLETION_QUEUE`'s choices.
+enum class QueuePlace { Auto, Gpu, Host };
+
 /// An endpoint's configuration and the settings, checked.
 struct Options {
   explicit Options(const IbConfig& given);
@@ -49,12 +52,13 @@ struct Options {
   GpuDirect gpuDirect;
   PeerLevel gpuDirectLevel;  ///< `NvLink` is nearer than any NIC.
   bool mayUseGdrCopy;
+  bool mayRelaxOrdering;
 
   // For the mode `Device`.
   bool isDynamic;
   uint32_t depth;
   bool sendsFromGpu;
-  bool completesOnGpu;
+  QueuePlace completionQueue;
   bool mapsDoorbell;
 };
 

@@ -17,17 +17,19 @@ uint64_t freshAddress(const char* start) {
   return addressOf(start) + ((made++ % kGenerations + 1) << kAddressBits);
 }
 
-unsigned fullAccess(const Port& port) {
+unsigned fullAccess(const Port& port, Registrations::Use use) {
   const unsigned atomics = port.address.hasAtomics != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0;
-  // Without relaxed ordering, which would let a write pass an earlier one to the same bytes.
-  return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomics;
+  // The flag is an optional one, which libibverbs drops where the kernel does not know it.
+  const unsigned relaxed =
+      use == Registrations::Use::Data && port.options.mayRelaxOrdering ? IBV_ACCESS_RELAXED_ORDERING : 0;
+  return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomics | relaxed;
 }
 
 ibv_mr* registerPlainly(const Port& port, std::span<char> memory, uint64_t address, unsigned access) {
   return verbs().ibv_reg_mr_iova2(port.nic->domain(), memory.data(), memory.size(), address, access);
 }
 
-ibv_mr* registerOnGpu(const Port& port, std::span<char> memory, uint64_t address, int gpu) {
+ibv_mr* registerOnGpu(const Port& port, std::span<char> memory, uint64_t address, unsigned access, int gpu) {
   const GpuDirect wanted = port.options.gpuDirect;
   if (wanted == GpuDirect::Off) return nullptr;
   requireGpu().prepareForNic(memory.data(), gpu);
@@ -36,11 +38,17 @@ ibv_mr* registerOnGpu(const Port& port, std::span<char> memory, uint64_t address
     const std::span<char> pages = pagesAround(memory.data(), memory.size());
     if (const File exported = requireGpu().exportDmaBuf(pages, gpu)) {
       ibv_mr* made = verbs().ibv_reg_dmabuf_mr(port.nic->domain(), memory.data() - pages.data(), memory.size(), address,
-                                               exported.get(), static_cast<int>(fullAccess(port)));
+                                               exported.get(), static_cast<int>(access));
       if (made != nullptr) return made;
     }
   }
-  return wanted != GpuDirect::DmaBuf ? registerPlainly(port, memory, address, fullAccess(port)) : nullptr;
+  return wanted != GpuDirect::DmaBuf ? registerPlainly(port, memory, address, access) : nullptr;
+}
+
+/// Only in the mode `Device`, which cannot stage. A registration on demand succeeds even if the NIC will not get the
+/// pages, so the host's modes keep to what is sure to work.
+bool pagesOnDemand(const Port& port) {
+  return port.options.config.mode == Mode::Device && !port.options.isDynamic && port.nic->hasOnDemandPaging();
 }
 
 void noteStaging(const Port& port, const PointerInfo& info, int code) {
@@ -72,12 +80,13 @@ MemoryKey Registrations::keyFor(const Port& port) {
 
   const PointerInfo info = describePointer(memory_.data());
   MemoryKey key{.address = freshAddress(memory_.data()), .reach = MemoryKey::Reach::Whole};
+  const unsigned access = fullAccess(port, use_);
   ibv_mr* made = nullptr;
   if (info.kind == MemoryKind::Gpu) {
     key.place = info.device;
-    made = registerOnGpu(port, memory_, key.address, info.device);
+    made = registerOnGpu(port, memory_, key.address, access, info.device);
   } else if (info.kind != MemoryKind::Managed && !memory_.empty()) {  // Managed pages move, so they cannot be pinned.
-    made = registerPlainly(port, memory_, key.address, fullAccess(port));
+    made = registerPlainly(port, memory_, key.address, access);
     if (made == nullptr && errno == EFAULT) {
       key.reach = MemoryKey::Reach::ReadOnly;
       made = registerPlainly(port, memory_, key.address, IBV_ACCESS_REMOTE_READ);
@@ -85,6 +94,11 @@ MemoryKey Registrations::keyFor(const Port& port) {
     if (const int code = errno; made == nullptr && code != EFAULT && code != EOPNOTSUPP) {
       throwRefusal(code, port.nic->name(), text("register {} bytes", memory_.size()));
     }
+  }
+
+  if (made == nullptr && info.kind != MemoryKind::Gpu && !memory_.empty() && pagesOnDemand(port)) {
+    key.reach = MemoryKey::Reach::Whole;
+    made = registerPlainly(port, memory_, key.address, access | IBV_ACCESS_ON_DEMAND);
   }
 
   if (made == nullptr) {
@@ -118,7 +132,7 @@ Slab::Slab(std::shared_ptr<const Share> share, bool mayUseGdrCopy)
     : share_(std::move(share)),
       info_(describePointer(share_->base())),
       mapping_(mayUseGdrCopy && info_.kind == MemoryKind::Gpu ? GdrMapping::tryMap(memory()) : nullptr),
-      registrations_(memory()) {}
+      registrations_(memory(), Registrations::Use::Control) {}
 
 MemoryKey Slab::keyFor(const Port& port, const char* cell) {
   MemoryKey key = registrations_.keyFor(port);

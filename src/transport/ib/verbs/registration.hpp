@@ -14,7 +14,10 @@ namespace weft::detail::ib {
 /// A range of this process's memory, registered with each NIC that has needed it. Any thread may call it.
 class Registrations {
  public:
-  explicit Registrations(std::span<char> memory) : memory_(memory) {}
+  /// The NIC's writes to `Data` may pass each other on the bus. Completions and atomics still order them.
+  enum class Use { Data, Control };
+
+  Registrations(std::span<char> memory, Use use) : memory_(memory), use_(use) {}
 
   /// Throws if the memory could be registered but for a limit.
   MemoryKey keyFor(const Port& port);
@@ -28,6 +31,7 @@ class Registrations {
   };
 
   const std::span<char> memory_;
+  const Use use_;
   std::mutex mutex_;
   std::map<uint64_t, Entry> byNic_;
 };
@@ -61,7 +65,9 @@ class NicBuffer {
   NicBuffer(const Port& port, size_t bytes)
       : NicBuffer(port, allocateHostBlock(DeviceType::CPU, wholePages(bytes)), bytes) {}
   NicBuffer(const Port& port, std::shared_ptr<void> memory, size_t bytes)
-      : memory_(std::move(memory)), registrations_({data(), bytes}), key_(registrations_.keyFor(port)) {
+      : memory_(std::move(memory)),
+        registrations_({data(), bytes}, Registrations::Use::Control),
+        key_(registrations_.keyFor(port)) {
     if (key_.reach != MemoryKey::Reach::Whole) throwRefusal(EFAULT, port.nic->name(), "register Weft's own memory");
   }
 
