@@ -99,6 +99,9 @@ inline constexpr Setting kIbRailBits{
 inline constexpr Setting kIbStripes{"IB_STRIPES", "", "",
                                     "The most NICs, from 1 to 8, over which the host spreads a large transfer or a "
                                     "collective's messages. Unset, `Transport::Auto` takes the ports of one card."};
+inline constexpr Setting kIbQueuePairs{
+    "IB_QUEUE_PAIRS", "2", "",
+    "The queue pairs on each NIC, from 1 to 8, over which a GPU team spreads its messages to one peer."};
 inline constexpr Setting kIbRelaxedOrdering{"IB_RELAXED_ORDERING", "on", "",
                                             "Whether a NIC may use PCIe relaxed ordering for data."};
 inline constexpr Setting kIbGpuDirect{
@@ -175,6 +178,7 @@ inline constexpr std::array kAll{&kTimeout,
                                  &kIbPkeyIndex,
                                  &kIbRailBits,
                                  &kIbStripes,
+                                 &kIbQueuePairs,
                                  &kIbRelaxedOrdering,
                                  &kIbGpuDirect,
                                  &kIbGpuDirectLevel,

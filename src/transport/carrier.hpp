@@ -33,6 +33,8 @@ struct Operation {
   WordForm form{};                     ///< Of an atomic. A NIC has only the default, so others need `HostNoAtomic`.
   bool isSignal = false;               ///< A store to a semaphore. It is dropped if the peer has left.
 
+  uint32_t flow = 0;  ///< From `Carrier::tryOpenFlow`. Operations of different flows are in no order with each other.
+
   uint64_t remoteOffset(const Segment& segment) const {
     return verb == Verb::Write ? segment.dstOffset : segment.srcOffset;
   }
@@ -109,6 +111,9 @@ class Carrier {
   /// Whether pipes should have their slots in this GPU memory: the NICs are near, and reach it. It registers the memory
   /// with them, which may call the GPU runtime.
   virtual bool offersGpuDirect(const Memory& /*local*/) { return false; }
+  /// Goes on with the set-up of a flow for one of several independent streams of writes and signals, which are all
+  /// like `samples`. Nothing until that is done. Streams share flows, and flow 0 is always open.
+  virtual std::optional<uint32_t> tryOpenFlow(uint32_t /*stream*/, std::span<const Operation> /*samples*/) { return 0; }
   /// Null unless devices post to the NIC themselves.
   virtual DevicePosting* devicePosting() { return nullptr; }
 };

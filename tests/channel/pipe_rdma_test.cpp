@@ -3,6 +3,7 @@
 #include "channel/pipe/remote_pipes.hpp"
 #include "support/memory.hpp"
 #include "team/network/pipe_shapes.hpp"
+#include "transport/ib/pci_tree.hpp"
 
 namespace weft::test {
 namespace {
@@ -16,9 +17,12 @@ constexpr uint64_t kBandwidthDelayProduct = 500'000;
 /// Both ends of a link in one process. The first sends.
 class PipeLoop {
  public:
-  PipeLoop(PipeShape sending, PipeShape receiving) {
+  PipeLoop(PipeShape sending, PipeShape receiving, std::array<Transport, 2> nics = {nicOfRank(0), nicOfRank(1)}) {
     const std::shared_ptr<Context> context = Context::create();
-    const auto open = [&](int end) { return context->createEndpoint({nicOfRank(end), DeviceType::CPU}); };
+    const auto open = [&](int end) {
+      setenv("WEFT_HOSTID", end == 0 ? "left" : "right", 1);
+      return context->createEndpoint({nics[end], DeviceType::CPU});
+    };
     const std::array endpoints{open(0), open(1)};
     for (const size_t end : {0, 1}) {
       const detail::FaultDomain::Options options{"this end", std::chrono::seconds(60), {}};
@@ -52,10 +56,13 @@ class PipeLoop {
 
   /// Sends, receives and checks each stripe's slots up to that position, and waits until the NIC is idle.
   bool pass(uint64_t end) {
-    return advanceUntil([&] {
+    const bool hasPassed = advanceUntil([&] {
       fill(end);
-      return drain(end) && !pipes_[0]->hasBacklog() && model::counters().bytesInFlight == 0;
+      return drain(end) && !pipes_[0]->hasBacklog();
     });
+    pipes_[1]->advance(0);  // The last grants.
+    connections_[1]->finishUpTo(connections_[1]->carrier().latest());
+    return hasPassed;
   }
 
  private:
@@ -92,16 +99,16 @@ TEST(PipesOverModel, KeepABandwidthDelayProductInFlightWithNoFenceOrRead) {
          {std::pair(true, PipeKind::Collective), {false, PipeKind::Collective}, {false, PipeKind::Message}}) {
       const PipeShape shape = shapesForGpus(1024).take(kind, isPartner, /*hasRdma=*/true);
       PipeLoop loop(shape, shape);
-      ASSERT_TRUE(loop.pass(shape.slots));
+      ASSERT_TRUE(loop.pass(uint64_t{2} * shape.slots));  // The second lap needs grants, so all is set up.
 
       const uint64_t before = model::counters().roundTrips;
       model::holdReplies(true);
-      loop.fill(uint64_t{2} * shape.slots);
+      loop.fill(uint64_t{3} * shape.slots);
       EXPECT_TRUE(loop.advanceUntil([] { return model::counters().bytesInFlight >= kBandwidthDelayProduct; }));
       const NicModelCounters held = model::counters();
       EXPECT_EQ(held.roundTrips - before, held.qpsInFlight);
       model::holdReplies(false);
-      EXPECT_TRUE(loop.pass(uint64_t{3} * shape.slots));
+      EXPECT_TRUE(loop.pass(uint64_t{4} * shape.slots));
     }
     EXPECT_EQ(model::counters().fenced + model::counters().reads, 0U);
   });
@@ -117,6 +124,46 @@ TEST(PipesOverModel, WorkBetweenEndsWithDifferentNumbersOfSlots) {
       EXPECT_TRUE(PipeLoop(shapeWith(64), shapeWith(8)).pass(300));
     });
   }
+}
+
+TEST(PipesOverModel, SpreadTheirStripesOverBothPortsOfACardAndTwoQueuePairsOnEach) {
+  PciTree tree;
+  for (const char* port : {"pci0:a/root/card.0", "pci0:a/root/card.1", "pci0:a/other/lone.0"}) tree.addNic(port);
+  Environment environment;
+  useNics(environment, Rdma::Host, tree.model());
+  environment.set("WEFT_IB_DISABLE", "off");
+  runAlone([] {
+    constexpr PipeShape kShape{4096, 4096, 8, 4, 1};
+    PipeLoop loop(kShape, kShape, {Transport::Auto, Transport::Auto});
+    ASSERT_TRUE(loop.pass(8));
+    const NicModelCounters counted = model::counters();
+    EXPECT_EQ(std::tuple(counted.bytesByNic[0] >> 12U, counted.bytesByNic[1] >> 12U, counted.bytesByNic[2]),
+              std::tuple(32U, 32U, 0U));
+    model::holdReplies(true);
+    loop.fill(12);
+    EXPECT_TRUE(loop.advanceUntil([] { return model::counters().qpsInFlight == 4; }));
+    model::holdReplies(false);
+    EXPECT_TRUE(loop.pass(40));
+  });
+}
+
+TEST(PipesOverModel, DoWithoutANicThatCannotRegisterTheirSlots) {
+  Environment environment;
+  // The limit leaves room for each end's slots on one NIC.
+  useNics(environment, Rdma::Striped, "memlock=5000000");
+  runAlone([] {
+    constexpr PipeShape kShape{128 << 10, 4096, 2, 4, 1};
+    EXPECT_TRUE(PipeLoop(kShape, kShape).pass(12));
+  });
+}
+
+TEST(PipesOverIb, CarryAllStripes) {
+  Environment environment;
+  useNics(environment, Rdma::Striped);
+  runAlone([] {
+    constexpr PipeShape kShape{4096, 4096, 8, 4, 1};
+    EXPECT_TRUE(PipeLoop(kShape, kShape).pass(12));
+  });
 }
 
 TEST(PipeShapes, GiveTheFirstLinksMoreSlotsAndAllTheSameChunks) {

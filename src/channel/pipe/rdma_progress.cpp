@@ -31,17 +31,25 @@ Flow RdmaProgress::advance() {
   return moved ? Flow::Moved : Flow::Waiting;
 }
 
+bool RdmaProgress::isFlowOpen() {
+  if (flow_) return true;
+  const std::array samples{Operation{Verb::Write, &inside(theirs_.slots), &inside(own_.slots)},
+                           Operation{Verb::Write, &inside(theirs_.heads), &inside(own_.words)}};
+  flow_ = connection_.carrier().tryOpenFlow(stripe_.index, samples);
+  return flow_.has_value();
+}
+
 bool RdmaProgress::trySend() {
   const uint64_t slotsPerSignal = divideUp<uint32_t>(std::min(own_.shape.slots, theirs_.shape.slots), kMostSignals);
   // The second acquire pairs with the peer's signal, which comes after its device has read those slots.
   const uint64_t end = std::min({loadAcquire(&stripe_.outbound.heads[stripe_.index].filled),
                                  loadAcquire(&stripe_.granted) + theirs_.shape.slots, signalled_ + slotsPerSignal});
+  if (end == signalled_ || !isFlowOpen()) return false;
   for (; written_ < end; ++written_) {
     if (!tryWriteSlot()) return false;
   }
-  if (written_ == signalled_) return false;
   const uint64_t filled = stripe_.index * sizeof(PipeHead) + offsetof(PipeHead, filled);
-  const std::optional<Ticket> ticket = tryRaise(theirs_.heads, filled, signalled_, written_);
+  const std::optional<Ticket> ticket = tryRaise(theirs_.heads, filled, signalled_, written_, *flow_);
   if (!ticket) return false;
   signals_.push_back({*ticket, written_});
   signalled_ = written_;
@@ -62,7 +70,7 @@ bool RdmaProgress::tryWriteSlot() {
 bool RdmaProgress::tryGrant() {
   const uint64_t freed = loadAcquire(&stripe_.inbound.tails[stripe_.index].freed);
   if (2 * (freed - grantedToPeer_) < own_.shape.slots) return false;
-  if (!tryRaise(theirs_.words, offsetIn(own_.words, &stripe_.granted), grantedToPeer_, freed)) return false;
+  if (!tryRaise(theirs_.words, offsetIn(own_.words, &stripe_.granted), grantedToPeer_, freed, 0)) return false;
   grantedToPeer_ = freed;
   return true;
 }
@@ -70,17 +78,22 @@ bool RdmaProgress::tryGrant() {
 bool RdmaProgress::tryWrite(const RegisteredMemory& dst, uint64_t offset, const RegisteredMemory& src, const void* from,
                             uint64_t bytes) {
   const Segment segment{offset, offsetIn(src, from), bytes};
-  return bytes == 0 || connection_.tryStart({Verb::Write, &inside(dst), &inside(src), {&segment, 1}});
+  return bytes == 0 || connection_.tryStart({.verb = Verb::Write,
+                                             .remote = &inside(dst),
+                                             .local = &inside(src),
+                                             .segments = {&segment, 1},
+                                             .flow = *flow_});
 }
 
 std::optional<Ticket> RdmaProgress::tryRaise(const RegisteredMemory& memory, uint64_t offset, uint64_t from,
-                                             uint64_t to) {
+                                             uint64_t to, uint32_t flow) {
   return connection_.tryStart({.verb = Verb::Store,
                                .remote = &inside(memory),
                                .offset = offset,
                                .value = to,
                                .expected = from,
-                               .isSignal = true});
+                               .isSignal = true,
+                               .flow = flow});
 }
 
 }  // namespace weft::detail

@@ -35,18 +35,21 @@ class RdmaProgress final : public StripeProgress {
     uint64_t end;
   };
 
+  bool isFlowOpen();
   bool trySend();
   bool tryWriteSlot();
   bool tryGrant();
   bool tryWrite(const RegisteredMemory& dst, uint64_t offset, const RegisteredMemory& src, const void* from,
                 uint64_t bytes);
-  std::optional<Ticket> tryRaise(const RegisteredMemory& memory, uint64_t offset, uint64_t from, uint64_t to);
+  std::optional<Ticket> tryRaise(const RegisteredMemory& memory, uint64_t offset, uint64_t from, uint64_t to,
+                                 uint32_t flow);
 
   const Stripe stripe_;
   ConnectionState& connection_;
   const End own_;
   const End theirs_;
 
+  std::optional<uint32_t> flow_;  ///< Of its slots. Grants need no order, and take flow 0.
   uint64_t written_ = 0;
   bool lacksLabel_ = false;  ///< The next slot's data has been started.
   uint64_t signalled_ = 0;

@@ -16,7 +16,7 @@ IbCarrier::IbCarrier(Peer& peer, IbEndpoint& ibEndpoint, const RdmaAddress& remo
 IbCarrier::~IbCarrier() {
   atExit_.reset();
   progressThread_.reset();
-  poster_.stop();
+  for (auto& [flow, poster] : posters_) poster.stop();
 }
 
 bool IbCarrier::offersGpuDirect(const Memory& local) {
@@ -24,7 +24,46 @@ bool IbCarrier::offersGpuDirect(const Memory& local) {
   const auto isDirect = [&](const Port& port) {
     return !endpoint.user().isFarFrom(port) && IbPeer::localKey(local, port).reach == MemoryKey::Reach::Whole;
   };
+  // All are tried, so that no flow has to register it later.
+  for (const Port& port : endpoint.rails()) isDirect(port);
+  for (const Port& port : ibPeer_.ownRails()) isDirect(port);
   return isDirect(endpoint.rails().front()) && isDirect(ibPeer_.ownRails().front());
+}
+
+/// Flows take turns among the rails. Each is a queue pair, which a fabric with ECMP may route another way.
+std::optional<uint32_t> IbCarrier::tryOpenFlow(uint32_t stream, std::span<const Operation> samples) {
+  const std::scoped_lock lock(mutex_);
+  const IbEndpoint& endpoint = ibPeer_.ibEndpoint();
+  const uint32_t flow = stream % (rails_ * endpoint.options().queuePairs);
+  const size_t rail = flow % rails_;
+  if (flow == 0 || !signalsWithAtomics() || stopped_ || peer_.howGone() != nullptr) return 0;
+  const Port& port = ibPeer_.ownRails()[rail];
+  if (port.address.hasAtomics == 0 || ibPeer_.theirRails()[rail].hasAtomics == 0) return 0;
+  const auto sendsFromGpu = [](const Operation& sample) { return sample.local != nullptr && sample.local->onGpu(); };
+  if (rail > 0 && std::ranges::any_of(samples, sendsFromGpu) && endpoint.user().isFarFrom(port)) return 0;
+  try {
+    posters_.try_emplace(flow, ibPeer_, rail);
+    // Flow 0 comes first, so that a limit on locked memory leaves room for the NIC that the connection needs.
+    for (const uint32_t each : {0U, flow}) {
+      for (Operation sample : samples) {
+        sample.flow = each;
+        keys_.clear();
+        const Route route = findKeys(sample, 0);
+        if (route != Route::Direct) return route == Route::NotYet ? std::nullopt : std::optional<uint32_t>(0);
+      }
+    }
+    return flow;
+  } catch (const BaseError& error) {
+    log(LogLevel::Warning,
+        text("messages to {} go without a queue pair on {}: {}", peer_.name(), port.describe(), error.what()));
+    return 0;
+  }
+}
+
+Flow IbCarrier::advancePosters() {
+  Flow most = Flow::Asleep;
+  for (auto& [flow, poster] : posters_) most = std::max(most, poster.advance());
+  return most;
 }
 
 bool IbCarrier::sharesNicWith(const DevicePosting& other) const {
@@ -86,13 +125,15 @@ bool IbCarrier::isBusyForDevices() {
 
 size_t IbCarrier::railsFor(const Operation& operation) const {
   constexpr uint64_t kWorthARail = 1 << 20;  // Spreading costs two round trips.
-  return rails_ > 1 ? operation.waysToSpread(kWorthARail, rails_) : 1;
+  return rails_ > 1 && operation.flow == 0 ? operation.waysToSpread(kWorthARail, rails_) : 1;
 }
 
 /// Adds the rail's keys, if the NICs can do it there.
-IbCarrier::Route IbCarrier::findKeys(const Operation& operation, size_t rail) {
+IbCarrier::Route IbCarrier::findKeys(const Operation& operation, size_t index) {
   using Reach = MemoryKey::Reach;
-  const bool isOpen = poster_.isOpen(rail);
+  Poster& poster = posterOf(operation.flow);
+  const bool isOpen = poster.isOpen(index);
+  const size_t rail = poster.railAt(index);
   const MemoryKey local =
       operation.local != nullptr ? ibPeer_.localKey(*operation.local, rail) : MemoryKey{.reach = Reach::Whole};
   const std::optional<MemoryKey> remote = ibPeer_.tryRemoteKey(*operation.remote, rail);
@@ -169,9 +210,10 @@ std::optional<Ticket> IbCarrier::tryStart(const Operation& operation) {
 }
 
 bool IbCarrier::tryDirect(const Operation& operation, Ticket ticket) {
-  poster_.advance();
-  if (!poster_.hasRoom() || (stream_ && !stream_->reached(lastOrderedInStream_))) return false;
-  poster_.start(operation, keys_, ticket);
+  Poster& poster = posterOf(operation.flow);
+  poster.advance();
+  if (!poster.hasRoom() || (stream_ && !stream_->reached(lastOrderedInStream_))) return false;
+  poster.start(operation, keys_, ticket);
   return true;
 }
 
@@ -190,21 +232,23 @@ bool IbCarrier::tryStream(const Operation& operation, Ticket ticket) {
 void IbCarrier::dispatch() {
   const std::scoped_lock lock(mutex_);
   if (stopped_) return;
-  poster_.dispatch();
-  if (poster_.hasBacklog()) progressThread_->wake();
+  for (auto& [flow, poster] : posters_) {
+    poster.dispatch();
+    if (poster.hasBacklog()) progressThread_->wake();
+  }
   if (stream_) stream_->dispatch();
 }
 
 bool IbCarrier::reached(Ticket ticket) {
   const std::scoped_lock lock(mutex_);
-  poster_.advance();
+  advancePosters();
   return hasReached(ticket);
 }
 
 bool IbCarrier::hasReached(Ticket ticket) {
   while (!inStream_.empty() && stream_->reached(inStream_.front().second)) inStream_.pop_front();
-  const Ticket oldest =
-      std::min(poster_.oldestUnfinished(), inStream_.empty() ? Poster::kNone : inStream_.front().first);
+  Ticket oldest = inStream_.empty() ? Poster::kNone : inStream_.front().first;
+  for (auto& [flow, poster] : posters_) oldest = std::min(oldest, poster.oldestUnfinished());
   if (ticket < oldest) return true;
   if (peer_.hasLeft() && lastNeeded_ < oldest) return true;
   allowForAbsence();
@@ -233,7 +277,7 @@ Flow IbCarrier::progress() noexcept {
   const std::unique_lock lock(mutex_, std::try_to_lock);  // Its holder may be registering memory, which takes long.
   if (!lock) return Flow::Waiting;
   try {
-    const Flow flow = poster_.advance();
+    const Flow flow = advancePosters();
     hasReached(latest_);
     return std::max(flow, raising);
   } catch (const std::exception& error) {
@@ -246,7 +290,7 @@ void IbCarrier::stop() {
   if (DeviceQueue* queue = portQueue_) queue->halt();
   const std::scoped_lock lock(mutex_);
   if (std::exchange(stopped_, true)) return;
-  poster_.stop();
+  for (auto& [flow, poster] : posters_) poster.stop();
   if (stream_) stream_->stop();
 }
 

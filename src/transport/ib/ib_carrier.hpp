@@ -29,6 +29,7 @@ class IbCarrier final : public Carrier, public DevicePosting {
   bool hasRdma() const override { return true; }
   bool signalsWithAtomics() const override { return ibPeer_.mode() != Mode::HostNoAtomic; }
   bool offersGpuDirect(const Memory& local) override;
+  std::optional<uint32_t> tryOpenFlow(uint32_t stream, std::span<const Operation> samples) override;
   DevicePosting* devicePosting() override { return ibPeer_.mode() == Mode::Device ? this : nullptr; }
 
  private:
@@ -43,6 +44,8 @@ class IbCarrier final : public Carrier, public DevicePosting {
   uint64_t portPosts() const override;
   bool isBehindPortPosts(uint64_t posts) override;
 
+  Poster& posterOf(uint32_t flow) { return posters_.at(flow); }
+  Flow advancePosters();
   Route findRoute(const Operation& operation);
   Route findKeys(const Operation& operation, size_t rail);
   Route findStripe(const Operation& operation, size_t rail);
@@ -63,7 +66,8 @@ class IbCarrier final : public Carrier, public DevicePosting {
   std::atomic<DeviceQueue*> portQueue_ = nullptr;  ///< Publishes that of `path_` to threads that must not wait for it.
 
   std::mutex mutex_;
-  Poster poster_{ibPeer_};
+  std::map<uint32_t, Poster> posters_;  ///< By flow.
+  Poster& poster_ = posters_.try_emplace(0, ibPeer_).first->second;
   size_t rails_ = ibPeer_.ownRails().size();
   uint64_t followedPosts_ = NicQueue::kStart;
   std::vector<Poster::Keys> keys_;  ///< Of the operation that is being started.

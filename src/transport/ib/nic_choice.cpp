@@ -48,7 +48,7 @@ size_t turnOf(const fs::path& gpu, const fs::path& nic, size_t count) {
   size_t before = 0;
   size_t after = 0;
   std::error_code unreadable;
-  for (const fs::path other : fs::directory_iterator(gpu.parent_path(), unreadable)) {
+  for (const fs::path& other : fs::directory_iterator(gpu.parent_path(), unreadable)) {
     if (other == gpu || kindOf(other) != kind || nearness(nic, other) != nearness(nic, gpu)) continue;
     ++(other < gpu ? before : after);
   }

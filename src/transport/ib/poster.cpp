@@ -19,15 +19,16 @@ Work probeAt(uint64_t address, uint32_t key) { return {Work::Kind::Probe, 1, add
 bool Poster::isOpen(size_t index) {
   Rail& rail = rails_[index];
   if (rail.isOpen) return true;
-  const Port& port = ibPeer_.ownRails()[index];
+  const Port& port = ibPeer_.ownRails()[railAt(index)];
+  const bool mayCarryStream = index == 0 && !onlyRail_;
   if (!rail.queue) {
     const auto report = [&ibPeer = ibPeer_, &port](const Failure& failure) { ibPeer.report(port, failure); };
-    rail.queue = std::make_shared<SendQueue>(port, limitsOf(port.options.config, index == 0), report);
-    rail.remote = ibPeer_.ask(
-        PairRequest{port.address, rail.queue->pair().address(), static_cast<uint32_t>(index), index == 0 ? 1U : 0U});
+    rail.queue = std::make_shared<SendQueue>(port, limitsOf(port.options.config, mayCarryStream), report);
+    rail.remote = ibPeer_.ask(PairRequest{port.address, rail.queue->pair().address(),
+                                          static_cast<uint32_t>(railAt(index)), mayCarryStream ? 1U : 0U});
   }
   const std::optional<PairAddress> remote = rail.remote.tryGet();
-  if (remote) rail.queue->pair().connect(ibPeer_.theirRails()[index], *remote);
+  if (remote) rail.queue->pair().connect(ibPeer_.theirRails()[railAt(index)], *remote);
   return rail.isOpen = remote.has_value();
 }
 
@@ -83,7 +84,7 @@ void Poster::settle(const MemoryKey& sink, Ticket ticket) {
 
 Work Poster::transfer(const Operation& operation, const Keys& keys, size_t rail, uint64_t skipped, uint64_t bytes) {
   const bool writes = operation.verb == Verb::Write;
-  const uint64_t longest = ibPeer_.maxMessage(rail);
+  const uint64_t longest = ibPeer_.maxMessage(railAt(rail));
   const char* readable = writes && !operation.local->onGpu() ? operation.local->data() : nullptr;
   uint64_t done = skipped;
   uint64_t end = 0;

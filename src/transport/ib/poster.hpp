@@ -17,7 +17,13 @@ class Poster {
     MemoryKey local;  ///< For a store to a GPU, the peer's sink instead.
   };
 
+  /// Posts on all of the connection's rails. Its first queue may also carry a stream.
   explicit Poster(IbPeer& ibPeer) : ibPeer_(ibPeer) {}
+  /// Has a queue pair of its own on that rail, which its calls know as the first and only one.
+  Poster(IbPeer& ibPeer, size_t rail) : ibPeer_(ibPeer), onlyRail_(rail) {}
+
+  /// The connection's number for one of its rails.
+  size_t railAt(size_t index) const { return onlyRail_.value_or(index); }
 
   /// Opens a rail, over several calls.
   bool isOpen(size_t index);
@@ -76,6 +82,7 @@ class Poster {
   bool tryStep(const Step& step);
 
   IbPeer& ibPeer_;
+  const std::optional<size_t> onlyRail_;
   std::array<Rail, kMaxRails> rails_;
   RecyclingQueue<Batch> batches_;
   bool isBatchOpen_ = false;

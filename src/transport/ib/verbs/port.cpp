@@ -161,6 +161,7 @@ void checkLimits(const Nic& nic, const IbConfig& config) {
 Options::Options(const IbConfig& given)
     : config(completed(given)),
       stripes(settings::kIbStripes.integerIn(1, kMaxRails)),
+      queuePairs(*settings::kIbQueuePairs.integerIn(1, 8)),
       serviceLevel(*settings::kIbServiceLevel.integerIn(0, 15)),
       trafficClass(*settings::kIbTrafficClass.integerIn(0, UINT8_MAX)),
       timeout(*settings::kIbTimeout.integerIn(1, 31)),

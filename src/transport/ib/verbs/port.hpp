@@ -41,6 +41,7 @@ struct Options {
 
   IbConfig config;  ///< Its mode is `Default` only if nobody has chosen one.
   std::optional<int> stripes;
+  int queuePairs;
   uint8_t serviceLevel;
   uint8_t trafficClass;
   uint8_t timeout;
