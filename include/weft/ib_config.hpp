@@ -32,7 +32,7 @@ struct IbConfig {
         maxWrPerSend(maxWrPerSend),
         mode(mode) {}
 
-  int deviceIndex;   ///< The NIC; -1 takes it from `Transport::IBn`, or for `Auto` the nearest.
+  int deviceIndex;   ///< The NIC; -1 takes it from `Transport::IBn`, or for `Auto` by speed and distance.
   int port;          ///< -1 takes the first active port.
   int gidIndex;      ///< -1 leaves the choice to Weft.
   int maxCqSize;     ///< Depth of the send completion queue.

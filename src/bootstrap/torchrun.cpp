@@ -15,7 +15,7 @@ namespace weft::detail {
 
 namespace {
 
-// The numbers are those of c10d's TCPStoreBackend.hpp.
+// The numbers are those of c10d's TCPStoreBackend.hpp, since PyTorch 2.2.
 enum class StoreQuery : uint8_t { Validate = 0, Set = 1, Get = 3, Check = 5 };
 constexpr uint32_t kStoreMagic = 0x3C85F7CE;
 constexpr uint8_t kStoreHasKeys = 0;
