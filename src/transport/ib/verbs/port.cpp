@@ -109,21 +109,23 @@ constexpr uint16_t kFullMember = 0x8000;
 
 uint16_t partitionOf(uint16_t pkey) { return pkey & ~kFullMember; }
 
-/// An empty entry names partition 0.
-uint16_t readPkey(const Port& port, int index) {
+/// An empty entry names partition 0. Nothing if the table cannot be read, which needs sysfs.
+std::optional<uint16_t> readPkey(const Port& port, int index) {
   __be16 pkey = 0;
-  return verbs().ibv_query_pkey(port.nic->context(), port.number, index, &pkey) == 0 ? be16toh(pkey) : 0;
+  if (verbs().ibv_query_pkey(port.nic->context(), port.number, index, &pkey) != 0) return std::nullopt;
+  return be16toh(pkey);
 }
 
 /// Two limited members cannot talk to each other, and a partitioned fabric often has such a key first in the table.
 uint16_t choosePkey(const Port& port, const ibv_port_attr& state) {
   if (const std::optional<int> wanted = port.options.pkeyIndex) {
-    if (*wanted == 0 || (*wanted < state.pkey_tbl_len && partitionOf(readPkey(port, *wanted)) != 0)) return *wanted;
+    const bool isEmpty = *wanted >= state.pkey_tbl_len || partitionOf(readPkey(port, *wanted).value_or(1)) == 0;
+    if (*wanted == 0 || !isEmpty) return *wanted;
     throwInvalid("{} has no partition key at index {}; correct WEFT_IB_PKEY_INDEX or NCCL_IB_PKEY", port.describe(),
                  *wanted);
   }
   for (uint16_t index = 0; index < state.pkey_tbl_len; ++index) {
-    if (readPkey(port, index) > kFullMember) return index;
+    if (readPkey(port, index).value_or(0) > kFullMember) return index;
   }
   return 0;
 }
@@ -204,7 +206,7 @@ Port Port::open(uint32_t index, const std::string& name, const Options& options)
                   .maxReadsAsked = static_cast<uint8_t>(std::min(limits.max_qp_init_rd_atom, kMostReads)),
                   .maxReadsServed = static_cast<uint8_t>(std::min(limits.max_qp_rd_atom, kMostReads)),
                   .index = static_cast<uint16_t>(index),
-                  .pkey = isEthernet ? uint16_t{0} : readPkey(port, port.pkeyIndex)};
+                  .pkey = isEthernet ? uint16_t{0} : readPkey(port, port.pkeyIndex).value_or(0)};
   return port;
 }
 
@@ -239,6 +241,7 @@ bool shareFabric(const PortAddress& one, const PortAddress& other) {
 }
 
 bool sharePartition(const PortAddress& one, const PortAddress& other) {
+  if (one.pkey == 0 || other.pkey == 0) return true;
   return partitionOf(one.pkey) == partitionOf(other.pkey) && ((one.pkey | other.pkey) & kFullMember) != 0;
 }
 

@@ -24,7 +24,7 @@ struct PortAddress {
   uint8_t maxReadsAsked;  ///< Reads and atomics that may be in flight from one of its queue pairs, and to one.
   uint8_t maxReadsServed;
   uint16_t index;  ///< Among the host's NICs.
-  uint16_t pkey;   ///< On InfiniBand: the partition, with the top bit set for a full member.
+  uint16_t pkey;   ///< On InfiniBand: the partition, with the top bit set for a full member; 0 if unknown.
 };
 
 using Mode = IbConfig::Mode;
