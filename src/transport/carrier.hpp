@@ -111,8 +111,8 @@ class Carrier {
   /// Whether pipes should have their slots in this GPU memory: the NICs are near, and reach it. It registers the memory
   /// with them, which may call the GPU runtime.
   virtual bool offersGpuDirect(const Memory& /*local*/) { return false; }
-  /// Goes on with the set-up of a flow for one of several independent streams of writes and signals, which are all
-  /// like `samples`. Nothing until that is done. Streams share flows, and flow 0 is always open.
+  /// Goes on with the set-up of a flow for one of several independent streams of writes and signals, whose memories are
+  /// those of the writes `samples`. Nothing until that is done. Streams share flows, and flow 0 is always open.
   virtual std::optional<uint32_t> tryOpenFlow(uint32_t /*stream*/, std::span<const Operation> /*samples*/) { return 0; }
   /// Null unless devices post to the NIC themselves.
   virtual DevicePosting* devicePosting() { return nullptr; }

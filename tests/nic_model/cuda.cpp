@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 
 #include "bug.hpp"
+#include "memory.hpp"
 #include "runtime.hpp"
 
 namespace nic_model {
@@ -22,11 +23,12 @@ struct Driver {
   int (*hostAlloc)(void**, size_t, unsigned);
   int (*memcpyAsync)(void*, const void*, size_t, void*);
   int (*streamSynchronize)(void*);
+  bool isModel;  ///< That of tests/gpu_model, whose GPU memory is host memory.
 } driver;
 
 /// Whether the process has loaded the driver.
 bool findDriver() {
-  if (driver.streamSynchronize) return true;
+  if (driver.streamSynchronize || driver.isModel) return true;
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   if (!library) return false;
   const auto find = [&]<class Function>(Function& function, const char* name) {
@@ -34,6 +36,8 @@ bool findDriver() {
     if (!function) bug("the CUDA driver lacks %s", name);
   };
   find(driver.pointerGetAttributes, "cuPointerGetAttributes");
+  driver.isModel = dlsym(library, "gpuModelLoad") != nullptr;
+  if (driver.isModel) return true;
   find(driver.deviceGet, "cuDeviceGet");
   find(driver.primaryContextRetain, "cuDevicePrimaryCtxRetain");
   find(driver.pushContext, "cuCtxPushCurrent_v2");
@@ -83,6 +87,10 @@ std::optional<Location> locate(const void* address) {
 }
 
 CopyStream::CopyStream(int ordinal, size_t bounceBytes) : ordinal_(ordinal) {
+  if (driver.isModel) {
+    bounce_ = new std::byte[bounceBytes];
+    return;
+  }
   int device = 0;
   checkDriver(driver.deviceGet(&device, ordinal_), "cuDeviceGet");
   checkDriver(driver.primaryContextRetain(&context_, device), "cuDevicePrimaryCtxRetain");
@@ -92,11 +100,13 @@ CopyStream::CopyStream(int ordinal, size_t bounceBytes) : ordinal_(ordinal) {
 }
 
 void CopyStream::start(std::byte* to, const std::byte* from, size_t bytes) {
+  if (driver.isModel) return Memory{to}.storeOnHost(from, bytes);
   const InContext inContext(context_);
   checkDriver(driver.memcpyAsync(to, from, bytes, stream_), "cuMemcpyAsync");
 }
 
 void CopyStream::finish() {
+  if (driver.isModel) return;
   const InContext inContext(context_);
   checkDriver(driver.streamSynchronize(stream_), "cuStreamSynchronize");
 }

@@ -42,6 +42,10 @@ struct Memory {
     if (bytes == 0) return;
     if (gpu) return startCopyToGpu(*gpu, at, from, bytes);
     finishGpuCopies();
+    storeOnHost(from, bytes);
+  }
+
+  void storeOnHost(const std::byte* from, size_t bytes) const {
     if (tryStoreFlag<uint64_t>(from, bytes) || tryStoreFlag<uint32_t>(from, bytes) ||
         tryStoreFlag<uint16_t>(from, bytes) || tryStoreFlag<uint8_t>(from, bytes)) {
       return;

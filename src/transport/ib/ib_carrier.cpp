@@ -33,31 +33,42 @@ bool IbCarrier::offersGpuDirect(const Memory& local) {
 /// Flows take turns among the rails. Each is a queue pair, which a fabric with ECMP may route another way.
 std::optional<uint32_t> IbCarrier::tryOpenFlow(uint32_t stream, std::span<const Operation> samples) {
   const std::scoped_lock lock(mutex_);
+  if (stopped_ || peer_.howGone() != nullptr) return 0;
+  // Flow 0 comes first, so that a limit on locked memory leaves room for the NIC that the connection needs.
+  const Route first = prepareFlow(0, samples);
+  if (first == Route::NotYet) return std::nullopt;
+
   const IbEndpoint& endpoint = ibPeer_.ibEndpoint();
   const uint32_t flow = stream % (rails_ * endpoint.options().queuePairs);
   const size_t rail = flow % rails_;
-  if (flow == 0 || !signalsWithAtomics() || stopped_ || peer_.howGone() != nullptr) return 0;
   const Port& port = ibPeer_.ownRails()[rail];
-  if (port.address.hasAtomics == 0 || ibPeer_.theirRails()[rail].hasAtomics == 0) return 0;
-  const auto sendsFromGpu = [](const Operation& sample) { return sample.local != nullptr && sample.local->onGpu(); };
-  if (rail > 0 && std::ranges::any_of(samples, sendsFromGpu) && endpoint.user().isFarFrom(port)) return 0;
+  const bool hasAtomics =
+      signalsWithAtomics() && port.address.hasAtomics != 0 && ibPeer_.theirRails()[rail].hasAtomics != 0;
+  if (flow == 0 || first != Route::Direct || !hasAtomics) return 0;
+  const auto sendsFromGpu = [](const Operation& sample) { return sample.local->onGpu(); };
+  if (std::ranges::any_of(samples, sendsFromGpu) && endpoint.user().isFarFrom(port)) return 0;
   try {
     posters_.try_emplace(flow, ibPeer_, rail);
-    // Flow 0 comes first, so that a limit on locked memory leaves room for the NIC that the connection needs.
-    for (const uint32_t each : {0U, flow}) {
-      for (Operation sample : samples) {
-        sample.flow = each;
-        keys_.clear();
-        const Route route = findKeys(sample, 0);
-        if (route != Route::Direct) return route == Route::NotYet ? std::nullopt : std::optional<uint32_t>(0);
-      }
-    }
-    return flow;
+    const Route route = prepareFlow(flow, samples);
+    if (route == Route::NotYet) return std::nullopt;
+    return route == Route::Direct ? flow : 0;
   } catch (const BaseError& error) {
     log(LogLevel::Warning,
         text("messages to {} go without a queue pair on {}: {}", peer_.name(), port.describe(), error.what()));
     return 0;
   }
+}
+
+/// `Direct` if all samples are. It asks for all their keys at once.
+IbCarrier::Route IbCarrier::prepareFlow(uint32_t flow, std::span<const Operation> samples) {
+  Route worst = Route::Direct;
+  for (Operation sample : samples) {
+    sample.flow = flow;
+    keys_.clear();
+    const Route route = findKeys(sample, 0);
+    if (worst == Route::Direct) worst = route;
+  }
+  return worst;
 }
 
 Flow IbCarrier::advancePosters() {

@@ -46,6 +46,7 @@ class IbCarrier final : public Carrier, public DevicePosting {
 
   Poster& posterOf(uint32_t flow) { return posters_.at(flow); }
   Flow advancePosters();
+  Route prepareFlow(uint32_t flow, std::span<const Operation> samples);
   Route findRoute(const Operation& operation);
   Route findKeys(const Operation& operation, size_t rail);
   Route findStripe(const Operation& operation, size_t rail);
