@@ -172,8 +172,13 @@ void writeControl(uint64_t control) { _mm_setcsr(static_cast<unsigned>(control))
 
 constexpr uint64_t kStrictControl = 0;
 constexpr uint64_t kControlBits = ~uint64_t{0};
-uint64_t readControl() { return __builtin_aarch64_get_fpcr64(); }
-void writeControl(uint64_t control) { __builtin_aarch64_set_fpcr64(control); }
+// GCC and Clang have no built-in function for this in common.
+uint64_t readControl() {
+  uint64_t control;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  return control;
+}
+void writeControl(uint64_t control) { asm volatile("msr fpcr, %0" ::"r"(control) : "memory"); }
 
 #endif
 
