@@ -2,6 +2,8 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 add_library(weft_shmem SHARED ${sources} ${PROJECT_SOURCE_DIR}/src/base/thread.cpp)
 add_library(weft::shmem ALIAS weft_shmem)
 target_include_directories(weft_shmem PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# Complex products must have the same bits everywhere, and on Arm GCC would fuse their steps.
+target_compile_options(weft_shmem PRIVATE -ffp-contract=off)
 target_link_libraries(weft_shmem PUBLIC weft PRIVATE Threads::Threads)
 target_link_options(weft_shmem PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete
                                        LINKER:-z,defs)

@@ -87,6 +87,9 @@ static void collectives(shmem_team_t team) {
   turn = 2 * I;
   extreme = -index;
   CHECK(shmem_prod_reduce(team, &turn, &turn, 1) == 0 && cabs(turn) == 1 << count && (creal(turn) == 0) == count % 2);
+  /* A fused multiply-add would round only one of the two squares in the real part. */
+  turn = index < 2 ? (1 + 0x1p-30) * (1 + I) : 1;
+  CHECK(shmem_prod_reduce(team, &turn, &turn, 1) == 0 && (count == 1 || creal(turn) == 0));
   CHECK(shmem_min_reduce(team, &extreme, &extreme, 1) == 0 && extreme == 1 - count);
   CHECK(shmem_sync(team) == 0);
 }
