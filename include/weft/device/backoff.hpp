@@ -46,7 +46,7 @@ WEFT_DEVICE_INLINE bool rest(uint64_t polls) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    asm volatile("yield");
+    asm volatile("isb");  // `yield` takes no time on a core that runs one thread, as Grace's do.
 #endif
     return false;
   }
