@@ -132,7 +132,7 @@ TEST_P(NicContexts, PutsAndGetsOfAnySizeAreExactAndLongOnesAreSplit) {
       [](Rank& self) {
         constexpr uint32_t kBytes = 64 << 10;
         const Kernel<Scatter> kernel(self);
-        for (const auto& [messages, stride] : {std::pair(600U, 53U), {5U, 10'001U}}) {
+        for (const auto& [messages, stride] : {std::pair(600U, 53U), std::pair(5U, 10'001U)}) {
           const NicPair pair(self, kBytes);
           Scatter scatter{pair.ends, messages, stride, 0};
           EXPECT_TRUE(kernel.inBlocks(scatter, 3, 70));
