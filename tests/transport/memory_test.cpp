@@ -96,7 +96,7 @@ TEST_P(Registration, ARangeMustLieInItsMemory) {
       EXPECT_FAILS(context->registerMemory(plain.data() + 8, 4096, AllTransports), "outside its GPU allocation");
     }
     auto* pages = static_cast<char*>(mmap(nullptr, 3 << 16, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    munmap(pages + (1 << 16), 4096);
+    munmap(pages + (1 << 16), getpagesize());
     EXPECT_FAILS(context->registerMemory(pages, 3 << 16, AllTransports), "outside this process's memory");
   });
 }
@@ -174,7 +174,7 @@ TEST(GpuThreads, NeverWriteToANewAllocationThroughAnOldHandle) {
   });
 }
 
-TEST(HostMemory, ThatIsReadOnlyIsAnErrorForTheWriter) {
+LABELLED_TEST(HostMemory, ThatIsReadOnlyIsAnErrorForTheWriter, "no-qemu") {
   runRanks(kCpuProcesses, 2, [](Rank& self) {
     Pair pair(self);
     auto* page = static_cast<char*>(mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));

@@ -330,7 +330,7 @@ TEST_P(IbRequests, MemoryThatItsOwnerHasDroppedStaysAsItIs) {
   });
 }
 
-TEST_P(IbRequests, ReadOnlyMemoryIsASourceAndNoTarget) {
+LABELLED_TEST_P(IbRequests, ReadOnlyMemoryIsASourceAndNoTarget, "no-qemu") {
   run([] {
     NicLoop loop;
     auto* page = static_cast<char*>(mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
