@@ -51,7 +51,9 @@ gtest_discover_tests(weft_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVE
 # CTest runs this after the discovery. The labels are in support/labels.hpp.
 file(GENERATE OUTPUT labels.cmake CONTENT [[
 if(EXISTS "$<TARGET_FILE:weft_tests>")
-  execute_process(COMMAND "$<TARGET_FILE:weft_tests>" --print-labels OUTPUT_VARIABLE code COMMAND_ERROR_IS_FATAL ANY)
+  set(emulator "$<TARGET_PROPERTY:weft_tests,CROSSCOMPILING_EMULATOR>")
+  execute_process(COMMAND ${emulator} "$<TARGET_FILE:weft_tests>" --print-labels OUTPUT_VARIABLE code
+                  COMMAND_ERROR_IS_FATAL ANY)
   cmake_language(EVAL CODE "${code}")
 endif()
 ]])
@@ -65,6 +67,9 @@ if(NOT WEFT_SANITIZER)
   if(WEFT_GPU)
     target_compile_definitions(chaos_worker PRIVATE WEFT_HAS_GPU)
     target_link_libraries(chaos_worker PRIVATE weft_gpu_runtime)
+  endif()
+  if(CMAKE_CROSSCOMPILING)
+    return() # The scripts below start the built programs without an emulator.
   endif()
   add_test(NAME chaos COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/chaos/chaos.py ${PROJECT_BINARY_DIR}
                               --faults 15 --heartbeat 2)
