@@ -20,9 +20,10 @@ need_packages() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-build_packages=(g++ cmake ninja-build libfmt-dev libssl-dev libcli11-dev nlohmann-json3-dev libibverbs-dev
-  libopenmpi-dev openmpi-bin libpmix-dev)
-test_packages=("${build_packages[@]}" libgtest-dev librapidcheck-dev iproute2 nftables pkgconf python3 spin doxygen git
+libraries=(libfmt-dev libssl-dev libcli11-dev nlohmann-json3-dev libibverbs-dev libpmix-dev)
+test_libraries=(libgtest-dev librapidcheck-dev)
+build_packages=(g++ cmake ninja-build "${libraries[@]}" libopenmpi-dev openmpi-bin)
+test_packages=("${build_packages[@]}" "${test_libraries[@]}" iproute2 nftables pkgconf python3 spin doxygen git
   qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers slurmctld slurmd slurm-client)
 nanobind=nanobind==3.1.0
 scikit_build=scikit-build-core==1.2.1
@@ -32,6 +33,43 @@ need_build_packages() { need_packages "${build_packages[@]}"; }
 need_test_packages() { need_packages "${test_packages[@]}"; }
 need_clang_packages() { need_packages "${test_packages[@]}" clang-22 libclang-rt-22-dev llvm-22; }
 need_hip_packages() { need_packages "${test_packages[@]}" clang-22 hipcc rocm-device-libs "${hip_headers[@]}"; }
+
+# The libraries for aarch64 are only unpacked, since installing them could replace this host's own.
+arm_sysroot=$PWD/.tools/arm
+need_arm_packages() {
+  need_packages g++ cmake ninja-build python3 iproute2 nftables clang-22 lld-22 qemu-user
+  [[ ! -e $arm_sysroot/ready ]] || return 0
+  echo "Unpacking the libraries for aarch64 into $arm_sysroot" >&2
+  local state=$arm_sysroot/apt package
+  rm -rf "$arm_sysroot"
+  mkdir -p "$state"/{lists,archives}/partial "$arm_sysroot"/usr/{lib,include}
+  touch "$state/status"
+  # Clang names its headers by way of lib/, and Ninja shortens those paths without following the link.
+  ln -s usr/lib usr/include "$arm_sysroot"
+  local apt=(apt-get -qq -o Acquire::Retries=3 -o APT::Architecture=arm64 -o APT::Architectures=arm64
+    -o "Dir::State=$state" -o "Dir::Cache=$state" -o "Dir::State::status=$state/status")
+  "${apt[@]}" update >&2
+  "${apt[@]}" install -y --download-only --no-install-recommends "libstdc++-$(g++ -dumpversion)-dev" "${libraries[@]}" \
+    "${test_libraries[@]}" >&2
+  for package in "$state"/archives/*.deb; do
+    dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$arm_sysroot"
+  done
+  rm -rf "$state"
+  # Absolute links would lead out of it.
+  find "$arm_sysroot/" -lname '/*' -printf "$arm_sysroot%l\0%p\0" | xargs -0 -n 2 ln -sfn
+  touch "$arm_sysroot/ready"
+}
+
+cuda12_toolkit=$PWD/.tools/cuda12
+need_cuda12_packages() {
+  need_packages "${build_packages[@]}" "${test_libraries[@]}" python3 clang-22
+  [[ ! -e $cuda12_toolkit/ready ]] || return 0
+  echo "Installing CUDA 12 into $cuda12_toolkit" >&2
+  rm -rf "$cuda12_toolkit"
+  micromamba create -y -q -p "$cuda12_toolkit" --override-channels -c conda-forge cuda-version=12.4 cuda-nvcc-impl \
+    cuda-nvtx-dev >&2
+  touch "$cuda12_toolkit/ready"
+}
 
 need_lint_packages() {
   need_packages "${test_packages[@]}" "${hip_headers[@]}" clang-format-19 clang-22 clang-tidy-22 shellcheck python3-venv \

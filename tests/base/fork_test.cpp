@@ -66,7 +66,7 @@ TEST_P(Fork, AChildThatLeavesABatchStartsNoneOfItsCalls) {
   });
 }
 
-TEST_P(Fork, AChildMakesItsOwnTeam) {
+LABELLED_TEST_P(Fork, AChildMakesItsOwnTeam, "no-qemu") {
 #if defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "skipped: ThreadSanitizer allows no threads in such a child";
 #endif

@@ -41,7 +41,7 @@ class EphemeralPorts : public InOwnNetwork {
   }
 };
 
-TEST_F(EphemeralPorts, ADiallerThatIsGivenRankZerosPortLeavesItFree) {
+LABELLED_TEST_F(EphemeralPorts, ADiallerThatIsGivenRankZerosPortLeavesItFree, "no-qemu") {
   run([] {
     ASSERT_TRUE(setRange("40000 40000"));
     EXPECT_FAILS(TcpBootstrap(1, 2).initialize("10.0.0.1:40000", 0), "nothing listens there");

@@ -55,7 +55,7 @@ TEST(HostHelpers, ASettingChoosesAndOrdersTheNics) {
   });
 }
 
-TEST(HostHelpers, BindingMovesTheThreadToTheCoresOfANode) {
+LABELLED_TEST(HostHelpers, BindingMovesTheThreadToTheCoresOfANode, "no-qemu") {
   const fs::path node = "/sys/devices/system/node/node0";
   if (!fs::exists(node / "cpu0")) GTEST_SKIP() << "skipped: this host does not list the cores of its NUMA nodes";
   runAlone([&] {

@@ -87,7 +87,7 @@ TEST(Link, DeliversNothingWithoutTheKey) {
   });
 }
 
-TEST(Link, TellsAClosedPortFromAFirewallsRefusal) {
+LABELLED_TEST(Link, TellsAClosedPortFromAFirewallsRefusal, "no-qemu") {
   if (!succeedsAlone([] { return unshare(CLONE_NEWNET) == 0; }))
     GTEST_SKIP() << "skipped: it needs root, for a network";
   runAlone([] {

@@ -1,6 +1,6 @@
 #pragma once
 
-// CTest labels, by which `./dev sanitize` chooses its tests. docs/development.md lists them.
+// CTest labels, by which `./dev sanitize` and `./dev arm` choose their tests. docs/development.md lists them.
 
 #include <gtest/gtest.h>
 
@@ -19,10 +19,13 @@ void printLabels(std::ostream& out);
 #define LABEL_SUITE(Suite, ...) \
   [[maybe_unused]] const bool kLabelsOf##Suite = ::weft::test::addLabels(#Suite, {__VA_ARGS__})
 
-/// `TEST` and `TEST_P`, with labels.
+/// `TEST`, `TEST_F` and `TEST_P`, with labels.
 #define LABELLED_TEST(Suite, Name, ...)                                                                          \
   [[maybe_unused]] const bool kLabelsOf##Suite##Name = ::weft::test::addLabels(#Suite "." #Name, {__VA_ARGS__}); \
   TEST(Suite, Name)
+#define LABELLED_TEST_F(Suite, Name, ...)                                                                        \
+  [[maybe_unused]] const bool kLabelsOf##Suite##Name = ::weft::test::addLabels(#Suite "." #Name, {__VA_ARGS__}); \
+  TEST_F(Suite, Name)
 #define LABELLED_TEST_P(Suite, Name, ...)                                                                        \
   [[maybe_unused]] const bool kLabelsOf##Suite##Name = ::weft::test::addLabels(#Suite "." #Name, {__VA_ARGS__}); \
   TEST_P(Suite, Name)

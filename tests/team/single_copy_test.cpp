@@ -38,7 +38,7 @@ TEST_P(Loans, ThatTheSenderHasTakenBackGiveNoWrongData) {
 }
 
 // Threads, because a host may forbid processes to read each other.
-TEST(LoansOfThreads, ThatCannotBeReadAreAFaultThatSaysSo) {
+LABELLED_TEST(LoansOfThreads, ThatCannotBeReadAreAFaultThatSaysSo, "no-qemu") {
   runRanks(kCpuThreads, 2, [](Rank& self) {
     Team team = teamOf(self);
     void* hidden = mmap(nullptr, kLoanBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

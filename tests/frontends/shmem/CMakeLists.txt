@@ -14,3 +14,12 @@ if(WEFT_GPU)
   add_executable(rocshmem_gpu rocshmem.cu)
   target_link_libraries(rocshmem_gpu PRIVATE weft::shmem)
 endif()
+
+# Otherwise test_shmem.py runs these. The emulator has a thread of its own, so global variables cannot be mapped.
+if(CMAKE_CROSSCOMPILING)
+  foreach(program shmem_version_1_4 shmem_version_1_5 rocshmem_cpu)
+    add_test(NAME ${program} COMMAND weft_command run -n 3 -- ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${program}> threaded)
+    set_property(TEST ${program} PROPERTY ENVIRONMENT WEFT_SOCKET_IFNAME==lo WEFT_IB_DISABLE=on WEFT_TUNING=none WEFT_TIMEOUT=60
+                 XDG_CONFIG_HOME=${CMAKE_CURRENT_BINARY_DIR} SHMEM_SYMMETRIC_SIZE=16m ROCSHMEM_HEAP_SIZE=1M)
+  endforeach()
+endif()
