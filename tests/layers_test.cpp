@@ -175,4 +175,17 @@ TEST(Layers, NothingOutsideTheInfinibandTransportNamesIt) {
   }
 }
 
+// Between GPUs on PCIe they are not atomic, and neither one GPU nor the driver's model would show that.
+TEST(Layers, ATeamsKernelsUseAtomicsOnlyOnTheirOwnCounters) {
+  const std::regex atomic(R"((addRelease|addRelaxed|updateWord|replaceWord|poisonCounter|addSignal)\b(?!\(counterOf))");
+  for (const char* folder : {"include/weft/device/team", "src/algorithms", "src/team"}) {
+    for (const auto& entry : fs::recursive_directory_iterator(fs::path(WEFT_SOURCE_DIR) / folder)) {
+      std::ifstream file(entry.is_regular_file() ? entry.path() : fs::path());
+      for (std::string line; std::getline(file, line);) {
+        EXPECT_FALSE(std::regex_search(line, atomic)) << entry.path() << ": " << line;
+      }
+    }
+  }
+}
+
 }  // namespace

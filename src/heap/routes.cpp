@@ -108,6 +108,8 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
     HeapPeer& peer = peers_[rank];
     peer.hasAtomics = peer.bases[0] != nullptr && inside(memories_[rank][0]).hasAtomicsFor(teamInfo_.device);
     peer.isFar |= !peer.hasAtomics;
+    if (peer.bases[0] != nullptr && !peer.hasAtomics)
+      log(LogLevel::Info, text("the link to rank {} has no atomics, so those on its heap go through a proxy", rank));
   }
   bootstrap.allGather(mapsAll.data(), 1);
   return std::ranges::count(mapsAll, 0) == 0;

@@ -206,8 +206,14 @@ char* Memory::addressFor(Device device, std::string_view role) const {
 }
 
 void Memory::grantAccess(int device) const {
+  requireNoLostData(device, facts_.gpu);  // The proof may have come after the mapping.
   if ((gpusWithAccess_.load() & bitOfGpu(device)) != 0) return;
-  requireNoLostData(device, facts_.gpu);
+  if (facts_.route == Route::GpuAllocation && facts_.process != processHash()) {
+    throwInvalid(
+        "a peer's cudaMalloc memory was mapped for GPU {}, so GPU {} cannot reach it; call cudaSetDevice before "
+        "receiving it",
+        gpuQueue_->device().id, device);
+  }
   requireGpu().grantAccess(data_, size(), device);
   gpusWithAccess_ |= bitOfGpu(device);
 }

@@ -34,6 +34,16 @@ struct PointerInfo {
 /// The same in all processes, whatever GPUs they see.
 using GpuUuid = std::array<uint8_t, 16>;
 
+/// What joins one GPU to another of its host, from the best to the worst.
+enum class PeerLink : uint8_t {
+  SameGpu,
+  NvLink,  ///< Or xGMI.
+  Pcie,
+  Hidden,  ///< This process can learn nothing of the other GPU. Its memory may still be mapped.
+  NoPeerAccess,
+  LosesData,  ///< The driver maps the other's memory, but what went over the link did not arrive.
+};
+
 struct GpuProperties {
   std::string name;
   GpuUuid uuid;
@@ -118,6 +128,8 @@ class Gpu {
   virtual bool hasPeerAccess(int device, int owner) = 0;
   /// Whether NVLink or xGMI joins the two, so that the atomics of `device` in the other's memory are atomic with all.
   virtual bool hasDirectLink(int device, int other) = 0;
+  /// The same two, for a GPU that the runtime does not show to this process.
+  virtual PeerLink linkToHidden(int /*device*/, const GpuUuid& /*other*/) { return PeerLink::Hidden; }
   virtual PointerInfo describe(const void* pointer) = 0;
 
   /// These two may wait for running kernels. The second does nothing where the driver cannot list a file's kernels.

@@ -130,23 +130,12 @@ Ticket GpuQueue::store(uint64_t* word, uint64_t value) {
   return issue([&] { stream_->store(word, value); });
 }
 
-Ticket GpuQueue::gather(std::span<const Copy> copies, const std::shared_ptr<void>& kept) {
-  return issue([&] {
-    keepForLatest(kept);
-    stream_->gather(copies);
-  });
-}
-
 Ticket GpuQueue::update(const WordUpdate& update, const std::shared_ptr<uint64_t>& result) {
   return issue([&] {
-    keepForLatest(result);
+    while (!results_.empty() && results_.front().first <= loadAcquire(done_.get())) results_.pop_front();
+    results_.emplace_back(issued_, result);
     stream_->update(update, result.get());
   });
-}
-
-void GpuQueue::keepForLatest(const std::shared_ptr<void>& memory) {
-  while (!kept_.empty() && kept_.front().first <= loadAcquire(done_.get())) kept_.pop_front();
-  kept_.emplace_back(issued_, memory);
 }
 
 bool GpuQueue::reached(Ticket ticket) {

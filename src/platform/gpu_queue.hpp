@@ -41,8 +41,6 @@ class GpuQueue {
 
   /// Where targets overlap, the later copy wins.
   Ticket copy(std::span<const Copy> copies, Means means);
-  /// In any order, by a kernel's loads and stores however few they are. `kept` is held until they are done.
-  Ticket gather(std::span<const Copy> copies, const std::shared_ptr<void>& kept);
   Ticket store(uint64_t* word, uint64_t value);
   /// `result` is in pinned memory, and is held until it has been written.
   Ticket update(const WordUpdate& update, const std::shared_ptr<uint64_t>& result);
@@ -60,7 +58,6 @@ class GpuQueue {
   void callDriver(Call call);
   template <class Call>
   Ticket issue(Call call);
-  void keepForLatest(const std::shared_ptr<void>& memory);
   void noteStall(Clock::time_point since);
   bool hasStalled(Duration duration) const;
 
@@ -71,7 +68,7 @@ class GpuQueue {
   const std::shared_ptr<uint64_t> done_;
 
   std::mutex mutex_;
-  std::deque<std::pair<Ticket, std::shared_ptr<void>>> kept_;
+  std::deque<std::pair<Ticket, std::shared_ptr<uint64_t>>> results_;
   Ticket marked_ = 0;
   Ticket lastDone_ = 0;
   Clock::time_point lastProgress_;

@@ -1,7 +1,7 @@
 #include "platform/peer_link.hpp"
 
+#include <atomic>
 #include <map>
-#include <set>
 
 #include "base/errors.hpp"
 #include "base/per_process.hpp"
@@ -13,13 +13,17 @@ namespace {
 struct KnownLinks {
   std::mutex mutex;
   std::map<int, GpuUuid> uuids;
-  std::set<std::pair<int, GpuUuid>> losingData;
+  std::map<std::pair<int, GpuUuid>, bool> hasLostData;  ///< Of the links that have had a proof.
 };
 
+std::atomic<bool> hasAnyLinkLostData;
+
 bool losesData(int device, const GpuUuid& peer) {
+  if (!hasAnyLinkLostData) return false;
   auto& known = perProcess<KnownLinks>();
   const std::scoped_lock lock(known.mutex);
-  return known.losingData.contains({device, peer});
+  const auto found = known.hasLostData.find({device, peer});
+  return found != known.hasLostData.end() && found->second;
 }
 
 }  // namespace
@@ -45,16 +49,23 @@ PeerLink linkBetween(int device, const GpuUuid& peer) {
   if (uuidOfGpu(device) == peer) return PeerLink::SameGpu;
   if (losesData(device, peer)) return PeerLink::LosesData;
   const std::optional<int> other = findGpuByUuid(peer);
-  if (!other) return PeerLink::Hidden;
+  if (!other) return requireGpu().linkToHidden(device, peer);
   if (!requireGpu().hasPeerAccess(device, *other)) return PeerLink::NoPeerAccess;
   return requireGpu().hasDirectLink(device, *other) ? PeerLink::NvLink : PeerLink::Pcie;
 }
 
-void noteLostData(int device, const GpuUuid& peer) {
+void noteProof(int device, const GpuUuid& peer, bool hasArrived) {
   if (uuidOfGpu(device) == peer) return;  // It must still reach its own memory.
   auto& known = perProcess<KnownLinks>();
   const std::scoped_lock lock(known.mutex);
-  known.losingData.emplace(device, peer);
+  known.hasLostData[{device, peer}] |= !hasArrived;
+  if (!hasArrived) hasAnyLinkLostData = true;
+}
+
+bool hasHadProof(int device, const GpuUuid& peer) {
+  auto& known = perProcess<KnownLinks>();
+  const std::scoped_lock lock(known.mutex);
+  return known.hasLostData.contains({device, peer});
 }
 
 void requireNoLostData(int device, const GpuUuid& peer) {

@@ -6,16 +6,6 @@
 
 namespace weft::detail {
 
-/// From the best to the worst.
-enum class PeerLink : uint8_t {
-  SameGpu,
-  NvLink,  ///< Or xGMI.
-  Pcie,
-  Hidden,  ///< This process does not see the other GPU. Its memory may still be mapped.
-  NoPeerAccess,
-  LosesData,  ///< The driver maps the other's memory, but what went over the link did not arrive.
-};
-
 /// Without native atomics, a GPU's atomics in the other's memory are atomic only with its own.
 inline bool hasNativeAtomics(PeerLink link) { return link <= PeerLink::NvLink; }
 
@@ -24,9 +14,13 @@ GpuUuid uuidOfGpu(int device);
 std::optional<int> findGpuByUuid(const GpuUuid& uuid);
 PeerLink linkBetween(int device, const GpuUuid& peer);
 
-/// It holds for the rest of the process's life.
-void noteLostData(int device, const GpuUuid& peer);
-/// Throws if that has been noted.
+inline constexpr std::string_view kLinkLostData =
+    "the link between their GPUs has lost data; `weft doctor` says what to change";
+
+/// What a proof with data has found. That a link loses data holds for the rest of the process's life.
+void noteProof(int device, const GpuUuid& peer, bool hasArrived);
+bool hasHadProof(int device, const GpuUuid& peer);
+/// Throws if the link has lost data. It costs one load as long as none has.
 void requireNoLostData(int device, const GpuUuid& peer);
 
 }  // namespace weft::detail

@@ -237,8 +237,10 @@ class UnderALauncher(Doctor):
 class OnTheDriverModel(Doctor):
     """tests/gpu_model/control.hpp explains the links."""
 
-    def report(self, links, **arguments):
-        preloaded = " ".join(str(BUILD / f"lib/lib{name}.so") for name in ("gpu_model", "weft_on_gpu_model"))
+    def report(self, links, nvml="nvml_model", **arguments):
+        preloaded = " ".join(
+            str(BUILD / f"lib/lib{name}.so") for name in ("gpu_model", "weft_on_gpu_model", nvml) if name
+        )
         visible = ",".join(str(gpu) for gpu in range(len(links.split(","))))
         return super().report(LD_PRELOAD=preloaded, GPU_MODEL_LINKS=links, CUDA_VISIBLE_DEVICES=visible, **arguments)
 
@@ -268,7 +270,11 @@ class OnTheDriverModel(Doctor):
 
     def test_says_what_hidden_gpus_cost(self):
         one_each = {"ranks": 2, "prepare": "export CUDA_VISIBLE_DEVICES=$WEFT_RANK"}
-        report = self.report("XN,NX", **one_each)
+        [(_, reason)] = self.routes_in(self.report("XN,NX", NCCL_P2P_LEVEL="NVL", **one_each))
+        self.assertIn("over NVLink", reason)
+        [problem] = self.report("XN,NX", nvml=None, NCCL_P2P_LEVEL="NVL", **one_each)["problems"]
+        self.assertIn("unset WEFT_PEER_LEVEL", problem["fix"])
+        report = self.report("XN,NX", nvml=None, **one_each)
         [note] = about("transport", report["notes"])
         self.assertRegex(note["what"] + note["fix"], "without atomics.*CUDA_VISIBLE_DEVICES")
         [problem] = self.report("XN,NX", GPU_MODEL_ISOLATED="1", **one_each)["problems"]

@@ -8,6 +8,12 @@ target_include_directories(gpu_model SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(gpu_model PRIVATE -O0)
 target_link_options(gpu_model PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-z,nodelete LINKER:-Bsymbolic)
 
+add_library(nvml_model SHARED nvml.cpp)
+set_target_properties(nvml_model PROPERTIES NO_SONAME ON)
+target_include_directories(nvml_model PRIVATE ..)
+target_link_options(nvml_model PRIVATE LINKER:-soname,libnvidia-ml.so.1)
+add_dependencies(gpu_model nvml_model)
+
 add_library(gpu_model_runtime OBJECT runtime.cpp)
 target_include_directories(gpu_model_runtime PRIVATE ..)
 target_compile_options(gpu_model_runtime PRIVATE -O0)

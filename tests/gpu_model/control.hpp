@@ -10,6 +10,8 @@
 //   GPU_MODEL_DRIVER      The driver's CUDA version, such as 12020 for R535. By default that of the toolkit.
 //   GPU_MODEL_ISOLATED    If it is set, the memory of a hidden GPU cannot be opened, as under a device cgroup.
 //   CUDA_VISIBLE_DEVICES  Ordinals, with commas.
+//
+// nvml.cpp is a library of its own, for the same host.
 
 #include <cstddef>
 #include <vector>

@@ -47,8 +47,10 @@ struct ModelHost {
     const bool seesOne = ranks == Ranks::SeeOne || ranks == Ranks::Isolated;
     if (seesOne) setenv("CUDA_VISIBLE_DEVICES", std::to_string(gpu).c_str(), 1);
     if (ranks == Ranks::Isolated) setenv("GPU_MODEL_ISOLATED", "1", 1);
-    const auto path = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path() / "lib/libgpu_model.so";
-    if (dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) throw std::runtime_error(dlerror());
+    const auto folder = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path() / "lib";
+    for (const char* library : {"libgpu_model.so", "libnvml_model.so"}) {
+      if (dlopen((folder / library).c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) throw std::runtime_error(dlerror());
+    }
     return seesOne ? 0 : gpu;
   }
 

@@ -80,9 +80,10 @@ void runTeamKernel(void* const* parameters, const Accesses& accesses) {
   const auto& team = parameterAt<TeamView>(parameters, 1);
   const auto& body = parameterAt<Body>(parameters, 2);
   accesses.touch(team.faulted, sizeof *team.faulted);
+  if (call.in != nullptr && call.bytes > 0) accesses.touch(call.in, 1);
   if (call.out != nullptr) accesses.touch(call.out, call.bytes);
   for (int peer = 0; peer < team.size; ++peer) {
-    accesses.touch(team.scratch[peer], offsetof(Scratch, packets));
+    if (!accesses.touch(team.scratch[peer], offsetof(Scratch, packets))) return;  // No peer would see what it does.
     accesses.touch(team.status[peer], sizeof(PeerStatus));
     if constexpr (requires { body.placement; }) {
       if (body.placement.window != 0) accesses.touch(body.placement.base[peer], 1);

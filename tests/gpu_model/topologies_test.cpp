@@ -25,7 +25,7 @@ constexpr std::array kModelHosts{ModelHost{"NvSwitch", 8, 8, Link::NvLink, Link:
                                  ModelHost{"NvLinkPairs", 4, 2, Link::NvLink, Link::Pcie},
                                  ModelHost{"TwoSockets", 4, 2, Link::Pcie, Link::None},
                                  ModelHost{"NoPeerAccess", 3, 1, Link::None, Link::None},
-                                 ModelHost{"OneVisible", 4, 4, Link::NvLink, Link::NvLink, HostRanks::SeeOne},
+                                 ModelHost{"OneVisible", 4, 2, Link::NvLink, Link::Pcie, HostRanks::SeeOne},
                                  ModelHost{"OneVisibleIsolated", 2, 2, Link::NvLink, Link::NvLink, HostRanks::Isolated},
                                  ModelHost{"OneProcess", 4, 2, Link::NvLink, Link::Pcie, HostRanks::OneProcess},
                                  ModelHost{"OneProcessTwoSockets", 4, 2, Link::Pcie, Link::None, HostRanks::OneProcess},
@@ -89,7 +89,6 @@ void* allocateOnModel(const Rank& self, size_t bytes, bool isPooled) {
 void forEachPartner(const ModelHost& host, const std::function<void(Rank&, Communicator&, const Connection&)>& body) {
   host.run([&](Rank& self) {
     detail::requireGpu().makeCurrent(self.device.id);
-    formOnModel(self);
     Communicator communicator(self.bootstrap);
     for (const int distance : {1, 2}) {
       const int peer = self.rank ^ distance;
@@ -138,7 +137,7 @@ TEST_P(Topologies, AMemoryChannelCountsEverySignalOrSaysThatItCannotMap) {
     }
     const BaseMemoryChannel channel(semaphore);
     const BaseMemoryChannelDeviceHandle handle = channel.deviceHandle();
-    const bool hasAtomics = host.link(self.rank, peer) == Link::NvLink && host.ranks != HostRanks::SeeOne;
+    const bool hasAtomics = host.link(self.rank, peer) == Link::NvLink;
     EXPECT_EQ(handle.semaphore_.sent_ == nullptr, hasAtomics);
     runThreads(kThreads, [&](int) {
       for (int count = 0; count < kSignals; ++count) handle.signal();
@@ -173,11 +172,50 @@ TEST_P(Topologies, AHeapLeavesAtomicsToTheOwnerWhereTheLinkHasNone) {
     for (int owner = 0; owner < self.size; ++owner) {
       if (owner != self.rank && host.ranks != HostRanks::OneProcess) continue;
       for (int peer = 0; peer < self.size; ++peer) {
-        const bool seesOwner = host.ranks == HostRanks::SeeAll || host.ranks == HostRanks::OneProcess;
-        if (peer != owner && !(seesOwner && host.link(peer, owner) == Link::NvLink)) asked += kRounds + 1;
+        if (peer != owner && !(host.maps(peer, owner) && host.link(peer, owner) == Link::NvLink)) asked += kRounds + 1;
       }
     }
     EXPECT_EQ(gpu_model::atomicsForPeers(), asked);
+  });
+}
+
+TEST(MappingOfAnAllocation, ForTheWrongDeviceIsAnErrorOrTakesTheOwnersHelp) {
+  ModelHost{"", 2, 2, Link::NvLink, Link::NvLink}.run([](Rank& self) {
+    const int peer = 1 - self.rank;
+    auto* words = static_cast<int*>(allocateOnModel(self, 2 * sizeof(int), false));
+    words[0] = self.rank + 1;
+    Communicator communicator(self.bootstrap);
+    const Connection connection = communicator.connect({Transport::CudaIpc, self.device}, peer).get();
+    const RegisteredMemory own = communicator.registerMemory(words, 2 * sizeof(int), Transport::CudaIpc);
+    communicator.sendMemory(own, peer);
+    const RegisteredMemory theirs = communicator.recvMemory(peer).get();  // This thread has chosen no GPU.
+    const Semaphore semaphore = communicator.buildSemaphore(connection, peer).get();
+    if (self.rank == 1) {
+      EXPECT_FAILS(MemoryChannel(semaphore, theirs, own), "mapped for GPU 0", "cudaSetDevice");
+    }
+    connection.write(theirs, sizeof(int), own, 0, sizeof(int));
+    connection.flush();
+    self.bootstrap->barrier();
+    EXPECT_EQ(words[1], peer + 1);
+  });
+}
+
+TEST(MappingProof, AlsoCoversMemoryThatWasMappedBeforeTheConnection) {
+  ModelHost{"", 2, 1, Link::Pcie, Link::Dropping}.run([](Rank& self) {
+    const int peer = 1 - self.rank;
+    detail::requireGpu().makeCurrent(self.device.id);
+    const Buffer buffer(self.device, 2 * sizeof(int));
+    auto* words = static_cast<int*>(buffer.data());
+    words[0] = self.rank + 1;
+    Communicator communicator(self.bootstrap);
+    const RegisteredMemory own = communicator.registerMemory(words, buffer.size(), Transport::CudaIpc);
+    communicator.sendMemory(own, peer);
+    const RegisteredMemory theirs = communicator.recvMemory(peer).get();
+    const Connection connection = communicator.connect({Transport::CudaIpc, self.device}, peer).get();
+    connection.write(theirs, sizeof(int), own, 0, sizeof(int));
+    connection.flush();
+    self.bootstrap->barrier();
+    EXPECT_EQ(words[1], peer + 1);
   });
 }
 

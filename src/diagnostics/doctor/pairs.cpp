@@ -22,9 +22,10 @@ PairTransport explainCudaIpc(PeerLink link) {
   if (link == PeerLink::NvLink) return {PairKind::CudaIpc, over(" over NVLink")};
   if (link == PeerLink::Pcie) return {PairKind::CudaIpc, over(" over PCIe, which has no atomics")};
   return {.kind = PairKind::CudaIpc,
-          .reason = over(", but do not see each other's GPU, so they assume a link without atomics"),
+          .reason = over(", but can learn nothing of each other's GPU, so they assume a link without atomics"),
           .advice =
-              "let each rank see all of the host's GPUs (CUDA_VISIBLE_DEVICES); on NVLink that speeds up the "
+              "let each rank see all of the host's GPUs (CUDA_VISIBLE_DEVICES), or give it NVML; on NVLink that speeds "
+              "up the "
               "heap's atomics and the channels' signals"};
 }
 
@@ -40,7 +41,11 @@ PairTransport explainUnixSocket(const TeamState& state, int peer) {
   const PeerMapping& mapping = found->second;
   if (mapping.state == PeerMapping::State::Works) return since("one cannot map all the ranks of the other's island");
   if (mapping.state == PeerMapping::State::BeyondPeerLevel) {
-    return since("their GPUs are hidden from each other, or further apart than WEFT_PEER_LEVEL allows");
+    if (mapping.link != PeerLink::Hidden)
+      return since("their GPUs are not known to be as near as WEFT_PEER_LEVEL asks");
+    return since(
+        "cannot tell whether their GPUs, which are hidden from each other, are as near as WEFT_PEER_LEVEL asks",
+        "let each rank see all of the host's GPUs, or unset WEFT_PEER_LEVEL and NCCL_P2P_LEVEL");
   }
   switch (mapping.link) {
     case PeerLink::LosesData:
@@ -54,7 +59,7 @@ PairTransport explainUnixSocket(const TeamState& state, int peer) {
     case PeerLink::Hidden:
       return since("cannot open the memory of each other's GPU, which they do not see",
                    "let each rank see all of the host's GPUs: in CUDA_VISIBLE_DEVICES, in its container, and under "
-                   "Slurm with --gpu-bind=none");
+                   "Slurm with --gpu-bind=none. Instances of MIG never map each other");
     default:
       return since("cannot map each other's memory", "run with WEFT_LOG_LEVEL=warn, and each rank gives its cause");
   }

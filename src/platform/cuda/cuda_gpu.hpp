@@ -16,6 +16,9 @@ class CudaGpu final : public Gpu {
   void* findStatusWord(const KernelFile& file, int device) override;
   void loadKernelFile(const KernelFile& file, int device) override;
 
+  // nvml.cpp
+  PeerLink linkToHidden(int device, const GpuUuid& other) override;
+
   // memory.cpp
   PointerInfo describe(const void* pointer) override;
   Piece allocate(int device, size_t bytes) override;

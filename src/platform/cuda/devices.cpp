@@ -32,7 +32,8 @@ GpuProperties CudaGpu::properties(int device) {
   int mps = 0;
   const bool knowsMps = driver().cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device) == CUDA_SUCCESS;
   check(driver().cuDeviceGetName(name.data(), static_cast<int>(name.size()), device), "read a GPU's name");
-  check(driver().cuDeviceGetUuid(&uuid, device), "read a GPU's id");
+  // Only the second form tells the instances of MIG apart.
+  check(driver().cuDeviceGetUuid_v2(&uuid, device), "read a GPU's id");
   check(driver().cuDeviceGetPCIBusId(bus.data(), static_cast<int>(bus.size()), device), "read a GPU's PCI address");
   return {name.data(), std::bit_cast<GpuUuid>(uuid), multiprocessors, knowsMps ? std::optional(mps != 0) : std::nullopt,
           lowerCase(bus.data())};

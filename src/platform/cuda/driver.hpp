@@ -14,7 +14,7 @@ namespace weft::detail::cuda {
   X(cuMemHostUnregister) X(cuPointerSetAttribute) \
   X(cuCtxEnablePeerAccess) X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPopCurrent) X(cuCtxPushCurrent) \
   X(cuCtxSetCurrent) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) \
-  X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
+  X(cuDeviceGetUuid_v2) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) \
   X(cuGetErrorString) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) \
   X(cuLaunchKernelEx) X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle) \
   X(cuMemGetAccess) X(cuMemGetAddressRange) X(cuMemGetAllocationGranularity) X(cuMemHostRegister) \

@@ -44,9 +44,10 @@ PeerMappings::PeerMappings(const TeamInfo& teamInfo, Bootstrap& bootstrap, const
   bootstrap.allGather(reports_.data(), sizeof(Report));
 
   for (size_t index = 0; index < ownRun().size(); ++index) {
-    if (addresses_[index] == nullptr || between(ownRun(), ownIndex_, index).state == MappingState::Works) continue;
-    noteLostData(teamInfo.device.id, teamInfo.gpus[ownRun()[index]]);
-    warnOfSocket(ownRun()[index], "the link between their GPUs has lost data; `weft doctor` says what to change");
+    if (addresses_[index] == nullptr || !isGpu(teamInfo.device)) continue;
+    const bool hasArrived = between(ownRun(), ownIndex_, index).state == MappingState::Works;
+    noteProof(teamInfo.device.id, teamInfo.gpus[ownRun()[index]], hasArrived);
+    if (!hasArrived) warnOfSocket(ownRun()[index], kLinkLostData);
   }
 }
 
@@ -93,10 +94,23 @@ void PeerMappings::prove(Bootstrap& bootstrap) {
     reads.push_back(copyOf(staging.readBack[index], addresses_[index]->proofs[ownIndex_]));
   }
 
-  const std::shared_ptr<GpuQueue> gpu = GpuQueue::of(teamInfo_.device.id);
-  gpu->await(gpu->gather(writes, pinned));
+  // Not on the connections' queue, whose copies a kernel that leaves no room for these may be waiting for.
+  SideQueue queue(requireGpu().createQueue(teamInfo_.device.id), pinned);
+  queue->loadKernels();
+  const auto carryOut = [&](std::span<const Copy> copies) {
+    try {
+      queue->gather(copies);
+      queue.drain();
+    } catch (const BaseError& error) {
+      throwError(ErrorCode::SystemError,
+                 "rank {} failed as it first touched its peers' GPU memory: {}. ACS or an IOMMU can cause that; "
+                 "WEFT_PEER_MAPPING=off avoids those links",
+                 teamInfo_.rank, error.what());
+    }
+  };
+  carryOut(writes);
   bootstrap.barrier();
-  gpu->await(gpu->gather(reads, pinned));
+  carryOut(reads);
 
   Report& own = reports_[teamInfo_.rank];
   for (size_t index = 0; index < ownRun().size(); ++index) {

@@ -109,7 +109,7 @@ CUresult cuDeviceGetName(char* name, int room, CUdevice device) {
   });
 }
 
-CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   return call([&] { std::ranges::fill(uuid->bytes, static_cast<char>(Machine::get().contextOf(device).gpu + 1)); });
 }
 
