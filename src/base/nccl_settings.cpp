@@ -158,7 +158,7 @@ std::string asOffIfSet(const std::string& value) { return asSwitch(value) == "on
 /// The numbers are the levels' older names.
 std::string p2pLevelIn(const std::string& value) {
   constexpr std::array kLevels{"loc", "pix", "pxb", "phb", "sys"};
-  const std::string word = lowerCase(value);
+  std::string word = lowerCase(value);
   if (word == "nvl" || std::ranges::count(kLevels, word) > 0) return word;
   const long long number = leadingNumber(value).value_or(-1);
   return number >= 0 ? kLevels[std::min<size_t>(number, kLevels.size() - 1)] : "";

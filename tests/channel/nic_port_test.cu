@@ -1,5 +1,6 @@
 // Port channels and heaps over the model of a NIC.
 
+#include <thread>
 #include <weft/symmetric_heap.hpp>
 
 #include "channel/ports.hpp"

@@ -83,7 +83,7 @@ DeviceQueue::DeviceQueue(const Port& port, Device device, std::shared_ptr<FaultD
   shape_.number = pair_->qp_num;
   shape_.marks = reinterpret_cast<uint64_t*>(onDevice() + 1);
   shape_.claims = shape_.marks + shape_.depth;
-  if (extentBytes > 0) shape_.extents = reinterpret_cast<NicExtent*>(shape_.claims + kResultBytes / sizeof(uint64_t));
+  if (extentBytes > 0) shape_.extents = reinterpret_cast<NicExtent*>(shape_.claims + NicQueue::kResults + 1);
   shape_.notes = static_cast<NicNote*>(notes_.get());
   shape_.results = results_.words();
   shape_.resultsAddress = results_.key().address;

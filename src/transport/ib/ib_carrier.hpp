@@ -48,7 +48,7 @@ class IbCarrier final : public Carrier, public DevicePosting {
   Flow advancePosters();
   Route prepareFlow(uint32_t flow, std::span<const Operation> samples);
   Route findRoute(const Operation& operation);
-  Route findKeys(const Operation& operation, size_t rail);
+  Route findKeys(const Operation& operation, size_t index);
   Route findStripe(const Operation& operation, size_t rail);
   size_t railsFor(const Operation& operation) const;
   bool isStreamOpen();

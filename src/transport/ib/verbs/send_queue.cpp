@@ -51,9 +51,9 @@ bool SendQueue::hasRoomFor(const Work& work) const {
   return added_ - completed_ < pair_.shape().sends && (!traitsOf(work).needsWord || results_.size() < kResultWords);
 }
 
-/// A store is fenced behind a probe, and a ring is written again only once the peer has read it.
-uint64_t SendQueue::latestConflict(const Work& work) {
-  if (work.kind != Kind::Write && work.kind != Kind::Read && work.kind != Kind::Credit) return 0;
+/// Messages need no check, since a ring is written again only once the peer has read it.
+uint64_t SendQueue::latestConflict(const Work& work) const {
+  if (traitsOf(work).opcode != IBV_WR_RDMA_WRITE && work.kind != Kind::Read) return 0;
   const uint64_t remote = remoteWrites_.latestOverlapping({work.remote, work.bytes});
   return work.kind == Kind::Read ? std::max(remote, localWrites_.latestOverlapping({work.local, work.bytes})) : remote;
 }

@@ -76,7 +76,7 @@ class SendQueue {
   };
 
   bool hasRoomFor(const Work& work) const;
-  uint64_t latestConflict(const Work& work);
+  uint64_t latestConflict(const Work& work) const;
   bool isHeldBack(const Work& work);
   void fill(Link& link, const Work& work);
   void postChain();
