@@ -74,7 +74,8 @@ struct NicOrder {
   uint32_t signalKey = 0;
   uint64_t signal = 0;
   uint64_t addend = 0;
-  uint64_t bytes = 0;  ///< What is left of `main`, which may have to be split.
+  uint64_t bytes = 0;    ///< What is left of `main`, which may have to be split.
+  uint64_t follows = 0;  ///< Unless it is 0, it is posted once the entries before this position are complete.
   NicEntry main{};
   struct {
     FaultCause cause;

@@ -69,20 +69,20 @@ struct NicPath {
 
   /// For a position from `post` or `settle`. False on a fault.
   WEFT_DEVICE_INLINE bool await(uint64_t end, int64_t maxSpinCount) const {
-    // On a queue that others have used since, it can be too far back for the 32 bits that count completions.
-    const bool isLongPast = end == 0 || acquireInDevice(&queue->reserved) - end >= uint64_t{1} << 30U;
-    return (isLongPast || queue->await(end, watch, maxSpinCount)) && !watch.hasFault();
+    return (isLongPast(end) || queue->await(end, watch, maxSpinCount)) && !watch.hasFault();
   }
 
-  /// Waits until earlier writes to the bytes that a transfer names are complete. False on a fault.
-  WEFT_DEVICE_INLINE bool awaitOverlapping(const NicOrder& order) const {
+  /// Takes completions if many are due, which shortens the next search. Each poll may cross the bus.
+  WEFT_DEVICE_INLINE void shortenSearch() const {
     constexpr uint32_t kShortSearch = 16;
-    if ((order.steps & NicOrder::kMain) == 0) return true;
     const uint64_t end = loadRelaxed(&last);
-    // Taking completions shortens the search, but each poll may cross the bus.
     if (queue->incompleteBefore(end) > 2 * kShortSearch) queue->hasCompleted(end - kShortSearch);
-    const uint64_t found = queue->findOverlap({order.main.remote, order.main.remote + order.bytes}, end);
-    return found == 0 || await(found, kDefaultSpinCount);
+  }
+
+  /// Has a transfer wait until earlier writes to its bytes are complete.
+  WEFT_DEVICE_INLINE void followOverlapping(NicOrder& order) const {
+    const uint64_t end = loadRelaxed(&last);
+    if (!isLongPast(end)) order.follows = queue->findOverlap({order.main.remote, order.main.remote + order.bytes}, end);
   }
 
   NicRoute route;
@@ -105,20 +105,26 @@ struct NicPath {
   /// One lane's part of a batch.
   struct Part {
     Lanes lanes;
-    uint64_t first;  ///< The batch's position, or 0 after a fault. Only the last lane knows it.
+    uint64_t first;    ///< The batch's position, or 0 after a fault. Only the last lane knows it.
+    uint64_t awaited;  ///< Unless it is 0, the entries before this must be complete first.
     uint32_t count;
     uint32_t index;  ///< Of this lane's first entry in the batch.
     NicEntry entry;  ///< The next to be written.
     uint32_t steps;
-    bool mustWait;
+    bool hasFailed;
     bool fencesSignal;
     bool batchWrites;
     bool batchReads;
   };
 
+  /// On a queue that others have used since, a position can be too far back for the 32 bits that count completions.
+  WEFT_DEVICE_INLINE bool isLongPast(uint64_t end) const {
+    return end == 0 || acquireInDevice(&queue->reserved) - end >= uint64_t{1} << 30U;
+  }
+
   WEFT_DEVICE_INLINE uint64_t postPart(NicOrder& order, Part& part) {
     reserve(order, part);
-    if (part.mustWait && !queue->awaitRoom(part.first + part.count, watch)) part.first = 0;
+    part.hasFailed = part.awaited != 0 && !queue->awaitTurn(part.awaited, watch);
     return fill(order, part);
   }
 
@@ -143,7 +149,8 @@ struct NicPath {
     part.index = lanes.sumBefore(Lanes::countBits(part.steps));
     part.count = lanes.from(lanes.last(), part.index + Lanes::countBits(part.steps));
     part.first = lanes.isLast() && !watch.hasFault() ? queue->reserve(part.count) : 0;
-    part.mustWait = part.first != 0 && !queue->isKnownToHaveRoom(part.first + part.count);
+    const bool lacksRoom = part.first != 0 && !queue->isKnownToHaveRoom(part.first + part.count);
+    part.awaited = larger(order.follows, lacksRoom ? part.first + part.count - queue->depth : 0);
   }
 
   /// Leaves out the steps that other lanes' steps make needless.
@@ -190,7 +197,7 @@ struct NicPath {
   /// Writes the batch's entries and submits them. Returns its end, or 0 after a fault.
   WEFT_DEVICE_OUTLINE uint64_t fill(NicOrder& order, Part& part) {
     part.first = part.lanes.from(part.lanes.last(), part.first);
-    if (part.first == 0) return 0;
+    if (part.lanes.vote(part.hasFailed) != 0 || part.first == 0) return 0;
     part.lanes.join();  // Passes on what the last lane has acquired: that the entries are free.
 
     uint64_t doorbell = 0;

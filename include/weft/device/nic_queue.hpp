@@ -39,10 +39,10 @@ struct NicQueue {
     return allOf(loadRelaxed(&isPaused) == 0, covers(acquireInDevice(&progress), end - depth));
   }
 
-  /// False on a fault.
-  WEFT_DEVICE_INLINE bool awaitRoom(uint64_t end, Watch watch) {
-    return waitUntil([&] { return hasCompleted(end - depth) && loadRelaxed(&isPaused) == 0; },
-                     [&] { return stall(end - depth, watch); });
+  /// Waits until the entries before `position` are complete, and a batch may be filled. False on a fault.
+  WEFT_DEVICE_INLINE bool awaitTurn(uint64_t position, Watch watch) {
+    return waitUntil([&] { return hasCompleted(position) && loadRelaxed(&isPaused) == 0; },
+                     [&] { return stall(position, watch); });
   }
 
   WEFT_DEVICE_INLINE NicSegment* entryAt(uint32_t block) const {
@@ -101,7 +101,7 @@ struct NicQueue {
 
   /// The position after the latest incomplete write before `end` that overlaps `range`, or 0. A write that does not
   /// happen before the call may be missed, and an extent of the lap before may be taken for one, which costs a wait.
-  WEFT_DEVICE_OUTLINE uint64_t findOverlap(NicExtent range, uint64_t end) const {
+  WEFT_DEVICE_INLINE uint64_t findOverlap(NicExtent range, uint64_t end) const {
     uint64_t found = 0;
     for (uint64_t position = end - incompleteBefore(end); position < end; ++position) {
       const NicExtent& extent = extents[position & (depth - 1)];

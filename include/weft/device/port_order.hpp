@@ -64,8 +64,9 @@ struct NicTable {
 struct NicPort {
   WEFT_DEVICE_INLINE void post(const PortOrder& asked) const {
     NicOrder order;
+    path->shortenSearch();
     translate(asked, order);
-    if (path->awaitOverlapping(order)) path->post(order);
+    path->post(order);
   }
 
   NicPath* path;
@@ -91,6 +92,7 @@ struct NicPort {
     if (gets) order.steps = NicOrder::kBarrier;
     order.addTransfer(gets ? NicOpcode::Read : NicOpcode::Write, rows[asked.remote].remote, asked.remoteOffset,
                       rows[asked.local].local, asked.localOffset, asked.bytes, path->sink.place);
+    if ((order.steps & NicOrder::kMain) != 0) path->followOverlapping(order);
   }
 };
 
