@@ -62,6 +62,7 @@ std::shared_ptr<void> allocatePrivateBlock(Device device, size_t bytes) {
 std::shared_ptr<void> allocateHostBlock(Device device, size_t bytes) {
   bytes = roundUp(bytes, kCellBytes);
   if (!isGpu(device) && bytes >= kLeastMappedBytes) {
+    bytes = wholePages(bytes);  // A NIC registers whole pages, and qemu-user rounds up only to 4 KiB.
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) throw SysError("could not allocate host memory", ENOMEM);
     return {pages, [bytes](void* used) { munmap(used, bytes); }};
