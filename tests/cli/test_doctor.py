@@ -147,6 +147,17 @@ class Alone(Doctor):
         self.assertIn("WEFT_HCA_DEVICES", problem["fix"])
         self.assertIn("mlx5_0 port 1 is down; check its cable", doctor(**MODEL, NIC_MODEL="down=1").stdout)
 
+    def test_says_which_nic_it_chooses_and_why_not_a_faster_one(self):
+        nics = {"NIC_MODEL": "nics=3,speeds=100:200:400", "WEFT_HCA_DEVICES": "mlx5_0,mlx5_1"}
+        [choice] = self.report(**MODEL, **nics)["nic_choices"]
+        self.assertEqual(
+            [(nic["name"], nic["chosen"]) for nic in choice["nics"]],
+            [("mlx5_1", True), ("mlx5_0", False), ("mlx5_2", False)],
+        )
+        text = doctor(**MODEL, **nics).stdout
+        self.assertIn("NICs for ranks 0-1\n  mlx5_1: chosen, at 200 Gb/s. ", text)
+        self.assertRegex(text, r"note: mlx5_2: .*\n  fix: .*WEFT_HCA_DEVICES")
+
     def test_says_how_to_raise_limits_that_are_too_low(self):
         def lower():
             resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
@@ -267,6 +278,12 @@ class OnTheDriverModel(Doctor):
         self.assertRegex(lost["what"] + lost["fix"], "Unix socket.*has lost data.*ACS")
         self.assertRegex(without["what"] + without["fix"], "Unix socket.*no peer access.*nvidia-smi topo")
         self.assertEqual(len(self.routes_in(report)), 3)
+
+    def test_says_why_a_nic_does_not_reach_a_gpu(self):
+        report = self.report("XN,NX", **MODEL, NIC_MODEL="nics=1,dmabuf=0,peermem=0")
+        [choice] = report["nic_choices"]
+        self.assertEqual([(nic["chosen"], nic["gpu_direct"]) for nic in choice["nics"]], [(True, False)])
+        self.assertRegex(about("nic", report["notes"])[0]["fix"], "nvidia-peermem")
 
     def test_says_what_hidden_gpus_cost(self):
         one_each = {"ranks": 2, "prepare": "export CUDA_VISIBLE_DEVICES=$WEFT_RANK"}

@@ -65,6 +65,19 @@ struct Inventory {
 /// What this process can use of its host. It sends nothing.
 WEFT_API Inventory takeInventory();
 
+/// One NIC's part in what a team on some device would choose.
+struct NicChoice {
+  std::string name;
+  bool isChosen;
+  int gigabits;  ///< 0 if no port works.
+  bool usesGpuDirect;
+  std::string reason;
+  std::string advice;  ///< What to change for a faster route; empty if nothing.
+};
+
+/// The best first. It makes a context on that GPU, to try GPUDirect.
+WEFT_API std::vector<NicChoice> explainNics(Device device);
+
 /// This process's place among the ranks that `Team::fromEnvironment` would join up.
 struct LaunchedRank {
   int rank;

@@ -222,6 +222,22 @@ std::optional<Device> chooseGpu(const RankGroup& group, const Host& host, bool i
   return Device(DeviceType::GPU, static_cast<int>(index));
 }
 
+void recordNicChoice(Device device, Record& record) {
+  try {
+    for (const detail::NicChoice& nic : detail::explainNics(device)) {
+      record.nics.push_back({{"name", nic.name},
+                             {"chosen", nic.isChosen},
+                             {"gigabits", nic.gigabits},
+                             {"gpu_direct", nic.usesGpuDirect},
+                             {"reason", nic.reason}});
+      // One without a port has a finding already.
+      if (!nic.advice.empty() && nic.gigabits > 0) record.addNote("nic", nic.name + ": " + nic.reason, nic.advice);
+    }
+  } catch (const BaseError& error) {
+    record.addProblem("nic", fmt::format("no NIC can be chosen: {}", error.what()), "");
+  }
+}
+
 }  // namespace
 
 void checkJob(const RankGroup& group, const Host& host, std::chrono::milliseconds limit, bool isUsersJob,
@@ -233,8 +249,9 @@ void checkJob(const RankGroup& group, const Host& host, std::chrono::millisecond
   TransportTest onCpu(group, {DeviceType::CPU, limit}, record);
   onCpu.run();
   if (onCpu.lackedCrossMemoryAttach()) adviseOnCrossMemoryAttach(host, record);
-  if (const std::optional<Device> gpu = chooseGpu(group, host, isUsersJob, record))
-    TransportTest(group, {*gpu, limit}, record).run();
+  const std::optional<Device> gpu = chooseGpu(group, host, isUsersJob, record);
+  if (gpu) TransportTest(group, {*gpu, limit}, record).run();
+  if (!host.inventory.nics.empty()) recordNicChoice(gpu.value_or(DeviceType::CPU), record);
 }
 
 RankGroup::RankGroup(const detail::LaunchedRank& launched) : bootstrap_(TcpBootstrap::fromEnvironment()) {

@@ -94,6 +94,17 @@ Json mergePairs(const Json& records, Groups<MergedFinding>& findings) {
   return pairs;
 }
 
+Json mergeNicChoices(const Json& records) {
+  Groups<MergedFinding> groups;
+  for (const Json& record : records) {
+    if (!record["nics"].empty()) addFinding(groups, record["nics"], record["rank"]);
+  }
+  Json choices = Json::array();
+  for (const auto& [key, group] : groups)
+    choices.push_back({{"ranks", rangesOf(group.ranks)}, {"nics", group.finding}});
+  return choices;
+}
+
 Json mergeHosts(const Json& records) {
   Groups<Json> kinds;
   for (const Json& record : records) {
@@ -139,9 +150,16 @@ Json makeReport(const Json& records, int ranks, bool isLaunched) {
                     {"fix", finding["fix"].get<std::string>().empty() ? Json() : finding["fix"]},
                     {"ranks", isLaunched ? Json(rangesOf(merged.ranks)) : Json()}});
   }
-  return {{"version", 1},           {"weft", version()}, {"verdict", verdictOf(problems, pairs)},
-          {"problems", problems},   {"notes", notes},    {"ranks", ranks},
-          {"launched", isLaunched}, {"pairs", pairs},    {"hosts", mergeHosts(records)}};
+  return {{"version", 1},
+          {"weft", version()},
+          {"verdict", verdictOf(problems, pairs)},
+          {"problems", problems},
+          {"notes", notes},
+          {"ranks", ranks},
+          {"launched", isLaunched},
+          {"pairs", pairs},
+          {"nic_choices", mergeNicChoices(records)},
+          {"hosts", mergeHosts(records)}};
 }
 
 }  // namespace weft::cli::checkup

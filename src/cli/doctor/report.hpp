@@ -14,12 +14,15 @@ struct Record {
   /// For what costs speed or may surprise, but needs no change.
   void addNote(const std::string& topic, const std::string& what, const std::string& fix);
 
-  Json toJson() const { return {{"rank", rank}, {"host", host}, {"findings", findings}, {"pairs", pairs}}; }
+  Json toJson() const {
+    return {{"rank", rank}, {"host", host}, {"findings", findings}, {"pairs", pairs}, {"nics", nics}};
+  }
 
   int rank = 0;
   Json host;  ///< Null except on the first rank of each.
   Json findings = Json::array();
   Json pairs = Json::array();  ///< With higher ranks, in groups that are alike.
+  Json nics = Json::array();   ///< Of its host, as its device would choose among them.
 };
 
 /// Such as "0-3,8".

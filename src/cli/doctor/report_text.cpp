@@ -11,6 +11,7 @@ namespace {
 // Beyond these, only the JSON has the rest.
 constexpr size_t kMostFindings = 10;
 constexpr size_t kMostHostKinds = 4;
+constexpr size_t kMostNicChoices = 8;
 constexpr size_t kMostExamples = 7;  ///< All the pairs of eight GPUs.
 constexpr size_t kLongestRanges = 60;
 
@@ -22,6 +23,8 @@ std::string plain(const Json& value, const std::string& ifNull = "") {
 std::string labelled(const std::string& label, const Json& value) {
   return value.is_null() ? "" : label + plain(value);
 }
+
+bool isOneRank(const std::string& ranges) { return ranges.find_first_of(",-") == std::string::npos; }
 
 std::string shortened(const std::string& ranges) {
   return ranges.size() <= kLongestRanges ? ranges : ranges.substr(0, ranges.rfind(',', kLongestRanges)) + ",...";
@@ -44,8 +47,8 @@ void printFindings(const Json& findings, const std::string& level) {
   for (size_t index = 0; index < std::min(findings.size(), kMostFindings); ++index) {
     const Json& finding = findings[index];
     const std::string ranks = plain(finding["ranks"]);
-    const bool isOne = ranks.find_first_of(",-") == std::string::npos;
-    fmt::print("\n{}{}: {}\n", level, ranks.empty() ? "" : (isOne ? " on rank " : " on ranks ") + shortened(ranks),
+    fmt::print("\n{}{}: {}\n", level,
+               ranks.empty() ? "" : (isOneRank(ranks) ? " on rank " : " on ranks ") + shortened(ranks),
                plain(finding["what"]));
     if (!finding["fix"].is_null()) fmt::print("  fix: {}\n", plain(finding["fix"]));
   }
@@ -70,6 +73,17 @@ void printPairs(const Json& report) {
                }));
     fmt::print("    because {}\n", plain(group["reason"]));
   }
+}
+
+void printNicChoice(const Json& choice) {
+  fmt::print("\nNICs for rank{} {}\n", isOneRank(choice["ranks"]) ? "" : "s", shortened(choice["ranks"]));
+  nlohmann::ordered_map<std::string, std::vector<std::string>> namesByVerdict;
+  for (const Json& nic : choice["nics"]) {
+    const std::string verdict =
+        nic["chosen"].get<bool>() ? fmt::format("chosen, at {} Gb/s", plain(nic["gigabits"])) : "not used";
+    namesByVerdict[verdict + ". " + plain(nic["reason"])].push_back(nic["name"]);
+  }
+  for (const auto& [verdict, names] : namesByVerdict) fmt::print("  {}: {}\n", fmt::join(names, ", "), verdict);
 }
 
 void printRow(const std::string& label, const std::string& value) { fmt::print("  {:<14} {}\n", label, value); }
@@ -128,6 +142,9 @@ void printReport(const Json& report) {
   printFindings(report["problems"], "problem");
   printFindings(report["notes"], "note");
   printPairs(report);
+  const Json& choices = report["nic_choices"];
+  for (size_t index = 0; index < std::min(choices.size(), kMostNicChoices); ++index) printNicChoice(choices[index]);
+  printRest(choices.size(), kMostNicChoices, "choice");
   const Json& hosts = report["hosts"];
   for (size_t index = 0; index < std::min(hosts.size(), kMostHostKinds); ++index) printHosts(hosts[index]);
   printRest(hosts.size(), kMostHostKinds, "host description");

@@ -61,6 +61,14 @@ void listInterfaces(Inventory& inventory) {
 
 }  // namespace
 
+std::vector<NicChoice> explainNics(Device device) {
+  std::vector<NicChoice> choices;
+  for (const NicReport& nic : rdmaTransport().explainNicChoice(device)) {
+    choices.push_back({nic.name, nic.isChosen, nic.gigabits, nic.usesGpuDirect, nic.why, nic.advice});
+  }
+  return choices;
+}
+
 Inventory takeInventory() {
   Inventory inventory;
   inventory.host = printable(getHostName(256, '\0'));
