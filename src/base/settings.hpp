@@ -61,7 +61,10 @@ inline constexpr Setting kSocketInterface{
     true};
 inline constexpr Setting kSocketFamily{"SOCKET_FAMILY", "any", "any, AF_INET, AF_INET6",
                                        "The address family on that interface.", true};
-inline constexpr Setting kHostId{"HOSTID", "", "", "Ranks with the same value count as being on one host.", true};
+inline constexpr Setting kHostId{"HOSTID", "", "",
+                                 "Takes the place of the host's name. Ranks count as being on one host if they have "
+                                 "the same name, kernel and network namespace.",
+                                 true};
 inline constexpr Setting kCrossMemoryAttach{
     "CROSS_MEMORY_ATTACH", "on", "",
     "Whether transfers with a peer's unmapped host memory may use `process_vm_writev` and `process_vm_readv`. If not, "
