@@ -106,11 +106,12 @@ class Carrier {
 
   /// Whether writes and signals reach the peer's memory with no work by its threads, and no call of the GPU runtime.
   virtual bool hasRdma() const { return false; }
-  /// Whether a signal is an atomic of the NIC.
+  /// Whether the signals of both ends are atomics of their NICs.
   virtual bool signalsWithAtomics() const { return false; }
-  /// Whether pipes should have their slots in this GPU memory: the NICs are near, and reach it. It registers the memory
-  /// with them, which may call the GPU runtime.
-  virtual bool offersGpuDirect(const Memory& /*local*/) { return false; }
+  /// Whether pipes should have their slots in GPU memory, since the NICs are near the GPU.
+  virtual bool suitsGpuDirect() const { return false; }
+  /// Whether they reach this memory without staging. It registers it with them, which may call the GPU runtime.
+  virtual bool reachesDirectly(const Memory& /*local*/) { return false; }
   /// Goes on with the set-up of a flow for one of several independent streams of writes and signals, whose memories are
   /// those of the writes `samples`. Nothing until that is done. Streams share flows, and flow 0 is always open.
   virtual std::optional<uint32_t> tryOpenFlow(uint32_t /*stream*/, std::span<const Operation> /*samples*/) { return 0; }

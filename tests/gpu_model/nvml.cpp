@@ -27,7 +27,7 @@ int nvmlInit_v2() { return kOk; }  // NOLINT(readability-identifier-naming): NVM
 
 int nvmlDeviceGetHandleByUUID(const char* uuid, const char** handle) {
   for (int gpu = 0; gpu < gpuCount(); ++gpu) {
-    const unsigned two = 0x0101 * (gpu + 1);
+    const auto two = static_cast<unsigned short>(0x0101 * (gpu + 1));
     char own[48];
     std::snprintf(own, sizeof own, "GPU-%04x%04x-%04x-%04x-%04x-%04x%04x%04x", two, two, two, two, two, two, two, two);
     const bool isOutOfReach = std::getenv("GPU_MODEL_ISOLATED") != nullptr &&

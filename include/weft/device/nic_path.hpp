@@ -82,7 +82,9 @@ struct NicPath {
   /// Has a transfer wait until earlier writes to its bytes are complete.
   WEFT_DEVICE_INLINE void followOverlapping(NicOrder& order) const {
     const uint64_t end = loadRelaxed(&last);
-    if (!isLongPast(end)) order.follows = queue->findOverlap({order.main.remote, order.main.remote + order.bytes}, end);
+    if (isLongPast(end)) return;
+    const uint64_t start = ownersAddressIn(order.main.remote);
+    order.follows = queue->findOverlap({start, start + order.bytes}, end);
   }
 
   NicRoute route;

@@ -16,6 +16,12 @@ struct NicNote {
   uint64_t peer;  ///< The address of its `PeerStatus`, on a dynamic initiator.
 };
 
+/// A NIC's address has its owner's in these bits. The higher ones differ between registrations of the same bytes.
+inline constexpr unsigned kNicAddressBits = 48;
+WEFT_DEVICE_INLINE uint64_t ownersAddressIn(uint64_t nicAddress) {
+  return nicAddress % (uint64_t{1} << kNicAddressBits);
+}
+
 /// The peer's addresses that an entry writes to.
 struct alignas(16) NicExtent {
   uint64_t start;
@@ -95,8 +101,9 @@ struct NicQueue {
   /// These two are for a queue with `extents`.
   WEFT_DEVICE_INLINE void noteExtent(uint64_t position, const NicEntry& entry) const {
     NicExtent& extent = extents[position & (depth - 1)];
-    storeRelaxed(&extent.start, entry.remote);
-    storeRelaxed(&extent.end, entry.opcode == NicOpcode::Write ? entry.remote + entry.bytes : 0);
+    const uint64_t start = ownersAddressIn(entry.remote);
+    storeRelaxed(&extent.start, start);
+    storeRelaxed(&extent.end, entry.opcode == NicOpcode::Write ? start + entry.bytes : 0);
   }
 
   /// The position after the latest incomplete write before `end` that overlaps `range`, or 0. A write that does not

@@ -38,11 +38,11 @@ PipeHead* RemotePipes::allocateSlots() {
   }
   own_.words = connection_.context->registerMemory(words_.get(), sizeof(Words), Transport::Auto);
   const uint64_t bytes = 2 * own_.shape.bytes() + sizeof words_->heads[1];
-  if (isGpu(device)) {
+  Carrier& carrier = connection_.carrier();
+  if (isGpu(device) && carrier.suitsGpuDirect()) {
     const auto buffer = std::make_shared<Buffer>(device, bytes);
     PipeHead* heads = exposeSlots({buffer, buffer->data()});
-    Carrier& carrier = connection_.carrier();
-    if (carrier.offersGpuDirect(inside(own_.slots)) && carrier.offersGpuDirect(inside(own_.heads))) return heads;
+    if (carrier.reachesDirectly(inside(own_.slots)) && carrier.reachesDirectly(inside(own_.heads))) return heads;
     own_.slots = own_.heads = {};
   }
   return exposeSlots(allocateHostBlock(device, bytes));

@@ -19,10 +19,16 @@ IbCarrier::~IbCarrier() {
   for (auto& [flow, poster] : posters_) poster.stop();
 }
 
-bool IbCarrier::offersGpuDirect(const Memory& local) {
+bool IbCarrier::suitsGpuDirect() const {
+  const IbEndpoint& endpoint = ibPeer_.ibEndpoint();
+  return endpoint.options().gpuDirect != GpuDirect::Off && !endpoint.user().isFarFrom(endpoint.rails().front()) &&
+         !endpoint.user().isFarFrom(ibPeer_.ownRails().front());
+}
+
+bool IbCarrier::reachesDirectly(const Memory& local) {
   const IbEndpoint& endpoint = ibPeer_.ibEndpoint();
   const auto isDirect = [&](const Port& port) {
-    return !endpoint.user().isFarFrom(port) && IbPeer::localKey(local, port).reach == MemoryKey::Reach::Whole;
+    return IbPeer::localKey(local, port).reach == MemoryKey::Reach::Whole;
   };
   // All are tried, so that no flow has to register it later.
   for (const Port& port : endpoint.rails()) isDirect(port);
@@ -216,7 +222,7 @@ std::optional<Ticket> IbCarrier::tryStart(const Operation& operation) {
   const bool started =
       route == Route::Direct ? tryDirect(operation, ticket) : route == Route::Stream && tryStream(operation, ticket);
   if (!started) return std::nullopt;
-  if (!operation.isSignal) lastNeeded_ = ticket;
+  if (!operation.isSignal) lastNeeded_[operation.flow] = ticket;
   return latest_ = ticket;
 }
 
@@ -258,10 +264,13 @@ bool IbCarrier::reached(Ticket ticket) {
 
 bool IbCarrier::hasReached(Ticket ticket) {
   while (!inStream_.empty() && stream_->reached(inStream_.front().second)) inStream_.pop_front();
-  Ticket oldest = inStream_.empty() ? Poster::kNone : inStream_.front().first;
-  for (auto& [flow, poster] : posters_) oldest = std::min(oldest, poster.oldestUnfinished());
-  if (ticket < oldest) return true;
-  if (peer_.hasLeft() && lastNeeded_ < oldest) return true;
+  const Ticket oldestInStream = inStream_.empty() ? Poster::kNone : inStream_.front().first;
+  bool isReached = true;
+  for (auto& [flow, poster] : posters_) {
+    const Ticket oldest = std::min(oldestInStream, poster.oldestUnfinished());
+    isReached = (ticket < oldest || (peer_.hasLeft() && lastNeeded_[flow] < oldest)) && isReached;
+  }
+  if (isReached) return true;
   allowForAbsence();
   return false;
 }

@@ -27,8 +27,11 @@ class IbCarrier final : public Carrier, public DevicePosting {
   }
 
   bool hasRdma() const override { return true; }
-  bool signalsWithAtomics() const override { return ibPeer_.mode() != Mode::HostNoAtomic; }
-  bool offersGpuDirect(const Memory& local) override;
+  bool signalsWithAtomics() const override {
+    return ibPeer_.mode() != Mode::HostNoAtomic && ibPeer_.theirRails().front().avoidsAtomics == 0;
+  }
+  bool suitsGpuDirect() const override;
+  bool reachesDirectly(const Memory& local) override;
   std::optional<uint32_t> tryOpenFlow(uint32_t stream, std::span<const Operation> samples) override;
   DevicePosting* devicePosting() override { return ibPeer_.mode() == Mode::Device ? this : nullptr; }
 
@@ -80,7 +83,8 @@ class IbCarrier final : public Carrier, public DevicePosting {
   Ticket lastOrderedInStream_ = 0;                      ///< Later requests may overtake only signals.
 
   std::atomic<Ticket> latest_ = 0;
-  Ticket lastNeeded_ = 0;  ///< The last operation but for signals, which a peer that has left does not need.
+  /// By flow: the last operation but for signals, which a peer that has left does not need.
+  std::map<uint32_t, Ticket> lastNeeded_{{0, 0}};
   std::optional<Clock::time_point> goneSince_;
   bool stopped_ = false;
 

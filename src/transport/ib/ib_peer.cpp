@@ -30,9 +30,11 @@ std::vector<Port> pairRails(const IbEndpoint& ibEndpoint, const std::vector<Port
   std::vector<Port> ports;
   for (size_t rail = 0; rail < std::min(ibEndpoint.rails().size(), theirs.size()); ++rail) {
     const Port& port = ibEndpoint.portToward(rail, theirs[rail]);
-    if (rail > 0 && !shareFabric(port.address, theirs[rail])) {
-      log(LogLevel::Warning,
-          text("transfers to {} use only {} of their NICs: the next pair shares no fabric", peerName, rail));
+    // A port that nobody has asked for is not worth the risk that no router joins it to the peer's.
+    const bool isAskedFor = port.options.stripes.has_value();
+    if (rail > 0 && !(isAskedFor ? shareFabric(port.address, theirs[rail]) : port.isOnRailOf(theirs[rail]))) {
+      log(isAskedFor ? LogLevel::Warning : LogLevel::Info,
+          text("transfers to {} use only {} of their NICs: the next pair shares no fabric or subnet", peerName, rail));
       break;
     }
     if (&port != &ibEndpoint.rails()[rail]) {

@@ -278,6 +278,20 @@ TEST_P(IbRequests, RequestsForTheSameBytesKeepTheirOrder) {
   });
 }
 
+TEST_P(IbRequests, SoDoThoseThroughTwoRegistrationsOfThoseBytes) {
+  run([] {
+    NicLoop loop;
+    const RegisteredMemory again = loop.context->registerMemory(loop.target.data(), 800, AllTransports);
+    const RegisteredMemory second = RegisteredMemory::deserialize(again.serialize());
+    for (size_t at = 0; at < 800; at += 8) {
+      loop.client.write(loop.remote, at, loop.local, at + 100, 8);
+      loop.client.write(second, at, loop.local, at, 8);
+    }
+    loop.client.flush();
+    EXPECT_TRUE(sameBytes(slice(loop.target, 0, 800), slice(loop.source, 0, 800)));
+  });
+}
+
 TEST_P(IbRequests, AWriteSendsWhatAnEarlierReadHasBrought) {
   run([] {
     NicLoop loop;

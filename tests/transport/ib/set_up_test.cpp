@@ -280,7 +280,8 @@ TEST(ModelSetUp, AutoTakesANicBetweenHostsIfBothEndsHaveOne) {
       EXPECT_TRUE(sameBytes(block.read(8, 8), noise(8, pair.peer)));
     });
   };
-  connectWith("link=ib", Transport::IB0);
+  // The second is a full member of another partition only, but a limited one of rank 0's.
+  for (const char* other : {"link=ib", "link=ib,pkeys=7fff:8005"}) connectWith(other, Transport::IB0);
   for (const char* other : {"nics=0", "down=1", "link=roce", "link=ib,pkeys=8005"})
     connectWith(other, Transport::Ethernet);
 }

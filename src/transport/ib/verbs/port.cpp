@@ -109,6 +109,11 @@ constexpr uint16_t kFullMember = 0x8000;
 
 uint16_t partitionOf(uint16_t pkey) { return pkey & ~kFullMember; }
 
+bool canTalk(uint16_t pkey, uint16_t other) {
+  if (pkey == 0 || other == 0) return true;
+  return partitionOf(pkey) == partitionOf(other) && ((pkey | other) & kFullMember) != 0;
+}
+
 /// An empty entry names partition 0. Nothing if the table cannot be read, which needs sysfs.
 std::optional<uint16_t> readPkey(const Port& port, int index) {
   __be16 pkey = 0;
@@ -186,6 +191,8 @@ Port Port::open(uint32_t index, const std::string& name, const Options& options)
   checkLimits(*port.nic, options.config);
   const ibv_port_attr state = findActivePort(port);
   port.pkeyIndex = choosePkey(port, state);
+  // A dynamic queue has one key for all its peers.
+  if (options.pkeyIndex || options.isDynamic) port.fallbackPkeyIndex = port.pkeyIndex;
   const ibv_gid_entry gid = chooseGid(port, state);
   const ibv_device_attr& limits = port.nic->limits();
   const bool isEthernet = state.link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -206,7 +213,9 @@ Port Port::open(uint32_t index, const std::string& name, const Options& options)
                   .maxReadsAsked = static_cast<uint8_t>(std::min(limits.max_qp_init_rd_atom, kMostReads)),
                   .maxReadsServed = static_cast<uint8_t>(std::min(limits.max_qp_rd_atom, kMostReads)),
                   .index = static_cast<uint16_t>(index),
-                  .pkey = isEthernet ? uint16_t{0} : readPkey(port, port.pkeyIndex).value_or(0)};
+                  .pkey = isEthernet ? uint16_t{0} : readPkey(port, port.pkeyIndex).value_or(0),
+                  .fallbackPkey = isEthernet ? uint16_t{0} : readPkey(port, port.fallbackPkeyIndex).value_or(0),
+                  .avoidsAtomics = options.config.mode == Mode::HostNoAtomic};
   return port;
 }
 
@@ -219,6 +228,10 @@ std::string Port::explain(const Failure& failure) const {
 
 bool Port::isOnRailOf(const PortAddress& remote) const {
   return shareFabric(address, remote) && sharePrefix(address.gid, remote.gid, railBits);
+}
+
+uint16_t Port::pkeyIndexToward(const PortAddress& remote) const {
+  return canTalk(address.pkey, remote.pkey) ? pkeyIndex : fallbackPkeyIndex;
 }
 
 ibv_ah_attr Port::routeTo(const PortAddress& remote) const {
@@ -241,8 +254,7 @@ bool shareFabric(const PortAddress& one, const PortAddress& other) {
 }
 
 bool sharePartition(const PortAddress& one, const PortAddress& other) {
-  if (one.pkey == 0 || other.pkey == 0) return true;
-  return partitionOf(one.pkey) == partitionOf(other.pkey) && ((one.pkey | other.pkey) & kFullMember) != 0;
+  return canTalk(one.pkey, other.pkey) || canTalk(one.fallbackPkey, other.fallbackPkey);
 }
 
 }  // namespace weft::detail::ib

@@ -23,8 +23,11 @@ struct PortAddress {
   uint8_t hasAtomics;
   uint8_t maxReadsAsked;  ///< Reads and atomics that may be in flight from one of its queue pairs, and to one.
   uint8_t maxReadsServed;
-  uint16_t index;  ///< Among the host's NICs.
-  uint16_t pkey;   ///< On InfiniBand: the partition, with the top bit set for a full member; 0 if unknown.
+  uint16_t index;          ///< Among the host's NICs.
+  uint16_t pkey;           ///< On InfiniBand: the partition, with the top bit set for a full member; 0 if unknown.
+  uint16_t fallbackPkey;   ///< For a peer that `pkey` cannot talk to: the table's first, unless there is no choice.
+  uint16_t avoidsAtomics;  ///< Its endpoint has asked for the mode `HostNoAtomic`.
+  uint32_t unused = 0;
 };
 
 using Mode = IbConfig::Mode;
@@ -73,6 +76,7 @@ struct Port {
   const char* linkLayer() const { return address.isEthernet != 0 ? "RoCE" : "InfiniBand"; }
   /// The failure, after what is known to be wrong with this port.
   std::string explain(const Failure& failure) const;
+  uint16_t pkeyIndexToward(const PortAddress& remote) const;
   ibv_ah_attr routeTo(const PortAddress& remote) const;
   /// Whether the two share a fabric, and on RoCE an IP subnet. If not, only a router could join them.
   bool isOnRailOf(const PortAddress& remote) const;
@@ -82,6 +86,7 @@ struct Port {
   uint8_t number = 0;
   uint8_t gidIndex = 0;
   uint16_t pkeyIndex = 0;
+  uint16_t fallbackPkeyIndex = 0;
   int gigabits = 0;  ///< Each second; 0 if it does not say.
   int railBits = 0;  ///< The leading bits of its GID that all on its rail have.
   PortAddress address{};

@@ -12,7 +12,7 @@ ibv_qp_attr attributesToward(const Port& port, const PortAddress& remote) {
   constexpr uint8_t kEndlessRetries = 7;
   ibv_qp_attr attributes{};
   attributes.port_num = port.number;
-  attributes.pkey_index = port.pkeyIndex;
+  attributes.pkey_index = port.pkeyIndexToward(remote);
   attributes.qp_access_flags = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                                (port.address.hasAtomics != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
   attributes.ah_attr = port.routeTo(remote);

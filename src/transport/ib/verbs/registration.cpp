@@ -1,5 +1,7 @@
 #include "transport/ib/verbs/registration.hpp"
 
+#include <weft/device/nic_queue.hpp>
+
 #include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "platform/device.hpp"
@@ -11,10 +13,9 @@ namespace {
 /// The address by which NICs know `start`. A key that has been given up soon comes back, so its high bits count
 /// registrations: a peer's old key and address never fit new memory.
 uint64_t freshAddress(const char* start) {
-  constexpr unsigned kAddressBits = 48;
   constexpr uint64_t kGenerations = 1 << 14;
   static std::atomic<uint64_t> made = 0;
-  return addressOf(start) + ((made++ % kGenerations + 1) << kAddressBits);
+  return addressOf(start) + ((made++ % kGenerations + 1) << kNicAddressBits);
 }
 
 unsigned fullAccess(const Port& port, Registrations::Use use) {

@@ -2,6 +2,8 @@
 
 #include <endian.h>
 
+#include <weft/device/nic_queue.hpp>
+
 namespace weft::detail::ib {
 
 namespace {
@@ -54,8 +56,10 @@ bool SendQueue::hasRoomFor(const Work& work) const {
 /// Messages need no check, since a ring is written again only once the peer has read it.
 uint64_t SendQueue::latestConflict(const Work& work) const {
   if (traitsOf(work).opcode != IBV_WR_RDMA_WRITE && work.kind != Kind::Read) return 0;
-  const uint64_t remote = remoteWrites_.latestOverlapping({work.remote, work.bytes});
-  return work.kind == Kind::Read ? std::max(remote, localWrites_.latestOverlapping({work.local, work.bytes})) : remote;
+  const uint64_t remote = remoteWrites_.latestOverlapping({ownersAddressIn(work.remote), work.bytes});
+  return work.kind == Kind::Read
+             ? std::max(remote, localWrites_.latestOverlapping({ownersAddressIn(work.local), work.bytes}))
+             : remote;
 }
 
 bool SendQueue::isHeldBack(const Work& work) {
@@ -75,8 +79,8 @@ bool SendQueue::tryAdd(const Work& work) {
   }
   if (failed_ || !hasRoomFor(work) || isHeldBack(work)) return false;
   ++added_;
-  if (traitsOf(work).opcode == IBV_WR_RDMA_WRITE) remoteWrites_.add({work.remote, work.bytes}, added_);
-  if (work.kind == Kind::Read) localWrites_.add({work.local, work.bytes}, added_);
+  if (traitsOf(work).opcode == IBV_WR_RDMA_WRITE) remoteWrites_.add({ownersAddressIn(work.remote), work.bytes}, added_);
+  if (work.kind == Kind::Read) localWrites_.add({ownersAddressIn(work.local), work.bytes}, added_);
   fill(chain_[chained_++], work);
   return true;
 }
