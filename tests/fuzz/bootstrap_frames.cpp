@@ -65,7 +65,7 @@ void serveMesh(ByteView script) {
   const detail::RendezvousInfo meeting{kKey, {Address::local(detail::makeRandom<Token>())}, false, ""};
   detail::openRendezvous(meeting.addresses, kKey);
   auto met = std::async(std::launch::async, [&] { return joinMesh(meeting, 0, 2, Deadline(60s)); });
-  const Contact own{detail::hostHash(), detail::makeRandom<Token>(), {}};
+  Contact own{detail::hostHash(), detail::makeRandom<Token>(), {}};
   const Contact contact = join(meeting, {1, 2, [&](const detail::Key&) { return own; }, {}}, Deadline(60s)).front();
   const std::unique_ptr<detail::Mesh> mesh = met.get();
   play(script, Address::local(contact.localName), kKey);

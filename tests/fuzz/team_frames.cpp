@@ -81,7 +81,7 @@ void serveStatus(ByteView script) {
 std::vector<Bytes> statusReports() {
   const auto waitingFor = [](int peer, const std::string& call) {
     const RankStatus::Wait wait{peer, 2, "its part", call};
-    return detail::serializeReport({{}, "host", 7, "", 3, true, false, {{3, -1, call}}, {wait}});
+    return detail::serializeReport({{}, 0, "host", 7, "", 3, true, false, {{3, -1, call}}, {wait}});
   };
   return {joined({waitingFor(1, "allReduce(count 1)"), waitingFor(0, "recv(count 1)")}),
           joined({waitingFor(1, "barrier()"), waitingFor(2, ""), detail::serializeReport({})})};

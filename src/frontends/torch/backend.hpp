@@ -59,11 +59,10 @@ class Backend final : public c10d::Backend {
   Result endCoalescing() override { return group_->endBatch(); }
 
   // Only some versions have these two, so neither can say `override`.
-  Result gather_into_tensor(Tensor& output, Tensor& input,
-                            const c10d::GatherOptions& options);  // NOLINT(modernize-use-override)
-  void addEphemeralTimeout(const Milliseconds& extra) {
-    group_->extendTimeout(extra);
-  }  // NOLINT(modernize-use-override)
+  // NOLINTBEGIN(modernize-use-override)
+  Result gather_into_tensor(Tensor& output, Tensor& input, const c10d::GatherOptions& options);
+  void addEphemeralTimeout(const Milliseconds& extra) { group_->extendTimeout(extra); }
+  // NOLINTEND(modernize-use-override)
 
   void setTimeout(Milliseconds limit) override { group_->setTimeout(limit); }
   void setSequenceNumberForGroup() override {}

@@ -272,6 +272,7 @@ bool CpuMessages::isReceiving() {
 void CpuMessages::close() {
   std::unique_lock lock(mutex_);
   std::vector<TaskQueue*> senders;
+  senders.reserve(senders_.size());
   for (auto& [peer, sender] : senders_) senders.push_back(&sender);
   lock.unlock();
   for (TaskQueue* sender : senders) sender->close();

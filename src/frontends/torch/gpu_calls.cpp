@@ -100,6 +100,7 @@ GpuCalls::Route& GpuCalls::groupRoute() {
     Interruptible::run(teams_.get(), {}, [this] {
       const std::shared_ptr<TcpBootstrap> bootstrap = teams_->cpu().bootstrap();
       std::vector<int> peers;
+      peers.reserve(pairs_.size());
       for (const auto& [peer, route] : pairs_) peers.push_back(peer);
       earlyPeers_ = findRanksThatName(*bootstrap, peers);
       TeamOptions options = teams_->options();
@@ -287,6 +288,7 @@ void GpuCalls::close() {
 void GpuCalls::closeQueues() {
   std::unique_lock lock(mutex_);
   std::vector<Route*> routes;
+  routes.reserve(pairs_.size());
   for (auto& [peer, route] : pairs_) routes.push_back(&route);
   lock.unlock();
   for (Route* route : routes) route->queue.close();

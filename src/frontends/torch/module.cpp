@@ -62,9 +62,9 @@ c10::intrusive_ptr<Backend> formBackend(const std::string& id, int rank, const s
   return c10::make_intrusive<Backend>(std::move(team), options);
 }
 
-void translateError(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature
+void translateError(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const BaseError& error) {
     const auto* own = dynamic_cast<const Error*>(&error);
     const std::string code = errorToString(own != nullptr ? own->getErrorCode() : ErrorCode::SystemError);
