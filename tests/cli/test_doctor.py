@@ -158,6 +158,10 @@ class Alone(Doctor):
         self.assertIn("NICs for ranks 0-1\n  mlx5_1: chosen, at 200 Gb/s. ", text)
         self.assertRegex(text, r"note: mlx5_2: .*\n  fix: .*WEFT_HCA_DEVICES")
 
+    def test_a_mode_that_the_nic_lacks_is_a_problem(self):
+        [problem] = self.report(**MODEL, NIC_MODEL="mlx5=0", WEFT_IBV_MODE="device")["problems"]
+        self.assertRegex(problem["what"], "reached over TCP, since .*mode Device")
+
     def test_says_how_to_raise_limits_that_are_too_low(self):
         def lower():
             resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
@@ -284,6 +288,11 @@ class OnTheDriverModel(Doctor):
         [choice] = report["nic_choices"]
         self.assertEqual([(nic["chosen"], nic["gpu_direct"]) for nic in choice["nics"]], [(True, False)])
         self.assertRegex(about("nic", report["notes"])[0]["fix"], "nvidia-peermem")
+
+    def test_says_what_nccls_settings_for_peer_access_cost(self):
+        for variable, value in (("NCCL_P2P_LEVEL", "NVL"), ("NCCL_P2P_DISABLE", "1")):
+            [note] = about("transport", self.report("XP,PX", **{variable: value})["notes"])
+            self.assertRegex(note["fix"], f"unset .*{variable}")
 
     def test_says_what_hidden_gpus_cost(self):
         one_each = {"ranks": 2, "prepare": "export CUDA_VISIBLE_DEVICES=$WEFT_RANK"}

@@ -75,7 +75,7 @@ struct NicChoice {
   std::string advice;  ///< What to change for a faster route; empty if nothing.
 };
 
-/// The best first. It makes a context on that GPU, to try GPUDirect.
+/// The best first. It makes a context on that GPU, to try GPUDirect. Throws if the chosen NIC cannot be opened.
 WEFT_API std::vector<NicChoice> explainNics(Device device);
 
 /// This process's place among the ranks that `Team::fromEnvironment` would join up.
@@ -95,7 +95,7 @@ struct PairTransport {
   std::string reason;
   /// What would give them the faster way that they miss; empty if they miss none, or were told to.
   std::string remedy{};
-  /// The same for what speeds up only the heap and channels.
+  /// The same where they were told to, or where it speeds up only the heap and channels.
   std::string advice{};
 };
 

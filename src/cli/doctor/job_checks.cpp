@@ -234,7 +234,7 @@ void recordNicChoice(Device device, Record& record) {
       if (!nic.advice.empty() && nic.gigabits > 0) record.addNote("nic", nic.name + ": " + nic.reason, nic.advice);
     }
   } catch (const BaseError& error) {
-    record.addProblem("nic", fmt::format("no NIC can be chosen: {}", error.what()), "");
+    record.addProblem("nic", fmt::format("other hosts are reached over TCP, since {}", error.what()), "");
   }
 }
 

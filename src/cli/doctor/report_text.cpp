@@ -80,7 +80,9 @@ void printNicChoice(const Json& choice) {
   nlohmann::ordered_map<std::string, std::vector<std::string>> namesByVerdict;
   for (const Json& nic : choice["nics"]) {
     const std::string verdict =
-        nic["chosen"].get<bool>() ? fmt::format("chosen, at {} Gb/s", plain(nic["gigabits"])) : "not used";
+        fmt::format("{}{}{}", nic["chosen"].get<bool>() ? "chosen" : "not used",
+                    nic["gigabits"] > 0 ? fmt::format(", at {} Gb/s", plain(nic["gigabits"])) : "",
+                    nic["gpu_direct"].get<bool>() ? ", with GPUDirect" : "");
     namesByVerdict[verdict + ". " + plain(nic["reason"])].push_back(nic["name"]);
   }
   for (const auto& [verdict, names] : namesByVerdict) fmt::print("  {}: {}\n", fmt::join(names, ", "), verdict);

@@ -66,6 +66,8 @@ std::vector<NicChoice> explainNics(Device device) {
   for (const NicReport& nic : rdmaTransport().explainNicChoice(device)) {
     choices.push_back({nic.name, nic.isChosen, nic.gigabits, nic.usesGpuDirect, nic.why, nic.advice});
   }
+  // A mode that the NIC lacks shows only here, and would leave a team on TCP.
+  if (!choices.empty() && choices.front().isChosen) rdmaTransport().openEndpoint(Transport::Auto, device, {});
   return choices;
 }
 

@@ -34,15 +34,28 @@ PairTransport explainUnixSocket(const TeamState& state, int peer) {
   const auto since = [](std::string_view reason, std::string remedy = {}) {
     return PairTransport{PairKind::UnixSocket, text("they are on one host, but {}", reason), std::move(remedy)};
   };
-  if (!state.teamInfo().mapsPeers) return {PairKind::UnixSocket, "WEFT_PEER_MAPPING is off on a rank"};
+  // Job scripts keep NCCL's settings, which cost far less there.
+  const auto asToldBy = [](std::string reason, std::string_view variables) {
+    return PairTransport{
+        .kind = PairKind::UnixSocket,
+        .reason = std::move(reason),
+        .advice = text("unset {}, unless the links are broken; a socket is far slower than NCCL's route "
+                       "through shared memory",
+                       variables)};
+  };
+  if (!state.teamInfo().mapsPeers) {
+    return asToldBy("WEFT_PEER_MAPPING is off on a rank", "WEFT_PEER_MAPPING, NCCL_P2P_DISABLE and NCCL_P2P_LEVEL");
+  }
   const auto found = state.island().neighbours().find(peer);
   if (found == state.island().neighbours().end()) return since(text("at most {} ranks share memory", kMaxRanks));
 
   const PeerMapping& mapping = found->second;
   if (mapping.state == PeerMapping::State::Works) return since("one cannot map all the ranks of the other's island");
   if (mapping.state == PeerMapping::State::BeyondPeerLevel) {
-    if (mapping.link != PeerLink::Hidden)
-      return since("their GPUs are not known to be as near as WEFT_PEER_LEVEL asks");
+    if (mapping.link != PeerLink::Hidden) {
+      return asToldBy("their GPUs have no NVLink, and are not known to be as near as the peer level asks",
+                      "WEFT_PEER_LEVEL and NCCL_P2P_LEVEL");
+    }
     return since(
         "cannot tell whether their GPUs, which are hidden from each other, are as near as WEFT_PEER_LEVEL asks",
         "let each rank see all of the host's GPUs, or unset WEFT_PEER_LEVEL and NCCL_P2P_LEVEL");

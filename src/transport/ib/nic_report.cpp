@@ -104,7 +104,7 @@ std::vector<NicReport> explainNicChoice(const NicUser& user, const std::function
     report.isChosen = true;
     report.why = reports.size() > 1   ? text("It shares large transfers with {}.", reports.front().name)
                  : ranked.size() == 1 ? "It is the only NIC that can be used."
-                                      : text("No NIC on {} is a better mix of fast and near.", port.linkLayer());
+                                      : text("It is the best mix of fast and near on {}.", port.linkLayer());
     if (!user.gpu.empty()) explainGpuDirect(report, user, port, reachesItsMemory);
   }
   for (const Port& port : ranked) {
