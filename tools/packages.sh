@@ -55,8 +55,8 @@ need_arm_packages() {
     dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$arm_sysroot"
   done
   rm -rf "$state"
-  # Absolute links would lead out of it.
-  find "$arm_sysroot/" -lname '/*' -printf "$arm_sysroot%l\0%p\0" | xargs -0 -n 2 ln -sfn
+  # Absolute links would lead out of it, or break when the checkout moves.
+  find "$arm_sysroot/" -lname '/*' -printf "$arm_sysroot%l\0%p\0" | xargs -0 -n 2 ln -sfnr
   touch "$arm_sysroot/ready"
 }
 
