@@ -25,7 +25,7 @@ struct EndpointState {
   std::shared_ptr<EndpointServer> server;  ///< Only the owner has one.
   std::shared_ptr<RdmaEndpoint> rdma;      ///< The same, if it has a NIC.
   GpuUuid gpu{};
-  Bytes proofDescriptor;       ///< Of the memory that `proveLink` writes to; empty if there is none.
+  Bytes proofDescriptor;       ///< Of the memory that `connectWithProof` writes to; empty if there is none.
   RegisteredMemory proofCell;  ///< Only for the owner.
 };
 

@@ -91,7 +91,8 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
       if (memory.size() == 0) continue;
       try {
         if (rank == teamInfo_.rank || (mayMap && teamInfo_.hosts[rank] == teamInfo_.hosts[teamInfo_.rank])) {
-          if (isGpu(teamInfo_.device)) requireWithinPeerLevel(teamInfo_.device.id, teamInfo_.gpus[rank]);
+          if (isGpu(teamInfo_.device) && !isWithinPeerLevel(teamInfo_.device.id, teamInfo_.gpus[rank]))
+            throwBeyondPeerLevel(teamInfo_.device.id);
           peers_[rank].bases[index] = inside(memory).addressFor(teamInfo_.device, text("the heap of rank {}", rank));
         }
       } catch (const BaseError& error) {

@@ -51,8 +51,7 @@ bool isWithinPeerLevel(int device, const GpuUuid& peer) {
   return other && pciLevelBetween(folderOf(device), folderOf(*other)) <= allowed;
 }
 
-void requireWithinPeerLevel(int device, const GpuUuid& peer) {
-  if (isWithinPeerLevel(device, peer)) return;
+void throwBeyondPeerLevel(int device) {
   throwInvalid("the peer's GPU is hidden, or further from GPU {} than {} allows", device,
                settings::kPeerLevel.variable());
 }

@@ -16,6 +16,6 @@ PeerLevel pciLevelBetween(const std::filesystem::path& one, const std::filesyste
 
 /// Whether `peer` is known to be as near to `device` as the setting asks.
 bool isWithinPeerLevel(int device, const GpuUuid& peer);
-void requireWithinPeerLevel(int device, const GpuUuid& peer);
+[[noreturn]] void throwBeyondPeerLevel(int device);
 
 }  // namespace weft::detail

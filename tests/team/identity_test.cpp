@@ -67,33 +67,32 @@ TEST_P(Identity, ADeathGetsTheJobsNumberAndOneLine) {
   run(4, play, 3);
 }
 
+/// Rank 0 waits for rank 2 in its column, while rank 2 waits for rank 3 in its row, which must then still work.
+void expectTheRowToBeSpared(Rank& self, const std::function<void(TeamGrid&)>& waitOnRank0) {
+  TeamGrid grid(self, 60s, 1s);
+  if (self.rank == 0) waitOnRank0(grid);
+  if (self.rank != 2) self.bootstrap->groupBarrier({0, 1, 3});
+  if (self.rank >= 2) {
+    EXPECT_EQ(grid.faultOf(grid.row), "");
+  }
+  self.settle();
+}
+
 TEST_P(Identity, TheSearchFollowsAWaitIntoAnotherTeamAndSparesThatTeam) {
   run(4, [](Rank& self) {
-    TeamGrid grid(self, 60s, 1s);
-    if (self.rank == 0) {
+    expectTheRowToBeSpared(self, [](TeamGrid& grid) {
       EXPECT_TRUE(mentions(grid.faultOf(grid.column), {"rank 3 is late, and holds up rank 2", grid.culprit()}));
-    }
-    if (self.rank != 2) self.bootstrap->groupBarrier({0, 1, 3});
-    if (self.rank >= 2) {
-      EXPECT_EQ(grid.faultOf(grid.row), "");
-    }
-    self.settle();
+    });
   });
 }
 
 TEST_P(Identity, SoDoesTheSearchFromAWaitOfTheHost) {
   run(4, [](Rank& self) {
-    TeamGrid grid(self, 60s, 1s);
-    char byte = 0;
-    if (self.rank == 0) {
+    expectTheRowToBeSpared(self, [](TeamGrid& grid) {
+      char byte = 0;
       EXPECT_FAILS(grid.column.bootstrap()->recv(&byte, 1, 1, 1), "rank 3 is late, and holds up rank 2",
                    grid.culprit());
-    }
-    if (self.rank != 2) self.bootstrap->groupBarrier({0, 1, 3});
-    if (self.rank >= 2) {
-      EXPECT_EQ(grid.faultOf(grid.row), "");
-    }
-    self.settle();
+    });
   });
 }
 

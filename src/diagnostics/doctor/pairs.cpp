@@ -25,8 +25,7 @@ PairTransport explainCudaIpc(PeerLink link) {
           .reason = over(", but can learn nothing of each other's GPU, so they assume a link without atomics"),
           .advice =
               "let each rank see all of the host's GPUs (CUDA_VISIBLE_DEVICES), or give it NVML; on NVLink that speeds "
-              "up the "
-              "heap's atomics and the channels' signals"};
+              "up the heap's atomics and the channels' signals"};
 }
 
 /// For two ranks of one host that are on different islands.

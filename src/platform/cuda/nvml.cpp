@@ -5,6 +5,7 @@
 #include "base/key.hpp"
 #include "base/library.hpp"
 #include "platform/cuda/cuda_gpu.hpp"
+#include "platform/peer_link.hpp"
 
 namespace weft::detail::cuda {
 
@@ -58,7 +59,7 @@ class Nvml {
 
 PeerLink CudaGpu::linkToHidden(int device, const GpuUuid& other) {
   const Nvml& nvml = Nvml::get();
-  void* from = nvml.find(properties(device).uuid);
+  void* from = nvml.find(uuidOfGpu(device));
   void* to = nvml.find(other);
   const std::optional<bool> writes = nvml.has(Nvml::Capability::Write, from, to);
   if (writes != true) return writes ? PeerLink::NoPeerAccess : PeerLink::Hidden;

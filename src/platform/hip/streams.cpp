@@ -39,7 +39,6 @@ Gpu::StreamInfo HipGpu::inspect(GpuStream stream, int device) {
   return {false, false, latestId.fetch_add(1, std::memory_order_relaxed) + 1};
 }
 
-// `hipStreamWaitValue64` can only watch HIP's own signals.
 GpuStream HipGpu::createStream(int device) {
   const DeviceScope scope(device);
   hipStream_t stream = nullptr;
@@ -47,6 +46,7 @@ GpuStream HipGpu::createStream(int device) {
   return stream;
 }
 
+// `hipStreamWaitValue64` can only watch HIP's own signals.
 void HipGpu::waitInStream(GpuStream stream, int device, const uint64_t* word, uint64_t value) {
   std::array<void*, 2> arguments{static_cast<void*>(&word), &value};
   launch(kernelAt(holdKernel()), device, 1, 1, stream, arguments.data());

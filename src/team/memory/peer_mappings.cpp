@@ -58,8 +58,10 @@ void PeerMappings::mapNeighbour(size_t index, RegisteredMemory& memory, ByteView
   try {
     if (isGpu(device)) {
       mapping.link = linkBetween(device.id, teamInfo_.gpus[rank]);
-      if (!isWithinPeerLevel(device.id, teamInfo_.gpus[rank])) mapping.state = MappingState::BeyondPeerLevel;
-      requireWithinPeerLevel(device.id, teamInfo_.gpus[rank]);
+      if (!isWithinPeerLevel(device.id, teamInfo_.gpus[rank])) {
+        mapping.state = MappingState::BeyondPeerLevel;
+        throwBeyondPeerLevel(device.id);
+      }
     }
     if (index != ownIndex_) memory = readMemory(descriptor, device);
     addresses_[index] =
