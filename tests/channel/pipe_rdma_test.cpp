@@ -147,6 +147,19 @@ TEST(PipesOverModel, SpreadTheirStripesOverBothPortsOfACardAndTwoQueuePairsOnEac
   });
 }
 
+TEST(PipesOverModel, DoWithoutAPortThatDoesNotReachThePeer) {
+  // The second pair of NICs is 1 and 0, on different rails. The NIC gives up at once, or too late.
+  for (const char* retries : {",retry_ms=1", ",retry_ms=60000"}) {
+    Environment environment;
+    useNics(environment, Rdma::Striped, std::string("link=ib,nics=3,rails=2") + retries);
+    runAlone([] {
+      constexpr PipeShape kShape{4096, 4096, 8, 4, 1};
+      EXPECT_TRUE(PipeLoop(kShape, kShape, {Transport::IB0, Transport::IB2}).pass(12));
+      EXPECT_EQ(model::counters().bytesByNic[1], 0U);
+    });
+  }
+}
+
 TEST(PipesOverModel, DoWithoutANicThatCannotRegisterTheirSlots) {
   Environment environment;
   // The limit leaves room for each end's slots on one NIC.

@@ -22,14 +22,37 @@ bool Poster::isOpen(size_t index) {
   const Port& port = ibPeer_.ownRails()[railAt(index)];
   const bool mayCarryStream = index == 0 && !onlyRail_;
   if (!rail.queue) {
-    const auto report = [&ibPeer = ibPeer_, &port](const Failure& failure) { ibPeer.report(port, failure); };
+    rail.isOnTrial = std::make_shared<std::atomic<bool>>(railAt(index) > 0);
+    const auto report = [&ibPeer = ibPeer_, &port, isOnTrial = rail.isOnTrial](const Failure& failure) {
+      if (!*isOnTrial) ibPeer.report(port, failure);
+    };
     rail.queue = std::make_shared<SendQueue>(port, limitsOf(port.options.config, mayCarryStream), report);
     rail.remote = ibPeer_.ask(PairRequest{port.address, rail.queue->pair().address(),
                                           static_cast<uint32_t>(railAt(index)), mayCarryStream ? 1U : 0U});
   }
-  const std::optional<PairAddress> remote = rail.remote.tryGet();
-  if (remote) rail.queue->pair().connect(ibPeer_.theirRails()[railAt(index)], *remote);
-  return rail.isOpen = remote.has_value();
+  if (!rail.trial) {
+    const std::optional<PairAddress> remote = rail.remote.tryGet();
+    if (!remote) return false;
+    rail.queue->pair().connect(ibPeer_.theirRails()[railAt(index)], *remote);
+  }
+  return rail.isOpen = !*rail.isOnTrial || hasPassedTrial(rail, port);
+}
+
+/// An empty write needs no key. The NIC itself would go on trying for half a minute.
+bool Poster::hasPassedTrial(Rail& rail, const Port& port) {
+  if (!rail.trial) {
+    rail.trial.emplace(std::chrono::seconds(1));
+    rail.queue->tryAdd({Work::Kind::Write, 0});
+    rail.queue->post();
+  }
+  const bool isLate = rail.trial->passed();
+  if (rail.queue->completed() > 0) {
+    *rail.isOnTrial = false;
+    return true;
+  }
+  if (!isLate && !rail.queue->hasFailed()) return false;
+  rail.queue->halt();
+  throwError(ErrorCode::RemoteError, "{} does not reach the peer's port", port.describe());
 }
 
 bool Poster::hasRoom() const {

@@ -25,7 +25,7 @@ class Poster {
   /// The connection's number for one of its rails.
   size_t railAt(size_t index) const { return onlyRail_.value_or(index); }
 
-  /// Opens a rail, over several calls.
+  /// Opens a rail, over several calls. Throws if it is not the connection's first, and does not reach the peer.
   bool isOpen(size_t index);
   const std::shared_ptr<SendQueue>& firstQueue() const { return rails_[0].queue; }
 
@@ -49,6 +49,9 @@ class Poster {
   struct Rail {
     std::shared_ptr<SendQueue> queue;
     Pending<PairAddress> remote;
+    /// Set while a further rail has yet to show that it reaches the peer. Its queue's failure is then no fault.
+    std::shared_ptr<std::atomic<bool>> isOnTrial;
+    std::optional<Deadline> trial;
     bool isOpen = false;
   };
 
@@ -74,6 +77,7 @@ class Poster {
     Ticket ticket;
   };
 
+  static bool hasPassedTrial(Rail& rail, const Port& port);
   /// Returns a probe of the last byte.
   Work transfer(const Operation& operation, const Keys& keys, size_t rail, uint64_t skipped, uint64_t bytes);
   void changeWord(const Operation& operation, const MemoryKey& key);
