@@ -62,6 +62,20 @@ def hangs_before_the_first_call():
     sum_in_row_and_column()
 
 
+def dies_while_a_rank_waits_in_another_group():
+    """That group has the longer limit, and has lost no rank."""
+    dist.group.WORLD.set_timeout(timedelta(seconds=5))
+    dist.barrier()
+    if rank == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    try:
+        dist.barrier(row if rank == 1 else None)
+    except weft.Error:
+        weft.torch.shrink_group()
+    dist.all_reduce(tensor)
+    say(int(tensor))
+
+
 def never_sends():
     """Until the test has seen what `weft status` says."""
     if rank == 2:

@@ -81,6 +81,10 @@ class CpuBackend(Backend):
     def test_ddp_goes_on_without_a_rank(self):
         self.expect_ddp_to_go_on_without_a_rank(CUDA_VISIBLE_DEVICES="")
 
+    def test_shrinking_keeps_a_rank_that_waits_in_another_group(self):
+        result = run(*self.culprits("cpu", "dies_while_a_rank_waits_in_another_group"))
+        self.assertLessEqual({"0: 3", "1: 3", "2: 3"}, set(result.stdout.splitlines()), result)
+
     def test_it_agrees_with_gloo(self):
         self.expect_every_case_to_pass("cpu", 3)
 

@@ -94,6 +94,11 @@ def shrink_group(group: dist.ProcessGroup | None = None) -> dist.ProcessGroup:
     backend = _backend_of(old) if isinstance(old, dist.ProcessGroup) else None
     if backend is None:
         raise InvalidUsage("shrink_group needs a process group of Weft's")
+    if old is dist.group.WORLD:
+        # PyTorch is about to destroy them, and a rank that waits in one for this rank would come too late.
+        for other in dist.distributed_c10d._world.pg_map:
+            if other is not old and (others_backend := _backend_of(other)) is not None:
+                others_backend.abort()
     lost = backend.agree_on_lost_ranks()
     if not lost:
         raise InvalidUsage("no rank was lost, and PyTorch can only shrink a group by some; make a new one")
