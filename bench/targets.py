@@ -311,6 +311,17 @@ class Scorecard:
             ours, theirs = result[name], result[f"peer_{name}"]
             self.judge(f"GPU, starting 8 ranks: {ours:.0f} {unit} over NCCL's {theirs:.0f}", ours / theirs, high=most)
 
+    def gpu_proof(self) -> None:
+        """Each rank logs its time. The least is that of the last to come, which has waited for nobody."""
+        command = [str(self.programs / "weft"), "bench", "all-reduce", "-n", "8", "--device", "gpu", "--sizes", "1K:1K"]
+        times = []
+        for _ in range(5):
+            run = subprocess.run(
+                command, check=True, capture_output=True, text=True, env=os.environ | {"WEFT_LOG_LEVEL": "debug"}
+            )
+            times.append(min(map(float, re.findall(r"proved its mappings in (\S+) s", run.stderr)[:8])))
+        self.judge("GPU, starting 8 ranks: ms to prove the mappings", 1000 * statistics.median(times), high=5)
+
     def gpu_tcp(self) -> None:
         result = self.bench(*self.against_nccl, "--interface", "nccl", "--tcp", *MEAN_SWEEP)
         self.judge("GPU, 2 ranks, all-reduce over TCP: mean ratio", result["mean_ratio"], low=1.5)
@@ -347,6 +358,7 @@ GROUPS: dict[str, Callable[[Scorecard], None]] = {
     "cpu-endurance": lambda card: card.endurance("cpu"),
     "gpu-all-reduce": Scorecard.gpu_all_reduce,
     "gpu-collectives": Scorecard.gpu_collectives,
+    "gpu-proof": Scorecard.gpu_proof,
     "gpu-tcp": Scorecard.gpu_tcp,
     "gpu-channels": Scorecard.gpu_channels,
     "gpu-nic": Scorecard.gpu_nic,
