@@ -1,7 +1,7 @@
 #include "base/errors.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/mesh.hpp"
-#include "core/link_proof.hpp"
+#include "core/connection_state.hpp"
 
 namespace weft {
 
@@ -205,16 +205,16 @@ std::shared_future<Connection> Communicator::connect(const Endpoint& local, int 
   checkCall(state, remoteRank);
   state->bootstrap->send(local.serialize(), remoteRank, tag);
   const detail::ConnectionRole role{state->domain, state->domain->names().of(remoteRank), remoteRank, tag};
-  return receiveLater(state, remoteRank, tag, Descriptor::Endpoint,
-                      [context = context(), local, role](const Bytes& sent) {
-                        return detail::connectWithProof(context, local, Endpoint::deserialize(sent), role);
-                      });
+  return receiveLater(
+      state, remoteRank, tag, Descriptor::Endpoint, [context = context(), local, role](const Bytes& sent) {
+        return Connection(std::make_shared<detail::ConnectionState>(context, local, Endpoint::deserialize(sent), role));
+      });
 }
 
 std::shared_future<Connection> Communicator::connect(const EndpointConfig& config, int remoteRank, int tag) {
   const bool oneHost = bootstrap()->getNranksPerNode() == bootstrap()->getNranks();
   const detail::Reach reach = oneHost ? detail::Reach::ThisHost : detail::Reach::AnyHost;
-  return connect(makeEndpoint(config, reach, detail::ProvedBy::Peers), remoteRank, tag);
+  return connect(makeEndpoint(config, reach), remoteRank, tag);
 }
 
 std::shared_future<Semaphore> Communicator::buildSemaphore(const Connection& connection, int remoteRank, int tag) {

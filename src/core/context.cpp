@@ -1,6 +1,6 @@
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "core/link_proof.hpp"
+#include "core/connection_state.hpp"
 
 namespace weft {
 
@@ -19,7 +19,7 @@ RegisteredMemory Context::registerMemory(void* ptr, size_t size, TransportFlags 
 
 Endpoint Context::createEndpoint(EndpointConfig config) {
   service_.requireOwn();
-  return detail::makeEndpoint(config, detail::Reach::AnyHost, detail::ProvedBy::Peers);
+  return detail::makeEndpoint(config, detail::Reach::AnyHost);
 }
 
 Connection Context::connect(const Endpoint& local, const Endpoint& remote) {
@@ -30,7 +30,7 @@ Connection Context::connect(const Endpoint& local, const Endpoint& remote) {
   };
   const detail::FaultDomain::Options options{name(local), detail::settings::kTimeout.seconds(), {}};
   const detail::ConnectionRole role{std::make_shared<detail::FaultDomain>(options), "the peer at " + name(remote)};
-  return detail::connectWithProof(shared_from_this(), local, remote, role);
+  return Connection(std::make_shared<detail::ConnectionState>(shared_from_this(), local, remote, role));
 }
 
 RegisteredMemory detail::readMemory(ByteView sealed, Device device) {

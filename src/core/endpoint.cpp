@@ -2,7 +2,6 @@
 #include "core/state.hpp"
 #include "core/transport_choice.hpp"
 #include "platform/identity.hpp"
-#include "platform/peer_link.hpp"
 #include "transport/tcp/responder.hpp"
 
 namespace weft {
@@ -25,7 +24,7 @@ Address chooseInterface(Transport transport, Reach reach) {
 
 }  // namespace
 
-Endpoint makeEndpoint(EndpointConfig config, Reach reach, ProvedBy provedBy) {
+Endpoint makeEndpoint(EndpointConfig config, Reach reach) {
   requireTransport(config.transport);
   if (config.maxWriteQueueSize == 0 || config.maxWriteQueueSize < -1) {
     throwInvalid("maxWriteQueueSize must be positive or -1, not {}", config.maxWriteQueueSize);
@@ -45,13 +44,6 @@ Endpoint makeEndpoint(EndpointConfig config, Reach reach, ProvedBy provedBy) {
   const Address interface = chooseInterface(config.transport, reach);
   state->address.service = server->service().address();
   if (!interface.empty()) state->address.tcp = server->service().listenOn(interface);
-  if (provedBy == ProvedBy::Peers && isGpu(config.device) && !crossesHosts(config.transport)) {
-    const std::shared_ptr<void> cell = allocateDeviceCell(config.device);  // The registration keeps it.
-    state->proofCell =
-        RegisteredMemory(std::make_shared<Memory>(Service::shared(), cell.get(), kCellBytes, Transport::Auto));
-    state->proofDescriptor = state->proofCell.serialize();
-    state->gpu = uuidOfGpu(config.device.id);
-  }
   state->rdma = openRdmaEndpoint(config, reach);
   EndpointServer::MakeSetupServer makeSetupServer;
   if (state->rdma) {
@@ -82,7 +74,6 @@ std::vector<char> Endpoint::serialize() const {
   detail::Writer body;
   body.put(state.config).put(state.host).put(state.process).put(state.address.service).put(state.address.id);
   state.address.tcp.write(body);
-  body.put(state.gpu).putBytes(state.proofDescriptor);
   body.put(state.rdmaAddress.sink).put(state.rdmaAddress.nics).putRaw(state.rdmaAddress.ports);
   return seal(detail::Descriptor::Endpoint, body.take());
 }
@@ -94,9 +85,6 @@ Endpoint Endpoint::deserialize(const std::vector<char>& data) {
   state->host = body.get<uint64_t>();
   state->process = body.get<uint64_t>();
   state->address = {body.get<detail::ServiceAddress>(), body.get<detail::Token>(), detail::Address::read(body)};
-  state->gpu = body.get<detail::GpuUuid>();
-  const detail::ByteView proof = body.getBytes();
-  state->proofDescriptor.assign(proof.begin(), proof.end());
   state->rdmaAddress = {body.get<detail::Token>(), body.get<uint32_t>(), {body.rest().begin(), body.rest().end()}};
   detail::rdmaTransport().validate(state->rdmaAddress);
   const EndpointConfig& config = state->config;

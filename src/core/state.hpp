@@ -24,9 +24,6 @@ struct EndpointState {
   RdmaAddress rdmaAddress;
   std::shared_ptr<EndpointServer> server;  ///< Only the owner has one.
   std::shared_ptr<RdmaEndpoint> rdma;      ///< The same, if it has a NIC.
-  GpuUuid gpu{};
-  Bytes proofDescriptor;       ///< Of the memory that `connectWithProof` writes to; empty if there is none.
-  RegisteredMemory proofCell;  ///< Only for the owner.
 };
 
 struct StubState {
@@ -69,9 +66,7 @@ inline bool crossesHosts(Transport transport) { return isRdma(transport) || tran
 
 /// Where an endpoint's peers may be. It listens on no interface that they cannot need.
 enum class Reach { ThisHost, AnyHost };
-/// A team proves the links to its GPUs by itself. Other endpoints have memory for their peers to do so.
-enum class ProvedBy { Team, Peers };
-Endpoint makeEndpoint(EndpointConfig config, Reach reach, ProvedBy provedBy = ProvedBy::Team);
+Endpoint makeEndpoint(EndpointConfig config, Reach reach);
 
 // The forms of `deserialize` that map GPU memory for a given device, instead of the current one.
 RegisteredMemory readMemory(ByteView sealed, Device device);

@@ -82,6 +82,7 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
     return writer.take();
   });
 
+  const RankNames& names = team_.domain().names();
   std::vector<uint8_t> mapsAll(teamInfo_.ranks(), 1);
   for (int rank = 0; rank < teamInfo_.ranks(); ++rank) {
     Reader reader(descriptors[rank], "rank's heap");
@@ -93,7 +94,8 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
         if (rank == teamInfo_.rank || (mayMap && teamInfo_.hosts[rank] == teamInfo_.hosts[teamInfo_.rank])) {
           if (isGpu(teamInfo_.device) && !isWithinPeerLevel(teamInfo_.device.id, teamInfo_.gpus[rank]))
             throwBeyondPeerLevel(teamInfo_.device.id);
-          peers_[rank].bases[index] = inside(memory).addressFor(teamInfo_.device, text("the heap of rank {}", rank));
+          peers_[rank].bases[index] =
+              inside(memory).addressFor(teamInfo_.device, text("the heap of {}", names.of(rank)));
         }
       } catch (const BaseError& error) {
         log(index == 0 ? LogLevel::Warning : LogLevel::Info, text("{}, so access to it is slow", error.what()));
@@ -110,7 +112,8 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
     peer.hasAtomics = peer.bases[0] != nullptr && inside(memories_[rank][0]).hasAtomicsFor(teamInfo_.device);
     peer.isFar |= !peer.hasAtomics;
     if (peer.bases[0] != nullptr && !peer.hasAtomics)
-      log(LogLevel::Info, text("the link to rank {} has no atomics, so those on its heap go through a proxy", rank));
+      log(LogLevel::Info,
+          text("the link to {} has no atomics, so those on its heap go through a proxy", names.of(rank)));
   }
   bootstrap.allGather(mapsAll.data(), 1);
   return std::ranges::count(mapsAll, 0) == 0;
@@ -118,6 +121,7 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
 
 void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
   Bootstrap& bootstrap = *team_.links().bootstrap;
+  const RankNames& names = team_.domain().names();
   Endpoint own;
   const std::vector<Bytes> roster = gatherBytes(bootstrap, "open an endpoint", [&] {
     EndpointConfig config{options.transport, teamInfo_.device, -1, options.ib};
@@ -141,9 +145,9 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
     for (int rank = 0; rank < teamInfo_.ranks(); ++rank) {
       const Endpoint theirs = Endpoint::deserialize(roster[rank]);
       if (theirs.config().ib.mode != own.config().ib.mode) {
-        throwInvalid("of rank {} and rank {}, only one uses the mode Device", teamInfo_.rank, rank);
+        throwInvalid("of {} and {}, only one uses the mode Device", names.of(teamInfo_.rank), names.of(rank));
       }
-      const ConnectionRole role{team_.domain().shared_from_this(), team_.domain().names().of(rank), rank};
+      const ConnectionRole role{team_.domain().shared_from_this(), names.of(rank), rank};
       connections_.emplace_back(std::make_shared<ConnectionState>(context_, own, theirs, role));
       peers_[rank].watch = inside(connections_.back()).peer.watch();
     }

@@ -26,7 +26,7 @@ uint64_t bitOfGpu(int device) { return uint64_t{1} << (device % 64U); }
 
 }  // namespace
 
-Memory::Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, TransportFlags transports)
+Memory::Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, TransportFlags transports, Proof proof)
     : data_(static_cast<char*>(pointer)) {
   if (pointer == nullptr && bytes > 0) throwInvalid("cannot register {} bytes at a null pointer", bytes);
   if (!fits(addressOf(pointer), bytes, INT64_MAX)) {
@@ -45,6 +45,10 @@ Memory::Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, Tr
   if (onGpu()) {
     gpuQueue_ = GpuQueue::of(info.device);
     facts_.gpu = uuidOfGpu(info.device);
+    if (proof == Proof::OnFirstAccess) {
+      proofCell_ = ProofCell::on(info.device);
+      facts_.proofCell = proofCell_->place;
+    }
   }
   region_ = Region::open({data_, bytes}, gpuQueue_, info.kind == MemoryKind::Pageable && !mapping_);
   facts_.region = region_->name();
@@ -81,7 +85,8 @@ Memory::Memory(ByteView sealed, Device device) {
   Reader reader = unseal(Descriptor::Memory, sealed);
   facts_ = reader.get<Facts>();
   reader.require(facts_.kind <= static_cast<uint32_t>(MemoryKind::Gpu) && facts_.route <= Route::GpuAllocation &&
-                 (facts_.route != Route::GpuAllocation || onGpu()) && fits(facts_.offset, size(), INT64_MAX));
+                 (facts_.route != Route::GpuAllocation || onGpu()) && fits(facts_.offset, size(), INT64_MAX) &&
+                 facts_.proofCell.offset <= INT32_MAX);
   try {
     map(device);
   } catch (const BaseError& error) {
@@ -129,7 +134,10 @@ void Memory::map(Device device) {
   const std::shared_ptr<char> base = facts_.route == Route::Share
                                          ? importShare(facts_.service, facts_.share, facts_.offset + size(), device)
                                          : requireGpu().mapAllocation(facts_.allocation, device.id);
-  if (onGpu()) gpuQueue_ = GpuQueue::of(device.id);
+  if (onGpu()) {
+    gpuQueue_ = GpuQueue::of(device.id);
+    requireProvedLink(device.id);
+  }
   data_ = base.get() + facts_.offset;
   mapping_ = base;
   if (onGpu()) gpusWithAccess_ = bitOfGpu(device.id);
@@ -206,7 +214,7 @@ char* Memory::addressFor(Device device, std::string_view role) const {
 }
 
 void Memory::grantAccess(int device) const {
-  requireNoLostData(device, facts_.gpu);  // The proof may have come after the mapping.
+  requireNoLostData(device, facts_.gpu);  // A team's proof may have come after the mapping.
   if ((gpusWithAccess_.load() & bitOfGpu(device)) != 0) return;
   if (facts_.route == Route::GpuAllocation && facts_.process != processHash()) {
     throwInvalid(
@@ -215,7 +223,17 @@ void Memory::grantAccess(int device) const {
         gpuQueue_->device().id, device);
   }
   requireGpu().grantAccess(data_, size(), device);
+  requireProvedLink(device);
   gpusWithAccess_ |= bitOfGpu(device);
+}
+
+void Memory::requireProvedLink(int device) const {
+  const std::scoped_lock lock(proofMutex_);
+  if (facts_.proofCell.share != Token{} && uuidOfGpu(device) != facts_.gpu && !hasHadProof(device, facts_.gpu)) {
+    const ServiceAddress* owner = facts_.process == processHash() ? nullptr : &facts_.service;
+    proofMappings_.push_back(proveLink(device, facts_.gpu, owner, facts_.proofCell));
+  }
+  requireNoLostData(device, facts_.gpu);
 }
 
 bool Memory::isAddressableBy(Device device) const {

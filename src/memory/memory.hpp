@@ -5,6 +5,7 @@
 
 #include "base/sweeper.hpp"
 #include "control/service.hpp"
+#include "memory/link_proof.hpp"
 #include "memory/memory_key.hpp"
 #include "memory/region.hpp"
 #include "platform/device.hpp"
@@ -22,8 +23,12 @@ class MemoryUser {
 /// Registered memory, of this process or of a peer.
 class Memory {
  public:
+  /// A GPU proves its link as it first gets at another GPU's memory, unless that is the scratch of a team that forms.
+  enum class Proof { OnFirstAccess, ByTeam };
+
   /// Registers memory of this process.
-  Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, TransportFlags transports);
+  Memory(std::shared_ptr<Service> service, void* pointer, size_t bytes, TransportFlags transports,
+         Proof proof = Proof::OnFirstAccess);
   /// Reads a descriptor and maps its memory if that is possible; GPU memory for `device`, if that is a GPU.
   Memory(ByteView sealed, Device device);
   ~Memory();
@@ -97,20 +102,25 @@ class Memory {
     IpcHandle allocation;
     uint64_t allocationId;
     GpuUuid gpu;
+    ProofCell::Place proofCell;  ///< Zeros if there is none.
   };
 
   void findRoute(const PointerInfo& info);
   void requireWithin(std::span<char> memory) const;
   void map(Device device);
   void grantAccess(int device) const;
+  void requireProvedLink(int device) const;
 
   Facts facts_{};
   char* data_ = nullptr;
   std::string whyUnmapped_;
   std::shared_ptr<const void> mapping_;
   std::shared_ptr<GpuQueue> gpuQueue_;
-  std::shared_ptr<Service> service_;  ///< Only the owner has these two.
+  std::shared_ptr<Service> service_;  ///< Only the owner has these three.
   std::shared_ptr<Region> region_;
+  std::shared_ptr<const ProofCell> proofCell_;
+  mutable std::mutex proofMutex_;
+  mutable std::vector<std::shared_ptr<const void>> proofMappings_;
   mutable std::mutex usersMutex_;
   mutable std::map<std::weak_ptr<MemoryUser>, Ticket, std::owner_less<>> users_;
   mutable Sweeper usersSweeper_;

@@ -61,7 +61,8 @@ std::string GpuQueue::describeStall(Duration duration) {
     return text(
         "The driver holds up Weft's copies on GPU {} until a waiting kernel ends. The usual causes are a cudaFree or "
         "another call that synchronises the device, the first launch of a kernel without CUDA_MODULE_LOADING=EAGER, "
-        "and too low a CUDA_DEVICE_MAX_CONNECTIONS",
+        "too low a CUDA_DEVICE_MAX_CONNECTIONS, and a kernel that leaves no room for the block that carries out a "
+        "peer's atomic",
         queue->device_);
   }
   return "";

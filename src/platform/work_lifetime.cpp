@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/deadline.hpp"
+#include "base/log.hpp"
 #include "base/per_process.hpp"
 #include "platform/gpu.hpp"
 
@@ -44,6 +45,17 @@ void keepForReplays(std::shared_ptr<const void> memory, std::chrono::nanoseconds
   auto& all = perProcess<GraphMemory>();
   const std::scoped_lock lock(all.mutex);
   all.byEnd.emplace(Clock::now() + time, std::move(memory));
+}
+
+void abandon(std::shared_ptr<const void> memory) {
+  struct Abandoned {
+    std::mutex mutex;
+    std::vector<std::shared_ptr<const void>> memories;
+  };
+  log(LogLevel::Warning, "a GPU's work has not finished in time, so its memory is not freed");
+  auto& abandoned = perProcess<Abandoned>();
+  const std::scoped_lock lock(abandoned.mutex);
+  abandoned.memories.push_back(std::move(memory));
 }
 
 void releaseGraphMemory() {

@@ -18,6 +18,8 @@ WEFT_API std::function<bool()> markStream(StreamObject* stream, int device);
 WEFT_API void keepForGraph(StreamObject* stream, int device, std::shared_ptr<const void> memory);
 /// Holds `memory` for at least `time`, for replays that may be queued already.
 void keepForReplays(std::shared_ptr<const void> memory, std::chrono::nanoseconds time);
+/// Leaks memory, because work that is overdue may still touch it.
+void abandon(std::shared_ptr<const void> memory);
 /// Drops what no graph needs any more. CUDA says so on a thread that may not free memory, so it waits for this call.
 WEFT_API void releaseGraphMemory();
 

@@ -4,6 +4,7 @@
 #include "bootstrap/recent_faults.hpp"
 #include "core/state.hpp"
 #include "diagnostics/status/reporter.hpp"
+#include "platform/work_lifetime.hpp"
 
 namespace weft::detail {
 

@@ -219,6 +219,27 @@ TEST(MappingProof, AlsoCoversMemoryThatWasMappedBeforeTheConnection) {
   });
 }
 
+TEST(MappingProof, CoversMemoryOnAGpuThatIsNoEndOfTheConnection) {
+  for (const HostRanks ranks : {HostRanks::SeeAll, HostRanks::OneProcess}) {
+    ModelHost{"", 4, 2, Link::Pcie, Link::Dropping, ranks}.run([](Rank& self) {
+      const int peer = self.rank ^ 1;
+      detail::requireGpu().makeCurrent(self.device.id);
+      const Buffer near(self.device, sizeof(int));
+      const Buffer far({DeviceType::GPU, self.device.id ^ 2}, sizeof(int));
+      *static_cast<int*>(near.data()) = self.rank + 1;
+      Communicator communicator(self.bootstrap);
+      const Connection connection = communicator.connect({Transport::CudaIpc, self.device}, peer).get();
+      const RegisteredMemory source = communicator.registerMemory(near.data(), near.size(), Transport::CudaIpc);
+      const RegisteredMemory target = communicator.registerMemory(far.data(), far.size(), Transport::CudaIpc);
+      communicator.sendMemory(target, peer);
+      connection.write(communicator.recvMemory(peer).get(), 0, source, 0, sizeof(int));
+      connection.flush();
+      self.bootstrap->barrier();
+      EXPECT_EQ(*static_cast<int*>(far.data()), peer + 1);
+    });
+  }
+}
+
 TEST(MappingProof, SaysWhichRanksLostDataAndWhatToChange) {
   const LogFile log;
   kDropsAcrossSockets.run([&](Rank& self) {

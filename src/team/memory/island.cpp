@@ -2,7 +2,7 @@
 
 #include "bootstrap/collectives.hpp"
 #include "core/state.hpp"
-#include "team/memory/window.hpp"
+#include "platform/work_lifetime.hpp"
 
 namespace weft::detail {
 
@@ -11,7 +11,8 @@ Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(te
   std::map<int, RegisteredMemory> scratch;
   const std::vector<Bytes> descriptors = gatherBytes(bootstrap, "provide its memory", [&] {
     scratch_ = Buffer(teamInfo.device, teamInfo.algorithms->scratchBytes());
-    scratch[teamInfo.rank] = communicator.registerMemory(scratch_.data(), scratch_.size(), Transport::Auto);
+    scratch[teamInfo.rank] = RegisteredMemory(std::make_shared<Memory>(
+        Service::shared(), scratch_.data(), scratch_.size(), Transport::Auto, Memory::Proof::ByTeam));
     return scratch[teamInfo.rank].serialize();
   });
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/log.hpp"
+#include "bootstrap/mesh.hpp"
 #include "core/state.hpp"
 #include "platform/peer_level.hpp"
 
@@ -24,7 +25,7 @@ Proof proofFor(size_t writer, size_t owner) {
 
 PeerMappings::PeerMappings(const TeamInfo& teamInfo, Bootstrap& bootstrap, const std::vector<Bytes>& descriptors,
                            std::map<int, RegisteredMemory>& scratch)
-    : teamInfo_(teamInfo), reports_(teamInfo.ranks()) {
+    : teamInfo_(teamInfo), names_(namesOf(bootstrap)), reports_(teamInfo.ranks()) {
   std::map<uint64_t, size_t> latestByHost;
   for (int rank = 0; rank < teamInfo.ranks(); ++rank) {
     const auto [latest, isNew] = latestByHost.try_emplace(teamInfo.hosts[rank], runs_.size());
@@ -65,7 +66,7 @@ void PeerMappings::mapNeighbour(size_t index, RegisteredMemory& memory, ByteView
     }
     if (index != ownIndex_) memory = readMemory(descriptor, device);
     addresses_[index] =
-        reinterpret_cast<Scratch*>(inside(memory).addressFor(device, text("the scratch of rank {}", rank)));
+        reinterpret_cast<Scratch*>(inside(memory).addressFor(device, text("the scratch of {}", names_.of(rank))));
     mapping.state = MappingState::Works;
   } catch (const BaseError& error) {
     if (index == ownIndex_) throw;
@@ -105,9 +106,9 @@ void PeerMappings::prove(Bootstrap& bootstrap) {
       queue.drain();
     } catch (const BaseError& error) {
       throwError(ErrorCode::SystemError,
-                 "rank {} failed as it first touched its peers' GPU memory: {}. ACS or an IOMMU can cause that; "
+                 "{} failed as it first touched its peers' GPU memory: {}. ACS or an IOMMU can cause that; "
                  "WEFT_PEER_MAPPING=off avoids those links",
-                 teamInfo_.rank, error.what());
+                 names_.of(teamInfo_.rank), error.what());
     }
   };
   carryOut(writes);
@@ -120,7 +121,8 @@ void PeerMappings::prove(Bootstrap& bootstrap) {
     if (staging.readBack[index] != staging.written[index])
       own.mappings[index] = {MappingState::Fails, PeerLink::LosesData};
   }
-  log(LogLevel::Debug, text("rank {} proved its mappings in {} s", teamInfo_.rank, toSeconds(Clock::now() - start)));
+  log(LogLevel::Debug,
+      text("{} proved its mappings in {} s", names_.of(teamInfo_.rank), toSeconds(Clock::now() - start)));
 }
 
 PeerMapping PeerMappings::between(const std::vector<int>& run, size_t from, size_t to) const {
@@ -158,7 +160,7 @@ std::map<int, PeerMapping> PeerMappings::byNeighbour() const {
 
 void PeerMappings::warnOfSocket(int peer, std::string_view reason) const {
   log(LogLevel::Warning,
-      text("rank {} reaches rank {} through a socket, which is slow: {}", teamInfo_.rank, peer, reason));
+      text("{} reaches {} through a socket, which is slow: {}", names_.of(teamInfo_.rank), names_.of(peer), reason));
 }
 
 }  // namespace weft::detail

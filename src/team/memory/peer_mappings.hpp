@@ -4,7 +4,7 @@
 #include <weft/core.hpp>
 #include <weft/device/team/team_view.hpp>
 
-#include "base/serialization.hpp"
+#include "base/rank_names.hpp"
 #include "platform/peer_link.hpp"
 #include "team/setup/team_info.hpp"
 
@@ -46,6 +46,7 @@ class PeerMappings {
   void warnOfSocket(int peer, std::string_view reason) const;
 
   const TeamInfo& teamInfo_;
+  const RankNames names_;
   std::vector<std::vector<int>> runs_;
   size_t ownRun_ = 0;
   size_t ownIndex_ = 0;

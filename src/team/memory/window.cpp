@@ -81,17 +81,6 @@ void WindowIndex::checkRange(const void* pointer, uint64_t bytes, const char* ro
   });
 }
 
-void abandon(std::shared_ptr<const void> memory) {
-  struct Abandoned {
-    std::mutex mutex;
-    std::vector<std::shared_ptr<const void>> memories;
-  };
-  log(LogLevel::Warning, "a team's kernels have not finished in time, so their memory is not freed");
-  auto& abandoned = perProcess<Abandoned>();
-  const std::scoped_lock lock(abandoned.mutex);
-  abandoned.memories.push_back(std::move(memory));
-}
-
 }  // namespace detail
 
 void* TeamBuffer::data() const { return stateOf(*this, "TeamBuffer")->data(); }

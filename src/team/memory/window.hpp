@@ -39,9 +39,6 @@ class Window {
   std::array<char*, kMaxRanks> bases_{};
 };
 
-/// Leaks memory, because a kernel that is overdue may still touch it.
-void abandon(std::shared_ptr<const void> memory);
-
 /// Finds a team's live windows by address. They may overlap.
 class WindowIndex {
  public:
