@@ -20,9 +20,9 @@ struct SentSignals {
 };
 
 /// One thread stores at a time, so the peer's count never falls.
-WEFT_DEVICE_INLINE void storeSignal(Watch watch, uint64_t* outbound, SentSignals* sent) {
+WEFT_DEVICE_INLINE void storeSignal(uint64_t* outbound, SentSignals* sent) {
   // Releases this thread's writes to the thread that stores, whose release passes them on to the peer.
-  if (isSilenced(watch) || passAddInDevice(&sent->pending, 1) != 0) return;
+  if (passAddInDevice(&sent->pending, 1) != 0) return;
   for (uint64_t count = 1; count != 0; count = passAddInDevice(&sent->pending, -count) - count) {
     storeRelease(outbound, fetchAddInDevice(&sent->total, count) + count);
   }
@@ -79,14 +79,16 @@ struct MemoryDevice2DeviceSemaphoreDeviceHandle : Host2DeviceSemaphoreDeviceHand
   /// Publishes this thread's earlier writes, and those of threads that it has joined. After a fault it does not count,
   /// so that no peer takes garbage for a result.
   WEFT_DEVICE_INLINE void signal() const {
-    if (sent_ != nullptr) return detail::storeSignal(watch_, outbound_, sent_);
-    detail::addSignal(watch_, outbound_);
+    if (detail::isSilenced(watch_)) return;
+    if (__builtin_expect(sent_ != nullptr, 0)) return detail::storeSignal(outbound_, sent_);
+    detail::addRelease(outbound_, 1);  // Pairs with the acquire in the peer's wait or poll.
   }
 
   /// The relaxed forms count like the others, and order no data.
   WEFT_DEVICE_INLINE void relaxedSignal() const {
-    if (sent_ != nullptr) return detail::storeSignal(watch_, outbound_, sent_);
-    if (!detail::isSilenced(watch_)) detail::addRelaxed(outbound_, 1);
+    if (detail::isSilenced(watch_)) return;
+    if (__builtin_expect(sent_ != nullptr, 0)) return detail::storeSignal(outbound_, sent_);
+    detail::addRelaxed(outbound_, 1);
   }
   WEFT_DEVICE_INLINE bool relaxedWait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     return take<false>(maxSpinCount);
