@@ -15,6 +15,13 @@ namespace weft {
 
 /// What the choice of an algorithm may depend on, besides the call. It is the same on all ranks of an island.
 struct TeamShape {
+  /// How an island's ranks reach each other's scratch.
+  enum class Link {
+    SameGpu,     ///< All of them share one GPU, and map each other's memory.
+    PeerAccess,  ///< They map each other's memory, on several GPUs or on the CPU.
+    HostMemory,  ///< Their GPUs do not all map each other, so the scratch lies in shared host memory.
+  };
+
   int ranks;  ///< Of the island.
   bool onGpu;
   uint32_t maxBlocks;
@@ -22,6 +29,7 @@ struct TeamShape {
   /// The most blocks of a send or a receive, which waits for its peer with all of them.
   uint32_t maxMessageBlocks = UINT32_MAX;
   bool isOnlyForMessages = false;
+  Link link = Link::PeerAccess;
 };
 
 /// A call whose arguments are sound. A buffer that this rank does not use is null and empty.

@@ -22,6 +22,8 @@ Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(te
   index_ = topology_->islandOf(teamInfo.rank);
   shape_.ranks = static_cast<int>(members().size());
   shape_.islands = topology_->islands();
+  const auto sharesGpu = [&](int rank) { return teamInfo.gpus[rank] == teamInfo.gpus[teamInfo.rank]; };
+  if (shape_.onGpu && std::ranges::all_of(members(), sharesGpu)) shape_.link = TeamShape::Link::SameGpu;
   teamInfo.algorithms->prefer(teamInfo.preferredAlgorithm, teamInfo.tuning.rowsFor(shape_.onGpu, shape_.ranks));
   connect(teamInfo, communicator, scratch);
 }

@@ -82,6 +82,7 @@ struct TeamView {
   const PeerStatus* status[kMaxRanks];
   VectorSet vectors;
   bool hasIndependentMessages;
+  bool isInHostMemory;  ///< The link is `TeamShape::Link::HostMemory`, so the scratch takes no atomics.
 
   WEFT_DEVICE_INLINE Watch watch(int peer) const { return {status[peer], faulted}; }
 
