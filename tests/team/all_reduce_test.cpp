@@ -172,7 +172,7 @@ TEST_P(AllReduce, TakesNoStalePacketWhenFlagsWrapAround) {
     const Team team(self.bootstrap, {self.device});
     Workbench bench(self, team, 8000);
     detail::Scratch* scratch = stateOf(team, "Team")->view().own;
-    auto* counter = reinterpret_cast<char*>(&scratch->progress.replayed);
+    auto* counter = reinterpret_cast<char*>(&scratch->local.progress.replayed);
     // Calls 1 and 2 leave large packets behind. Then the count leaps to just before their flags come round again.
     for (const uint64_t seed : {1, 2}) EXPECT_TRUE(bench.solve({.count = 4000, .seed = seed}));
     const uint64_t skipped = (uint64_t{1} << 31) - 6;

@@ -132,7 +132,16 @@ struct PacketLimits {
         PacketLimits{.ranks = 8, .oneShot = 32 * kKiB, .twoShot = 320 * kKiB},
         PacketLimits{.ranks = kMaxRanks, .oneShot = 8 * kKiB, .twoShot = 128 * kKiB},
     };
-    return shape.onGpu ? *std::ranges::lower_bound(kOnGpu, shape.ranks, {}, &PacketLimits::ranks) : PacketLimits{};
+    // Packets double the traffic, and each poll crosses PCIe.
+    static constexpr std::array kInHostMemory{
+        PacketLimits{.ranks = 2, .oneShot = 16 * kKiB},
+        PacketLimits{.ranks = 4, .oneShot = 8 * kKiB},
+        PacketLimits{.ranks = 8, .oneShot = 4 * kKiB},
+        PacketLimits{.ranks = kMaxRanks, .oneShot = 2 * kKiB},
+    };
+    if (!shape.onGpu) return {};
+    const auto& limits = shape.link == TeamShape::Link::HostMemory ? kInHostMemory : kOnGpu;
+    return *std::ranges::lower_bound(limits, shape.ranks, {}, &PacketLimits::ranks);
   }
 };
 

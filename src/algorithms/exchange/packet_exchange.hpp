@@ -143,9 +143,8 @@ class PacketExchange final : public ExchangeAlgorithm {
 
   Support supports(const TeamShape& shape, const CheckedCall& call) const override {
     if (wordsIn(call.bytes) * shape.ranks > Scratch::kPackets) return Support::None;
-    // A thread's items take a trip to memory each, and a barrier costs about as much as three.
-    const bool isSmall = itemsIn(shape, call) <= 2 * uint64_t{kMaxPacketThreads - kWarpLanes} * shape.maxBlocks;
-    return shape.onGpu && isSmall && !sharesReduction(shape, call) ? Support::ByDefault : Support::OnRequest;
+    return shape.onGpu && isSmall(shape, call) && !sharesReduction(shape, call) ? Support::ByDefault
+                                                                                : Support::OnRequest;
   }
   void prepare(Launcher& launcher) override {
     loadReducingKernels<PacketExchangeKernel>(launcher);
@@ -160,6 +159,12 @@ class PacketExchange final : public ExchangeAlgorithm {
   }
 
  private:
+  static bool isSmall(const TeamShape& shape, const CheckedCall& call) {
+    // Packets double the traffic, and each poll crosses PCIe.
+    if (shape.link == TeamShape::Link::HostMemory) return call.bytes * shape.ranks <= 32 * kKiB;
+    // A thread's items take a trip to memory each, and a barrier costs about as much as three.
+    return itemsIn(shape, call) <= 2 * uint64_t{kMaxPacketThreads - kWarpLanes} * shape.maxBlocks;
+  }
   static uint64_t itemsIn(const TeamShape& shape, const CheckedCall& call) {
     return wordsIn(call.bytes) * divideUp(shape.ranks, kPacketGroup);
   }

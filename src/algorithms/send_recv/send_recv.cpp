@@ -84,6 +84,9 @@ class SendRecv final : public Algorithm {
       launcher.load(kernel);
     }
     const TeamView& team = launcher.view();
+    local_ = team.isInHostMemory
+                 ? reinterpret_cast<PipeSpace::Local*>(launcher.allocate(sizeof *local_, nullptr, 0))
+                 : &TeamView::workspaceIn<PipeSpace>(team.own, launcher.offsetOf(kPipeWorkspace))->local;
     const std::vector<int>& islands = launcher.islandOfRanks();
     int members = 0;
     for (const int island : islands) memberOfRanks_.push_back(island == islands[launcher.rank()] ? members++ : -1);
@@ -94,7 +97,7 @@ class SendRecv final : public Algorithm {
             {pipeBetween(launcher, peer, team.rank, kind), pipeBetween(launcher, team.rank, peer, kind)});
       }
     }
-    tableRoom_ = TeamView::workspaceIn<PipeSpace>(team.own, launcher.offsetOf(kPipeWorkspace))->transferTable;
+    tableRoom_ = local_->transferTable;
   }
 
   void launch(Launcher& launcher, const CheckedCall& call) override {
@@ -147,7 +150,7 @@ class SendRecv final : public Algorithm {
   }
 
   /// This rank's end. Both count within the island.
-  static Pipe pipeBetween(const Launcher& launcher, int sender, int receiver, PipeKind kind) {
+  Pipe pipeBetween(const Launcher& launcher, int sender, int receiver, PipeKind kind) const {
     const TeamView& team = launcher.view();
     const auto spaceOf = [&](int rank) {
       return TeamView::workspaceIn<PipeSpace>(team.scratch[rank], launcher.offsetOf(kPipeWorkspace));
@@ -163,7 +166,7 @@ class SendRecv final : public Algorithm {
     const PipeShape shape = planPipes(launcher.shape(), kind);
     return {.heads = endsOf(receiver)[sender].inbound,
             .tails = endsOf(sender)[receiver].outbound,
-            .positions = sends ? endsOf(sender)[peer].sent : endsOf(receiver)[peer].received,
+            .positions = local_->positions[static_cast<size_t>(kind)][peer][sends ? 1 : 0],
             .slots = slots + (sender > receiver ? sender - 1 : sender) * shape.bytes(),
             .status = team.status[peer],
             .shape = shape,
@@ -277,6 +280,7 @@ class SendRecv final : public Algorithm {
   }
 
   const bool isAlone_;
+  PipeSpace::Local* local_ = nullptr;
   std::vector<int> memberOfRanks_;                                  ///< Each rank's index in this island, or -1.
   std::array<std::vector<std::array<Pipe, 2>>, kPipeKinds> pipes_;  ///< By kind, member, and whether this rank sends.
   /// Kernels with a table run one after the other, so all share one place on the GPU.

@@ -15,13 +15,17 @@ struct PipeSpace {
   struct Ends {
     PipeHead inbound[kMaxPipeStripes];
     PipeTail outbound[kMaxPipeStripes];
-    uint64_t received[kMaxPipeStripes];
-    uint64_t sent[kMaxPipeStripes];
+  };
+
+  /// What only the owner touches. Where the scratch is in host memory, the GPU has this part elsewhere.
+  struct Local {
+    uint64_t positions[kPipeKinds][kMaxRanks][2][kMaxPipeStripes];  ///< Also by whether this rank sends.
+    /// Where a GPU keeps a `TransferTable`'s arrays, if they fit.
+    char transferTable[256 << 10];
   };
 
   Ends ends[kPipeKinds][kMaxRanks];
-  /// Where a GPU keeps a `TransferTable`'s arrays, if they fit.
-  char transferTable[256 << 10];
+  Local local;
   /// The peers share it evenly. Those for collectives lie in the `BulkSpace`.
   alignas(256) char messageSlots[kMessageBytes];
 };

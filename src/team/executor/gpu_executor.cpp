@@ -32,7 +32,7 @@ class GpuExecutor final : public Executor {
         sharesProcess_(teamInfo.sharesProcess),
         usesGates_(teamInfo.usesGates && view.size > 1),
         remains_(std::make_shared<Remains>(domain.faultedOn(teamInfo.device))) {
-    teamQueue_.local.progress = &view_.own->localKernels;
+    teamQueue_.local.progress = &view_.local->localKernels;
     load(findGateKernel());
     load(findPoisonKernel());
     if (teamInfo.holdsStreamOnFault) remains_->hold = hold_.emplace(teamInfo.device, domain.shared_from_this()).flags();
@@ -139,7 +139,7 @@ class GpuExecutor final : public Executor {
     const std::scoped_lock lock(probeMutex_);
     if (isSuspended_) return true;
     if (!areReplaysOver()) return false;
-    if (!probe().answersWithin(std::chrono::milliseconds(200), &view_.own->hostBarrier.number)) return false;
+    if (!probe().answersWithin(std::chrono::milliseconds(200), &view_.local->progress.launched)) return false;
     const Reading now = read();
     return now.hasFinishedLaunches && now.isBetweenKernels();
   }
@@ -358,7 +358,7 @@ class GpuExecutor final : public Executor {
   const std::shared_ptr<Remains> remains_;
   std::optional<StreamHold> hold_;
 
-  Launches epochs_{&view_.own->progress};
+  Launches epochs_{&view_.local->progress};
   Queue& teamQueue_ = remains_->queues.try_emplace(kTeamQueue, device_, ordersReplays_).first->second;
   std::atomic<bool> hasLaunched_ = false;
   std::mutex probeMutex_;

@@ -17,7 +17,7 @@ struct GateKernel {
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
     const Epoch epoch = Epoch::begin(team, call);
     if (!epoch.healthy) return false;
-    if (Block::isLeader()) storeRelaxed(&team.own->progress.gated, epoch.number);
+    if (Block::isLeader()) storeRelaxed(&team.local->progress.gated, epoch.number);
     sendHeaders(team, call, nullptr, epoch);
     return forEachPeer(team, [&](int peer) {
       uint64_t signature[1];

@@ -49,6 +49,7 @@ void Island::connect(const TeamInfo& teamInfo, Communicator& communicator,
             .deviceHandle();
     if (peer != view_.rank) peersScratch_.push_back(scratch.at(members()[peer]));
     view_.own = static_cast<Scratch*>(handle.src_);
+    view_.local = &view_.own->local;
     view_.faulted = handle.semaphore_.watch_.faulted;
     view_.scratch[peer] = static_cast<Scratch*>(handle.dst_);
     view_.status[peer] = handle.semaphore_.watch_.peer;

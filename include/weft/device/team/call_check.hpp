@@ -80,7 +80,7 @@ WEFT_DEVICE_INLINE bool hasBegunNextEpoch(const TeamView& team, int peer, uint64
 template <class Read>
 WEFT_DEVICE_INLINE bool checkSameCall(const TeamView& team, Epoch epoch, Read read) {
   const bool claims = Block::index() == 0 && Block::isLeader();
-  const uint64_t previous = exchangeInDeviceIf(claims, &team.own->progress.running, epoch.number);
+  const uint64_t previous = exchangeInDeviceIf(claims, &team.local->progress.running, epoch.number);
   const bool agreed = forEachPeer(team, read);
   if (previous != epoch.number) return agreed;
   recordFault(team.watch(team.rank), FaultCause::ConcurrentCalls, Awaited::Nothing, 0, 0);

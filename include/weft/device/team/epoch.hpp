@@ -16,7 +16,7 @@ struct Epoch {
   bool healthy;
 
   static WEFT_DEVICE_INLINE Epoch begin(const TeamView& team, const KernelCall& call) {
-    return begin(team, call, team.own->progress);
+    return begin(team, call, team.local->progress);
   }
 
   static WEFT_DEVICE_INLINE Epoch begin(const TeamView& team, const KernelCall& call,
@@ -100,7 +100,7 @@ WEFT_DEVICE_INLINE bool electCleaningBlock(const TeamView& team, const KernelCal
 /// The end of a call that failed or must scrub. One block poisons or scrubs for all. False if it poisoned the output.
 WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call, Epoch epoch) {
   bool sound = true;
-  if (electCleaningBlock(team, call, epoch, team.own->progress)) {
+  if (electCleaningBlock(team, call, epoch, team.local->progress)) {
     sound = Block::all(!call.hasFailed && loadRelaxed(team.faulted) == 0);
     if (sound) {
       scrub(*team.own, epoch.half());
@@ -110,7 +110,7 @@ WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call
     Block::all(true);
     if (!sound) holdStream(team);
   }
-  if (Block::isLeader()) addRelease(counterOf(team.own->progress, call), blockWeight());
+  if (Block::isLeader()) addRelease(counterOf(team.local->progress, call), blockWeight());
   return sound;
 }
 
@@ -119,7 +119,7 @@ WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call
 WEFT_DEVICE_INLINE bool endCall(const TeamView& team, const KernelCall& call, Epoch epoch, bool succeeded) {
   succeeded = Block::all(succeeded);
   if (__builtin_expect(!succeeded || epoch.scrubs(), 0)) return endFailedCall(team, call, epoch) && succeeded;
-  if (Block::isLeader()) addRelaxed(counterOf(team.own->progress, call), blockWeight());
+  if (Block::isLeader()) addRelaxed(counterOf(team.local->progress, call), blockWeight());
   return true;
 }
 

@@ -18,7 +18,7 @@ inline constexpr uint32_t kMaxBlocks = 256;
 struct alignas(256) Scratch {
   static constexpr uint32_t kPackets = (4 << 20) / sizeof(LL16Packet);
 
-  /// Touched by the owner alone. The counters live here, not on the host, so that a replayed graph sees fresh ones.
+  /// The counters live here, not on the host, so that a replayed graph sees fresh ones.
   struct alignas(128) Progress {
     /// The blocks of a call add up to one unit as they finish, so none needs to know that it is the last.
     static constexpr uint64_t kCallUnit = 1024;
@@ -28,6 +28,13 @@ struct alignas(256) Scratch {
     uint64_t running;   ///< The number of the latest call to begin.
     uint64_t gated;     ///< The same for a call's gate.
     uint64_t election;  ///< Elects the block that cleans up after a call.
+  };
+
+  /// What only the owner touches. It takes atomics, so it is always in the owner's own memory; see `TeamView::local`.
+  struct Local {
+    Progress progress;                      ///< Of collective kernels, each of which is an epoch.
+    Progress localKernels;                  ///< Of the other kernels.
+    uint64_t taken[kMaxBlocks][kMaxRanks];  ///< The signals that each block has taken from its `Semaphores`.
   };
 
   /// The latest barrier that a GPU's host has come to, for a collective that has no kernel.
@@ -46,11 +53,9 @@ struct alignas(256) Scratch {
   struct alignas(128) Semaphores {
     enum Word { kPoison, kBarriers };
     uint64_t inbound[kMaxRanks][2];
-    uint64_t taken[kMaxRanks];
   };
 
-  Progress progress;      ///< Of collective kernels, each of which is an epoch.
-  Progress localKernels;  ///< Of the other kernels.
+  Local local;
   /// Set by a peer, to its rank plus 1, before it poisons or gives up a buffer that this rank may be using.
   alignas(128) uint64_t abortFlag;
   HostBarrier hostBarrier;
@@ -71,11 +76,12 @@ struct HoldFlags {
 /// In the order of `WEFT_CPU_VECTORS`'s choices.
 enum class VectorSet : uint8_t { Baseline, Avx2, Avx512 };
 
-/// The memory channels from one rank to its peers' scratch, without the fields that they have in common.
+/// One rank's addresses of its island's scratch, and its watches on the members.
 struct TeamView {
   int rank;
   int size;
   Scratch* own;
+  Scratch::Local* local;  ///< That of `own`, unless the scratch is in host memory.
   uint64_t* faulted;
   HoldFlags* hold;  ///< Null unless a fault holds the stream.
   Scratch* scratch[kMaxRanks];
@@ -95,13 +101,12 @@ struct TeamView {
   /// Takes the signals of the same block of `peer`. Only `setAbortFlags` poisons it: a block signals only while its own
   /// part is sound.
   WEFT_DEVICE_INLINE Host2DeviceSemaphoreDeviceHandle semaphoreWith(int peer, uint32_t block) const {
-    Scratch::Semaphores& local = own->semaphores[block];
-    return {local.inbound[peer], &local.taken[peer], watch(peer)};
+    return {own->semaphores[block].inbound[peer], &local->taken[block][peer], watch(peer)};
   }
   /// A block takes the peer's signal after each of its own, so the count of those that it has taken numbers them.
   WEFT_DEVICE_INLINE void signal(int peer, uint32_t block) const {
     if (isSilenced(watch(peer))) return;
-    const uint64_t number = loadInBlock(&own->semaphores[block].taken[peer]) + 1;
+    const uint64_t number = loadInBlock(&local->taken[block][peer]) + 1;
     // Pairs with the acquire in the peer's wait.
     storeRelease(&scratch[peer]->semaphores[block].inbound[rank][Scratch::Semaphores::kBarriers], number);
   }
