@@ -51,6 +51,8 @@ uint64_t machineHash() {
   return hashOf(text("{} {}", bootId().empty() ? givenOrHostName() : settings::kHostId.string(), bootId()));
 }
 
+uint64_t kernelHash() { return hashOf(bootId().empty() ? givenOrHostName() : bootId()); }
+
 uint64_t processHash() {
   struct Identity {
     uint64_t hash = std::bit_cast<uint64_t>(makeRandom<std::array<uint8_t, 8>>());

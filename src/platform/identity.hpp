@@ -8,6 +8,8 @@ namespace weft::detail {
 uint64_t hostHash();
 /// Equal for the containers of one machine too, unless `WEFT_HOSTID` tells them apart.
 uint64_t machineHash();
+/// The same for processes that one kernel schedules, whatever `WEFT_HOSTID` says.
+uint64_t kernelHash();
 /// Unique to this process, on any host and in any container.
 uint64_t processHash();
 

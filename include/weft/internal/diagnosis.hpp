@@ -65,6 +65,9 @@ struct Inventory {
 /// What this process can use of its host. It sends nothing.
 WEFT_API Inventory takeInventory();
 
+/// In cores: the tightest CPU quota of this process's cgroup and those above it.
+WEFT_API std::optional<double> findCoreQuota();
+
 /// One NIC's part in what a team on some device would choose.
 struct NicChoice {
   std::string name;

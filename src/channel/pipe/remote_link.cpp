@@ -68,7 +68,7 @@ void MismatchCheck::compare(Peer& peer, const RemotePipes* collectives, ByteView
 
 RemotePipes& RemoteLink::open(PipeKind kind, PipeShape shape) {
   const auto index = static_cast<size_t>(kind);
-  pipes_[index] = std::make_unique<RemotePipes>(*connection_, dials_, kind, shape);
+  pipes_[index] = std::make_unique<RemotePipes>(*connection_, dials_, kind, shape, threads_);
   opened_[index].store(pipes_[index].get(), std::memory_order_release);
   return *pipes_[index];
 }
@@ -80,7 +80,7 @@ bool RemoteLink::advance(uint32_t thread) noexcept {
   bool moved = false;
   try {
     for (RemotePipes* each : {collectives, messages}) moved = (each != nullptr && each->advance(thread)) || moved;
-    if (thread == 0 && !moved) mismatchCheck_.advance(*connection_, collectives, messages);
+    if (thread == threads_.of(0) && !moved) mismatchCheck_.advance(*connection_, collectives, messages);
   } catch (const std::exception& error) {
     domain.raise({ErrorCode::RemoteError, text("a transfer between {} and {} failed: {}", domain.options().ownName,
                                                connection_->peer.name(), error.what())});

@@ -36,9 +36,9 @@ class MismatchCheck {
 /// The connection to a rank on another island, and the pipes on it. Making it needs nothing of the peer.
 class RemoteLink {
  public:
-  /// Exactly one of the two ends `dials`.
-  RemoteLink(std::shared_ptr<ConnectionState> connection, bool dials)
-      : connection_(std::move(connection)), dials_(dials) {}
+  /// Exactly one of the two ends `dials`. Sockets are spread over `threads`, and thread 0 drives all NICs.
+  RemoteLink(std::shared_ptr<ConnectionState> connection, bool dials, StripeThreads threads)
+      : connection_(std::move(connection)), dials_(dials), threads_(hasRdma() ? StripeThreads() : threads) {}
 
   bool hasRdma() const { return connection_->carrier().hasRdma(); }
   /// Null until they are opened. Any thread may ask.
@@ -50,6 +50,7 @@ class RemoteLink {
  private:
   const std::shared_ptr<ConnectionState> connection_;
   const bool dials_;
+  const StripeThreads threads_;
   std::array<std::unique_ptr<RemotePipes>, kPipeKinds> pipes_;
   std::array<std::atomic<RemotePipes*>, kPipeKinds> opened_{};  ///< Publishes those to the network proxy's threads.
   MismatchCheck mismatchCheck_;

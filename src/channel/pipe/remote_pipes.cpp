@@ -8,9 +8,10 @@
 
 namespace weft::detail {
 
-RemotePipes::RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape)
+RemotePipes::RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape, StripeThreads threads)
     : connection_(connection),
       dials_(dials),
+      threads_(threads),
       firstHandshake_(static_cast<uint32_t>(kind) * kMaxStripes),
       words_(std::static_pointer_cast<Words>(allocateHostBlock(connection.local.device(), sizeof(Words)))),
       positions_(std::static_pointer_cast<uint64_t>(allocatePrivateCell(connection.local.device()))) {
@@ -83,7 +84,7 @@ std::shared_ptr<const void> RemotePipes::exposed() const {
 bool RemotePipes::advance(uint32_t thread) {
   bool moved = false;
   for (uint32_t index = 0; index < outbound_.shape.stripes; ++index) {
-    if (thread == (hasRdma_ ? 0 : index)) moved = advanceStripe(index) || moved;
+    if (thread == threads_.of(index)) moved = advanceStripe(index) || moved;
   }
   return moved;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "channel/pipe/rdma_progress.hpp"
+#include "channel/pipe/stripe_threads.hpp"
 
 namespace weft::detail {
 
@@ -16,11 +17,10 @@ class RemotePipes {
   static constexpr uint32_t kMaxSlots = kMaxStripes * PipeHead::kLabels;
 
   /// `connection` outlives it. Exactly one of the two ends `dials`.
-  RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape);
+  RemotePipes(ConnectionState& connection, bool dials, PipeKind kind, PipeShape shape, StripeThreads threads = {});
 
   const Pipe& pipe(bool sends) const { return sends ? outbound_ : inbound_; }
-  /// Each socket keeps a thread busy, and one drives all of a NIC's stripes.
-  uint32_t threadsFor(uint64_t bytes) const { return hasRdma_ ? 1 : outbound_.shape.stripesFor(bytes); }
+  const StripeThreads& threads() const { return threads_; }
   /// What the peer writes to. Its last grant may come at any time until the endpoint has closed.
   std::shared_ptr<const void> exposed() const;
   /// Serves the stripes of one thread, and says whether anything moved. Throws what goes wrong.
@@ -61,6 +61,7 @@ class RemotePipes {
   ConnectionState& connection_;
   const bool hasRdma_ = connection_.carrier().hasRdma();
   const bool dials_;
+  const StripeThreads threads_;
   const uint32_t firstHandshake_;
   const std::shared_ptr<Words> words_;
   const std::shared_ptr<uint64_t> positions_;

@@ -39,19 +39,6 @@ bool mayLockAnyMemory() {
   return (capabilities >> CAP_IPC_LOCK & 1U) != 0 && firstLineOf("/proc/self/uid_map").ends_with(" 4294967295");
 }
 
-/// The tightest of its group and those above it.
-std::optional<double> readCoreQuota() {
-  std::optional<double> tightest;
-  for (std::filesystem::path group = valueIn("/proc/self/cgroup", "0::/");; group = group.parent_path()) {
-    double quota = 0;
-    double period = 0;
-    if (std::ifstream("/sys/fs/cgroup" / group / "cpu.max") >> quota >> period) {
-      tightest = std::min(tightest.value_or(quota / period), quota / period);
-    }
-    if (!group.has_relative_path()) return tightest;
-  }
-}
-
 Limits::Cores readAllowedCores() {
   Limits::Cores cores;
   std::array<cpu_set_t, cores.size() / CPU_SETSIZE> mask{};
@@ -72,7 +59,7 @@ Limits Limits::read() {
   if (int scope = 0; std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope) limits.ptraceScope = scope;
   limits.allowedCores = readAllowedCores();
   limits.hostCores = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  limits.coreQuota = readCoreQuota();
+  limits.coreQuota = detail::findCoreQuota();
   std::error_code missing;
   for (const auto& entry : std::filesystem::directory_iterator("/sys/devices/system/node", missing)) {
     const std::string name = entry.path().filename();

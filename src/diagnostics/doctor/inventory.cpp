@@ -3,6 +3,7 @@
 #include <weft/utils.hpp>
 
 #include "net/address.hpp"
+#include "platform/cpu_limits.hpp"
 #include "platform/gpu.hpp"
 #include "transport/rdma.hpp"
 
@@ -69,6 +70,11 @@ std::vector<NicChoice> explainNics(Device device) {
   // A mode that the NIC lacks shows only here, and would leave a team on TCP.
   if (!choices.empty() && choices.front().isChosen) rdmaTransport().openEndpoint(Transport::Auto, device, {});
   return choices;
+}
+
+std::optional<double> findCoreQuota() {
+  const std::vector<CpuQuota> quotas = readCpuQuotas();
+  return quotas.empty() ? std::nullopt : std::optional(quotas.front().cores);
 }
 
 Inventory takeInventory() {

@@ -55,7 +55,7 @@ NetworkProxy::NetworkProxy(const TeamInfo& teamInfo, const Topology& topology, c
     const int island = (topology.islandOf(teamInfo.rank) + distance) % topology.islands();
     if (topology.indexOf(teamInfo.rank) == 0) pipesWith(topology.members(island).front(), PipeKind::Collective);
   }
-  if (!teamInfo.shape.onGpu) threads_.emplace_back(std::make_unique<BacklogWork>(*this));
+  if (!teamInfo.shape.onGpu) threads_.try_emplace(0, std::make_unique<BacklogWork>(*this));
   exitListEntry_.emplace(this);
 }
 
@@ -66,8 +66,10 @@ void NetworkProxy::atExit(const std::set<NetworkProxy*>& all) {
 const Pipe& NetworkProxy::pipeFor(int peer, bool sends, PipeKind kind, uint64_t bytes) {
   const RemotePipes& pipes = pipesWith(peer, kind);
   if (!teamInfo_.shape.onGpu) return pipes.pipe(sends);
-  while (threads_.size() < pipes.threadsFor(bytes)) {
-    threads_.emplace_back(std::make_unique<Work>(*this, threads_.size())).start(false);
+  for (uint32_t stripe = 0; stripe < pipes.pipe(sends).shape.stripesFor(bytes); ++stripe) {
+    const uint32_t thread = pipes.threads().of(stripe);
+    if (threads_.contains(thread)) continue;
+    threads_.try_emplace(thread, std::make_unique<Work>(*this, thread)).first->second.start(false);
   }
   Backoff::alertAll();
   return pipes.pipe(sends);
@@ -113,7 +115,7 @@ bool NetworkProxy::drive(const Transfers& transfers, const std::function<bool()>
   for (RemotePipes* pipes : used) pipes->detachBacklog();
   lock.unlock();
   try {
-    if (hasBacklog()) threads_.front().start(false);
+    if (hasBacklog()) threads_.at(0).start(false);
   } catch (const BaseError& error) {
     domain_->raise(
         {ErrorCode::SystemError, text("{} cannot deliver its messages: {}", domain_->options().ownName, error.what())});
@@ -165,7 +167,8 @@ RemoteLink& NetworkProxy::linkTo(int peer) {
   const ConnectionRole role{
       .domain = domain_, .peerName = domain_->names().of(peer), .remoteRank = peer, .isOnlyForPipes = true};
   auto link = std::make_unique<RemoteLink>(
-      std::make_shared<ConnectionState>(context_, endpoint_, endpointOf(peer), role), /*dials=*/teamInfo_.rank < peer);
+      std::make_shared<ConnectionState>(context_, endpoint_, endpointOf(peer), role), /*dials=*/teamInfo_.rank < peer,
+      StripeThreads::ofLink(links_.size(), teamInfo_.tcpStreams, threadCount_));
   isAdding_.store(true, std::memory_order_relaxed);
   const std::scoped_lock lock(mutex_);
   isAdding_.store(false, std::memory_order_relaxed);

@@ -63,7 +63,8 @@ class NetworkProxy {
   PipeShapes shapes_{topology_.ranks(), teamInfo_.shape.onGpu, teamInfo_.shape.maxBlocks, teamInfo_.tcpStreams};
   std::mutex drivingMutex_;       ///< On the CPU, callers and the thread take turns at `advance`.
   std::atomic<int> drivers_ = 0;  ///< Threads that wait for that mutex; `tryAdvance` yields to them.
-  std::deque<ProxyThread> threads_;
+  const uint32_t threadCount_ = teamInfo_.shape.onGpu ? StripeThreads::countFor(teamInfo_.cores) : 1;
+  std::map<uint32_t, ProxyThread> threads_;  ///< Those that have been needed.
   std::optional<ExitListEntry<NetworkProxy>> exitListEntry_;
 };
 

@@ -10,6 +10,7 @@
 #include "base/settings.hpp"
 #include "bootstrap/mesh.hpp"
 #include "net/socket.hpp"
+#include "platform/cpu_limits.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"
 #include "transport/tcp/stream_carrier.hpp"
@@ -29,6 +30,7 @@ struct Entry {
   uint64_t machine;
   uint64_t process;
   uint64_t tuning;
+  CpuLimits cpu;
   DeviceType deviceType;
   GpuUuid gpu;
   int multiprocessors;
@@ -51,6 +53,7 @@ void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, 
   entry.host = hostHash();
   entry.machine = machineHash();
   entry.process = processHash();
+  entry.cpu = CpuLimits::read();
   entry.deviceType = teamInfo.device.type;
   entry.maxBlocks = options.maxBlocks;
   entry.tcpStreams = StreamCarrier::tcpStreams();
@@ -210,6 +213,9 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
   std::ranges::transform(entries, std::back_inserter(teamInfo.gpus), &Entry::gpu);
   if (onGpu) reserveForWaiting(teamInfo, entries, bootstrap);
   teamInfo.tcpStreams = std::ranges::min(entries, {}, &Entry::tcpStreams).tcpStreams;
+  std::vector<CpuLimits> cpus;
+  std::ranges::transform(entries, std::back_inserter(cpus), &Entry::cpu);
+  teamInfo.cores = shareOfCores(own.cpu, cpus);
   teamInfo.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
   std::ranges::transform(entries, std::back_inserter(teamInfo.hosts), &Entry::host);
   std::ranges::transform(entries, std::back_inserter(teamInfo.machines), &Entry::machine);

@@ -27,6 +27,7 @@ struct TeamInfo {
   std::vector<GpuUuid> gpus;       ///< Zeros on the CPU.
   bool mapsPeers;
   uint32_t tcpStreams;
+  double cores;  ///< This rank's share of its machine's, among the team's ranks.
   VectorSet vectors;
   /// Another rank uses this GPU from this process.
   bool sharesProcess;
