@@ -6,7 +6,8 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(chaos|fuzz|gpu_model|nic_model)/")
 if(WEFT_HAS_CUDA)
-  list(APPEND sources gpu_model/nics_test.cpp gpu_model/strictness_test.cpp gpu_model/topologies_test.cpp)
+  list(APPEND sources gpu_model/host_scratch_test.cpp gpu_model/nics_test.cpp gpu_model/strictness_test.cpp
+                      gpu_model/topologies_test.cpp)
 endif()
 # CMake 3.25 unites no CUDA sources, and nvcc spends most of its time on the headers that these share.
 file(GLOB channel_sources CONFIGURE_DEPENDS channel/*.cu)

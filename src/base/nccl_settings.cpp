@@ -211,7 +211,8 @@ constexpr std::array kNcclAliases{NcclAlias{&settings::kLogLevel, "NCCL_DEBUG", 
                                   NcclAlias{&settings::kOrderReplays, "NCCL_GRAPH_MIXING_SUPPORT", asSwitch},
                                   NcclAlias{&settings::kPeerMapping, "NCCL_P2P_DISABLE", asOffIfSet},
                                   NcclAlias{&settings::kPeerMapping, "NCCL_P2P_LEVEL", asPeerMapping},
-                                  NcclAlias{&settings::kPeerLevel, "NCCL_P2P_LEVEL", asPeerLevel}};
+                                  NcclAlias{&settings::kPeerLevel, "NCCL_P2P_LEVEL", asPeerLevel},
+                                  NcclAlias{&settings::kSharedMemory, "NCCL_SHM_DISABLE", asOffIfSet}};
 
 /// Those that stand in for no setting. libnccl.so.2 reads the last two.
 constexpr std::array kOtherNcclVariables{"NCCL_CONF_FILE", "NCCL_IB_HCA", "NCCL_COMM_BLOCKING", "NCCL_MAX_CTAS"};

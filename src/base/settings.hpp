@@ -146,7 +146,12 @@ inline constexpr Setting kOrderReplays{
     "program orders them itself, as it must for a graph that may have no such nodes."};
 inline constexpr Setting kPeerMapping{
     "PEER_MAPPING", "on", "",
-    "Whether a team's ranks on one host map each other's memory. If any says no, they use sockets."};
+    "Whether a team's ranks on one host map each other's memory. If any says no, GPUs go through shared host "
+    "memory, and CPUs use sockets."};
+inline constexpr Setting kSharedMemory{
+    "SHARED_MEMORY", "on", "",
+    "Whether a team's GPUs on one host go through [shared host memory](gpus.md#through-shared-host-memory) where they "
+    "do not all map each other. If any rank says no, they use sockets."};
 inline constexpr Setting kPeerLevel{
     "PEER_LEVEL", "SYS", "NVL, PIX, PXB, PHB, SYS",
     "How far apart two GPUs may be for their ranks to map each other's memory: on NVLink, under one PCI switch, under "
@@ -197,6 +202,7 @@ inline constexpr std::array kAll{&kTimeout,
                                  &kOrderReplays,
                                  &kPeerMapping,
                                  &kPeerLevel,
+                                 &kSharedMemory,
                                  &kCpuVectors,
                                  &kRank,
                                  &kRankCount,

@@ -23,6 +23,15 @@ struct Imports {
   Sweeper sweeper;
 };
 
+std::shared_ptr<Import> findImport(const Token& share, Device device) {
+  auto& imports = perProcess<Imports>();
+  const std::scoped_lock lock(imports.mutex);
+  const auto known = imports.byShareAndDevice.find({share, device.id});
+  return known != imports.byShareAndDevice.end() ? known->second.lock() : nullptr;
+}
+
+}  // namespace
+
 std::vector<Piece> fetchPieces(const ServiceAddress& owner, const Token& share) {
   BlockingLink link(Address::local(owner.name), Service::linkOptions(owner.key));
   link.send(ServiceFrame::Fetch, Writer().put(share).take());
@@ -40,15 +49,6 @@ std::vector<Piece> fetchPieces(const ServiceAddress& owner, const Token& share) 
   if (end && end->wasOpen) throwError(ErrorCode::RemoteError, "its owner {}", end->reason);
   throwError(ErrorCode::RemoteError, "its owner {}", end ? "has left or died" : "did not answer");
 }
-
-std::shared_ptr<Import> findImport(const Token& share, Device device) {
-  auto& imports = perProcess<Imports>();
-  const std::scoped_lock lock(imports.mutex);
-  const auto known = imports.byShareAndDevice.find({share, device.id});
-  return known != imports.byShareAndDevice.end() ? known->second.lock() : nullptr;
-}
-
-}  // namespace
 
 std::shared_ptr<char> importShare(const ServiceAddress& owner, const Token& share, uint64_t bytes, Device device) {
   std::shared_ptr<Import> mapped = findImport(share, device);

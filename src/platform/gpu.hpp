@@ -138,8 +138,10 @@ class Gpu {
 
   /// Memory that is not yet zeroed, and not yet mapped anywhere.
   virtual Piece allocate(int device, size_t bytes) = 0;
-  /// Lets every GPU reach host memory at its own address, for good: undoing it would wait for all kernels.
+  /// Lets every GPU reach host memory at its own address.
   virtual void pin(void* memory, size_t bytes, int device) = 0;
+  /// It waits for all running kernels, so most memory stays pinned for good.
+  virtual void unpin(void* memory, int device) noexcept = 0;
   /// The virtual-memory mappings under a range; none if it has none, or if their owner did not allow sharing.
   virtual Pieces exportPieces(const void* pointer, size_t bytes, int device) = 0;
   virtual std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) = 0;

@@ -205,6 +205,7 @@ TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options
   std::vector<int> colors(teamInfo.ranks());
   colors[teamInfo.rank] = choice.color;
   bootstrap.allGather(colors.data(), sizeof(int));
+  if (teamInfo.shape.onGpu) unpinDroppedViews(teamInfo.ranksInProcess);  // All wait for this rank in the next step.
   std::vector<int> sameColor;
   for (int rank = 0; rank < teamInfo.ranks(); ++rank) {
     if (colors[rank] == choice.color) sameColor.push_back(rank);

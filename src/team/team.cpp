@@ -217,7 +217,10 @@ void Team::suspend() { teamState(*this).suspend(); }
 void Team::resume() { teamState(*this).resume(); }
 size_t Team::suspendableBytes() const { return teamState(*this).suspendableBytes(); }
 
-std::vector<int> detail::islandMembers(const Team& team) { return teamState(team).island().members(); }
+std::vector<int> detail::islandMembers(const Team& team) {
+  const TeamState& state = teamState(team);
+  return state.island().isInHostMemory() ? std::vector{state.teamInfo().rank} : state.island().members();
+}
 void detail::preferAlgorithm(const Team& team, std::string_view name) {
   teamState(team).teamInfo().algorithms->prefer(name, {});
 }

@@ -73,6 +73,7 @@ TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOption
           *links_.membership, *domain_, calls_.journal(), [this] { return !calls_.isIdle(); }, isGpu(teamInfo.device)) {
   if (options.waitsForLateRanks)
     waitMonitor_.emplace(*links_.membership, links_.mesh(), *domain_, calls_.journal(), teamInfo.device);
+  if (isGpu(teamInfo.device)) unpinGuard_.emplace(*executor_, teamInfo.ranksInProcess);
   confirm();  // No kernel may start while a rank on its GPU is still loading them.
   bootstrapMember_.emplace(domain_, teamInfo.device, "the bootstrap", [this](const Fault& fault) {
     links_.mesh().interrupt(fault);
@@ -186,9 +187,12 @@ TeamBuffer TeamState::registerBuffer(void* pointer, size_t bytes) {
 
 TeamBuffer TeamState::openWindow(size_t bytes, bool allocated, const std::function<RegisteredMemory()>& prepare) {
   calls_.beginHostCollective(Collective::RegisterBuffer);
-  const auto window = std::make_shared<const Window>(
-      windows_.nextId(), view().rank, teamInfo_.device, bytes,
-      Window::exchange(*links_.bootstrap, island_.members(), teamInfo_.device, prepare), executor_);
+  // Where the scratch is in host memory, a rank maps only its own part, and the buffer counts as a plain one.
+  const bool isShared = !island_.isInHostMemory();
+  std::vector<RegisteredMemory> parts = Window::exchange(
+      *links_.bootstrap, isShared ? island_.members() : std::vector{teamInfo_.rank}, teamInfo_.device, prepare);
+  const auto window = std::make_shared<const Window>(windows_.nextId(), isShared ? view().rank : 0, teamInfo_.device,
+                                                     bytes, std::move(parts), isShared, executor_);
   windows_.add(window, allocated);
   return TeamBuffer(window);
 }

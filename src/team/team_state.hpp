@@ -4,6 +4,7 @@
 #include "diagnostics/status/wait_monitor.hpp"
 #include "diagnostics/trace/observer.hpp"
 #include "team/calls/call_queue.hpp"
+#include "team/memory/pinned_views.hpp"
 #include "team/memory/suspension.hpp"
 #include "team/setup/team_links.hpp"
 
@@ -82,6 +83,7 @@ class TeamState {
   std::shared_ptr<NetworkProxy> networkProxy_;  ///< Null with one island.
   const std::unique_ptr<PeerReader> reader_;    ///< Null on a GPU.
   std::shared_ptr<Executor> executor_;
+  std::optional<UnpinGuard> unpinGuard_;
   WindowIndex windows_;
 
   CallQueue calls_;

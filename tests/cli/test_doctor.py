@@ -278,6 +278,11 @@ class OnTheDriverModel(Doctor):
 
     def test_says_what_keeps_a_pair_from_its_fastest_route(self):
         report = self.report("XD-,PXP,-PX")
+        [lost] = about("transport", report["problems"])
+        self.assertRegex(lost["what"] + lost["fix"], "host memory.*has lost data.*ACS")
+        self.assertEqual([transport for transport, _ in self.routes_in(report)], 3 * ["host memory"])
+
+        report = self.report("XD-,PXP,-PX", WEFT_SHARED_MEMORY="off")
         lost, without = sorted(about("transport", report["problems"]), key=lambda each: "lost" not in each["what"])[:2]
         self.assertRegex(lost["what"] + lost["fix"], "Unix socket.*has lost data.*ACS")
         self.assertRegex(without["what"] + without["fix"], "Unix socket.*no peer access.*nvidia-smi topo")

@@ -9,6 +9,7 @@
 //   GPU_MODEL_LINKS       A row of `Link` letters for each GPU, with commas between the rows.
 //   GPU_MODEL_DRIVER      The driver's CUDA version, such as 12020 for R535. By default that of the toolkit.
 //   GPU_MODEL_ISOLATED    If it is set, the memory of a hidden GPU cannot be opened, as under a device cgroup.
+//   GPU_MODEL_PINS_LITTLE If it is set, at most 16 MiB of host memory can be pinned in one piece.
 //   CUDA_VISIBLE_DEVICES  Ordinals, with commas.
 //
 // nvml.cpp is a library of its own, for the same host.

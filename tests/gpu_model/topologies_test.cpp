@@ -55,8 +55,9 @@ TEST_P(Topologies, ATeamMapsWhatCarriesDataAndSumsRight) {
     Team team = formOnModel(self);
     for (int peer = 0; peer < self.size; ++peer) {
       if (peer == self.rank) continue;
-      EXPECT_EQ(detail::transportTo(team, peer).kind == detail::PairTransport::Kind::CudaIpc,
-                GetParam().maps(self.rank, peer))
+      using Kind = detail::PairTransport::Kind;
+      EXPECT_EQ(detail::transportTo(team, peer).kind,
+                GetParam().maps(0, self.size - 1) ? Kind::CudaIpc : Kind::HostMemory)
           << peer;
     }
     const Buffer plain(self.device, kMost * sizeof(int));
@@ -251,7 +252,7 @@ TEST(MappingProof, SaysWhichRanksLostDataAndWhatToChange) {
       EXPECT_NE(across.remedy.find("ACS"), std::string::npos) << across.remedy;
     }
   });
-  EXPECT_TRUE(log.has("rank 0 reaches rank 2 through a socket")) << log.read();
+  EXPECT_TRUE(log.has("rank 0 reaches rank 2 through shared host memory")) << log.read();
   EXPECT_TRUE(log.has("lost data")) << log.read();
 }
 

@@ -68,6 +68,7 @@ LABELLED_TEST_P(AcrossHosts, MessagesOfMoreThan32MiBAreExact, "slow") {
 TEST_P(AcrossHosts, RanksThatCannotMapEachOtherAreIslands) {
   Environment environment;
   environment.set("WEFT_PEER_MAPPING", "off");
+  environment.set("WEFT_SHARED_MEMORY", "off");
   for (const Mode mode : {Mode::Processes, Mode::Threads}) {
     runRanks({GetParam().device, mode}, 3, [](Rank& self) {
       self.hosts = hostForEach(self.size);

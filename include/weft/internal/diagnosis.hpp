@@ -92,7 +92,7 @@ WEFT_API LaunchedRank findLaunchedRank();
 
 /// How a team's data goes between two of its ranks. Both ends come to the same answer.
 struct PairTransport {
-  enum class Kind { SharedMemory, CudaIpc, UnixSocket, Tcp, Rdma };
+  enum class Kind { SharedMemory, CudaIpc, HostMemory, UnixSocket, Tcp, Rdma };
 
   Kind kind;
   std::string reason;

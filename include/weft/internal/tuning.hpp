@@ -38,7 +38,7 @@ WEFT_API std::string tuningPath();
 /// ranks. `note` becomes the first one's comment. Throws if the file is no table.
 WEFT_API std::string tuningWith(const std::string& path, const std::vector<TuningRow>& rows, std::string_view note);
 
-/// The ranks whose memory this one maps, itself included. Their number picks the rows of a table.
+/// The ranks whose device memory this one maps, itself included. Their number picks the rows of a table.
 WEFT_API std::vector<int> islandMembers(const Team& team);
 /// Stands in for `WEFT_ALGORITHM` in the team's later all-reduces. All ranks must do it between the same two.
 WEFT_API void preferAlgorithm(const Team& team, std::string_view name);

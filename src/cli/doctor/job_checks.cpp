@@ -14,7 +14,7 @@ namespace weft::cli::checkup {
 namespace {
 
 /// In the order of `PairTransport::Kind`.
-constexpr std::array kTransportNames{"shared memory", "CUDA IPC", "Unix socket", "TCP", "InfiniBand"};
+constexpr std::array kTransportNames{"shared memory", "CUDA IPC", "host memory", "Unix socket", "TCP", "InfiniBand"};
 
 /// In a team of up to this many, all pairs are tried.
 constexpr int kMostRanksForAllPairs = 16;
@@ -92,7 +92,7 @@ class TransportTest {
       // Each rank tries a few distances in both directions, so that every rank and NIC takes part.
       const auto distance = static_cast<unsigned>(std::abs(peer - ranks_.rank()));
       const bool isSample = std::has_single_bit(distance) || std::has_single_bit(size - distance);
-      const bool isMapped = kind == Kind::SharedMemory || kind == Kind::CudaIpc;
+      const bool isMapped = kind == Kind::SharedMemory || kind == Kind::CudaIpc || kind == Kind::HostMemory;
       if (transport.kind == kind && (size <= kMostRanksForAllPairs || isMapped || isSample)) peers.push_back(peer);
     }
     return peers;

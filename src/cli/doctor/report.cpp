@@ -54,6 +54,8 @@ std::string fixForFailed(const std::string& transport) {
     return "check WEFT_HCA_DEVICES, WEFT_IB_GID_INDEX and `ulimit -l` on both hosts; WEFT_IB_DISABLE=1 falls back on "
            "TCP";
   }
+  if (transport == "CUDA IPC") return "WEFT_PEER_MAPPING=off falls back on shared host memory, which is slower";
+  if (transport == "host memory") return "WEFT_SHARED_MEMORY=off falls back on sockets, which are slow";
   return transport == "Unix socket" ? "give each rank a WEFT_HOSTID of its own, so that they use TCP"
                                     : "WEFT_PEER_MAPPING=off falls back on sockets, which are slow";
 }

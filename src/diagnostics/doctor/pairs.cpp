@@ -28,19 +28,16 @@ PairTransport explainCudaIpc(PeerLink link) {
               "up the heap's atomics and the channels' signals"};
 }
 
-/// For two ranks of one host that are on different islands.
-PairTransport explainUnixSocket(const TeamState& state, int peer) {
-  const auto since = [](std::string_view reason, std::string remedy = {}) {
-    return PairTransport{PairKind::UnixSocket, text("they are on one host, but {}", reason), std::move(remedy)};
+/// For two ranks of one host that do not use each other's device memory.
+PairTransport explainUnmapped(const TeamState& state, int peer) {
+  const bool usesHostMemory = state.island().has(peer);
+  const PairKind kind = usesHostMemory ? PairKind::HostMemory : PairKind::UnixSocket;
+  const auto since = [kind](std::string_view reason, std::string remedy = {}) {
+    return PairTransport{kind, text("they are on one host, but {}", reason), std::move(remedy)};
   };
-  // Job scripts keep NCCL's settings, which cost far less there.
-  const auto asToldBy = [](std::string reason, std::string_view variables) {
+  const auto asToldBy = [kind](std::string reason, std::string_view variables) {
     return PairTransport{
-        .kind = PairKind::UnixSocket,
-        .reason = std::move(reason),
-        .advice = text("unset {}, unless the links are broken; a socket is far slower than NCCL's route "
-                       "through shared memory",
-                       variables)};
+        .kind = kind, .reason = std::move(reason), .advice = text("unset {}, unless the links are broken", variables)};
   };
   if (!state.teamInfo().mapsPeers) {
     return asToldBy("WEFT_PEER_MAPPING is off on a rank", "WEFT_PEER_MAPPING, NCCL_P2P_DISABLE and NCCL_P2P_LEVEL");
@@ -49,7 +46,10 @@ PairTransport explainUnixSocket(const TeamState& state, int peer) {
   if (found == state.island().neighbours().end()) return since(text("at most {} ranks share memory", kMaxRanks));
 
   const PeerMapping& mapping = found->second;
-  if (mapping.state == PeerMapping::State::Works) return since("one cannot map all the ranks of the other's island");
+  if (mapping.state == PeerMapping::State::Works) {
+    return since(usesHostMemory ? "other GPUs of their host do not map each other"
+                                : "one cannot map all the ranks of the other's island");
+  }
   if (mapping.state == PeerMapping::State::BeyondPeerLevel) {
     if (mapping.link != PeerLink::Hidden) {
       return asToldBy("their GPUs have no NVLink, and are not known to be as near as the peer level asks",
@@ -66,6 +66,7 @@ PairTransport explainUnixSocket(const TeamState& state, int peer) {
           "turn off ACS on the PCI bridges between the GPUs, and turn the IOMMU off or set iommu=pt; a virtual "
           "machine needs ATS instead");
     case PeerLink::NoPeerAccess:
+      if (usesHostMemory) return since("their GPUs have no peer access");  // Many hosts can do no better.
       return since("their GPUs have no peer access",
                    "give each team GPUs that have it, as `nvidia-smi topo -p2p r` shows them");
     case PeerLink::Hidden:
@@ -75,6 +76,20 @@ PairTransport explainUnixSocket(const TeamState& state, int peer) {
     default:
       return since("cannot map each other's memory", "run with WEFT_LOG_LEVEL=warn, and each rank gives its cause");
   }
+}
+
+/// For two ranks of one host that are on different islands.
+PairTransport explainUnixSocket(const TeamState& state, int peer) {
+  PairTransport transport = explainUnmapped(state, peer);
+  if (!isGpu(state.teamInfo().device)) return transport;
+  if (!state.teamInfo().mayUseHostMemory) {
+    transport.reason += ", and WEFT_SHARED_MEMORY is off on a rank";
+    transport.advice = "unset WEFT_SHARED_MEMORY and NCCL_SHM_DISABLE; a socket is far slower than shared host memory";
+  } else if (state.island().neighbours().contains(peer)) {
+    transport.reason += ", and a rank could not get or pin shared host memory";
+    transport.remedy = "run with WEFT_LOG_LEVEL=warn, and that rank gives its cause";
+  }
+  return transport;
 }
 
 }  // namespace
@@ -88,6 +103,7 @@ PairTransport transportTo(const Team& team, int peer) {
   const TeamState& state = *stateOf(team, "Team");
   const TeamInfo& teamInfo = state.teamInfo();
   if (state.island().has(peer)) {
+    if (state.island().isInHostMemory()) return explainUnmapped(state, peer);
     if (isGpu(teamInfo.device)) return explainCudaIpc(state.island().neighbours().at(peer).link);
     return {PairKind::SharedMemory, "they are on one host, and map each other's memory"};
   }

@@ -23,6 +23,7 @@ class CudaGpu final : public Gpu {
   PointerInfo describe(const void* pointer) override;
   Piece allocate(int device, size_t bytes) override;
   void pin(void* memory, size_t bytes, int device) override;
+  void unpin(void* memory, int device) noexcept override;
   Pieces exportPieces(const void* pointer, size_t bytes, int device) override;
   std::shared_ptr<char> mapPieces(std::span<const Piece> pieces, int device) override;
   bool canRemap() override { return true; }

@@ -169,6 +169,10 @@ void CudaGpu::pin(void* memory, size_t bytes, int device) {
         "pin host memory");
 }
 
+void CudaGpu::unpin(void* memory, int device) noexcept {
+  releaseOn(device, [memory] { driver().cuMemHostUnregister(memory); });
+}
+
 Pieces CudaGpu::exportPieces(const void* pointer, size_t bytes, int device) {
   const SideScope scope(device);
   Pieces found;

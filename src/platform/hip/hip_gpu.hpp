@@ -69,6 +69,7 @@ class HipGpu final : public Gpu {
   // memory.cpp
   PointerInfo describe(const void* pointer) override;
   void pin(void* memory, size_t bytes, int device) override;
+  void unpin(void* memory, int device) noexcept override;
   std::optional<IpcHandle> exportAllocation(void* base, int device) override;
   std::shared_ptr<char> mapAllocation(const IpcHandle& handle, int device) override;
   void grantAccess(const void* pointer, size_t bytes, int device) override;

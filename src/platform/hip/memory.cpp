@@ -125,7 +125,13 @@ void HipGpu::pin(void* memory, size_t bytes, int device) {
   check(hipHostRegister(memory, bytes, hipHostRegisterPortable | hipHostRegisterMapped), "pin host memory");
   void* onGpu = nullptr;
   check(hipHostGetDevicePointer(&onGpu, memory, 0), "find pinned memory on a GPU");
-  if (onGpu != memory) throwInvalid("GPU {} cannot reach pinned host memory at the host's own address", device);
+  if (onGpu == memory) return;
+  unpin(memory, device);
+  throwInvalid("GPU {} cannot reach pinned host memory at the host's own address", device);
+}
+
+void HipGpu::unpin(void* memory, int device) noexcept {
+  releaseOn(device, [memory] { return hipHostUnregister(memory); });
 }
 
 std::optional<IpcHandle> HipGpu::exportAllocation(void* base, int device) {

@@ -16,6 +16,7 @@ TeamRequest requestOf(std::function<bool()> poll) {
 
 CallQueue::CallQueue(const TeamParts& team, Observer* observer) : team_(team), observer_(observer) {
   team.executor.keepPastEnd(team.island.scratch());
+  team.executor.keepPinnedPastEnd(team.island.hostScratch());
   TeamLauncher launcher(team_);
   team.info.algorithms->prepare(launcher);
 }

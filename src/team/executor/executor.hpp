@@ -45,6 +45,8 @@ class Executor {
   virtual void setSuspended(bool /*isSuspended*/) {}
   /// Memory that a call touches even when all that it does is to poison.
   virtual void keepPastEnd(const Buffer& memory) = 0;
+  /// The same for pinned host memory, which a suspension leaves alone.
+  virtual void keepPinnedPastEnd(const std::shared_ptr<const void>& /*memory*/) {}
   /// All that and the kernels' counters, for a team that ends while a kernel is overdue.
   virtual std::shared_ptr<const void> keptMemory() const { return nullptr; }
   /// What `keepPastEnd` was given, if that can be freed while the team is suspended.

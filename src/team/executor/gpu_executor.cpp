@@ -109,8 +109,8 @@ class GpuExecutor final : public Executor {
     // A kernel would begin an epoch, and its place among replays that the host cannot see might differ between ranks.
     const Deadline deadline(domain_.timeoutForRanks());
     Probe ownProbe(device_);
-    ownProbe.write(&view_.own->hostBarrier.signature, signature);
-    ownProbe.write(&view_.own->hostBarrier.number, ++hostBarriers_);
+    writeScratch(ownProbe, &view_.own->hostBarrier.signature, signature);
+    writeScratch(ownProbe, &view_.own->hostBarrier.number, ++hostBarriers_);
     for (int peer = 0; peer < view_.size; ++peer) {
       const Scratch::HostBarrier* theirs = &view_.scratch[peer]->hostBarrier;
       const Stall stall{view_.watch(peer), Awaited::Call, signature, epochs_.count + 1};
@@ -122,7 +122,7 @@ class GpuExecutor final : public Executor {
         domain_.check();
         const uint64_t hostFlags = loadRelaxed(&stall.watch.peer->hostFlags);
         if ((hostFlags & PeerStatus::kLeft) != 0 && !parting) parting.emplace(Duration(kPartingNanoseconds));
-        if (ownProbe.read(&theirs->number) >= hostBarriers_) return true;
+        if (readScratch(ownProbe, &theirs->number) >= hostBarriers_) return true;
         if (queryIn(hostFlags) != 0)
           reportWait(stall, (deadline.limit() - deadline.left()).count(), queryIn(hostFlags));
         refuseCallsAhead(ownProbe, signature);
@@ -131,7 +131,8 @@ class GpuExecutor final : public Executor {
       });
       if (!came) giveUp(FaultCause::TimedOut);
       // The peer stays at this barrier, since the bootstrap comes next.
-      if (const uint64_t call = ownProbe.read(&theirs->signature); call != signature) refuse(peer, signature, call);
+      if (const uint64_t call = readScratch(ownProbe, &theirs->signature); call != signature)
+        refuse(peer, signature, call);
     }
   }
 
@@ -167,6 +168,7 @@ class GpuExecutor final : public Executor {
   }
 
   void keepPastEnd(const Buffer& memory) override { remains_->buffers.push_back(memory); }
+  void keepPinnedPastEnd(const std::shared_ptr<const void>& memory) override { remains_->pinned.push_back(memory); }
 
   std::shared_ptr<const void> keptMemory() const override { return remains_; }
   std::vector<Buffer> suspendable() const override {
@@ -254,6 +256,7 @@ class GpuExecutor final : public Executor {
     std::map<int, Queue> queues;  ///< The caller's thread adds one under `probeMutex_`.
     std::shared_ptr<HoldFlags> hold;
     std::vector<Buffer> buffers;
+    std::vector<std::shared_ptr<const void>> pinned;
   };
 
   struct Reading {
@@ -317,14 +320,24 @@ class GpuExecutor final : public Executor {
     return reading;
   }
 
+  uint64_t readScratch(Probe& through, const uint64_t* word) const {
+    return view_.isInHostMemory ? loadAcquire(word) : through.read(word);
+  }
+  void writeScratch(Probe& through, uint64_t* word, uint64_t value) const {
+    if (view_.isInHostMemory) return storeRelease(word, value);
+    through.write(word, value);
+  }
+
   /// No peer can be past the barrier, so a call that this rank has not made was made instead of it.
   void refuseCallsAhead(Probe& through, uint64_t signature) {
     if (isCaptured_) return;  // This rank's call may be a replay that is still queued.
     const Epoch next{epochs_.count + 1, true};
     for (int peer = 0; peer < view_.size; ++peer) {
-      const LL16Packet header = through.read(&view_.own->headers[next.half()][peer].words[CallHeader::kSignature]);
+      const LL16Packet& header = view_.own->headers[next.half()][peer].words[CallHeader::kSignature];
       uint2 call{};
-      if (!header.readOnce(next.flag(), call)) refuse(peer, signature, joinHalves(call));
+      const bool isMissing =
+          view_.isInHostMemory ? header.readOnce(next.flag(), call) : through.read(&header).readOnce(next.flag(), call);
+      if (!isMissing) refuse(peer, signature, joinHalves(call));
     }
   }
 

@@ -29,7 +29,8 @@ PeerMappings::PeerMappings(const TeamInfo& teamInfo, Bootstrap& bootstrap, const
   std::map<uint64_t, size_t> latestByHost;
   for (int rank = 0; rank < teamInfo.ranks(); ++rank) {
     const auto [latest, isNew] = latestByHost.try_emplace(teamInfo.hosts[rank], runs_.size());
-    if (isNew || std::ssize(runs_[latest->second]) == (teamInfo.mapsPeers ? kMaxRanks : 1)) {
+    if (isNew ||
+        std::ssize(runs_[latest->second]) == (teamInfo.mapsPeers || teamInfo.mayUseHostMemory ? kMaxRanks : 1)) {
       latest->second = runs_.size();
       runs_.emplace_back();
     }
@@ -38,17 +39,18 @@ PeerMappings::PeerMappings(const TeamInfo& teamInfo, Bootstrap& bootstrap, const
   }
 
   for (size_t index = 0; index < ownRun().size(); ++index) {
+    if (index != ownIndex_ && !teamInfo.mapsPeers) continue;
     mapNeighbour(index, scratch[ownRun()[index]], descriptors[ownRun()[index]]);
   }
   reports_[teamInfo.rank].hasReceived.fill(true);
-  if (isGpu(teamInfo.device) && std::ssize(runs_) < teamInfo.ranks()) prove(bootstrap);
+  if (isGpu(teamInfo.device) && teamInfo.mapsPeers && std::ssize(runs_) < teamInfo.ranks()) prove(bootstrap);
   bootstrap.allGather(reports_.data(), sizeof(Report));
 
   for (size_t index = 0; index < ownRun().size(); ++index) {
     if (addresses_[index] == nullptr || !isGpu(teamInfo.device)) continue;
     const bool hasArrived = between(ownRun(), ownIndex_, index).state == MappingState::Works;
     noteProof(teamInfo.device.id, teamInfo.gpus[ownRun()[index]], hasArrived);
-    if (!hasArrived) warnOfSocket(ownRun()[index], kLinkLostData);
+    if (!hasArrived) whyUnmapped_[index] = kLinkLostData;
   }
 }
 
@@ -70,7 +72,7 @@ void PeerMappings::mapNeighbour(size_t index, RegisteredMemory& memory, ByteView
     mapping.state = MappingState::Works;
   } catch (const BaseError& error) {
     if (index == ownIndex_) throw;
-    warnOfSocket(rank, error.what());
+    whyUnmapped_[index] = error.what();
   }
 }
 
@@ -148,6 +150,15 @@ std::vector<int> PeerMappings::labelIslands() const {
   return labels;
 }
 
+std::vector<std::vector<int>> PeerMappings::dividedRuns() const {
+  const std::vector<int> labels = labelIslands();
+  std::vector<std::vector<int>> divided;
+  std::ranges::copy_if(runs_, std::back_inserter(divided), [&](const std::vector<int>& run) {
+    return std::ranges::any_of(run, [&](int rank) { return labels[rank] != labels[run.front()]; });
+  });
+  return divided;
+}
+
 std::map<int, PeerMapping> PeerMappings::byNeighbour() const {
   std::map<int, PeerMapping> all;
   for (size_t index = 0; index < ownRun().size(); ++index) {
@@ -158,9 +169,14 @@ std::map<int, PeerMapping> PeerMappings::byNeighbour() const {
   return all;
 }
 
-void PeerMappings::warnOfSocket(int peer, std::string_view reason) const {
-  log(LogLevel::Warning,
-      text("{} reaches {} through a socket, which is slow: {}", names_.of(teamInfo_.rank), names_.of(peer), reason));
+void PeerMappings::logUnmapped(bool usesHostMemory) const {
+  for (const auto& [index, reason] : whyUnmapped_) {
+    // Many hosts have no peer access, but a link that loses data needs repair.
+    const bool isUsual = usesHostMemory && between(ownRun(), ownIndex_, index).link != PeerLink::LosesData;
+    log(isUsual ? LogLevel::Info : LogLevel::Warning,
+        text("{} reaches {} through {}: {}", names_.of(teamInfo_.rank), names_.of(ownRun()[index]),
+             usesHostMemory ? "shared host memory" : "a socket, which is slow", reason));
+  }
 }
 
 }  // namespace weft::detail

@@ -29,6 +29,10 @@ class PeerMappings {
 
   /// For each rank, a rank of its island.
   std::vector<int> labelIslands() const;
+  /// The runs that those labels divide.
+  std::vector<std::vector<int>> dividedRuns() const;
+  /// Says why this rank does not map some neighbours, and which way it takes instead.
+  void logUnmapped(bool usesHostMemory) const;
   /// The worse of the two directions between this rank and each neighbour.
   std::map<int, PeerMapping> byNeighbour() const;
 
@@ -43,7 +47,6 @@ class PeerMappings {
   void mapNeighbour(size_t index, RegisteredMemory& memory, ByteView descriptor);
   void prove(Bootstrap& bootstrap);
   PeerMapping between(const std::vector<int>& run, size_t from, size_t to) const;
-  void warnOfSocket(int peer, std::string_view reason) const;
 
   const TeamInfo& teamInfo_;
   const RankNames names_;
@@ -52,6 +55,7 @@ class PeerMappings {
   size_t ownIndex_ = 0;
   std::array<Scratch*, kMaxRanks> addresses_{};  ///< Null where it is not mapped.
   std::vector<Report> reports_;
+  std::map<size_t, std::string> whyUnmapped_;  ///< By the place in the run.
 };
 
 }  // namespace weft::detail

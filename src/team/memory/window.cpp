@@ -22,9 +22,10 @@ std::vector<RegisteredMemory> Window::exchange(Bootstrap& bootstrap, const std::
   return parts;
 }
 
-Window::Window(uint32_t id, int rank, Device device, size_t bytes, std::vector<RegisteredMemory> parts,
+Window::Window(uint32_t id, int rank, Device device, size_t bytes, std::vector<RegisteredMemory> parts, bool isShared,
                std::weak_ptr<Executor> executor)
     : id_(id),
+      usable_(isShared),
       parts_(std::move(parts)),
       executor_(std::move(executor)),
       data_(static_cast<char*>(parts_[rank].data())),

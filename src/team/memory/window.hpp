@@ -15,7 +15,7 @@ class Window {
   static std::vector<RegisteredMemory> exchange(Bootstrap& bootstrap, const std::vector<int>& members, Device device,
                                                 const std::function<RegisteredMemory()>& prepare);
 
-  Window(uint32_t id, int rank, Device device, size_t bytes, std::vector<RegisteredMemory> parts,
+  Window(uint32_t id, int rank, Device device, size_t bytes, std::vector<RegisteredMemory> parts, bool isShared,
          std::weak_ptr<Executor> executor);
   ~Window();
   Window(const Window&) = delete;
@@ -23,7 +23,7 @@ class Window {
 
   /// The same on all ranks, and never 0.
   uint32_t id() const { return id_; }
-  /// Whether this rank could map every part.
+  /// Whether it is shared, and this rank could map every part.
   bool usable() const { return usable_; }
   char* base(int rank) const { return bases_[rank]; }
   char* data() const { return data_; }
@@ -31,7 +31,7 @@ class Window {
 
  private:
   uint32_t id_;
-  bool usable_ = true;
+  bool usable_;
   std::vector<RegisteredMemory> parts_;
   std::weak_ptr<Executor> executor_;
   char* data_;

@@ -41,6 +41,7 @@ struct Entry {
   bool hasIndependentMessages;
   bool isOnlyForMessages;
   bool mapsPeers;
+  bool mayUseHostMemory;
   bool lacksMps;
 };
 
@@ -75,6 +76,7 @@ void describeSelf(Entry& entry, TeamInfo& teamInfo, const TeamOptions& options, 
   if (!isGpu(teamInfo.device)) return;
   const GpuProperties gpu = requireGpu().properties(teamInfo.device.id);
   settings::kPeerLevel.choice();  // A wrong value is an error here, and later only a reason not to map.
+  entry.mayUseHostMemory = settings::kSharedMemory.flag();
   entry.gpu = gpu.uuid;
   entry.multiprocessors = gpu.multiprocessors;
   entry.lacksMps = gpu.sharedThroughMps == false;
@@ -217,6 +219,8 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
   std::ranges::transform(entries, std::back_inserter(cpus), &Entry::cpu);
   teamInfo.cores = shareOfCores(own.cpu, cpus);
   teamInfo.mapsPeers = std::ranges::all_of(entries, &Entry::mapsPeers);
+  teamInfo.mayUseHostMemory = std::ranges::all_of(entries, &Entry::mayUseHostMemory);
+  teamInfo.ranksInProcess = static_cast<int>(std::ranges::count(entries, own.process, &Entry::process));
   std::ranges::transform(entries, std::back_inserter(teamInfo.hosts), &Entry::host);
   std::ranges::transform(entries, std::back_inserter(teamInfo.machines), &Entry::machine);
   if (onGpu && teamInfo.mapsPeers) warnOfContainers(entries, teamInfo.rank, names);

@@ -26,11 +26,13 @@ struct TeamInfo {
   std::vector<uint64_t> machines;  ///< Several hosts may be containers of one.
   std::vector<GpuUuid> gpus;       ///< Zeros on the CPU.
   bool mapsPeers;
+  bool mayUseHostMemory;  ///< For the scratch of GPUs that do not all map each other.
   uint32_t tcpStreams;
   double cores;  ///< This rank's share of its machine's, among the team's ranks.
   VectorSet vectors;
   /// Another rank uses this GPU from this process.
   bool sharesProcess;
+  int ranksInProcess;  ///< On any device, this one included.
   /// The team's GPUs have no multiprocessors left for it to wait on, so its calls wait at a gate.
   bool usesGates;
   std::shared_ptr<const void> multiprocessors;  ///< The reservation, which the first rank on each GPU holds.

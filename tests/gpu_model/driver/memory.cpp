@@ -277,6 +277,7 @@ CUresult cuMemHostRegister(void* pointer, size_t bytes, unsigned flags) {
     currentContext();
     // Without both, other contexts could not reach it.
     require(flags == (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP), CUDA_ERROR_NOT_SUPPORTED);
+    require(bytes <= 16 << 20 || std::getenv("GPU_MODEL_PINS_LITTLE") == nullptr, CUDA_ERROR_OUT_OF_MEMORY);
     space().add({Kind::Pinned, static_cast<char*>(pointer), bytes}, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
   });
 }
