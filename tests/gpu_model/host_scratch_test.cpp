@@ -4,6 +4,7 @@
 
 #include "gpu_model/hosts.hpp"
 #include "support/log_file.hpp"
+#include "team/drills.hpp"
 #include "team/team_state.hpp"
 
 namespace weft::test {
@@ -30,6 +31,20 @@ void expectRing(const Rank& self, Team& team) {
 }
 
 bool isPinned(const void* pointer) { return detail::describePointer(pointer).kind == detail::MemoryKind::Pinned; }
+
+// The oracle sums as one island does, so these are the bits of ranks that map each other.
+TEST(ScratchInHostMemory, GivesEveryCallTheBitsOfAMappedIsland) {
+  ModelHost{"", 3, 2, Link::Pcie, Link::None}.run([](Rank& self) {
+    Team team = formUnmapped(self);
+    Workbench bench(self, team, 12'000'000, Workbench::Memory::Allocated);
+    for (const Problem& problem : Inventor(self, 1).everyCall({1000, 200'000, 3'000'000})) {
+      bench.prepare(problem);
+      bench.start(problem);
+      team.synchronize();
+      EXPECT_TRUE(bench.verify(problem));
+    }
+  });
+}
 
 TEST(ScratchInHostMemory, LeavesTheCountersOnTheDeviceAndOutlastsASuspension) {
   kTwoWithoutPeerAccess.run([](Rank& self) {

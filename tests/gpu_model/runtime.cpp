@@ -80,6 +80,7 @@ void runTeamKernel(void* const* parameters, const Accesses& accesses) {
   const auto& team = parameterAt<TeamView>(parameters, 1);
   const auto& body = parameterAt<Body>(parameters, 2);
   accesses.touch(team.faulted, sizeof *team.faulted);
+  accesses.touch(team.local, sizeof *team.local);
   if (call.in != nullptr && call.bytes > 0) accesses.touch(call.in, 1);
   if (call.out != nullptr) accesses.touch(call.out, call.bytes);
   for (int peer = 0; peer < team.size; ++peer) {

@@ -43,9 +43,11 @@ TEST_P(HostMemoryRoute, ReplaysAGraphThatOnlyPoisonsOnceItsTeamHasEnded) {
   run(2, [](Rank& self) {
     Team team = teamOf(self);
     const Block late = Block::plain(self, 1'000'000);
+    self.settle();
     const auto replayLate = gpu::capture(self.stream, [&] {
       team.allReduce(late.data(), late.data(), 1'000'000, DataType::UInt8, ReduceOp::Sum, self.stream);
     });
+    self.settle();
     {
       Sequence calls(self, team, Inventor(self, 1).everyCall({1000, 600'000}));
       const auto replay = gpu::capture(self.stream, [&] { calls.start(); });
