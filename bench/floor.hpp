@@ -2,11 +2,15 @@
 #pragma once
 
 #include <cuda_fp16.h>
+#include <fcntl.h>
 #include <mpi.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <cuda/atomic>
+#include <string>
 #include <vector>
 
 struct Arenas {
@@ -51,13 +55,37 @@ inline Job join(size_t arenaBytes, size_t inputBytes) {
   return job;
 }
 
-// Microseconds per call for the slowest rank, from five replays of a graph of 20 calls.
+// Zeroed arenas in pinned host memory, which all ranks share.
+inline Arenas shareHostArenas(const Job& job, size_t arenaBytes) {
+  const auto require = [](bool worked, const char* what) {
+    if (worked) return;
+    std::fprintf(stderr, "could not %s the arenas in host memory\n", what);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  };
+  // /dev/shm is often too small in a container.
+  const size_t bytes = job.ranks * arenaBytes;
+  int owner[2] = {getpid(), job.rank == 0 ? memfd_create("arenas", 0) : -1};
+  if (job.rank == 0) require(ftruncate(owner[1], bytes) == 0, "make");
+  MPI_Bcast(owner, 2, MPI_INT, 0, MPI_COMM_WORLD);
+  const std::string path = "/proc/" + std::to_string(owner[0]) + "/fd/" + std::to_string(owner[1]);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, open(path.c_str(), O_RDWR), 0);
+  require(memory != MAP_FAILED, "map");
+  require(cudaHostRegister(memory, bytes, cudaHostRegisterMapped) == cudaSuccess, "pin");
+  void* onGpu = nullptr;
+  require(cudaHostGetDevicePointer(&onGpu, memory, 0) == cudaSuccess, "reach");
+  Arenas arenas{};
+  for (int rank = 0; rank < job.ranks; ++rank) arenas.of[rank] = static_cast<char*>(onGpu) + rank * arenaBytes;
+  MPI_Barrier(MPI_COMM_WORLD);
+  return arenas;
+}
+
+// Microseconds per call for the slowest rank, from five replays of a graph of `calls`.
 template <class Launch>
-double timeInGraph(cudaStream_t stream, Launch launch) {
+double timeInGraph(cudaStream_t stream, Launch launch, int calls = 20) {
   cudaGraph_t graph;
   cudaGraphExec_t replay;
   cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
-  for (int call = 0; call < 20; ++call) launch();
+  for (int call = 0; call < calls; ++call) launch();
   cudaStreamEndCapture(stream, &graph);
   cudaGraphInstantiate(&replay, graph);
   double seconds = 0;
@@ -69,5 +97,5 @@ double timeInGraph(cudaStream_t stream, Launch launch) {
     seconds = MPI_Wtime() - start;
   }
   MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-  return seconds * 1e6 / 100;
+  return seconds * 1e6 / (5 * calls);
 }

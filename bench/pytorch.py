@@ -17,6 +17,8 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 import weft.torch
 
@@ -183,30 +185,90 @@ def ddp(groups: dict[str, Any], device: torch.device) -> None:
     torch.testing.assert_close(*(model.state_dict() for model in models))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", choices=("cpu", "gpu"))
-    parser.add_argument("--only-host", action="store_true", help="on a GPU, measure only host times and memory")
-    arguments = parser.parse_args()
-    on_gpu = arguments.device == "gpu"
-    dist.init_process_group("weft")
-    groups = {"weft": dist.group.WORLD, "peer": dist.new_group(backend="nccl" if on_gpu else "gloo")}
-    if on_gpu:
-        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()))
+def fsdp(groups: dict[str, Any], device: torch.device) -> None:
+    """A step of FSDP 2 on a transformer of four layers. A GPU computes in BFloat16, and sums gradients in Float32."""
+    on_gpu = device.type == "cuda"
+    width, tokens = (768, 512) if on_gpu else (64, 16)
+    precision = MixedPrecisionPolicy(torch.bfloat16 if on_gpu else torch.float32, reduce_dtype=torch.float32)
+    torch.manual_seed(0)
+    layers = [
+        torch.nn.TransformerEncoderLayer(width, width // 64, 4 * width, dropout=0, batch_first=True, norm_first=True)
+        for _ in range(4)
+    ]
+    original = torch.nn.Sequential(*layers).to(device)
+    torch.manual_seed(1 + dist.get_rank())
+    inputs, targets = torch.randn(2, 4, tokens, width, device=device)
+
+    def sharded(group: Any) -> Any:
+        model, mesh = copy.deepcopy(original), DeviceMesh.from_group(group, device.type)
+        for module in (*model, model):
+            fully_shard(module, mesh=mesh, mp_policy=precision)
+        return model
+
+    def trainer(model: Any) -> Call:
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+        def step() -> None:
+            optimizer.zero_grad()
+            (model(inputs).float() - targets).square().mean().backward()
+            optimizer.step()
+
+        return step
+
+    def shards(model: Any) -> Tensor:
+        return torch.cat([parameter.detach().to_local().flatten() for parameter in model.parameters()])
+
+    models = {name: sharded(group) for name, group in groups.items()}
+    before = shards(models["weft"])
+    report({f"{name}_fsdp": trainer(model) for name, model in models.items()}, 2, finish_on(device))
+    # The weights change little, so only the changes show a wrong gradient.
+    ours, theirs = (shards(model) - before for model in models.values())
+    if not (ours - theirs).norm() < 0.02 * theirs.norm():
+        raise SystemExit("FSDP trained other weights on Weft than on its peer")
+
+
+def pretend_hosts(hosts: int) -> None:
+    host = f"bench-{int(os.environ['RANK']) * hosts // int(os.environ['WORLD_SIZE'])}"
+    os.environ.update(WEFT_HOSTID=host, NCCL_HOSTID=host, WEFT_IB_DISABLE="1", NCCL_NET="Socket")
+
+
+def measure_all(groups: dict[str, Any], device: torch.device, only_host: bool) -> None:
+    if device.type == "cuda":
         memory_for_messages(device)
         host_times(groups, device)
-        if arguments.only_host:
-            dist.destroy_process_group()
+        if only_host:
             return
         weights = weights_to_decode_with()
         for batch in BATCHES:
             decode(groups, batch, weights)
     else:
-        device = torch.device("cpu")
         for size in SIZES:
             all_reduce(groups, size)
     calls_of_a_team(device)
     ddp(groups, device)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", choices=("cpu", "gpu"))
+    parser.add_argument("--only-host", action="store_true", help="on a GPU, measure only host times and memory")
+    parser.add_argument("--fsdp", action="store_true", help="measure a step of FSDP 2 instead")
+    parser.add_argument("--hosts", type=int, default=1, help="split the ranks evenly over this many pretended hosts")
+    arguments = parser.parse_args()
+    if arguments.hosts < 1 or int(os.environ["WORLD_SIZE"]) % arguments.hosts != 0:
+        parser.error("--hosts must divide the number of ranks")
+    if arguments.hosts > 1:
+        pretend_hosts(arguments.hosts)
+    on_gpu = arguments.device == "gpu"
+    dist.init_process_group("weft")
+    groups = {"weft": dist.group.WORLD, "peer": dist.new_group(backend="nccl" if on_gpu else "gloo")}
+    device = torch.device("cpu")
+    if on_gpu:
+        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()))
+    if arguments.fsdp:
+        fsdp(groups, device)
+    else:
+        measure_all(groups, device, arguments.only_host)
     dist.destroy_process_group()
 
 

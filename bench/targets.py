@@ -13,13 +13,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 WITH_MPS = [str(Path(__file__).resolve().parents[1] / "tools/with-mps"), "120"]
 MEAN_SIZES = [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
 FLOOR_RUNS = 3
+BARE_LINE = r"ranks (\S+) +(\d+) B +([\d.]+) us"
 # The mean ratio to NCCL that each collective must reach, and the lowest at any size.
 NCCL_MEANS = {"all-reduce": 2.5, "all-gather": 2, "reduce-scatter": 2, "all-to-all": 2}
 NCCL_MEANS |= {"broadcast": 1.3, "reduce": 1.3, "send-recv": 1.3}
@@ -27,6 +28,10 @@ NCCL_LOWEST = 1 / 1.05
 MPI_MEANS = {"all-reduce": 1.5, "reduce-scatter": 1.5, "reduce": 1.5}
 MPI_MEANS |= dict.fromkeys(["all-gather", "all-to-all", "broadcast", "gather", "scatter", "send-recv"], 1)
 MEAN_SWEEP = ["--sizes", "1K:64M", "--factor", "16"]
+# By ranks: the all-reduce's mean ratio to NCCL at its best, and to sockets where ranks have no peer access.
+BEST_MEANS = {2: 2.7, 4: 3.2, 8: 3.2}
+HOST_MEMORY_MEANS = {2: 2, 4: 3}
+HOSTS_MEANS = {"all-reduce": 2, "all-gather": 1.5, "reduce-scatter": 1.5}
 # MSCCL++ 0.9 is not packaged, so these are its figures from bench/channels.cu, at the better end of each range:
 # the round trip in µs, million puts of 64 bytes a second, and GB/s for 128 MiB.
 MSCCLPP: dict[str, dict[str, tuple[float, float, float]]] = {
@@ -50,16 +55,23 @@ def as_nccl_needs(ranks: int) -> list[str]:
     return ["NCCL_MULTI_RANK_GPU_ENABLE=1", "NCCL_SOCKET_IFNAME=lo", f"NCCL_MAX_CTAS={128 // ranks}"]
 
 
+def keeps_cap(kernel: str, size: int, ranks: int) -> bool:
+    """Whether a bare kernel stays within Weft's cap on link traffic."""
+    return kernel != "one-shot" or 2 * size * (ranks - 1) <= 2 << 20
+
+
 def size_text(size: int) -> str:
     power = min(int(math.log2(max(size, 1))) // 10, 3)
     return f"{size >> 10 * power} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
 class Scorecard:
-    def __init__(self, build: Path, nccl: str, gpu_ranks: list[int]) -> None:
+    def __init__(self, build: Path, nccl: str, gpu_ranks: list[int], baseline: Path | None) -> None:
         self.programs = build / "bin"
         self.against_nccl = ["--device", "gpu", "--against", "nccl", "--nccl", nccl]
+        self.against_default_nccl = [*self.against_nccl, "--nccl-default"]
         self.nccl = nccl
+        self.baseline = baseline
         self.gpu_ranks = gpu_ranks
         self.verdicts: list[str] = []
         self.missed = False
@@ -70,15 +82,18 @@ class Scorecard:
         target = f"at least {low:.4g}" if high == math.inf else f"at most {high:g}"
         self.verdicts.append(f"| {what} | {target} | {value:.2f}{'' if met else ' MISSED'} |")
 
+    def results_of(self, *arguments: str) -> list[Result]:
+        printed = json.loads(output_of([str(self.programs / "weft"), "bench", *arguments, "--json"]))
+        return printed if isinstance(printed, list) else [printed]
+
     def sweep(self, collectives: list[str], *options: str) -> list[Result]:
-        printed = json.loads(output_of([str(self.programs / "weft"), "bench", *collectives, "--json", *options]))
-        results: list[Result] = printed if len(collectives) > 1 else [printed]
+        results = self.results_of(*collectives, *options)
         for result in results:
             heading = "\n{collective}, {ranks} ranks on {hosts} hosts, {buffers} buffers, {hardware}, against {peer}"
             print(heading.format(**result))
             for row in result["rows"]:
                 figures = [f"{value:10.2f}" for name, value in row.items() if "us" in name or name == "ratio"]
-                print(f"{size_text(row['bytes']):>8}", *figures, flush=True)
+                print(f"{size_text(row['bytes']):>8}", *figures, row.get("peer_protocol", ""), flush=True)
         return results
 
     def bench(self, *options: str) -> Result:
@@ -140,10 +155,10 @@ class Scorecard:
             if kind == "nccl":
                 self.judge(f"GPU, stencil on tiles of {size}: ratio", value / figures[f"weft_{size}"], low=2)
 
-    def python(self, device: str, ranks: int, *settings: str) -> dict[str, float]:
+    def python(self, device: str, ranks: int, *settings: str, options: Sequence[str] = ()) -> dict[str, float]:
         local = [f"PYTHONPATH={self.programs.parent}/python", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"]
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-        program = ["--nproc-per-node", ranks, Path(__file__).with_name("pytorch.py"), device]
+        program = ["--nproc-per-node", ranks, Path(__file__).with_name("pytorch.py"), device, *options]
         figures = self.figures_of(device, "env", *local, "WEFT_SOCKET_IFNAME==lo", *settings, *torchrun, *program)
         print("", *(f"{name:28} {value:10.2f}" for name, value in figures.items()), sep="\n")
         return figures
@@ -174,17 +189,17 @@ class Scorecard:
             native = self.bench("--device", "gpu", "-n", str(ranks), "--sizes", "1K")["rows"][0]["us_without_graph"]
             self.judge(f"GPU, {ranks} ranks, a call from Python: µs over C++", figures["call_torch"] - native, high=2)
 
-    def run_bare(self, program: str, ranks: int, runs: int) -> str:
+    def run_bare(self, program: str, ranks: int, runs: int, *arguments: str) -> str:
         mpirun = f"mpirun -n {ranks} --oversubscribe --allow-run-as-root --mca btl ^tcp --mca oob_tcp_if_include lo"
         repeat = ["sh", "-c", f'for _ in $(seq {runs}); do "$@" || exit; done', "sh"]
-        return output_of(WITH_MPS + repeat + mpirun.split() + [str(self.programs / program)])
+        return output_of(WITH_MPS + repeat + mpirun.split() + [str(self.programs / program), *arguments])
 
     def floor(self, ranks: int) -> dict[int, float]:
         """The faster bare kernel that keeps the cap on link traffic, in the median of several runs."""
         printed = self.run_bare("bench_allreduce_floor", ranks, FLOOR_RUNS)
         runs: dict[tuple[int, str], list[float]] = {}
-        for name, size, time in re.findall(r"ranks (\S+) +(\d+) B +([\d.]+) us", printed):
-            if name != "one-shot" or 2 * int(size) * (ranks - 1) <= 2 << 20:
+        for name, size, time in re.findall(BARE_LINE, printed):
+            if keeps_cap(name, int(size), ranks):
                 runs.setdefault((int(size), name), []).append(float(time))
         best = {size: min(statistics.median(runs[key]) for key in runs if key[0] == size) for size in MEAN_SIZES}
         print("bare kernels:", *(f"{time:.2f}" for time in best.values()))
@@ -280,7 +295,7 @@ class Scorecard:
     def gpu_collectives(self) -> None:
         for ranks in self.gpu_ranks:
             options = ["-n", str(ranks), "--interface", "nccl", "--sizes", "4:1G", "--factor", "4"]
-            results = self.sweep(list(NCCL_MEANS), *self.against_nccl, *options)
+            results = self.sweep(list(NCCL_MEANS), *self.against_default_nccl, *options)
             for result in results:
                 name = result["collective"]
                 self.judge_ratios(f"GPU, {ranks} ranks, {name}", result, NCCL_MEANS[name], NCCL_LOWEST)
@@ -323,12 +338,12 @@ class Scorecard:
         self.judge("GPU, starting 8 ranks: ms to prove the mappings", 1000 * statistics.median(times), high=5)
 
     def gpu_tcp(self) -> None:
-        result = self.bench(*self.against_nccl, "--interface", "nccl", "--tcp", *MEAN_SWEEP)
+        result = self.bench(*self.against_default_nccl, "--interface", "nccl", "--tcp", *MEAN_SWEEP)
         self.judge("GPU, 2 ranks, all-reduce over TCP: mean ratio", result["mean_ratio"], low=1.5)
 
     def gpu_all_reduce(self) -> None:
         for ranks in self.gpu_ranks:
-            common = ["-n", str(ranks), *self.against_nccl]
+            common = ["-n", str(ranks), *self.against_default_nccl]
             plain = self.bench(*common, "--sizes", "8:1G")
             self.judge_ratios(f"GPU, {ranks} ranks, plain", plain, 2.7 if ranks == 2 else 3)
             extra = plain["host_us"] - plain["empty_launch_host_us"]
@@ -345,6 +360,77 @@ class Scorecard:
         self.judge("GPU memory for each rank, MiB", memory["gpu_mib_per_rank"], high=64)
         self.judge("GPU memory of a suspended team, MiB", memory["gpu_mib_suspended_further"], high=4)
 
+    def gpu_best(self) -> None:
+        for ranks in self.gpu_ranks:
+            result = self.bench("-n", str(ranks), *self.against_nccl, *MEAN_SWEEP)
+            what = f"GPU, {ranks} ranks, over NCCL at its best"
+            self.judge(f"{what}: mean ratio", result["mean_ratio"], low=BEST_MEANS[ranks])
+            self.judge(f"{what}: ratio at 64 MiB", result["rows"][-1]["ratio"], low=1.7)
+
+    def gpu_matmul(self) -> None:
+        options = ["--beside-matmul", "--sizes", "1K:64M", "--factor", "4"]
+        print("\nA matrix product beside a waiting all-reduce: µs alone, and its slowdown by Weft and by NCCL")
+        for row in self.results_of("all-reduce", *self.against_nccl, *options)[0]["rows"]:
+            size, ours, theirs = size_text(row["bytes"]), row["slowdown"], row["peer_slowdown"]
+            print(f"{size:>8} {row['matmul_us']:10.1f} {ours:6.2f} {theirs:6.2f}", flush=True)
+            self.judge(f"GPU, a product beside an all-reduce of {size}: over beside NCCL's", ours / theirs, high=1.05)
+
+    def gpu_types(self) -> None:
+        options = ["-n", "4", "--sizes", "16M", "--types", "all", "--operations", "all"]
+        print("\nall-reduce of 16 MiB on 4 ranks: µs of Weft and of NCCL at its best, and the ratio")
+        ratios: dict[str, list[tuple[float, str]]] = {}
+        for result in self.results_of("all-reduce", *self.against_nccl, *options):
+            row = result["rows"][0]
+            print("{type:11} {operation:18}".format(**result), "{us:8.1f} {peer_us:8.1f} {ratio:6.2f}".format(**row))
+            ratios.setdefault(result["operation"], []).append((row["ratio"], result["type"]))
+        for operation, by_type in ratios.items():
+            ratio, name = min(by_type)
+            self.judge(f"GPU, 4 ranks, {operation} of 16 MiB: lowest ratio (for {name})", ratio, low=1)
+
+    def gpu_hosts(self, hosts: int, ranks_on_each: int) -> None:
+        stream = self.figures_of("cpu", sys.executable, Path(__file__).with_name("loopback.py"))
+        print(f"\nA plain loopback stream carries {stream['gb_per_s']:.2f} GB/s.")
+        layout = ["-n", str(hosts * ranks_on_each), "--hosts", str(hosts)]
+        for result in self.sweep(list(HOSTS_MEANS), *layout, *self.against_nccl, *MEAN_SWEEP):
+            name = result["collective"]
+            self.judge_ratios(f"GPU, {hosts} × {ranks_on_each} ranks over TCP, {name}", result, HOSTS_MEANS[name])
+
+    def times_over_sockets(self, ranks: int) -> list[float]:
+        """Without peer access, from the baseline's command or else from this build's sockets."""
+        command = ["env", "WEFT_PEER_MAPPING=off"]
+        command += [str(self.baseline)] if self.baseline else ["WEFT_SHARED_MEMORY=off", str(self.programs / "weft")]
+        command += ["bench", "all-reduce", "--json", "--device", "gpu", "-n", str(ranks), *MEAN_SWEEP]
+        return [row["us"] for row in json.loads(output_of(command))["rows"]]
+
+    def gpu_host_memory(self) -> None:
+        for ranks in (ranks for ranks in self.gpu_ranks if ranks in HOST_MEMORY_MEANS):
+            result = self.bench("--device", "gpu", "-n", str(ranks), "--no-peer-access", *MEAN_SWEEP)
+            ours = [row["us"] for row in result["rows"]]
+            what = f"GPU, {ranks} ranks without peer access"
+
+            sockets, name = self.times_over_sockets(ranks), "the baseline" if self.baseline else "this build's sockets"
+            print(f"{name}:", *(f"{time:.2f}" for time in sockets), flush=True)
+            ratio = statistics.geometric_mean(sockets) / statistics.geometric_mean(ours)
+            self.judge(f"{what}: mean ratio to {name}", ratio, low=HOST_MEMORY_MEANS[ranks])
+
+            printed = self.run_bare("bench_allreduce_floor", ranks, 1, "host")
+            print(printed, end="", flush=True)
+            runs = {(name, int(size)): float(time) for name, size, time in re.findall(BARE_LINE, printed)}
+            copies = runs.pop(("copies", MEAN_SIZES[-1]))
+            bare = [min(runs[key] for key in runs if key[1] == size and keeps_cap(*key, ranks)) for size in MEAN_SIZES]
+            for size, time, floor in zip(MEAN_SIZES, ours, bare, strict=True):
+                self.judge(f"{what}: time over the bare kernels' at {size_text(size)}", time / floor, high=1.3)
+
+            # All ranks share the link. Each writes the size to it, and reads 2 (ranks - 1) / ranks of the size.
+            rate = (3 * ranks - 2) * MEAN_SIZES[-1] / copies / 1e3
+            self.judge(f"{what}, 64 MiB: share of the {rate:.1f} GB/s of bare copies", copies / ours[-1], low=0.85)
+
+    def gpu_fsdp(self, hosts: int) -> None:
+        options = ["--fsdp", "--hosts", str(hosts)]
+        figures = self.python("gpu", 4, f"LD_PRELOAD={self.nccl}", *as_nccl_needs(4), options=options)
+        ratio = figures["peer_fsdp"] / figures["weft_fsdp"]
+        self.judge(f"GPU, a step of FSDP 2 on {hosts} × {4 // hosts} ranks: ratio", ratio, low=1)
+
 
 GROUPS: dict[str, Callable[[Scorecard], None]] = {
     "cpu-all-reduce": Scorecard.cpu_all_reduce,
@@ -357,6 +443,13 @@ GROUPS: dict[str, Callable[[Scorecard], None]] = {
     "cpu-recovery": lambda card: card.recovery("cpu"),
     "cpu-endurance": lambda card: card.endurance("cpu"),
     "gpu-all-reduce": Scorecard.gpu_all_reduce,
+    "gpu-best": Scorecard.gpu_best,
+    "gpu-types": Scorecard.gpu_types,
+    "gpu-matmul": Scorecard.gpu_matmul,
+    "gpu-host-memory": Scorecard.gpu_host_memory,
+    "gpu-hosts-2x2": lambda card: card.gpu_hosts(2, 2),
+    "gpu-hosts-3x2": lambda card: card.gpu_hosts(3, 2),
+    "gpu-hosts-2x4": lambda card: card.gpu_hosts(2, 4),
     "gpu-collectives": Scorecard.gpu_collectives,
     "gpu-proof": Scorecard.gpu_proof,
     "gpu-tcp": Scorecard.gpu_tcp,
@@ -364,6 +457,8 @@ GROUPS: dict[str, Callable[[Scorecard], None]] = {
     "gpu-nic": Scorecard.gpu_nic,
     "gpu-heap": Scorecard.gpu_heap,
     "gpu-python": Scorecard.gpu_python,
+    "gpu-fsdp-1x4": lambda card: card.gpu_fsdp(1),
+    "gpu-fsdp-2x2": lambda card: card.gpu_fsdp(2),
     "gpu-recovery": lambda card: card.recovery("gpu"),
     "gpu-endurance": lambda card: card.endurance("gpu"),
 }
@@ -376,6 +471,7 @@ def main() -> int:
     parser.add_argument("--no-cpu", action="store_true", help="measure the GPU alone")
     parser.add_argument("--only", nargs="+", choices=GROUPS, help="measure only these groups of rows")
     parser.add_argument("--gpu-ranks", nargs="+", type=int, choices=(2, 4, 8), default=[2, 4, 8])
+    parser.add_argument("--baseline", type=Path, help="the weft command of commit e745b43, for gpu-host-memory")
     arguments = parser.parse_args()
     wanted = {"cpu": not arguments.no_cpu, "gpu": arguments.nccl is not None}
     groups = [group for group in arguments.only or GROUPS if wanted[group[:3]]]
@@ -383,7 +479,7 @@ def main() -> int:
         parser.error("a group for the GPU needs --nccl, and one for the CPU does not go with --no-cpu")
 
     os.environ["WEFT_TUNING"] = "none"
-    card = Scorecard(arguments.build.resolve(), arguments.nccl or "", arguments.gpu_ranks)
+    card = Scorecard(arguments.build.resolve(), arguments.nccl or "", arguments.gpu_ranks, arguments.baseline)
     print("Columns: Weft's µs, [without a graph,] the peer's µs, the ratio[, the peer without a graph].")
     for group in groups:
         try:

@@ -4,7 +4,8 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 
 file(GLOB_RECURSE untimed CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-set(timed bench/call.cpp bench/backend.cpp bench/benchmark.cpp bench/cpu_harness.cpp bench/ranks.cpp)
+set(timed bench/call.cpp bench/backend.cpp bench/benchmark.cpp bench/cpu_harness.cpp bench/elements.cpp
+          bench/ranks.cpp)
 list(REMOVE_ITEM untimed ${timed} bench/mpi_module.cpp bench/no_gpu_harness.cpp)
 weft_kernel_sources(bench/gpu_harness.cu channels/worker.cu)
 
@@ -30,7 +31,7 @@ install(TARGETS weft_command RUNTIME DESTINATION bin)
 
 if(MPI_CXX_FOUND)
   add_library(bench_mpi MODULE bench/mpi_module.cpp)
-  target_include_directories(bench_mpi PRIVATE ..)
+  target_include_directories(bench_mpi PRIVATE .. $<TARGET_PROPERTY:weft,INTERFACE_INCLUDE_DIRECTORIES>)
   target_link_libraries(bench_mpi PRIVATE MPI::MPI_CXX)
   set_target_properties(bench_mpi PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft
                                              INSTALL_RPATH_USE_LINK_PATH ON)

@@ -14,10 +14,35 @@ namespace {
 
 constexpr int kMaxProcesses = 4096;
 
-CLI::IsMember isCollective() {
-  std::vector<std::string> names(kCollectiveNames.begin(), kCollectiveNames.end());
-  names.emplace_back("all");
-  return CLI::IsMember(names);
+template <size_t Count>
+CLI::IsMember isOneOf(const std::array<const char*, Count>& names) {
+  std::vector<std::string> words(names.begin(), names.end());
+  words.emplace_back("all");
+  return CLI::IsMember(words);
+}
+
+/// Those that the words name, each once; "all" names every one.
+template <class Enum, size_t Count>
+std::vector<Enum> named(const std::array<const char*, Count>& names, const std::vector<std::string>& words) {
+  std::vector<Enum> values;
+  for (const std::string& word : words) {
+    for (size_t index = 0; index < Count; ++index) {
+      const auto value = static_cast<Enum>(index);
+      if ((word == "all" || word == names[index]) && std::ranges::count(values, value) == 0) values.push_back(value);
+    }
+  }
+  return values;
+}
+
+template <class Enum, size_t Count>
+void describeList(CLI::App& command, const std::string& option, std::vector<Enum>& values,
+                  const std::array<const char*, Count>& names, const std::string& description) {
+  const auto take = [&values, &names](const std::vector<std::string>& words) { values = named<Enum>(names, words); };
+  command.add_option_function<std::vector<std::string>>(option, take, description)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->take_all()
+      ->check(isOneOf(names));
 }
 
 void describeDevice(CLI::App& command, std::string& device) {
@@ -36,13 +61,15 @@ void describeRanks(CLI::App& command, BenchOptions& options) {
 }
 
 void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::string>& collectives) {
-  command.add_option("collectives", collectives, "Any of " + isCollective().get_description())->delimiter(',');
+  command.add_option("collectives", collectives, "Any of " + isOneOf(kCollectiveNames).get_description())
+      ->delimiter(',');
   // Only after parsing, or the value of a misspelt option would get the blame.
   command.callback([&] {
     for (const std::string& word : collectives) {
-      if (const std::string problem = isCollective()(word); !problem.empty()) throw CLI::ValidationError(problem);
+      if (const std::string problem = isOneOf(kCollectiveNames)(word); !problem.empty())
+        throw CLI::ValidationError(problem);
     }
-    options.collectives = collectivesNamed(collectives);
+    options.collectives = named<Collective>(kCollectiveNames, collectives);
   });
   describeRanks(command, options);
   command
@@ -52,17 +79,32 @@ void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::st
   command.add_option("--factor", options.factor, "From one size to the next")
       ->check(CLI::Range(2, 1 << 20))
       ->capture_default_str();
+  describeList(command, "--types", options.types, kTypeNames, "With commas; Float16 on a GPU, and Float32 on the CPU");
+  describeList(command, "--operations", options.operations, kOperationNames, "With commas; sum if left out");
   command.add_option("--against", options.against, "Also measure this library, on the same buffers")
       ->transform(CLI::IsMember({"nccl", "mpi"}, CLI::ignore_case));
   command.add_option("--nccl", options.ncclLibrary, "The file of NCCL to load")->capture_default_str();
+  command.add_flag("--nccl-default", options.keepsNcclDefault,
+                   "Time only NCCL's own choice of protocol, not the fastest at each size");
   command.add_option("--interface", options.interface, "Call Weft through its Team, or through its libnccl.so.2")
       ->transform(CLI::IsMember({"team", "nccl"}, CLI::ignore_case))
       ->capture_default_str();
-  command.add_flag("--tcp", options.overTcp,
-                   "Put each rank on a pretended host of its own, so that data goes over TCP");
+  CLI::Option* hosts =
+      command
+          .add_option("--hosts", options.hosts, "Split the ranks evenly over pretended hosts, with TCP between them")
+          ->check(CLI::Range(1, kMaxProcesses));
+  command
+      .add_flag("--tcp", options.overTcp, "Put each rank on a pretended host of its own, so that data goes over TCP")
+      ->excludes(hosts);
+  command.add_flag("--no-peer-access", options.withoutPeerAccess, "Keep the ranks from mapping each other's memory");
+  CLI::Option* beside = command.add_flag("--beside-matmul", options.besideMatmul,
+                                         "Time matrix products beside an all-reduce that waits for a late rank");
+  command.add_option("--cublas", options.cublasLibrary, "The file of cuBLAS to load for those")->needs(beside);
   command.add_flag("--registered", options.registered, "Use registered buffers; for NCCL, symmetric windows");
   command.add_flag("--json", options.json, "Print one JSON document instead of a table");
-  command.add_option("--plot", options.plot, "Also draw the figures in this file")->type_name("FILE.svg");
+  command.add_option("--plot", options.plot, "Also draw the figures in this file")
+      ->type_name("FILE.svg")
+      ->excludes(beside);
 }
 
 void describeBench(CLI::App& command, ChannelOptions& options) {

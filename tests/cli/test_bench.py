@@ -76,6 +76,24 @@ class Bench(unittest.TestCase):
         result = measure("--against mpi --tcp --sizes 1K")
         self.assertEqual((result["hosts"], result["ranks"], len(result["rows"])), (2, 2, 1))
 
+    def test_splits_the_ranks_over_pretended_hosts(self):
+        result = measure("-n 4 --hosts 2 --device cpu --sizes 1K")
+        self.assertEqual((result["hosts"], result["ranks"]), (2, 4))
+
+    def test_runs_without_peer_access(self):
+        mapped, apart = (measure(f"--device cpu --sizes 1K {option}") for option in ["", "--no-peer-access"])
+        self.assertEqual((mapped["no_peer_access"], apart["no_peer_access"], apart["hosts"]), (False, True, 1))
+        self.assertNotEqual(mapped["rows"][0]["algorithm"], apart["rows"][0]["algorithm"])
+
+    def test_measures_types_and_operations_in_one_launch(self):
+        results = measure("--device cpu --sizes 1K --types all --operations premultiplied-sum")
+        self.assertEqual(len({result["type"] for result in results}), 12)
+        arguments = "--device cpu --sizes 1K --interface nccl --types Float8E5M2 --operations all"
+        self.assertEqual(
+            [result["operation"] for result in measure(arguments, "all-reduce gather")],
+            ["sum", "product", "min", "max", "average", "premultiplied-sum", None],
+        )
+
     def test_takes_the_ranks_of_a_launcher(self):
         result = measure("--device cpu --sizes 1K", "gather", [WEFT, "run", "-n", 3, "--"])
         self.assertEqual((result["ranks"], result["hosts"]), (3, 1))
@@ -113,6 +131,18 @@ class Bench(unittest.TestCase):
             ("--device cpu --sizes 6", "multiples"),
             ("--device cpu --against nccl", "does not go with"),
             ("--device gpu", "no GPU"),
+            ("-n 4 --hosts 3", "4 ranks cannot be split evenly"),
+            ("--hosts 0", "--hosts"),
+            ("--hosts 2 --tcp", "excludes"),
+            ("-n 4 --hosts 2 --against mpi", "use --tcp"),
+            ("--types Int8,Int4", "Int4"),
+            ("--operations mean", "mean"),
+            ("--device cpu --types Int8,Int64 --sizes 4", "element's 8 bytes"),
+            ("--against mpi --operations max", "only sums of Float32"),
+            ("--beside-matmul -n 4", "all-reduce of 2 ranks"),
+            ("--beside-matmul --device cpu", "for the GPU"),
+            ("--beside-matmul", "no GPU"),
+            ("--cublas libcublas.so", "requires --beside-matmul"),
         ]:
             result = run(*BENCH, *arguments.split(), env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
             self.assertNotEqual(result.returncode, 0, arguments)
@@ -243,6 +273,10 @@ class GpuBench(unittest.TestCase):
         results = measure("-n 3 --sizes 1K:1M --factor 1024", "all", env=self.environment)
         self.assertEqual(sizes_in(results), dict.fromkeys(COLLECTIVES, [1 << 10, 1 << 20]) | {"barrier": [0]})
         self.assertGreater(results[0]["start_gpu_mib"], 0)
+
+    def test_measures_every_type(self):
+        results = measure("-n 3 --sizes 64K --types all --operations average", env=self.environment)
+        self.assertEqual(len(results), 12)
 
     def test_never_takes_weft_for_nccl(self):
         command = [*BENCH, "-n", 1, "--against", "nccl", "--nccl", BUILD / "lib/weft/libnccl.so.2"]

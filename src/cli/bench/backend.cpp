@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <climits>
+#include <map>
 
 #include "cli/bench/library.hpp"
+#include "cli/bench/matmul.hpp"
 #include "cli/bench/mpi_module.hpp"
 
 namespace weft::cli {
@@ -18,12 +21,23 @@ struct NcclLibrary {
 };
 
 // From nccl.h, which the build does not need.
-constexpr int kFloat16 = 6;
-constexpr int kFloat32 = 7;
-constexpr int kSum = 0;
+constexpr std::array<int, kTypeNames.size()> kNcclTypes{0, 1, 2, 3, 4, 5, 6, 9, 7, 8, 10, 11};  // By `DataType`.
+constexpr std::array<int, 5> kNcclOperations{0, 1, 3, 2, 4};                                    // By `Operation`.
+constexpr int kScalarOnHost = 1;
 constexpr int kSymmetricWindow = 1;
 struct NcclUniqueId {
   std::array<char, 128> bytes;
+};
+/// As in NCCL 2.17. Later ones take their defaults for the fields that they have added.
+struct NcclConfig {
+  size_t size = sizeof(NcclConfig);
+  unsigned magic = 0xcafebeef;
+  unsigned version = 21700;
+  int blocking = INT_MIN;
+  int clusterSize = INT_MIN;
+  int minBlocks = INT_MIN;
+  int maxBlocks = INT_MIN;
+  const char* network = nullptr;
 };
 
 constexpr int kFirstToShareGpus = 23200;
@@ -37,8 +51,9 @@ std::string pathOfWeftNccl() { return Library::pathOfOwn("libnccl.so.2"); }
 
 class Nccl final : public Backend {
  public:
-  Nccl(NcclLibrary library, const BenchOptions& options, Ranks& ranks)
-      : library_(std::move(library)), type_(options.onGpu() ? kFloat16 : kFloat32) {
+  /// With `blocks`, NCCL has that many channels. Otherwise it chooses.
+  Nccl(NcclLibrary library, const BenchOptions& options, Ranks& ranks, std::optional<int> blocks = std::nullopt)
+      : library_(std::move(library)) {
     for (const Collective collective : options.collectives) {
       functions_[static_cast<size_t>(collective)] = find(kFunctions[static_cast<size_t>(collective)]);
     }
@@ -46,12 +61,18 @@ class Nccl final : public Backend {
     NcclUniqueId id{};
     if (ranks.rank() == 0) invoke(find("ncclGetUniqueId"), &id);
     ranks.share(&id, sizeof id);
-    invoke(find("ncclCommInitRank"), &communicator_, ranks.size(), id, ranks.rank());
+    if (blocks) {
+      NcclConfig config{.minBlocks = *blocks, .maxBlocks = *blocks};
+      invoke(find("ncclCommInitRankConfig"), &communicator_, ranks.size(), id, ranks.rank(), &config);
+    } else {
+      invoke(find("ncclCommInitRank"), &communicator_, ranks.size(), id, ranks.rank());
+    }
   }
 
   ~Nccl() override {
     if (std::uncaught_exceptions() > 0) return;  // The other ranks may never join in.
     try {
+      for (const auto& [type, sum] : premultipliedSums_) invoke(find("ncclRedOpDestroy"), sum, communicator_);
       for (void* window : windows_) invoke(find("ncclCommWindowDeregister"), communicator_, window);
       for (void* memory : allocations_) invoke(find("ncclMemFree"), memory);
       invoke(find("ncclCommDestroy"), communicator_);
@@ -67,26 +88,28 @@ class Nccl final : public Backend {
   void start(const Call& call, Stream stream) override {
     const Function& function = functions_[static_cast<size_t>(call.collective)];
     const void* in = call.in;
+    const int type = kNcclTypes[static_cast<size_t>(call.type)];
+    const int operation = operationOf(call);
     switch (call.collective) {
       case Collective::AllReduce:
       case Collective::ReduceScatter:
-        return invoke(function, in, call.out, call.count, type_, kSum, communicator_, stream);
+        return invoke(function, in, call.out, call.count, type, operation, communicator_, stream);
       case Collective::AllGather:
       case Collective::AllToAll:
-        return invoke(function, in, call.out, call.count, type_, communicator_, stream);
+        return invoke(function, in, call.out, call.count, type, communicator_, stream);
       case Collective::Broadcast:
       case Collective::Gather:
       case Collective::Scatter:
-        return invoke(function, in, call.out, call.count, type_, kRoot, communicator_, stream);
+        return invoke(function, in, call.out, call.count, type, kRoot, communicator_, stream);
       case Collective::Reduce:
-        return invoke(function, in, call.out, call.count, type_, kSum, kRoot, communicator_, stream);
+        return invoke(function, in, call.out, call.count, type, operation, kRoot, communicator_, stream);
       case Collective::SendRecv:
         invoke(groupStart_);
-        invoke(function, in, call.count, type_, call.next(), communicator_, stream);
-        invoke(receive_, call.out, call.count, type_, call.previous(), communicator_, stream);
+        invoke(function, in, call.count, type, call.next(), communicator_, stream);
+        invoke(receive_, call.out, call.count, type, call.previous(), communicator_, stream);
         return invoke(groupEnd_);
       case Collective::Barrier:
-        return invoke(function, in, call.out, size_t{1}, type_, kSum, communicator_, stream);
+        return invoke(function, in, call.out, size_t{1}, type, operation, communicator_, stream);
     }
   }
 
@@ -121,6 +144,16 @@ class Nccl final : public Backend {
     if (result != 0) fail(function.name, result);
   }
 
+  int operationOf(const Call& call) {
+    if (call.operation != Operation::PremultipliedSum) return kNcclOperations[static_cast<size_t>(call.operation)];
+    if (const auto known = premultipliedSums_.find(call.type); known != premultipliedSums_.end()) return known->second;
+    uint64_t scalar = bitsOf(kScalar, call.type);
+    int sum = 0;
+    invoke(find("ncclRedOpCreatePreMulSum"), &sum, &scalar, kNcclTypes[static_cast<size_t>(call.type)], kScalarOnHost,
+           communicator_);
+    return premultipliedSums_[call.type] = sum;
+  }
+
   [[noreturn]] void fail(const char* what, int result) const {
     const char* kind = library_.code.find<const char*(int)>("ncclGetErrorString")(result);
     const char* reason = library_.code.find<const char*(void*)>("ncclGetLastError")(communicator_);
@@ -128,7 +161,7 @@ class Nccl final : public Backend {
   }
 
   NcclLibrary library_;
-  int type_;
+  std::map<DataType, int> premultipliedSums_;
   std::array<Function, kFunctions.size()> functions_{};
   Function groupStart_ = find("ncclGroupStart");
   Function groupEnd_ = find("ncclGroupEnd");
@@ -168,9 +201,7 @@ std::unique_ptr<Backend> makeNccl(const NcclLibrary& library, const BenchOptions
 
 class WeftTeam final : public Backend {
  public:
-  WeftTeam(Ranks& ranks, Device device)
-      : team_(ranks.makeBootstrap(), {device}),
-        type_(device.type == DeviceType::GPU ? DataType::Float16 : DataType::Float32) {}
+  WeftTeam(Ranks& ranks, const TeamOptions& options) : team_(ranks.makeBootstrap(), options) {}
 
   std::string name() const override { return "Weft"; }
   const Team* team() const override { return &team_; }
@@ -198,11 +229,15 @@ class WeftTeam final : public Backend {
     constexpr std::array kOwn{AllReduce, AllGather, ReduceScatter, AllToAll, Broadcast,
                               Reduce,    Gather,    Scatter,       Send,     Barrier};
     const weft::Collective own = kOwn[static_cast<size_t>(call.collective)];
-    return {own, call.in, call.out, call.count, type_, ReduceOp::Sum, own == Send ? call.next() : kRoot, stream};
+    constexpr std::array kOwnOperations{ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min,
+                                        ReduceOp::Max, ReduceOp::Average, ReduceOp::Sum};
+    const ReduceOp op = kOwnOperations[static_cast<size_t>(call.operation)];
+    TeamCall result{own, call.in, call.out, call.count, call.type, op, own == Send ? call.next() : kRoot, stream};
+    if (call.operation == Operation::PremultipliedSum) result.scalar = Scalar{.bits = bitsOf(kScalar, call.type)};
+    return result;
   }
 
   Team team_;
-  DataType type_;
   std::vector<TeamBuffer> registered_;
 };
 
@@ -241,10 +276,12 @@ void loadBackends(const BenchOptions& options) {
   // The real NCCL comes first: once Weft's is loaded, the name that they share leads to that one.
   if (options.against == "nccl") loadRealNccl(options);
   if (options.throughNccl()) loadWeftNccl();
+  if (options.besideMatmul) Matmul::loadCublas(options.cublasLibrary);
   if (options.against != "mpi") return;
   loadMpiModule();
   for (const Collective collective : options.collectives) {
-    if (hasParts(collective) && options.countOf(collective, options.byteCounts().back()) > MpiModule::kLargestCount) {
+    const size_t count = options.countOf(options.usualWorkload(collective), options.byteCounts().back());
+    if (hasParts(collective) && count > MpiModule::kLargestCount) {
       throw Error(std::string("MPI cannot count the elements of so large a ") + nameOf(collective) + "; lower --sizes",
                   ErrorCode::InvalidUsage);
     }
@@ -253,12 +290,31 @@ void loadBackends(const BenchOptions& options) {
 
 std::unique_ptr<Backend> makeWeft(const BenchOptions& options, Ranks& ranks, Device device) {
   if (options.throughNccl()) return makeNccl(loadWeftNccl(), options, ranks);
-  return std::make_unique<WeftTeam>(ranks, device);
+  return std::make_unique<WeftTeam>(
+      ranks, TeamOptions{.device = device, .maxBlocks = options.besideMatmul ? kOwnGpuBlocks : 0});
 }
 
 std::unique_ptr<Backend> makePeer(const BenchOptions& options, Ranks& ranks) {
   if (options.against == "nccl") return makeNccl(loadRealNccl(options), options, ranks);
   return std::make_unique<Mpi>(ranks);
+}
+
+std::vector<PeerVariant> makePeerVariants(const BenchOptions& options, Ranks& ranks) {
+  // Windows have kernels of their own, and more blocks can only take more from a matrix product.
+  if (options.against != "nccl" || options.keepsNcclDefault || options.registered || options.besideMatmul) return {};
+  // By now NCCL has put the settings of its files into the environment too.
+  if (ranks.largest(std::getenv("NCCL_PROTO") != nullptr ? 1 : 0) > 0) return {};
+  const int budget = countIn("NCCL_MAX_CTAS");
+  const NcclLibrary library = loadRealNccl(options);
+  std::vector<PeerVariant> variants;
+  for (const char* protocol : {"LL", "LL128", "Simple"}) {
+    // NCCL reads this as each communicator forms, but NCCL_MIN_CTAS only once.
+    setenv("NCCL_PROTO", protocol, 1);
+    variants.push_back(
+        {protocol, std::make_unique<Nccl>(library, options, ranks, budget > 0 ? budget : kOwnGpuBlocks)});
+  }
+  unsetenv("NCCL_PROTO");
+  return variants;
 }
 
 }  // namespace weft::cli

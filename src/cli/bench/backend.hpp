@@ -33,4 +33,13 @@ void loadBackends(const BenchOptions& options);
 std::unique_ptr<Backend> makeWeft(const BenchOptions& options, Ranks& ranks, Device device);
 std::unique_ptr<Backend> makePeer(const BenchOptions& options, Ranks& ranks);
 
+/// A communicator of the peer with other settings than its own, which may be faster at some sizes.
+struct PeerVariant {
+  std::string protocol;
+  std::unique_ptr<Backend> backend;
+};
+
+/// After `makePeer`. For NCCL, one for each protocol with all blocks of the budget, unless the user has chosen.
+std::vector<PeerVariant> makePeerVariants(const BenchOptions& options, Ranks& ranks);
+
 }  // namespace weft::cli

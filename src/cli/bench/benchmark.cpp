@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
+#include <cstdio>
 #include <thread>
 
 namespace weft::cli {
@@ -10,6 +10,9 @@ namespace weft::cli {
 namespace {
 
 constexpr uint64_t kSmallBytes = 1024;
+
+/// All ranks throw it together. NCCL does not promise right results from a protocol that is forced on it.
+struct WrongVariant : std::exception {};
 
 /// Short runs are noisy and cheap, so they are repeated until `budget` is spent. All times are in microseconds.
 double medianRun(double budget, const std::function<double()>& run) {
@@ -34,12 +37,16 @@ Benchmark::Benchmark(const BenchOptions& options, Ranks& ranks, const Placement&
   } else {
     harness_ = makeCpuHarness();
   }
+  if (options.besideMatmul && ranks.rank() == 0) {
+    matmul_ = std::make_unique<Matmul>(options.cublasLibrary, placement.device.id);
+  }
   in_ = harness_->allocate(kSmallBytes);
   out_ = harness_->allocate(kSmallBytes);
   // Weft goes first, and so pays for whatever the two have in common.
   weftStart_ = timeStart(weft_, [&] { return makeWeft(options, ranks, placement.device); }, placement.sharers);
   if (!options.against.empty()) {
     peerStart_ = timeStart(peer_, [&] { return makePeer(options, ranks); }, placement.sharers);
+    variants_ = makePeerVariants(options, ranks);
   }
   const uint64_t bytes = std::max<uint64_t>(options.byteCounts().back(), 2 << 20);
   in_ = allocate(bytes);
@@ -52,7 +59,7 @@ StartCost Benchmark::timeStart(std::unique_ptr<Backend>& backend, const std::fun
   ranks_.largest(0);
   const double freeBefore = gpu_ != nullptr ? gpu_->freeMiB() : 0;
   double microseconds = ranks_.time([&] { backend = make(); });
-  microseconds += timeCalls(*backend, callOf(Collective::AllReduce, kSmallBytes), 1);
+  microseconds += timeCalls(*backend, callOf(options_.usualWorkload(Collective::AllReduce), kSmallBytes), 1);
   StartCost cost{microseconds / 1e3, std::nullopt};
   if (gpu_ != nullptr) cost.gpuMiB = ranks_.largest((freeBefore - gpu_->freeMiB()) / sharers);
   return cost;
@@ -66,21 +73,77 @@ void* Benchmark::allocate(uint64_t bytes) {
   return memory;
 }
 
-Call Benchmark::callOf(Collective collective, uint64_t bytes) const {
+Call Benchmark::callOf(const Workload& workload, uint64_t bytes) const {
   // MPI has no other broadcast.
-  const bool inPlace = collective == Collective::Broadcast && gpu_ == nullptr && ranks_.rank() == kRoot;
-  return {collective, ranks_.rank(), ranks_.size(), options_.countOf(collective, bytes), inPlace ? out_ : in_, out_};
+  const bool inPlace = workload.collective == Collective::Broadcast && gpu_ == nullptr && ranks_.rank() == kRoot;
+  return {workload, ranks_.rank(), ranks_.size(), options_.countOf(workload, bytes), inPlace ? out_ : in_, out_};
 }
 
 uint64_t Benchmark::bytesOf(const Call& call) const {
-  return call.count * options_.elementBytes() * (hasParts(call.collective) ? call.ranks : 1);
+  return call.count * sizeOf(call.type) * (hasParts(call.collective) ? call.ranks : 1);
 }
 
-Row Benchmark::measure(Collective collective, uint64_t bytes) {
-  const Call call = callOf(collective, bytes);
+Row Benchmark::measure(const Workload& workload, uint64_t bytes) {
+  const Call call = callOf(workload, bytes);
   Row row{bytes, bytesOf(call), time(*weft_, call), std::nullopt, weft_->algorithmFor(call)};
-  if (peer_) row.peer = time(*peer_, call);
+  if (peer_) timePeer(call, row);
   return row;
+}
+
+void Benchmark::timePeer(const Call& call, Row& row) {
+  Timing& best = row.peer.emplace(time(*peer_, call));
+  for (const PeerVariant& variant : variants_) {
+    try {
+      // The margin is for noise, and for the launch and the wait that a single call includes.
+      if (probe(*variant.backend, call) > 1.25 * best.call + 100) continue;
+      const Timing timing = time(*variant.backend, call);
+      if (timing.call < best.call) row.peerProtocol = variant.protocol;
+      best = {std::min(best.call, timing.call), std::min(best.withoutGraph, timing.withoutGraph)};
+    } catch (const WrongVariant&) {
+      if (call.rank != 0) continue;
+      static_cast<void>(std::fprintf(stderr, "weft: NCCL_PROTO=%s gave a wrong %s of %s, and does not count there\n",
+                                     variant.protocol.c_str(), nameOf(call.collective), sizeText(row.bytes).c_str()));
+    }
+  }
+}
+
+double Benchmark::probe(Backend& backend, const Call& call) {
+  timeCalls(backend, call, 1);  // The first call may open connections.
+  return medianRun(3000, [&] { return timeCalls(backend, call, 1); });
+}
+
+SlowdownRow Benchmark::measureSlowdown(const Workload& workload, uint64_t bytes) {
+  const Call call = callOf(workload, bytes);
+  SlowdownRow row{bytes, timeSlowdown(*weft_, call), std::nullopt};
+  if (peer_) row.peer = timeSlowdown(*peer_, call);
+  return row;
+}
+
+Slowdown Benchmark::timeSlowdown(Backend& backend, const Call& call) {
+  using Microseconds = std::chrono::duration<double, std::micro>;
+  constexpr double kLateness = 100'000;
+  constexpr double kMostSlowdown = 5;  // Up to this, the products end before the late rank comes.
+  constexpr int kRounds = 3;
+  timeCalls(backend, call, 1);  // Opening connections would make the host wait for the late rank.
+  const double one = ranks_.largest(matmul_ ? matmul_->time(2) : 0);
+  const int products = callsWithin(kLateness / kMostSlowdown, one, 100);
+  std::vector<double> alone;
+  std::vector<double> factors;
+  for (int round = 0; round < kRounds; ++round) {
+    alone.push_back(ranks_.largest(matmul_ ? matmul_->time(products) : 0));
+    if (matmul_) matmul_->check();
+    double beside = 0;
+    timeChecked(backend, call, [&] {
+      if (!matmul_) std::this_thread::sleep_for(Microseconds(std::max(kLateness, kMostSlowdown * one)));
+      backend.start(call, harness_->stream());
+      if (!matmul_) return;
+      std::this_thread::sleep_for(Microseconds(1000));  // The call takes its multiprocessors first.
+      beside = matmul_->time(products);
+    });
+    if (matmul_) matmul_->check();
+    factors.push_back(ranks_.largest(beside) / alone.back());
+  }
+  return {median(alone), median(factors)};
 }
 
 Timing Benchmark::time(Backend& backend, const Call& call) {
@@ -132,9 +195,8 @@ double Benchmark::timeCalls(Backend& backend, const Call& call, int count) {
 
 double Benchmark::timeChecked(Backend& backend, const Call& call, const std::function<void()>& work) {
   const std::vector<Pattern> expected = call.output(++round_);
-  Pattern blank{0, expected.size() * call.count, {}};
-  std::ranges::fill(blank.values, NAN);
-  harness_->fill(call.out, blank);
+  // All bits set: NaN, or an integer that no result is.
+  harness_->fill(call.out, Pattern::uniform(expected.size() * call.count, call.type, ~uint64_t{0}));
   harness_->fill(call.in, call.input(round_));
   harness_->finish();
 
@@ -143,9 +205,12 @@ double Benchmark::timeChecked(Backend& backend, const Call& call, const std::fun
   backend.check();
   uint64_t wrong = 0;
   for (const Pattern& pattern : expected) wrong += harness_->countWrong(call.out, pattern);
+  const bool isVariant =
+      std::ranges::any_of(variants_, [&](const auto& each) { return each.backend.get() == &backend; });
+  if (isVariant && ranks_.largest(static_cast<double>(wrong)) > 0) throw WrongVariant();
   if (wrong > 0) {
     const std::string algorithm = backend.algorithmFor(call);
-    throwWrongResult(backend.name() + "'s " + nameOf(call.collective) + (algorithm.empty() ? "" : " by " + algorithm),
+    throwWrongResult(backend.name() + "'s " + options_.titleOf(call) + (algorithm.empty() ? "" : " by " + algorithm),
                      call.rank, bytesOf(call), wrong);
   }
   return microseconds;
@@ -168,10 +233,10 @@ void Benchmark::checkBarrier(Backend& backend, const Call& call) {
   }
 }
 
-std::optional<HostCost> Benchmark::measureHostCost(Collective collective) {
+std::optional<HostCost> Benchmark::measureHostCost(const Workload& workload) {
   if (gpu_ == nullptr) return std::nullopt;
   constexpr int kCalls = 200;  // Few enough that the launch queue never fills.
-  const Call call = callOf(collective, kSmallBytes);
+  const Call call = callOf(workload, kSmallBytes);
   const auto enqueue = [&](const std::function<void()>& start) {
     const double total = ranks_.time([&] {
       for (int index = 0; index < kCalls; ++index) start();

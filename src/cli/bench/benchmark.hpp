@@ -4,6 +4,7 @@
 
 #include "cli/bench/backend.hpp"
 #include "cli/bench/harness.hpp"
+#include "cli/bench/matmul.hpp"
 
 namespace weft::cli {
 
@@ -19,9 +20,22 @@ struct Row {
   Timing weft;
   std::optional<Timing> peer;
   std::string algorithm = {};
+  std::string peerProtocol = {};  ///< That of its fastest variant; empty for its default.
 
   /// The peer's time over Weft's, or 0 without a peer.
   double ratio() const { return peer ? peer->call / weft.call : 0; }
+};
+
+/// Of a matrix product beside a call that waits.
+struct Slowdown {
+  double alone;   ///< Microseconds.
+  double factor;  ///< Its time beside the call, over that.
+};
+
+struct SlowdownRow {
+  uint64_t bytes;
+  Slowdown weft;
+  std::optional<Slowdown> peer;
 };
 
 /// Of a communicator, through its first all-reduce.
@@ -42,24 +56,32 @@ class Benchmark {
 
   /// With its version; empty if there is none.
   std::string peerName() const { return peer_ ? peer_->name() : ""; }
+  bool hasPeerVariants() const { return !variants_.empty(); }
   /// Null if Weft is called through NCCL's interface.
   const Team* team() const { return weft_->team(); }
   const StartCost& weftStart() const { return weftStart_; }
   const std::optional<StartCost>& peerStart() const { return peerStart_; }
 
   std::string algorithmFor(Collective collective, uint64_t bytes) const {
-    return weft_->algorithmFor(callOf(collective, bytes));
+    return weft_->algorithmFor(callOf(options_.usualWorkload(collective), bytes));
   }
-  Row measure(Collective collective, uint64_t bytes);
+  Row measure(Collective collective, uint64_t bytes) { return measure(options_.usualWorkload(collective), bytes); }
+  Row measure(const Workload& workload, uint64_t bytes);
+  SlowdownRow measureSlowdown(const Workload& workload, uint64_t bytes);
   /// What the host pays to start one of Weft's calls of 1 KiB, where calls are asynchronous.
-  std::optional<HostCost> measureHostCost(Collective collective);
+  std::optional<HostCost> measureHostCost(const Workload& workload);
 
  private:
   StartCost timeStart(std::unique_ptr<Backend>& backend, const std::function<std::unique_ptr<Backend>()>& make,
                       int sharers);
   void* allocate(uint64_t bytes);
-  Call callOf(Collective collective, uint64_t bytes) const;
+  Call callOf(const Workload& workload, uint64_t bytes) const;
 
+  /// Gives the row the peer's best times.
+  void timePeer(const Call& call, Row& row);
+  /// A rough time for one call.
+  double probe(Backend& backend, const Call& call);
+  Slowdown timeSlowdown(Backend& backend, const Call& call);
   Timing time(Backend& backend, const Call& call);
   Timing timeOnCpu(Backend& backend, const Call& call);
   Timing timeOnGpu(Backend& backend, const Call& call);
@@ -73,8 +95,10 @@ class Benchmark {
   const BenchOptions& options_;
   Ranks& ranks_;
   std::unique_ptr<Harness> harness_;
-  GpuHarness* gpu_ = nullptr;  ///< The same object, on a GPU.
+  GpuHarness* gpu_ = nullptr;       ///< The same object, on a GPU.
+  std::unique_ptr<Matmul> matmul_;  ///< Only on rank 0.
   std::unique_ptr<Backend> peer_;
+  std::vector<PeerVariant> variants_;
   std::unique_ptr<Backend> weft_;  ///< Ends before the peer, whose memory it may have registered.
   StartCost weftStart_;
   std::optional<StartCost> peerStart_;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <utility>
 #include <weft/internal/diagnosis.hpp>
 #include <weft/version.hpp>
 
@@ -31,7 +32,7 @@ std::string textOf(const StartCost& cost) {
 
 const char* peerOf(const BenchOptions& options) { return options.onGpu() ? "NCCL" : "MPI"; }
 
-/// Prints each row as it comes: as tables, or as JSON with a row on each line. That is one object for a collective,
+/// Prints each row as it comes: as tables, or as JSON with a row on each line. That is one object for a workload,
 /// and an array of them for several.
 class Report {
  public:
@@ -40,17 +41,20 @@ class Report {
     if (!options.json) printPreamble();
   }
 
-  void open(Collective collective) {
-    panels_.push_back({nameOf(collective), {}, std::nullopt});
+  void open(const Workload& workload) {
+    panels_.push_back({options_.titleOf(workload), {}, std::nullopt});
+    hasEntries_ = false;
     if (options_.json) {
       Json head{{"format", kJsonVersion},
                 {"weft", version()},
-                {"collective", nameOf(collective)},
+                {"collective", nameOf(workload.collective)},
                 {"interface", options_.interface},
-                {"type", options_.typeName()},
+                {"type", nameOf(workload.type)},
+                {"operation", reduces(workload.collective) ? Json(nameOf(workload.operation)) : Json()},
                 {"buffers", options_.bufferKind()},
                 {"ranks", options_.ranks},
                 {"hosts", placement_.hosts},
+                {"no_peer_access", options_.withoutPeerAccess},
                 {"device", options_.device},
                 {"hardware", placement_.hardware},
                 {"gpu_shared_through", placement_.sharing.empty() ? Json() : Json(placement_.sharing)},
@@ -61,34 +65,54 @@ class Report {
       };
       addStart("", benchmark_.weftStart());
       if (const std::optional<StartCost>& peer = benchmark_.peerStart()) addStart("peer_", *peer);
-      if (options_.collectives.size() > 1) writeOutput(panels_.size() == 1 ? "[" : ",");
+      if (workloads_ > 1) writeOutput(panels_.size() == 1 ? "[" : ",");
       writeOutput('{' + membersOf(head) + ",\"rows\":[");
       return;
     }
     const std::string peer = peerName_.empty() ? "" : peerOf(options_);
+    if (options_.besideMatmul) {
+      writeOutput(
+          fmt::format("\n{}\n{:>8} {:>11} {:>9} {:>9}\n", panels_.back().title, "size", "us alone", "Weft", peer));
+      return;
+    }
     std::string heading = fmt::format("{:>8} {:>11} {:>9}", "size", "Weft", "GB/s");
     if (!peer.empty()) heading += fmt::format(" {:>11} {:>8}", peer, "ratio");
     if (options_.onGpu()) heading += fmt::format("   no graph: {:>9} {:>11}", "Weft", peer);
-    writeOutput(fmt::format("\n{}\n{}\n", nameOf(collective), heading));
+    if (benchmark_.hasPeerVariants()) heading += "  protocol";
+    writeOutput(fmt::format("\n{}\n{}\n", panels_.back().title, heading));
   }
 
   void add(const Row& row) {
     const double gigabytesPerSecond = static_cast<double>(row.exactBytes) / row.weft.call / 1e3;
+    const std::string protocol = row.peerProtocol.empty() ? "default" : row.peerProtocol;
     if (options_.json) {
       Json entry{{"bytes", row.bytes}, {"us", row.weft.call}, {"gb_per_s", gigabytesPerSecond}};
       if (!row.algorithm.empty()) entry["algorithm"] = row.algorithm;
       if (row.weft.withoutGraph) entry["us_without_graph"] = *row.weft.withoutGraph;
       if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", row.ratio()}});
       if (row.peer && row.peer->withoutGraph) entry["peer_us_without_graph"] = *row.peer->withoutGraph;
-      writeOutput((rows().empty() ? "\n" : ",\n") + entry.dump());
+      if (benchmark_.hasPeerVariants()) entry["peer_protocol"] = protocol;
+      addEntry(entry);
     } else {
       std::string line = fmt::format("{:>8} {:11.2f} {:9.2f}", sizeText(row.bytes), row.weft.call, gigabytesPerSecond);
       if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, row.ratio());
       if (row.weft.withoutGraph) line += fmt::format("{:22.2f}", *row.weft.withoutGraph);
       if (row.peer && row.peer->withoutGraph) line += fmt::format(" {:11.2f}", *row.peer->withoutGraph);
+      if (benchmark_.hasPeerVariants()) line += "  " + protocol;
       writeOutput(line + '\n');
     }
     panels_.back().rows.push_back(row);
+  }
+
+  void add(const SlowdownRow& row) {
+    if (options_.json) {
+      Json entry{{"bytes", row.bytes}, {"matmul_us", row.weft.alone}, {"slowdown", row.weft.factor}};
+      if (row.peer) entry.update({{"peer_matmul_us", row.peer->alone}, {"peer_slowdown", row.peer->factor}});
+      addEntry(entry);
+      return;
+    }
+    writeOutput(fmt::format("{:>8} {:11.1f} {:8.2f}x{}\n", sizeText(row.bytes), row.weft.alone, row.weft.factor,
+                            row.peer ? fmt::format(" {:8.2f}x", row.peer->factor) : ""));
   }
 
   void close(const std::optional<HostCost>& hostCost) {
@@ -96,11 +120,10 @@ class Report {
     if (options_.json) {
       Json summary{{"mean_ratio", orNull(mean)}};
       if (hostCost) summary.update({{"host_us", hostCost->call}, {"empty_launch_host_us", hostCost->emptyLaunch}});
-      writeOutput("\n]," + membersOf(summary) +
-                  (panels_.size() > 1 && panels_.size() == options_.collectives.size() ? "}]\n" : "}\n"));
+      writeOutput("\n]," + membersOf(summary) + (panels_.size() > 1 && panels_.size() == workloads_ ? "}]\n" : "}\n"));
       return;
     }
-    if (!peerName_.empty()) {
+    if (!peerName_.empty() && !rows().empty()) {
       const Row& worst = *std::ranges::min_element(rows(), {}, &Row::ratio);
       fmt::print("The ratio is the peer's time over Weft's. Lowest: {:.2f}x at {}.\n", worst.ratio(),
                  sizeText(worst.bytes));
@@ -119,14 +142,26 @@ class Report {
  private:
   std::vector<std::string> caption(std::string_view unit) const {
     std::vector<std::string> lines = describeSetting(options_, placement_);
-    lines.push_back(fmt::format("Weft {}{}{}. {} per call{}, for the slowest rank; every result is checked.", version(),
-                                options_.throughNccl() ? " through NCCL's interface" : "",
-                                peerName_.empty() ? "" : " against " + peerName_, unit,
+    const std::string libraries =
+        fmt::format("Weft {}{}{}", version(), options_.throughNccl() ? " through NCCL's interface" : "",
+                    peerName_.empty() ? "" : " against " + peerName_);
+    if (options_.besideMatmul) {
+      lines.push_back(libraries + ". Rank 1 is late, and rank 0 multiplies matrices while its call waits.");
+      lines.push_back(fmt::format("A product of {0} x {0} in BFloat16: its time beside the call, over its time alone.",
+                                  Matmul::kSide));
+      return lines;
+    }
+    lines.push_back(fmt::format("{}. {} per call{}, for the slowest rank; every result is checked.", libraries, unit,
                                 options_.onGpu() ? " in a graph" : ""));
+    if (benchmark_.hasPeerVariants()) {
+      lines.emplace_back("NCCL is at its best: the fastest of its default and of each protocol with all its blocks.");
+    }
     return lines;
   }
 
-  /// Of the collective that is open.
+  void addEntry(const Json& entry) { writeOutput((std::exchange(hasEntries_, true) ? ",\n" : "\n") + entry.dump()); }
+
+  /// Of the workload that is open.
   const std::vector<Row>& rows() const { return panels_.back().rows; }
 
   void printPreamble() const {
@@ -152,7 +187,9 @@ class Report {
   const Placement& placement_;
   const Benchmark& benchmark_;
   const std::string peerName_;
+  const size_t workloads_ = options_.workloads().size();
   std::vector<Plot::Panel> panels_;
+  bool hasEntries_ = false;
 };
 
 void checkPlotFile(const BenchOptions& options) {
@@ -179,13 +216,16 @@ void benchAsRank(const BenchOptions& options, Ranks& ranks) {
   Benchmark benchmark(options, ranks, placement);
   std::optional<Report> report;
   if (ranks.rank() == 0) report.emplace(options, placement, benchmark);
-  for (const Collective collective : options.collectives) {
-    if (report) report->open(collective);
-    for (const uint64_t bytes : options.byteCountsOf(collective)) {
-      const Row row = benchmark.measure(collective, bytes);
+  for (const Workload& workload : options.workloads()) {
+    const auto add = [&](const auto& row) {
       if (report) report->add(row);
+    };
+    if (report) report->open(workload);
+    for (const uint64_t bytes : options.byteCountsOf(workload)) {
+      options.besideMatmul ? add(benchmark.measureSlowdown(workload, bytes)) : add(benchmark.measure(workload, bytes));
     }
-    const std::optional<HostCost> hostCost = benchmark.measureHostCost(collective);
+    std::optional<HostCost> hostCost;
+    if (options.hasOneTypeAndOperation() && !options.besideMatmul) hostCost = benchmark.measureHostCost(workload);
     if (report) report->close(hostCost);
   }
   if (report && options.plot) save(*options.plot, [&] { return drawSvg(report->plot()); });

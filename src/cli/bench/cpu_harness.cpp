@@ -8,40 +8,47 @@ namespace weft::cli {
 namespace {
 
 /// Many periods, so that the C library's vector loops do the work.
-using Tile = std::array<float, 16 * Pattern::kPeriod>;
-
-Tile tileOf(const Pattern& pattern) {
-  Tile tile;
-  for (size_t at = 0; at < tile.size(); at += Pattern::kPeriod) std::ranges::copy(pattern.values, &tile[at]);
+std::vector<std::byte> tileOf(const Pattern& pattern) {
+  std::vector<std::byte> tile(16 * Pattern::kPeriod * pattern.elementBytes);
+  for (size_t i = 0; i * pattern.elementBytes < tile.size(); ++i) {
+    std::memcpy(&tile[i * pattern.elementBytes], &pattern.bits[i % Pattern::kPeriod], pattern.elementBytes);
+  }
   return tile;
 }
 
 class CpuHarness final : public Harness {
  public:
-  void* allocate(size_t bytes) override { return plain_.emplace_back(bytes / sizeof(float)).data(); }
+  void* allocate(size_t bytes) override { return plain_.emplace_back(bytes).data(); }
 
   void fill(void* buffer, const Pattern& pattern) override {
-    const Tile tile = tileOf(pattern);
-    float* data = static_cast<float*>(buffer) + pattern.offset;
-    for (size_t at = 0; at < pattern.count; at += tile.size()) {
-      std::copy_n(tile.data(), std::min(tile.size(), pattern.count - at), data + at);
+    const std::vector<std::byte> tile = tileOf(pattern);
+    std::byte* data = static_cast<std::byte*>(buffer) + pattern.offset * pattern.elementBytes;
+    const size_t total = pattern.count * pattern.elementBytes;
+    for (size_t at = 0; at < total; at += tile.size()) {
+      std::memcpy(data + at, tile.data(), std::min(tile.size(), total - at));
     }
   }
 
   uint64_t countWrong(const void* buffer, const Pattern& pattern) override {
-    const Tile tile = tileOf(pattern);
-    const float* data = static_cast<const float*>(buffer) + pattern.offset;
+    const std::vector<std::byte> tile = tileOf(pattern);
+    const std::byte* data = static_cast<const std::byte*>(buffer) + pattern.offset * pattern.elementBytes;
+    const size_t total = pattern.count * pattern.elementBytes;
     uint64_t wrong = 0;
-    for (size_t at = 0; at < pattern.count; at += tile.size()) {
-      const size_t count = std::min(tile.size(), pattern.count - at);
-      if (std::memcmp(data + at, tile.data(), count * sizeof(float)) == 0) continue;
-      for (size_t i = 0; i < count; ++i) wrong += data[at + i] == tile[i] ? 0 : 1;
+    for (size_t at = 0; at < total; at += tile.size()) {
+      const size_t bytes = std::min(tile.size(), total - at);
+      if (std::memcmp(data + at, tile.data(), bytes) == 0) continue;
+      for (size_t i = 0; i < bytes / pattern.elementBytes; ++i) {
+        uint64_t found = 0;
+        std::memcpy(&found, data + at + i * pattern.elementBytes, pattern.elementBytes);
+        const uint64_t expected = pattern.bits[i % Pattern::kPeriod];
+        wrong += std::max(found, expected) - std::min(found, expected) > pattern.tolerance ? 1 : 0;
+      }
     }
     return wrong;
   }
 
  private:
-  std::vector<std::vector<float>> plain_;
+  std::vector<std::vector<std::byte>> plain_;
 };
 
 }  // namespace

@@ -2,12 +2,6 @@
 
 #include "cli/bench/harness.hpp"
 
-#if WEFT_FOR_AMD
-#include <hip/hip_fp16.h>
-#else
-#include <cuda_fp16.h>
-#endif
-
 namespace weft::cli {
 
 namespace {
@@ -26,18 +20,35 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Han
 
 __global__ void emptyKernel() {}
 
-__global__ void fillKernel(__half* buffer, const __grid_constant__ Pattern pattern) {
-  const unsigned first = blockIdx.x * kHelperThreads + threadIdx.x;
-  const __half value = __float2half(pattern.values[first % Pattern::kPeriod]);
-  for (size_t i = first; i < pattern.count; i += kHelperStride) buffer[pattern.offset + i] = value;
+__device__ void storeElement(void* buffer, size_t index, size_t bytes, uint64_t bits) {
+  if (bytes == 1) static_cast<uint8_t*>(buffer)[index] = static_cast<uint8_t>(bits);
+  if (bytes == 2) static_cast<uint16_t*>(buffer)[index] = static_cast<uint16_t>(bits);
+  if (bytes == 4) static_cast<uint32_t*>(buffer)[index] = static_cast<uint32_t>(bits);
+  if (bytes == 8) static_cast<uint64_t*>(buffer)[index] = bits;
 }
 
-__global__ void countKernel(const __half* buffer, const __grid_constant__ Pattern pattern, unsigned long long* total) {
+__device__ uint64_t loadElement(const void* buffer, size_t index, size_t bytes) {
+  if (bytes == 1) return static_cast<const uint8_t*>(buffer)[index];
+  if (bytes == 2) return static_cast<const uint16_t*>(buffer)[index];
+  if (bytes == 4) return static_cast<const uint32_t*>(buffer)[index];
+  return static_cast<const uint64_t*>(buffer)[index];
+}
+
+__global__ void fillKernel(void* buffer, const __grid_constant__ Pattern pattern) {
   const unsigned first = blockIdx.x * kHelperThreads + threadIdx.x;
-  const float value = pattern.values[first % Pattern::kPeriod];
+  const uint64_t bits = pattern.bits[first % Pattern::kPeriod];
+  for (size_t i = first; i < pattern.count; i += kHelperStride) {
+    storeElement(buffer, pattern.offset + i, pattern.elementBytes, bits);
+  }
+}
+
+__global__ void countKernel(const void* buffer, const __grid_constant__ Pattern pattern, unsigned long long* total) {
+  const unsigned first = blockIdx.x * kHelperThreads + threadIdx.x;
+  const uint64_t expected = pattern.bits[first % Pattern::kPeriod];
   unsigned long long wrong = 0;
   for (size_t i = first; i < pattern.count; i += kHelperStride) {
-    wrong += __half2float(buffer[pattern.offset + i]) == value ? 0 : 1;
+    const uint64_t found = loadElement(buffer, pattern.offset + i, pattern.elementBytes);
+    wrong += (found > expected ? found - expected : expected - found) > pattern.tolerance ? 1 : 0;
   }
   if (wrong > 0) atomicAdd(total, wrong);
 }
@@ -64,13 +75,13 @@ class CudaHarness final : public GpuHarness {
   }
 
   void fill(void* buffer, const Pattern& pattern) override {
-    fillKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(static_cast<__half*>(buffer), pattern);
+    fillKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(buffer, pattern);
   }
 
   uint64_t countWrong(const void* buffer, const Pattern& pattern) override {
     unsigned long long wrong = 0;
     check(cudaMemsetAsync(wrong_, 0, sizeof wrong, stream()));
-    countKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(static_cast<const __half*>(buffer), pattern, wrong_);
+    countKernel<<<kHelperBlocks, kHelperThreads, 0, stream()>>>(buffer, pattern, wrong_);
     check(cudaMemcpyAsync(&wrong, wrong_, sizeof wrong, cudaMemcpyDeviceToHost, stream()));
     finish();
     return wrong;

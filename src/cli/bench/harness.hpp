@@ -9,7 +9,7 @@
 
 namespace weft::cli {
 
-/// One rank's memory and work on its device. Elements are Float16 on a GPU, and Float32 on the CPU.
+/// One rank's memory and work on its device.
 class Harness {
  public:
   virtual ~Harness() = default;

@@ -1,8 +1,7 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <future>
-#include <random>
 
 #include "cli/bench/backend.hpp"
 #include "cli/bench/harness.hpp"
@@ -52,12 +51,43 @@ void runThreads(const BenchOptions& options, const RankProgram& program) {
   if (!errors.empty()) throw Error("ranks failed:" + errors, ErrorCode::RemoteError);
 }
 
+void checkWorkloads(const BenchOptions& options) {
+  if (options.operations != std::vector{Operation::Sum} && std::ranges::none_of(options.collectives, reduces)) {
+    reject("--operations needs a collective that reduces");
+  }
+  for (const Workload& workload : options.workloads()) {
+    options.byteCountsOf(workload);
+    if (options.against == "mpi" && (workload.type != DataType::Float32 || workload.operation != Operation::Sum)) {
+      reject("--against mpi takes only sums of Float32");
+    }
+  }
+}
+
+void settleHosts(BenchOptions& options) {
+  if (options.overTcp) options.hosts = options.ranks;
+  if (options.hosts <= 1) return;
+  if (options.ranks % options.hosts != 0) {
+    reject(fmt::format("{} ranks cannot be split evenly over --hosts {}", options.ranks, options.hosts));
+  }
+  if (options.against == "mpi" && options.hosts != options.ranks) {
+    reject("MPI cannot pretend hosts of several ranks; with --against mpi, use --tcp");
+  }
+}
+
 /// Fills in what the user left open, and rejects what cannot work.
 void settle(BenchOptions& options, int launched) {
   if (launched > 1 && options.ranks != 0 && options.ranks != launched) {
     reject(fmt::format("-n {} does not go with the {} ranks that the launcher has started", options.ranks, launched));
   }
-  if (options.ranks == 0) options.ranks = std::max(launched, 2);
+  if (options.ranks == 0) options.ranks = launched > 1 ? launched : std::max(options.hosts, 2);
+  settleHosts(options);
+  if (options.besideMatmul) {
+    if (options.ranks != 2 || options.collectives != std::vector{Collective::AllReduce}) {
+      reject("--beside-matmul is for an all-reduce of 2 ranks");
+    }
+    if (options.device == "cpu" || options.against == "mpi") reject("--beside-matmul is for the GPU");
+    options.device = "gpu";
+  }
   const bool wantsCpu = options.device == "cpu" || (options.device.empty() && options.against == "mpi");
   const int gpus = wantsCpu ? 0 : countGpus();
   if (options.device.empty()) options.device = gpus > 0 || options.against == "nccl" ? "gpu" : "cpu";
@@ -65,7 +95,7 @@ void settle(BenchOptions& options, int launched) {
   if (options.against == (options.onGpu() ? "mpi" : "nccl")) {
     reject(fmt::format("--against {} does not go with --device {}", options.against, options.device));
   }
-  for (const Collective collective : options.collectives) options.byteCountsOf(collective);
+  checkWorkloads(options);
 
   if (launched > 1 && !options.isRank && !options.share.empty()) {
     reject("--share is for ranks that the command starts itself");
@@ -75,10 +105,13 @@ void settle(BenchOptions& options, int launched) {
   } else if (options.share.empty() && launched == 1) {
     options.share = PrivateMps::available() ? "mps" : "threads";
   }
-  if (options.share == "threads" && (options.against == "nccl" || options.overTcp)) {
-    reject(fmt::format("with {}, ranks can share a GPU only through MPS (nvidia-cuda-mps-control)",
-                       options.overTcp ? "--tcp" : "NCCL"));
-  }
+  const auto refuseThreads = [&](bool applies, const char* what) {
+    if (!applies || options.share != "threads") return;
+    reject(fmt::format("with {}, ranks can share a GPU only through MPS (nvidia-cuda-mps-control)", what));
+  };
+  refuseThreads(options.hosts > 1, options.overTcp ? "--tcp" : "--hosts");
+  refuseThreads(options.against == "nccl", "NCCL");
+  refuseThreads(options.besideMatmul, "--beside-matmul");
   if (options.against == "mpi" && launched == 1 && !isInstalled("mpirun")) {
     reject("--against mpi needs Open MPI's mpirun, which is not on the PATH");
   }
@@ -88,11 +121,20 @@ void settle(BenchOptions& options, int launched) {
 void prepareRank(const BenchOptions& options) {
   // NCCL's interface has no other way to ask for the CPU.
   if (options.throughNccl() && !options.onGpu()) setenv("CUDA_VISIBLE_DEVICES", "", 1);
-  if (!options.overTcp) return;
-  const std::string host = fmt::format("bench-{}-{:x}", getpid(), std::random_device("/dev/urandom")());
+  if (options.besideMatmul) setenv("NCCL_MAX_CTAS", std::to_string(kOwnGpuBlocks).c_str(), 1);
+  if (options.hosts <= 1) return;
+  // With the machine, or NCCL would take a launcher's ranks on different ones for neighbours.
+  const std::string host = fmt::format("bench-{}-{}", launchedRank() / (options.ranks / options.hosts), machineId());
   const Variables settings{{"WEFT_HOSTID", host},  {"WEFT_IB_DISABLE", "1"}, {"NCCL_HOSTID", host},
                            {"NCCL_NET", "Socket"}, {"OMPI_MCA_pml", "ob1"},  {"OMPI_MCA_btl", "self,tcp"}};
   for (const auto& [name, value] : settings) setenv(name.c_str(), value.c_str(), 1);
+}
+
+/// For the teams and communicators that form from now on.
+void denyPeerAccess(const BenchOptions& options) {
+  if (!options.withoutPeerAccess) return;
+  setenv("WEFT_PEER_MAPPING", "off", 1);
+  if (options.share.empty()) setenv("NCCL_P2P_DISABLE", "1", 1);
 }
 
 Job underMpirun(const Command& command, int ranks) {
@@ -120,6 +162,8 @@ int launch(const BenchOptions& options, const std::vector<std::string>& argument
   const int sharers = (options.ranks + countGpus() - 1) / countGpus();
   setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
   setenv("NCCL_MAX_CTAS", std::to_string(kSharedGpuBlocks / sharers).c_str(), 0);
+  // A client of MPS has few hardware queues, and the products must not wait in that of the all-reduce.
+  if (options.besideMatmul) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "8", 0);
   return PrivateMps::run(ranksOf(command, options.ranks));
 }
 
@@ -153,11 +197,13 @@ int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, 
 
   if (options.share == "mps") PrivateMps::leaveInterruptsToLauncher();
   if (options.share == "threads") {
+    denyPeerAccess(options);
     runThreads(options, program);
     return 0;
   }
   Ranks ranks;
   options.ranks = ranks.size();
+  denyPeerAccess(options);  // Only now, so that the ranks still begin each timed run together.
   try {
     program.runRank(options, ranks);
   } catch (const Refusal& refusal) {
@@ -167,12 +213,26 @@ int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, 
 }
 
 std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement) {
-  std::vector<std::string> lines{fmt::format("{} on {} buffers, {} ranks on {}", options.typeName(),
+  const std::vector<DataType> types = options.elementTypes();
+  std::vector<std::string> lines{fmt::format("{} on {} buffers, {} ranks on {}",
+                                             types.size() == 1 ? nameOf(types.front()) : "Several types",
                                              options.bufferKind(), options.ranks, placement.hardware)};
-  if (options.overTcp) {
+  if (options.hosts > 1 && options.hosts == options.ranks) {
     lines.emplace_back("Each rank pretends to have a host of its own, so data goes over TCP.");
+  } else if (options.hosts > 1) {
+    lines.push_back(
+        fmt::format("The ranks pretend to be on {} hosts, so data between those goes over TCP.", placement.hosts));
   } else if (placement.hosts > 1) {
     lines.push_back(fmt::format("The ranks are on {} hosts.", placement.hosts));
+  }
+  if (options.withoutPeerAccess) {
+    lines.emplace_back("Weft's ranks do not map each other's memory.");
+    if (options.against == "mpi") lines.back() += " MPI keeps its usual route.";
+    if (options.against == "nccl") {
+      lines.back() += placement.sharing.empty()
+                          ? " Nor do NCCL's."
+                          : " On a shared GPU NCCL's still do, so its times are those with peer access.";
+    }
   }
   if (const std::string& sharing = placement.sharing; !sharing.empty()) {
     lines.push_back(

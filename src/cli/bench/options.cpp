@@ -30,35 +30,50 @@ std::vector<uint64_t> BenchOptions::byteCounts() const {
   const uint64_t first = sizeIn(all, all.substr(0, colon));
   const uint64_t last = colon == std::string_view::npos ? first : sizeIn(all, all.substr(colon + 1));
   if (last < first) reject(all, "the first size is larger than the last");
-  if (first % elementBytes() != 0)
-    reject(all, fmt::format("sizes are multiples of the element's {} bytes", elementBytes()));
+  for (const DataType type : elementTypes()) {
+    if (first % sizeOf(type) != 0)
+      reject(all, fmt::format("sizes are multiples of the element's {} bytes", sizeOf(type)));
+  }
   std::vector<uint64_t> counts;
   for (uint64_t bytes = first; bytes <= last; bytes *= factor) counts.push_back(bytes);
   return counts;
 }
 
-std::vector<uint64_t> BenchOptions::byteCountsOf(Collective collective) const {
-  if (collective == Collective::Barrier) return {0};
+std::vector<uint64_t> BenchOptions::byteCountsOf(const Workload& workload) const {
+  if (workload.collective == Collective::Barrier) return {0};
   std::vector<uint64_t> counts = byteCounts();
-  std::erase_if(counts, [&](uint64_t bytes) { return countOf(collective, bytes) == 0; });
-  if (counts.empty()) reject(sizes, fmt::format("{} needs an element for each of {} ranks", nameOf(collective), ranks));
+  std::erase_if(counts, [&](uint64_t bytes) { return countOf(workload, bytes) == 0; });
+  if (counts.empty()) {
+    reject(sizes, fmt::format("{} needs an element for each of {} ranks", nameOf(workload.collective), ranks));
+  }
   return counts;
 }
 
-size_t BenchOptions::countOf(Collective collective, uint64_t bytes) const {
-  return collective == Collective::Barrier ? 0 : bytes / elementBytes() / (hasParts(collective) ? ranks : 1);
+size_t BenchOptions::countOf(const Workload& workload, uint64_t bytes) const {
+  if (workload.collective == Collective::Barrier) return 0;
+  return bytes / sizeOf(workload.type) / (hasParts(workload.collective) ? ranks : 1);
 }
 
-std::vector<Collective> collectivesNamed(const std::vector<std::string>& words) {
-  std::vector<Collective> named;
-  for (const std::string& word : words) {
-    for (size_t index = 0; index < kCollectiveNames.size(); ++index) {
-      const auto collective = static_cast<Collective>(index);
-      const bool isMeant = word == "all" || word == nameOf(collective);
-      if (isMeant && std::ranges::count(named, collective) == 0) named.push_back(collective);
+std::string BenchOptions::titleOf(const Workload& workload) const {
+  std::string title = nameOf(workload.collective);
+  if (!types.empty() && workload.collective != Collective::Barrier) title += fmt::format(", {}", nameOf(workload.type));
+  if (operations != std::vector{Operation::Sum} && reduces(workload.collective)) {
+    title += fmt::format(", {}", nameOf(workload.operation));
+  }
+  return title;
+}
+
+std::vector<Workload> BenchOptions::workloads() const {
+  std::vector<Workload> all;
+  for (const Collective collective : collectives) {
+    for (const DataType type : elementTypes()) {
+      for (const Operation operation : reduces(collective) ? operations : std::vector{Operation::Sum}) {
+        all.push_back({collective, type, operation});
+      }
+      if (collective == Collective::Barrier) break;
     }
   }
-  return named;
+  return all;
 }
 
 }  // namespace weft::cli

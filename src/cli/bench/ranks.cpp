@@ -25,16 +25,24 @@ std::string describeCpu() {
   return model + ", " + std::to_string(sysconf(_SC_NPROCESSORS_ONLN)) + " logical cores";
 }
 
-/// Containers and pretended hosts on one machine have the same.
-std::string machineId() {
-  std::string id;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
-  return id;
-}
+/// The names of its variables.
+struct Launcher {
+  const char* size;
+  const char* rank;
+};
 
-int countIn(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? 0 : static_cast<int>(std::clamp<long>(std::strtol(value, nullptr, 10), 0, INT_MAX));
+Launcher findLauncher() {
+  constexpr Launcher kWeft{"WEFT_NRANKS", "WEFT_RANK"};
+  constexpr Launcher kTorch{"WORLD_SIZE", "RANK"};
+  constexpr Launcher kOpenMpi{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"};
+  // Launchers nest. As in `Team::fromEnvironment`, the usual inner ones come first.
+  if (countIn(kWeft.size) > 0) return kWeft;
+  if (std::getenv("TORCHELASTIC_RUN_ID") != nullptr) return kTorch;
+  if (countIn(kOpenMpi.size) > 0) return kOpenMpi;
+  constexpr std::array kOthers{kTorch, Launcher{"SLURM_STEP_NUM_TASKS", "SLURM_PROCID"},
+                               Launcher{"PMI_SIZE", "PMI_RANK"},
+                               Launcher{"MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"}};
+  return std::ranges::max(kOthers, {}, [](const Launcher& launcher) { return countIn(launcher.size); });
 }
 
 int countHosts(Ranks& ranks) {
@@ -47,14 +55,20 @@ int countHosts(Ranks& ranks) {
 
 }  // namespace
 
-int countLaunchedRanks() {
-  // Launchers nest. As in `Team::fromEnvironment`, the usual inner ones come first.
-  if (const int count = countIn("WEFT_NRANKS"); count > 0) return count;
-  if (std::getenv("TORCHELASTIC_RUN_ID") != nullptr) return std::max(1, countIn("WORLD_SIZE"));
-  if (const int count = countIn("OMPI_COMM_WORLD_SIZE"); count > 0) return count;
-  return std::max(
-      {1, countIn("WORLD_SIZE"), countIn("SLURM_STEP_NUM_TASKS"), countIn("PMI_SIZE"), countIn("MV2_COMM_WORLD_SIZE")});
+std::string machineId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
 }
+
+int countIn(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? 0 : static_cast<int>(std::clamp<long>(std::strtol(value, nullptr, 10), 0, INT_MAX));
+}
+
+int countLaunchedRanks() { return std::max(1, countIn(findLauncher().size)); }
+
+int launchedRank() { return countIn(findLauncher().rank); }
 
 void keepToLoopback() {
   for (const char* variable : {"WEFT_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) setenv(variable, "=lo", 0);

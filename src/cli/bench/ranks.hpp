@@ -10,8 +10,14 @@
 
 namespace weft::cli {
 
+/// The number in an environment variable, or 0.
+int countIn(const char* variable);
+/// Containers and pretended hosts on one machine have the same.
+std::string machineId();
 /// The number of ranks of which a launcher has made this process one, or 1.
 int countLaunchedRanks();
+/// Which of those it is.
+int launchedRank();
 /// For ranks that this process starts, which are all on its host. The user's choice of an interface stands.
 void keepToLoopback();
 
