@@ -53,8 +53,18 @@ struct Sleepers {
 
 void Backoff::alertAll() { perProcess<Sleepers>().alerted.notify_all(); }
 
+/// Yielding to a thread that spins, as one in cudaStreamSynchronize does, gives up a whole time slice. A thread that
+/// wakes from a sleep gets the core back at once, or an idle one.
+void Backoff::yield() {
+  using namespace std::chrono_literals;
+  const Clock::time_point start = Clock::now();
+  if (start < crowdedUntil_) return std::this_thread::sleep_for(10us);
+  std::this_thread::yield();
+  if (const Clock::time_point now = Clock::now(); now - start > 1ms) crowdedUntil_ = now + 5ms;
+}
+
 void Backoff::restAlertly() {
-  if (Clock::now() - lastWork_ < alert_) return std::this_thread::yield();
+  if (Clock::now() - lastWork_ < alert_) return yield();
   auto& sleepers = perProcess<Sleepers>();
   std::unique_lock lock(sleepers.mutex);
   // A missed or spurious wake-up costs only time.

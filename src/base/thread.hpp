@@ -22,9 +22,9 @@ class Backoff {
 
   void noteWork() { lastWork_ = Clock::now(); }
   /// Yields until `alert` has passed since the last work, and after that sleeps for `nap`.
-  void rest() const {
+  void rest() {
     if (Clock::now() - lastWork_ < alert_) {
-      std::this_thread::yield();
+      yield();
     } else {
       std::this_thread::sleep_for(nap_);
     }
@@ -33,9 +33,12 @@ class Backoff {
   void restAlertly();
 
  private:
+  void yield();
+
   Duration alert_;
   Duration nap_;
   Clock::time_point lastWork_ = Clock::now();
+  Clock::time_point crowdedUntil_;
 };
 
 }  // namespace weft::detail

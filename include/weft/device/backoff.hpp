@@ -38,6 +38,12 @@ inline thread_local void (*whileWaiting)() = nullptr;
 /// A CPU thread spins briefly, then yields, then sleeps, because the rank that it waits for may need its core.
 WEFT_DEVICE_INLINE bool rest(uint64_t polls) {
 #if WEFT_ON_GPU
+#if WEFT_ON_NVIDIA
+  // Thousands of threads may be polling, which takes the L2 cache from the user's kernels. A nap is a few percent of
+  // the wait so far.
+  constexpr uint64_t kSpins = 128;
+  if (__builtin_expect(polls >= kSpins, 0)) __nanosleep(polls < 512 ? polls * polls / 16 : 16384);
+#endif
   return polls % 64 == 0;
 #else
   constexpr uint64_t kSpins = 128;

@@ -56,7 +56,7 @@ WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t start, uint64_t polls, 
     reportWait(stall, nowNanoseconds() - start, WaitReport::kLastWords);
     return kGiveUp;
   }
-  if (WEFT_ON_GPU && polls % 1024 != 0) return start;  // The rest reads host memory, which takes microseconds.
+  if (WEFT_ON_GPU && polls % 256 != 0) return start;  // The rest reads host memory, which takes microseconds.
 #if !WEFT_ON_GPU
   if (whileWaiting != nullptr) whileWaiting();
 #endif
