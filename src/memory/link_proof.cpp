@@ -20,7 +20,7 @@ struct ProofCells {
 
 std::shared_ptr<char> mapCell(int device, const ServiceAddress* owner, const ProofCell::Place& place) {
   if (owner != nullptr) {
-    const auto base = importShare(*owner, place.share, place.offset + kCellBytes, {DeviceType::GPU, device});
+    auto base = importShare(*owner, place.share, place.offset + kCellBytes, {DeviceType::GPU, device});
     return {base, base.get() + place.offset};
   }
   const std::shared_ptr<const Share> share = Share::find(place.share);

@@ -205,7 +205,8 @@ TeamPointer splitTeam(TeamState& team, Choice choice, const TeamOptions& options
   std::vector<int> colors(teamInfo.ranks());
   colors[teamInfo.rank] = choice.color;
   bootstrap.allGather(colors.data(), sizeof(int));
-  if (teamInfo.shape.onGpu) unpinDroppedViews(teamInfo.ranksInProcess);  // All wait for this rank in the next step.
+  // All wait for this rank in the next step.
+  if (teamInfo.shape.onGpu) unpinDroppedViews(team.links().membership->teamId());
   std::vector<int> sameColor;
   for (int rank = 0; rank < teamInfo.ranks(); ++rank) {
     if (colors[rank] == choice.color) sameColor.push_back(rank);

@@ -73,7 +73,7 @@ TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOption
           *links_.membership, *domain_, calls_.journal(), [this] { return !calls_.isIdle(); }, isGpu(teamInfo.device)) {
   if (options.waitsForLateRanks)
     waitMonitor_.emplace(*links_.membership, links_.mesh(), *domain_, calls_.journal(), teamInfo.device);
-  if (isGpu(teamInfo.device)) unpinGuard_.emplace(*executor_, teamInfo.ranksInProcess);
+  if (isGpu(teamInfo.device)) unpinGuard_.emplace(*executor_, links_.membership->teamId(), teamInfo.ranksInProcess);
   confirm();  // No kernel may start while a rank on its GPU is still loading them.
   bootstrapMember_.emplace(domain_, teamInfo.device, "the bootstrap", [this](const Fault& fault) {
     links_.mesh().interrupt(fault);

@@ -9,7 +9,7 @@
 namespace weft::detail {
 
 Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(teamInfo.shape) {
-  if (shape_.onGpu) unpinDroppedViews(teamInfo.ranksInProcess);
+  if (shape_.onGpu) unpinDroppedViews();
   Bootstrap& bootstrap = *communicator.bootstrap();
   std::map<int, RegisteredMemory> scratch;
   const std::vector<Bytes> descriptors = gatherBytes(bootstrap, "provide its memory", [&] {
@@ -53,7 +53,7 @@ Island::Island(const TeamInfo& teamInfo, Communicator& communicator) : shape_(te
 
 Island::~Island() {
   hostViews_.clear();
-  if (shape_.onGpu) unpinDroppedViews(1);
+  if (shape_.onGpu) unpinDroppedViews();
 }
 
 void Island::useMappedScratch(const TeamInfo& teamInfo, const std::map<int, RegisteredMemory>& scratch) {

@@ -31,11 +31,11 @@ std::shared_ptr<char> pinView(std::span<const Piece> pieces, int device) {
           }};
 }
 
-void unpinDroppedViews(int ranksHere) noexcept {
+void unpinDroppedViews(std::optional<TeamId> waiting) noexcept {
   try {
     auto& views = perProcess<PinnedViews>();
     std::unique_lock lock(views.mutex);
-    const auto allows = [&](const UnpinGuard* guard) { return guard->allowsUnpinning(ranksHere); };
+    const auto allows = [&](const UnpinGuard* guard) { return guard->allowsUnpinning(waiting); };
     if (views.dropped.empty() || !std::ranges::all_of(views.guards, allows)) return;
     const std::vector<PinnedViews::View> dropped = std::exchange(views.dropped, {});
     lock.unlock();
@@ -45,7 +45,8 @@ void unpinDroppedViews(int ranksHere) noexcept {
   }
 }
 
-UnpinGuard::UnpinGuard(Executor& executor, int ranksInProcess) : executor_(executor), ranksInProcess_(ranksInProcess) {
+UnpinGuard::UnpinGuard(Executor& executor, TeamId team, int ranksInProcess)
+    : executor_(executor), team_(team), ranksInProcess_(ranksInProcess) {
   auto& views = perProcess<PinnedViews>();
   const std::scoped_lock lock(views.mutex);
   views.guards.insert(this);

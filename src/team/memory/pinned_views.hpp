@@ -3,6 +3,7 @@
 // Shared host memory that is pinned for a while. Unpinning waits for all of the process's kernels, and one of those may
 // be waiting for a call that this thread has yet to make. So a view that is dropped stays until that cannot be so.
 
+#include "membership/membership.hpp"
 #include "team/executor/executor.hpp"
 
 namespace weft::detail {
@@ -11,21 +12,24 @@ namespace weft::detail {
 std::shared_ptr<char> pinView(std::span<const Piece> pieces, int device);
 
 /// Frees the views that have been dropped, unless a team has a kernel under way, or may launch one meanwhile because it
-/// has more ranks in this process than the `ranksHere` that are known to wait for the caller.
-void unpinDroppedViews(int ranksHere) noexcept;
+/// has several ranks in this process. Those of the team `waiting` are known to wait for the caller.
+void unpinDroppedViews(std::optional<TeamId> waiting = {}) noexcept;
 
 /// Makes a rank of a GPU team known to `unpinDroppedViews`, for as long as it lives.
 class UnpinGuard {
  public:
-  UnpinGuard(Executor& executor, int ranksInProcess);
+  UnpinGuard(Executor& executor, TeamId team, int ranksInProcess);
   ~UnpinGuard();
   UnpinGuard(const UnpinGuard&) = delete;
   UnpinGuard& operator=(const UnpinGuard&) = delete;
 
-  bool allowsUnpinning(int ranksHere) const { return ranksInProcess_ <= ranksHere && executor_.isIdle(); }
+  bool allowsUnpinning(std::optional<TeamId> waiting) const {
+    return (ranksInProcess_ == 1 || team_ == waiting) && executor_.isIdle();
+  }
 
  private:
   Executor& executor_;
+  const TeamId team_;
   const int ranksInProcess_;
 };
 
