@@ -63,6 +63,8 @@ struct Transfer {
   /// The signatures of the sender's call and of this rank's, or 0 for that of the collective.
   uint64_t signature = 0;
   uint64_t ownCall = 0;
+  /// Where two partial results are reduced, how many ranks have gone into them. Else the call's rule holds.
+  detail::Coverage coverage{};
 };
 
 /// Messages that travel at once. A send may wait for its receive. Those of a rank with itself pair up.
@@ -71,6 +73,7 @@ struct Transfers {
   detail::PipeKind kind = detail::PipeKind::Collective;
   /// Nothing is received before all has been sent, which must fit in the pipes. So the two may be in one place.
   bool sendsFirst = false;
+  detail::Overlap overlap{};
 };
 
 /// Memory that each rank has once for each team, and that its island maps. Algorithms that give one name share it.
@@ -84,6 +87,9 @@ struct Grid {
   uint32_t threads;
   /// False for a `LocalKernel`, which only some ranks of the island run.
   bool beginsEpoch = true;
+  detail::Overlap overlap{};
+  /// One warp first waits for the peers. The team also decides that by itself, for a large call.
+  bool isGated = false;
 };
 
 /// Reads the plain memory of a CPU island's members by cross-memory attach, which takes one copy where the scratch

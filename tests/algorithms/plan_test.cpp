@@ -52,7 +52,10 @@ void forEveryCase(Check check) {
   for (uint64_t bytes = 1024; bytes <= 4 << 20; bytes += 8192) sizes.push_back(bytes - 1024);
   for (int ranks = 1; ranks <= kMaxRanks; ++ranks) {
     for (const uint32_t blocks : {0U, 1U, 7U, 32U, 128U / ranks, kMaxBlocks}) {
-      const TeamShape shape{ranks, blocks > 0, std::max(blocks, 1U)};
+      TeamShape shape{ranks, blocks > 0, std::max(blocks, 1U)};
+      shape.link = blocks == 32  ? TeamShape::Link::PeerAccess
+                   : blocks == 7 ? TeamShape::Link::HostMemory
+                                 : TeamShape::Link::SameGpu;
       for (const uint64_t bytes : sizes) {
         ASSERT_TRUE(check(shape, bytes)) << bytes << " bytes, " << ranks << " ranks, " << blocks << " blocks";
       }
@@ -78,7 +81,7 @@ TEST(Plan, StaysWithinTheScratchAndTheBudget) {
       const uint64_t ranks = shape.ranks;
       const uint64_t words = divideUp<uint64_t>(bytes, 8);
       const std::string& chosen = choiceOf(algorithms, shape, bytes);
-      const Grid grid = packetGrid(shape, words);
+      const Grid grid = packetGrid(shape, words, bytes);
       if (grid.blocks < 1 || grid.blocks > shape.maxBlocks || grid.threads > kMaxPacketThreads) return false;
       if (chosen == "one-shot") return words * ranks <= Scratch::kPackets;
       if (chosen == "two-shot") return 2 * ranks * divideUp(words, ranks) <= Scratch::kPackets;
@@ -86,7 +89,7 @@ TEST(Plan, StaysWithinTheScratchAndTheBudget) {
       const auto [blocks, kernel] = BulkAllReduce::cutIntoTiles(shape, bytes);
       const uint64_t slice = kernel.sliceBytes;
       return blocks >= 1 && blocks <= shape.maxBlocks && slice % 16 == 0 &&
-             slice * blocks <= BulkSpace::regionBytes(shape.ranks) && slice * ranks * (blocks - 1) < bytes;
+             BulkSpace::kStageRegions * slice * blocks <= kernel.senderBytes && slice * ranks * (blocks - 1) < bytes;
     });
   }
 }

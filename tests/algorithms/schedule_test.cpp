@@ -45,11 +45,12 @@ Problem bytesCall(Call call, size_t bytes, int root = 0, bool inPlace = false) {
 /// A team on paper.
 class Cluster {
  public:
-  explicit Cluster(const std::vector<int>& hosts, uint64_t temporaryBytes = 32 << 20)
+  explicit Cluster(const std::vector<int>& hosts, uint64_t temporaryBytes = 32 << 20, bool overlaps = true)
       : ranks_(static_cast<int>(hosts.size())),
         islands_(islandsOf(hosts.size(), hosts)),
         topology_(labelsOf(islands_, ranks_)),
-        temporary_{kTemporaryAddress, temporaryBytes} {}
+        temporary_{kTemporaryAddress, temporaryBytes},
+        overlaps_(overlaps) {}
 
   /// Whether every rank ends with the right output.
   testing::AssertionResult solves(const Problem& problem) const {
@@ -88,17 +89,18 @@ class Cluster {
     const Collective collective =
         std::ranges::find(kScheduled, problem.call, [](auto each) { return each.first; })->second;
     const CheckedCall call{collective, fakePointer(input), fakePointer(output), problem.count, problem.root};
-    if (topology_.islands() == 1) return {stepInIsland(rank, call)};
+    if (topology_.islands() == 1) return {{stepInIsland(rank, call)}};
     std::vector<detail::Step> steps;
     steps.reserve(32);
-    detail::schedule({topology_, rank, {fakePointer(temporary_), temporary_.bytes}, topology_.ranksByRow().data()},
-                     call, steps);
+    detail::schedule(
+        {topology_, rank, {fakePointer(temporary_), temporary_.bytes}, topology_.ranksByRow().data(), overlaps_}, call,
+        steps);
     return steps;
   }
 
  private:
   /// What an island's own algorithms move. An all-reduce has no parts, so it stands as each rank's reduction of all.
-  detail::Step stepInIsland(int rank, const CheckedCall& call) const {
+  detail::Step::Work stepInIsland(int rank, const CheckedCall& call) const {
     if (call.collective == Collective::Barrier) return detail::BarrierStep{};
     detail::Exchange parts = detail::sharesReduction({ranks_, ranks_ % 2 == 0, 1}, call)
                                  ? detail::sharedReductionOf(ranks_, rank, call)
@@ -139,13 +141,13 @@ class Cluster {
 
   void simplifyPacking(std::vector<detail::Step>& steps, const Problem& problem) const {
     for (detail::Step& step : steps) {
-      auto* rows = std::get_if<detail::Rows>(&step);
-      if (rows == nullptr) continue;
-      require(rows->places == topology_.ranksByRow().data() && rows->count == topology_.ranksByRow().size() &&
-                  rows->bytes == problem.count && rows->stride == problem.count &&
-                  rows->packs == (problem.call == Call::ReduceScatter),
-              "it does not pack all rows at once");
-      *rows = {rows->to, rows->from, rows->bytes * rows->count, 0, nullptr, 1, false};
+      auto* exchange = std::get_if<detail::ExchangeStep>(&step.work);
+      if (exchange == nullptr || exchange->parts.rows.ranks == nullptr) continue;
+      detail::Exchange::ScatteredRows& rows = exchange->parts.rows;
+      require(
+          rows.ranks == topology_.ranksByRow().data() && rows.bytes == problem.count && rows.stride == problem.count,
+          "it does not pack whole rows");
+      rows.stride = 0;
     }
   }
 
@@ -206,6 +208,7 @@ class Cluster {
   Islands islands_;
   detail::Topology topology_;
   Extent temporary_;
+  bool overlaps_;
 };
 
 /// Every way to put that many ranks on hosts.
@@ -235,7 +238,7 @@ LABELLED_TEST(Schedules, AreRightForEveryPlacementOfASmallTeam, "slow") {
   std::mt19937 random(1);
   for (int ranks = 1; ranks <= 6; ++ranks) {
     for (const std::vector<int>& hosts : allPlacements(ranks)) {
-      const Cluster cluster(hosts, 1 << 20);
+      const Cluster cluster(hosts, 1 << 20, random() % 4 != 0);
       for (const auto& [call, collective] : kScheduled) {
         for (int root = 0; root < (bytesCall(call, 0).hasRoot() ? ranks : 1); ++root) {
           for (const size_t bytes : {0, 8, 40'008, 1'100'008}) {
@@ -253,11 +256,40 @@ TEST(Schedules, AreRightForRaggedTeams) {
     const size_t ranks = 6 + round;
     const size_t fewest = 1 + random() % 4;
     const Cluster cluster(raggedPlacement(ranks, fewest, fewest + random() % (round % 5 == 0 ? 20 : 3), random),
-                          4 << 20);
+                          1 << 20, round % 4 != 0);
     for (const auto& [call, collective] : kScheduled) {
       const bool isWide = bytesCall(call, 0).parts(2) > 1;
       const size_t bytes = 8 * (random() % (size_t{2} << random() % (isWide ? 15 : 21)));
       ASSERT_TRUE(cluster.solves(bytesCall(call, bytes, random() % ranks, random() % 2 == 0)));
+    }
+  }
+}
+
+TEST(Schedules, SendTheLeastPossibleBetweenAnyNumberOfHostsWhileTheHostsWork) {
+  constexpr uint64_t kMembers = 4;
+  for (const uint64_t hosts : {2, 3, 5, 6, 7, 12, 16, 25, 67}) {
+    std::vector<int> placement(hosts * kMembers);
+    for (size_t rank = 0; rank < placement.size(); ++rank) placement[rank] = static_cast<int>(rank / kMembers);
+    const Cluster cluster(placement);
+    const uint64_t row = (256 << 20) / placement.size() / 512 * 512;
+    const Extent all{kOutputAddress, row * placement.size()};
+    for (const Call call : {Call::AllReduce, Call::AllGather, Call::ReduceScatter}) {
+      const Problem problem = bytesCall(call, call == Call::AllReduce ? all.bytes : row);
+      if (hosts <= 12 || call == Call::AllReduce) {
+        ASSERT_TRUE(cluster.solves(problem));
+      }
+      uint64_t sent = 0;
+      int overlapping = 0;
+      for (const detail::Step& step : cluster.stepsOf(1, problem, all, all)) {
+        const auto* copy = std::get_if<detail::Rows>(&step.work);
+        EXPECT_TRUE(copy == nullptr || copy->count == 1);
+        overlapping += step.overlap.startsEarly ? 1 : 0;
+        if (!std::holds_alternative<Transfers>(step.work)) continue;
+        for (const Transfer& each : std::get<Transfers>(step.work).list) sent += each.sends ? each.bytes : 0;
+      }
+      const uint64_t least = (call == Call::AllReduce ? 2 : 1) * (hosts - 1) * row;
+      EXPECT_LE(sent, least + least / 50) << problem << ", " << hosts << " hosts";
+      EXPECT_GT(overlapping, 4);
     }
   }
 }
@@ -282,7 +314,7 @@ TEST(Schedules, BringRanksWithDifferentCallsTogether) {
 TEST(Schedules, OfBatchesNeverDeadlockWhereverTheyAreCut) {
   std::mt19937 random(4);
   for (const int ranks : {2, 3, 7, 40, 100}) {
-    std::vector<detail::TransferStep> batches(ranks);
+    std::vector<Transfers> batches(ranks);
     Simulation simulation(islandsOf(ranks, {}));
     constexpr uint64_t kMessages = 2000;
     std::vector<int> receivers;
@@ -296,7 +328,7 @@ TEST(Schedules, OfBatchesNeverDeadlockWhereverTheyAreCut) {
     for (int rank = 0; rank < ranks; ++rank) {
       simulation.player(rank).memory.write(kInputAddress, {{0, 0, kMessages}});
       simulation.player(rank).output = {kOutputAddress, kMessages};
-      std::vector<detail::Step> steps{batches[rank]};
+      std::vector<detail::Step> steps{{batches[rank]}};
       simulation.assign(rank, steps);
     }
     ASSERT_EQ(simulation.play(), Ending::Finished);
@@ -308,7 +340,6 @@ TEST(Schedules, OfBatchesNeverDeadlockWhereverTheyAreCut) {
 }
 
 TEST(Schedules, ThatAreWrongDoNotPassTheSimulation) {
-  using detail::TransferStep;
   char* in = fakePointer({kInputAddress, 8});
   char* out = fakePointer({kOutputAddress, 8});
   const auto verdictOn = [&](std::vector<detail::Step> first, std::vector<detail::Step> second) -> std::string {
@@ -324,8 +355,8 @@ TEST(Schedules, ThatAreWrongDoNotPassTheSimulation) {
       return violation.what();
     }
   };
-  const auto stepOf = [](std::vector<Transfer> list) { return TransferStep{{std::move(list)}}; };
-  const TransferStep send = stepOf({{1, true, in, 8}});
+  const auto stepOf = [](std::vector<Transfer> list) { return detail::Step{Transfers{std::move(list)}}; };
+  const detail::Step send = stepOf({{1, true, in, 8}});
   const auto receive = [&](char* to, uint64_t bytes, const char* addend = nullptr) {
     return stepOf({{0, false, to, bytes, addend}});
   };
@@ -345,13 +376,15 @@ TEST(Schedules, ThatAreWrongDoNotPassTheSimulation) {
 
 LABELLED_TEST(Schedules, AreRightForSixteenThousandRanks, "slow") {
   std::mt19937 random(5);
-  // Halving all the way on 2,048 hosts of 8, and then with guests and members that have no rail.
-  for (const size_t fewest : {8, 2}) {
-    const Cluster cluster(raggedPlacement(kMostRanks, fewest, fewest == 8 ? 8 : 16, random));
+  // Halving all the way on 2,048 hosts of 8, and then with a last level of 7, and members that have no rail.
+  std::vector<int> ragged;
+  for (int host = 0; host < 1792; ++host) ragged.insert(ragged.end(), 2 + random() % 15, host);
+  for (const std::vector<int>& hosts : {raggedPlacement(kMostRanks, 8, 8, random), ragged}) {
+    const Cluster cluster(hosts);
     for (const auto& [call, collective] : kScheduled) {
       if (call == Call::AllToAll) continue;
       const size_t bytes = bytesCall(call, 0).parts(2) > 1 ? 1000 : 30'000'008;
-      EXPECT_TRUE(cluster.solves(bytesCall(call, bytes, random() % kMostRanks)));
+      EXPECT_TRUE(cluster.solves(bytesCall(call, bytes, random() % hosts.size())));
     }
     EXPECT_TRUE(cluster.solves(bytesCall(Call::AllReduce, 1000)));
   }
@@ -370,7 +403,7 @@ LABELLED_TEST(Schedules, OfAllToAllAreRightForSixteenThousandRanks, "slow") {
         cluster.stepsOf(rank, bytesCall(Call::AllToAll, kPart), {kInputAddress, kPart * kMostRanks},
                         {kOutputAddress, kPart * kMostRanks});
     std::set<std::pair<int, bool>> seen;
-    for (const Transfer& each : std::get<detail::TransferStep>(steps.back()).list) {
+    for (const Transfer& each : std::get<Transfers>(steps.back().work).list) {
       const Extent part{(each.sends ? kInputAddress : kOutputAddress) + each.peer * kPart, kPart};
       ASSERT_TRUE(each.data == fakePointer(part) && each.bytes == kPart && each.addend == nullptr);
       ASSERT_TRUE(each.peer != rank && seen.emplace(each.peer, each.sends).second);

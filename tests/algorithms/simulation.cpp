@@ -7,8 +7,8 @@ namespace {
 using detail::BarrierStep;
 using detail::Exchange;
 using detail::ExchangeStep;
+using detail::ReductionStep;
 using detail::Rows;
-using detail::TransferStep;
 
 Extent extentOf(const void* pointer, uint64_t bytes) { return {reinterpret_cast<uintptr_t>(pointer), bytes}; }
 
@@ -37,7 +37,7 @@ Content reductionOf(const std::vector<Content>& terms, detail::Coverage coverage
   return result;
 }
 
-void checkForRaces(const TransferStep& step) {
+void checkForRaces(const Transfers& step) {
   uint64_t sentBytes = 0;
   for (const Transfer& one : step.list) {
     sentBytes += one.sends ? one.bytes : 0;
@@ -54,7 +54,75 @@ void checkForRaces(const TransferStep& step) {
   require(!step.sendsFirst || sentBytes <= detail::kMaxWholeBytes, "it sends more first than a pipe holds");
 }
 
+/// Where a part lies. Rows that are scattered and follow each other count as one.
+std::vector<Extent> extentsOf(const Exchange& parts, size_t member, bool isSent) {
+  const Extent whole = isSent ? extentOf(parts.sent[member].from, parts.sent[member].bytes)
+                              : extentOf(parts.received[member].to, parts.received[member].bytes);
+  const Exchange::ScatteredRows& rows = parts.rows;
+  if (rows.ranks == nullptr || rows.areSent != isSent) return {whole};
+  require(whole.bytes % rows.bytes == 0, "a part is not whole rows");
+  if (rows.stride == 0)
+    return {{whole.begin + uint64_t{rows.first[member]} * rows.bytes, whole.bytes}};  // See `thinksInRows`.
+  std::vector<Extent> extents;
+  extents.reserve(whole.bytes / rows.bytes);
+  for (uint64_t row = 0; row < whole.bytes / rows.bytes; ++row) {
+    extents.push_back({whole.begin + rows.ranks[rows.first[member] + row] * rows.stride, rows.bytes});
+  }
+  return extents;
+}
+
+struct Accesses {
+  std::vector<Extent> read;
+  std::vector<Extent> written;
+
+  explicit Accesses(const detail::Step::Work& work) {
+    if (const auto* step = std::get_if<ExchangeStep>(&work)) {
+      for (size_t member = 0; member < detail::kMaxRanks; ++member) {
+        std::ranges::copy(extentsOf(step->parts, member, true), std::back_inserter(read));
+        std::ranges::copy(extentsOf(step->parts, member, false), std::back_inserter(written));
+      }
+    } else if (const auto* transfers = std::get_if<Transfers>(&work)) {
+      for (const Transfer& each : transfers->list) {
+        (each.sends ? read : written).push_back(extentOf(each.data, each.bytes));
+        if (each.addend != nullptr) read.push_back(extentOf(each.addend, each.bytes));
+      }
+    } else if (const auto* rows = std::get_if<Rows>(&work); rows != nullptr && rows->count == 1) {
+      read.push_back(extentOf(rows->from, rows->bytes));
+      written.push_back(extentOf(rows->to, rows->bytes));
+    } else {
+      require(std::holds_alternative<ReductionStep>(work), "a step overlaps that cannot");
+      const auto& [pairs, bytes] = std::get<ReductionStep>(work);
+      for (const ReductionStep::Pair& pair : pairs) {
+        read.insert(read.end(), {extentOf(pair.first, bytes), extentOf(pair.second, bytes)});
+        written.push_back(extentOf(pair.to, bytes));
+      }
+    }
+    for (auto* extents : {&read, &written}) std::erase_if(*extents, [](Extent each) { return each.bytes == 0; });
+  }
+
+  bool changesWhatIsTouchedBy(const Accesses& other) const {
+    return std::ranges::any_of(written, [&](Extent one) {
+      const auto overlaps = [&](Extent each) { return one.overlaps(each); };
+      return std::ranges::any_of(other.read, overlaps) || std::ranges::any_of(other.written, overlaps);
+    });
+  }
+};
+
+void checkForRaces(const std::vector<detail::Step>& steps) {
+  require(steps.empty() || !(steps.front().overlap.startsEarly || steps.back().overlap.startsEarly),
+          "a call overlaps another");
+  for (size_t later = 1; later < steps.size(); ++later) {
+    require(steps[later].overlap.startsEarly || !steps[later - 1].overlap.letsNextStart, "a step overlaps nothing");
+    for (size_t earlier = later; steps[earlier].overlap.startsEarly; --earlier) {
+      const Accesses one(steps[earlier - 1].work);
+      const Accesses other(steps[later].work);
+      require(!one.changesWhatIsTouchedBy(other) && !other.changesWhatIsTouchedBy(one), "two steps race");
+    }
+  }
+}
+
 void checkForRaces(const Exchange& parts, size_t self, size_t members) {
+  if (parts.rows.ranks != nullptr) return;  // One end is the temporary buffer, and the other the caller's.
   for (size_t peer = 0; peer < members; ++peer) {
     const Extent written = extentOf(parts.received[peer].to, parts.received[peer].bytes);
     const bool isInPlace = written == extentOf(parts.sent[peer].from, parts.sent[peer].bytes);
@@ -95,8 +163,8 @@ Content Simulation::Seat::read(const void* from, uint64_t bytes) const {
   return player.memory.read(extentOf(from, bytes));
 }
 
-void Simulation::Seat::write(void* to, const Content& content) {
-  const Extent extent = extentOf(to, lengthOf(content));
+void Simulation::Seat::write(uint64_t to, const Content& content) {
+  const Extent extent{to, lengthOf(content)};
   require(extent.bytes == 0 || player.output.holds(extent) || player.temporary.holds(extent),
           "it writes outside the output and the temporary buffer");
   player.memory.write(extent.begin, content);
@@ -112,12 +180,16 @@ Simulation::Simulation(Islands islands) : islands_(std::move(islands)), arrivals
 void Simulation::assign(int rank, std::vector<detail::Step>& steps) {
   std::vector<Phase>& phases = seats_[rank].phases;
   phases.reserve(steps.size());
+  checkForRaces(steps);
   for (detail::Step& step : steps) {
-    if (const auto* exchange = std::get_if<ExchangeStep>(&step))
-      phases.emplace_back(std::make_unique<ExchangeStep>(*exchange));
-    if (const auto* barrier = std::get_if<BarrierStep>(&step)) phases.emplace_back(*barrier);
-    if (const auto* rows = std::get_if<Rows>(&step)) phases.emplace_back(*rows);
-    if (auto* transfers = std::get_if<TransferStep>(&step)) phases.emplace_back(std::move(*transfers));
+    const auto add = [&]<class Work>(Work& work) {
+      if constexpr (std::is_same_v<Work, ExchangeStep>) {
+        phases.emplace_back(std::make_unique<ExchangeStep>(work));
+      } else {
+        phases.emplace_back(std::move(work));
+      }
+    };
+    std::visit(add, step.work);
   }
 }
 
@@ -144,8 +216,9 @@ Simulation::Ending Simulation::play() {
 
 void Simulation::begin(int rank) {
   Seat& seat = seats_[rank];
-  if (const auto* transfers = std::get_if<TransferStep>(&seat.phase())) return post(rank, *transfers);
+  if (const auto* transfers = std::get_if<Transfers>(&seat.phase())) return post(rank, *transfers);
   if (const auto* rows = std::get_if<Rows>(&seat.phase())) return copyRows(seat, *rows), finish(rank);
+  if (const auto* pairs = std::get_if<ReductionStep>(&seat.phase())) return reducePairs(seat, *pairs), finish(rank);
   if (++arrivals_[seat.island] < islands_[seat.island].size()) return;
   arrivals_[seat.island] = 0;
   meet(islands_[seat.island]);
@@ -156,7 +229,7 @@ void Simulation::finish(int rank) {
   ready_.push_back(rank);
 }
 
-void Simulation::post(int rank, const TransferStep& step) {
+void Simulation::post(int rank, const Transfers& step) {
   Seat& seat = seats_[rank];
   if (step.list.empty()) return finish(rank);
   checkForRaces(step);
@@ -172,7 +245,7 @@ void Simulation::post(int rank, const TransferStep& step) {
     const Transfer& own = step.list[index];
     const Seat& peer = seats_[own.peer];
     for (size_t other = 0; peer.open > 0 && other < peer.isOpen.size(); ++other) {
-      const Transfer& theirs = std::get<TransferStep>(peer.phase()).list[other];
+      const Transfer& theirs = std::get<Transfers>(peer.phase()).list[other];
       if (theirs.peer != rank || theirs.sends == own.sends || !peer.isOpen[other]) continue;
       own.sends ? deliver(rank, index, own.peer, other) : deliver(own.peer, other, rank, index);
       break;
@@ -184,12 +257,13 @@ void Simulation::deliver(int sender, size_t sent, int receiver, size_t received)
   Seat& target = seats_[receiver];
   hasNoticed_ = hasNoticed_ || seats_[sender].player.call != target.player.call;
   if (hasNoticed_) return;
-  const auto& step = std::get<TransferStep>(target.phase());
+  const auto& step = std::get<Transfers>(target.phase());
   const Transfer& transfer = step.list[received];
   const Content& content = seats_[sender].contents[sent];
   require(lengthOf(content) == transfer.bytes, "the ends of a message differ in length");
-  target.write(transfer.data,
-               transfer.addend != nullptr ? reductionOf({target.contents[received], content}, step.coverage) : content);
+  target.write(transfer.data, transfer.addend != nullptr
+                                  ? reductionOf({target.contents[received], content}, transfer.coverage)
+                                  : content);
   for (const auto& [rank, index] : {std::pair{sender, sent}, {receiver, received}}) {
     seats_[rank].isOpen[index] = false;
     if (--seats_[rank].open == 0) finish(rank);
@@ -231,7 +305,9 @@ void Simulation::exchange(const std::vector<int>& members) {
       require(islands_.size() > 1 || parts.collector != Exchange::kEveryone ||
                   sent.begin == player(members[from]).input.begin + stepOf(to).parts.directOffset,
               "a part is not where a peer would read it in a registered buffer");
-      arriving[to][from] = player(members[from]).memory.read(sent);
+      for (const Extent extent : extentsOf(parts, to, true)) {
+        for (const Run& run : player(members[from]).memory.read(extent)) append(arriving[to][from], run);
+      }
     }
   }
   for (size_t to = 0; to < members.size(); ++to) {
@@ -243,8 +319,20 @@ void Simulation::exchange(const std::vector<int>& members) {
             "a result and its place differ in length");
     if (step.parts.reduces) seats_[members[keeper]].write(kept.to, reductionOf(arriving[to], step.coverage));
     for (size_t from = 0; from < members.size() && !step.parts.reduces; ++from) {
-      seat.write(step.parts.received[from].to, arriving[to][from]);
+      SymbolicMemory packed;
+      packed.write(0, arriving[to][from]);
+      uint64_t at = 0;
+      for (const Extent extent : extentsOf(step.parts, from, false)) {
+        seat.write(extent.begin, packed.read({std::exchange(at, at + extent.bytes), extent.bytes}));
+      }
     }
+  }
+}
+
+void Simulation::reducePairs(Seat& seat, const ReductionStep& step) {
+  require(step.pairs.size() <= detail::PairReductions::kMaxPairs, "a kernel has too many pairs");
+  for (const auto& [to, first, second, coverage] : step.pairs) {
+    seat.write(to, reductionOf({seat.read(first, step.bytes), seat.read(second, step.bytes)}, coverage));
   }
 }
 

@@ -30,14 +30,15 @@ class Simulation {
   explicit Simulation(Islands islands);
 
   Player& player(int rank) { return seats_[rank].player; }
+  /// Throws a `Violation` if steps that overlap touch the same bytes, and one of them writes.
   void assign(int rank, std::vector<detail::Step>& steps);
   /// Throws a `Violation` for a deadlock, a race, a stray access, or ends of a message that do not fit.
   Ending play();
 
  private:
   /// An exchange is large, and there are many more of the others.
-  using Phase =
-      std::variant<detail::BarrierStep, std::unique_ptr<detail::ExchangeStep>, detail::TransferStep, detail::Rows>;
+  using Phase = std::variant<detail::BarrierStep, std::unique_ptr<detail::ExchangeStep>, Transfers,
+                             detail::ReductionStep, detail::Rows>;
 
   struct Seat {
     Player player;
@@ -51,15 +52,17 @@ class Simulation {
 
     const Phase& phase() const { return phases[current]; }
     Content read(const void* from, uint64_t bytes) const;
-    void write(void* to, const Content& content);
+    void write(uint64_t to, const Content& content);
+    void write(void* to, const Content& content) { write(detail::addressOf(to), content); }
   };
 
   void begin(int rank);
   void finish(int rank);
-  void post(int rank, const detail::TransferStep& step);
+  void post(int rank, const Transfers& step);
   void deliver(int sender, size_t sent, int receiver, size_t received);
   void meet(const std::vector<int>& members);
   void exchange(const std::vector<int>& members);
+  static void reducePairs(Seat& seat, const detail::ReductionStep& step);
   static void copyRows(Seat& seat, const detail::Rows& rows);
 
   Islands islands_;

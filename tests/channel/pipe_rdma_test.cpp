@@ -89,15 +89,15 @@ class PipeLoop {
   std::array<std::optional<detail::RemotePipes>, 2> pipes_;
 };
 
-detail::PipeShapes shapesForGpus(int ranks) { return {ranks, /*onGpu=*/true, /*maxBlocks=*/32, /*tcpStreams=*/4}; }
+detail::PipeShapes shapesForGpus() { return {/*onGpu=*/true, /*maxBlocks=*/32, /*tcpStreams=*/4}; }
 
 TEST(PipesOverModel, KeepABandwidthDelayProductInFlightWithNoFenceOrRead) {
   Environment environment;
   useNics(environment, Rdma::Host);
   runAlone([] {
-    for (const auto& [isPartner, kind] :
-         {std::pair(true, PipeKind::Collective), {false, PipeKind::Collective}, {false, PipeKind::Message}}) {
-      const PipeShape shape = shapesForGpus(1024).take(kind, isPartner, /*hasRdma=*/true);
+    for (const auto& [links, kind] :
+         {std::pair(1, PipeKind::Collective), {1024, PipeKind::Collective}, {1024, PipeKind::Message}}) {
+      const PipeShape shape = shapesForGpus().take(kind, links, /*hasRdma=*/true);
       PipeLoop loop(shape, shape);
       ASSERT_TRUE(loop.pass(uint64_t{2} * shape.slots));  // The second lap needs grants, so all is set up.
 
@@ -181,11 +181,11 @@ TEST(PipesOverIb, CarryAllStripes) {
 
 TEST(PipeShapes, GiveTheFirstLinksMoreSlotsAndAllTheSameChunks) {
   constexpr int kRanks = 1024;
-  detail::PipeShapes shapes = shapesForGpus(kRanks);
-  const PipeShape first = shapes.take(PipeKind::Message, false, true);
+  detail::PipeShapes shapes = shapesForGpus();
+  const PipeShape first = shapes.take(PipeKind::Message, kRanks, true);
   uint64_t bytes = 2 * first.bytes();
   for (int link = 1; link < kRanks; ++link) {
-    const PipeShape shape = shapes.take(PipeKind::Message, false, true);
+    const PipeShape shape = shapes.take(PipeKind::Message, kRanks, true);
     EXPECT_EQ(std::tie(shape.slotBytes, shape.stripeBytes, shape.stripes),
               std::tie(first.slotBytes, first.stripeBytes, first.stripes));
     EXPECT_TRUE(link > 64 || shape.bytes() >= 2 * kBandwidthDelayProduct) << link;

@@ -61,7 +61,7 @@ struct Messages {
     static constexpr bool kSingleCopy = false;
 
     void advanceNetwork() const {}
-    void combine(Move move, const char* addend) const { math.reducePair(move, addend); }
+    void combine(Rule rule, Move move, const char* addend) const { math.withRule(rule).reducePair(move, addend); }
 
     const CpuMath& math;
   };
@@ -107,7 +107,8 @@ class Kernels : public std::map<const void*, Kernel> {
     addCopying<PacketExchangeKernel, BulkExchangeKernel, UploadKernel, Rows>();
     add<Messages<FewTransfers>, CpuMath>(findCopyingKernel<TransferKernel<FewTransfers, false>>());
     add<Messages<FewTransfers>, CpuMath>(findCopyingKernel<TransferKernel<FewTransfers, true>>());
-    add<Messages<TransferTable>, CpuMath>(findCopyingKernel<TransferKernel<TransferTable, false>>());
+    add<Messages<TransferTable>, CpuMath>(findCopyingKernel<TransferKernel<TransferTable, true>>());
+    add<PairReductions, CpuMath>(findCopyingKernel<PairReductions>());
     add<Messages<BriefTransfers>, CpuMath>(findCopyingKernel<BriefTransferKernel>());
   }
 

@@ -133,11 +133,11 @@ TEST_P(AllReduce, CopiesNoInputFromRegisteredBuffers) {
     Workbench other(self, team, kSizes.back(), Memory::Allocated);
     EXPECT_TRUE(bench.solve({kSizes.back() / 2}));
     EXPECT_TRUE(other.solve({kSizes.back() / 2}));
-    // A peer's input would pass through its region of the stage.
+    // A peer's input would pass through the start of the stage.
     const detail::TeamState& state = *stateOf(team, "Team");
     const uint64_t offset = state.teamInfo().algorithms->offsetOf(detail::kBulkWorkspace);
     char* start = detail::TeamView::workspaceIn<detail::BulkSpace>(state.view().own, offset)->stage;
-    const Block stage = viewOf(self, start + (1 - self.rank) * detail::BulkSpace::regionBytes(2), 4096);
+    const Block stage = viewOf(self, start, 4096);
     EXPECT_TRUE(sameBytes(stage.read(), Bytes(4096)));
   });
 }

@@ -65,6 +65,30 @@ LABELLED_TEST_P(AcrossHosts, MessagesOfMoreThan32MiBAreExact, "slow") {
   });
 }
 
+// On a GPU these go in pieces, whose kernels overlap.
+LABELLED_TEST_P(AcrossHosts, PiecesAreExactOnThreeHostsAndAFaultPoisonsThemAll, "slow") {
+  runOn({0, 1, 2, 0, 1, 2}, [](Rank& self) {
+    const size_t count = GetParam().onGpu() ? 10'000'002 : 100'002;
+    Team team = teamOf(self);
+    Workbench bench(self, team, 4 * count);
+    for (const Call call : {Call::AllReduce, Call::ReduceScatter, Call::AllGather, Call::Reduce, Call::Broadcast}) {
+      Problem problem{.count = count, .type = DataType::Float32, .op = ReduceOp::Average, .call = call, .root = 4};
+      problem.count /= problem.parts(self.size);
+      EXPECT_TRUE(bench.solve(problem));
+    }
+    const Problem last{.count = count, .type = DataType::Float32};
+    bench.prepare(last);
+    self.settle();
+    if (self.rank == 5) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      team.abort();
+      return;
+    }
+    EXPECT_FAILS((bench.start(last), bench.verify(last)), "rank 5 aborted");
+    EXPECT_TRUE(bench.verifyPoisoned(last));
+  });
+}
+
 TEST_P(AcrossHosts, RanksThatCannotMapEachOtherAreIslands) {
   Environment environment;
   environment.set("WEFT_PEER_MAPPING", "off");

@@ -14,6 +14,14 @@ struct BulkKernel {
   /// What one block of one rank reduces in one round: through the scratch, and where it reads the peers' inputs.
   uint32_t sliceBytes;
   uint32_t directSliceBytes;
+  /// Each sender has the same part of a peer's stage in every call, since it may be reading there when others go on.
+  uint32_t senderBytes;
+  /// How a reduced slice gets to the other ranks.
+  enum class Results : uint8_t {
+    Pushed,   ///< It is written to each one's scratch, since a read takes two crossings of the link.
+    Pulled,   ///< It is written once. In host memory a read costs the same wherever it lies.
+    InPlace,  ///< It replaces each one's slice. A CPU's cache line then changes hands twice in a round, not four times.
+  } results;
   uint64_t workspace = 0;
   Placement placement{};
 
@@ -21,20 +29,40 @@ struct BulkKernel {
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const;
 };
 
+/// Where a block's slices lie in the first region. Its threads share this, since working it out takes as long as a
+/// copy.
+struct BulkPlaces {
+  PeerBuffers slices;  ///< What this rank reduces, by rank: in its scratch, or in the peers' registered inputs.
+
+  /// For each peer, from the next one on, so that the ranks do not all turn to the same at once. This rank comes last.
+  struct Peer {
+    int rank;
+    char* slice;      ///< Which that peer reduces.
+    char* ownResult;  ///< This rank's, for that peer.
+    const char* result;
+  } peers[kMaxRanks];
+};
+
 template <class Math>
 class BulkSteps : BulkCall {
  public:
-  WEFT_DEVICE_INLINE BulkSteps(const TeamView& team, const KernelCall& call, const BulkKernel& kernel, const Math& math)
-      : BulkCall(team, call), kernel_(kernel), math_(math) {}
+  WEFT_DEVICE_INLINE BulkSteps(const TeamView& team, const KernelCall& call, const BulkKernel& kernel, const Math& math,
+                               BulkPlaces& places)
+      : BulkCall(team, call), kernel_(kernel), math_(math), places_(places) {}
 
-  WEFT_DEVICE_INLINE bool run(PeerBuffers& buffers) const {
+  WEFT_DEVICE_INLINE bool run() const {
     return runCall(
-        kernel_.placement, buffers, kernel_.placement.window != 0 || (ranks() == 1 && !Math::scales(call_)),
-        [&] { return reduceFromInputs(buffers, kernel_.directSliceBytes); },
-        [&](bool agreed) { return reduceThroughScratch(agreed); });
+        kernel_.placement, places_.slices, kernel_.placement.window != 0 || (ranks() == 1 && !Math::scales(call_)),
+        [&] { return reduceFromInputs(places_.slices, kernel_.directSliceBytes); },
+        [&](bool agreed) {
+          findPlaces();
+          return !WEFT_ON_GPU && kernel_.results == Results::InPlace ? reduceInPlace(agreed) : reduceInRounds(agreed);
+        });
   }
 
  private:
+  using Results = BulkKernel::Results;
+
   struct Tiling {
     uint64_t bytes;
     uint32_t slice;
@@ -84,7 +112,7 @@ class BulkSteps : BulkCall {
           return Move{call_.out + before + peer * slice, resultOf(peer, regionBefore),
                       peer != self ? tiles.sliceBytes(before, peer) : 0};
         };
-        math_.copy(ranks(), pull, slice, Toward::Output);
+        makeEvenMoves<Toward::Output>(ranks(), slice, pull);
       }
       if (tile >= call_.bytes) return true;
       arrive(true);
@@ -93,59 +121,115 @@ class BulkSteps : BulkCall {
     }
   }
 
-  /// Pushes each slice to its owner, who reduces it and leaves the result for the others to pull. The same few
-  /// megabytes serve every round, so they stay in cache. Each barrier also frees the region that was read before it.
-  WEFT_DEVICE_INLINE bool reduceThroughScratch(bool agreed) const {
+  WEFT_DEVICE_INLINE void findPlaces() const {
     const int self = team_.rank;
-    const uint32_t slice = kernel_.sliceBytes;
-    const Tiling tiles{call_.bytes, slice, ranks()};
-    const uint32_t regionBytes = BulkSpace::regionBytes(ranks());
-    const auto place = [&](Scratch* owner, int region) {
-      return spaceIn(owner)->stage + (region * regionBytes + Block::index() * slice);
+    const uint32_t block = Block::index() * kernel_.sliceBytes;
+    const auto placeOf = [&](int sender, int owner) {
+      return (sender - (sender > owner ? 1 : 0)) * kernel_.senderBytes + block;
     };
-
-    for (uint64_t tile = tiles.first(); tile < call_.bytes; tile += tiles.step()) {
-      const auto in = [&](int rank) { return call_.in + tile + rank * slice; };
-      const auto out = [&](int rank) { return call_.out + tile + rank * slice; };
-      const auto peerBytes = [&](int rank) { return rank != self ? tiles.sliceBytes(tile, rank) : 0; };
-
-      const auto push = [&](int peer) { return Move{place(team_.scratch[peer], self), in(peer), peerBytes(peer)}; };
-      const bool scales = Math::scales(call_);
-      if (scales) {
-        for (int peer = 0; peer < ranks(); ++peer) math_.scale(call_, push(peer));
-        math_.scale(call_, {out(self), in(self), tiles.sliceBytes(tile, self)});
+    BulkSpace* own = spaceIn(team_.own);
+    forEachPeer(team_, [&](int peer) {
+      BulkSpace* theirs = spaceIn(team_.scratch[peer]);
+      char* outbound = theirs->stage + placeOf(self, peer);
+      char* inbound = own->stage + placeOf(peer, self);
+      places_.slices.in[peer] = inbound;
+      BulkPlaces::Peer& places = places_.peers[peer - self - 1 + (peer < self ? ranks() : 0)];
+      if (kernel_.results == Results::Pushed) {
+        places = {peer, outbound, theirs->results() + placeOf(self, peer), own->results() + placeOf(peer, self)};
+      } else if (kernel_.results == Results::Pulled) {
+        places = {peer, outbound, own->results() + block, theirs->results() + block};
       } else {
-        math_.copy(ranks(), push, slice, Toward::Scratch);
+        places = {peer, outbound, inbound, outbound};
       }
+      return true;
+    });
+    if (Block::isLeader()) places_.peers[ranks() - 1].rank = self;
+    Block::all(true);
+  }
+
+  WEFT_DEVICE_INLINE uint32_t offsetOf(uint32_t region) const { return region * Block::count() * kernel_.sliceBytes; }
+
+  /// Writes each slice of a tile to its owner. With a scalar, this rank's own goes to the output.
+  template <uint32_t kSparedWarps>
+  WEFT_DEVICE_INLINE void push(const Tiling& tiles, uint64_t tile, uint32_t region) const {
+    const auto moveOf = [&](uint32_t index) {
+      const BulkPlaces::Peer& peer = places_.peers[index];
+      const uint64_t at = tile + peer.rank * tiles.slice;
+      const bool isOwn = Math::scales(call_) && peer.rank == team_.rank;
+      return Move{isOwn ? call_.out + at : peer.slice + offsetOf(region), call_.in + at,
+                  tiles.sliceBytes(tile, peer.rank)};
+    };
+    if (Math::scales(call_)) return math_.scale(call_, ranks(), moveOf);
+    makeEvenMoves<Toward::Scratch, kSparedWarps>(ranks() - 1, tiles.slice, moveOf);
+  }
+
+  /// Reduces this rank's slice of a tile, for its output and its peers.
+  WEFT_DEVICE_INLINE void reduce(const Tiling& tiles, uint64_t tile, uint32_t region, uint32_t resultRegion) const {
+    const int self = team_.rank;
+    char* out = call_.out + tile + self * tiles.slice;
+    const char* own = Math::scales(call_) ? out : call_.in + tile + self * tiles.slice;
+    const auto source = [&](int rank) { return rank == self ? own : places_.slices.in[rank] + offsetOf(region); };
+    const auto target = [&](int index) {
+      return index == 0 ? out : places_.peers[index - 1].ownResult + offsetOf(resultRegion);
+    };
+    const int targets = kernel_.results == Results::Pulled ? smaller(ranks(), 2) : ranks();
+    math_.reduceStaged(ranks(), source, self, targets, target, tiles.sliceBytes(tile, self));
+  }
+
+  /// Copies the other slices of a tile to the output.
+  WEFT_DEVICE_INLINE void collect(const Tiling& tiles, uint64_t tile, uint32_t resultRegion) const {
+    makeEvenMoves<Toward::Output>(ranks() - 1, tiles.slice, [&](uint32_t index) {
+      const BulkPlaces::Peer& peer = places_.peers[index];
+      return Move{call_.out + tile + peer.rank * tiles.slice, peer.result + offsetOf(resultRegion),
+                  tiles.sliceBytes(tile, peer.rank)};
+    });
+  }
+
+  /// In each round a block pushes the next tile, reduces this one and collects the one before. One barrier covers all
+  /// three, and is under way during the next push, so the links never wait for it.
+  ///
+  /// A peer may therefore be a round behind with its reduction, and slices go through three regions. Results are
+  /// written after the barrier, and need two.
+  WEFT_DEVICE_INLINE bool reduceInRounds(bool agreed) const {
+    const Tiling tiles{call_.bytes, kernel_.sliceBytes, ranks()};
+    uint64_t tile = tiles.first();
+    push<0>(tiles, tile, 0);
+    if (!arrive(agreed || checkSameCall(team_, call_, epoch_))) return false;
+    for (uint32_t round = 0;; ++round, tile += tiles.step()) {
+      const uint64_t next = tile + tiles.step();
+      // The first warp is busy with the barrier.
+      if (next < call_.bytes) push<1>(tiles, next, (round + 1) % BulkSpace::kStageRegions);
+      if (!awaitPeers()) return false;
+      if (tile < call_.bytes) reduce(tiles, tile, round % BulkSpace::kStageRegions, round % 2);
+      if (round > 0) collect(tiles, tile - tiles.step(), (round - 1) % 2);
+      if (tile >= call_.bytes) return true;
+      arrive(true);
+    }
+  }
+
+  /// One step after the other, in one region. Each barrier also frees what was read before it.
+  WEFT_DEVICE_INLINE bool reduceInPlace(bool agreed) const {
+    const Tiling tiles{call_.bytes, kernel_.sliceBytes, ranks()};
+    for (uint64_t tile = tiles.first(); tile < call_.bytes; tile += tiles.step()) {
+      push<0>(tiles, tile, 0);
       if (!barrier(agreed || checkSameCall(team_, call_, epoch_))) return false;
       agreed = true;
-      const char* own = scales ? out(self) : in(self);
-      const auto part = [&](int rank) { return rank == self ? own : place(team_.own, rank); };
-      if constexpr (Math::kAnswersInPlace) {
-        const auto answer = [&](int rank) { return rank == self ? out(self) : place(team_.own, rank); };
-        math_.reduce(ranks(), part, ranks(), answer, tiles.sliceBytes(tile, self));
-      } else {
-        math_.reduceStaged(ranks(), part, self, place(team_.own, self), out(self), tiles.sliceBytes(tile, self));
-      }
+      reduce(tiles, tile, 0, 0);
       if (!barrier(true)) return false;
-      math_.copy(
-          ranks(),
-          [&](int peer) {
-            return Move{out(peer), place(team_.scratch[peer], Math::kAnswersInPlace ? self : peer), peerBytes(peer)};
-          },
-          slice, Toward::Output);
+      collect(tiles, tile, 0);
     }
     return true;
   }
 
   const BulkKernel& kernel_;
   const Math& math_;
+  BulkPlaces& places_;
 };
 
 template <class Math>
 WEFT_DEVICE_INLINE bool BulkKernel::operator()(const TeamView& team, const KernelCall& call, const Math& math) const {
-  WEFT_SHARED PeerBuffers buffers;
-  return BulkSteps<Math>(team, call, *this, math).run(buffers);
+  WEFT_SHARED BulkPlaces places;
+  return BulkSteps<Math>(team, call, *this, math, places).run();
 }
 
 #if !WEFT_COMPILES_KERNELS
@@ -175,23 +259,29 @@ class BulkAllReduce final : public Algorithm {
     constexpr uint64_t kSliceUnit = 512;
     constexpr uint64_t kShortestSlice = kBulkThreads * 16;
     const uint64_t ranks = shape.ranks;
-    // Larger tiles need fewer barriers, and smaller ones stay in cache.
-    const uint64_t tileBytes = shape.onGpu ? 128 * kKiB : 256 * kKiB;
 
-    const uint64_t blocks = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, shape.maxBlocks);
-    // A block moves this much of a slice at a time, and a part of it takes as long as the whole.
-    constexpr uint64_t kPass = 4 * kShortestSlice;
-    const uint64_t wanted = std::max(tileBytes / ranks / kPass * kPass, kPass);
+    const bool isInHostMemory = shape.link == TeamShape::Link::HostMemory;
+    const uint64_t blocks = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, mostBulkBlocks(shape));
+    // Longer slices need fewer barriers, and shorter ones stay in cache. A part of a unit takes as long as the whole.
+    const uint64_t unit = shape.onGpu ? kMoveUnitBytes : 2 * kMoveUnitBytes;
+    const uint64_t tileKiB = !shape.onGpu ? 256 : isInHostMemory ? 32 : ranks == 2 ? 128 : 64;
+    const uint64_t wanted = std::max(tileKiB * kKiB / ranks / unit * unit, unit);
+    const uint32_t senderBytes = BulkSpace::kStageBytes / std::max(shape.ranks - 1, 1) / 4096 * 4096;
     const auto sliceOf = [&](uint64_t count, uint64_t longest, uint64_t room) {
       const uint64_t units = divideUp(bytes, count * ranks * kSliceUnit);
       const uint64_t rounds = divideUp(units, std::min(longest, room / count) / kSliceUnit);
       return static_cast<uint32_t>(divideUp(units, rounds) * kSliceUnit);
     };
-    const uint32_t slice = sliceOf(blocks, wanted, BulkSpace::regionBytes(shape.ranks));
+    const uint32_t slice = sliceOf(blocks, wanted, senderBytes / BulkSpace::kStageRegions);
     // A block without a tile would not check the call.
     const uint64_t busy = std::min(blocks, divideUp(bytes, slice * ranks));
+    const uint32_t direct = sliceOf(busy, shape.onGpu ? 32 * kKiB : wanted, BulkSpace::kResultRegionBytes);
+    using enum BulkKernel::Results;
     return {static_cast<uint32_t>(busy),
-            {slice, sliceOf(busy, shape.onGpu ? 2 * kPass : wanted, BulkSpace::kResultRegionBytes)}};
+            {slice, direct, senderBytes,
+             !shape.onGpu     ? InPlace
+             : isInHostMemory ? Pulled
+                              : Pushed}};
   }
 
  private:

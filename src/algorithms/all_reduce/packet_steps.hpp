@@ -126,21 +126,29 @@ struct PacketLimits {
   uint64_t twoShot = 0;
 
   static PacketLimits of(const TeamShape& shape) {
-    static constexpr std::array kOnGpu{
+    static constexpr std::array kOnOneGpu{
         PacketLimits{.ranks = 2, .oneShot = 1000 * kKiB},
         PacketLimits{.ranks = 4, .oneShot = 128 * kKiB, .twoShot = 640 * kKiB},
         PacketLimits{.ranks = 8, .oneShot = 32 * kKiB, .twoShot = 320 * kKiB},
         PacketLimits{.ranks = kMaxRanks, .oneShot = 8 * kKiB, .twoShot = 128 * kKiB},
     };
+    // From bench/simulate.cpp. A crossing takes longer there, so fewer of them are worth more traffic.
+    static constexpr std::array kOverLinks{
+        PacketLimits{.ranks = 2, .oneShot = 1016 * kKiB},
+        PacketLimits{.ranks = 4, .oneShot = 180 * kKiB, .twoShot = 676 * kKiB},
+        PacketLimits{.ranks = 8, .oneShot = 48 * kKiB, .twoShot = 580 * kKiB},
+        PacketLimits{.ranks = kMaxRanks, .oneShot = 20 * kKiB, .twoShot = 540 * kKiB},
+    };
     // Packets double the traffic, and each poll crosses PCIe.
     static constexpr std::array kInHostMemory{
-        PacketLimits{.ranks = 2, .oneShot = 16 * kKiB},
+        PacketLimits{.ranks = 2, .oneShot = 64 * kKiB},
         PacketLimits{.ranks = 4, .oneShot = 8 * kKiB},
         PacketLimits{.ranks = 8, .oneShot = 4 * kKiB},
         PacketLimits{.ranks = kMaxRanks, .oneShot = 2 * kKiB},
     };
     if (!shape.onGpu) return {};
-    const auto& limits = shape.link == TeamShape::Link::HostMemory ? kInHostMemory : kOnGpu;
+    using enum TeamShape::Link;
+    const auto& limits = shape.link == HostMemory ? kInHostMemory : shape.link == SameGpu ? kOnOneGpu : kOverLinks;
     return *std::ranges::lower_bound(limits, shape.ranks, {}, &PacketLimits::ranks);
   }
 };
@@ -151,7 +159,7 @@ void launchPackets(Launcher& launcher, const CheckedCall& call, uint64_t words) 
   const TeamShape& shape = launcher.shape();
   const bool isWholeWords = (addressOf(call.in) | addressOf(call.out) | call.bytes) % sizeof(uint2) == 0;
   const bool suitsFixed = isWholeWords && call.bytes > 0 && fixedRanksFor(call, shape.ranks) == shape.ranks;
-  launchReducing(launcher, call, packetGrid(shape, words), Kernel{}, suitsFixed ? shape.ranks : 0);
+  launchReducing(launcher, call, packetGrid(shape, words, call.bytes), Kernel{}, suitsFixed ? shape.ranks : 0);
 }
 
 #endif

@@ -53,26 +53,42 @@ void launchCopying(Launcher& launcher, const CheckedCall& call, Grid grid, const
 /// Each fills a packet.
 inline uint64_t wordsIn(uint64_t bytes) { return divideUp<uint64_t>(bytes, sizeof(uint2)); }
 
-/// Spreads the words thinly, since many narrow blocks start and finish sooner than a few wide ones.
-inline Grid packetGrid(const TeamShape& shape, uint64_t words) {
+/// Spreads the words thinly, since many narrow blocks start and finish sooner than a few wide ones. `bytes` are
+/// those of the whole message.
+inline Grid packetGrid(const TeamShape& shape, uint64_t words, uint64_t bytes) {
   if (!shape.onGpu) return {1, 1};
   constexpr uint64_t kFewestMovers = 128;
   constexpr uint64_t kMostMovers = kMaxPacketThreads - kWarpLanes;
-  const uint64_t blocks = std::clamp<uint64_t>(divideUp(words, kFewestMovers), 1, shape.maxBlocks);
+  // A block that waits keeps the user's kernels off its multiprocessor, which a small message is not worth.
+  const uint64_t few = bytes <= 128 * kKiB ? std::max<uint64_t>(bytes / (8 * kKiB), 4) : kMaxBlocks;
+  const uint64_t most = std::min<uint64_t>(few, shape.maxBlocks);
+  const uint64_t blocks = std::clamp<uint64_t>(divideUp(words, kFewestMovers), 1, most);
   const uint64_t warps = divideUp<uint64_t>(divideUp(words, blocks), kWarpLanes);
   const uint64_t movers = std::clamp<uint64_t>(warps * kWarpLanes, kWarpLanes, kMostMovers);
   return {static_cast<uint32_t>(blocks), static_cast<uint32_t>(movers + kWarpLanes)};
+}
+
+/// What an exchange leaves of the budget for the kernels that run beside it, and the most blocks of such a copy or
+/// reduction.
+inline uint32_t blocksBesideExchange(const TeamShape& shape) { return std::min(shape.maxBlocks / 2, 8U); }
+inline uint32_t mostLocalBlocks(const TeamShape& shape, Overlap overlap) {
+  return overlap.startsEarly || overlap.letsNextStart ? std::max(blocksBesideExchange(shape), 1U) : shape.maxBlocks;
+}
+
+/// For a large message. A few blocks fill PCIe, and the barriers of more would only crowd it.
+inline uint32_t mostBulkBlocks(const TeamShape& shape) {
+  return shape.link == TeamShape::Link::HostMemory ? std::min(shape.maxBlocks, 16U) : shape.maxBlocks;
 }
 
 /// What the algorithms for large messages share.
 struct BulkSpace {
   static constexpr uint32_t kStageBytes = 8 << 20;
   static constexpr uint32_t kExchangeBytes = 5 << 20;
+  static constexpr uint32_t kStageRegions = 3;
   static constexpr uint32_t kResultRegions = 3;
   static constexpr uint32_t kResultRegionBytes = 2 * kExchangeBytes / kResultRegions;
 
-  /// An all-reduce has one region for each rank. A peer's holds its part of the input; on a GPU the owner's holds the
-  /// result.
+  /// Where an all-reduce's ranks put the slices of their inputs, which no other kernel touches.
   char stage[kStageBytes];
   /// An epoch writes to the last two only once the owner has begun it. Between epochs they are the slots of the pipes
   /// for collectives, which are used only after a barrier and are empty when the collective ends.
@@ -80,10 +96,8 @@ struct BulkSpace {
   /// On the CPU: where the owner has each peer's part of an exchange, in its own addresses. Its header releases them.
   const char* exposed[kMaxRanks];
 
-  /// Where an all-reduce on registered inputs leaves its results for the peers. They have pulled them before anything
-  /// of a later call is written there.
+  /// Where an all-reduce's results wait. They have been taken before anything of a later call is written there.
   WEFT_DEVICE_INLINE char* results() { return exchange[2]; }
-  static WEFT_DEVICE_INLINE constexpr uint32_t regionBytes(int ranks) { return kStageBytes / ranks / 4096 * 4096; }
 };
 inline constexpr Workspace kBulkWorkspace{"bulk", sizeof(BulkSpace)};
 

@@ -9,6 +9,7 @@ namespace weft::detail {
 /// A copy within a rank, between packed rows and rows that lie apart and in another order.
 struct Rows {
   static constexpr uint32_t kThreads = kBulkThreads;
+  static constexpr bool kMayOverlap = true;
   /// A block copies this many pieces of rows at a time, each up to that long.
   static constexpr uint32_t kRowPieces = 8;
   static constexpr uint64_t kRowPieceBytes = 2 * kMoveUnitBytes;
@@ -41,10 +42,12 @@ struct Rows {
 
 #if !WEFT_COMPILES_KERNELS
 
-inline void copyRows(Launcher& launcher, const CheckedCall& call, const Rows& rows) {
+inline void copyRows(Launcher& launcher, const CheckedCall& call, const Rows& rows, Overlap overlap = {}) {
   const uint64_t passes = divideUp<uint64_t>(divideUp(rows.bytes, Rows::kRowPieceBytes) * rows.count, Rows::kRowPieces);
-  const auto blocks = static_cast<uint32_t>(std::clamp<uint64_t>(passes, 1, launcher.shape().maxBlocks));
-  launchCopying(launcher, call, {.blocks = blocks, .threads = Rows::kThreads, .beginsEpoch = false}, rows);
+  const auto blocks =
+      static_cast<uint32_t>(std::clamp<uint64_t>(passes, 1, mostLocalBlocks(launcher.shape(), overlap)));
+  launchCopying(launcher, call, {.blocks = blocks, .threads = Rows::kThreads, .beginsEpoch = false, .overlap = overlap},
+                rows);
 }
 
 #endif

@@ -9,10 +9,14 @@ namespace weft::detail {
 struct BulkExchangeKernel {
   static constexpr uint32_t kThreads = kBulkThreads;
   static constexpr bool kHasFixedRanks = true;
+  static constexpr bool kMayOverlap = true;
 
   Exchange parts;
   uint64_t workspace;
   uint32_t sliceBytes = 0;
+  /// No slice crosses the end of a scattered row, so the blocks count each row as this long.
+  uint32_t rowPitch = 0;
+  uint64_t end = 0;  ///< Of the longest part, as they count.
   Placement placement{};
 
   template <class Math>
@@ -63,15 +67,35 @@ class BulkExchangeSteps : BulkCall {
   }
   WEFT_DEVICE_INLINE uint64_t firstSlice() const { return uint64_t{kernel_.sliceBytes} * Block::index(); }
   WEFT_DEVICE_INLINE uint64_t sliceStep() const { return uint64_t{kernel_.sliceBytes} * Block::count(); }
-  WEFT_DEVICE_INLINE uint32_t sliceOf(uint64_t bytes, uint64_t at) const {
-    return static_cast<uint32_t>(smaller<uint64_t>(bytes - smaller(bytes, at), kernel_.sliceBytes));
+
+  struct Slice {
+    uint64_t offset;  ///< It stays within the part, which may be null if it is empty.
+    uint32_t bytes;
+  };
+
+  WEFT_DEVICE_INLINE Slice sliceOf(uint64_t partBytes, uint64_t at, int member, bool isSent) const {
+    const Exchange::ScatteredRows& rows = parts_.rows;
+    if (__builtin_expect(rows.ranks == nullptr, 1)) {
+      const uint64_t offset = smaller(partBytes, at);
+      return {offset, static_cast<uint32_t>(smaller<uint64_t>(partBytes - offset, kernel_.sliceBytes))};
+    }
+    const uint32_t row = static_cast<uint32_t>(at) / kernel_.rowPitch;
+    const uint32_t inRow = static_cast<uint32_t>(at) - row * kernel_.rowPitch;
+    if (row * rows.bytes >= partBytes) return {0, 0};
+    const uint64_t begin =
+        isSent == rows.areSent ? rows.ranks[rows.first[member] + row] * rows.stride : row * rows.bytes;
+    return {begin + inRow, smaller(rows.bytes - inRow, kernel_.sliceBytes)};
   }
-  // These stay within the part, which may be null if it is empty.
-  WEFT_DEVICE_INLINE static const char* placeIn(const Exchange::Sent& part, uint64_t at) {
-    return part.from + smaller(part.bytes, at);
+  WEFT_DEVICE_INLINE Move sending(int receiver, uint64_t at, char* to) const {
+    const Slice slice = sliceOf(parts_.sent[receiver].bytes, at, receiver, true);
+    return {to, parts_.sent[receiver].from + slice.offset, slice.bytes};
   }
-  WEFT_DEVICE_INLINE static char* placeIn(const Exchange::Received& part, uint64_t at) {
-    return part.to + smaller(part.bytes, at);
+  WEFT_DEVICE_INLINE Move receiving(int sender, uint64_t at, const char* from) const {
+    const Slice slice = sliceOf(parts_.received[sender].bytes, at, sender, false);
+    return {parts_.received[sender].to + slice.offset, from, slice.bytes};
+  }
+  WEFT_DEVICE_INLINE Move keeping(uint64_t at) const {
+    return receiving(team_.rank, at, sending(team_.rank, at, nullptr).from);
   }
 
   /// Each block has its places side by side.
@@ -102,30 +126,21 @@ class BulkExchangeSteps : BulkCall {
   WEFT_DEVICE_INLINE void push(uint64_t at, uint32_t region) const {
     const uint32_t count = smaller(team_.size - 1, parts_.isShared ? 1 : int{kMaxRanks});
     const auto moveOf = [&](uint32_t index) {
-      const Exchange::Sent& part = parts_.sent[peerAt(index)];
-      return Move{staged(team_.rank, peerAt(index), region), placeIn(part, at), sliceOf(part.bytes, at)};
+      return sending(peerAt(index), at, staged(team_.rank, peerAt(index), region));
     };
     if constexpr (Math::kReduces) {
-      if (Math::scales(call_)) {
-        for (uint32_t index = 0; index < count; ++index) math_.scale(call_, moveOf(index));
-        return;
-      }
+      if (Math::scales(call_)) return math_.scale(call_, count, moveOf);
     }
     stageMoves<kSparedWarps>(count, moveOf);
   }
 
   WEFT_DEVICE_INLINE void keepOwn(uint64_t at) const {
-    if constexpr (!Math::kReduces) {
-      const Exchange::Received& part = parts_.received[team_.rank];
-      const Exchange::Sent own{parts_.sent[team_.rank].from, part.bytes};
-      makeMoves<Toward::Output, 1>(
-          1, [&](uint32_t) { return Move{placeIn(part, at), placeIn(own, at), sliceOf(part.bytes, at)}; });
-    }
+    if constexpr (!Math::kReduces) makeMoves<Toward::Output, 1>(1, [&](uint32_t) { return keeping(at); });
   }
 
   WEFT_DEVICE_INLINE void prefetchOwn(uint64_t at) const {
-    const Exchange::Sent& own = parts_.sent[team_.rank];
-    prefetchSpan(placeIn(own, at), sliceOf(own.bytes, at));
+    const Move own = sending(team_.rank, at, nullptr);
+    prefetchSpan(own.from, own.bytes);
   }
 
   /// Peers write here again only after this block's next signal. With two ranks it costs more than it saves.
@@ -145,7 +160,7 @@ class BulkExchangeSteps : BulkCall {
   /// Takes each peer's slice from `offset` in its buffer.
   WEFT_DEVICE_INLINE void collect(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
     if constexpr (Math::kReduces) {
-      reduce(at, buffers, offset, placeIn(parts_.received[team_.rank], at));
+      reduce(at, buffers, offset, keeping(at).to);
     } else {
       copyIn(at, buffers, offset);
     }
@@ -153,8 +168,7 @@ class BulkExchangeSteps : BulkCall {
 
   WEFT_DEVICE_INLINE void copyIn(uint64_t at, const PeerBuffers& buffers, uint64_t offset) const {
     makeMoves<Toward::Output>(team_.size - 1, [&](uint32_t index) {
-      const Exchange::Received& part = parts_.received[peerAt(index)];
-      return Move{placeIn(part, at), buffers.in[peerAt(index)] + offset, sliceOf(part.bytes, at)};
+      return receiving(peerAt(index), at, buffers.in[peerAt(index)] + offset);
     });
   }
 
@@ -162,11 +176,11 @@ class BulkExchangeSteps : BulkCall {
                                  [[maybe_unused]] uint64_t offset, [[maybe_unused]] char* to) const {
     if constexpr (Math::kReduces) {
       const int self = team_.rank;
-      const uint32_t bytes = sliceOf(parts_.received[self].bytes, at);
-      if (bytes == 0) return;
-      Move own{to, parts_.sent[self].from + at, bytes};
+      Move own = sending(self, at, to);
+      if (own.bytes == 0) return;
       if (Math::scales(call_)) {
-        math_.scale(call_, own);
+        math_.scale(call_, 1, [&](uint32_t) { return own; });
+        Block::all(true);
         own.from = to;
       }
       reduceSlice(math_, team_.size, self, buffers, offset, own);
@@ -199,9 +213,7 @@ class BulkExchangeSteps : BulkCall {
     if constexpr (Math::kReduces) {
       locateStaged(buffers);
       for (uint64_t at = 0; at < own.bytes; at += sliceStep()) {
-        const auto stage = [&](int peer) {
-          return read(peer, staged(peer, team_.rank, 0), at, sliceOf(own.bytes, at));
-        };
+        const auto stage = [&](int peer) { return read(peer, staged(peer, team_.rank, 0), at, keeping(at).bytes); };
         if (!forEachPeer(team_, stage)) return false;
         collect(at, buffers, 0);
       }
@@ -224,7 +236,7 @@ class BulkExchangeSteps : BulkCall {
 
   WEFT_DEVICE_INLINE bool goThroughScratch(PeerBuffers& buffers, bool agreed) const {
     const bool hasCollector = Math::kReduces && parts_.collector != Exchange::kEveryone;
-    const uint64_t end = parts_.longest + (hasCollector ? sliceStep() : 0);
+    const uint64_t end = kernel_.end + (hasCollector ? sliceStep() : 0);
     uint32_t region = epoch_.half();
     locateStaged(buffers);
     push<0>(firstSlice(), region);
@@ -291,10 +303,10 @@ class BulkExchange final : public ExchangeAlgorithm {
     BulkExchangeKernel kernel{
         sharesReduction(shape, call) ? sharedReductionOf(shape.ranks, self, call) : partsOf(launcher, call),
         workspace_};
-    const Grid grid{cutIntoSlices(shape, kernel), kBulkThreads};
+    const Grid grid{cutIntoSlices(shape, kernel), kBulkThreads, true, kernel.parts.overlap};
     if (peersMayReadInput(call)) kernel.placement = launcher.placementOf(call.in, call.inBytes);
 
-    if (!shape.onGpu && kernel.placement.window == 0 && !call.scalar) {
+    if (!shape.onGpu && kernel.placement.window == 0 && !call.scalar && !needsBulk(call)) {
       const SingleCopyReader& reader = launcher.singleCopyReader();
       const auto run = [&](const auto& steps, PeerBuffers& buffers) { return steps.runSingleCopy(reader, buffers); };
       if (exposes(reader, kernel.parts, launcher.view())) return exchangeOnCpu(launcher, call, kernel, run);
@@ -309,12 +321,20 @@ class BulkExchange final : public ExchangeAlgorithm {
     constexpr uint64_t kSliceUnit = 512;
     const uint64_t places = exchange.places(shape.ranks);
     const uint64_t shortest = std::max<uint64_t>(16 * kKiB / shape.ranks, 2 * kKiB);
-    const uint64_t blocks = std::clamp<uint64_t>(exchange.longest / shortest, 1, shape.maxBlocks);
+    const uint64_t blocks = std::clamp<uint64_t>(
+        exchange.longest / shortest, 1, std::min(mostBulkBlocks(shape), shape.maxBlocks - exchange.sparedBlocks));
     const uint64_t room = std::min(tileBytesFor(shape, exchange, blocks), BulkSpace::kExchangeBytes / blocks) / places;
     const uint64_t longest = (room < kMoveUnitBytes ? room : room / kMoveUnitBytes * kMoveUnitBytes) / kSliceUnit;
     const uint64_t units = std::max<uint64_t>(divideUp(exchange.longest, blocks * kSliceUnit), 1);
     kernel.sliceBytes = std::min(units, longest) * kSliceUnit;
-    return std::clamp<uint64_t>(divideUp<uint64_t>(exchange.longest, kernel.sliceBytes), 1, blocks);
+    kernel.end = exchange.longest;
+    if (const Exchange::ScatteredRows& rows = exchange.rows; rows.ranks != nullptr) {
+      const uint32_t slicesInRow = divideUp(rows.bytes, kernel.sliceBytes);
+      kernel.sliceBytes = roundUp<uint32_t>(divideUp(rows.bytes, slicesInRow), kSliceUnit);
+      kernel.rowPitch = roundUp(rows.bytes, kernel.sliceBytes);
+      kernel.end = exchange.longest / rows.bytes * kernel.rowPitch;
+    }
+    return std::clamp<uint64_t>(divideUp<uint64_t>(kernel.end, kernel.sliceBytes), 1, blocks);
   }
 
  private:
@@ -357,7 +377,7 @@ class MirrorExchange final : public ExchangeAlgorithm {
   MirrorExchange() : ExchangeAlgorithm("mirror") {}
 
   Support supports(const TeamShape& shape, const CheckedCall& call) const override {
-    return !shape.onGpu && call.bytes <= 16 * kKiB ? Support::ByDefault : Support::None;
+    return !shape.onGpu && call.bytes <= 16 * kKiB && !needsBulk(call) ? Support::ByDefault : Support::None;
   }
   std::vector<Workspace> workspaces(bool /*onGpu*/) const override { return {kBulkWorkspace}; }
   void prepare(Launcher& launcher) override { workspace_ = launcher.offsetOf(kBulkWorkspace); }

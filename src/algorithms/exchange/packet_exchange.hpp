@@ -142,7 +142,7 @@ class PacketExchange final : public ExchangeAlgorithm {
   PacketExchange() : ExchangeAlgorithm("one-shot") {}
 
   Support supports(const TeamShape& shape, const CheckedCall& call) const override {
-    if (wordsIn(call.bytes) * shape.ranks > Scratch::kPackets) return Support::None;
+    if (wordsIn(call.bytes) * shape.ranks > Scratch::kPackets || needsBulk(call)) return Support::None;
     return shape.onGpu && isSmall(shape, call) && !sharesReduction(shape, call) ? Support::ByDefault
                                                                                 : Support::OnRequest;
   }
@@ -153,7 +153,8 @@ class PacketExchange final : public ExchangeAlgorithm {
 
   void launch(Launcher& launcher, const CheckedCall& call) override {
     const PacketExchangeKernel kernel{partsOf(launcher, call)};
-    const Grid grid = packetGrid(launcher.shape(), itemsIn(launcher.shape(), call));
+    const Grid grid =
+        packetGrid(launcher.shape(), itemsIn(launcher.shape(), call), call.bytes * launcher.shape().ranks);
     if (!kernel.parts.reduces) return launchCopying(launcher, call, grid, kernel);
     launchReducing(launcher, call, grid, kernel, 0);
   }

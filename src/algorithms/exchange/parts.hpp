@@ -25,6 +25,7 @@ struct Exchange {
   Received received[kMaxRanks];
   /// On registered buffers: where this rank's part lies in each peer's input.
   uint64_t directOffset;
+  Overlap overlap;
 
   // All ranks agree on the rest.
   uint64_t longest;
@@ -34,6 +35,17 @@ struct Exchange {
   bool reduces;   ///< All ranks' parts are reduced into this rank's own entry of `received`.
   /// Unless it is `kEveryone`, this rank reduces nothing, and gets the others' results as their parts for it.
   int collector = kEveryone;
+  uint32_t sparedBlocks;  ///< Of the team's budget, for a kernel that runs beside this one.
+
+  /// Unless `ranks` is null, each part is whole rows. At one end these do not lie side by side: the part's address is
+  /// that of the caller's buffer, in which the row of rank r begins r strides on.
+  struct ScatteredRows {
+    const uint32_t* ranks;      ///< For each row, in the device's memory.
+    uint32_t first[kMaxRanks];  ///< The first row of each member's part.
+    uint64_t stride;
+    uint32_t bytes;  ///< Of each row.
+    bool areSent;    ///< Else the received ones are scattered.
+  } rows;
 
   /// How many parts wait in one rank's scratch at a time.
   WEFT_DEVICE_INLINE uint32_t places(int ranks) const {
@@ -120,6 +132,11 @@ class ExchangeAlgorithm : public Algorithm {
              .collectives = {Collective::ReduceScatter, Collective::Reduce, Collective::AllGather, Collective::AllToAll,
                              Collective::Broadcast, Collective::Gather, Collective::Scatter, Collective::Exchange},
              .appliesScalar = true}) {}
+
+  /// Only the bulk exchange scatters rows, or overlaps other kernels. The step's parameter says so.
+  static bool needsBulk(const CheckedCall& call) {
+    return call.collective == Collective::Exchange && call.parameter != 0;
+  }
 
   /// A step of `Collective::Exchange` brings its parts as its arguments, and the longest as its bytes.
   static Exchange partsOf(const Launcher& launcher, const CheckedCall& call) {

@@ -20,39 +20,49 @@ class Hierarchical final : public Algorithm {
   }
 
   void prepare(Launcher& launcher) override {
-    constexpr size_t kTemporaryBytes = 32 << 20;
     if (launcher.shape().islands == 1) return;
     const Topology& topology = topology_.emplace(launcher.islandOfRanks());
     const std::span rows(topology.ranksByRow());
     const size_t rowBytes = roundUp<size_t>(rows.size_bytes(), 256);
-    char* memory = launcher.allocate(rowBytes + kTemporaryBytes, rows.data(), rows.size_bytes());
-    layout_.emplace(RankLayout{
-        topology, launcher.rank(), {memory + rowBytes, kTemporaryBytes}, reinterpret_cast<uint32_t*>(memory)});
+    const size_t temporaryBytes = temporaryBytesFor(topology);
+    char* memory = launcher.allocate(rowBytes + temporaryBytes, rows.data(), rows.size_bytes());
+    layout_.emplace(RankLayout{topology,
+                               launcher.rank(),
+                               {memory + rowBytes, temporaryBytes},
+                               reinterpret_cast<uint32_t*>(memory),
+                               launcher.shape().onGpu});
   }
 
   void launch(Launcher& launcher, const CheckedCall& call) override {
     steps_.clear();
-    schedule(*layout_, call, steps_);  // NOLINT(bugprone-unchecked-optional-access): there are several islands
-    for (const Step& step : steps_) {
+    const bool isPipelined =
+        schedule(*layout_, call, steps_);  // NOLINT(bugprone-unchecked-optional-access): there are several islands
+    for (Step& step : steps_) {
       // On a GPU all steps after a fault fail too, so the last can poison the output for them.
       const bool poisons = &step == &steps_.back();
-      const CheckedCall part{.out = poisons ? call.out : nullptr,
-                             .outBytes = poisons ? call.outBytes : 0,
-                             .type = call.type,
-                             .op = call.op,
-                             .stream = call.stream,
-                             .scalar = call.scalar,
-                             .signature = call.signature};
-      std::visit([&](const auto& each) { run(launcher, part, each); }, step);
+      CheckedCall part{.out = poisons ? call.out : nullptr,
+                       .outBytes = poisons ? call.outBytes : 0,
+                       .type = call.type,
+                       .op = call.op,
+                       .stream = call.stream,
+                       .scalar = call.scalar,
+                       .signature = call.signature};
+      // All members must choose alike, though those without a rail overlap nothing.
+      if (auto* exchange = std::get_if<ExchangeStep>(&step.work)) {
+        exchange->parts.sparedBlocks = isPipelined ? blocksBesideExchange(launcher.shape()) : 0;
+        part.parameter = isPipelined || exchange->parts.rows.ranks != nullptr ? 1 : 0;
+      }
+      std::visit([&](auto& work) { run(launcher, part, work, step.overlap); }, step.work);
     }
   }
 
  private:
-  static void run(Launcher& launcher, CheckedCall part, BarrierStep /*step*/) {
+  static void run(Launcher& launcher, CheckedCall part, BarrierStep /*step*/, Overlap /*overlap*/) {
     part.collective = Collective::Barrier;
     launcher.runInIsland(part);
   }
-  static void run(Launcher& launcher, CheckedCall part, const ExchangeStep& step) {
+  static void run(Launcher& launcher, CheckedCall part, ExchangeStep& step, Overlap overlap) {
+    step.parts.overlap = overlap;
     part.collective = Collective::Exchange;
     part.bytes = step.parts.longest;
     part.arguments = &step.parts;
@@ -60,14 +70,31 @@ class Hierarchical final : public Algorithm {
     if (!step.parts.reduces) part.scalar.reset();
     launcher.runInIsland(part);
   }
-  static void run(Launcher& launcher, CheckedCall part, const TransferStep& step) {
+  static void run(Launcher& launcher, CheckedCall part, Transfers& step, Overlap overlap) {
+    step.overlap = overlap;
     part.collective = Collective::Send;
-    part.arguments = static_cast<const Transfers*>(&step);
-    part.rule = Rule::of(part.type, part.op, step.coverage, std::ssize(launcher.islandOfRanks()));
+    part.arguments = &step;
+    part.rule = Rule::of(part.type, part.op, {}, std::ssize(launcher.islandOfRanks()));
     part.scalar.reset();
     launcher.run(part);
   }
-  static void run(Launcher& launcher, const CheckedCall& part, const Rows& rows) { copyRows(launcher, part, rows); }
+  static void run(Launcher& launcher, CheckedCall part, const ReductionStep& step, Overlap overlap) {
+    constexpr uint64_t kShortestShare = 8 * kKiB;
+    PairReductions kernel{static_cast<uint32_t>(step.bytes), 0, {}};
+    for (const auto& [to, first, second, coverage] : step.pairs) {
+      part.rule = Rule::of(part.type, part.op, coverage, std::ssize(launcher.islandOfRanks()));
+      kernel.pairs[kernel.count++] = {to, first, second, part.rule};
+    }
+    part.scalar.reset();
+    if (!launcher.shape().onGpu) return launcher.launchOnCpu<CpuMath>(part, kernel);
+    const auto blocks = static_cast<uint32_t>(
+        std::clamp<uint64_t>(step.bytes / kShortestShare, 1, mostLocalBlocks(launcher.shape(), overlap)));
+    launcher.launchOnGpu(part, {blocks, PairReductions::kThreads, false, overlap}, findCopyingKernel<PairReductions>(),
+                         &kernel);
+  }
+  static void run(Launcher& launcher, const CheckedCall& part, const Rows& rows, Overlap overlap) {
+    copyRows(launcher, part, rows, overlap);
+  }
 
   std::optional<Topology> topology_;
   std::optional<RankLayout> layout_;

@@ -7,14 +7,27 @@
 #include <span>
 #include <vector>
 
+#include "algorithms/hierarchical/reduction_tree.hpp"
+
 namespace weft::detail {
 
 /// How a team's ranks lie in islands, whose members map each other's memory.
 ///
-/// Between islands, the j-th members of all work together on rail j. The islands form a power of two of groups. Where
-/// there are more, a group's first island, its head, stands in for a second, its guest.
+/// Between islands, the j-th members of all work together on rail j.
 class Topology {
  public:
+  /// A step between islands, among the `radix` that are `stride` apart. The strides rise from 1.
+  ///
+  /// There is a level of two for each factor 2 in the number of islands, and then one for the odd rest. Each level is a
+  /// part of the `ReductionTree`, and together they move the least data.
+  struct Level {
+    int radix;
+    int stride;
+
+    int digitOf(int island) const { return island / stride % radix; }
+    int withDigit(int island, int digit) const { return island + (digit - digitOf(island)) * stride; }
+  };
+
   /// Ranks with the same label share an island. Islands are numbered in the order of their lowest ranks.
   explicit Topology(std::span<const int> labels) {
     std::map<int, int> islandsByLabel;
@@ -28,9 +41,12 @@ class Topology {
     }
     for (const std::vector<int>& members : members_) {
       ranksBefore_.push_back(ranksBefore_.back() + static_cast<int>(members.size()));
+      mostMembers_ = std::max(mostMembers_, static_cast<int>(members.size()));
     }
     rails_ = static_cast<int>(std::ranges::min_element(members_, {}, &std::vector<int>::size)->size());
-    groups_ = static_cast<int>(std::bit_floor(members_.size()));
+    for (int stride = 1; stride < islands(); stride *= levels_.back().radix) {
+      levels_.push_back({islands() / stride % 2 == 0 ? 2 : islands() / stride, stride});
+    }
     packRows();
   }
 
@@ -46,33 +62,39 @@ class Topology {
 
   /// As many as the smallest island has members.
   int rails() const { return rails_; }
-  int groups() const { return groups_; }
-  int groupOf(int island) const { return island < 2 * guests() ? island / 2 : island - guests(); }
-  int headOf(int group) const { return group < guests() ? 2 * group : group + guests(); }
-  bool hasGuest(int group) const { return group < guests(); }
+  int mostMembers() const { return mostMembers_; }
+  const std::vector<Level>& levels() const { return levels_; }
+  ReductionTree tree() const { return ReductionTree(islands()); }
 
-  /// Whether the collectives that use rails send data between these two, who are on different islands.
-  bool arePartners(int one, int other) const {
-    if (indexOf(one) != indexOf(other) || indexOf(one) >= rails_) return false;
-    const int first = groupOf(islandOf(one));
-    const int second = groupOf(islandOf(other));
-    const bool areHeads = headOf(first) == islandOf(one) && headOf(second) == islandOf(other);
-    return first == second || (areHeads && std::has_single_bit(static_cast<unsigned>(first ^ second)));
+  /// How many links like that to `other`, who is on another island, a rank may use at once. The few of recursive
+  /// doubling count as one.
+  int linksLike(int one, int other) const {
+    if (indexOf(one) != indexOf(other) || indexOf(one) >= rails_) return ranks();
+    const int from = islandOf(one);
+    const int to = islandOf(other);
+    const int first = tree().groupOf(from);
+    const int second = tree().groupOf(to);
+    const bool areHeads = tree().headOf(first) == from && tree().headOf(second) == to;
+    if (first == second || (areHeads && std::has_single_bit(static_cast<unsigned>(first ^ second)))) return 1;
+    for (const Level& level : levels_) {
+      if (level.withDigit(from, level.digitOf(to)) == to) return level.radix - 1;
+    }
+    return ranks();
   }
 
-  // Where each rank has a row of data, the rows are packed so that every step moves one range: by rail, then by the
-  // group's position, then by island. Member i's goes on rail i modulo their number.
+  // Where each rank has a row of data, the rows are packed so that every step moves one range: by rail, and then by the
+  // island's position. Member i's goes on rail i modulo their number.
 
-  /// Halving splits by a group's lowest bit first, so this is its number with the bits reversed.
-  int positionOf(int group) const {
+  /// The first level cuts a buffer first, so this is the island's number with its digits reversed.
+  int positionOf(int island) const {
     int position = 0;
-    for (int bit = 1; bit < groups_; bit *= 2) position = 2 * position + ((group & bit) != 0 ? 1 : 0);
+    for (const Level& level : levels_) position = position * level.radix + level.digitOf(island);
     return position;
   }
 
   int rowOf(int rank) const { return places_[rank].row; }
-  /// `position` may be the number of groups, for the rail's end.
-  int firstRow(int rail, int position) const { return firstRows_[rail * groups_ + position]; }
+  /// `position` may be the number of islands, for the rail's end.
+  int firstRow(int rail, int position) const { return firstRows_[rail * islands() + position]; }
   const std::vector<uint32_t>& ranksByRow() const { return ranksByRow_; }
 
  private:
@@ -81,18 +103,15 @@ class Topology {
     int row;
   };
 
-  int guests() const { return islands() - groups_; }
-
   void packRows() {
+    std::vector<int> islandsByPosition(islands());
+    for (int island = 0; island < islands(); ++island) islandsByPosition[positionOf(island)] = island;
     for (int rail = 0; rail < rails_; ++rail) {
-      for (int position = 0; position < groups_; ++position) {
+      for (const int island : islandsByPosition) {
         firstRows_.push_back(static_cast<int>(ranksByRow_.size()));
-        const int group = positionOf(position);  // Reversing is its own inverse.
-        for (int island = headOf(group); island <= headOf(group) + (hasGuest(group) ? 1 : 0); ++island) {
-          for (size_t index = rail; index < members_[island].size(); index += rails_) {
-            places_[members_[island][index]].row = static_cast<int>(ranksByRow_.size());
-            ranksByRow_.push_back(members_[island][index]);
-          }
+        for (size_t index = rail; index < members_[island].size(); index += rails_) {
+          places_[members_[island][index]].row = static_cast<int>(ranksByRow_.size());
+          ranksByRow_.push_back(members_[island][index]);
         }
       }
     }
@@ -104,7 +123,8 @@ class Topology {
   std::vector<std::vector<int>> members_;
   std::vector<int> ranksBefore_{0};  ///< For each island, and for their end.
   int rails_ = 0;
-  int groups_ = 0;
+  int mostMembers_ = 0;
+  std::vector<Level> levels_;
   std::vector<int> firstRows_;
   std::vector<uint32_t> ranksByRow_;
 };

@@ -120,6 +120,8 @@ class PipeCursor {
     return hasMessage() && message().addend != nullptr ? message().addend + at_ : nullptr;
   }
 
+  WEFT_DEVICE_INLINE Weights weights() const { return message().weights; }
+
   /// False if the chunk was of another call, which is a fault.
   WEFT_DEVICE_INLINE bool check(const TeamView& team) const {
     if (sends_ || label_ == message().signature) return true;

@@ -43,7 +43,7 @@ struct CpuTransferHost {
   static constexpr bool kSingleCopy = true;
 
   void advanceNetwork() const { launcher.advanceNetwork(); }
-  void combine(Move move, const char* addend) const { math.reducePair(move, addend); }
+  void combine(Rule rule, Move move, const char* addend) const { math.withRule(rule).reducePair(move, addend); }
   bool suits(const TransferMessage& message) const { return reader.suits(message.bytes); }
   bool exposes(const TransferMessage& message) const {
     if (!reader.canExpose(message.data)) return false;
@@ -78,9 +78,9 @@ class SendRecv final : public Algorithm {
   }
 
   void prepare(Launcher& launcher) override {
-    for (const GpuKernel kernel :
-         {findFewKernel(false), findFewKernel(true), findCopyingKernel<TableKernel>(),
-          findCopyingKernel<BriefTransferKernel>(), findCopyingKernel<UploadKernel>(), findCopyingKernel<Rows>()}) {
+    for (const GpuKernel kernel : {findFewKernel(false), findFewKernel(true), findCopyingKernel<TableKernel>(),
+                                   findCopyingKernel<BriefTransferKernel>(), findCopyingKernel<UploadKernel>(),
+                                   findCopyingKernel<Rows>(), findCopyingKernel<PairReductions>()}) {
       launcher.load(kernel);
     }
     const TeamView& team = launcher.view();
@@ -113,7 +113,7 @@ class SendRecv final : public Algorithm {
     copyOwn(launcher, call, lists.sorted);
     if (lists.sorted.empty() && call.out == nullptr) return;
 
-    Grid grid{.blocks = 1, .threads = kBulkThreads, .beginsEpoch = false};
+    Grid grid{.blocks = 1, .threads = kBulkThreads, .beginsEpoch = false, .overlap = transfers.overlap};
     TransferTable table = fillTable(launcher, call, lists, grid.blocks);
     const uint64_t cursors = table.queueCount > table.pollers() ? uint64_t{table.queueCount} * grid.blocks : 0;
     if (!launcher.shape().onGpu) {
@@ -135,7 +135,7 @@ class SendRecv final : public Algorithm {
   }
 
  private:
-  using TableKernel = TransferKernel<TransferTable, false>;
+  using TableKernel = TransferKernel<TransferTable, true>;
 
   struct Lists {
     std::vector<Transfer> sorted;
@@ -213,9 +213,15 @@ class SendRecv final : public Algorithm {
         sendingQueues += each.sends ? 1 : 0;
       }
       ++queues.back().end;
+      const bool isPartial = each.coverage.ranksOfFirst > 0;
+      const Rule rule = isPartial ? Rule::of(call.type, call.op, each.coverage, std::ssize(memberOfRanks_)) : call.rule;
       const bool isOwnCall = each.signature != 0;
-      messages.push_back({each.data, each.addend, each.bytes, isOwnCall ? each.signature : call.signature,
-                          isOwnCall ? each.ownCall : call.signature});
+      messages.push_back({each.data,
+                          each.addend,
+                          each.bytes,
+                          isOwnCall ? each.signature : call.signature,
+                          isOwnCall ? each.ownCall : call.signature,
+                          {rule.divisor, rule.firstWeight, rule.otherWeight}});
       blocks = std::max(blocks, pipe.shape.stripesFor(each.bytes));
     }
     const TransferHeader header{sendingQueues, static_cast<uint32_t>(queues.size()), transfers.sendsFirst,

@@ -8,12 +8,27 @@
 
 namespace weft::detail {
 
+/// What the rules of one kernel's messages may differ in.
+struct Weights {
+  uint64_t divisor : 21;
+  uint64_t firstWeight : 21;
+  uint64_t otherWeight : 21;
+
+  WEFT_DEVICE_INLINE Rule applyTo(Rule rule) const {
+    rule.divisor = divisor;
+    rule.firstWeight = firstWeight;
+    rule.otherWeight = otherWeight;
+    return rule;
+  }
+};
+
 struct TransferMessage {
   char* data;
   const char* addend;  ///< Unless it is null, what is received is reduced with this.
   uint64_t bytes;
   uint64_t signature;  ///< Of the sender's call.
   uint64_t ownCall;
+  Weights weights;
 };
 
 struct TransferQueue {
@@ -47,7 +62,7 @@ struct TransfersOf : TransferHeader {
   WEFT_DEVICE_INLINE uint32_t pollers() const { return queueCount; }
 };
 
-using FewTransfers = TransfersOf<TransferHeader::kMaxPollers, 36>;
+using FewTransfers = TransfersOf<TransferHeader::kMaxPollers, 32>;
 /// Each queue takes a warp of one block.
 using BriefTransfers = TransfersOf<kBulkThreads / kWarpLanes, 8>;
 

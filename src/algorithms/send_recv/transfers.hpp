@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "algorithms/common/pair_reductions.hpp"
 #include "algorithms/send_recv/poller.hpp"
 
 namespace weft::detail {
@@ -13,11 +14,12 @@ namespace weft::detail {
 struct Pass {
   Move moves[TransferHeader::kMaxPollers];
   const char* addends[TransferHeader::kMaxPollers];
+  Weights weights[TransferHeader::kMaxPollers];
   volatile bool isOn;
 };
 
-/// `Host` has `combine(move, addend)` for the block, and `advanceNetwork()` for a thread that is about to poll. If it
-/// `kSingleCopy`, it has what `PipeCursor::trySingleCopy` needs.
+/// `Host` has `combine(rule, move, addend)` for the block, and `advanceNetwork()` for a thread that is about to poll.
+/// If it `kSingleCopy`, it has what `PipeCursor::trySingleCopy` needs.
 template <class Work, class Host>
 class TransferRun {
  public:
@@ -108,6 +110,7 @@ class TransferRun {
       }
       pass_.moves[index] = own.isInPass ? own.cursor.begin() : Move{};
       pass_.addends[index] = own.isInPass ? own.cursor.addend() : nullptr;
+      if (pass_.addends[index] != nullptr) pass_.weights[index] = own.cursor.weights();
     });
     return ok;
   }
@@ -129,7 +132,8 @@ class TransferRun {
       return pass_.addends[first + index] == nullptr ? pass_.moves[first + index] : Move{};
     });
     for (uint32_t index = first; index < work_.pollers(); ++index) {
-      if (pass_.addends[index] != nullptr) host_.combine(pass_.moves[index], pass_.addends[index]);
+      if (pass_.addends[index] == nullptr) continue;
+      host_.combine(pass_.weights[index].applyTo(call_.rule), pass_.moves[index], pass_.addends[index]);
     }
     if (!Block::all(allPollers([&](const Own& own, uint32_t) { return !own.isInPass || own.cursor.check(team_); }))) {
       return false;
@@ -152,30 +156,25 @@ class TransferRun {
 template <class Work, bool kCombines>
 struct TransferKernel {
   static constexpr uint32_t kThreads = kBulkThreads;
+  static constexpr bool kMayOverlap = true;
 
   Work work;
 
 #if WEFT_COMPILES_KERNELS
-  template <class Format>
-  static __device__ WEFT_NO_INLINE void reducePair(Rule rule, Move move, const char* addend) {
-    GpuMath<Format, 0>(rule).reducePair(move, addend);
-  }
-
   struct Host {
     static constexpr bool kSingleCopy = false;
 
     __device__ void advanceNetwork() const {}
-    __device__ void combine(Move move, const char* addend) const {
-      if constexpr (kCombines) withFormat(type, [&](auto format) { reducePair<decltype(format)>(rule, move, addend); });
+    __device__ void combine(Rule rule, Move move, const char* addend) const {
+      if constexpr (kCombines) reducePairOf(type, rule, move, addend);
     }
 
     DataType type;
-    Rule rule;
   };
 
   __device__ __forceinline__ bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
     __shared__ Pass pass;
-    return TransferRun(team, call, work, pass, Host{call.type, call.rule}).run();
+    return TransferRun(team, call, work, pass, Host{call.type}).run();
   }
 #endif
 };
@@ -183,6 +182,7 @@ struct TransferKernel {
 /// The same for a few short messages that are only copied. Each queue has a warp, which waits for no other.
 struct BriefTransferKernel {
   static constexpr uint32_t kThreads = kBulkThreads;
+  static constexpr bool kMayOverlap = true;
 
   BriefTransfers work;
 

@@ -26,6 +26,8 @@ void completeCall(CheckedCall& call, int ranks, int rank) {
 void TeamLauncher::run(Algorithm& algorithm, const CheckedCall& call) {
   if (hasFailed_) return;
   kernelsOfCall_ = 0;
+  constexpr uint64_t kLeastGatedBytes = 32 << 20;  // So long a call hardly notices the time that a gate takes.
+  needsGate_ = std::max(call.inBytes, call.outBytes) >= kLeastGatedBytes;
   const uint64_t before = launches_;
   try {
     algorithm.launch(*this, call);
@@ -91,6 +93,8 @@ void TeamLauncher::launchOnGpu(const CheckedCall& call, Grid grid, GpuKernel ker
   if (grid.blocks > shape().maxBlocks) throwInvalid("a kernel has {} blocks, above the team's budget", grid.blocks);
   if (hasFault()) return;
   KernelCall arguments = argumentsOf(call);
+  arguments.overlap = grid.overlap;
+  if (grid.beginsEpoch && std::exchange(needsGate_, false)) grid.isGated = true;
   parts_.executor.launch(kernel, grid, call.stream, queues_, arguments, body);
   ++launches_;
 }
@@ -122,6 +126,7 @@ KernelCall TeamLauncher::argumentsOf(const CheckedCall& call) {
           .captured = false,
           .hasFailed = hasFailed_,
           .scales = call.scalar.has_value(),
+          .overlap = {},
           .scalarAddress = static_cast<const char*>(scalar.address),
           .scalarBits = scalar.bits,
           .localProgress = &cpuProgress_};

@@ -63,6 +63,7 @@ class TeamLauncher final : public Launcher {
   const TeamParts& parts_;
   QueueList queues_{&kTeamQueue, 1};
   bool hasFailed_ = false;
+  bool needsGate_ = false;  ///< For the call's first kernel that waits for the island.
   uint64_t launches_ = 0;
 };
 

@@ -77,13 +77,18 @@ class GpuExecutor final : public Executor {
     const Gpu::StreamInfo info = inspect(stream);
     const Gpu::Kernel function = loaded(kernel);
     if (info.capturing && call.hasFailed) return;
-    Launches& launches = grid.beginsEpoch ? epochs_ : queueAt(queues.front()).local;
+    const bool startsEarly = grid.overlap.startsEarly;
+    Launches& launches = grid.beginsEpoch ? epochs_ : queueAt(startsEarly ? kOverlapQueue : queues.front()).local;
     call.captured = info.capturing;
     call.localProgress = launches.progress;
-    for (const int index : queues) orderBefore(queueAt(index), stream, info);
+    // Kernels that overlap are ordered as one.
+    if (!startsEarly) {
+      for (const int index : queues) orderBefore(queueAt(index), stream, info);
+    }
 
     std::array<void*, 3> arguments{&call, &view_, const_cast<void*>(body)};
-    if (usesGates_ && grid.beginsEpoch && grid.blocks > kMostBlocksWithoutGate) {
+    const bool wantsGate = usesGates_ || (grid.isGated && view_.size > 1);
+    if (wantsGate && grid.beginsEpoch && grid.blocks > kMostBlocksWithoutGate && !startsEarly) {
       gpu_.launch(loaded(findGateKernel()), device_, 1, GateKernel::kThreads, stream, arguments.data());
     }
     gpu_.launch(function, device_, grid.blocks, grid.threads, stream, arguments.data());
@@ -95,7 +100,7 @@ class GpuExecutor final : public Executor {
     for (const int index : queues) {
       Queue& queue = queueAt(index);
       if (!info.capturing) queue.latest = {&launches.progress->launched, launches.units(), info.id};
-      if (queue.isCaptured) queue.order.after(stream, info);
+      if (queue.isCaptured && !grid.overlap.letsNextStart) queue.order.after(stream, info);
     }
   }
 
@@ -221,6 +226,8 @@ class GpuExecutor final : public Executor {
 
   /// So few hold little more of the GPU than a gate does.
   static constexpr uint32_t kMostBlocksWithoutGate = 2;
+  /// Has the counters of local kernels that run beside one of the team's queue.
+  static constexpr int kOverlapQueue = -1;
 
   /// The kernels of one kind that the host has started itself.
   struct Launches {

@@ -157,7 +157,7 @@ RemotePipes& NetworkProxy::pipesWith(int peer, PipeKind kind) {
   const std::scoped_lock lock(openingMutex_);
   RemoteLink& link = linkTo(peer);
   if (RemotePipes* open = link.pipes(kind)) return *open;
-  RemotePipes& pipes = link.open(kind, shapes_.take(kind, topology_.arePartners(teamInfo_.rank, peer), link.hasRdma()));
+  RemotePipes& pipes = link.open(kind, shapes_.take(kind, topology_.linksLike(teamInfo_.rank, peer), link.hasRdma()));
   exposed_.push_back(pipes.exposed());
   return pipes;
 }

@@ -7,7 +7,7 @@ namespace weft::detail {
 
 /// A rank's few partners in collectives get full-sized pipes. It may need a link to every other rank too, so those
 /// share a memory budget.
-PipeShape PipeShapes::agreedShape(PipeKind kind, bool isPartner, bool hasRdma) const {
+PipeShape PipeShapes::agreedShape(PipeKind kind, int links, bool hasRdma) const {
   constexpr uint64_t kBudget = 256 << 20;
   constexpr uint32_t kLeastSlot = 4 << 10;
   constexpr uint32_t kSlot = 128 << 10;
@@ -20,7 +20,7 @@ PipeShape PipeShapes::agreedShape(PipeKind kind, bool isPartner, bool hasRdma) c
                   .stripes = static_cast<uint16_t>(std::min(stripes, maxBlocks_)),
                   .slots = kSlots,
                   .chunkSlots = 1};
-  while (!isPartner && 2 * shape.bytes() * ranks_ > kBudget && shape.slotBytes > kLeastSlot) {
+  while (2 * shape.bytes() * links > kBudget && shape.slotBytes > kLeastSlot) {
     if (shape.stripes > 1) {
       shape.stripes /= 2;
     } else {
@@ -37,10 +37,10 @@ PipeShape PipeShapes::agreedShape(PipeKind kind, bool isPartner, bool hasRdma) c
 
 /// Most ranks of a large team open few of their possible links, so those that are opened get more slots while a spare
 /// budget lasts.
-PipeShape PipeShapes::take(PipeKind kind, bool isPartner, bool hasRdma) {
+PipeShape PipeShapes::take(PipeKind kind, int links, bool hasRdma) {
   // Twice what 400 Gb/s moves in 10 µs, since the receiver grants half of its slots at a time.
   constexpr uint64_t kEnoughBytes = 1 << 20;
-  PipeShape shape = agreedShape(kind, isPartner, hasRdma);
+  PipeShape shape = agreedShape(kind, links, hasRdma);
   while (hasRdma && shape.bytes() < kEnoughBytes && 2 * shape.bytes() <= spareBytes_ &&
          2U * shape.slots * shape.stripes <= RemotePipes::kMaxSlots) {
     spareBytes_ -= 2 * shape.bytes();

@@ -41,7 +41,10 @@ WEFT_DEVICE_COLD bool awaitAbortCause(const TeamView& team, const KernelCall& ca
 class BulkCall {
  protected:
   WEFT_DEVICE_INLINE BulkCall(const TeamView& team, const KernelCall& call)
-      : team_(team), call_(call), epoch_(Epoch::begin(team, call)) {}
+      : team_(team),
+        call_(call),
+        epoch_(Epoch::begin(team, call)),
+        barriers_(loadInBlock(&team.local->blocks[Block::index()].barriers)) {}
 
   /// Calls `direct()` if all ranks' inputs are `registered` alike, and else `staged(agreed)`. The first must pass a
   /// barrier after its last read of a peer's buffer. The second checks the call unless that is `agreed`.
@@ -49,7 +52,7 @@ class BulkCall {
   WEFT_DEVICE_INLINE bool runCall(const Placement& placement, PeerBuffers& buffers, bool registered, Direct direct,
                                   Staged staged) const {
     // Set if this rank is so late that a peer has given up.
-    const uint64_t abortFlag = loadRelaxed(&team_.own->abortFlag);
+    const uint64_t abortFlag = registered && Block::isLeader() ? loadRelaxed(&team_.own->abortFlag) : 0;
     const bool healthy = Block::all(epoch_.healthy);
     bool ok = healthy;
     if (ok) sendHeaders(team_, call_, &placement, epoch_);
@@ -70,14 +73,28 @@ class BulkCall {
   WEFT_DEVICE_INLINE bool barrier(bool ok) const { return arrive(ok) && awaitPeers(); }
   WEFT_DEVICE_INLINE bool arrive(bool ok) const {
     if (!Block::all(ok)) return false;
+    ++barriers_;
     forEachPeer(team_, [&](int peer) {
-      team_.signal(peer, Block::index());
+      if (isSilenced(team_.watch(peer))) return true;
+      // Pairs with the acquire in `awaitPeers`.
+      storeRelease(&inbound(team_.scratch[peer], team_.rank)[Scratch::Semaphores::kBarriers], barriers_);
       return true;
     });
+    if (Block::isLeader()) team_.local->blocks[Block::index()].barriers = barriers_;
     return true;
   }
+  /// Only `setAbortFlags` poisons a count, which makes it negative. A block arrives only while its own part is sound.
   WEFT_DEVICE_INLINE bool awaitPeers() const {
-    return Block::all(forEachPeer(team_, [&](int peer) { return team_.semaphoreWith(peer, Block::index()).wait(); }));
+    return Block::all(forEachPeer(team_, [&](int peer) {
+      // Waits that are all short would never hear of a fault that the host knows.
+      if (barriers_ % 1024 == 0 && readHostFlags(team_.watch(peer))) return false;
+      uint64_t seen = 0;
+      const auto hasArrived = [&] {
+        seen = loadSum<true>(inbound(team_.own, peer));
+        return static_cast<int64_t>(seen) >= static_cast<int64_t>(barriers_);
+      };
+      return waitUntil(hasArrived, [&] { return Stall{team_.watch(peer), Awaited::Signal, barriers_, seen}; });
+    }));
   }
 
   const TeamView& team_;
@@ -85,6 +102,10 @@ class BulkCall {
   const Epoch epoch_;
 
  private:
+  static WEFT_DEVICE_INLINE uint64_t* inbound(Scratch* owner, int sender) {
+    return owner->semaphores[Block::index()].inbound[sender];
+  }
+
   /// A peer's header also shows that its kernel has begun, so its input is ready.
   WEFT_DEVICE_INLINE bool locate(const Placement& placement, PeerBuffers& buffers, bool& sameWindow) const {
     if (Block::isLeader()) buffers.in[team_.rank] = call_.in;
@@ -96,6 +117,8 @@ class BulkCall {
       return true;
     });
   }
+
+  mutable uint64_t barriers_;  ///< Kept here, since a trip to memory would lengthen each barrier.
 };
 
 }  // namespace weft::detail

@@ -44,7 +44,8 @@ WEFT_DEVICE_INLINE void sendHeaders(const TeamView& team, const KernelCall& call
 template <int kWords>
 WEFT_DEVICE_INLINE bool readHeader(const TeamView& team, const KernelCall& call, Epoch epoch, int peer,
                                    uint64_t (&words)[kWords]) {
-  const CallHeader& header = team.own->headers[epoch.half()][peer];
+  const bool isPassedOn = team.isInHostMemory && Block::index() != 0;
+  const CallHeader& header = (isPassedOn ? team.local->headers : team.own->headers)[epoch.half()][peer];
   const auto decided = [&] {
     uint32_t missing = 0;
     WEFT_UNROLL
@@ -58,7 +59,12 @@ WEFT_DEVICE_INLINE bool readHeader(const TeamView& team, const KernelCall& call,
   };
   const auto stall = [&] { return Stall{team.watch(peer), Awaited::Call, call.signature, epoch.number}; };
   if (!waitUntil(decided, stall)) return false;
-  if (words[CallHeader::kSignature] == call.signature) return true;
+  if (words[CallHeader::kSignature] == call.signature) {
+    if (__builtin_expect(!team.isInHostMemory || isPassedOn, 1)) return true;
+    WEFT_UNROLL
+    for (int i = 0; i < kWords; ++i) team.local->headers[epoch.half()][peer].words[i].write(words[i], epoch.flag());
+    return true;
+  }
   recordFault(team.watch(peer), FaultCause::DifferentCalls, Awaited::Call, call.signature,
               words[CallHeader::kSignature]);
   return false;

@@ -27,21 +27,30 @@ class StrictFloatingPoint {
   uint64_t saved_;
 };
 
-/// The arithmetic and the copies of the algorithms, for one CPU thread. `GpuMath` is its counterpart.
+/// The arithmetic of the algorithms, for one CPU thread. `GpuMath` is its counterpart.
 class CpuMath {
  public:
   static constexpr int kRanks = 0;
   static constexpr bool kReduces = true;
-  /// Whether a staged result replaces each peer's part, instead of having one place. A cache line then changes hands
-  /// twice in a round, not four times, which is what counts between cores that share no cache.
-  static constexpr bool kAnswersInPlace = true;
 
   CpuMath(const TeamView& team, const KernelCall& call)
       : reduce_(findCpuReduce(call.type, call.rule.combine, team.vectors)), rule_(call.rule), vectors_(team.vectors) {}
 
+  /// For a rule that combines in the same way.
+  CpuMath withRule(Rule rule) const {
+    CpuMath other = *this;
+    other.rule_ = rule;
+    return other;
+  }
+
   // In a pre-multiplied sum, each rank multiplies its own input as it sends or reduces it.
   static bool scales(const KernelCall& call) { return call.scales; }
   void scale(const KernelCall& call, Move move) const { scaleOnCpu(call, move, vectors_); }
+  /// The same for `move(0)` to `move(count - 1)`. On a GPU the products are visible after the block's next barrier.
+  template <class MoveOf>
+  void scale(const KernelCall& call, uint32_t count, MoveOf move) const {
+    for (uint32_t index = 0; index < count; ++index) scale(call, move(index));
+  }
   /// The word itself, unless the call scales.
   uint2 scaled(const KernelCall& call, uint2 word) const {
     if (call.scales) scale(call, {reinterpret_cast<char*>(&word), reinterpret_cast<char*>(&word), sizeof word});
@@ -83,6 +92,12 @@ class CpuMath {
     reduce(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes);
   }
 
+  /// The same, where all sources but `self` are scratch, and all targets but the first.
+  template <class Source, class Target>
+  void reduceStaged(int ranks, Source source, int /*self*/, int targets, Target target, uint32_t bytes) const {
+    reduce(ranks, source, targets, target, bytes);
+  }
+
   /// The same into `out` alone, where all sources but `self` are scratch.
   template <class Source>
   void reduceInto(int ranks, Source source, int /*self*/, char* out, uint32_t bytes) const {
@@ -91,14 +106,6 @@ class CpuMath {
 
   void reducePair(Move move, const char* addend) const {
     reduceInto(2, [&](int index) { return index == 0 ? addend : move.from; }, 0, move.to, move.bytes);
-  }
-
-  /// Makes the `Move` that `move(rank)` returns, for each rank. None is longer than `longest`.
-  template <class MoveOf>
-  void copy(int ranks, MoveOf move, uint32_t /*longest*/, Toward /*toward*/) const {
-    for (int rank = 0; rank < ranks; ++rank) {
-      if (const Move each = move(rank); each.bytes > 0) std::memcpy(each.to, each.from, each.bytes);
-    }
   }
 
  private:

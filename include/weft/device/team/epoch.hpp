@@ -55,11 +55,13 @@ WEFT_DEVICE_INLINE void poison(char* out, uint64_t bytes) {
   }
 }
 
-WEFT_DEVICE_INLINE void scrub(Scratch& own, uint32_t half) {
+WEFT_DEVICE_INLINE void scrub(const TeamView& team, uint32_t half) {
+  Scratch& own = *team.own;
   const Portion threads = Block::threads();
   for (uint32_t i = threads.first; i < Scratch::kPackets; i += threads.step) own.packets[half][i].clear();
   for (uint32_t peer = threads.first; peer < kMaxRanks; peer += threads.step) {
     for (LL16Packet& word : own.headers[half][peer].words) word.clear();
+    for (LL16Packet& word : team.local->headers[half][peer].words) word.clear();
   }
 }
 
@@ -103,7 +105,7 @@ WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call
   if (electCleaningBlock(team, call, epoch, team.local->progress)) {
     sound = Block::all(!call.hasFailed && loadRelaxed(team.faulted) == 0);
     if (sound) {
-      scrub(*team.own, epoch.half());
+      scrub(team, epoch.half());
     } else {
       poison(call.out, call.bytes);
     }

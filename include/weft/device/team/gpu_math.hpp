@@ -6,12 +6,8 @@
 
 namespace weft::detail {
 
-__device__ WEFT_NO_INLINE inline void copyRagged(char* to, const char* from, uint32_t bytes) {
-  weft::copy<8>(to, from, bytes, threadIdx.x, blockDim.x);
-}
-
-template <class Format>
-__device__ WEFT_NO_INLINE uint2 multiply(uint2 word, typename Format::Stored scalar) {
+template <class Format, class Word>
+__device__ __forceinline__ Word multiplyElements(Word word, typename Format::Stored scalar) {
   struct Elements {
     typename Format::Stored at[sizeof word / sizeof scalar];
   };
@@ -20,37 +16,40 @@ __device__ WEFT_NO_INLINE uint2 multiply(uint2 word, typename Format::Stored sca
   for (auto& each : elements.at) {
     each = Format::narrow(combine<Combine::Multiply>(Format::widen(each), Format::widen(scalar), {}));
   }
-  return bitCast<uint2>(elements);
+  return bitCast<Word>(elements);
 }
 
-/// Ends with a barrier of the block, so that any thread may read the products.
 template <class Format>
-__device__ WEFT_NO_INLINE void scaleSpan(Move move, typename Format::Stored scalar) {
+__device__ WEFT_NO_INLINE uint2 multiply(uint2 word, typename Format::Stored scalar) {
+  return multiplyElements<Format>(word, scalar);
+}
+
+/// A warp makes the move, and multiplies each element on the way.
+template <class Format>
+__device__ WEFT_NO_INLINE void scaleUnit(Move move, typename Format::Stored scalar) {
   constexpr int kDepth = 8;
+  constexpr uint32_t kStride = kWarpLanes * sizeof(uint4);
+  const uint32_t lane = threadIdx.x % kWarpLanes;
   const uint32_t body = (addressOf(move.to) | addressOf(move.from)) % sizeof(uint4) == 0 ? move.bytes & ~15U : 0;
-  const uint32_t stride = blockDim.x * sizeof(uint4);
-  for (uint32_t at = threadIdx.x * sizeof(uint4); at < body; at += kDepth * stride) {
+  for (uint32_t at = lane * sizeof(uint4); at < body; at += kDepth * kStride) {
     uint4 held[kDepth] = {};
     WEFT_UNROLL
     for (int d = 0; d < kDepth; ++d) {
-      if (at + d * stride < body) held[d] = loadVector(move.from + at + d * stride, true);
+      if (at + d * kStride < body) held[d] = loadVector(move.from + at + d * kStride, true);
     }
     WEFT_UNROLL
     for (int d = 0; d < kDepth; ++d) {
-      if (at + d * stride >= body) break;
-      const uint2 low = multiply<Format>({held[d].x, held[d].y}, scalar);
-      const uint2 high = multiply<Format>({held[d].z, held[d].w}, scalar);
-      storeVector(move.to + at + d * stride, {low.x, low.y, high.x, high.y}, false);
+      if (at + d * kStride >= body) break;
+      storeVector(move.to + at + d * kStride, multiplyElements<Format>(held[d], scalar), false);
     }
   }
-  for (uint32_t at = body + threadIdx.x * sizeof(uint2); at < move.bytes; at += blockDim.x * sizeof(uint2)) {
+  for (uint32_t at = body + lane * sizeof(uint2); at < move.bytes; at += kWarpLanes * sizeof(uint2)) {
     storeBytes(move.to + at, move.bytes - at,
                multiply<Format>(loadBytes<uint2>(move.from + at, move.bytes - at), scalar));
   }
-  __syncthreads();
 }
 
-/// The arithmetic and the copies of the algorithms, shared among the threads of a block. `CpuMath` describes the
+/// The arithmetic of the algorithms, shared among the threads of a block. `CpuMath` describes the
 /// members. With `kFixedRanks`, a power of two, it only adds, and its loops over the ranks unroll; the team must round
 /// up to that size, which must be the divisor of an average. With 0 it serves every rule and size.
 template <class Format, int kFixedRanks>
@@ -58,7 +57,6 @@ class GpuMath {
  public:
   static constexpr int kRanks = kFixedRanks;
   static constexpr bool kReduces = true;
-  static constexpr bool kAnswersInPlace = false;
 
   __device__ GpuMath(const TeamView& /*team*/, const KernelCall& call) : rule_(call.rule) {}
   __device__ explicit GpuMath(Rule rule) : rule_(rule) {}
@@ -67,8 +65,12 @@ class GpuMath {
   __device__ __forceinline__ uint2 scaled(const KernelCall& call, uint2 word) const {
     return __builtin_expect(scales(call), 0) ? multiply<Format>(word, call.scalar<typename Format::Stored>()) : word;
   }
-  __device__ __forceinline__ void scale(const KernelCall& call, Move move) const {
-    scaleSpan<Format>(move, call.scalar<typename Format::Stored>());
+  template <class MoveOf>
+  __device__ __forceinline__ void scale(const KernelCall& call, uint32_t count, MoveOf move) const {
+#if WEFT_ON_GPU
+    const auto scalar = call.scalar<typename Format::Stored>();
+    forEachUnit<0>(count, move, [&](Move unit) { scaleUnit<Format>(unit, scalar); });
+#endif
   }
 
   template <class Word>
@@ -193,14 +195,13 @@ class GpuMath {
 
   template <class Source>
   __device__ __forceinline__ void reduceInputs(int ranks, Source source, char* stage, char* out, uint32_t bytes) const {
-    reduceStaged(ranks, source, kEveryone, stage, out, bytes);
+    reduceSpan<kInFlight>(ranks, source, 2, [&](int which) { return which == 0 ? out : stage; }, bytes, kEveryone);
   }
 
-  /// The same, where all sources but `self` are scratch.
-  template <class Source>
-  __device__ __forceinline__ void reduceStaged(int ranks, Source source, int self, char* stage, char* out,
+  template <class Source, class Target>
+  __device__ __forceinline__ void reduceStaged(int ranks, Source source, int self, int targets, Target target,
                                                uint32_t bytes) const {
-    reduceSpan<kInFlight>(ranks, source, 2, [&](int which) { return which == 0 ? stage : out; }, bytes, self);
+    reduceSpan<kInFlight>(ranks, source, targets, target, bytes, self);
   }
 
   template <class Source>
@@ -239,46 +240,9 @@ class GpuMath {
         2, [&](int i) { return i == 0 ? addend : move.from; }, 1, [&](int) { return move.to; }, body, move.bytes);
   }
 
-  /// The moves must be equally far from a 16-byte boundary.
-  template <class MoveOf>
-  __device__ __forceinline__ void copy(int ranks, MoveOf move, uint32_t longest, Toward toward) const {
-    const uintptr_t addresses = addressOf(move(0).to) | addressOf(move(0).from);
-    const uint32_t stride = blockDim.x * sizeof(uint4);
-    for (int first = 0; first < (kRanks != 0 ? 1 : ranks); first += kBatch<kRanks>) {
-      for (uint32_t at = threadIdx.x * sizeof(uint4); at < vectorBytes(addresses, longest); at += kCopyDepth * stride) {
-        uint4 held[kCopyDepth][kBatch<kRanks>];
-        const auto forEach = [&](auto step) {
-          WEFT_UNROLL
-          for (int k = 0; k < kBatch<kRanks>; ++k) {
-            const Move each = (kRanks != 0 ? isRank(k, ranks) : first + k < ranks) ? move(first + k) : Move{};
-            WEFT_UNROLL
-            for (int d = 0; d < kCopyDepth; ++d) {
-              const uint32_t here = at + d * stride;
-              if (here + sizeof(uint4) <= each.bytes) step(held[d][k], each, here);
-            }
-          }
-        };
-        forEach([&](uint4& value, const Move& each, uint32_t here) {
-          value = loadVector(each.from + here, toward == Toward::Scratch);
-        });
-        forEach([&](uint4& value, const Move& each, uint32_t here) {
-          storeVector(each.to + here, value, toward == Toward::Output);
-        });
-      }
-    }
-
-    WEFT_NO_UNROLL
-    for (int rank = 0; rank < ranks; ++rank) {
-      const Move each = move(rank);
-      const uint32_t body = vectorBytes(addresses, each.bytes);
-      if (body < each.bytes) copyRagged(each.to + body, each.from + body, each.bytes - body);
-    }
-  }
-
  private:
   /// Each thread starts this many 16-byte loads before it uses one, to hide their latency.
   static constexpr int kInFlight = 16;
-  static constexpr int kCopyDepth = kInFlight / kBatch<kRanks>;
   static constexpr int kEveryone = -1;
 
   /// A fixed team has more than half of `kRanks`, which spares most of the checks.
@@ -299,7 +263,7 @@ class GpuMath {
     return value / divisor;
   }
 
-  /// The source `passing`, which may be `kEveryone`, and the last of the `kLeastTargets` are the caller's buffers.
+  /// The source `passing`, which may be `kEveryone`, and the first target are the caller's buffers.
   template <int kLoads, int kLeastTargets = 2, class Source, class Target>
   __device__ __forceinline__ void reduceSpan(int ranks, Source source, int targets, Target target, uint32_t bytes,
                                              int passing) const {
@@ -318,7 +282,7 @@ class GpuMath {
         reduceFixed<kDepth, kLeastTargets>(ranks, source, targets, target, at, stride, body, passing);
       } else {
         const uint4 result = reduceOne(ranks, source, at);
-        for (int i = 0; i < targets; ++i) storeVector(target(i) + at, result, i >= kLeastTargets - 1);
+        for (int i = 0; i < targets; ++i) storeVector(target(i) + at, result, i == 0);
       }
     }
     reduceRagged(ranks, source, targets, target, body, bytes);
@@ -341,8 +305,7 @@ class GpuMath {
   template <int kDepth, int kLeastTargets, class Source, class Target>
   __device__ __forceinline__ void reduceFixed(int ranks, Source source, int targets, Target target, uint32_t at,
                                               uint32_t stride, uint32_t end, int passing) const {
-    uint4 held[kDepth][kBatch<kRanks>];
-    if constexpr (kLeastTargets == 1) __builtin_memset(held, 0, sizeof held);  // As in `moveUnit`.
+    uint4 held[kDepth][kBatch<kRanks>] = {};  // As in `moveUnit`.
     WEFT_UNROLL
     for (int d = 0; d < kDepth; ++d) {
       WEFT_UNROLL
@@ -358,7 +321,7 @@ class GpuMath {
       WEFT_UNROLL
       for (int i = 0; i < kRanks; ++i) {
         if (i < kLeastTargets || (kLeastTargets > 1 && i < targets)) {
-          storeVector(target(i) + at + d * stride, result, i >= kLeastTargets - 1);
+          storeVector(target(i) + at + d * stride, result, i == 0);
         }
       }
     }

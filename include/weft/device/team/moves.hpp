@@ -66,11 +66,51 @@ inline constexpr uint32_t kMoveUnitBytes = 8 << 10;
 
 #if WEFT_ON_GPU
 
+/// The 16 bytes that begin `skew` bytes into this lane's vector, and end in the next lane's.
+__device__ __forceinline__ uint4 shiftAcrossLanes(uint4 own, uint32_t skew) {
+  const auto next = [](uint32_t word) { return valueOfLane(kAllLanes, word, (threadIdx.x + 1) % kWarpLanes); };
+  uint32_t words[] = {own.x, own.y, own.z, own.w, next(own.x), next(own.y), next(own.z), next(own.w)};
+  WEFT_UNROLL
+  for (int i = 0; i < 6; ++i) words[i] = (skew & 8U) != 0 ? words[i + 2] : words[i];
+  WEFT_UNROLL
+  for (int i = 0; i < 5; ++i) words[i] = (skew & 4U) != 0 ? words[i + 1] : words[i];
+  const auto at = [&](int i) {
+    return static_cast<uint32_t>((uint64_t{words[i + 1]} << 32U | words[i]) >> (skew % 4 * 8));
+  };
+  return {at(0), at(1), at(2), at(3)};
+}
+
+/// Both ends take aligned vectors however they lie to each other, since narrow accesses crawl over PCIe.
 __device__ WEFT_NO_INLINE inline void moveRagged(char* to, const char* from, uint32_t bytes) {
+  constexpr uint32_t kVector = sizeof(uint4);
+  constexpr uint32_t kRow = kWarpLanes - 1;  // The last lane only loads.
+  constexpr uint32_t kDepth = 6;
   const uint32_t lane = threadIdx.x % kWarpLanes;
-  if ((addressOf(to) ^ addressOf(from)) % sizeof(uint4) == 0)
-    return copyWords<uint4>(to, from, bytes, lane, kWarpLanes);
-  copyNarrow(to, from, bytes, lane, kWarpLanes);
+  if ((addressOf(to) ^ addressOf(from)) % kVector == 0) return copyWords<uint4>(to, from, bytes, lane, kWarpLanes);
+
+  // The edges are wide enough that no vector reaches outside the source.
+  const uint32_t head = smaller<uint32_t>(bytes, kVector + -addressOf(to) % kVector);
+  const uint32_t vectors = larger((bytes - head) / kVector, 1U) - 1;
+  const uint32_t skew = addressOf(from + head) % kVector;
+  WEFT_NO_UNROLL
+  for (uint32_t first = 0; first < vectors; first += kDepth * kRow) {
+    uint4 held[kDepth] = {};
+    WEFT_UNROLL
+    for (uint32_t d = 0; d < kDepth; ++d) {
+      const uint32_t index = first + d * kRow + lane;
+      if (index <= vectors) held[d] = loadVector(from + head - skew + index * kVector, false);
+    }
+    WEFT_UNROLL
+    for (uint32_t d = 0; d < kDepth; ++d) {
+      const uint32_t index = first + d * kRow + lane;
+      const uint4 shifted = shiftAcrossLanes(held[d], skew);
+      if (lane < kRow && index < vectors) storeVector(to + head + index * kVector, shifted, false);
+    }
+  }
+  const uint32_t tail = head + vectors * kVector + lane;
+  const char atHead = lane < head ? from[lane] : 0;
+  if (tail < bytes) to[tail] = from[tail];
+  if (lane < head) to[lane] = atHead;
 }
 
 template <Toward kToward>
@@ -90,27 +130,37 @@ __device__ __forceinline__ void moveUnit(char* to, const char* from, uint32_t by
   }
 }
 
-#endif
-
-/// The block makes `move(0)` to `move(count - 1)`, of any lengths and alignments. Its warps take their units in turn,
-/// except for the first `kSparedWarps`.
-template <Toward kToward, uint32_t kSparedWarps = 0, class MoveOf>
-WEFT_DEVICE_INLINE void makeMoves(uint32_t count, MoveOf move) {
-#if WEFT_ON_GPU
+/// Calls `take(unit)` for this warp's units of `move(0)` to `move(count - 1)`. The warps take them in turn, except for
+/// the first `kSparedWarps`.
+template <uint32_t kSparedWarps, class MoveOf, class Take>
+__device__ __forceinline__ void forEachUnit(uint32_t count, MoveOf move, Take take) {
   constexpr uint32_t kWarps = kBulkThreads / kWarpLanes - kSparedWarps;
   uint32_t unit = threadIdx.x / kWarpLanes - kSparedWarps;
   if (unit >= kWarps) return;
   WEFT_NO_UNROLL
   for (uint32_t index = 0; index < count; ++index) {
     const Move each = move(index);
-    const uint32_t units = each.to != each.from ? divideUp(each.bytes, kMoveUnitBytes) : 0;
+    const uint32_t units = divideUp(each.bytes, kMoveUnitBytes);
     WEFT_NO_UNROLL
     for (; unit < units; unit += kWarps) {
       const uint32_t at = unit * kMoveUnitBytes;
-      moveUnit<kToward>(each.to + at, each.from + at, smaller(each.bytes - at, uint32_t{kMoveUnitBytes}));
+      take(Move{each.to + at, each.from + at, smaller(each.bytes - at, uint32_t{kMoveUnitBytes})});
     }
     unit -= units;
   }
+}
+
+#endif
+
+/// The block makes `move(0)` to `move(count - 1)`, of any lengths and alignments, without its first `kSparedWarps`.
+template <Toward kToward, uint32_t kSparedWarps = 0, class MoveOf>
+WEFT_DEVICE_INLINE void makeMoves(uint32_t count, MoveOf move) {
+#if WEFT_ON_GPU
+  const auto unlessInPlace = [&](uint32_t index) {
+    const Move each = move(index);
+    return Move{each.to, each.from, each.to != each.from ? each.bytes : 0};
+  };
+  forEachUnit<kSparedWarps>(count, unlessInPlace, [](Move unit) { moveUnit<kToward>(unit.to, unit.from, unit.bytes); });
 #else
   for (uint32_t index = 0; index < count; ++index) {
     const Move each = move(index);
@@ -119,7 +169,27 @@ WEFT_DEVICE_INLINE void makeMoves(uint32_t count, MoveOf move) {
 #endif
 }
 
-/// The same, toward scratch that a peer reads next.
+/// The same for moves of at most `longest`, none of which is in place. Each warp looks only at those that it has a part
+/// in.
+template <Toward kToward, uint32_t kSparedWarps = 0, class MoveOf>
+WEFT_DEVICE_INLINE void makeEvenMoves(uint32_t count, [[maybe_unused]] uint32_t longest, MoveOf move) {
+#if WEFT_ON_GPU
+  constexpr uint32_t kWarps = kBulkThreads / kWarpLanes - kSparedWarps;
+  const uint32_t first = threadIdx.x / kWarpLanes - kSparedWarps;
+  if (first >= kWarps) return;
+  WEFT_NO_UNROLL
+  for (uint32_t unit = first; unit < count * divideUp(longest, kMoveUnitBytes); unit += kWarps) {
+    const Move each = move(unit % count);
+    const uint32_t at = unit / count * kMoveUnitBytes;
+    if (at < each.bytes)
+      moveUnit<kToward>(each.to + at, each.from + at, smaller(each.bytes - at, uint32_t{kMoveUnitBytes}));
+  }
+#else
+  makeMoves<kToward>(count, move);
+#endif
+}
+
+/// Like `makeMoves`, toward scratch that a peer reads next.
 template <uint32_t kSparedWarps = 0, class MoveOf>
 WEFT_DEVICE_INLINE void stageMoves(uint32_t count, MoveOf move) {
 #if WEFT_ON_GPU

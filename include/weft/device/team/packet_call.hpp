@@ -23,17 +23,17 @@ WEFT_DEVICE_INLINE bool runPacketCall(const TeamView& team, const KernelCall& ca
 template <int kCount, class IsAwaited>
 WEFT_DEVICE_INLINE bool awaitPackets(const TeamView& team, const KernelCall& call, Epoch epoch, int ranks, int first,
                                      uint32_t place, uint32_t stride, IsAwaited isAwaited, uint2 (&words)[kCount]) {
-  constexpr uint32_t kPacketsInLine = 128 / sizeof(LL16Packet);
   const LL16Packet* column = team.own->packets[epoch.half()] + place;
   // No branch stands between the loads, so they are all under way together. Those for junk share one line of the cache.
-  const LL16Packet* junk = team.own->packets[epoch.half()] + Block::index() * kPacketsInLine;
+  const LL16Packet* junk = reinterpret_cast<const LL16Packet*>(team.local->blocks + Block::index());
   int late = 0;
   const auto arrived = [&] {
     late = -1;
     WEFT_UNROLL
     for (int k = 0; k < kCount; ++k) {
       const int peer = smaller(first + k, ranks - 1);
-      const LL16Packet* packet = kCount <= 2 || isAwaited(peer) ? column + peer * stride : junk;
+      const LL16Packet* packet =
+          (kCount <= 2 && !team.isInHostMemory) || isAwaited(peer) ? column + peer * stride : junk;
       const bool missing = packet->readOnce(epoch.flag(), words[k]);
       late = missing && isAwaited(peer) ? peer : late;
     }

@@ -30,23 +30,27 @@ struct alignas(256) Scratch {
     uint64_t election;  ///< Elects the block that cleans up after a call.
   };
 
+  /// What a peer says of the call that it is making.
+  struct alignas(128) CallHeader {
+    enum Word { kSignature, kWindow, kOffset, kParameters, kWords };
+    LL16Packet words[kWords];
+  };
+
   /// What only the owner touches. It takes atomics, so it is always in the owner's own memory; see `TeamView::local`.
   struct Local {
-    Progress progress;                      ///< Of collective kernels, each of which is an epoch.
-    Progress localKernels;                  ///< Of the other kernels.
-    uint64_t taken[kMaxBlocks][kMaxRanks];  ///< The signals that each block has taken from its `Semaphores`.
+    Progress progress;      ///< Of collective kernels, each of which is an epoch.
+    Progress localKernels;  ///< Of the other kernels.
+    struct alignas(128) BlockCount {
+      uint64_t barriers;  ///< Those that the block has come to.
+    } blocks[kMaxBlocks];
+    /// Reads of one line of host memory go one after the other, so there the first block passes the headers on.
+    CallHeader headers[2][kMaxRanks];
   };
 
   /// The latest barrier that a GPU's host has come to, for a collective that has no kernel.
   struct alignas(128) HostBarrier {
     uint64_t number;  ///< Written last.
     uint64_t signature;
-  };
-
-  /// What a peer says of the call that it is making.
-  struct alignas(128) CallHeader {
-    enum Word { kSignature, kWindow, kOffset, kParameters, kWords };
-    LL16Packet words[kWords];
   };
 
   /// One block's semaphores with the same block of each peer. Peers only store here, since PCIe has no atomics.
@@ -80,15 +84,15 @@ enum class VectorSet : uint8_t { Baseline, Avx2, Avx512 };
 struct TeamView {
   int rank;
   int size;
+  VectorSet vectors;
+  bool hasIndependentMessages;
+  bool isInHostMemory;  ///< The link is `TeamShape::Link::HostMemory`, so the scratch takes no atomics.
   Scratch* own;
   Scratch::Local* local;  ///< That of `own`, unless the scratch is in host memory.
   uint64_t* faulted;
   HoldFlags* hold;  ///< Null unless a fault holds the stream.
   Scratch* scratch[kMaxRanks];
   const PeerStatus* status[kMaxRanks];
-  VectorSet vectors;
-  bool hasIndependentMessages;
-  bool isInHostMemory;  ///< The link is `TeamShape::Link::HostMemory`, so the scratch takes no atomics.
 
   WEFT_DEVICE_INLINE Watch watch(int peer) const { return {status[peer], faulted}; }
 
@@ -97,19 +101,15 @@ struct TeamView {
   static WEFT_DEVICE_INLINE T* workspaceIn(Scratch* scratch, uint64_t offset) {
     return reinterpret_cast<T*>(reinterpret_cast<char*>(scratch) + offset);
   }
+};
 
-  /// Takes the signals of the same block of `peer`. Only `setAbortFlags` poisons it: a block signals only while its own
-  /// part is sound.
-  WEFT_DEVICE_INLINE Host2DeviceSemaphoreDeviceHandle semaphoreWith(int peer, uint32_t block) const {
-    return {own->semaphores[block].inbound[peer], &local->taken[block][peer], watch(peer)};
-  }
-  /// A block takes the peer's signal after each of its own, so the count of those that it has taken numbers them.
-  WEFT_DEVICE_INLINE void signal(int peer, uint32_t block) const {
-    if (isSilenced(watch(peer))) return;
-    const uint64_t number = loadInBlock(&local->taken[block][peer]) + 1;
-    // Pairs with the acquire in the peer's wait.
-    storeRelease(&scratch[peer]->semaphores[block].inbound[rank][Scratch::Semaphores::kBarriers], number);
-  }
+/// Lets kernels of one call that are independent of each other run side by side in one stream, on Hopper and later. The
+/// first kernel of a call must not start early, nor its last.
+struct Overlap {
+  /// It starts once the kernel before it lets it, and does not end before that one.
+  bool startsEarly : 1;
+  /// The next kernel, if it starts early, may do so as this one starts. Else it may once this one has done its work.
+  bool letsNextStart : 1;
 };
 
 struct KernelCall {
@@ -126,6 +126,7 @@ struct KernelCall {
   /// Whether this rank's input is multiplied by a scalar: the one at the address, or if that is null the one in the
   /// bits.
   bool scales;
+  Overlap overlap;
   const char* scalarAddress;
   uint64_t scalarBits;
   /// The counters of a `LocalKernel`. Independent messages each have their own.
