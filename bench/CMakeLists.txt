@@ -22,6 +22,11 @@ foreach(name growth strangers)
   target_link_libraries(bench_${name} PRIVATE weft::weft)
 endforeach()
 
+add_executable(bench_simulate simulate.cpp ${PROJECT_SOURCE_DIR}/src/algorithms/hierarchical/schedule.cpp)
+target_include_directories(bench_simulate PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(bench_simulate PRIVATE -O0)
+target_link_libraries(bench_simulate PRIVATE weft::weft)
+
 add_executable(bench_nic_batch nic_batch.cpp heap_use.cpp)
 add_executable(bench_nic_memory nic_memory.cpp heap_use.cpp)
 add_executable(bench_nic_posting nic_posting.cu)

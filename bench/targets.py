@@ -278,6 +278,15 @@ class Scorecard:
             self.judge(f"GPU, NIC model: million entries posted a second, {connection}", figures[name], low=100)
         self.nic_memory("gpu")
 
+    def cpu_simulation(self) -> None:
+        figures = self.figures_of("cpu", self.programs / "bench_simulate")
+        for name, value in figures.items():
+            if name.endswith(",over_least"):
+                self.judge(f"Predicted, 1 GB, {name}", value, high=1.15)
+            elif name.endswith(",default_kib"):
+                off = abs(value - figures[name.replace("default", "best")])
+                self.judge(f"Predicted, {name}: distance from the best", off, high=0)
+
     def cpu_all_reduce(self) -> None:
         self.judge_ratios("CPU, 2 ranks", self.bench("--device", "cpu", "--against", "mpi", "--sizes", "4:256M"), 2)
         sockets = self.limits("cpu")["bootstrap_1024_sockets_per_rank"]
@@ -426,8 +435,9 @@ class Scorecard:
             self.judge(f"{what}, 64 MiB: share of the {rate:.1f} GB/s of bare copies", copies / ours[-1], low=0.85)
 
     def gpu_fsdp(self, hosts: int) -> None:
+        """NCCL gets half its usual blocks. With all of them the step hangs, on ranks that share a GPU."""
         options = ["--fsdp", "--hosts", str(hosts)]
-        figures = self.python("gpu", 4, f"LD_PRELOAD={self.nccl}", *as_nccl_needs(4), options=options)
+        figures = self.python("gpu", 4, f"LD_PRELOAD={self.nccl}", *as_nccl_needs(8), options=options)
         ratio = figures["peer_fsdp"] / figures["weft_fsdp"]
         self.judge(f"GPU, a step of FSDP 2 on {hosts} × {4 // hosts} ranks: ratio", ratio, low=1)
 
@@ -435,6 +445,7 @@ class Scorecard:
 GROUPS: dict[str, Callable[[Scorecard], None]] = {
     "cpu-all-reduce": Scorecard.cpu_all_reduce,
     "cpu-collectives": Scorecard.cpu_collectives,
+    "cpu-simulation": Scorecard.cpu_simulation,
     "cpu-tcp": Scorecard.cpu_tcp,
     "cpu-channels": Scorecard.cpu_channels,
     "cpu-nic": Scorecard.cpu_nic,
