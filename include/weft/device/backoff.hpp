@@ -39,10 +39,12 @@ inline thread_local void (*whileWaiting)() = nullptr;
 WEFT_DEVICE_INLINE bool rest(uint64_t polls) {
 #if WEFT_ON_GPU
 #if WEFT_ON_NVIDIA
-  // Thousands of threads may be polling, which takes the L2 cache from the user's kernels. A nap is a few percent of
-  // the wait so far.
-  constexpr uint64_t kSpins = 128;
-  if (__builtin_expect(polls >= kSpins, 0)) __nanosleep(polls < 512 ? polls * polls / 16 : 16384);
+  // Thousands of threads may be polling, which takes the L2 cache from the user's kernels. So from poll 128 on, a
+  // thread naps for polls² / 16 ns, up to 16 µs, which is a few percent of its wait so far. A branch here would cost
+  // the caller's kernel registers.
+  asm volatile(
+      "{ .reg .pred p; .reg .u32 n; min.u32 n, %0, 512; setp.ge.u32 p, n, 128;"
+      " mul.lo.u32 n, n, n; shr.u32 n, n, 4; @p nanosleep.u32 n; }" ::"r"(static_cast<uint32_t>(polls)));
 #endif
   return polls % 64 == 0;
 #else
