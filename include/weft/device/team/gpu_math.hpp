@@ -66,7 +66,8 @@ class GpuMath {
     return __builtin_expect(scales(call), 0) ? multiply<Format>(word, call.scalar<typename Format::Stored>()) : word;
   }
   template <class MoveOf>
-  __device__ __forceinline__ void scale(const KernelCall& call, uint32_t count, MoveOf move) const {
+  __device__ __forceinline__ void scale([[maybe_unused]] const KernelCall& call, [[maybe_unused]] uint32_t count,
+                                        [[maybe_unused]] MoveOf move) const {
 #if WEFT_ON_GPU
     const auto scalar = call.scalar<typename Format::Stored>();
     forEachUnit<0>(count, move, [&](Move unit) { scaleUnit<Format>(unit, scalar); });
