@@ -51,6 +51,7 @@ struct CheckedCall {
   /// Equal on all ranks that make the same call.
   uint64_t signature = 0;
   detail::Rule rule{};
+  detail::Overlap overlap{};  ///< Of a step, which then launches one kernel.
 };
 
 /// A send or a receive.
@@ -73,7 +74,6 @@ struct Transfers {
   detail::PipeKind kind = detail::PipeKind::Collective;
   /// Nothing is received before all has been sent, which must fit in the pipes. So the two may be in one place.
   bool sendsFirst = false;
-  detail::Overlap overlap{};
 };
 
 /// Memory that each rank has once for each team, and that its island maps. Algorithms that give one name share it.
@@ -87,7 +87,6 @@ struct Grid {
   uint32_t threads;
   /// False for a `LocalKernel`, which only some ranks of the island run.
   bool beginsEpoch = true;
-  detail::Overlap overlap{};
   /// One warp first waits for the peers. The team also decides that by itself, for a large call.
   bool isGated = false;
 };

@@ -42,12 +42,11 @@ struct Rows {
 
 #if !WEFT_COMPILES_KERNELS
 
-inline void copyRows(Launcher& launcher, const CheckedCall& call, const Rows& rows, Overlap overlap = {}) {
+inline void copyRows(Launcher& launcher, const CheckedCall& call, const Rows& rows) {
   const uint64_t passes = divideUp<uint64_t>(divideUp(rows.bytes, Rows::kRowPieceBytes) * rows.count, Rows::kRowPieces);
   const auto blocks =
-      static_cast<uint32_t>(std::clamp<uint64_t>(passes, 1, mostLocalBlocks(launcher.shape(), overlap)));
-  launchCopying(launcher, call, {.blocks = blocks, .threads = Rows::kThreads, .beginsEpoch = false, .overlap = overlap},
-                rows);
+      static_cast<uint32_t>(std::clamp<uint64_t>(passes, 1, mostLocalBlocks(launcher.shape(), call.overlap)));
+  launchCopying(launcher, call, {.blocks = blocks, .threads = Rows::kThreads, .beginsEpoch = false}, rows);
 }
 
 #endif

@@ -303,7 +303,7 @@ class BulkExchange final : public ExchangeAlgorithm {
     BulkExchangeKernel kernel{
         sharesReduction(shape, call) ? sharedReductionOf(shape.ranks, self, call) : partsOf(launcher, call),
         workspace_};
-    const Grid grid{cutIntoSlices(shape, kernel), kBulkThreads, true, kernel.parts.overlap};
+    const Grid grid{cutIntoSlices(shape, kernel), kBulkThreads};
     if (peersMayReadInput(call)) kernel.placement = launcher.placementOf(call.in, call.inBytes);
 
     if (!shape.onGpu && kernel.placement.window == 0 && !call.scalar && !needsBulk(call)) {

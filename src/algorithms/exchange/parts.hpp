@@ -9,6 +9,8 @@ namespace weft::detail {
 /// Each rank of an island gives a part to each, itself included. Any part may be empty.
 struct Exchange {
   static constexpr int kEveryone = -1;
+  /// The parameter of a step that scatters rows or overlaps other kernels, as only the bulk exchange can.
+  static constexpr uint32_t kNeedsBulk = 1;
 
   struct Sent {
     const char* from;
@@ -25,7 +27,6 @@ struct Exchange {
   Received received[kMaxRanks];
   /// On registered buffers: where this rank's part lies in each peer's input.
   uint64_t directOffset;
-  Overlap overlap;
 
   // All ranks agree on the rest.
   uint64_t longest;
@@ -133,9 +134,8 @@ class ExchangeAlgorithm : public Algorithm {
                              Collective::Broadcast, Collective::Gather, Collective::Scatter, Collective::Exchange},
              .appliesScalar = true}) {}
 
-  /// Only the bulk exchange scatters rows, or overlaps other kernels. The step's parameter says so.
   static bool needsBulk(const CheckedCall& call) {
-    return call.collective == Collective::Exchange && call.parameter != 0;
+    return call.collective == Collective::Exchange && call.parameter == Exchange::kNeedsBulk;
   }
 
   /// A step of `Collective::Exchange` brings its parts as its arguments, and the longest as its bytes.

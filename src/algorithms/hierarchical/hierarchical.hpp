@@ -46,23 +46,23 @@ class Hierarchical final : public Algorithm {
                        .op = call.op,
                        .stream = call.stream,
                        .scalar = call.scalar,
-                       .signature = call.signature};
+                       .signature = call.signature,
+                       .overlap = step.overlap};
       // All members must choose alike, though those without a rail overlap nothing.
       if (auto* exchange = std::get_if<ExchangeStep>(&step.work)) {
         exchange->parts.sparedBlocks = isPipelined ? blocksBesideExchange(launcher.shape()) : 0;
-        part.parameter = isPipelined || exchange->parts.rows.ranks != nullptr ? 1 : 0;
+        if (isPipelined || exchange->parts.rows.ranks != nullptr) part.parameter = Exchange::kNeedsBulk;
       }
-      std::visit([&](auto& work) { run(launcher, part, work, step.overlap); }, step.work);
+      std::visit([&](const auto& work) { run(launcher, part, work); }, step.work);
     }
   }
 
  private:
-  static void run(Launcher& launcher, CheckedCall part, BarrierStep /*step*/, Overlap /*overlap*/) {
+  static void run(Launcher& launcher, CheckedCall part, BarrierStep /*step*/) {
     part.collective = Collective::Barrier;
     launcher.runInIsland(part);
   }
-  static void run(Launcher& launcher, CheckedCall part, ExchangeStep& step, Overlap overlap) {
-    step.parts.overlap = overlap;
+  static void run(Launcher& launcher, CheckedCall part, const ExchangeStep& step) {
     part.collective = Collective::Exchange;
     part.bytes = step.parts.longest;
     part.arguments = &step.parts;
@@ -70,15 +70,14 @@ class Hierarchical final : public Algorithm {
     if (!step.parts.reduces) part.scalar.reset();
     launcher.runInIsland(part);
   }
-  static void run(Launcher& launcher, CheckedCall part, Transfers& step, Overlap overlap) {
-    step.overlap = overlap;
+  static void run(Launcher& launcher, CheckedCall part, const Transfers& step) {
     part.collective = Collective::Send;
     part.arguments = &step;
     part.rule = Rule::of(part.type, part.op, {}, std::ssize(launcher.islandOfRanks()));
     part.scalar.reset();
     launcher.run(part);
   }
-  static void run(Launcher& launcher, CheckedCall part, const ReductionStep& step, Overlap overlap) {
+  static void run(Launcher& launcher, CheckedCall part, const ReductionStep& step) {
     constexpr uint64_t kShortestShare = 8 * kKiB;
     PairReductions kernel{static_cast<uint32_t>(step.bytes), 0, {}};
     for (const auto& [to, first, second, coverage] : step.pairs) {
@@ -88,13 +87,10 @@ class Hierarchical final : public Algorithm {
     part.scalar.reset();
     if (!launcher.shape().onGpu) return launcher.launchOnCpu<CpuMath>(part, kernel);
     const auto blocks = static_cast<uint32_t>(
-        std::clamp<uint64_t>(step.bytes / kShortestShare, 1, mostLocalBlocks(launcher.shape(), overlap)));
-    launcher.launchOnGpu(part, {blocks, PairReductions::kThreads, false, overlap}, findCopyingKernel<PairReductions>(),
-                         &kernel);
+        std::clamp<uint64_t>(step.bytes / kShortestShare, 1, mostLocalBlocks(launcher.shape(), part.overlap)));
+    launcher.launchOnGpu(part, {blocks, PairReductions::kThreads, false}, findCopyingKernel<PairReductions>(), &kernel);
   }
-  static void run(Launcher& launcher, const CheckedCall& part, const Rows& rows, Overlap overlap) {
-    copyRows(launcher, part, rows, overlap);
-  }
+  static void run(Launcher& launcher, const CheckedCall& part, const Rows& rows) { copyRows(launcher, part, rows); }
 
   std::optional<Topology> topology_;
   std::optional<RankLayout> layout_;

@@ -16,11 +16,17 @@ class Pipeline {
   Pipeline(bool overlaps, std::vector<Step>& steps) : overlaps_(overlaps), steps_(steps) {}
 
   void addPiece(Stages stages) {
+    if (!overlaps_) {
+      for (std::optional<Step::Work>& stage : stages) {
+        if (stage) addAlone(*std::move(stage));
+      }
+      return;
+    }
     rounds_.resize(std::max(rounds_.size(), stages.size()));
     for (size_t stage = 0; stage < stages.size(); ++stage) {
       if (stages[stage]) rounds_[stage].push_back(*std::move(stages[stage]));
     }
-    addRounds(overlaps_ ? 1 : rounds_.size());
+    addRounds(1);
   }
 
   void finish() {
@@ -39,11 +45,12 @@ class Pipeline {
     rounds_.erase(rounds_.begin(), rounds_.begin() + static_cast<ptrdiff_t>(count));
   }
 
+  void addAlone(Step::Work work) {
+    if (auto* pairs = std::get_if<ReductionStep>(&work)) *pairs = cutToOneKernel(std::move(*pairs));
+    steps_.push_back({std::move(work)});
+  }
+
   void addRound(Round& round) {
-    if (round.size() == 1 && !std::holds_alternative<ReductionStep>(round.front())) {
-      steps_.push_back({std::move(round.front())});
-      return;
-    }
     Transfers transfers;
     std::optional<Step::Work> local;  // No collective has both a reduction and a copy.
     for (Step::Work& work : round) {

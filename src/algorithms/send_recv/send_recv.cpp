@@ -113,7 +113,7 @@ class SendRecv final : public Algorithm {
     copyOwn(launcher, call, lists.sorted);
     if (lists.sorted.empty() && call.out == nullptr) return;
 
-    Grid grid{.blocks = 1, .threads = kBulkThreads, .beginsEpoch = false, .overlap = transfers.overlap};
+    Grid grid{.blocks = 1, .threads = kBulkThreads, .beginsEpoch = false};
     TransferTable table = fillTable(launcher, call, lists, grid.blocks);
     const uint64_t cursors = table.queueCount > table.pollers() ? uint64_t{table.queueCount} * grid.blocks : 0;
     if (!launcher.shape().onGpu) {

@@ -93,7 +93,6 @@ void TeamLauncher::launchOnGpu(const CheckedCall& call, Grid grid, GpuKernel ker
   if (grid.blocks > shape().maxBlocks) throwInvalid("a kernel has {} blocks, above the team's budget", grid.blocks);
   if (hasFault()) return;
   KernelCall arguments = argumentsOf(call);
-  arguments.overlap = grid.overlap;
   if (grid.beginsEpoch && std::exchange(needsGate_, false)) grid.isGated = true;
   parts_.executor.launch(kernel, grid, call.stream, queues_, arguments, body);
   ++launches_;
@@ -126,7 +125,7 @@ KernelCall TeamLauncher::argumentsOf(const CheckedCall& call) {
           .captured = false,
           .hasFailed = hasFailed_,
           .scales = call.scalar.has_value(),
-          .overlap = {},
+          .overlap = call.overlap,
           .scalarAddress = static_cast<const char*>(scalar.address),
           .scalarBits = scalar.bits,
           .localProgress = &cpuProgress_};

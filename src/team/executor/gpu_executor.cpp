@@ -77,7 +77,7 @@ class GpuExecutor final : public Executor {
     const Gpu::StreamInfo info = inspect(stream);
     const Gpu::Kernel function = loaded(kernel);
     if (info.capturing && call.hasFailed) return;
-    const bool startsEarly = grid.overlap.startsEarly;
+    const bool startsEarly = call.overlap.startsEarly;
     Launches& launches = grid.beginsEpoch ? epochs_ : queueAt(startsEarly ? kOverlapQueue : queues.front()).local;
     call.captured = info.capturing;
     call.localProgress = launches.progress;
@@ -100,7 +100,7 @@ class GpuExecutor final : public Executor {
     for (const int index : queues) {
       Queue& queue = queueAt(index);
       if (!info.capturing) queue.latest = {&launches.progress->launched, launches.units(), info.id};
-      if (queue.isCaptured && !grid.overlap.letsNextStart) queue.order.after(stream, info);
+      if (queue.isCaptured && !call.overlap.letsNextStart) queue.order.after(stream, info);
     }
   }
 
