@@ -79,9 +79,11 @@ struct MemoryDevice2DeviceSemaphoreDeviceHandle : Host2DeviceSemaphoreDeviceHand
   /// Publishes this thread's earlier writes, and those of threads that it has joined. After a fault it does not count,
   /// so that no peer takes garbage for a result.
   WEFT_DEVICE_INLINE void signal() const {
-    if (detail::isSilenced(watch_)) return;
-    if (__builtin_expect(sent_ != nullptr, 0)) return detail::storeSignal(outbound_, sent_);
-    detail::addRelease(outbound_, 1);  // Pairs with the acquire in the peer's wait or poll.
+    if (sent_ == nullptr) {
+      detail::addSignal(watch_, outboundOfThread());
+    } else if (!detail::isSilenced(watch_)) {
+      detail::storeSignal(outbound_, sent_);
+    }
   }
 
   /// The relaxed forms count like the others, and order no data.
@@ -96,6 +98,17 @@ struct MemoryDevice2DeviceSemaphoreDeviceHandle : Host2DeviceSemaphoreDeviceHand
 
   uint64_t* outbound_;         ///< The second count of the peer's `inbound_`.
   detail::SentSignals* sent_;  ///< Null if the link has native atomics.
+
+ private:
+  /// `outbound_`, since `sent_` is null. If ptxas saw that all lanes have one address, it would first sum their
+  /// signals, which costs each signal some 30 ns.
+  WEFT_DEVICE_INLINE uint64_t* outboundOfThread() const {
+#if WEFT_ON_NVIDIA
+    return outbound_ + threadIdx.x * reinterpret_cast<uintptr_t>(sent_);
+#else
+    return outbound_;
+#endif
+  }
 };
 
 }  // namespace weft
