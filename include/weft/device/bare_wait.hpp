@@ -80,7 +80,7 @@ WEFT_DEVICE_COLD int64_t reviewWait(BareStall stall, int64_t deadline, uint64_t 
   constexpr int64_t kAfterFault = 1;  // This bit of the deadline says that the wait has seen a fault.
   // After a fault a kernel may have thousands of waits left, so they then ask the host sooner.
   static uint64_t hasGivenUp = 0;
-  if (WEFT_ON_GPU && polls % 1024 != 0 && loadRelaxed(&hasGivenUp) == 0) return deadline;
+  if (!isTurnToAskHost(polls) && loadRelaxed(&hasGivenUp) == 0) return deadline;
 
   const BareWaitStatus* status = findBareWaitStatus();
   const auto limit = static_cast<int64_t>(status != nullptr ? loadRelaxed(&status->timeoutNanoseconds) : 0);

@@ -56,8 +56,7 @@ WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t start, uint64_t polls, 
     reportWait(stall, nowNanoseconds() - start, WaitReport::kLastWords);
     return kGiveUp;
   }
-  // The rest reads host memory, which takes microseconds. Later polls nap, so that a review comes each millisecond.
-  if (WEFT_ON_GPU && polls < 512 && polls % 256 != 0) return start;
+  if (!isTurnToAskHost(polls)) return start;
 #if !WEFT_ON_GPU
   if (whileWaiting != nullptr) whileWaiting();
 #endif
