@@ -185,6 +185,18 @@ class BulkSteps : BulkCall {
     });
   }
 
+  /// Drops the slices and results that a round has read. Else they would be written back to the GPU's memory for
+  /// nothing.
+  WEFT_DEVICE_INLINE void discard(bool hasReduced, uint32_t round) const {
+    if (kernel_.results != Results::Pushed) return;
+    const uint32_t peers = ranks() - 1;
+    const uint32_t slices = hasReduced ? peers : 0;
+    discardSpans(slices + (round > 0 ? peers : 0), kernel_.sliceBytes, [&](uint32_t index) {
+      if (index >= slices) return places_.peers[index - slices].result + offsetOf((round - 1) % 2);
+      return places_.slices.in[places_.peers[index].rank] + offsetOf(round % BulkSpace::kStageRegions);
+    });
+  }
+
   /// In each round a block pushes the next tile, reduces this one and collects the one before. One barrier covers all
   /// three, and is under way during the next push, so the links never wait for it.
   ///
@@ -202,6 +214,7 @@ class BulkSteps : BulkCall {
       if (!awaitPeers()) return false;
       if (tile < call_.bytes) reduce(tiles, tile, round % BulkSpace::kStageRegions, round % 2);
       if (round > 0) collect(tiles, tile - tiles.step(), (round - 1) % 2);
+      discard(tile < call_.bytes, round);
       if (tile >= call_.bytes) return true;
       arrive(true);
     }

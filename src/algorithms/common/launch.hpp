@@ -60,7 +60,8 @@ inline Grid packetGrid(const TeamShape& shape, uint64_t words, uint64_t bytes) {
   constexpr uint64_t kFewestMovers = 128;
   constexpr uint64_t kMostMovers = kMaxPacketThreads - kWarpLanes;
   // A block that waits keeps the user's kernels off its multiprocessor, which a small message is not worth.
-  const uint64_t few = bytes <= 128 * kKiB ? std::max<uint64_t>(bytes / (8 * kKiB), 4) : kMaxBlocks;
+  const uint64_t few =
+      bytes <= 128 * kKiB ? std::max<uint64_t>(bytes / (8 * kKiB), shape.ranks <= 2 ? 4 : 8) : kMaxBlocks;
   const uint64_t most = std::min<uint64_t>(few, shape.maxBlocks);
   const uint64_t blocks = std::clamp<uint64_t>(divideUp(words, kFewestMovers), 1, most);
   const uint64_t warps = divideUp<uint64_t>(divideUp(words, blocks), kWarpLanes);

@@ -146,7 +146,8 @@ class BulkExchangeSteps : BulkCall {
   /// Peers write here again only after this block's next signal. With two ranks it costs more than it saves.
   WEFT_DEVICE_INLINE void discardStaged(uint32_t region) const {
     if (team_.size <= 2 || team_.isInHostMemory) return;
-    discardSpan(placeAt(team_.own, region, 0), parts_.places(team_.size) * kernel_.sliceBytes);
+    discardSpans(1, parts_.places(team_.size) * kernel_.sliceBytes,
+                 [&](uint32_t) { return placeAt(team_.own, region, 0); });
   }
 
   /// Notes where each peer's slices wait in the first region.
