@@ -14,7 +14,7 @@ struct LinkModel {
   double launch = 2.5;
   double block = 32e3;  ///< What one block copies.
   double stripes = 8;
-  double slotBytes = 128 << 10;
+  double slotBytes = 64 << 10;
 
   /// A release waits for the stores before it to be acknowledged, and then crosses itself.
   double barrier() const { return 3 * crossing; }

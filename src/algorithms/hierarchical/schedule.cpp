@@ -85,7 +85,7 @@ class Scheduler {
   void addInPieces(uint64_t totalBytes, int depth, Longest longestIn, StagesOf stagesOf) {
     // The first piece overlaps nothing, and each costs a launch and a trip, in which a host's links move about this
     // much.
-    constexpr double kBytesPerRound = 4 << 20;
+    constexpr double kBytesPerRound = 2 << 20;
     const auto wanted =
         static_cast<uint64_t>(layout_.overlaps ? std::sqrt(static_cast<double>(totalBytes) / kBytesPerRound) : 1);
     const bool isOnePiece = wanted <= 1 && call_.bytes <= longestIn(layout_.temporary.size());

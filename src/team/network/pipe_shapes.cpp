@@ -27,8 +27,8 @@ PipeShape PipeShapes::agreedShape(PipeKind kind, int links, bool hasRdma) const 
       shape.slotBytes /= 2;
     }
   }
-  // The same memory holds eight messages.
-  if (kind == PipeKind::Message) {
+  // The same memory holds eight messages. And a NIC stands still while a GPU fills its first slot and empties its last.
+  if (kind == PipeKind::Message || (hasRdma && onGpu_)) {
     shape.slots *= 2;
     shape.slotBytes /= 2;
   }
