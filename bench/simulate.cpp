@@ -167,7 +167,8 @@ void predictLimits(const LinkModel& model) {
 }  // namespace
 }  // namespace weft::bench
 
-int main() try {
+int main(int count, char** /*arguments*/) try {
+  if (count > 1) throw std::invalid_argument("it takes no arguments; the costs are in bench/link_model.hpp");
   const weft::bench::LinkModel model;
   weft::bench::predictAcrossHosts(model);
   weft::bench::predictLimits(model);

@@ -97,8 +97,9 @@ void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::st
       .add_flag("--tcp", options.overTcp, "Put each rank on a pretended host of its own, so that data goes over TCP")
       ->excludes(hosts);
   command.add_flag("--no-peer-access", options.withoutPeerAccess, "Keep the ranks from mapping each other's memory");
-  CLI::Option* beside = command.add_flag("--beside-matmul", options.besideMatmul,
-                                         "Time matrix products beside an all-reduce that waits for a late rank");
+  CLI::Option* beside =
+      command.add_flag("--beside-matmul", options.besideMatmul,
+                       "Time matrix products on a GPU beside an all-reduce of 2 ranks, one of them late");
   command.add_option("--cublas", options.cublasLibrary, "The file of cuBLAS to load for those")->needs(beside);
   command.add_flag("--registered", options.registered, "Use registered buffers; for NCCL, symmetric windows");
   command.add_flag("--json", options.json, "Print one JSON document instead of a table");

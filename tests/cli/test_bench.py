@@ -137,7 +137,7 @@ class Bench(unittest.TestCase):
             ("-n 4 --hosts 2 --against mpi", "use --tcp"),
             ("--types Int8,Int4", "Int4"),
             ("--operations mean", "mean"),
-            ("--device cpu --types Int8,Int64 --sizes 4", "element's 8 bytes"),
+            ("--device cpu --types Int8,Int32,Int64 --sizes 2", "8 bytes of Int64"),
             ("--against mpi --operations max", "only sums of Float32"),
             ("--beside-matmul -n 4", "all-reduce of 2 ranks"),
             ("--beside-matmul --device cpu", "for the GPU"),

@@ -78,6 +78,17 @@ TEST(ScratchInHostMemory, IsUnpinnedOnlyWhileNoOtherTeamWaits) {
   });
 }
 
+TEST(ScratchInHostMemory, IsLoggedWhereASettingAsksForIt) {
+  const LogFile log;
+  kTwoWithoutPeerAccess.run([&](Rank& self) {
+    log.use();
+    setenv("WEFT_LOG_LEVEL", "info", 1);
+    if (self.rank == 1) setenv("NCCL_P2P_DISABLE", "1", 1);
+    formUnmapped(self);
+  });
+  EXPECT_TRUE(log.has("rank 0 reaches each rank of its host through shared host memory")) << log.read();
+}
+
 TEST(ScratchInHostMemory, GivesWayToSocketsIfOneRankSaysSo) {
   kTwoWithoutPeerAccess.run([](Rank& self) {
     if (self.rank == 1) setenv("NCCL_SHM_DISABLE", "1", 1);

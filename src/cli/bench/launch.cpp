@@ -86,6 +86,8 @@ void settle(BenchOptions& options, int launched) {
       reject("--beside-matmul is for an all-reduce of 2 ranks");
     }
     if (options.device == "cpu" || options.against == "mpi") reject("--beside-matmul is for the GPU");
+    if (countGpus() == 0)
+      reject("--beside-matmul is for the GPU, but there is no GPU, or this Weft was built without one");
     options.device = "gpu";
   }
   const bool wantsCpu = options.device == "cpu" || (options.device.empty() && options.against == "mpi");

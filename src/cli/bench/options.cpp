@@ -30,9 +30,9 @@ std::vector<uint64_t> BenchOptions::byteCounts() const {
   const uint64_t first = sizeIn(all, all.substr(0, colon));
   const uint64_t last = colon == std::string_view::npos ? first : sizeIn(all, all.substr(colon + 1));
   if (last < first) reject(all, "the first size is larger than the last");
-  for (const DataType type : elementTypes()) {
-    if (first % sizeOf(type) != 0)
-      reject(all, fmt::format("sizes are multiples of the element's {} bytes", sizeOf(type)));
+  const DataType widest = std::ranges::max(elementTypes(), {}, [](DataType type) { return sizeOf(type); });
+  if (first % sizeOf(widest) != 0) {
+    reject(all, fmt::format("sizes are multiples of the {} bytes of {}", sizeOf(widest), nameOf(widest)));
   }
   std::vector<uint64_t> counts;
   for (uint64_t bytes = first; bytes <= last; bytes *= factor) counts.push_back(bytes);

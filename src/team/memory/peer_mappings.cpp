@@ -170,12 +170,17 @@ std::map<int, PeerMapping> PeerMappings::byNeighbour() const {
 }
 
 void PeerMappings::logUnmapped(bool usesHostMemory) const {
+  const char* route = usesHostMemory ? "shared host memory" : "a socket, which is slow";
+  if (!teamInfo_.mapsPeers && std::ranges::count(teamInfo_.hosts, teamInfo_.hosts[teamInfo_.rank]) > 1) {
+    log(LogLevel::Info, text("{} reaches each rank of its host through {}: on a rank, WEFT_PEER_MAPPING is off, or "
+                             "NCCL_P2P_DISABLE or NCCL_P2P_LEVEL turns it off",
+                             names_.of(teamInfo_.rank), route));
+  }
   for (const auto& [index, reason] : whyUnmapped_) {
     // Many hosts have no peer access, but a link that loses data needs repair.
     const bool isUsual = usesHostMemory && between(ownRun(), ownIndex_, index).link != PeerLink::LosesData;
     log(isUsual ? LogLevel::Info : LogLevel::Warning,
-        text("{} reaches {} through {}: {}", names_.of(teamInfo_.rank), names_.of(ownRun()[index]),
-             usesHostMemory ? "shared host memory" : "a socket, which is slow", reason));
+        text("{} reaches {} through {}: {}", names_.of(teamInfo_.rank), names_.of(ownRun()[index]), route, reason));
   }
 }
 

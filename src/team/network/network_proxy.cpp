@@ -1,5 +1,6 @@
 #include "team/network/network_proxy.hpp"
 
+#include "base/log.hpp"
 #include "bootstrap/collectives.hpp"
 
 namespace weft::detail {
@@ -55,6 +56,8 @@ NetworkProxy::NetworkProxy(const TeamInfo& teamInfo, const Topology& topology, c
     const int island = (topology.islandOf(teamInfo.rank) + distance) % topology.islands();
     if (topology.indexOf(teamInfo.rank) == 0) pipesWith(topology.members(island).front(), PipeKind::Collective);
   }
+  log(LogLevel::Debug, text("rank {} has a share of {} cores, so its network threads number at most {}", teamInfo.rank,
+                            teamInfo.cores, threadCount_));
   if (!teamInfo.shape.onGpu) threads_.try_emplace(0, std::make_unique<BacklogWork>(*this));
   exitListEntry_.emplace(this);
 }
