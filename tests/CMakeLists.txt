@@ -28,6 +28,8 @@ target_include_directories(weft_tests PRIVATE .)
 target_include_directories(weft_tests SYSTEM PRIVATE ${RAPIDCHECK_INCLUDE_DIR})
 target_compile_definitions(weft_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-Wno-missing-field-initializers>")
+# nvcc gives this level only to the host's compiler, which at -O3 takes as long as all the rest.
+string(REPLACE -O3 -Xcompiler=-Og CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 # Optimising the tests would take longer than running them. These make and compare their data.
 set_source_files_properties(support/memory.cpp support/oracle.cpp team/workbench.cpp algorithms/simulation.cpp
                             PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
