@@ -250,9 +250,18 @@ LABELLED_TEST(Schedules, AreRightForEveryPlacementOfASmallTeam, "slow") {
   }
 }
 
+// Larger teams take the same paths, and only cost time under a sanitizer.
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+constexpr int kRaggedTeams = 26;
+constexpr uint64_t kMostEvenHosts = 25;
+#else
+constexpr int kRaggedTeams = 60;
+constexpr uint64_t kMostEvenHosts = 67;
+#endif
+
 TEST(Schedules, AreRightForRaggedTeams) {
   std::mt19937 random(2);
-  for (int round = 0; round < 60; ++round) {
+  for (int round = 0; round < kRaggedTeams; ++round) {
     const size_t ranks = 6 + round;
     const size_t fewest = 1 + random() % 4;
     const Cluster cluster(raggedPlacement(ranks, fewest, fewest + random() % (round % 5 == 0 ? 20 : 3), random),
@@ -268,6 +277,7 @@ TEST(Schedules, AreRightForRaggedTeams) {
 TEST(Schedules, SendTheLeastPossibleBetweenAnyNumberOfHostsWhileTheHostsWork) {
   constexpr uint64_t kMembers = 4;
   for (const uint64_t hosts : {2, 3, 5, 6, 7, 12, 16, 25, 67}) {
+    if (hosts > kMostEvenHosts) break;
     std::vector<int> placement(hosts * kMembers);
     for (size_t rank = 0; rank < placement.size(); ++rank) placement[rank] = static_cast<int>(rank / kMembers);
     const Cluster cluster(placement);
