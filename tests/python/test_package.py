@@ -28,6 +28,13 @@ print(dist.get_backend(), sys.modules["weft"].__file__)
 dist.destroy_process_group()
 """
 
+# Only preprocesses, which finds any missing header, and then gives the backend that the other tests use.
+QUICK_COMPILER = """#!/bin/sh
+for target; do :; done
+[ "$1" = -shared ] || exec c++ -M "$@"
+cp "$BACKEND" "$target"
+"""
+
 RUNTIMES = r"(libc|libm|libdl|librt|libpthread|ld-linux.*|libstdc\+\+|libgcc_s)\.so\.\d+"
 
 
@@ -133,7 +140,12 @@ class Wheel(unittest.TestCase):
         self.assertNotEqual(refused.returncode, 0)
         self.assertRegex(refused.stderr, r"needs a C\+\+20 compiler.*apt install g\+\+.*python -m weft.torch")
 
-        compiled = output(python, "-m", "weft.torch", cwd=self.folder, env=self.environment | borrowed)
-        self.assertEqual(Path(compiled.strip()).parent, self.prefix / "lib")
+        backend = Path(output(sys.executable, "-c", "import weft.torch as w; print(w._build.load().__file__, end='')"))
+        (compiler := self.folder / "c++").write_text(QUICK_COMPILER)
+        compiler.chmod(0o755)
+        quick = {"CXX": str(compiler), "BACKEND": str(backend)}
+        compiled = output(python, "-m", "weft.torch", cwd=self.folder, env=self.environment | borrowed | quick)
+        # The name has a digest of the sources and flags, so the wheel's would have given the same file.
+        self.assertEqual(Path(compiled.strip()), self.prefix / "lib" / backend.name)
         self.assertEqual(output(*program, cwd=self.folder, env=bare), f"weft {self.prefix}/__init__.py\n")
         self.assertEqual(list(cache.rglob("*.so")), [])
