@@ -1,4 +1,4 @@
-"""Under `weft run --keep-going` with 4 ranks: rank 3 fails as argument 3 says. The others print their errors."""
+"""With 4 ranks that outlive each other: rank 3 fails as argument 3 says. The others print their errors."""
 
 import os
 import signal

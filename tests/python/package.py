@@ -4,7 +4,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from built import BUILD
+from built import BUILD, ROOT
 
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
@@ -15,6 +15,13 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import weft  # noqa: E402
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+
+
+def launcher(size, device):
+    """The start of a command, which a script and its arguments follow."""
+    if device == "cpu":
+        return [sys.executable, ROOT / "tests/python/forked.py", size]
+    return [*TORCHRUN, "--nproc-per-node", size]
 
 
 def with_bootstraps(size, work):

@@ -1,4 +1,4 @@
-"""Under torchrun: runs the tests that PyTorch ships for any backend, with the backend of argument 1.
+"""Runs the tests that PyTorch ships for any backend, with the backend of argument 1.
 
 Rank 0 prints "passed NAME" for each that passes on all ranks. PyTorch's own runner starts new processes for each test,
 which would take half an hour, so here they only get a new default group.
@@ -13,6 +13,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import torch
+import torch._dynamo  # So that forked.py imports it for all ranks.
 import torch.distributed as dist
 
 import weft.torch  # noqa: F401

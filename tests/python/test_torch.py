@@ -9,15 +9,19 @@ import unittest
 from pathlib import Path
 
 from built import ROOT, WEFT, needs_gpu, output, run
-from python.package import TORCHRUN
+from python.package import TORCHRUN, launcher
 
 CASES = ROOT / "tests/python/beside_gloo.py"
+
+
+def weft_run(size):
+    return [WEFT, "run", "-n", size, "--keep-going", "--", sys.executable]
 
 
 class Backend(unittest.TestCase):
     def expect_every_case_to_pass(self, device, ranks):
         cases = re.findall(r"^@(?:compared|checked)\ndef (\w+)", CASES.read_text(), re.MULTILINE)
-        printed = output(*TORCHRUN, "--nproc-per-node", ranks, CASES, device)
+        printed = output(*launcher(ranks, device), CASES, device)
         self.assertGreater(len(cases), 10)
         self.assertEqual(sorted(re.findall(r"rank \d: (\w+) passed", printed)), sorted(cases * ranks))
 
@@ -29,15 +33,16 @@ class Backend(unittest.TestCase):
 
     def expect_fsdp_to_train_on_a_mesh(self, device):
         with tempfile.TemporaryDirectory() as folder:
-            rank = [sys.executable, ROOT / "tests/frontends/clients/mesh_client.py", folder, "weft", device]
-            printed = output(WEFT, "run", "-n", 4, "--", *rank, env={"WEFT_TIMEOUT": "30"} | dict(os.environ))
+            start = launcher(4, device) if device == "cpu" else [WEFT, "run", "-n", 4, "--", sys.executable]
+            rank = [ROOT / "tests/frontends/clients/mesh_client.py", folder, "weft", device]
+            printed = output(*start, *rank, env={"WEFT_TIMEOUT": "30"} | dict(os.environ))
         for case in ("with_replicas", "with_tensor_parallelism"):
             self.assertEqual(printed.count(f"{case} passed"), 4, printed)
 
-    def culprits(self, device, case):
+    def culprits(self, device, case, start=None):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        rank = [sys.executable, ROOT / "tests/python/culprits.py", self.folder, device, case]
-        return [str(word) for word in (WEFT, "run", "-n", 4, "--keep-going", "--", *rank)]
+        start = start or (launcher(4, device) if device == "cpu" else weft_run(4))
+        return [str(word) for word in (*start, ROOT / "tests/python/culprits.py", self.folder, device, case)]
 
     def expect_every_error_to_name_rank_3(self, device):
         for case in ("dies", "hangs", "hangs_before_the_first_call" if device == "cuda" else "dies_before_a_new_group"):
@@ -51,7 +56,7 @@ class Backend(unittest.TestCase):
                 self.assertEqual(len(re.findall(r"weft\[\d+\] error", result.stderr)), 3, result.stderr)
 
     def expect_status_to_name_the_rank_that_has_not_sent(self, device):
-        job = subprocess.Popen(self.culprits(device, "never_sends"), stdout=subprocess.PIPE, text=True)
+        job = subprocess.Popen(self.culprits(device, "never_sends", weft_run(4)), stdout=subprocess.PIPE, text=True)
         with job:
             try:
                 said = dict(job.stdout.readline().strip().split(": ") for _ in range(2))
@@ -65,8 +70,7 @@ class Backend(unittest.TestCase):
 
     def expect_ddp_to_go_on_without_a_rank(self, **variables):
         with tempfile.TemporaryDirectory() as folder:
-            rank = [sys.executable, ROOT / "examples/python/ddp_shrink.py", folder]
-            result = run(WEFT, "run", "-n", 3, "--keep-going", "--", *rank, env=os.environ | variables)
+            result = run(*weft_run(3), ROOT / "examples/python/ddp_shrink.py", folder, env=os.environ | variables)
         self.assertEqual(result.stdout.count("of 2: the mean weight is 1.00"), 2, result)
         self.assertEqual(result.stdout.count("rank 2 died"), 2, result)
 
