@@ -112,7 +112,8 @@ class Launcher {
   virtual ~Launcher() = default;
 
   /// Runs `body(team)`, with a `DeviceTeam&`, in each thread of so many blocks of each rank. That number must be the
-  /// same on all of them, and is cut to the team's budget. `body` is copied as plain bytes.
+  /// same on all of them, and is cut to the team's budget, and from 4 on to an even number. `body` is copied as plain
+  /// bytes.
   template <class Body>
   void launch(const CheckedCall& call, const Body& body, uint32_t blocks, const Workspace& workspace = {}) {
     static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= 3072,
@@ -125,8 +126,8 @@ class Launcher {
                         parameters};
     ++kernelsOfCall_;
     if (!shape().onGpu) return launchOnCpu<detail::NoMath>(call, kernel);
-    const Grid grid{detail::larger(detail::smaller(blocks, shape().maxBlocks), 1U), Kernel::kThreads};
-    launchOnGpu(call, grid, detail::gpuKernelOf<Kernel>(), &kernel);
+    blocks = static_cast<uint32_t>(detail::inPairs(detail::smaller(blocks, shape().maxBlocks)));
+    launchOnGpu(call, {detail::larger(blocks, 1U), Kernel::kThreads}, detail::gpuKernelOf<Kernel>(), &kernel);
   }
 
   virtual const TeamShape& shape() const = 0;

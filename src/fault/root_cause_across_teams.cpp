@@ -48,7 +48,8 @@ CrossTeamSearch::CrossTeamSearch(EventLoop& loop, Request request, Done done, co
     ask(*start, {}, {});
   } else {
     for (FaultDomain* domain : perProcess<OpenDomains>().all()) domain->sampleWaits();
-    timer_ = loop_.after(timeToAnswer_.limit() / 10, [this] { review(); });  // Most waits have reported by then.
+    // A GPU's wait reports at its next turn to ask the host, which may be 35 ms away.
+    timer_ = loop_.after(timeToAnswer_.limit() / 4, [this] { review(); });
   }
 }
 

@@ -72,6 +72,11 @@ TEST(Plan, KeepsLinkTrafficWithinTheCap) {
   });
 }
 
+/// A GPU must also be able to place them in pairs.
+bool isWithinBudget(uint32_t blocks, const TeamShape& shape) {
+  return blocks >= 1 && blocks <= shape.maxBlocks && (blocks < 4 || blocks % 2 == 0);
+}
+
 TEST(Plan, StaysWithinTheScratchAndTheBudget) {
   EXPECT_LE(AlgorithmSet(registeredAlgorithms(), true).scratchBytes(), 54 << 20);
   EXPECT_LE(AlgorithmSet(registeredAlgorithms(), false).scratchBytes(), 56 << 20);
@@ -82,13 +87,13 @@ TEST(Plan, StaysWithinTheScratchAndTheBudget) {
       const uint64_t words = divideUp<uint64_t>(bytes, 8);
       const std::string& chosen = choiceOf(algorithms, shape, bytes);
       const Grid grid = packetGrid(shape, words, bytes);
-      if (grid.blocks < 1 || grid.blocks > shape.maxBlocks || grid.threads > kMaxPacketThreads) return false;
+      if (!isWithinBudget(grid.blocks, shape) || grid.threads > kMaxPacketThreads) return false;
       if (chosen == "one-shot") return words * ranks <= Scratch::kPackets;
       if (chosen == "two-shot") return 2 * ranks * divideUp(words, ranks) <= Scratch::kPackets;
       if (chosen == "mirror") return !shape.onGpu && bytes <= 1 << 20;
       const auto [blocks, kernel] = BulkAllReduce::cutIntoTiles(shape, bytes);
       const uint64_t slice = kernel.sliceBytes;
-      return blocks >= 1 && blocks <= shape.maxBlocks && slice % 16 == 0 &&
+      return isWithinBudget(blocks, shape) && slice % 16 == 0 &&
              BulkSpace::kStageRegions * slice * blocks <= kernel.senderBytes && slice * ranks * (blocks - 1) < bytes;
     });
   }
@@ -110,7 +115,7 @@ bool slicesFit(const TeamShape& shape, const Exchange& exchange) {
   BulkExchangeKernel kernel{exchange, 0};
   const uint64_t blocks = BulkExchange::cutIntoSlices(shape, kernel);
   const uint64_t slice = kernel.sliceBytes;
-  return blocks >= 1 && blocks <= shape.maxBlocks && slice > 0 && slice % 16 == 0 &&
+  return isWithinBudget(blocks, shape) && slice > 0 && slice % 16 == 0 &&
          slice * blocks * exchange.places(shape.ranks) <= BulkSpace::kExchangeBytes &&
          slice * (blocks - 1) <= exchange.longest;
 }

@@ -393,7 +393,7 @@ LABELLED_TEST(Schedules, AreRightForSixteenThousandRanks, "slow") {
     const Cluster cluster(hosts);
     for (const auto& [call, collective] : kScheduled) {
       if (call == Call::AllToAll) continue;
-      const size_t bytes = bytesCall(call, 0).parts(2) > 1 ? 1000 : 30'000'008;
+      const size_t bytes = bytesCall(call, 0).parts(2) > 1 ? 504 : 30'000'008;
       EXPECT_TRUE(cluster.solves(bytesCall(call, bytes, random() % hosts.size())));
     }
     EXPECT_TRUE(cluster.solves(bytesCall(Call::AllReduce, 1000)));

@@ -120,6 +120,30 @@ TEST_P(MemoryChannels, AWaitSeesWhatWasWrittenBeforeTheSignal) {
   });
 }
 
+/// One thread of the grid makes waits that each end by themselves. Returns whether a fault ended one first.
+struct ShortWaits {
+  detail::Watch watch;
+
+  WEFT_DEVICE_INLINE bool operator()(Lane lane) const {
+    if (lane.block > 0 || lane.id > 0) return true;
+    for (int round = 0; round < 500; ++round) {
+      const int64_t end = detail::nowNanoseconds() + 2'000'000;
+      const auto stall = [&] { return detail::Stall{watch, detail::Awaited::Signal, 0, 0}; };
+      if (!detail::waitUntil([&] { return detail::nowNanoseconds() > end; }, stall)) return true;
+    }
+    return false;
+  }
+};
+
+TEST_P(MemoryChannels, ShortWaitsInALargeGridSeeAnAbort) {
+  run(2, [](Rank& self) {
+    ChannelPair pair(self);
+    const Kernel<ShortWaits> kernel(self);
+    pair.communicator.abort();
+    EXPECT_TRUE(kernel.inBlocks({pair.handle.semaphore_.watch_}, 32, 256));
+  });
+}
+
 struct SinglePackets {
   Handle channel;
 

@@ -1,3 +1,4 @@
+#include <stdexcept>
 #include <weft/device/target.hpp>
 
 #include "support/gpu.hpp"
@@ -17,12 +18,20 @@ __global__ void largeKernel() {}
 
 void runLargeKernel(Stream stream) {
 #if WEFT_COMPILES_KERNELS
-  int bytes = 64 << 10;  // On AMD's GPUs.
-#if !WEFT_FOR_AMD
+#if WEFT_FOR_AMD
+  largeKernel<<<256, 64, 64 << 10, stream>>>();
+#else
+  int bytes = 0;
+  int hasClusters = 0;
   cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, current());
+  cudaDeviceGetAttribute(&hasClusters, cudaDevAttrClusterLaunch, current());
   cudaFuncSetAttribute(largeKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  cudaLaunchAttribute pairs{};
+  pairs.id = cudaLaunchAttributeClusterDimension;
+  pairs.val.clusterDim = {2, 1, 1};
+  const cudaLaunchConfig_t config{256, 64, static_cast<size_t>(bytes), stream, &pairs, hasClusters != 0 ? 1U : 0U};
+  if (cudaLaunchKernelEx(&config, largeKernel) != cudaSuccess) throw std::runtime_error("no large kernel was launched");
 #endif
-  largeKernel<<<256, 64, bytes, stream>>>();
 #endif
   synchronize(stream);
 }

@@ -43,6 +43,21 @@ TEST(GpuTeams, ThatWaitLeaveRoomForTheKernelsThatTheirPeersRunFirst) {
   }
 }
 
+// With all 25 blocks, three ranks that waited would keep the clusters of a transfer from starting.
+TEST(GpuTeams, WithAnOddBudgetLeaveRoomForEachOthersKernels) {
+  WEFT_NEEDS_GPU();
+  runRanks(kGpuHosts, 5, [&](Rank& self) {
+    Sequence sequence(self, Team(self.bootstrap, {self.device, 5s, 25}), Inventor(self, 0).everyCall({200'000}));
+    for (int late = 0; late < self.size; ++late) {
+      sequence.prepare();
+      self.settle();
+      if (self.rank == late) std::this_thread::sleep_for(2ms);
+      sequence.start();
+      ASSERT_TRUE(sequence.verify());
+    }
+  });
+}
+
 TEST(GpuTeams, OfANewSizeStartWhileAReceiveIsPending) {
   WEFT_NEEDS_GPU();
   const std::array pairs{randomId(), randomId()};

@@ -70,14 +70,17 @@ WEFT_DEVICE_INLINE bool rest(uint64_t polls) {
 
 /// Whether a wait that `rest` has told to check should also read the host's memory. On a GPU each such read holds up a
 /// part of the L2 cache for a microsecond, so the warps of a large grid take turns. A turn lasts about a millisecond.
-WEFT_DEVICE_INLINE bool isTurnToAskHost([[maybe_unused]] uint64_t polls) {
+/// Every wait also asks once early, or a run of waits that each end before their turn would never see an abort.
+WEFT_DEVICE_INLINE bool isTurnToAskHost([[maybe_unused]] uint32_t polls) {
 #if WEFT_ON_GPU
+  constexpr uint32_t kFirstPoll = 256;
   constexpr uint32_t kPollsInTurn = WEFT_ON_NVIDIA ? 64 : 1024;
   const uint32_t warpsInBlock = (blockDim.x + warpSize - 1) / warpSize;
   const uint32_t warps = warpsInBlock * gridDim.x;
-  const uint32_t turns = warps <= 16 ? 1 : warps <= 128 ? 8 : 32;
+  const uint32_t turns = warps <= 16 ? 1 : warps <= 128 ? 8 : 16;
   const uint32_t warp = warpsInBlock * blockIdx.x + threadIdx.x / warpSize;
-  return polls >= 256 && ((static_cast<uint32_t>(polls) + warp * kPollsInTurn) & (turns * kPollsInTurn - 1)) == 0;
+  const bool isTurn = ((polls + warp * kPollsInTurn) & (turns * kPollsInTurn - 1)) == 0;
+  return polls > kFirstPoll ? isTurn : polls == kFirstPoll;
 #else
   return true;
 #endif

@@ -76,7 +76,7 @@ WEFT_DEVICE_COLD void recordBareFault(BareStall stall) {
 }
 
 /// Returns the wait's deadline, which may have come nearer, or `kGiveUp` after recording why.
-WEFT_DEVICE_COLD int64_t reviewWait(BareStall stall, int64_t deadline, uint64_t polls, bool limited) {
+WEFT_DEVICE_COLD int64_t reviewWait(BareStall stall, int64_t deadline, uint32_t polls, bool limited) {
   constexpr int64_t kAfterFault = 1;  // This bit of the deadline says that the wait has seen a fault.
   // After a fault a kernel may have thousands of waits left, so they then ask the host sooner.
   static uint64_t hasGivenUp = 0;

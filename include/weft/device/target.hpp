@@ -62,6 +62,12 @@ struct alignas(8) uint2 {  // NOLINT(readability-identifier-naming): CUDA's name
 
 namespace weft::detail {
 
+/// Where a GPU has clusters, Weft launches an even number of blocks in pairs from so many on.
+inline constexpr uint32_t kFewestBlocksInPairs = 4;
+
+/// For a kernel that waits. Many blocks that wait singly can keep another rank's pairs from ever starting.
+constexpr uint64_t inPairs(uint64_t blocks) { return blocks < kFewestBlocksInPairs ? blocks : blocks / 2 * 2; }
+
 template <class T>
 WEFT_DEVICE_INLINE constexpr T smaller(T a, T b) {
   return b < a ? b : a;

@@ -48,7 +48,7 @@ WEFT_DEVICE_INLINE int64_t limitOf(Watch watch, bool limited) {
 
 /// Returns the time from which the wait counts, or `kGiveUp` after recording why. Once the peer has left, that is moved
 /// back so far that the limit is near.
-WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t start, uint64_t polls, bool limited) {
+WEFT_DEVICE_COLD int64_t reviewWait(Stall stall, int64_t start, uint32_t polls, bool limited) {
   const Watch watch = stall.watch;
   if (loadRelaxed(watch.faulted) != 0) {
     fence();  // Pairs with the last in `poisonCounters`, and drops this block's cached copy, for `hasFault`.

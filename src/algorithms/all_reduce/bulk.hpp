@@ -274,7 +274,6 @@ class BulkAllReduce final : public Algorithm {
     const uint64_t ranks = shape.ranks;
 
     const bool isInHostMemory = shape.link == TeamShape::Link::HostMemory;
-    const uint64_t blocks = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, mostBulkBlocks(shape));
     // Longer slices need fewer barriers, and shorter ones stay in cache. A part of a unit takes as long as the whole.
     const uint64_t unit = shape.onGpu ? kMoveUnitBytes : 2 * kMoveUnitBytes;
     const uint64_t tileKiB = !shape.onGpu ? 256 : isInHostMemory ? 32 : ranks == 2 ? 128 : 64;
@@ -285,12 +284,18 @@ class BulkAllReduce final : public Algorithm {
       const uint64_t rounds = divideUp(units, std::min(longest, room / count) / kSliceUnit);
       return static_cast<uint32_t>(divideUp(units, rounds) * kSliceUnit);
     };
-    const uint32_t slice = sliceOf(blocks, wanted, senderBytes / BulkSpace::kStageRegions);
     // A block without a tile would not check the call.
-    const uint64_t busy = std::min(blocks, divideUp(bytes, slice * ranks));
-    const uint32_t direct = sliceOf(busy, shape.onGpu ? 32 * kKiB : wanted, BulkSpace::kResultRegionBytes);
+    uint64_t busy = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, mostBulkBlocks(shape));
+    uint64_t blocks = 0;
+    uint32_t slice = 0;
+    while (blocks != busy) {
+      blocks = inPairs(busy);
+      slice = sliceOf(blocks, wanted, senderBytes / BulkSpace::kStageRegions);
+      busy = std::min(blocks, divideUp(bytes, slice * ranks));
+    }
+    const uint32_t direct = sliceOf(blocks, shape.onGpu ? 32 * kKiB : wanted, BulkSpace::kResultRegionBytes);
     using enum BulkKernel::Results;
-    return {static_cast<uint32_t>(busy),
+    return {static_cast<uint32_t>(blocks),
             {slice, direct, senderBytes,
              !shape.onGpu     ? InPlace
              : isInHostMemory ? Pulled

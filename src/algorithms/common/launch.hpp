@@ -63,7 +63,7 @@ inline Grid packetGrid(const TeamShape& shape, uint64_t words, uint64_t bytes) {
   const uint64_t few =
       bytes <= 128 * kKiB ? std::max<uint64_t>(bytes / (8 * kKiB), shape.ranks <= 2 ? 4 : 8) : kMaxBlocks;
   const uint64_t most = std::min<uint64_t>(few, shape.maxBlocks);
-  const uint64_t blocks = std::clamp<uint64_t>(divideUp(words, kFewestMovers), 1, most);
+  const uint64_t blocks = inPairs(std::clamp<uint64_t>(divideUp(words, kFewestMovers), 1, most));
   const uint64_t warps = divideUp<uint64_t>(divideUp(words, blocks), kWarpLanes);
   const uint64_t movers = std::clamp<uint64_t>(warps * kWarpLanes, kWarpLanes, kMostMovers);
   return {static_cast<uint32_t>(blocks), static_cast<uint32_t>(movers + kWarpLanes)};

@@ -318,12 +318,21 @@ class BulkExchange final : public ExchangeAlgorithm {
 
   /// Sets the length of a slice, so that all blocks have the same work in every round, and returns their number.
   static uint32_t cutIntoSlices(const TeamShape& shape, BulkExchangeKernel& kernel) {
+    const uint64_t shortest = std::max<uint64_t>(16 * kKiB / shape.ranks, 2 * kKiB);
+    const uint64_t most = std::min(mostBulkBlocks(shape), shape.maxBlocks - kernel.parts.sparedBlocks);
+    uint64_t busy = std::clamp<uint64_t>(kernel.parts.longest / shortest, 1, most);
+    do {
+      busy = cutForBlocks(shape, kernel, inPairs(busy));
+    } while (busy != inPairs(busy));
+    return busy;
+  }
+
+ private:
+  /// Returns how many of the blocks have a slice.
+  static uint64_t cutForBlocks(const TeamShape& shape, BulkExchangeKernel& kernel, uint64_t blocks) {
     const Exchange& exchange = kernel.parts;
     constexpr uint64_t kSliceUnit = 512;
     const uint64_t places = exchange.places(shape.ranks);
-    const uint64_t shortest = std::max<uint64_t>(16 * kKiB / shape.ranks, 2 * kKiB);
-    const uint64_t blocks = std::clamp<uint64_t>(
-        exchange.longest / shortest, 1, std::min(mostBulkBlocks(shape), shape.maxBlocks - exchange.sparedBlocks));
     const uint64_t room = std::min(tileBytesFor(shape, exchange, blocks), BulkSpace::kExchangeBytes / blocks) / places;
     const uint64_t longest = (room < kMoveUnitBytes ? room : room / kMoveUnitBytes * kMoveUnitBytes) / kSliceUnit;
     const uint64_t units = std::max<uint64_t>(divideUp(exchange.longest, blocks * kSliceUnit), 1);
@@ -338,7 +347,6 @@ class BulkExchange final : public ExchangeAlgorithm {
     return std::clamp<uint64_t>(divideUp<uint64_t>(kernel.end, kernel.sliceBytes), 1, blocks);
   }
 
- private:
   /// What a block stages in one round. Long tiles need fewer barriers, and short ones stay in a GPU's cache.
   static uint64_t tileBytesFor(const TeamShape& shape, const Exchange& exchange, uint64_t blocks) {
     constexpr uint64_t kLong = 112 * kKiB;

@@ -16,7 +16,7 @@ PipeShape planPipes(const TeamShape& shape, PipeKind kind) {
   constexpr uint64_t kChunk = 64 * kKiB;
   constexpr uint64_t kBufferedMessage = 512 * kKiB;  // NCCL buffers eight of these.
   const bool buffers = kind == PipeKind::Message;
-  const uint32_t stripes = std::min({shape.maxBlocks, shape.maxMessageBlocks, kMaxPipeStripes});
+  const uint32_t stripes = inPairs(std::min({shape.maxBlocks, shape.maxMessageBlocks, kMaxPipeStripes}));
   const uint32_t messageBytes = shape.isOnlyForMessages ? PipeSpace::kMessageBytesAlone : PipeSpace::kMessageBytes;
   const uint64_t room = (buffers ? messageBytes : PipeSpace::kCollectiveBytes) / std::max(shape.ranks - 1, 1) / stripes;
 
@@ -115,6 +115,8 @@ class SendRecv final : public Algorithm {
 
     Grid grid{.blocks = 1, .threads = kBulkThreads, .beginsEpoch = false};
     TransferTable table = fillTable(launcher, call, lists, grid.blocks);
+    // A block without a stripe ends at once.
+    if (grid.blocks != inPairs(grid.blocks)) grid.blocks = std::min(grid.blocks + 1, launcher.shape().maxBlocks);
     const uint64_t cursors = table.queueCount > table.pollers() ? uint64_t{table.queueCount} * grid.blocks : 0;
     if (!launcher.shape().onGpu) {
       if (lists.cursors.size() < cursors) lists.cursors.resize(cursors);

@@ -45,7 +45,7 @@ void CudaGpu::launch(Kernel kernel, int device, uint32_t blocks, uint32_t thread
   // Blocks that come in pairs leave the other multiprocessors in pairs too, which matrix products need.
   attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
   attributes[1].value.clusterDim = {2, 1, 1};
-  const uint32_t count = !kernel.mayStartEarly ? 0 : blocks >= 4 && blocks % 2 == 0 ? 2 : 1;
+  const uint32_t count = !kernel.mayStartEarly ? 0 : blocks >= kFewestBlocksInPairs && blocks % 2 == 0 ? 2 : 1;
   const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, 0, stream, attributes.data(), count};
   check(driver().cuLaunchKernelEx(&config, static_cast<CUfunction>(kernel.function), arguments, nullptr),
         "launch a kernel in the stream, which must belong to the team's GPU");

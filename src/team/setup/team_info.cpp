@@ -123,7 +123,7 @@ int blockBudget(const std::vector<Entry>& entries) {
   int budget = kMaxBlocks;
   for (const Entry& entry : entries) {
     const int sharers = sharersByGpu[entry.gpu];
-    const int usual = sharers == 1 ? kBlocksOnOwnGpu : kBlocksOnSharedGpu / sharers;
+    const int usual = sharers == 1 ? kBlocksOnOwnGpu : kBlocksOnSharedGpu / 2 / sharers * 2;  // For pairs.
     budget = std::min({budget, entry.maxBlocks > 0 ? entry.maxBlocks : usual, entry.multiprocessors / sharers});
   }
   return std::max(budget, 1);
