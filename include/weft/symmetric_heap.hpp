@@ -29,6 +29,7 @@ class WEFT_API SymmetricHeap : public detail::Handle<detail::HeapState> {
   using DeviceHandle = SymmetricHeapDeviceHandle;
 
   static constexpr size_t kDefaultAlignment = 256;
+  /// The limit on a GPU. A heap on the CPU also takes any larger alignment up to its own size.
   static constexpr size_t kMaxAlignment = 2 << 20;
 
   SymmetricHeap() = default;

@@ -35,6 +35,8 @@ class HeapState {
   /// Throws on all ranks unless they make the same call.
   void agreeOn(const Call& call);
   std::span<char> provide(size_t bytes, size_t globalBytes);
+  /// The alignment of a heap of that size on every rank, and so the largest that a block can have.
+  size_t alignmentFor(size_t heapBytes) const;
   /// The block's offset, or one of the two below.
   uint64_t nameOf(const void* pointer) const;
   uint64_t offsetOf(const void* block) const;
@@ -87,15 +89,20 @@ std::span<char> HeapState::provide(size_t bytes, size_t globalBytes) {
   if (bytes == 0 || bytes > kMaxBytes) throwInvalid("a heap has from 1 byte to 32 TiB, not {} bytes", bytes);
   bytes = roundUp(bytes, SymmetricHeap::kDefaultAlignment);
   // A GPU's memory is aligned already, and the host's costs nothing until it is touched.
-  const size_t slack = isGpu(team_->teamInfo().device) ? 0 : SymmetricHeap::kMaxAlignment;
+  const size_t slack = isGpu(team_->teamInfo().device) ? 0 : alignmentFor(bytes);
   buffer_ = team_->allocate(bytes + sizeof(HeapTail) + slack);
   return {static_cast<char*>(buffer_.data()) + (slack > 0 ? -addressOf(buffer_.data()) % slack : 0), bytes};
 }
 
+size_t HeapState::alignmentFor(size_t heapBytes) const {
+  if (isGpu(team_->teamInfo().device)) return SymmetricHeap::kMaxAlignment;
+  return std::max(SymmetricHeap::kMaxAlignment, std::bit_floor(heapBytes));
+}
+
 void* HeapState::allocate(size_t bytes, size_t alignment) {
   agreeOn({Call::Kind::Allocate, bytes, alignment});
-  if (!std::has_single_bit(alignment) || alignment > SymmetricHeap::kMaxAlignment) {
-    throwInvalid("an alignment is a power of two up to 2 MiB, not {}", alignment);
+  if (const size_t most = alignmentFor(memory_.size()); !std::has_single_bit(alignment) || alignment > most) {
+    throwInvalid("an alignment in this heap is a power of two up to {} MiB, not {}", most >> 20U, alignment);
   }
   if (bytes == 0) return nullptr;
   const uint64_t offset = take(bytes, alignment);
@@ -138,8 +145,9 @@ uint64_t HeapState::offsetOf(const void* block) const {
 
 uint64_t HeapState::take(size_t bytes, size_t alignment) {
   if (const std::optional<uint64_t> offset = allocator_.take(bytes, alignment)) return *offset;
-  throwInvalid("the symmetric heap is full: it has {} bytes, its largest gap has {}, and {} are asked for",
-               memory_.size(), allocator_.largestGap(), bytes);
+  throwInvalid("the symmetric heap is full: it has {} bytes, its largest gap has {}, and {} are asked for{}",
+               memory_.size(), allocator_.largestGap(), bytes,
+               bytes <= allocator_.largestGap() ? text(", aligned to {}", alignment) : "");
 }
 
 bool HeapState::clear(uint64_t offset, uint64_t bytes) {

@@ -56,6 +56,21 @@ TEST_P(HeapAllocation, ThatIsWrongFailsOnAllRanksAndHarmsNothing) {
   });
 }
 
+TEST(CpuHeaps, TakeAnyAlignmentUpToTheirSize) {
+  runRanks(kCpuHosts, 3, [](Rank& self) {
+    constexpr size_t kLargest = 32 << 20;
+    SymmetricHeap heap(Team(self.bootstrap, {self.device}), kLargest + 4096);
+    heap.allocate(1);
+    int* value = heap.allocate<int>(1, kLargest);
+    EXPECT_EQ(detail::addressOf(value) % kLargest, 0);
+    heap.deviceHandle().store(value, self.rank + 1, (self.rank + 1) % 3);
+    heap.barrier();
+    EXPECT_EQ(*value, (self.rank + 2) % 3 + 1);
+    EXPECT_FAILS(heap.allocate(1, kLargest), "heap is full", "aligned to 33554432");
+    EXPECT_FAILS(heap.allocate(1, 2 * kLargest), "up to 32 MiB");
+  });
+}
+
 TEST(CpuHeaps, CanBeDroppedAndMadeAgainWithoutALeak) {
   runRanks(kCpuHosts, 3, [](Rank& self) {
     Team team(self.bootstrap, {self.device});
