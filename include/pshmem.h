@@ -14,6 +14,9 @@ extern "C" {
 #define WEFT_PSHMEM_DECLARE_WITH_CONTEXT(RESULT, NAME, PARAMETERS, ...) \
   RESULT pshmem_ctx_##NAME(shmem_ctx_t ctx, WEFT_SHMEM_UNPACK PARAMETERS);
 WEFT_SHMEM_FUNCTIONS(WEFT_PSHMEM_DECLARE, WEFT_PSHMEM_DECLARE_WITH_CONTEXT)
+#if !defined(__cplusplus) && defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
+_Noreturn void pshmem_global_exit(int status);
+#endif
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -1,7 +1,7 @@
 #ifndef WEFT_SHMEM_H
 #define WEFT_SHMEM_H
 
-/* OpenSHMEM 1.5 on the CPU, over a `weft::SymmetricHeap`. Link with -lweft_shmem. */
+/* OpenSHMEM 1.6 on the CPU, over a `weft::SymmetricHeap`. Link with -lweft_shmem. */
 
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming, clang-diagnostic-reserved-*): the standard's names */
 
@@ -10,7 +10,7 @@
 #include <weft/shmem_functions.h>
 
 #define SHMEM_MAJOR_VERSION 1
-#define SHMEM_MINOR_VERSION 5
+#define SHMEM_MINOR_VERSION 6
 #define SHMEM_MAX_NAME_LEN 256
 #define SHMEM_VENDOR_STRING "Weft"
 
@@ -38,6 +38,12 @@ typedef struct weft_shmem_context* shmem_ctx_t;
 #define SHMEM_CTX_SERIALIZED 1L
 #define SHMEM_CTX_PRIVATE 2L
 #define SHMEM_CTX_NOSTORE 4L
+
+typedef struct {
+  size_t total_ops;
+} shmem_ctx_session_config_t;
+#define SHMEM_CTX_SESSION_BATCH 1L
+#define SHMEM_CTX_SESSION_TOTAL_OPS 1L
 
 typedef struct weft_shmem_team* shmem_team_t;
 #define SHMEM_TEAM_INVALID ((shmem_team_t)0)
@@ -106,6 +112,7 @@ void shfree(void* ptr);
 
 #if !defined(__cplusplus) && defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
 #include <weft/shmem_generic.h>
+_Noreturn void shmem_global_exit(int status);
 #endif
 
 #endif

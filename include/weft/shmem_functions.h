@@ -8,10 +8,25 @@
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-macro-parentheses): their arguments are types */
 
+#define WEFT_SHMEM_INTERLEAVED(F, T, BYTES, PUT, GET) \
+  F(void, PUT, (T* dest, const T* source, ptrdiff_t dst, ptrdiff_t sst, size_t bsize, size_t nblocks, int pe), \
+    putBlocks(dest, source, {dst, sst, bsize, nblocks, BYTES}, rank(pe), context)) \
+  F(void, GET, (T* dest, const T* source, ptrdiff_t dst, ptrdiff_t sst, size_t bsize, size_t nblocks, int pe), \
+    getBlocks(dest, source, {dst, sst, bsize, nblocks, BYTES}, rank(pe), context))
+
+#define WEFT_SHMEM_TYPED_INTERLEAVED(T, N, F) WEFT_SHMEM_INTERLEAVED(F, T, sizeof(T), N##ibput, N##ibget)
+#define WEFT_SHMEM_SIZED_INTERLEAVED(BITS, F) WEFT_SHMEM_INTERLEAVED(F, void, BITS / 8, ibput##BITS, ibget##BITS)
+
 /* Each of these also has a form that takes a context. */
 #define WEFT_SHMEM_WITH_CONTEXTS(F) \
   WEFT_SHMEM_TRANSFERS(F, WEFT_SHMEM_RMA_TYPES) \
-  WEFT_SHMEM_VALUES(F, WEFT_SHMEM_RMA_TYPES)
+  WEFT_SHMEM_RMA_TYPES(WEFT_SHMEM_TYPED_INTERLEAVED, F) \
+  WEFT_SHMEM_SIZES(WEFT_SHMEM_SIZED_INTERLEAVED, F) \
+  WEFT_SHMEM_VALUES(F, WEFT_SHMEM_RMA_TYPES) \
+  F(void, signal_add, (uint64_t* sig_addr, uint64_t signal, int pe), \
+    signal<kCallers>(sig_addr, signal, weft::SignalOp::Add, rank(pe), context)) \
+  F(void, signal_set, (uint64_t* sig_addr, uint64_t signal, int pe), \
+    signal<kCallers>(sig_addr, signal, weft::SignalOp::Set, rank(pe), context))
 
 #define WEFT_SHMEM_OLD_ATOMICS(T, N, F) \
   F(T, N##cswap, (T* dest, T cond, T value, int pe), compareAndSwap(dest, cond, value, pe)) \
@@ -53,7 +68,8 @@
   F(void, wait_until, (volatile long* ivar, int cmp, long cmp_value), \
     waitUntil(const_cast<long*>(ivar), comparison(cmp), cmp_value))
 
-/* In the collectives the call is a method of `Group`, which `team` or an active set names. */
+/* In the collectives the call is a method of `Group`, which `team` or an active set names. It may use
+ * `function`, the function's name. */
 
 #define WEFT_SHMEM_MOVES(F, T, BYTES, BROADCAST, COLLECT, FCOLLECT, ALLTOALL, ALLTOALLS) \
   F(int, BROADCAST, (shmem_team_t team, T* dest, const T* source, size_t nelems, int PE_root), \
@@ -71,13 +87,19 @@
 
 #define WEFT_SHMEM_REDUCE(F, T, NAME, OP) \
   F(int, NAME##_reduce, (shmem_team_t team, T* dest, const T* source, size_t nreduce), \
-    reduce(dest, source, nreduce, reductionOf<T, weft::ReduceOp::OP>()))
+    reduce(function, dest, source, nreduce, reductionOf<T, weft::ReduceOp::OP>()))
+
+#define WEFT_SHMEM_SCANS(T, N, F) \
+  F(int, N##sum_inscan, (shmem_team_t team, T* dest, const T* source, size_t nelems), \
+    scan(function, dest, source, {nelems, sizeof(T)}, combineArrays<T, weft::ReduceOp::Sum>, Scan::Inclusive)) \
+  F(int, N##sum_exscan, (shmem_team_t team, T* dest, const T* source, size_t nelems), \
+    scan(function, dest, source, {nelems, sizeof(T)}, combineArrays<T, weft::ReduceOp::Sum>, Scan::Exclusive))
 
 #define WEFT_SHMEM_ACTIVE_SET int PE_start, int logPE_stride, int PE_size
 
 #define WEFT_SHMEM_TO_ALL(F, T, NAME, OP) \
   F(void, NAME##_to_all, (T* dest, const T* source, int nreduce, WEFT_SHMEM_ACTIVE_SET, T* pWrk, long* pSync), \
-    reduce(dest, source, nreduce, reductionOf<T, weft::ReduceOp::OP>()))
+    reduce(function, dest, source, nreduce, reductionOf<T, weft::ReduceOp::OP>()))
 
 #define WEFT_SHMEM_MASK_REDUCE(T, N, F) \
   WEFT_SHMEM_REDUCE(F, T, N##and, And) WEFT_SHMEM_REDUCE(F, T, N##or, Or) WEFT_SHMEM_REDUCE(F, T, N##xor, Xor)
@@ -94,7 +116,8 @@
   WEFT_SHMEM_MOVES(F, void, 1, broadcastmem, collectmem, fcollectmem, alltoallmem, alltoallsmem) \
   WEFT_SHMEM_MASK_TYPES(WEFT_SHMEM_MASK_REDUCE, F) \
   WEFT_SHMEM_RMA_TYPES(WEFT_SHMEM_BOUND_REDUCE, F) \
-  WEFT_SHMEM_SUM_TYPES(WEFT_SHMEM_SUM_REDUCE, F)
+  WEFT_SHMEM_SUM_TYPES(WEFT_SHMEM_SUM_REDUCE, F) \
+  WEFT_SHMEM_SUM_TYPES(WEFT_SHMEM_SCANS, F)
 
 #define WEFT_SHMEM_OLD_MOVES(BITS, F) \
   F(void, broadcast##BITS, \
@@ -125,6 +148,7 @@
   F(void, init, (void), ) \
   F(int, init_thread, (int requested, int* provided), ) \
   F(void, query_thread, (int* provided), ) \
+  F(void, query_initialized, (int* initialized), ) \
   F(void, finalize, (void), ) \
   F(void, global_exit, (int status), ) \
   F(int, pe_accessible, (int pe), ) \
@@ -142,6 +166,7 @@
   F(int, team_n_pes, (shmem_team_t team), ) \
   F(int, team_get_config, (shmem_team_t team, long config_mask, shmem_team_config_t* config), ) \
   F(int, team_translate_pe, (shmem_team_t src_team, int src_pe, shmem_team_t dest_team), ) \
+  F(void*, team_ptr, (shmem_team_t team, const void* dest, int pe), ) \
   F(int, team_split_strided, \
     (shmem_team_t parent_team, int start, int stride, int size, const shmem_team_config_t* config, long config_mask, \
      shmem_team_t* new_team), ) \
@@ -154,7 +179,12 @@
   F(void, ctx_destroy, (shmem_ctx_t ctx), ) \
   F(int, ctx_get_team, (shmem_ctx_t ctx, shmem_team_t* team), ) \
   F(void, ctx_fence, (shmem_ctx_t ctx), ) \
-  F(void, ctx_quiet, (shmem_ctx_t ctx), )
+  F(void, ctx_quiet, (shmem_ctx_t ctx), ) \
+  F(void, pe_quiet, (const int* target_pes, size_t npes), ) \
+  F(void, ctx_pe_quiet, (shmem_ctx_t ctx, const int* target_pes, size_t npes), ) \
+  F(void, ctx_session_start, \
+    (shmem_ctx_t ctx, long options, const shmem_ctx_session_config_t* config, long config_mask), ) \
+  F(void, ctx_session_stop, (shmem_ctx_t ctx), )
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 /* clang-format on */

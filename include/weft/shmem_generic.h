@@ -33,10 +33,14 @@ void weft_shmem_has_no_function_for_this_type(void);
 #define shmem_g(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, g, __VA_ARGS__)
 #define shmem_iput(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, iput, __VA_ARGS__)
 #define shmem_iget(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, iget, __VA_ARGS__)
+#define shmem_ibput(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, ibput, __VA_ARGS__)
+#define shmem_ibget(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, ibget, __VA_ARGS__)
 #define shmem_put_nbi(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, put_nbi, __VA_ARGS__)
 #define shmem_get_nbi(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, get_nbi, __VA_ARGS__)
 #define shmem_put_signal(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, put_signal, __VA_ARGS__)
 #define shmem_put_signal_nbi(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_RMA_DISTINCT, put_signal_nbi, __VA_ARGS__)
+#define shmem_signal_add(...) WEFT_SHMEM_FIFTH(__VA_ARGS__, shmem_ctx_signal_add, shmem_signal_add, 0)(__VA_ARGS__)
+#define shmem_signal_set(...) WEFT_SHMEM_FIFTH(__VA_ARGS__, shmem_ctx_signal_set, shmem_signal_set, 0)(__VA_ARGS__)
 
 #define shmem_atomic_add(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_AMO_DISTINCT, atomic_add, __VA_ARGS__)
 #define shmem_atomic_fetch_add(...) WEFT_SHMEM_BY_EITHER(WEFT_SHMEM_AMO_DISTINCT, atomic_fetch_add, __VA_ARGS__)
@@ -88,6 +92,8 @@ void weft_shmem_has_no_function_for_this_type(void);
 #define shmem_and_reduce(...) WEFT_SHMEM_BY_SECOND(WEFT_SHMEM_MASK_DISTINCT, and_reduce, __VA_ARGS__)
 #define shmem_or_reduce(...) WEFT_SHMEM_BY_SECOND(WEFT_SHMEM_MASK_DISTINCT, or_reduce, __VA_ARGS__)
 #define shmem_xor_reduce(...) WEFT_SHMEM_BY_SECOND(WEFT_SHMEM_MASK_DISTINCT, xor_reduce, __VA_ARGS__)
+#define shmem_sum_inscan(...) WEFT_SHMEM_BY_SECOND(WEFT_SHMEM_SUM_DISTINCT, sum_inscan, __VA_ARGS__)
+#define shmem_sum_exscan(...) WEFT_SHMEM_BY_SECOND(WEFT_SHMEM_SUM_DISTINCT, sum_exscan, __VA_ARGS__)
 #define shmem_sync(...) WEFT_SHMEM_FIFTH(__VA_ARGS__, shmem_sync, 0, 0, shmem_team_sync, 0)(__VA_ARGS__)
 
 /* Deprecated names. */

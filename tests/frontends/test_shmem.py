@@ -42,17 +42,22 @@ class Programs(unittest.TestCase):
 class OpenShmem(Programs):
     def test_programs_pass_over_every_route(self):
         for route, settings in ROUTES.items():
-            for program in ("shmem_version_1_4", "shmem_version_1_5"):
+            for program in ("shmem_version_1_4", "shmem_version_1_5", "shmem_version_1_6"):
                 with self.subTest(route=route, program=program):
                     self.expect_passed(launch(program, **settings))
 
     def test_global_variables_are_symmetric_where_they_cannot_be_mapped(self):
-        self.expect_passed(launch("shmem_version_1_5", "threaded", ranks=4), 4)
+        for program in ("shmem_version_1_5", "shmem_version_1_6"):
+            self.expect_passed(launch(program, "threaded", ranks=4), 4)
+
+    def test_a_job_of_one_pe_passes_and_prints_its_version(self):
+        self.expect_passed(result := launch("shmem_version_1_6", ranks=1, SHMEM_VERSION="1"), 1)
+        self.assertIn("OpenSHMEM 1.6", result.stdout)
 
     def test_open_mpi_passes_the_same_program_and_its_launcher_starts_ours(self):
         with tempfile.TemporaryDirectory() as folder:
             output("oshcc", "-std=c11", ROOT / "tests/frontends/shmem/version_1_4.c", "-o", f"{folder}/program")
-            for program in (f"{folder}/program", BUILD / "bin/shmem_version_1_4"):
+            for program in (f"{folder}/program", BUILD / "bin/shmem_version_1_4", BUILD / "bin/shmem_version_1_6"):
                 self.expect_passed(run(*OSHRUN, "-n", 3, program))
 
     def test_the_library_has_every_function_of_the_headers(self):
@@ -71,16 +76,38 @@ class OpenShmem(Programs):
             ("context", "SHMEM_CTX_INVALID"),
             ("free", "shmem_free", "no block"),
             ("set", "shmem_barrier", "out of range for 3 PEs"),
+            ("stride", "shmem_long_ibput", "the stride -4 is less than a block's 2 elements"),
+            ("blocks", "shmem_ibget64", "there cannot be 3 blocks"),
+            ("last_block", "shmem_long_ibput", "not symmetric"),
+            ("signal", "shmem_signal_add", "not symmetric"),
+            ("quiet", "shmem_pe_quiet", "rank -1, which is out of range"),
+            ("no_pes", "shmem_pe_quiet", "null pointer"),
+            ("scan_sizes", "shmem_long_sum_inscan", "different calls", "rank 1"),
         ]:
             with self.subTest(mistake):
                 self.expect_ended(launch("shmem_mistakes", mistake), 1, *words)
         self.expect_ended(launch("shmem_mistakes", SHMEM_SYMMETRIC_SIZE="lots"), 1, 'SHMEM_SYMMETRIC_SIZE is "lots"')
 
     def test_one_that_can_is_explained(self):
-        for mistake, words in [("full", "heap is full"), ("sizes", "rank 1 allocates 9"), ("split", "out of range")]:
+        for mistake, *words in [
+            ("full", "heap is full"),
+            ("sizes", "rank 1 allocates 9"),
+            ("split", "out of range"),
+            ("align", "shmem_align", "up to 16 MiB, not 33554432", "not 24"),
+            (
+                "scan",
+                "shmem_long_sum_inscan: the team that PE 2 gave is SHMEM_TEAM_INVALID",
+                "there cannot be",
+                "null pointer",
+                "PE 0 called shmem_long_sum_inscan on 1 elements, and PE 1 called shmem_long_sum_exscan",
+                "PE 2 called shmem_long_sum_inscan on 3 elements",
+                "has been destroyed",
+            ),
+        ]:
             result = launch("shmem_mistakes", mistake)
             self.expect_passed(result)
-            self.assertIn(words, result.stderr)
+            for word in words:
+                self.assertIn(word, result.stderr)
 
     def test_a_forked_child_ends_alone_and_changes_no_heap(self):
         self.expect_passed(result := launch("shmem_mistakes", "fork"))

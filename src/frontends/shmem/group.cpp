@@ -17,6 +17,78 @@ void copyStrided(void* to, ptrdiff_t toStride, const void* from, ptrdiff_t fromS
   }
 }
 
+/// For what a team cannot combine by itself. The elements are cut into one part for each member, who combines that
+/// part of all members. The team sees only bytes, so a header before each part says which call it belongs to.
+class PartExchange {
+ public:
+  /// Collective. Afterwards part r is what member r has given for this member.
+  PartExchange(Group& group, const char* function, void* dest, const void* source, Group::Elements elements)
+      : group_(group),
+        dest_(static_cast<char*>(dest)),
+        totalBytes_(elements.bytes()),
+        each_{detail::divideUp<size_t>(elements.count, group.size()), elements.bytesEach},
+        stride_(sizeof(Header) + each_.bytes()) {
+    if (elements.count > 0 && (dest == nullptr || source == nullptr)) refuse("dest or source is a null pointer");
+    buffer_.resize(stride_ * group.size());
+    Header own{elements.count, {}};
+    std::string_view(function).copy(own.function, sizeof own.function - 1);
+    for (int rank = 0; rank < group.size(); ++rank) {
+      std::memcpy(slot(rank), &own, sizeof own);
+      std::copy_n(static_cast<const char*>(source) + offsetOf(rank), bytesOf(rank), part(rank));
+    }
+    exchange();
+    for (int rank = 1; rank < group.size(); ++rank) {
+      if (std::memcmp(slot(rank), slot(0), sizeof(Header)) == 0) continue;
+      refuse("the PEs made different calls: " + describe(0) + ", and " + describe(rank));
+    }
+  }
+
+  char* part(int rank) { return slot(rank) + sizeof(Header); }
+  const Group::Elements& each() const { return each_; }
+
+  /// Collective. Member r gets part r as this member's share of its result.
+  void returnEach() {
+    exchange();
+    unpack();
+  }
+  /// Collective. All members get the first part as this member's share of their result.
+  void returnFirst() {
+    if (group_.rank() > 0) std::copy_n(part(0), each_.bytes(), part(group_.rank()));
+    group_.team().allGather(slot(group_.rank()), buffer_.data(), stride_, kBytes);
+    unpack();
+  }
+
+ private:
+  struct Header {
+    uint64_t count;
+    char function[40];
+  };
+  static_assert(sizeof(Header) % alignof(std::max_align_t) == 0, "the parts must stay aligned");
+
+  char* slot(int rank) { return buffer_.data() + rank * stride_; }
+  size_t offsetOf(int rank) const { return std::min(rank * each_.bytes(), totalBytes_); }
+  size_t bytesOf(int rank) const { return offsetOf(rank + 1) - offsetOf(rank); }
+  void exchange() { group_.team().allToAll(buffer_.data(), buffer_.data(), stride_, kBytes); }
+
+  void unpack() {
+    for (int rank = 0; rank < group_.size(); ++rank) std::copy_n(part(rank), bytesOf(rank), dest_ + offsetOf(rank));
+  }
+
+  std::string describe(int rank) {
+    Header header{};
+    std::memcpy(&header, slot(rank), sizeof header - 1);  // The name keeps its terminator, whatever was sent.
+    return "PE " + std::to_string(group_.peOf(rank)) + " called " + header.function + " on " +
+           std::to_string(header.count) + " elements";
+  }
+
+  Group& group_;
+  char* const dest_;
+  const size_t totalBytes_;
+  const Group::Elements each_;
+  const size_t stride_;
+  std::vector<char> buffer_;
+};
+
 }  // namespace
 
 size_t Group::Elements::bytes(size_t runs) const {
@@ -75,24 +147,27 @@ void Group::allToAll(void* dest, const void* source, ptrdiff_t destStride, ptrdi
   copyStrided(dest, destStride, packed.data(), 1, elements.count * size(), elements.bytesEach);
 }
 
-void Group::reduce(void* dest, const void* source, ptrdiff_t count, const Reduction& reduction) {
+void Group::reduce(const char* function, void* dest, const void* source, ptrdiff_t count, const Reduction& reduction) {
   if (count < 0) refuse("there cannot be " + std::to_string(count) + " elements");
-  const size_t bytes = Elements{static_cast<size_t>(count), reduction.elementBytes}.bytes();
+  const Elements elements{static_cast<size_t>(count), reduction.elementBytes};
   if (const auto& native = reduction.native) {
-    return team_.allReduce(source, dest, bytes / sizeOf(native->first), native->first, native->second);
+    return team_.allReduce(source, dest, elements.bytes() / sizeOf(native->first), native->first, native->second);
   }
+  PartExchange parts(*this, function, dest, source, elements);
+  for (int other = 1; other < size(); ++other) reduction.combine(parts.part(0), parts.part(other), parts.each().count);
+  parts.returnFirst();
+}
 
-  // Each rank combines one part, in the order of the ranks.
-  const Elements part{detail::divideUp<size_t>(count, size()), reduction.elementBytes};
-  std::vector<char> parts(part.bytes(size()));
-  std::copy_n(static_cast<const char*>(source), bytes, parts.data());
-  team_.allToAll(parts.data(), parts.data(), part.bytes(), kBytes);
-  for (int other = 1; other < size(); ++other)
-    reduction.combine(parts.data(), parts.data() + other * part.bytes(), part.count);
-  char* own = parts.data() + rank() * part.bytes();
-  if (rank() > 0) std::copy_n(parts.data(), part.bytes(), own);
-  team_.allGather(own, parts.data(), part.bytes(), kBytes);
-  std::copy_n(parts.data(), bytes, static_cast<char*>(dest));
+void Group::scan(const char* function, void* dest, const void* source, Elements elements, Combine combine, Scan kind) {
+  PartExchange parts(*this, function, dest, source, elements);
+  const Elements each = parts.each();
+  for (int other = 1; other < size(); ++other) combine(parts.part(other), parts.part(other - 1), each.count);
+  if (kind == Scan::Exclusive) {
+    for (int other = size() - 1; other > 0; --other)
+      std::copy_n(parts.part(other - 1), each.bytes(), parts.part(other));
+    std::fill_n(parts.part(0), each.bytes(), 0);
+  }
+  parts.returnEach();
 }
 
 }  // namespace weft::shmem

@@ -7,12 +7,16 @@
 
 namespace weft::shmem {
 
+using Combine = void (*)(void* into, const void* from, size_t count);
+
+enum class Scan { Inclusive, Exclusive };
+
 struct Reduction {
   size_t elementBytes;
   /// A team's own way to do it. It lacks 16-bit integers, `long double` and complex numbers, but for bitwise
   /// operations.
   std::optional<std::pair<DataType, ReduceOp>> native;
-  void (*combine)(void* into, const void* from, size_t count);
+  Combine combine;
 };
 
 template <class T>
@@ -33,16 +37,18 @@ T combined(T left, T right) {
 }
 
 template <class T, ReduceOp kHow>
+void combineArrays(void* into, const void* from, size_t count) {
+  T* results = static_cast<T*>(into);
+  for (size_t i = 0; i < count; ++i) results[i] = combined<T, kHow>(results[i], static_cast<const T*>(from)[i]);
+}
+
+template <class T, ReduceOp kHow>
 Reduction reductionOf() {
   constexpr std::optional<DataType> kType = dataTypeOf<T>();
   if constexpr (kType.has_value() || kHow >= ReduceOp::And) {
     return {sizeof(T), std::pair(kType.value_or(DataType::UInt8), kHow), nullptr};
   } else {
-    return {sizeof(T), std::nullopt, [](void* into, const void* from, size_t count) {
-              T* results = static_cast<T*>(into);
-              for (size_t i = 0; i < count; ++i)
-                results[i] = combined<T, kHow>(results[i], static_cast<const T*>(from)[i]);
-            }};
+    return {sizeof(T), std::nullopt, combineArrays<T, kHow>};
   }
 }
 
@@ -76,7 +82,8 @@ class Group {
   /// The same, where each gives another number of them.
   void collect(void* dest, const void* source, Elements elements);
   void allToAll(void* dest, const void* source, ptrdiff_t destStride, ptrdiff_t sourceStride, Elements elements);
-  void reduce(void* dest, const void* source, ptrdiff_t count, const Reduction& reduction);
+  void reduce(const char* function, void* dest, const void* source, ptrdiff_t count, const Reduction& reduction);
+  void scan(const char* function, void* dest, const void* source, Elements elements, Combine combine, Scan kind);
 
   int contexts = 0;  ///< Stored only for `shmem_team_get_config`.
 

@@ -26,30 +26,43 @@ const Context& contextOf(const char* function, shmem_ctx_t ctx) {
       "PE " + std::to_string(pe) + " is out of range for the context's team of " + std::to_string(group.size()));
 }
 
+void quietTo(const char* function, const Context& given, const int* pes, size_t count) {
+  World::get(function);  // Also with no PEs, a call outside the job is a mistake.
+  if (pes == nullptr && count > 0) die(function, "target_pes is a null pointer");
+  for (const int pe : std::span(pes, count)) {
+    HeapCall(function).quietTo(given.numbering != nullptr ? translate(function, *given.numbering, pe) : pe,
+                               given.context);
+  }
+}
+
 uint64_t* lockWord(volatile long* lock) { return reinterpret_cast<uint64_t*>(const_cast<long*>(lock)); }
 
 // These two take their work as a plain function, so that several hundred collectives share one copy of them.
 
 template <class Work>
-void callWork(const void* work, Group& group) {
-  (*static_cast<const Work*>(work))(group);
+void callWork(const void* work, Group& group, const char* function) {
+  (*static_cast<const Work*>(work))(group, function);
 }
 
 struct Collective {
   template <class Work>
   explicit Collective(const Work& work) : call(callWork<Work>), work(&work) {}
 
-  void (*call)(const void*, Group&);
+  void (*call)(const void*, Group&, const char*);
   const void* work;
 };
 
 [[gnu::noinline]] int onTeam(const char* function, shmem_team_t team, Collective collective) {
   World& world = World::get(function);
-  return world.job().attempt(function, 1, [&] { return collective.call(collective.work, world.groupOf(team)), 0; });
+  return world.job().attempt(function, 1, [&] {
+    collective.call(collective.work, world.groupOf(team), function);
+    return 0;
+  });
 }
 
 [[gnu::noinline]] void onActiveSet(const char* function, int start, int logStride, int size, Collective collective) {
-  orDie(function, [&] { collective.call(collective.work, World::get(function).activeSet(start, logStride, size)); });
+  orDie(function,
+        [&] { collective.call(collective.work, World::get(function).activeSet(start, logStride, size), function); });
 }
 
 void* allocate(const char* function, size_t size, size_t alignment = SymmetricHeap::kDefaultAlignment) {
@@ -93,14 +106,12 @@ extern "C" {
     if (given.numbering != nullptr) pe = translate("shmem_ctx_" #NAME, *given.numbering, pe); \
     return static_cast<RESULT>(HeapCall("shmem_ctx_" #NAME).__VA_ARGS__);                     \
   }
-#define WEFT_ON_TEAM(RESULT, NAME, PARAMETERS, ...)                                            \
-  RESULT pshmem_##NAME PARAMETERS {                                                            \
-    return onTeam("shmem_" #NAME, team, Collective([&](Group& group) { group.__VA_ARGS__; })); \
-  }
-#define WEFT_ON_ACTIVE_SET(RESULT, NAME, PARAMETERS, ...)              \
-  RESULT pshmem_##NAME PARAMETERS {                                    \
-    onActiveSet("shmem_" #NAME, PE_start, logPE_stride, PE_size,       \
-                Collective([&](Group& group) { group.__VA_ARGS__; })); \
+#define WEFT_COLLECTIVE(...) Collective([&](Group& group, [[maybe_unused]] const char* function) { group.__VA_ARGS__; })
+#define WEFT_ON_TEAM(RESULT, NAME, PARAMETERS, ...) \
+  RESULT pshmem_##NAME PARAMETERS { return onTeam("shmem_" #NAME, team, WEFT_COLLECTIVE(__VA_ARGS__)); }
+#define WEFT_ON_ACTIVE_SET(RESULT, NAME, PARAMETERS, ...)                                       \
+  RESULT pshmem_##NAME PARAMETERS {                                                             \
+    onActiveSet("shmem_" #NAME, PE_start, logPE_stride, PE_size, WEFT_COLLECTIVE(__VA_ARGS__)); \
   }
 
 WEFT_SHMEM_WITH_CONTEXTS(WEFT_ON_HEAP)
@@ -121,6 +132,11 @@ int pshmem_init_thread(int /*requested*/, int* provided) {
 }
 
 void pshmem_query_thread(int* provided) { *provided = SHMEM_THREAD_MULTIPLE; }
+
+void pshmem_query_initialized(int* initialized) {
+  if (initialized == nullptr) die("shmem_query_initialized", "initialized is a null pointer");
+  *initialized = static_cast<int>(World::isRunning());
+}
 
 void pshmem_finalize() { World::finish("shmem_finalize"); }
 
@@ -192,6 +208,11 @@ int pshmem_team_translate_pe(shmem_team_t src_team, int src_pe, shmem_team_t des
   return from != nullptr && to != nullptr ? to->rankOf(from->peOf(src_pe)) : -1;
 }
 
+void* pshmem_team_ptr(shmem_team_t team, const void* dest, int pe) {
+  const Group* group = World::get("shmem_team_ptr").find(team);
+  return group != nullptr ? HeapCall("shmem_team_ptr").pointerTo(const_cast<void*>(dest), group->peOf(pe)) : nullptr;
+}
+
 int pshmem_team_split_strided(shmem_team_t parent_team, int start, int stride, int size,
                               const shmem_team_config_t* config, long config_mask, shmem_team_t* new_team) {
   return split("shmem_team_split_strided", parent_team, new_team, config, config_mask, [&](const Group& parent) {
@@ -228,8 +249,7 @@ void pshmem_team_destroy(shmem_team_t team) {
 int pshmem_ctx_create(long options, shmem_ctx_t* ctx) { return pshmem_team_create_ctx(SHMEM_TEAM_WORLD, options, ctx); }
 
 int pshmem_team_create_ctx(shmem_team_t team, long /*options*/, shmem_ctx_t* ctx) {
-  World& world = World::get("shmem_team_create_ctx");
-  *ctx = reinterpret_cast<shmem_ctx_t>(team != SHMEM_TEAM_INVALID ? &world.addContext(team) : nullptr);
+  *ctx = World::get("shmem_team_create_ctx").addContext(team);
   return static_cast<int>(*ctx == SHMEM_CTX_INVALID);
 }
 
@@ -253,11 +273,30 @@ void pshmem_ctx_quiet(shmem_ctx_t ctx) {
   if (ctx != SHMEM_CTX_INVALID) HeapCall("shmem_ctx_quiet").quiet(contextOf("", ctx).context);
 }
 
+void pshmem_pe_quiet(const int* target_pes, size_t npes) {
+  quietTo("shmem_pe_quiet", kDefaultContext, target_pes, npes);
+}
+
+void pshmem_ctx_pe_quiet(shmem_ctx_t ctx, const int* target_pes, size_t npes) {
+  if (ctx != SHMEM_CTX_INVALID) quietTo("shmem_ctx_pe_quiet", contextOf("", ctx), target_pes, npes);
+}
+
+// A session is a hint that requests may be held back. Weft sends each at once, so these only check that the job runs.
+
+void pshmem_ctx_session_start(shmem_ctx_t /*ctx*/, long /*options*/, const shmem_ctx_session_config_t* /*config*/,
+                              long /*config_mask*/) {
+  World::get("shmem_ctx_session_start");
+}
+
+void pshmem_ctx_session_stop(shmem_ctx_t /*ctx*/) { World::get("shmem_ctx_session_stop"); }
+
 #define WEFT_ALIAS(RESULT, NAME, ...) [[gnu::weak, gnu::alias("pshmem_" #NAME)]] decltype(pshmem_##NAME) shmem_##NAME;
 #define WEFT_ALIAS_WITH_CONTEXT(RESULT, NAME, ...) WEFT_ALIAS(RESULT, ctx_##NAME, )
 WEFT_SHMEM_FUNCTIONS(WEFT_ALIAS, WEFT_ALIAS_WITH_CONTEXT)
 
-void start_pes(int /*npes*/) { shmem_init(); }
+void start_pes(int /*npes*/) {
+  if (!World::isRunning()) shmem_init();  // It does not nest.
+}
 int _my_pe() { return shmem_my_pe(); }
 int _num_pes() { return shmem_n_pes(); }
 void* shmalloc(size_t size) { return shmem_malloc(size); }

@@ -16,7 +16,7 @@ struct Context {
   const Group* numbering;  ///< Null for the world's.
 };
 
-/// The state of OpenSHMEM, from `shmem_init` to `shmem_finalize`.
+/// The state of OpenSHMEM, from the first `shmem_init` to the `shmem_finalize` that matches it.
 class World {
  public:
   /// Ends the job outside that time.
@@ -24,24 +24,29 @@ class World {
     if (current == nullptr) dieOfAbsence(function);
     return *current;
   }
+  /// Any thread may ask, at any time.
+  static bool isRunning();
+  /// These two nest.
   static void start(const char* function);
   static void finish(const char* function);
   [[noreturn]] void exitAll(int status);
 
   Job& job() { return job_; }
-  /// Null for `SHMEM_TEAM_INVALID`.
+  /// Null for `SHMEM_TEAM_INVALID`, and for a team that has been destroyed.
   Group* find(shmem_team_t team);
   /// The same, but throws then.
   Group& groupOf(shmem_team_t team);
   Group& activeSet(int start, int logStride, int size);
   shmem_team_t add(std::unique_ptr<Group> group);
-  Context& addContext(shmem_team_t team);
+  /// `SHMEM_CTX_INVALID` if there is no such team.
+  shmem_ctx_t addContext(shmem_team_t team);
   /// These two complete the requests of the contexts that end.
   void remove(shmem_team_t team);
   void remove(shmem_ctx_t ctx);
 
  private:
   explicit World(std::span<char> globals);
+  static void end(const char* function);
   [[noreturn]] static void dieOfAbsence(const char* function);
 
   static inline World* current = nullptr;
@@ -51,11 +56,20 @@ class World {
   std::unique_ptr<Group> shared_;
 
   std::mutex mutex_;
-  std::map<const void*, std::unique_ptr<Group>> teams_;
+  std::map<shmem_team_t, std::unique_ptr<Group>> teams_;
   std::map<const void*, std::unique_ptr<Context>> contexts_;
   uint32_t contextsMade_ = 0;
   std::mutex activeSetsMutex_;  ///< Held while one is made.
   std::map<std::array<int, 3>, Group> activeSets_;
+};
+
+/// The shape of an `ibput` or an `ibget`. The strides and the size of a block count elements.
+struct Blocks {
+  ptrdiff_t destStride;
+  ptrdiff_t sourceStride;
+  size_t size;
+  size_t count;
+  size_t elementBytes;
 };
 
 /// The heap's methods, for a function that has no way to return an error. They are not inlined, so the thousand typed
@@ -67,6 +81,11 @@ class HeapCall {
 
  public:
   explicit HeapCall(const char* function) : function_(function) {}
+
+  void putBlocks(void* dest, const void* source, const Blocks& blocks, int pe, HeapContext context) const;
+  void getBlocks(void* dest, const void* source, const Blocks& blocks, int pe, HeapContext context) const;
+  /// `quiet` for one PE.
+  void quietTo(int pe, HeapContext context) const;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define WEFT_METHOD(name)                                                 \
@@ -89,7 +108,7 @@ class HeapCall {
   WEFT_METHOD(waitUntil) WEFT_METHOD(waitForSignal) WEFT_METHOD(waitForAll) WEFT_METHOD(waitForAny)
   WEFT_METHOD(waitForSome) WEFT_METHOD(test) WEFT_METHOD(testAll) WEFT_METHOD(testAny) WEFT_METHOD(testSome)
   WEFT_METHOD(fence) WEFT_METHOD(quiet) WEFT_METHOD(sync) WEFT_METHOD(barrier)
-  WEFT_METHOD(lock) WEFT_METHOD(tryLock) WEFT_METHOD(unlock)
+  WEFT_METHOD(signal) WEFT_METHOD(lock) WEFT_METHOD(tryLock) WEFT_METHOD(unlock)
 #undef WEFT_METHOD
 
  private:
@@ -99,6 +118,8 @@ class HeapCall {
     if (job.handle().watch_.hasFault()) job.dieOfFault(function_);
     return result;
   }
+
+  void copyBlocks(bool gets, char* dest, const char* source, const Blocks& blocks, int pe, HeapContext context) const;
 
   const char* function_;
 };

@@ -1,5 +1,5 @@
 find_package(Threads REQUIRED)
-foreach(name mistakes version_1_4 version_1_5)
+foreach(name mistakes version_1_4 version_1_5 version_1_6)
   add_executable(shmem_${name} ${name}.c)
   target_compile_options(shmem_${name} PRIVATE -O1 -Wall -Wextra -Wpedantic $<$<BOOL:${WEFT_WERROR}>:-Werror>)
   target_link_libraries(shmem_${name} PRIVATE weft::shmem Threads::Threads m)
@@ -17,7 +17,7 @@ endif()
 
 # Otherwise test_shmem.py runs these. The emulator has a thread of its own, so global variables cannot be mapped.
 if(CMAKE_CROSSCOMPILING)
-  foreach(program shmem_version_1_4 shmem_version_1_5 rocshmem_cpu)
+  foreach(program shmem_version_1_4 shmem_version_1_5 shmem_version_1_6 rocshmem_cpu)
     add_test(NAME ${program} COMMAND weft_command run -n 3 -- ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${program}> threaded)
     set_property(TEST ${program} PROPERTY ENVIRONMENT WEFT_SOCKET_IFNAME==lo WEFT_IB_DISABLE=on WEFT_TUNING=none WEFT_TIMEOUT=60
                  XDG_CONFIG_HOME=${CMAKE_CURRENT_BINARY_DIR} SHMEM_SYMMETRIC_SIZE=16m ROCSHMEM_HEAP_SIZE=1M)

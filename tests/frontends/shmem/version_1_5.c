@@ -154,7 +154,7 @@ int main(int argc, char** argv) {
   start();
   shmem_info_get_name(name);
   shmem_info_get_version(&major, &minor);
-  CHECK(strcmp(name, "Weft") == 0 && major == 1 && minor == 5);
+  CHECK(strcmp(name, "Weft") == 0 && major == 1 && minor >= 5);
   CHECK((shmem_ptr(&fences, next) != NULL) ==
         (argc == 1 && shmem_team_translate_pe(SHMEM_TEAM_WORLD, next, SHMEM_TEAM_SHARED) >= 0));
   shmem_fence();
