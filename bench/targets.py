@@ -40,6 +40,7 @@ GROUPS: dict[str, Callable[[Programs, Scorecard], None]] = {
     "gpu-channels": channels.gpu_channels,
     "gpu-nic": channels.gpu_nic,
     "gpu-heap": frontends.gpu_heap,
+    "gpu-heap-collectives": frontends.gpu_heap_collectives,
     "gpu-python": frontends.gpu_python,
     "gpu-fsdp-1x4": lambda run, card: frontends.gpu_fsdp(run, card, 1),
     "gpu-fsdp-2x2": lambda run, card: frontends.gpu_fsdp(run, card, 2),

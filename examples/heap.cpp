@@ -1,4 +1,5 @@
-// Each rank puts an array into the next one's heap, and signals:  weft run -n 3 -- example_heap
+// Each rank puts an array into the next one's heap. The even and the odd ranks then sum what they have got.
+// Start it with:  weft run -n 3 -- example_heap
 // A kernel makes the same calls on the same handle.
 
 #include <cstdio>
@@ -17,7 +18,11 @@ int main() try {
   handle.putWithSignal(inbox, values.data(), values.size(), arrived, 1, weft::SignalOp::Add, next);
   if (!handle.waitUntil(arrived, weft::Comparison::Equal, 1)) heap.check();
 
-  std::printf("rank %d got %d\n", handle.rank(), inbox[999]);
+  const weft::HeapTeam half = heap.team().split(handle.rank() % 2, 0);
+  int* sum = heap.allocate<int>(1);
+  if (!half.deviceHandle().allReduce(sum, inbox, 1, weft::ReduceOp::Sum)) heap.check();
+
+  std::printf("rank %d got %d, and its half %d\n", handle.rank(), inbox[999], *sum);
   heap.barrier();
   return 0;
 } catch (const weft::BaseError& error) {

@@ -91,6 +91,7 @@ size_t placeOf(const fs::path& file) { return placeIn(kLayers, file.parent_path(
 std::string layerOfHeader(const std::string& header) {
   std::string name = fs::path(header).stem();
   const auto is = [&](const std::vector<std::string>& names) { return std::ranges::count(names, name) > 0; };
+  if (name == "symmetric_heap" || (name.starts_with("heap_") && name != "heap_call")) return "heap";
   if (header.starts_with("device/team/")) return "algorithms/math";
   if (header.starts_with("device/") || name.ends_with("_device")) return "base";  // Header-only.
   if (is({"export", "version", "errors", "handle", "vendor", "interrupt_check"})) return "base";
@@ -106,7 +107,6 @@ std::string layerOfHeader(const std::string& header) {
   if (is({"endpoint", "connection", "communicator", "core"})) return "core";
   if (is({"semaphore", "memory_channel", "fifo", "proxy", "port_channel", "nic_context"})) return "channel";
   if (name.starts_with("shmem_")) return "frontends/shmem";
-  if (name == "symmetric_heap") return "heap";
   return name == "diagnosis" ? "diagnostics/doctor" : name;
 }
 

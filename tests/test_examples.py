@@ -33,7 +33,8 @@ class Examples(unittest.TestCase):
 
     def test_heap(self):
         printed = output(WEFT, "run", "-n", 3, "--", BUILD / "bin/example_heap")
-        self.assertEqual(sorted(printed.splitlines()), ["rank 0 got 102", "rank 1 got 100", "rank 2 got 101"])
+        results = [(0, 102, 203), (1, 100, 100), (2, 101, 203)]
+        self.assertEqual(sorted(printed.splitlines()), ["rank {} got {}, and its half {}".format(*r) for r in results])
 
     def test_regroup(self):
         result = run(WEFT, "run", "-n", 4, "--keep-going", "--", BUILD / "bin/example_regroup")

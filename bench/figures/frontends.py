@@ -47,6 +47,15 @@ def gpu_heap(run: Programs, card: Scorecard) -> None:
             card.judge(f"GPU, stencil on tiles of {size}: ratio", value / figures[f"weft_{size}"], low=2)
 
 
+def gpu_heap_collectives(run: Programs, card: Scorecard) -> None:
+    for ranks in run.gpu_ranks:
+        figures = run.figures_of("gpu", run.bin / "weft", "run", "-n", ranks, "--", run.bin / "bench_heap_collectives")
+        for name in ("all-reduce", "all-to-all"):
+            ours, graph = figures[f"kernel_{name}"], figures[f"graph_{name}"]
+            what = f"GPU, {ranks} ranks, a block's {name} of 1 KiB: {ours:.2f} µs over a graph's {graph:.2f}"
+            card.judge(what, ours / graph, high=1)
+
+
 def python(run: Programs, device: str, ranks: int, *settings: str, options: Sequence[str] = ()) -> dict[str, float]:
     local = [f"PYTHONPATH={run.build}/python", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]

@@ -2,6 +2,7 @@
 
 #include <weft/device/symmetric_heap.hpp>
 #include <weft/endpoint.hpp>
+#include <weft/heap_team.hpp>
 #include <weft/team.hpp>
 
 namespace weft {
@@ -18,6 +19,8 @@ struct HeapOptions {
   EndpointConfig::Ib ib = {};
   /// In the mode `Device`, how many different contexts there are: from 1 to 4,096.
   int contexts = 4;
+  /// The most `HeapTeam`s that a rank is in at once, with that of all ranks: from 1 to 4,096. Each takes 386 KiB.
+  int teams = 40;
 };
 
 /// Memory of which every rank of a team has the same amount, with the same objects at the same offsets. Copies share
@@ -54,6 +57,11 @@ class WEFT_API SymmetricHeap : public detail::Handle<detail::HeapState> {
   /// Collective. Completes what this rank's device has requested, and waits for all ranks. It does not wait for
   /// kernels.
   void barrier();
+
+  /// All ranks, for collectives inside kernels.
+  HeapTeam team() const;
+  /// Collective among these ranks alone, which become the members in this order. It throws as `HeapTeam::split` does.
+  HeapTeam team(const std::vector<int>& ranks);
 
   /// For the team's device: a kernel's argument, or an object that CPU threads call. Valid while the heap lives.
   DeviceHandle deviceHandle() const;

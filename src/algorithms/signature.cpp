@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <weft/device/heap_call.hpp>
 
 #include "algorithms/registry.hpp"
 #include "base/text.hpp"
@@ -90,6 +91,24 @@ std::string describeSignature(uint64_t word) {
 
 std::string nameOf(DataType type) { return nameAmong(type, kTypeNames); }
 std::string nameOf(ReduceOp op) { return nameAmong(op, kOpNames); }
+
+std::string describeHeapCall(uint64_t signature) {
+  using Kind = HeapCall::Kind;
+  constexpr std::array kNames{"sync",     "barrier",   "broadcast", "allGather",
+                              "allToAll", "allToAllV", "allReduce", "reduceScatter"};
+  const HeapCall call = HeapCall::of(signature);
+  const char* name = kNames[static_cast<size_t>(call.kind)];
+  if (call.kind <= Kind::Barrier) return name;
+  if (call.kind == Kind::Broadcast) return text("{}({} bytes, root {})", name, call.bytes, call.detail);
+  if (call.kind == Kind::AllToAllV) return text("{}(elements of {} bytes)", name, call.bytes);
+  if (call.kind < Kind::AllReduce) return text("{}({} bytes each)", name, call.bytes);
+  const uint32_t type = call.detail % HeapCall::kTypes;
+  return text("{}({} bytes, {}, {})", name, call.bytes,
+              type == HeapCall::kInt16    ? "Int16"
+              : type == HeapCall::kUInt16 ? "UInt16"
+                                          : nameOf(static_cast<DataType>(type)),
+              nameOf(static_cast<ReduceOp>(call.detail / HeapCall::kTypes)));
+}
 
 }  // namespace detail
 

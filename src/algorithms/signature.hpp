@@ -57,6 +57,8 @@ struct CallFacts {
 /// Empty for a word that is no call's.
 std::optional<CallFacts> readSignature(uint64_t word);
 std::string describeSignature(uint64_t word);
+/// That of a `HeapCall`, such as "allReduce(1024 bytes, Float32, Sum)".
+std::string describeHeapCall(uint64_t signature);
 std::string nameOf(DataType type);
 std::string nameOf(ReduceOp op);
 

@@ -4,6 +4,39 @@
 
 namespace weft::detail {
 
+namespace {
+
+/// A mistake in a call of a heap's team.
+std::string describeHeapMistake(const FaultRecord& record, const std::string& peer, const DomainOptions& options) {
+  const std::string& self = options.ownName;
+  const std::string called = text("{} called {}", self, options.nameOfHeapCall(record.expected));
+  switch (record.cause) {
+    case FaultCause::NoSuchTeam:
+      return called + " on a team that is invalid, or has been destroyed";
+    case FaultCause::NoSuchRoot:
+      return text("{} called broadcast with root {}, which is no member of the team", self,
+                  static_cast<int>(record.seen));
+    case FaultCause::NoSuchReduction:
+      return called + ", but a heap's team has no such operation for that type";
+    case FaultCause::OutputNotSymmetric:
+      return text("{}, but its output at {:#x} is not symmetric, or goes outside the heap", called, record.seen);
+    case FaultCause::BuffersOverlap:
+      return called + " with an output that overlaps its input";
+    case FaultCause::ConcurrentHeapCalls:
+      return called + " while another of its threads was in a call of the same team; give each block a team of its own";
+    case FaultCause::DifferentHeapCalls:
+      return text("the members made different calls: {}, and {} called {}", called, peer,
+                  options.nameOfHeapCall(record.seen));
+    case FaultCause::DifferentOutputs:
+      return text("{}, and {} did so with an output that lies {} bytes from its own; all must name the same", called,
+                  peer, static_cast<int64_t>(record.seen));
+    default:
+      return text("in allToAllV, {} sends {} bytes to {}, which expects {}", self, record.expected, peer, record.seen);
+  }
+}
+
+}  // namespace
+
 std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, const DomainOptions& options) {
   switch (awaited) {
     case Awaited::Packet:
@@ -18,6 +51,8 @@ std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, c
       return text("the NIC to finish request {} (it has finished {})", expected, seen);
     case Awaited::Barrier:
       return text("its part in the heap's barrier {}", expected);
+    case Awaited::HeapCall:
+      return text("its part in {} on a team of the heap", options.nameOfHeapCall(expected));
     case Awaited::Value:
       return text("the value at {:#x} to meet its condition (it is {})", expected, static_cast<int64_t>(seen));
     case Awaited::Lock:
@@ -117,6 +152,16 @@ Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const D
               text("{} named a value at {:#x}, which is not aligned to {} bytes", self, record.expected, record.seen)};
     case FaultCause::NotLocked:
       return {ErrorCode::InvalidUsage, text("{} released the lock at {:#x}, which nobody held", self, record.expected)};
+    case FaultCause::NoSuchTeam:
+    case FaultCause::NoSuchRoot:
+    case FaultCause::NoSuchReduction:
+    case FaultCause::OutputNotSymmetric:
+    case FaultCause::BuffersOverlap:
+    case FaultCause::ConcurrentHeapCalls:
+    case FaultCause::DifferentHeapCalls:
+    case FaultCause::DifferentOutputs:
+    case FaultCause::DifferentCounts:
+      return {ErrorCode::InvalidUsage, describeHeapMistake(record, peer, options)};
     case FaultCause::Stopped:
       break;
   }

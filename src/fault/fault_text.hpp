@@ -23,8 +23,11 @@ struct DomainOptions {
   bool isTimeoutSetting = true;  ///< Whether the limit is `WEFT_TIMEOUT`.
   /// The ranks that the host waits for on the bootstrap, and for how long it has.
   std::function<std::vector<std::pair<int, Duration>>()> hostWaits{};
+  /// As `describeCall`, for a call of a heap's team.
+  std::function<std::string(uint64_t)> describeHeapCall{};
 
   std::string nameOfCall(uint64_t word) const { return describeCall ? describeCall(word) : "a call"; }
+  std::string nameOfHeapCall(uint64_t word) const { return describeHeapCall ? describeHeapCall(word) : "a call"; }
 };
 
 /// The peer that a record is about.

@@ -55,7 +55,7 @@ void HeapProxy::add(int rank, const Connection& connection, const HeapMemories& 
 
 HeapRoutes::HeapRoutes(TeamState& team, const HeapSegments& segments, const HeapOptions& options)
     : team_(team), teamInfo_(team.teamInfo()), peers_(teamInfo_.ranks()), memories_(teamInfo_.ranks()) {
-  connect(options, mapPeers(segments, options.transport == Transport::Auto && teamInfo_.mapsPeers));
+  connect(options, mapPeers(segments, options));
 }
 
 HeapRoutes::~HeapRoutes() {  // NOLINT(bugprone-exception-escape): no connection is empty
@@ -68,14 +68,15 @@ HeapRoutes::~HeapRoutes() {  // NOLINT(bugprone-exception-escape): no connection
   }
 }
 
-bool HeapRoutes::mapPeers(const HeapSegments& segments, bool mayMap) {
+bool HeapRoutes::mapPeers(const HeapSegments& segments, const HeapOptions& options) {
+  const bool mayMap = options.transport == Transport::Auto && teamInfo_.mapsPeers;
   Bootstrap& bootstrap = *team_.links().bootstrap;
   const std::vector<Bytes> descriptors = gatherBytes(bootstrap, "provide its heap", [&] {
     Writer writer;
     for (uint32_t index = 0; index < kHeapSegments; ++index) {
       core_.bases[index] = segments[index].data();
       core_.sizes[index] = segments[index].size();
-      const size_t bytes = segments[index].size() + (index == 0 ? sizeof(HeapTail) : 0);
+      const size_t bytes = segments[index].size() + (index == 0 ? tailBytesFor(options) : 0);
       memories_[teamInfo_.rank][index] = context_->registerMemory(segments[index].data(), bytes, Transport::Auto);
       writer.putBytes(memories_[teamInfo_.rank][index].serialize());
     }
@@ -204,7 +205,9 @@ void HeapRoutes::upload() {
              0,
              pool_ || proxy_,
              !pool_ && std::ranges::none_of(peers_, lacksAtomics),
-             {}};
+             {},
+             nullptr,
+             0};
   constexpr uint32_t kMostNear = SymmetricHeapDeviceHandle::kMostNear;
   const auto isMapped = [&](size_t rank) { return rank < peers_.size() && peers_[rank].bases[0] != nullptr; };
   uint32_t& first = handle_.firstNear_ = teamInfo_.rank;

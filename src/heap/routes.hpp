@@ -44,22 +44,28 @@ class HeapProxy {
 
 using HeapSegments = std::array<std::span<char>, kHeapSegments>;
 
+inline size_t tailBytesFor(const HeapOptions& options) {
+  return sizeof(HeapTail) + options.teams * sizeof(HeapTeamSpace);
+}
+
 /// How this rank's device reaches the heap of each other rank: by its own loads and stores, its NIC, or a proxy.
 class HeapRoutes {
  public:
-  /// Collective. A `HeapTail` follows the first segment. `team` and the segments outlive it.
+  /// Collective. `tailBytesFor(options)` follow the first segment. `team` and the segments outlive it.
   HeapRoutes(TeamState& team, const HeapSegments& segments, const HeapOptions& options);
   ~HeapRoutes();
   HeapRoutes(const HeapRoutes&) = delete;
   HeapRoutes& operator=(const HeapRoutes&) = delete;
 
   const SymmetricHeapDeviceHandle& handle() const { return handle_; }
+  /// Null unless that rank's heap is mapped.
+  char* baseOf(int rank) const { return peers_[rank].bases[0]; }
   /// Waits until what the device has requested so far is in memory.
   void finish() const;
 
  private:
   /// Returns whether all are.
-  bool mapPeers(const HeapSegments& segments, bool mayMap);
+  bool mapPeers(const HeapSegments& segments, const HeapOptions& options);
   void connect(const HeapOptions& options, bool isAllMapped);
   void openPool(int contexts);
   void startProxy();

@@ -1,5 +1,5 @@
 #include "heap/allocator.hpp"
-#include "heap/routes.hpp"
+#include "heap/teams.hpp"
 #include "heap/with_globals.hpp"
 #include "platform/device.hpp"
 #include "platform/globals.hpp"
@@ -17,7 +17,8 @@ class HeapState {
   void* reallocate(const void* pointer, size_t bytes);
   void barrier();
 
-  const SymmetricHeapDeviceHandle& handle() const { return routes_.handle(); }
+  const SymmetricHeapDeviceHandle& handle() const { return teams_.handle(); }
+  HeapTeams& teams() { return teams_; }
   void check() const { team_->check(); }
 
  private:
@@ -27,6 +28,7 @@ class HeapState {
     Kind kind;
     uint64_t first = 0;
     uint64_t second = 0;
+    int64_t teams = 0;
 
     bool operator==(const Call&) const = default;
     std::string describe() const;
@@ -34,7 +36,7 @@ class HeapState {
 
   /// Throws on all ranks unless they make the same call.
   void agreeOn(const Call& call);
-  std::span<char> provide(size_t bytes, size_t globalBytes);
+  std::span<char> provide(size_t bytes, size_t globalBytes, const HeapOptions& options);
   /// The alignment of a heap of that size on every rank, and so the largest that a block can have.
   size_t alignmentFor(size_t heapBytes) const;
   /// The block's offset, or one of the two below.
@@ -51,19 +53,22 @@ class HeapState {
   TeamBuffer buffer_;
   const std::span<char> memory_;
   HeapRoutes routes_;
+  HeapTeams teams_;
   Allocator allocator_;
   uint64_t used_ = 0;  ///< From here on, the memory has never been handed out.
 };
 
 HeapState::HeapState(const Team& team, size_t bytes, const HeapOptions& options, std::span<char> globals)
     : team_(stateOf(team, "Team")),
-      memory_(provide(bytes, globals.size())),
+      memory_(provide(bytes, globals.size(), options)),
       routes_(*team_, {memory_, globals}, options),
+      teams_(*team_, routes_, options.teams),
       allocator_(memory_.size()) {}
 
 std::string HeapState::Call::describe() const {
   if (kind == Kind::Make) {
-    return text("makes a heap of {} bytes{}", first, second > 0 ? text(", with {} of global variables", second) : "");
+    return text("makes a heap of {} bytes for {} teams{}", first, teams,
+                second > 0 ? text(", with {} of global variables", second) : "");
   }
   if (kind == Kind::Allocate) return text("allocates {} bytes, aligned to {}", first, second);
   if (kind == Kind::Barrier) return "calls the heap's barrier";
@@ -83,14 +88,20 @@ void HeapState::agreeOn(const Call& call) {
                other - calls.begin(), other->describe());
 }
 
-std::span<char> HeapState::provide(size_t bytes, size_t globalBytes) {
+std::span<char> HeapState::provide(size_t bytes, size_t globalBytes, const HeapOptions& options) {
   constexpr size_t kMaxBytes = size_t{1} << 45U;
-  agreeOn({Call::Kind::Make, bytes, globalBytes});
+  agreeOn({Call::Kind::Make, bytes, globalBytes, options.teams});
   if (bytes == 0 || bytes > kMaxBytes) throwInvalid("a heap has from 1 byte to 32 TiB, not {} bytes", bytes);
+  if (options.teams < 1 || options.teams > HeapTeams::kMostTeams) {
+    throwInvalid("a heap has room for 1 to {} teams, not {}", HeapTeams::kMostTeams, options.teams);
+  }
+  if (team_->teamInfo().ranks() > HeapTeamSpace::kMostMembers) {
+    throwInvalid("a heap has at most {} ranks, not {}", HeapTeamSpace::kMostMembers, team_->teamInfo().ranks());
+  }
   bytes = roundUp(bytes, SymmetricHeap::kDefaultAlignment);
   // A GPU's memory is aligned already, and the host's costs nothing until it is touched.
   const size_t slack = isGpu(team_->teamInfo().device) ? 0 : alignmentFor(bytes);
-  buffer_ = team_->allocate(bytes + sizeof(HeapTail) + slack);
+  buffer_ = team_->allocate(bytes + tailBytesFor(options) + slack);
   return {static_cast<char*>(buffer_.data()) + (slack > 0 ? -addressOf(buffer_.data()) % slack : 0), bytes};
 }
 
@@ -170,6 +181,10 @@ namespace {
 
 detail::HeapState& inside(const SymmetricHeap& heap) { return *stateOf(heap, "SymmetricHeap"); }
 
+std::shared_ptr<detail::HeapTeams> teamsOf(const SymmetricHeap& heap) {
+  return {stateOf(heap, "SymmetricHeap"), &inside(heap).teams()};
+}
+
 }  // namespace
 
 SymmetricHeap::SymmetricHeap(const Team& team, size_t bytes, const HeapOptions& options)
@@ -184,6 +199,12 @@ void* SymmetricHeap::reallocateBytes(const void* pointer, size_t bytes) {
 }
 
 void SymmetricHeap::barrier() { inside(*this).barrier(); }
+
+HeapTeam SymmetricHeap::team() const { return detail::HeapMembership::ofAllRanks(teamsOf(*this)); }
+
+HeapTeam SymmetricHeap::team(const std::vector<int>& ranks) {
+  return detail::HeapMembership::of(teamsOf(*this), ranks);
+}
 
 SymmetricHeap::DeviceHandle SymmetricHeap::deviceHandle() const { return inside(*this).handle(); }
 

@@ -58,7 +58,8 @@ TeamState::TeamState(TeamLinks links, const TeamInfo& teamInfo, const TeamOption
                         .waitsForLateRanks = options.waitsForLateRanks,
                         .names = names(),
                         .isTimeoutSetting = options.timeout.count() == 0,
-                        .hostWaits = [list = links_.mesh().waitList()] { return list->read(); }})),
+                        .hostWaits = [list = links_.mesh().waitList()] { return list->read(); },
+                        .describeHeapCall = describeHeapCall})),
       communicator_(makeCommunicator(links_.bootstrap, domain_)),
       island_(teamInfo_, communicator_),
       networkProxy_(island_.topology().islands() > 1

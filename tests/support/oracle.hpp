@@ -2,7 +2,6 @@
 
 // What a reduction must give, worked out the slow and obvious way, with none of the library's code.
 
-#include <bit>
 #include <weft/data_type.hpp>
 
 #include "support/memory.hpp"
@@ -28,7 +27,9 @@ template <class Join>
 uint64_t joinIslands(std::vector<PartialResult> values, const Join& join) {
   while (values.size() > 1) {
     // The first round leaves a power of two, and each later one half of that.
-    const size_t pairs = values.size() - std::bit_floor(values.size() - 1);
+    size_t left = 1;
+    while (2 * left < values.size()) left *= 2;
+    const size_t pairs = values.size() - left;
     std::vector<PartialResult> next;
     next.reserve(values.size());
     for (size_t i = 0; i < 2 * pairs; i += 2) {

@@ -19,7 +19,8 @@ enum class Awaited : uint32_t {
   Barrier,
   Value,
   Lock,
-  Calm
+  Calm,
+  HeapCall
 };
 
 enum class FaultCause : uint32_t {
@@ -41,6 +42,16 @@ enum class FaultCause : uint32_t {
   NotSymmetric,         ///< In these three `expected` is the address, and `seen` the size.
   MisalignedValue,
   NotLocked,
+  // In the next eight, `expected` is the signature of a `HeapCall`.
+  NoSuchTeam,
+  NoSuchRoot,          ///< `seen` is the root.
+  NoSuchReduction,     ///< `seen` is the operation.
+  OutputNotSymmetric,  ///< `seen` is its address.
+  BuffersOverlap,
+  ConcurrentHeapCalls,
+  DifferentHeapCalls,  ///< `seen` is the peer's.
+  DifferentOutputs,    ///< `seen` is how much further the peer's lies.
+  DifferentCounts,     ///< `expected` are the bytes that this rank sends, and `seen` those that the peer wants.
 };
 
 struct PeerStatus;

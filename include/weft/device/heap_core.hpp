@@ -9,12 +9,29 @@
 #include <weft/device/ring.hpp>
 #include <weft/device/word.hpp>
 
+namespace weft {
+
+/// Where a device posts to its NIC, each context has queues of its own, and `fence` and `quiet` cover only that one.
+/// Any index will do, and any number of threads may share it.
+struct HeapContext {
+  uint32_t index = 0;
+};
+
+}  // namespace weft
+
 namespace weft::detail {
+
+/// The bytes of `count` elements, or more than any heap has.
+template <class T>
+WEFT_DEVICE_INLINE uint64_t bytesOf(size_t count) {
+  constexpr uint64_t kEach = sizeof(std::conditional_t<std::is_void_v<T>, char, T>);
+  return count <= ~uint64_t{0} / kEach ? count * kEach : ~uint64_t{0};
+}
 
 /// The heap itself, and in an OpenSHMEM program its global variables.
 inline constexpr uint32_t kHeapSegments = 2;
 
-/// The heap's own data, after the users' part of the first segment.
+/// The heap's own data, after the users' part of the first segment. A `HeapTeamSpace` for each team follows it.
 struct HeapTail {
   static constexpr uint64_t kStageBytes = 1 << 20;
   static constexpr uint32_t kMostStages = 64;
@@ -49,7 +66,8 @@ struct HeapTransfer {
   void* local;
   uint64_t bytes;
   bool gets;
-  bool waits;  ///< Until the local memory is free, or filled.
+  bool waits;             ///< Until the local memory is free, or filled.
+  bool isInTail = false;  ///< `symmetric` lies in the heap's own data, which no user may name.
 };
 
 struct HeapAtomic {
@@ -72,6 +90,13 @@ struct HeapCore {
     return base != nullptr ? base + place.offset : nullptr;
   }
 
+  static constexpr uint64_t kNowhere = ~uint64_t{0};
+  /// The same on all ranks for symmetric memory, and else `kNowhere`.
+  WEFT_DEVICE_OUTLINE uint64_t placeOf(const void* symmetric, uint64_t bytes) const {
+    const Place place = find(symmetric, bytes);
+    return place.isValid() ? uint64_t{place.segment} << 60U | place.offset : kNowhere;
+  }
+
   WEFT_DEVICE_INLINE bool postsToNic() const { return pool.paths_ != nullptr; }
 
   /// These two record a fault if the check fails.
@@ -91,9 +116,10 @@ struct HeapCore {
 
   WEFT_DEVICE_OUTLINE bool transfer(HeapTransfer asked, HeapTarget target) {
     if (asked.bytes == 0) return isSymmetric(bases[0], 0, 1, target.rank);
-    if (!isSymmetric(asked.symmetric, asked.bytes, 1, target.rank)) return false;
-    Request request{asked.gets ? Order::kGet : Order::kPut, find(asked.symmetric, asked.bytes),
-                    find(asked.local, asked.bytes), asked.bytes};
+    if (!asked.isInTail && !isSymmetric(asked.symmetric, asked.bytes, 1, target.rank)) return false;
+    const Place remote = asked.isInTail ? Place{0, addressOf(asked.symmetric) - addressOf(bases[0])}
+                                        : find(asked.symmetric, asked.bytes);
+    Request request{asked.gets ? Order::kGet : Order::kPut, remote, find(asked.local, asked.bytes), asked.bytes};
     if (!asked.gets && asked.bytes <= inlineBytes()) request.inlined = static_cast<const char*>(asked.local);
     if (request.inlined != nullptr || request.local.isValid()) {
       return send(request, target, asked.waits && request.inlined == nullptr);
@@ -130,6 +156,12 @@ struct HeapCore {
   WEFT_DEVICE_OUTLINE bool store(const void* word, uint64_t value, HeapTarget target) {
     return isSymmetric(word, sizeof value, sizeof value, target.rank) &&
            send({Order::kStore, find(word, sizeof value), {}, 0, value}, target, false);
+  }
+
+  /// The same for two neighbouring words of the heap's own data, which may land in any order.
+  WEFT_DEVICE_OUTLINE bool storeInTail(uint64_t offset, uint64_t first, uint64_t second, HeapTarget target) {
+    return send({Order::kStore, {0, offset + sizeof first}, {}, 0, second}, target, false) &&
+           send({Order::kStore, {0, offset}, {}, 0, first}, target, false);
   }
 
   /// Through a proxy, the owner carries it out. A NIC only adds to, or compares and swaps, 8 bytes.

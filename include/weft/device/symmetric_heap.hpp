@@ -8,34 +8,23 @@
 // a rank out of range moves nothing, and is a fault.
 
 #include <weft/device/conditions.hpp>
-#include <weft/device/heap_core.hpp>
+#include <weft/device/heap_team.hpp>
 
 namespace weft {
 
 enum class SignalOp { Set, Add };
-
-/// Where a device posts to its NIC, each context has queues of its own, and `fence` and `quiet` cover only that one.
-/// Any index will do, and any number of threads may share it.
-struct HeapContext {
-  uint32_t index = 0;
-};
-
-namespace detail {
-
-/// The bytes of `count` elements, or more than any heap has.
-template <class T>
-WEFT_DEVICE_INLINE uint64_t bytesOf(size_t count) {
-  constexpr uint64_t kEach = sizeof(std::conditional_t<std::is_void_v<T>, char, T>);
-  return count <= ~uint64_t{0} / kEach ? count * kEach : ~uint64_t{0};
-}
-
-}  // namespace detail
 
 struct SymmetricHeapDeviceHandle {
   WEFT_DEVICE_INLINE int rank() const { return rank_; }
   WEFT_DEVICE_INLINE int size() const { return size_; }
   /// For loops that poll. A GPU asks the host, which takes a microsecond or two.
   WEFT_DEVICE_INLINE bool failed() const { return detail::readHostFlags(watch_); }
+
+  /// The team with that `HeapTeamDeviceHandle::id`. If there is none, its collectives are a fault.
+  WEFT_DEVICE_INLINE HeapTeamDeviceHandle team(uint64_t id = HeapTeamDeviceHandle::kAllRanks) const {
+    const uint32_t place = detail::HeapTeamState::placeOf(id);
+    return {{teams_ + (place < teamCount_ ? place : 0), id, core_, watch_, base_, bytes_}, hasFarPeers_};
+  }
 
   /// Where this device can load and store that rank's object. Null if it cannot, or there is none, which is no fault.
   template <class T>
@@ -162,7 +151,7 @@ struct SymmetricHeapDeviceHandle {
     }));
   }
 
-  // Waits and tests look at integers in this rank's own heap. Once a condition holds, the callers see what the value's
+  // Waits and tests look at numbers in this rank's own heap. Once a condition holds, the callers see what the value's
   // writer had ordered before it.
 
   template <Callers kCallers = Callers::Thread, class T>
@@ -288,6 +277,8 @@ struct SymmetricHeapDeviceHandle {
   bool hasFarPeers_;
   bool hasDirectAtomics_;  ///< The device's own atomics serve all mapped ranks. If not, the core decides for each.
   char* near_[kMostNear];
+  detail::HeapTeamState* teams_;
+  uint32_t teamCount_;
 
  private:
   using Kind = detail::HeapAtomic::Kind;
@@ -409,7 +400,7 @@ struct SymmetricHeapDeviceHandle {
 
   template <class T>
   WEFT_DEVICE_INLINE bool isWatchable(const T* values, size_t count, Comparison comparison) const {
-    static_assert(std::is_integral_v<T> && detail::kIsWord<T>, "waits take integers");
+    static_assert(std::is_arithmetic_v<T> && detail::kIsWord<T>, "waits take integers, float and double");
     const uint64_t bytes = detail::bytesOf<T>(count);
     const bool isInHeap = detail::fits(offsetOf(values), bytes, bytes_);
     return core_->isOperation(comparison, Comparison::LessOrEqual) &&
@@ -417,10 +408,16 @@ struct SymmetricHeapDeviceHandle {
             core_->isSymmetric(values, bytes, sizeof(T), rank_));
   }
 
+  /// For a time-out's message, which shows a float's bits.
+  template <class T>
+  WEFT_DEVICE_INLINE static uint64_t reported(T value) {
+    return std::is_integral_v<T> ? static_cast<uint64_t>(value) : detail::wordOf(value);
+  }
+
   template <class T>
   WEFT_DEVICE_INLINE bool await(const T* value, Comparison comparison, T wanted, T& seen) const {
     const auto stall = [&] {
-      return detail::Stall{watch_, detail::Awaited::Value, detail::addressOf(value), static_cast<uint64_t>(seen)};
+      return detail::Stall{watch_, detail::Awaited::Value, detail::addressOf(value), reported(seen)};
     };
     return isWatchable(value, 1, comparison) &&
            detail::waitUntil([&] { return detail::holds(value, comparison, wanted, seen); }, stall);
@@ -453,7 +450,7 @@ struct SymmetricHeapDeviceHandle {
     const auto stall = [&] {
       const T* value = set.values + lacking;
       return detail::Stall{watch_, detail::Awaited::Value, detail::addressOf(value),
-                           static_cast<uint64_t>(detail::loadValue<T>(value))};
+                           reported(detail::loadValue<T>(value))};
     };
     detail::waitUntil(isOver, stall);
     return kind == Search::All ? lacking == kNoIndex : found;

@@ -58,7 +58,7 @@ WEFT_DEVICE_INLINE Wide combine(Wide a, Wide b, Rule rule) {
   if constexpr (kHow == Combine::Add) {
     return static_cast<Wide>(a + b);
   } else if constexpr (kHow == Combine::Multiply) {
-    return static_cast<Wide>(a * b);
+    return static_cast<Wide>(static_cast<decltype(a + 0U)>(a) * b);  // 16 bits would overflow an `int`.
   } else if constexpr (kHow == Combine::Bitwise) {
     const auto both = static_cast<Wide>(rule.op != ReduceOp::Xor ? ~Wide{0} : 0);
     const auto one = static_cast<Wide>(rule.op != ReduceOp::And ? ~Wide{0} : 0);
