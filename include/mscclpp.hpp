@@ -8,10 +8,10 @@
 #endif
 #define WEFT_MSCCLPP_FIRST_GENERATION
 
+#include <bitset>
 #include <chrono>
 #include <future>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -79,6 +79,11 @@ class WEFT_API Bootstrap : public BaseBootstrap {
 /// `CudaIpc` is the only one here that needs no NIC, so without a GPU it stands for `weft::Transport::SharedMemory`.
 enum class Transport { Unknown, CudaIpc, IB0, IB1, IB2, IB3, IB4, IB5, IB6, IB7, NumTransports };
 
+namespace detail {
+inline constexpr size_t TransportFlagsSize = static_cast<size_t>(Transport::NumTransports);
+using TransportFlagsBase = std::bitset<TransportFlagsSize>;
+}  // namespace detail
+
 using TransportFlags = weft::detail::TransportSet<Transport>;
 
 constexpr TransportFlags operator|(Transport left, Transport right) { return TransportFlags(left) | right; }
@@ -118,28 +123,18 @@ class WEFT_API RegisteredMemory {
 /// One-sided writes to a peer's memory, once `Communicator::setup` has run.
 class WEFT_API Connection {
  public:
+  virtual ~Connection() = default;
+
   /// May return before the copy is done.
-  void write(const RegisteredMemory& dst, uint64_t dstOffset, const RegisteredMemory& src, uint64_t srcOffset,
-             uint64_t size) const;
+  virtual void write(RegisteredMemory dst, uint64_t dstOffset, RegisteredMemory src, uint64_t srcOffset,
+                     uint64_t size) = 0;
   /// Returns once earlier writes are in the peer's memory.
-  void flush() const;
+  virtual void flush() = 0;
 
-  int remoteRank() const { return remoteRank_; }
-  int tag() const { return tag_; }
-  Transport transport() const { return transport_; }
-  Transport remoteTransport() const;
-
- private:
-  friend class Communicator;
-
-  Connection(int remoteRank, int tag, Transport transport)
-      : remoteRank_(remoteRank), tag_(tag), transport_(transport) {}
-  const weft::Connection& core() const;
-
-  int remoteRank_;
-  int tag_;
-  Transport transport_;
-  std::optional<weft::Connection> core_;
+  virtual int remoteRank() = 0;
+  virtual int tag() = 0;
+  virtual Transport transport() = 0;
+  virtual Transport remoteTransport() = 0;
 };
 
 /// A step of `Communicator::setup`. Send in its first half and receive in the second, and no rank waits for another.

@@ -123,6 +123,9 @@ TEST(Layers, AFolderIncludesOnlyFromThoseBeforeIt) {
     EXPECT_TRUE(*file.begin() != "cli" || target.starts_with("cli/"))
         << "the command must use the public headers, not " << target;
   }
+  for (const auto& [file, target] : includesIn(root, "<mscclpp/")) {
+    ADD_FAILURE() << file << " includes MSCCL++'s " << target << ", which would change the texts of every program";
+  }
   for (const auto& [file, target] : includesIn(root, "<weft/")) {
     EXPECT_LE(placeIn(kLayers, layerOfHeader(target)), placeOf(file)) << file << " includes " << target;
   }

@@ -113,7 +113,8 @@ class MovedInstall(unittest.TestCase):
         self.assertTrue((BUILD / "lib/libmscclpp.so").exists())
         output("g++", *objects, "-L", self.prefix / "lib", "-lmscclpp", "-o", program)
         printed = output(program, env=os.environ | {"LD_LIBRARY_PATH": str(self.prefix / "lib")})
-        self.assertEqual(printed.splitlines(), ["0.9.0 (900) received 42", "0.1 (100) received 43"])
+        texts = "IPC: this RegisteredMemory is empty (mscclpp failure: InvalidUsage)"
+        self.assertEqual(printed.splitlines(), ["0.9.0 (900) received 42", texts, "0.1 (100) received 43"])
 
     @unittest.skipUnless(NVCC, "it needs nvcc")
     def test_kernels_without_launch_bounds_fit_blocks_of_1024_threads(self):
@@ -140,7 +141,7 @@ class MovedInstall(unittest.TestCase):
         names = [line.split(maxsplit=2)[2] for line in output("nm", "-DC", "--defined-only", self.library).splitlines()]
         self.assertGreater(len(names), 50)
         # The public headers call these.
-        inlined = "InterruptCheck|bareWaitStatusOfCpu|Rule|findCpuReduce|scaleOnCpu|copyForOtherCore"
+        inlined = "InterruptCheck|bareWaitStatusOfCpu|Rule|findCpuReduce|scaleOnCpu|copyForOtherCore|useMscclppTexts"
         own = re.compile(rf"(.* for )?(weft::(?!detail)|weft::detail::({inlined})\b|mscclpp::v0_1::)")
         # These are installed with the library, so they may use its insides.
         users = [self.prefix / "lib/weft/libnccl.so.2", self.prefix / "lib/libweft_shmem.so", self.weft]

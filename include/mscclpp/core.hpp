@@ -1,6 +1,13 @@
 #pragma once
 
+#include <array>
+#include <bitset>
+#include <future>
+#include <memory>
 #include <mscclpp/errors.hpp>
+#include <mscclpp/gpu_data_types.hpp>
+#include <string>
+#include <vector>
 #include <weft/core.hpp>
 #include <weft/vendor.hpp>
 
@@ -35,5 +42,17 @@ using weft::Transport;
 using weft::TransportFlags;
 using weft::UniqueId;
 using weft::UniqueIdBytes;
+
+using weft::operator|;
+using weft::operator&;
+using weft::operator^;
+using weft::operator<<;
+
+class BaseConnection;
+
+namespace detail {
+inline constexpr size_t TransportFlagsSize = static_cast<size_t>(Transport::NumTransports);
+using TransportFlagsBase = std::bitset<TransportFlagsSize>;
+}  // namespace detail
 
 }  // namespace mscclpp

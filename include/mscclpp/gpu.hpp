@@ -1,4 +1,73 @@
 #pragma once
 
-#include <mscclpp/version.hpp>
+#include <mscclpp/device.hpp>
 #include <weft/cuda/runtime.hpp>
+
+/// Weft offers no multicast through NVLink switches.
+#define CUDA_NVLS_API_AVAILABLE 0
+
+#define __syncshm() __syncthreads()
+
+// The names of CUDA's that these programs use beyond those of <weft/cuda/runtime.hpp>.
+#if WEFT_FOR_AMD
+#define CUDA_ERROR_CONTEXT_IS_DESTROYED hipErrorContextIsDestroyed
+#define CUDA_ERROR_DEINITIALIZED hipErrorDeinitialized
+#define CUDA_ERROR_LAUNCH_FAILED hipErrorLaunchFailure
+#define CUDA_ERROR_NOT_SUPPORTED hipErrorNotSupported
+#define CU_MEM_ACCESS_FLAGS_PROT_NONE hipMemAccessFlagsProtNone
+#define CU_MEM_ACCESS_FLAGS_PROT_READ hipMemAccessFlagsProtRead
+#define CU_MEM_ACCESS_FLAGS_PROT_READWRITE hipMemAccessFlagsProtReadWrite
+#define CU_MEM_ALLOCATION_TYPE_PINNED hipMemAllocationTypePinned
+#define CU_MEM_ALLOC_GRANULARITY_MINIMUM hipMemAllocationGranularityMinimum
+#define CU_MEM_ALLOC_GRANULARITY_RECOMMENDED hipMemAllocationGranularityRecommended
+#define CU_MEM_HANDLE_TYPE_NONE hipMemHandleTypeNone
+#define CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR hipMemHandleTypePosixFileDescriptor
+#define CU_MEM_LOCATION_TYPE_DEVICE hipMemLocationTypeDevice
+#define CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+#define CU_POINTER_ATTRIBUTE_MEMORY_TYPE HIP_POINTER_ATTRIBUTE_MEMORY_TYPE
+#define CUdeviceptr hipDeviceptr_t
+#define CUmemAccessDesc hipMemAccessDesc
+#define CUmemAllocationGranularity_flags hipMemAllocationGranularity_flags
+#define CUmemAllocationHandleType hipMemAllocationHandleType
+#define CUmemAllocationProp hipMemAllocationProp
+#define CUmemGenericAllocationHandle hipMemGenericAllocationHandle_t
+#define CUmemLocation hipMemLocation
+#define cuMemAddressFree hipMemAddressFree
+#define cuMemAddressReserve hipMemAddressReserve
+#define cuMemCreate hipMemCreate
+#define cuMemExportToShareableHandle hipMemExportToShareableHandle
+#define cuMemGetAccess hipMemGetAccess
+#define cuMemGetAddressRange hipMemGetAddressRange
+#define cuMemGetAllocationGranularity hipMemGetAllocationGranularity
+#define cuMemGetAllocationPropertiesFromHandle hipMemGetAllocationPropertiesFromHandle
+#define cuMemImportFromShareableHandle hipMemImportFromShareableHandle
+#define cuMemMap hipMemMap
+#define cuMemRelease hipMemRelease
+#define cuMemRetainAllocationHandle hipMemRetainAllocationHandle
+#define cuMemSetAccess hipMemSetAccess
+#define cuMemUnmap hipMemUnmap
+#define cuPointerGetAttribute hipPointerGetAttribute
+#define cudaDevAttrComputeCapabilityMajor hipDeviceAttributeComputeCapabilityMajor
+#define cudaDevAttrComputeCapabilityMinor hipDeviceAttributeComputeCapabilityMinor
+#define cudaDeviceCanAccessPeer hipDeviceCanAccessPeer
+#define cudaDeviceEnablePeerAccess hipDeviceEnablePeerAccess
+#define cudaDeviceGetPCIBusId hipDeviceGetPCIBusId
+#define cudaErrorContextIsDestroyed hipErrorContextIsDestroyed
+#define cudaErrorInvalidDevice hipErrorInvalidDevice
+#define cudaErrorNotSupported hipErrorNotSupported
+#define cudaErrorPeerAccessAlreadyEnabled hipErrorPeerAccessAlreadyEnabled
+#define cudaGraphCreate hipGraphCreate
+#define cudaHostAllocWriteCombined hipHostMallocWriteCombined
+#define cudaIpcCloseMemHandle hipIpcCloseMemHandle
+#define cudaIpcGetMemHandle hipIpcGetMemHandle
+#define cudaIpcMemHandle_t hipIpcMemHandle_t
+#define cudaIpcMemLazyEnablePeerAccess hipIpcMemLazyEnablePeerAccess
+#define cudaIpcOpenMemHandle hipIpcOpenMemHandle
+#define cudaMemcpyToSymbolAsync hipMemcpyToSymbolAsync
+#define cudaStreamCaptureStatusInvalidated hipStreamCaptureStatusInvalidated
+
+inline hipError_t cuGetErrorString(hipError_t result, const char** text) {
+  *text = hipGetErrorString(result);
+  return hipSuccess;
+}
+#endif

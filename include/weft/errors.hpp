@@ -15,10 +15,17 @@ WEFT_API std::string errorToString(ErrorCode code);
 class WEFT_API BaseError : public std::runtime_error {
  public:
   BaseError(const std::string& message, int code);
-  int getErrorCode() const { return code_; }
+  /// For a subclass that sets `message_` itself.
+  explicit BaseError(int code);
+  BaseError(const BaseError& other) noexcept;
+  BaseError& operator=(const BaseError&) = default;
 
- private:
-  int code_;
+  int getErrorCode() const { return errorCode_; }
+  const char* what() const noexcept override;
+
+ protected:
+  std::string message_;  ///< Unless it is empty, `what` returns it instead of the text of `std::runtime_error`.
+  int errorCode_;
 };
 
 /// A failure that Weft itself found.

@@ -3,7 +3,6 @@
 // Conveniences over the program's own CUDA runtime. Unlike Weft's other headers, these need the toolkit.
 
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -72,26 +71,31 @@ class CudaStreamWithFlags {
   /// Empty until `set`.
   CudaStreamWithFlags() : deviceId_(detail::currentCudaDevice()) {}
   CudaStreamWithFlags(unsigned int flags) : CudaStreamWithFlags() { set(flags); }
+  CudaStreamWithFlags(CudaStreamWithFlags&& other) noexcept
+      : stream_(std::exchange(other.stream_, nullptr)), deviceId_(other.deviceId_) {}
+  CudaStreamWithFlags& operator=(CudaStreamWithFlags other) noexcept {
+    std::swap(stream_, other.stream_);
+    std::swap(deviceId_, other.deviceId_);
+    return *this;
+  }
+  ~CudaStreamWithFlags() {
+    if (!empty()) static_cast<void>(cudaStreamDestroy(stream_));
+  }
 
   /// Creates the stream, with the flags of `cudaStreamCreateWithFlags`.
   void set(unsigned int flags) {
     if (!empty()) throw Error("this CudaStreamWithFlags has a stream already", ErrorCode::InvalidUsage);
     const CudaDeviceGuard device(deviceId_);
-    cudaStream_t stream = nullptr;
-    WEFT_CUDA_THROW(cudaStreamCreateWithFlags(&stream, flags));
-    stream_.reset(stream);
+    WEFT_CUDA_THROW(cudaStreamCreateWithFlags(&stream_, flags));
   }
 
   bool empty() const { return stream_ == nullptr; }
   int deviceId() const { return deviceId_; }
-  operator cudaStream_t() const { return stream_.get(); }
+  operator cudaStream_t() const { return stream_; }
+
+  cudaStream_t stream_ = nullptr;
 
  private:
-  struct Destroy {
-    void operator()(cudaStream_t stream) const { static_cast<void>(cudaStreamDestroy(stream)); }
-  };
-
-  std::unique_ptr<detail::StreamObject, Destroy> stream_;
   int deviceId_;
 };
 
@@ -100,6 +104,7 @@ class GpuStream {
  public:
   explicit GpuStream(std::shared_ptr<const CudaStreamWithFlags> stream) : stream_(std::move(stream)) {}
 
+  int deviceId() const { return stream_->deviceId(); }
   operator cudaStream_t() const { return *stream_; }
 
  private:
@@ -189,45 +194,19 @@ struct FreeOnGpu {
   }
 };
 
-struct FreePinned {
-  void operator()(void* memory) const {
-    if (memory != nullptr) releaseOutsideCaptures([=] { static_cast<void>(cudaFreeHost(memory)); });
-  }
-};
-
-/// Zeroed memory of the current GPU; null for no elements.
-template <class T>
-std::unique_ptr<T, FreeOnGpu> gpuCallocUnique(size_t nelems = 1) {
-  const size_t bytes = bytesOfElements<T>(nelems);
+/// Zeroed memory of the current GPU; null for no bytes.
+inline std::unique_ptr<void, FreeOnGpu> allocateOnGpu(size_t bytes) {
   if (bytes == 0) return nullptr;
   const AvoidCudaGraphCaptureGuard outsideCaptures;
   void* memory = nullptr;
   WEFT_CUDA_THROW(cudaMalloc(&memory, bytes));
-  std::unique_ptr<T, FreeOnGpu> owner(static_cast<T*>(memory));
+  std::unique_ptr<void, FreeOnGpu> owner(memory);
   gpuMemset(memory, 0, bytes);
   return owner;
 }
 
-/// Zeroed, pinned host memory that every GPU reaches at the same address; null for no elements.
-template <class T>
-std::unique_ptr<T, FreePinned> gpuCallocHostUnique(size_t nelems = 1) {
-  const size_t bytes = bytesOfElements<T>(nelems);
-  if (bytes == 0) return nullptr;
-  const AvoidCudaGraphCaptureGuard outsideCaptures;
-  void* memory = nullptr;
-  WEFT_CUDA_THROW(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable));
-  return std::unique_ptr<T, FreePinned>(static_cast<T*>(std::memset(memory, 0, bytes)));
-}
-
-template <class T>
-std::shared_ptr<T> gpuCallocShared(size_t nelems = 1) {
-  return gpuCallocUnique<T>(nelems);
-}
-
-template <class T>
-std::shared_ptr<T> gpuCallocHostShared(size_t nelems = 1) {
-  return gpuCallocHostUnique<T>(nelems);
-}
+/// Only multicast would need it, so it changes nothing.
+enum class GpuBufferGranularity { MultiCastMinimum, MultiCastRecommended };
 
 }  // namespace detail
 
@@ -235,8 +214,11 @@ std::shared_ptr<T> gpuCallocHostShared(size_t nelems = 1) {
 template <class T = char>
 class GpuBuffer {
  public:
-  GpuBuffer(size_t nelems)
-      : memory_(detail::gpuCallocShared<T>(nelems)), nelems_(nelems), deviceId_(detail::currentCudaDevice()) {}
+  GpuBuffer(size_t nelems, detail::GpuBufferGranularity /*granularity*/ = {})
+      : memory_(static_cast<T*>(detail::allocateOnGpu(detail::bytesOfElements<T>(nelems)).release()),
+                detail::FreeOnGpu()),
+        nelems_(nelems),
+        deviceId_(detail::currentCudaDevice()) {}
 
   size_t nelems() const { return nelems_; }
   size_t bytes() const { return nelems_ * sizeof(T); }

@@ -3,9 +3,16 @@
 #include <sys/resource.h>
 
 #include <array>
+#include <atomic>
 #include <system_error>
 
 namespace weft {
+
+namespace {
+
+constinit std::atomic<bool> mscclppTexts = false;
+
+}  // namespace
 
 std::string errorToString(ErrorCode code) {
   constexpr std::array kNames{"SystemError", "InternalError", "RemoteError",  "InvalidUsage",
@@ -35,20 +42,42 @@ std::string detail::describeErrno(int code) {
   return words;
 }
 
-BaseError::BaseError(const std::string& message, int code) : std::runtime_error(message), code_(code) {}
+void detail::useMscclppTexts(bool use) noexcept { mscclppTexts = use; }
 
-Error::Error(const std::string& message, ErrorCode code) : BaseError(message, static_cast<int>(code)) {}
+bool detail::usesMscclppTexts() noexcept { return mscclppTexts; }
+
+std::string detail::mscclppText(const std::string& message, const char* kind, const std::string& reason) {
+  return text("{} ({} failure: {})", message, kind, reason);
+}
+
+const char* detail::messageOf(const std::exception& error) {
+  const auto* own = dynamic_cast<const BaseError*>(&error);
+  const char* plain = own != nullptr ? own->std::runtime_error::what() : "";
+  return *plain != '\0' ? plain : error.what();
+}
+
+BaseError::BaseError(const std::string& message, int code)
+    : std::runtime_error(message), message_(mscclppTexts ? message : ""), errorCode_(code) {}
+
+BaseError::BaseError(int code) : BaseError("", code) {}
+
+BaseError::BaseError(const BaseError& other) noexcept = default;
+
+const char* BaseError::what() const noexcept {
+  return message_.empty() ? std::runtime_error::what() : message_.c_str();
+}
+
+Error::Error(const std::string& message, ErrorCode code) : BaseError(message, static_cast<int>(code)) {
+  if (mscclppTexts) message_ = detail::mscclppText(message, "mscclpp", errorToString(code));
+}
 
 SysError::SysError(const std::string& message, int code)
-    : BaseError(message + ": " + detail::describeErrno(code), code) {}
+    : BaseError(message + ": " + detail::describeErrno(code), code) {
+  if (mscclppTexts) message_ = detail::mscclppText(message, "System", std::generic_category().message(code));
+}
 
-CudaError::CudaError(const std::string& message, int code)
-    : BaseError(detail::text("{} (CUDA runtime error {})", message, code), code) {}
-
-CuError::CuError(const std::string& message, int code)
-    : BaseError(detail::text("{} (CUDA driver error {})", message, code), code) {}
-
-IbError::IbError(const std::string& message, int code)
-    : BaseError(message + ": " + detail::describeErrno(code), code) {}
+IbError::IbError(const std::string& message, int code) : BaseError(message + ": " + detail::describeErrno(code), code) {
+  if (mscclppTexts) message_ = detail::mscclppText(message, "Ib", std::generic_category().message(code));
+}
 
 }  // namespace weft

@@ -7,6 +7,15 @@
 
 namespace weft::detail {
 
+// The two interfaces share their types, so the process chooses the form of `what()` and of printed values.
+
+/// <mscclpp/errors.hpp> calls it when the program starts.
+WEFT_API void useMscclppTexts(bool use) noexcept;
+bool usesMscclppTexts() noexcept;
+std::string mscclppText(const std::string& message, const char* kind, const std::string& reason);
+/// `what()` in Weft's own form, for a text that becomes part of another error.
+const char* messageOf(const std::exception& error);
+
 /// An error as a value, which can be stored and sent to other ranks.
 struct Fault {
   ErrorCode code;
@@ -16,7 +25,7 @@ struct Fault {
   bool isAttributed = false;
   uint64_t rootCause = 0;  ///< The `ProcessIdentity::key` of the process at fault, which may be in another team.
 
-  static Fault of(const Error& error) { return {error.getErrorCode(), error.what(), -1, true}; }
+  static Fault of(const Error& error) { return {error.getErrorCode(), messageOf(error), -1, true}; }
   [[noreturn]] void raise() const { throw Error(message, code); }
 };
 

@@ -108,7 +108,7 @@ Secret Secret::load() {
     return {keyOfSecret(readKeyFile(path)), false,
             text("{}, or copy the key file {} to all hosts", kAdvice, printable(path))};
   } catch (const Error& error) {
-    return {makeRandom<Key>(), false, text("{}, because {}", kAdvice, error.what())};
+    return {makeRandom<Key>(), false, text("{}, because {}", kAdvice, messageOf(error))};
   }
 }
 

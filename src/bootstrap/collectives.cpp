@@ -110,7 +110,7 @@ std::vector<Bytes> gatherBytes(Bootstrap& bootstrap, std::string_view action, co
     if (own.size() > kMaxBytes) throwError(ErrorCode::InternalError, "a message of {} bytes is too long", own.size());
   } catch (const BaseError& error) {
     failure = std::current_exception();
-    const std::string_view message = std::string_view(error.what()).substr(0, kMaxBytes);
+    const std::string_view message = std::string_view(messageOf(error)).substr(0, kMaxBytes);
     own.assign(message.begin(), message.end());
   }
   const size_t self = bootstrap.getRank();

@@ -219,8 +219,8 @@ void listenUnlessIdIsShared(const Key& jobKey, const RendezvousInfo& there, cons
     try {
       return listenForRanks(jobKey, there);
     } catch (const SysError& error) {
-      const std::string problem = text("rank 0 {}, and no rank has come with its id; correct or unset {}", error.what(),
-                                       settings::kCommId.variable());
+      const std::string problem = text("rank 0 {}, and no rank has come with its id; correct or unset {}",
+                                       messageOf(error), settings::kCommId.variable());
       if (deadline.passed()) throwError(ErrorCode::SystemError, "{}", problem);
       if (warning.passed()) {
         log(LogLevel::Warning, problem);

@@ -132,7 +132,7 @@ void Pmix::awaitNeighbours(const Deadline& deadline) const {
     TcpBootstrap(indexOnHost_, ranksOnHost_).initialize(hostLocalId(server), seconds);
   } catch (const Error& error) {
     throwError(error.getErrorCode(), "the ranks on the host of rank {}, numbered from 0 there, did not meet: {}", rank_,
-               error.what());
+               messageOf(error));
   }
 }
 

@@ -34,7 +34,7 @@ void initializeMesh(detail::ProcessBound<Mesh>& slot, int rank, int count, const
   } catch (const Error& error) {
     if (detail::clientsLeftWaiting() == leftWaiting) throw;
     detail::throwError(error.getErrorCode(), "rank {} could not accept links: {}. Then: {}", rank,
-                       detail::describeErrno(EMFILE), error.what());
+                       detail::describeErrno(EMFILE), detail::messageOf(error));
   }
 }
 

@@ -66,7 +66,7 @@ bool PortQueue::advance() {
     const auto* own = dynamic_cast<const Error*>(&error);
     domain.raise({own != nullptr ? own->getErrorCode() : ErrorCode::SystemError,
                   text("a request on {}'s port channel to {} failed: {}", domain.options().ownName,
-                       connection_.peer.name(), error.what())});
+                       connection_.peer.name(), messageOf(error))});
   }
   connection_.carrier().stop();
   failed_ = true;

@@ -48,7 +48,7 @@ class HandlerWork final : public ProxyThread::Work {
     try {
       return step();
     } catch (const std::exception& error) {
-      reason = error.what();
+      reason = messageOf(error);
     } catch (...) {
       reason = "an unknown exception";
     }

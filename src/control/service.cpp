@@ -15,7 +15,7 @@ void sendPieces(Link& link, Reader& request) {
     pieces = Share::copyPieces(request.get<Token>());
   } catch (const SysError& error) {
     log(LogLevel::Warning, text("cannot share memory with a peer: {}", error.what()));
-    return sendNotice(link, {ErrorCode::SystemError, error.what()});
+    return sendNotice(link, {ErrorCode::SystemError, messageOf(error)});
   }
   for (Piece& piece : pieces) link.send(ServiceFrame::Piece, Writer().put(piece.bytes).take(), std::move(piece.file));
   link.send(pieces.empty() ? ServiceFrame::Refused : ServiceFrame::Done);

@@ -123,7 +123,7 @@ bool ConnectionState::attempt(Ready ready) {
     throw;
   } catch (const BaseError& error) {
     peer.domain().raise({ErrorCode::SystemError, text("an operation of {} on the memory of {} failed: {}",
-                                                      peer.domain().options().ownName, peer.name(), error.what())});
+                                                      peer.domain().options().ownName, peer.name(), messageOf(error))});
   }
   check();
   return false;

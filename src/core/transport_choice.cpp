@@ -28,7 +28,7 @@ void requireTransport(Transport transport) {
   try {
     requireGpu();
   } catch (const Error& error) {
-    throwInvalid("the transport CudaIpc is not available, because {}; use SharedMemory or Auto", error.what());
+    throwInvalid("the transport CudaIpc is not available, because {}; use SharedMemory or Auto", messageOf(error));
   }
 }
 

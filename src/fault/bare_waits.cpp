@@ -27,6 +27,9 @@ std::string describeBareStall(BareStall stall, std::string_view self) {
       return text("{} used a DeviceSyncer that had given up before; zero it first", self);
     case BareWait::Permit:
       return text("{} timed out waiting for a DeviceSemaphore that nobody released", self);
+    case BareWait::BulkBarrier:
+      return text("{} timed out in phase {} of a BulkBarrier. Does it expect more arrivals or bytes than come?", self,
+                  stall.expected);
     case BareWait::Condition:
       break;
   }

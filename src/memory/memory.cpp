@@ -90,7 +90,7 @@ Memory::Memory(ByteView sealed, Device device) {
   try {
     map(device);
   } catch (const BaseError& error) {
-    whyUnmapped_ = error.what();
+    whyUnmapped_ = messageOf(error);
   }
 }
 

@@ -196,7 +196,7 @@ void Link::onReady(uint32_t /*events*/) {
     transmit();
     if (leaving_ && frames_.empty()) drop();
   } catch (const std::exception& error) {
-    end(Kind::Lost, text("sent something that could not be handled ({})", error.what()));
+    end(Kind::Lost, text("sent something that could not be handled ({})", messageOf(error)));
   }
 }
 

@@ -15,8 +15,19 @@ std::ostream& operator<<(std::ostream& out, DeviceType type) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Device& device) {
+  if (detail::usesMscclppTexts()) return out << "Device(type=" << device.type << ", id=" << device.id << ")";
   out << device.type;
   return device.id < 0 ? out : out << ' ' << device.id;
+}
+
+CudaError::CudaError(const std::string& message, int code)
+    : BaseError(detail::text("{} (CUDA runtime error {})", message, code), code) {
+  if (detail::usesMscclppTexts()) message_ = detail::mscclppText(message, "Cuda", detail::explainRuntimeError(code));
+}
+
+CuError::CuError(const std::string& message, int code)
+    : BaseError(detail::text("{} (CUDA driver error {})", message, code), code) {
+  if (detail::usesMscclppTexts()) message_ = detail::mscclppText(message, "Cu", detail::explainDriverError(code));
 }
 
 namespace detail {

@@ -199,4 +199,8 @@ Gpu* findStartedGpu();
 /// Throws, with the reason, where `findGpu` returns null.
 Gpu& requireGpu();
 
+/// The vendor's words for a `cudaError_t` and a `CUresult`. Neither starts the driver.
+std::string explainRuntimeError(int code);
+std::string explainDriverError(int code);
+
 }  // namespace weft::detail

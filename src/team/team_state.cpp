@@ -9,8 +9,8 @@
 namespace weft::detail {
 
 Fault failureToJoin(const Mesh& mesh, const std::exception& error) {
-  return {ErrorCode::RemoteError, text("{} could not join the team: {}", mesh.names().of(mesh.rank()), error.what()),
-          mesh.rank()};
+  return {ErrorCode::RemoteError,
+          text("{} could not join the team: {}", mesh.names().of(mesh.rank()), messageOf(error)), mesh.rank()};
 }
 
 std::shared_ptr<TeamState> TeamState::form(const TeamLinks& links, const Mesh* origin, const TeamOptions& options,

@@ -235,7 +235,7 @@ void EndpointServer::answerSetup(Link& link, const EndpointPair& pair, ByteView 
         try {
           reply = {ServiceFrame::Done, server->answer(asked)};
         } catch (const std::exception& error) {
-          reply = {ServiceFrame::Refused, Writer().putFault({ErrorCode::RemoteError, error.what()}).take()};
+          reply = {ServiceFrame::Refused, Writer().putFault({ErrorCode::RemoteError, messageOf(error)}).take()};
         }
         loop_->post([asker, reply] {
           if (const std::shared_ptr<Link> open = asker.lock()) open->send(reply.first, reply.second);

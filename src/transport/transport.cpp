@@ -17,8 +17,11 @@ using detail::throwInvalid;
 std::ostream& operator<<(std::ostream& out, Transport transport) {
   constexpr std::array kNames{"Unknown", "CudaIpc", "IB0", "IB1",      "IB2",          "IB3",  "IB4",
                               "IB5",     "IB6",     "IB7", "Ethernet", "SharedMemory", "Auto", "NumTransports"};
+  constexpr decltype(kNames) kMscclppNames{"UNK", "IPC", "IB0", "IB1", "IB2", "IB3",  "IB4",
+                                           "IB5", "IB6", "IB7", "ETH", "SHM", "AUTO", "NUM"};
+  const auto& names = detail::usesMscclppTexts() ? kMscclppNames : kNames;
   const auto index = static_cast<size_t>(transport);
-  return out << (index < kNames.size() ? kNames[index] : "Unknown");
+  return out << names[index < names.size() ? index : 0];
 }
 
 std::string detail::RdmaTransport::nicName(size_t index) const {

@@ -383,7 +383,6 @@ TEST_P(GpuUtils, TheDriverAnswersWithoutBeingLinked) {
   run(1, [](Rank& self) {
     EXPECT_EQ(mscclpp::isCuMemMapAllocated(Block::buffer(self, 100).data()), !WEFT_FOR_AMD);
     EXPECT_FALSE(mscclpp::isCuMemMapAllocated(mscclpp::GpuBuffer<>(100).data()));
-    EXPECT_FAILS(MSCCLPP_CUTHROW(CUDA_ERROR_OUT_OF_MEMORY), cudaGetErrorString(cudaErrorMemoryAllocation));
     EXPECT_NO_THROW(mscclpp::numaBind(mscclpp::getDeviceNumaNode(self.device.id)));
   });
 }

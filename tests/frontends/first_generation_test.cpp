@@ -13,6 +13,9 @@ constexpr old::Transport kIpc = old::Transport::CudaIpc;
 static_assert(std::array{MSCCLPP_MAJOR, MSCCLPP_MINOR, MSCCLPP_PATCH, MSCCLPP_VERSION} == std::array{0, 1, 0, 100});
 static_assert(sizeof(old::UniqueId::internal) == MSCCLPP_UNIQUE_ID_BYTES && sizeof(old::UniqueId) == 128);
 static_assert(static_cast<int>(old::Transport::IB7) == 9 && static_cast<int>(old::Transport::NumTransports) == 10);
+static_assert(old::detail::TransportFlagsSize == 10 &&
+              std::is_same_v<old::detail::TransportFlagsBase, decltype(old::NoTransports.toBitset())>);
+static_assert(std::is_abstract_v<old::Connection> && std::has_virtual_destructor_v<old::Connection>);
 
 /// A user's own bootstrap, which borrows the test's.
 class Borrowed : public old::BaseBootstrap {
@@ -120,6 +123,44 @@ TEST(FirstGenerationSetup, AMemoryKeepsItsOwnersRankWhenItIsPassedOn) {
     EXPECT_EQ(passed.data(), &word);
     EXPECT_EQ(passed.transports(), old::AllTransports);
     self.settle();
+  });
+}
+
+/// A user's own connection, which holds its writes back until a flush.
+class Deferred : public old::Connection {
+ public:
+  explicit Deferred(std::shared_ptr<old::Connection> inner) : inner_(std::move(inner)) {}
+
+  void write(old::RegisteredMemory dst, uint64_t dstOffset, old::RegisteredMemory src, uint64_t srcOffset,
+             uint64_t size) override {
+    writes_.emplace_back([=, this] { inner_->write(dst, dstOffset, src, srcOffset, size); });
+  }
+  void flush() override {
+    for (const auto& write : std::exchange(writes_, {})) write();
+    inner_->flush();
+  }
+  int remoteRank() override { return inner_->remoteRank(); }
+  int tag() override { return inner_->tag() + 1; }
+  old::Transport transport() override { return inner_->transport(); }
+  old::Transport remoteTransport() override { return inner_->remoteTransport(); }
+
+ private:
+  std::shared_ptr<old::Connection> inner_;
+  std::vector<std::function<void()>> writes_;
+};
+
+TEST(FirstGenerationSetup, AProgramSubclassesAConnection) {
+  runRanks(kCpuThreads, 1, [](Rank& self) {
+    old::Communicator communicator(std::make_shared<Borrowed>(self));
+    std::array words{7, 0};
+    const old::RegisteredMemory memory = communicator.registerMemory(words.data(), sizeof words, kIpc);
+    const std::unique_ptr<old::Connection> own = std::make_unique<Deferred>(communicator.connectOnSetup(0, 4, kIpc));
+    own->write(memory, sizeof(int), memory, 0, sizeof(int));
+    communicator.setup();
+    EXPECT_EQ(words[1], 0);
+    own->flush();
+    EXPECT_EQ(words[1], 7);
+    EXPECT_EQ(own->tag(), 5);
   });
 }
 

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "base/errors.hpp"
 #include "support/ranks.hpp"
 
 #if defined(__SANITIZE_THREAD__)
@@ -13,6 +14,7 @@ extern "C" __attribute__((visibility("default"))) const char* __tsan_default_sup
 #endif
 
 int main(int argc, char** argv) {
+  weft::detail::useMscclppTexts(false);  // Some files include its headers, but most tests are of Weft's own texts.
   setenv("WEFT_SOCKET_IFNAME", "=lo", 1);
   setenv("WEFT_IB_DISABLE", "on", 1);
   setenv("WEFT_TUNING", "none", 1);

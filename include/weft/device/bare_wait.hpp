@@ -8,7 +8,7 @@
 
 namespace weft::detail {
 
-enum class BareWait : uint32_t { Packet, Blocks, BrokenSyncer, Permit, Condition };
+enum class BareWait : uint32_t { Packet, Blocks, BrokenSyncer, Permit, BulkBarrier, Condition };
 
 /// What such a wait is still waiting for.
 struct BareStall {
@@ -49,6 +49,8 @@ WEFT_DEVICE_INLINE void printStall(BareStall stall) {
            stall.expected);
   } else if (stall.awaited == BareWait::Permit) {
     printf("weft: gave up on a DeviceSemaphore that nobody released\n");
+  } else if (stall.awaited == BareWait::BulkBarrier) {
+    printf("weft: gave up on phase %u of a BulkBarrier\n", stall.expected);
   } else {
     printf("weft: gave up on the polling loop in line %u\n", stall.expected);
   }

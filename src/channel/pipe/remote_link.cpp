@@ -83,7 +83,7 @@ bool RemoteLink::advance(uint32_t thread) noexcept {
     if (thread == threads_.of(0) && !moved) mismatchCheck_.advance(*connection_, collectives, messages);
   } catch (const std::exception& error) {
     domain.raise({ErrorCode::RemoteError, text("a transfer between {} and {} failed: {}", domain.options().ownName,
-                                               connection_->peer.name(), error.what())});
+                                               connection_->peer.name(), messageOf(error))});
   }
   return moved;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <weft/atomic_device.hpp>
 
 #include "cli/channels/worker.hpp"

@@ -1,6 +1,7 @@
 #include <bit>
 #include <functional>
 #include <mscclpp.hpp>
+#include <optional>
 #include <weft/utils.hpp>
 
 #include "base/errors.hpp"
@@ -56,6 +57,39 @@ weft::Transport transportOfEndpoint(Transport transport) {
   const bool onCpu = transport == Transport::CudaIpc && weft::detail::findGpu() == nullptr;
   return onCpu ? weft::Transport::SharedMemory : toCore(transport);
 }
+
+/// Usable once `setup` has given it the core's connection.
+class CoreConnection : public Connection {
+ public:
+  CoreConnection(int remoteRank, int tag, Transport transport)
+      : remoteRank_(remoteRank), tag_(tag), transport_(transport) {}
+
+  void connect(weft::Connection core) { core_ = std::move(core); }
+
+  void write(RegisteredMemory dst, uint64_t dstOffset, RegisteredMemory src, uint64_t srcOffset,
+             uint64_t size) override {
+    core().write(dst.core(), dstOffset, src.core(), srcOffset, size);
+  }
+  void flush() override { core().flush(); }
+  int remoteRank() override { return remoteRank_; }
+  int tag() override { return tag_; }
+  Transport transport() override { return transport_; }
+  Transport remoteTransport() override {
+    return transport_ == Transport::CudaIpc ? transport_ : static_cast<Transport>(core().remoteTransport());
+  }
+
+ private:
+  const weft::Connection& core() const {
+    if (!core_)
+      throwInvalid("the connection to rank {} with tag {} is not ready; call setup() first", remoteRank_, tag_);
+    return *core_;
+  }
+
+  int remoteRank_;
+  int tag_;
+  Transport transport_;
+  std::optional<weft::Connection> core_;
+};
 
 /// A step of the communicator's own. What its first half returns is its second half, if it has one.
 class Step : public Setuppable {
@@ -161,22 +195,6 @@ RegisteredMemory RegisteredMemory::deserialize(const std::vector<char>& data) {
   return {weft::RegisteredMemory::deserialize({sealed.begin(), sealed.end()}), rank};
 }
 
-const weft::Connection& Connection::core() const {
-  if (!core_) throwInvalid("the connection to rank {} with tag {} is not ready; call setup() first", remoteRank_, tag_);
-  return *core_;
-}
-
-void Connection::write(const RegisteredMemory& dst, uint64_t dstOffset, const RegisteredMemory& src, uint64_t srcOffset,
-                       uint64_t size) const {
-  core().write(dst.core(), dstOffset, src.core(), srcOffset, size);
-}
-
-void Connection::flush() const { core().flush(); }
-
-Transport Connection::remoteTransport() const {
-  return transport_ == Transport::CudaIpc ? transport_ : static_cast<Transport>(core().remoteTransport());
-}
-
 // NOLINTBEGIN(performance-unnecessary-value-param): subclasses override these signatures
 void Setuppable::beginSetup(std::shared_ptr<BaseBootstrap> /*bootstrap*/) {}
 
@@ -209,9 +227,9 @@ std::shared_ptr<Connection> Communicator::connectOnSetup(int remoteRank, int tag
   weft::detail::checkRank(remoteRank, bootstrap_->getNranks());
   // Made now, so that it takes the current device and an unusable transport fails where it was asked for.
   const weft::Endpoint local = core_.context()->createEndpoint(transportOfEndpoint(transport));
-  std::shared_ptr<Connection> connection(new Connection(remoteRank, tag, transport));
+  auto connection = std::make_shared<CoreConnection>(remoteRank, tag, transport);
   addSetup(std::make_shared<Step>([=, this] {
-    return [connection, future = core_.connect(local, remoteRank, tag)] { connection->core_ = future.get(); };
+    return [connection, future = core_.connect(local, remoteRank, tag)] { connection->connect(future.get()); };
   }));
   return connection;
 }

@@ -8,6 +8,7 @@
 #include "base/errors.hpp"
 #include "base/file.hpp"
 #include "base/library.hpp"
+#include "platform/gpu.hpp"
 
 namespace weft::detail::cuda {
 
@@ -116,3 +117,10 @@ SideScope::SideScope(int device) : device_(device) {
 SideScope::~SideScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
 
 }  // namespace weft::detail::cuda
+
+std::string weft::detail::explainDriverError(int code) {
+  decltype(&cuGetErrorString) explain = nullptr;
+  const char* reason = nullptr;
+  if (Library(cuda::kLibrary).tryFind(explain, "cuGetErrorString")) explain(static_cast<CUresult>(code), &reason);
+  return reason != nullptr ? reason : text("error {}", code);
+}

@@ -79,3 +79,5 @@ void CudaGpu::waitInStream(GpuStream stream, int device, const uint64_t* word, u
 }
 
 }  // namespace weft::detail::cuda
+
+std::string weft::detail::explainRuntimeError(int code) { return cudaGetErrorString(static_cast<cudaError_t>(code)); }

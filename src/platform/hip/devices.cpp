@@ -120,4 +120,8 @@ Gpu& requireGpu() {
   return *gpu;
 }
 
+std::string explainRuntimeError(int code) { return hipGetErrorString(static_cast<hipError_t>(code)); }
+
+std::string explainDriverError(int code) { return explainRuntimeError(code); }
+
 }  // namespace weft::detail

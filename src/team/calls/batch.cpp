@@ -130,7 +130,7 @@ void Batch::start(const TeamParts& team, QueueList queues, Observer* observer, u
   } catch (const std::exception& error) {
     if (canReject && !launcher.hasLaunched()) throw;
     team.domain.raise({ErrorCode::SystemError,
-                       text("{} could not start all of a call: {}", team.domain.options().ownName, error.what())});
+                       text("{} could not start all of a call: {}", team.domain.options().ownName, messageOf(error))});
     if (!team.info.shape.onGpu) {  // A GPU that has refused one launch may refuse the next.
       for (const Entry& entry : collectives_) poisonOutputs(launcher, entry.call, entry.messages.transfers);
       poisonOutputs(launcher, {.collective = Collective::Send}, messages_.transfers);

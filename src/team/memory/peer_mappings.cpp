@@ -72,7 +72,7 @@ void PeerMappings::mapNeighbour(size_t index, RegisteredMemory& memory, ByteView
     mapping.state = MappingState::Works;
   } catch (const BaseError& error) {
     if (index == ownIndex_) throw;
-    whyUnmapped_[index] = error.what();
+    whyUnmapped_[index] = messageOf(error);
   }
 }
 
@@ -110,7 +110,7 @@ void PeerMappings::prove(Bootstrap& bootstrap) {
       throwError(ErrorCode::SystemError,
                  "{} failed as it first touched its peers' GPU memory: {}. ACS or an IOMMU can cause that; "
                  "WEFT_PEER_MAPPING=off avoids those links",
-                 names_.of(teamInfo_.rank), error.what());
+                 names_.of(teamInfo_.rank), messageOf(error));
     }
   };
   carryOut(writes);

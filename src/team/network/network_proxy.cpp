@@ -120,8 +120,8 @@ bool NetworkProxy::drive(const Transfers& transfers, const std::function<bool()>
   try {
     if (hasBacklog()) threads_.at(0).start(false);
   } catch (const BaseError& error) {
-    domain_->raise(
-        {ErrorCode::SystemError, text("{} cannot deliver its messages: {}", domain_->options().ownName, error.what())});
+    domain_->raise({ErrorCode::SystemError,
+                    text("{} cannot deliver its messages: {}", domain_->options().ownName, messageOf(error))});
     return false;
   }
   return true;

@@ -202,7 +202,7 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
   try {
     describeSelf(own, teamInfo, options, parent);
   } catch (const BaseError& error) {
-    std::string_view(error.what()).copy(own.problem.data(), own.problem.size() - 1);
+    std::string_view(messageOf(error)).copy(own.problem.data(), own.problem.size() - 1);
   }
   bootstrap.allGather(entries.data(), sizeof(Entry));
   const RankNames names = namesOf(bootstrap);

@@ -301,7 +301,7 @@ Flow IbCarrier::progress() noexcept {
     hasReached(latest_);
     return std::max(flow, raising);
   } catch (const std::exception& error) {
-    peer_.domain().raise({ErrorCode::SystemError, text("a request to {} failed: {}", peer_.name(), error.what())});
+    peer_.domain().raise({ErrorCode::SystemError, text("a request to {} failed: {}", peer_.name(), messageOf(error))});
     return Flow::Waiting;
   }
 }

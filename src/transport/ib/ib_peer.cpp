@@ -106,7 +106,7 @@ MemoryKey IbPeer::localKey(const Memory& memory, const Port& port) {
   try {
     return memory.learnKey(port.address.nic, keyFor(*region, port));
   } catch (const IbError& error) {
-    throw Error(error.what(), ErrorCode::SystemError);  // Nothing has begun, so it need not become a fault.
+    throw Error(messageOf(error), ErrorCode::SystemError);  // Nothing has begun, so it need not become a fault.
   }
 }
 

@@ -85,7 +85,7 @@ class IbTransport final : public RdmaTransport {
       try {
         if (nic.isAllowed) nic.port = describePort(Port::open(index, entry.name, options));
       } catch (const BaseError& error) {
-        nic.error = error.what();
+        nic.error = messageOf(error);
       }
     }
     if (nics.empty()) whyNone = verbs().problem.empty() ? "libibverbs finds none" : verbs().problem;

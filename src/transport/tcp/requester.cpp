@@ -127,7 +127,7 @@ Flow Requester::guarded(Step step) {
     if (!domain.hasFault()) return step();
   } catch (const std::exception& error) {
     domain.raise({ErrorCode::RemoteError,
-                  text("a request of {} to {} failed: {}", domain.options().ownName, peer_.name(), error.what())});
+                  text("a request of {} to {} failed: {}", domain.options().ownName, peer_.name(), messageOf(error))});
   }
   dropJobs();
   return Flow::Closed;

@@ -62,7 +62,7 @@ void Responder::onReady(uint32_t /*events*/) {
     if (flow == Flow::Closed) return drop();
     if (flow != Flow::Asleep) loop_.revisit(shared_from_this(), flow == Flow::Moved);
   } catch (const std::exception& error) {
-    if (!leaving_) refusals_(error.what(), cutAt_.has_value());
+    if (!leaving_) refusals_(messageOf(error), cutAt_.has_value());
     drop();
   }
 }

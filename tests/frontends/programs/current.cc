@@ -20,5 +20,10 @@ int main() {
   semaphore.signal();
   semaphore.wait();
   std::cout << mscclpp::version() << " (" << MSCCLPP_VERSION << ") received " << words[1] << "\n";
+  try {
+    mscclpp::RegisteredMemory().size();
+  } catch (const mscclpp::Error& error) {
+    std::cout << mscclpp::Transport::CudaIpc << ": " << error.what() << "\n";
+  }
   runFirstGeneration();
 }
