@@ -26,7 +26,8 @@ WEFT_DEVICE_INLINE uint64_t bytesOfMany(uint64_t each, uint64_t count) {
   return each < kSafe && count < kSafe && smaller(each, count) < 1U << 17U ? each * count : uint64_t{1} << 63U;
 }
 
-/// The functions are kept out of the callers' kernels, which then have one copy of each.
+/// The functions are kept out of the callers' kernels, which then have one copy of each. Those for packets stand apart,
+/// since the code for ranks that are not mapped would take their registers.
 template <Callers kCallers>
 class HeapCollectives {
   using Kind = HeapCall::Kind;
@@ -39,7 +40,12 @@ class HeapCollectives {
     return call.end();
   }
 
+  WEFT_DEVICE_INLINE static bool suitsPackets(const HeapTeamState& team, uint64_t bytes) {
+    return allOf(team.takesPackets, bytes <= Space::kPackets * kWord, wordsOf(bytes) * team.size <= Space::kPackets);
+  }
+
   /// A broadcast, an all-gather or an all-to-all.
+  template <bool kInPackets>
   WEFT_DEVICE_OUTLINE static bool move(HeapTeamRef team, Kind kind, HeapBuffers buffers, int root, uint32_t context) {
     const uint64_t bytes = buffers.bytes;
     Epochs call(team, {kind, static_cast<uint32_t>(root), bytes}, context);
@@ -55,7 +61,8 @@ class HeapCollectives {
       checkOverlap(call, buffers, outBytes, larger(srcStride * call.size(), bytes),
                    srcStride == 0 && buffers.src == own);
 
-    if (call.begin() && suitsPackets(call, bytes)) {
+    call.begin();
+    if constexpr (kInPackets) {
       const auto send = [&] {
         if (sends) sendPackets(call, buffers, srcStride);
       };
@@ -64,7 +71,7 @@ class HeapCollectives {
         return copyPackets(call, buffers, 0, call.size());
       };
       call.exchangePackets(send, receive);
-    } else if (call.isSound() && call.barrier()) {
+    } else if (call.barrier()) {
       call.scatter([&](int member) {
         const bool isSent = sends && !(broadcasts && member == root);
         return HeapPart{own, buffers.src + member * srcStride, isSent ? bytes : 0, false};
@@ -115,7 +122,7 @@ class HeapCollectives {
   }
 
   /// An all-reduce or a reduce-scatter.
-  template <class Format>
+  template <bool kInPackets, class Format>
   WEFT_DEVICE_OUTLINE static bool reduce(HeapTeamRef team, Kind kind, HeapBuffers buffers, ReduceOp op, uint32_t type,
                                          uint32_t context) {
     const uint64_t bytes = buffers.bytes;
@@ -138,10 +145,11 @@ class HeapCollectives {
                         : op == ReduceOp::Sum ? Combine::Add
                                               : Combine::Multiply;
     const WordReduction<Format> reduction(call.state(), Rule{how, type % 2 == 0, op, 1, 1, 1});
-    if (call.begin() && suitsPackets(call, bytes)) {
+    call.begin();
+    if constexpr (kInPackets) {
       call.exchangePackets([&] { sendPackets(call, buffers, srcStride); },
                            [&] { return reducePackets(call, reduction, buffers); });
-    } else if (call.isSound()) {
+    } else {
       reduceInSlices(call, reduction, buffers, scatters);
     }
     return finish(call, buffers.dst, bytes);
@@ -173,11 +181,6 @@ class HeapCollectives {
   // A member's packets lie together, in the order of the members.
 
   WEFT_DEVICE_INLINE static uint32_t wordsOf(uint64_t bytes) { return divideUp(static_cast<uint32_t>(bytes), kWord); }
-
-  WEFT_DEVICE_INLINE static bool suitsPackets(const Epochs& call, uint64_t bytes) {
-    return call.state().takesPackets && bytes <= Space::kPackets * kWord &&
-           wordsOf(bytes) * call.size() <= Space::kPackets;
-  }
 
   WEFT_DEVICE_INLINE static void sendPackets(const Epochs& call, HeapBuffers buffers, uint64_t stride) {
     const uint32_t words = wordsOf(buffers.bytes);

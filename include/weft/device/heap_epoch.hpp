@@ -137,19 +137,20 @@ class HeapEpochs {
     needsQuiet_ = false;
     WEFT_NO_UNROLL
     for (int round = 0, distance = 1; agree() && distance < size_; ++round, distance *= Space::kRadix) {
-      sendHeaders</*kOrders=*/true>(round, distance);
-      awaitHeaders</*kOrders=*/true>(round, distance);
+      sendHeaders</*kOfPackets=*/false>(round, distance);
+      awaitHeaders</*kOfPackets=*/false>(round, distance);
     }
     return endEpoch();
   }
 
-  /// An epoch of packets needs no fence, since they order nothing. It has one round.
+  /// An epoch of packets needs no fence, since they order nothing. It has one round, and follows `begin`.
   template <class Send, class Receive>
   WEFT_DEVICE_INLINE bool exchangePackets(Send send, Receive receive) {
-    sendHeaders<!WEFT_ON_GPU>(0, 1);
+    if (!isSound_) return false;
+    sendHeaders</*kOfPackets=*/true>(0, 1);
     send();
     Group::join();  // The output may be the input.
-    awaitHeaders<!WEFT_ON_GPU>(0, 1);
+    awaitHeaders</*kOfPackets=*/true>(0, 1);
     isSound_ = isSound_ && receive();
     agree();
     return endEpoch();
@@ -203,6 +204,9 @@ class HeapEpochs {
   /// Never 0, and not that of the epoch which had the same half before.
   WEFT_DEVICE_INLINE uint64_t flagged(uint64_t value) const { return (epoch_.number % 3 + 1) << 62U | value; }
 
+  /// On the CPU order costs little, and also covers the reuse of the packets' places.
+  WEFT_DEVICE_INLINE static constexpr bool isRelaxed(bool isOfPackets) { return isOfPackets && WEFT_ON_GPU; }
+
   /// Calls `visit(header, steps)` for this caller's share of a round's partners, who are so many members away.
   template <class Visit>
   WEFT_DEVICE_INLINE void forEachPartner(int round, int distance, Visit visit) {
@@ -213,22 +217,24 @@ class HeapEpochs {
     }
   }
 
-  template <bool kOrders>
+  template <bool kOfPackets>
   WEFT_DEVICE_INLINE void sendHeaders(int round, int distance) {
     forEachPartner(round, distance, [&](Space::Header& own, int steps) {
       const int member = after(steps);
-      if (auto* header = reinterpret_cast<Space::Header*>(mapSpace(&own, member))) {
+      auto* header = kOfPackets ? &state().spaces[member]->headers[epoch_.half()][0][steps]
+                                : reinterpret_cast<Space::Header*>(mapSpace(&own, member));
+      if (kOfPackets || header != nullptr) {
         storeRelaxed(&header->output, flagged(output_));
-        if (kOrders) return storeRelease(&header->signature, flagged(signature_));  // Pairs with `awaitHeaders`.
-        storeRelaxed(&header->signature, flagged(signature_));
-      } else if constexpr (kOrders) {
+        if (isRelaxed(kOfPackets)) return storeRelaxed(&header->signature, flagged(signature_));
+        storeRelease(&header->signature, flagged(signature_));  // Pairs with the acquire in `awaitHeaders`.
+      } else {
         isSound_ = team_.core->storeInTail(offsetIn(member, &own), flagged(signature_), flagged(output_),
                                            {heapRankOf(member), context_});
       }
     });
   }
 
-  template <bool kOrders>
+  template <bool kOfPackets>
   WEFT_DEVICE_INLINE void awaitHeaders(int round, int distance) {
     if (wasInCall_ != 0) refuseFor(rank_, FaultCause::ConcurrentHeapCalls, signature_, 0);
     forEachPartner(round, distance, [&](const Space::Header& header, int steps) {
@@ -237,7 +243,8 @@ class HeapEpochs {
       uint64_t output = 0;
       const auto hasArrived = [&] {
         output = loadRelaxed(&header.output) ^ flagged(0);
-        signature = (kOrders ? loadAcquire(&header.signature) : loadRelaxed(&header.signature)) ^ flagged(0);
+        signature =
+            (isRelaxed(kOfPackets) ? loadRelaxed(&header.signature) : loadAcquire(&header.signature)) ^ flagged(0);
         return (signature | output) >> 62U == 0;
       };
       isSound_ = waitUntil(hasArrived, [&] { return stallOn(member); });

@@ -49,17 +49,17 @@ struct HeapTeamDeviceHandle {
   /// Copies the root's `src` to every other member's `dst`. The root's own `dst` stays as it is, so it may be `src`.
   template <Callers kCallers = Callers::Thread, class T>
   WEFT_DEVICE_INLINE bool broadcast(T* dst, const T* src, size_t count, int root, HeapContext context = {}) const {
-    return Calls<kCallers>::move(team_, Kind::Broadcast, buffersOf(dst, src, count), root, context.index);
+    return move<kCallers>(Kind::Broadcast, buffersOf(dst, src, count), root, context);
   }
   /// `dst` gets `count` elements of each member, in their order. `src` may be this member's part of it.
   template <Callers kCallers = Callers::Thread, class T>
   WEFT_DEVICE_INLINE bool allGather(T* dst, const T* src, size_t count, HeapContext context = {}) const {
-    return Calls<kCallers>::move(team_, Kind::AllGather, buffersOf(dst, src, count), 0, context.index);
+    return move<kCallers>(Kind::AllGather, buffersOf(dst, src, count), 0, context);
   }
   /// Both buffers have `count` elements for each member.
   template <Callers kCallers = Callers::Thread, class T>
   WEFT_DEVICE_INLINE bool allToAll(T* dst, const T* src, size_t count, HeapContext context = {}) const {
-    return Calls<kCallers>::move(team_, Kind::AllToAll, buffersOf(dst, src, count), 0, context.index);
+    return move<kCallers>(Kind::AllToAll, buffersOf(dst, src, count), 0, context);
   }
   /// The four arrays have an entry for each member, in elements. A sender's count must be its receiver's.
   template <Callers kCallers = Callers::Thread, class T>
@@ -97,12 +97,22 @@ struct HeapTeamDeviceHandle {
     return {reinterpret_cast<char*>(dst), reinterpret_cast<const char*>(src), detail::bytesOf<T>(count)};
   }
 
+  template <Callers kCallers>
+  WEFT_DEVICE_INLINE bool move(Kind kind, detail::HeapBuffers buffers, int root, HeapContext context) const {
+    return Calls<kCallers>::suitsPackets(*team_.state, buffers.bytes)
+               ? Calls<kCallers>::template move<true>(team_, kind, buffers, root, context.index)
+               : Calls<kCallers>::template move<false>(team_, kind, buffers, root, context.index);
+  }
+
   template <Callers kCallers, class T>
   WEFT_DEVICE_INLINE bool reduce(Kind kind, T* dst, const T* src, size_t count, ReduceOp op,
                                  HeapContext context) const {
-    using Element = detail::ReducedElement<T>;
-    return Calls<kCallers>::template reduce<typename Element::Format>(team_, kind, buffersOf(dst, src, count), op,
-                                                                      Element::kType, context.index);
+    using Format = typename detail::ReducedElement<T>::Format;
+    constexpr uint32_t kType = detail::ReducedElement<T>::kType;
+    const detail::HeapBuffers buffers = buffersOf(dst, src, count);
+    return Calls<kCallers>::suitsPackets(*team_.state, buffers.bytes)
+               ? Calls<kCallers>::template reduce<true, Format>(team_, kind, buffers, op, kType, context.index)
+               : Calls<kCallers>::template reduce<false, Format>(team_, kind, buffers, op, kType, context.index);
   }
 };
 
