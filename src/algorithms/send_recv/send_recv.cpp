@@ -115,8 +115,8 @@ class SendRecv final : public Algorithm {
 
     Grid grid{.blocks = 1, .threads = kBulkThreads, .beginsEpoch = false};
     TransferTable table = fillTable(launcher, call, lists, grid.blocks);
-    // A block without a stripe ends at once.
-    if (grid.blocks != inPairs(grid.blocks)) grid.blocks = std::min(grid.blocks + 1, launcher.shape().maxBlocks);
+    // A block without a share ends at once. The pipes' stripes come in pairs, so it is within the budget.
+    if (grid.blocks != inPairs(grid.blocks)) ++grid.blocks;
     const uint64_t cursors = table.queueCount > table.pollers() ? uint64_t{table.queueCount} * grid.blocks : 0;
     if (!launcher.shape().onGpu) {
       if (lists.cursors.size() < cursors) lists.cursors.resize(cursors);

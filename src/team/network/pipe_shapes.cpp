@@ -17,7 +17,7 @@ PipeShape PipeShapes::agreedShape(PipeKind kind, int links, bool hasRdma) const 
   // The CPU has one stripe, so its slots can be longer, which saves system calls.
   PipeShape shape{.slotBytes = onGpu_ ? kSlot : 4 * kSlot,
                   .stripeBytes = hasRdma ? 32U << 10 : 64U << 10,
-                  .stripes = static_cast<uint16_t>(std::min(stripes, maxBlocks_)),
+                  .stripes = static_cast<uint16_t>(inPairs(std::min(stripes, maxBlocks_))),
                   .slots = kSlots,
                   .chunkSlots = 1};
   while (2 * shape.bytes() * links > kBudget && shape.slotBytes > kLeastSlot) {
