@@ -66,6 +66,7 @@ class Kernel {
               const std::function<void()>& meanwhile) const {
 #if WEFT_COMPILES_KERNELS
     runBody<<<blocks, lanes, 0, rank_.stream>>>(body, reinterpret_cast<int*>(failures_.data()));
+    EXPECT_EQ(cudaGetLastError(), cudaSuccess);
 #endif
     if (meanwhile) meanwhile();
     if (failures_.read() == Bytes(sizeof(int))) return true;

@@ -162,7 +162,7 @@ class TeamBench {
     step.dst = output_.data() + at;
     step.src = inPlace ? step.dst + *inPlace : source.data();
     if (step.type == DataType::Float32 && calls_ % 4 == 1) step.callers = Callers::Warp;
-    EXPECT_TRUE(kernel_(step, calls_ % 2 == 0 ? 256 : 112));
+    EXPECT_TRUE(kernel_(step, calls_ % 3 == 0 ? 112 : 256));
     EXPECT_TRUE(sameBytes(output_.read(0, frame.size()), patched(frame, at, expected)))
         << "call " << calls_ << " of kind " << static_cast<int>(step.kind) << ": " << step.bytes << " bytes, "
         << step.type << ", " << step.op;
@@ -237,7 +237,8 @@ struct SideBySide {
       isRight = heap.store(mark, round, next, context) && team.barrier(context) && *mark == round &&
                 team.sync(context) && isRight;
     }
-    return isRight;
+    const int64_t own = team.rank() + 100;
+    return team.broadcast(mark, &own, 1, 0, context) && *mark == (team.rank() == 0 ? 30 : 100) && isRight;
   }
 
   WEFT_DEVICE_INLINE bool operator()(Lane lane) const {
@@ -283,7 +284,7 @@ TEST_P(HeapCollectiveFaults, NameTheCallAndTheRanksAndPoisonTheOutput) {
     const Kernel<TeamStep> kernel(self);
     const Block plain = Block::plain(self, 64);
     plain.write(bytesOf<size_t>({4, 4, 0, 4, 4, static_cast<size_t>(4 + self.rank), 0, 4}));
-    for (size_t index = 0; index < 8; ++index) {
+    for (size_t index = 0; index < 9; ++index) {
       SymmetricHeap heap = heapOf(self);
       char* dst = heap.allocate(200'000);
       const HeapTeamDeviceHandle all = heap.team().deviceHandle();
@@ -291,7 +292,9 @@ TEST_P(HeapCollectiveFaults, NameTheCallAndTheRanksAndPoisonTheOutput) {
       const TeamStep usual{all, CallKind::AllReduce, dst, dst, 8};
       TeamStep uneven{all, CallKind::AllToAllV, dst, dst + 100, 0};
       uneven.ranges = reinterpret_cast<const size_t*>(plain.data());
-      const std::array<std::pair<TeamStep, std::vector<std::string>>, 8> cases{{
+      TeamStep outside = uneven;
+      outside.dst = dst + kBytes - 6;
+      const std::array<std::pair<TeamStep, std::vector<std::string>>, 9> cases{{
           {{all, CallKind::AllReduce, dst, dst, 100'000},
            {"different calls", "rank 0 called allReduce(8 bytes, Float32, Sum)", "rank 1 called allReduce(100000"}},
           {{all, CallKind::AllReduce, dst + 4, dst + 4, 8}, {"rank 0", "rank 1", "4 bytes from its own"}},
@@ -301,6 +304,7 @@ TEST_P(HeapCollectiveFaults, NameTheCallAndTheRanksAndPoisonTheOutput) {
           {{all, CallKind::AllReduce, plain.data(), dst, 8}, {"rank 1 called allReduce", "not symmetric"}},
           {{all, CallKind::AllReduce, dst, dst, 8, 0, DataType::Float32, ReduceOp::Xor}, {"Xor", "no such operation"}},
           {uneven, {"rank 1 sends 5 bytes to rank 1, which expects 4"}},
+          {outside, {"rank 1 called allToAllV", "goes outside the heap"}},
       }};
       self.settle();
       EXPECT_FALSE(kernel(self.rank == 1 || index == 7 ? cases[index].first : usual, 64));

@@ -92,6 +92,13 @@ class HeapCollectives {
                    bytesOfMany(buffers.bytes, ranges.counts[member])};
     };
     call.nameOutput(buffers.dst, 0, true);
+    forShareOf(call.size(), [&](int member) {
+      if (!call.isSound()) return;
+      const Range range = rangeOf(to, member);
+      if (range.bytes == 0 || team.core->placeOf(buffers.dst + range.offset, range.bytes) != HeapCore::kNowhere) return;
+      call.refuseFor(call.rank(), FaultCause::OutputNotSymmetric, call.signature(),
+                     addressOf(buffers.dst) + range.offset);
+    });
     if (call.begin()) {
       auto* wanted = reinterpret_cast<Range*>(call.state().own->inbox[call.epoch().half()]);
       forShareOf(call.size(), [&](int member) {

@@ -3,14 +3,16 @@
 // One call of a heap's team, as a run of epochs. In each, the members may write to each other, and then pass a
 // dissemination barrier whose headers also check that they make the same call.
 //
-// Nobody reads another member's memory. So a member that has failed may reuse its buffers at once: its header is sent
-// only once all that it wrote has arrived.
+// Nobody reads another member's memory, and a header is sent only once all that its member wrote has arrived. So what a
+// member does to its buffers after a fault cannot reach another's result.
 
 #include <weft/device/heap_core.hpp>
 #include <weft/device/heap_team_state.hpp>
 #include <weft/device/team/call_check.hpp>
 
 namespace weft::detail {
+
+static_assert(sizeof(HeapTail) % alignof(HeapTeamSpace) == 0);
 
 /// What a call needs of its team's handle.
 struct HeapTeamRef {
@@ -39,6 +41,7 @@ class HeapEpochs {
   WEFT_DEVICE_INLINE HeapEpochs(const HeapTeamRef& team, HeapCall call, uint32_t context)
       : team_(team), signature_(call.signature()), context_(context) {
     Group::join();
+    wasInCall_ = exchangeInDeviceIf(fromEnd() == 0, &team.state->isInCall, 1);  // Not needed before `begin`.
     epoch_ = {team.state->epochs + 1, true};
     rank_ = team.state->rank;
     size_ = team.state->size;
@@ -53,6 +56,7 @@ class HeapEpochs {
   WEFT_DEVICE_INLINE int size() const { return size_; }
   WEFT_DEVICE_INLINE bool isSound() const { return isSound_; }
   WEFT_DEVICE_INLINE const HeapTeamState& state() const { return *team_.state; }
+  WEFT_DEVICE_INLINE uint64_t signature() const { return signature_; }
   WEFT_DEVICE_INLINE Epoch epoch() const { return epoch_; }
 
   /// For a mistake that each caller finds.
@@ -78,7 +82,7 @@ class HeapEpochs {
 
   /// After the checks of the arguments. False after a fault.
   WEFT_DEVICE_INLINE bool begin() {
-    wasInCall_ = exchangeInDeviceIf(isSound_ && fromEnd() == 0, &team_.state->isInCall, 1);
+    if (isSound_ && wasInCall_ != 0) refuseFor(rank_, FaultCause::ConcurrentHeapCalls, signature_, 0);
     return agree();
   }
 
@@ -236,7 +240,6 @@ class HeapEpochs {
 
   template <bool kOfPackets>
   WEFT_DEVICE_INLINE void awaitHeaders(int round, int distance) {
-    if (wasInCall_ != 0) refuseFor(rank_, FaultCause::ConcurrentHeapCalls, signature_, 0);
     forEachPartner(round, distance, [&](const Space::Header& header, int steps) {
       const int member = after(size_ - steps);
       uint64_t signature = 0;

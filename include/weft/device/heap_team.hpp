@@ -7,7 +7,7 @@
 // `src` is any memory of the caller. The two do not overlap, except where a call says so.
 //
 // Members that make different calls, and a bad argument, are a fault. After one, calls return false and fill `dst` with
-// ones, which is NaN in each floating-point type.
+// ones, which is NaN in each floating-point type. A late member may still put its part there.
 
 #include <weft/device/heap_collectives.hpp>
 

@@ -9,7 +9,7 @@ namespace weft::detail {
 
 /// A member's part of the heap's tail for one team. A member ends an epoch only once all have begun it, so nobody is
 /// more than one ahead. All of this is written without asking, and therefore comes in two halves, used in turn.
-struct alignas(256) HeapTeamSpace {
+struct alignas(128) HeapTeamSpace {
   /// In a round of an epoch, a member hears from up to `kRadix - 1` others.
   static constexpr uint32_t kRadix = 16;
   static constexpr uint32_t kRounds = 4;
