@@ -46,6 +46,7 @@ class Memory {
   uint64_t size() const { return facts_.bytes; }
   TransportFlags transports() const;
   bool onGpu() const { return kind() == MemoryKind::Gpu; }
+  bool sharesGpuWith(const Memory& other) const { return onGpu() && other.onGpu() && facts_.gpu == other.facts_.gpu; }
   MemoryKind kind() const { return static_cast<MemoryKind>(facts_.kind); }
   /// Whether it was never meant to be mapped. Memory that was, and is not, may have been freed.
   bool isPrivate() const { return facts_.route == Route::None; }

@@ -71,7 +71,7 @@ using IpcHandle = std::array<char, 64>;
 class CopyQueue {
  public:
   virtual ~CopyQueue() = default;
-  /// For `gather`, `update` and some stores. It waits for running kernels.
+  /// For `gather`, `update`, `copyShort` and some stores. It waits for running kernels.
   virtual void loadKernels() = 0;
 
   /// One after the other.
@@ -86,6 +86,8 @@ class CopyQueue {
   virtual void update(WordUpdate asked, uint64_t* result) = 0;
   virtual void zero(void* dst, size_t bytes) = 0;
   virtual bool idle() = 0;
+  /// A few bytes within the queue's own GPU, by a kernel where that starts sooner than the driver's copy.
+  virtual void copyShort(Copy only) { copy({&only, 1}); }
 };
 
 /// An event, and the nodes through which a graph's replays wait for it and record it.

@@ -127,6 +127,10 @@ Ticket GpuQueue::copy(std::span<const Copy> copies, Means means) {
   return issue([&] { stream_->gather(copies); });
 }
 
+Ticket GpuQueue::copyShort(const Copy& only) {
+  return issue([&] { stream_->copyShort(only); });
+}
+
 Ticket GpuQueue::store(uint64_t* word, uint64_t value) {
   return issue([&] { stream_->store(word, value); });
 }

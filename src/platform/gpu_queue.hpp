@@ -41,6 +41,8 @@ class GpuQueue {
 
   /// Where targets overlap, the later copy wins.
   Ticket copy(std::span<const Copy> copies, Means means);
+  /// A few bytes within this GPU.
+  Ticket copyShort(const Copy& only);
   Ticket store(uint64_t* word, uint64_t value);
   /// `result` is in pinned memory, and is held until it has been written.
   Ticket update(const WordUpdate& update, const std::shared_ptr<uint64_t>& result);

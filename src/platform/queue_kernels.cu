@@ -26,6 +26,8 @@ __global__ void store(uint64_t* word, uint64_t value) { storeRelease(word, value
 __global__ void hold(const uint64_t* word, uint64_t value) {
   while (loadAcquire(word) < value) continue;
 }
+#else
+__global__ void shortCopy(Copy only) { weft::copy<8>(only.to, only.from, only.bytes, threadIdx.x, blockDim.x); }
 #endif
 
 }  // namespace
@@ -38,6 +40,8 @@ const void* storeKernel() { return reinterpret_cast<const void*>(store); }
 
 #if WEFT_FOR_AMD
 const void* holdKernel() { return reinterpret_cast<const void*>(hold); }
+#else
+const void* shortCopyKernel() { return reinterpret_cast<const void*>(shortCopy); }
 #endif
 
 }  // namespace weft::detail

@@ -21,6 +21,9 @@ const void* storeKernel();
 #if WEFT_FOR_AMD
 /// The same, and ends once the word has reached the value.
 const void* holdKernel();
+#else
+/// Takes a `Copy`, and runs as one block.
+const void* shortCopyKernel();
 #endif
 
 }  // namespace weft::detail

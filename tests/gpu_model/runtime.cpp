@@ -33,11 +33,17 @@ const T& parameterAt(void* const* parameters, int index) {
   return *static_cast<const T*>(parameters[index]);
 }
 
+void carryOut(const Copy& copy, const Accesses& accesses) {
+  accesses.touch(copy.from, copy.bytes);
+  if (copy.bytes > 0 && accesses.touch(copy.to, copy.bytes)) std::memcpy(copy.to, copy.from, copy.bytes);
+}
+
 void runGather(void* const* parameters, const Accesses& accesses) {
-  for (const Copy& copy : parameterAt<CopyTable>(parameters, 0).copies) {
-    accesses.touch(copy.from, copy.bytes);
-    if (copy.bytes > 0 && accesses.touch(copy.to, copy.bytes)) std::memcpy(copy.to, copy.from, copy.bytes);
-  }
+  for (const Copy& copy : parameterAt<CopyTable>(parameters, 0).copies) carryOut(copy, accesses);
+}
+
+void runShortCopy(void* const* parameters, const Accesses& accesses) {
+  carryOut(parameterAt<Copy>(parameters, 0), accesses);
 }
 
 void runUpdate(void* const* parameters, const Accesses& accesses) {
@@ -99,6 +105,7 @@ class Kernels : public std::map<const void*, Kernel> {
  public:
   Kernels() {
     emplace(gatherKernel(), Kernel{{sizeof(CopyTable)}, true, runGather});
+    emplace(shortCopyKernel(), Kernel{{sizeof(Copy)}, false, runShortCopy});
     emplace(updateKernel(), Kernel{{sizeof(WordUpdate), sizeof(uint64_t*)}, false, runUpdate});
     emplace(storeKernel(), Kernel{{sizeof(uint64_t*), sizeof(uint64_t)}, false, runStore});
     add<GateKernel>(findGateKernel());

@@ -124,6 +124,26 @@ TEST_P(Topologies, APortChannelReachesEveryKindOfMemoryOfEveryPeer) {
   });
 }
 
+TEST(ModelCopies, WithinOneDeviceAreExactAndInOrderAtAnyLength) {
+  kModelHosts[0].run([](Rank& self) {
+    constexpr size_t kPart = 512;
+    detail::requireGpu().makeCurrent(self.device.id);
+    const auto context = Context::create();
+    const Endpoint one = context->createEndpoint({Transport::CudaIpc, self.device});
+    const Endpoint other = context->createEndpoint({Transport::CudaIpc, self.device});
+    const Connection connection = context->connect(one, other);
+    const Buffer buffer(self.device, 4 * kPart);
+    auto* bytes = static_cast<char*>(buffer.data());
+    std::fill_n(bytes, kPart, 1);
+    const RegisteredMemory memory = context->registerMemory(bytes, 4 * kPart, Transport::CudaIpc);
+    connection.write(memory, kPart, memory, 0, 256);
+    connection.write(memory, 2 * kPart, memory, kPart, 257);
+    connection.write(memory, 3 * kPart, memory, 2 * kPart + 3, 5);
+    connection.flush();
+    EXPECT_EQ(std::count(bytes + kPart, bytes + 4 * kPart, 1), 256 + 256 + 5);
+  });
+}
+
 TEST_P(Topologies, AMemoryChannelCountsEverySignalOrSaysThatItCannotMap) {
   forEachPartner(GetParam(), [](Rank& self, Communicator& communicator, const Connection& connection) {
     constexpr int kThreads = 3;

@@ -25,6 +25,7 @@ class CudaQueue final : public CopyQueue {
     gather_ = {gpu_.loadKernel(gpuKernelAt(gatherKernel()), device_).function, false};
     store_ = {gpu_.loadKernel(gpuKernelAt(storeKernel()), device_).function, false};
     update_ = {gpu_.loadKernel(gpuKernelAt(updateKernel()), device_).function, false};
+    shortCopy_ = {gpu_.loadKernel(gpuKernelAt(shortCopyKernel()), device_).function, false};
   }
 
   void copy(std::span<const Copy> copies) override {
@@ -56,6 +57,13 @@ class CudaQueue final : public CopyQueue {
 #else
     copy(copies);
 #endif
+  }
+
+  void copyShort(Copy only) override {
+    constexpr uint32_t kThreads = 32;
+    const SideScope scope(device_);
+    std::array<void*, 1> arguments{&only};
+    gpu_.launch(shortCopy_, device_, 1, kThreads, stream_, arguments.data());
   }
 
   void gather(std::span<const Copy> copies) override {
@@ -100,6 +108,7 @@ class CudaQueue final : public CopyQueue {
   Gpu::Kernel gather_{};
   Gpu::Kernel store_{};
   Gpu::Kernel update_{};
+  Gpu::Kernel shortCopy_{};
 };
 
 }  // namespace

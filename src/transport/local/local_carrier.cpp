@@ -70,6 +70,7 @@ bool transferAttached(const Operation& operation, pid_t owner) {
 
 Ticket startTransfer(GpuQueue& gpu, const Operation& operation) {
   constexpr uint64_t kWorthACopyEngine = 1 << 20;
+  constexpr uint64_t kShortBytes = 256;
   const auto addressOf = [&](const Memory& memory, const char* role) {
     return memory.onGpu() ? memory.addressFor(gpu.device(), role) : memory.data();
   };
@@ -84,6 +85,11 @@ Ticket startTransfer(GpuQueue& gpu, const Operation& operation) {
   for (const Segment& segment : operation.segments) {
     copies.push_back({to + segment.dstOffset, from + segment.srcOffset, segment.size});
     longest = std::max(longest, segment.size);
+  }
+  // Within one GPU the driver's copy needs room for a kernel too, and takes far longer than a launch.
+  if (copies.size() == 1 && longest <= kShortBytes && !operation.kernelWaits && target.sharesGpuWith(source) &&
+      operation.local->gpuQueue().get() == &gpu) {
+    return gpu.copyShort(copies.front());
   }
   const auto isFixed = [](const Memory& memory) { return memory.onGpu() || memory.kind() == MemoryKind::Pinned; };
   if (!isFixed(target) || !isFixed(source)) return gpu.copy(copies, GpuQueue::Means::Plain);
