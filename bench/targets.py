@@ -38,6 +38,7 @@ GROUPS: dict[str, Callable[[Programs, Scorecard], None]] = {
     "gpu-proof": gpu.gpu_proof,
     "gpu-tcp": gpu.gpu_tcp,
     "gpu-channels": channels.gpu_channels,
+    "gpu-own-proxy": channels.gpu_own_proxy,
     "gpu-nic": channels.gpu_nic,
     "gpu-heap": frontends.gpu_heap,
     "gpu-heap-collectives": frontends.gpu_heap_collectives,

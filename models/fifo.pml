@@ -9,7 +9,7 @@
 //   -DRELAXED_FILL      the store of `snd` is no release, so it may pass that of `fst`
 //   -DDEAF_WAITS        a wait does not look for the host's abort
 //
-// Releases and acquires order the slots' words, but promise no fresh values: a load of `tail`, `knownTail` or `faulted`
+// Releases and acquires order the slots' words, but promise no fresh values: a load of `tail`, `tailCache` or `faulted`
 // may give an older one. An older `snd` is the last lap's, which the host has read, so it is only a poll that fails.
 // Polls that fail change nothing and are left out, which makes an endless wait an invalid end state.
 
@@ -29,8 +29,8 @@
 
 byte fst[SLOTS], snd[SLOTS];
 byte head, tail;
-// Racing stores may lower `knownTail`, and a load may miss any of them. So this is the most that a load can give.
-byte knownTail;
+// Racing stores may lower `tailCache`, and a load may miss any of them. So this is the most that a load can give.
+byte tailCache;
 bool faulted;  // `Watch::faulted`
 bool stopped;  // `PeerStatus::kStopped`
 
@@ -40,10 +40,10 @@ bool stopped;  // `PeerStatus::kStopped`
 #define SEES_FAULT (faulted || stopped)
 #endif
 
-// `waitUntil` around `RingHandle::hasPassed`.
+// `waitUntil` around `RingCounters::hasPassed`.
 inline await(count) {
   if
-  :: atomic { knownTail >= count -> passed = true }
+  :: atomic { tailCache >= count -> passed = true }
   :: atomic {
       count > 0 && tail >= count ->
       seen = count;
@@ -52,7 +52,7 @@ inline await(count) {
       :: break
       od
     }
-    d_step { knownTail = (seen > knownTail -> seen : knownTail); seen = 0; passed = true }
+    d_step { tailCache = (seen > tailCache -> seen : tailCache); seen = 0; passed = true }
   :: atomic { SEES_FAULT -> faulted = true }
   fi
 }

@@ -121,7 +121,7 @@ class MovedInstall(unittest.TestCase):
         flags = ["-std=c++17", "-arch=sm_90", "-cubin", "-Xptxas=-v", "-x", "cu", "-I", self.prefix / "include"]
         report = run(NVCC[1], *flags, PROGRAMS / "full_blocks.cc", "-o", self.folder / "full_blocks").stderr
         used = re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", report, re.DOTALL)
-        self.assertEqual(len([each for each in used if "emptyKernelOfFile" not in each[0]]), 6, report)
+        self.assertEqual(len([each for each in used if "emptyKernelOfFile" not in each[0]]), 7, report)
         self.assertEqual([each for each in used if int(each[1]) > 64], [])
 
     def test_both_generations_in_one_file_get_a_clear_error(self):

@@ -38,6 +38,17 @@ def cpu_channels(run: Programs, card: Scorecard) -> None:
     judge_over_yardstick(card, "CPU, tcp: 15,000 segments", rows["tcp", "segments"], low=0.7)
 
 
+def mscclpp_figures(run: Programs, mode: str) -> dict[str, float]:
+    printed = output_of([*WITH_MPS, str(run.bin / "bench_channels"), mode])
+    print(f"\nbench/channels.cu, {mode}\n{printed}", end="", flush=True)
+    return {name: float(value) for name, value in re.findall(r"^(.*?) +([\d.]+) \S+(?: of a core)?$", printed, re.M)}
+
+
+def gpu_own_proxy(run: Programs, card: Scorecard) -> None:
+    name = "own proxy put+signal round trip"
+    card.judge(f"GPU, ipc: {name}", mscclpp_figures(run, "own")[name], high=28)
+
+
 def gpu_channels(run: Programs, card: Scorecard) -> None:
     hardware, rows = channel_rows(run, "gpu")
     for name in ("signal_round_trip", "packet_round_trip"):
@@ -48,11 +59,7 @@ def gpu_channels(run: Programs, card: Scorecard) -> None:
 
     peer = next((figures for gpu, figures in MSCCLPP.items() if gpu in hardware), None)
     for transport, (time, rate, bandwidth, wake_up, memory) in PORT_TARGETS.items():
-        printed = output_of([*WITH_MPS, str(run.bin / "bench_channels"), transport])
-        print(f"\nbench/channels.cu, {transport}\n{printed}", end="", flush=True)
-        figures = {
-            name: float(value) for name, value in re.findall(r"^(.*?) +([\d.]+) \S+(?: of a core)?$", printed, re.M)
-        }
+        figures = mscclpp_figures(run, transport)
         limits = [
             ("port round trip after 1 s idle", -math.inf, wake_up),
             ("host memory after the transfers", -math.inf, memory),

@@ -9,4 +9,7 @@ namespace mscclpp {
 using weft::BaseMemoryChannelDeviceHandle;
 using weft::MemoryChannelDeviceHandle;
 
+// The name of earlier releases.
+using SmChannelDeviceHandle = MemoryChannelDeviceHandle;
+
 }  // namespace mscclpp

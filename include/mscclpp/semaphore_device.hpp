@@ -9,4 +9,7 @@ namespace mscclpp {
 using weft::Host2DeviceSemaphoreDeviceHandle;
 using weft::MemoryDevice2DeviceSemaphoreDeviceHandle;
 
+// The name of earlier releases.
+using SmDevice2DeviceSemaphoreDeviceHandle = MemoryDevice2DeviceSemaphoreDeviceHandle;
+
 }  // namespace mscclpp

@@ -14,6 +14,9 @@ namespace weft {
 /// that skipped one must not arrive before that round is over.
 class DeviceSyncer {
  public:
+  /// For programs that name MSCCL++'s constant. This barrier needs only one word.
+  static constexpr unsigned NumCounters = 3;
+
   /// Every thread of `blocks` blocks calls it, and then sees what the others wrote before. Once a round has timed out
   /// its count is lost, so all calls fail at once until the object is zeroed again.
   WEFT_DEVICE_INLINE bool sync(int blocks, int64_t maxSpinCount = detail::kDefaultSpinCount) {

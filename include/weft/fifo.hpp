@@ -20,8 +20,12 @@ class WEFT_API Fifo : public detail::Handle<detail::FifoState> {
 
   /// Reads the oldest trigger, if there is one, and leaves it there. Throws after a fault.
   bool poll(ProxyTrigger& trigger) const;
+  /// The same in the form of MSCCL++ 0.9: both words are 0 if there is none, and else the top bit of `snd` is set.
+  ProxyTrigger poll() const;
   /// Frees its place, and ends a `sync` on it.
   void pop() const;
+  /// Does nothing, since devices see each `pop` at once.
+  void flushTail(bool /*sync*/ = false) const {}
   /// How many triggers have been popped.
   uint64_t tail() const;
   int size() const;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/device/copy.hpp>
+#include <weft/device/port_order.hpp>
 #include <weft/device/ring.hpp>
 
 namespace weft {
@@ -61,36 +63,91 @@ namespace detail {
 /// need no clearing.
 WEFT_DEVICE_INLINE uint64_t lapBit(uint64_t position, uint64_t size) { return (~(position / size) & 1U) << 63U; }
 
+/// The request that a trigger stands for. One that only syncs has no actions.
+WEFT_DEVICE_INLINE PortOrder orderOf(ProxyTrigger trigger) {
+  const auto& fields = trigger.fields;
+  const uint32_t put = (fields.type & TriggerData) != 0 ? PortOrder::kPut : 0;
+  const uint32_t signal = (fields.type & TriggerFlag) != 0 ? PortOrder::kSignal : 0;
+  return {put | signal,
+          static_cast<SemaphoreId>(fields.semaphoreId),
+          static_cast<MemoryId>(fields.dstMemoryId),
+          static_cast<MemoryId>(fields.srcMemoryId),
+          fields.dstOffset,
+          fields.srcOffset,
+          fields.size};
+}
+
 }  // namespace detail
 
-/// Kernels and CPU threads may both push. Each of the two has its own order and positions.
-struct FifoDeviceHandle {
+/// Of a `Fifo`, or of a `ProxyService`'s queue for one connection, which carries out a trigger's `fields`. Kernels and
+/// CPU threads may both push to a `Fifo`. Each of the two has its own order and positions.
+struct FifoDeviceHandle : detail::RingCounters {
   /// Waits for room, and returns the trigger's position. The host that takes it sees this thread's earlier writes, and
   /// those of threads that it has joined. Pushes nothing after a fault.
   WEFT_DEVICE_INLINE uint64_t push(ProxyTrigger trigger, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
-    if (trigger.snd >> 63U != 0) {
-      detail::recordFault(ring().watch, detail::FaultCause::ReservedBit, detail::Awaited::Nothing, trigger.fst,
-                          trigger.snd);
-    }
-    const auto fill = [&](ProxyTrigger& slot, uint64_t position) {
-      slot.fst = trigger.fst;
-      detail::storeRelease(&slot.snd, trigger.snd | detail::lapBit(position, ring().size));  // Pairs with Fifo::poll.
-    };
-    return ring().push(fill, maxSpinCount);
+    if (!accepts(trigger)) return kNoPosition;
+    if (orders_ != nullptr) return pushOrder(detail::orderOf(trigger), nullptr, maxSpinCount);
+    return pushTrigger(trigger, maxSpinCount);
   }
 
-  /// Whether the host has popped the trigger at `position`.
-  WEFT_DEVICE_INLINE bool poll(uint64_t position) const { return ring().hasPassed(position + 1); }
+  /// Whether the host has popped the trigger at `position`. A `ProxyService` does so once it is complete.
+  WEFT_DEVICE_INLINE bool poll(uint64_t position) const { return size != 0 && ring().hasPassed(position + 1); }
   /// Waits for that. False on a fault.
   WEFT_DEVICE_INLINE bool sync(uint64_t position, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
-    return ring().await(position + 1, maxSpinCount);
+    return size != 0 && ring().await(position + 1, maxSpinCount);
   }
 
-  detail::RingHandle<ProxyTrigger> gpuRing_;
-  detail::RingHandle<ProxyTrigger> cpuRing_;  ///< Over PCIe the two cannot share an atomic counter.
+  // Programs may read these, and `size`, `head`, `tail` and `tailCache`. Where a `Fifo` has a GPU, they are about what
+  // its kernels push. A channel that posts to its NIC has no queue, and so the size 0.
+  ProxyTrigger* triggers;  ///< Null in the queue of a `ProxyService`.
+  uint64_t sizeMask;       ///< `size - 1`.
+  uint64_t sizeShift;      ///< The base-2 logarithm of `size`, rounded down.
+
+  detail::PortSlot* orders_;  ///< What the queue of a `ProxyService` has instead of `triggers`.
+  /// Where CPU threads push to a `Fifo`. Over PCIe they cannot share an atomic counter with a GPU.
+  const detail::RingHandle<ProxyTrigger>* cpuRing_;
 
  private:
-  WEFT_DEVICE_INLINE const detail::RingHandle<ProxyTrigger>& ring() const { return WEFT_ON_GPU ? gpuRing_ : cpuRing_; }
+  friend struct BasePortChannelDeviceHandle;
+
+  /// Of a trigger that was refused. It is never popped.
+  static constexpr uint64_t kNoPosition = uint64_t{1} << 63U;
+
+  WEFT_DEVICE_INLINE bool isForCpuRing() const { return !WEFT_ON_GPU && cpuRing_ != nullptr; }
+  WEFT_DEVICE_INLINE const RingCounters& ring() const {
+    if (isForCpuRing()) return *cpuRing_;
+    return *this;
+  }
+
+  WEFT_DEVICE_INLINE void fail(detail::FaultCause cause, ProxyTrigger trigger) const {
+    detail::recordFault(ring().watch, cause, detail::Awaited::Nothing, trigger.fst, trigger.snd);
+  }
+
+  /// False after recording why not.
+  WEFT_DEVICE_INLINE bool accepts(ProxyTrigger trigger) const {
+    if (size != 0 && trigger.snd >> 63U == 0) return true;
+    fail(size == 0 ? detail::FaultCause::TriggerWithoutProxy : detail::FaultCause::ReservedBit, trigger);
+    return false;
+  }
+
+  WEFT_DEVICE_INLINE uint64_t pushTrigger(ProxyTrigger trigger, int64_t maxSpinCount) const {
+    const auto fill = [&](ProxyTrigger& slot, uint64_t position) {
+      slot.fst = trigger.fst;
+      // Pairs with `Fifo::poll`.
+      detail::storeRelease(&slot.snd, trigger.snd | detail::lapBit(position, ring().length()));
+    };
+    return ring().pushTo(isForCpuRing() ? cpuRing_->slots : triggers, fill, maxSpinCount);
+  }
+
+  WEFT_DEVICE_INLINE uint64_t pushOrder(const detail::PortOrder& order, const char* payload,
+                                        int64_t maxSpinCount) const {
+    const auto fill = [&](detail::PortSlot& slot, uint64_t position) {
+      slot.order = order;
+      if ((order.actions & detail::PortOrder::kInline) != 0) detail::copyAlone(slot.payload, payload, order.bytes);
+      detail::storeRelease(&slot.filledFor, position + 1);
+    };
+    return pushTo(orders_, fill, maxSpinCount);
+  }
 };
 
 }  // namespace weft

@@ -18,7 +18,7 @@ class WEFT_API BaseMemoryChannel {
   /// Valid while a copy of this channel lives.
   DeviceHandle deviceHandle() const;
 
- private:
+ protected:
   std::shared_ptr<MemoryDevice2DeviceSemaphore> semaphore_;
 };
 

@@ -8,6 +8,10 @@
 namespace weft {
 
 struct BaseMemoryChannelDeviceHandle {
+  BaseMemoryChannelDeviceHandle() = default;
+  WEFT_DEVICE_INLINE BaseMemoryChannelDeviceHandle(const MemoryDevice2DeviceSemaphoreDeviceHandle& semaphore)
+      : semaphore_(semaphore) {}
+
   WEFT_DEVICE_INLINE void signal() const { semaphore_.signal(); }
   WEFT_DEVICE_INLINE void relaxedSignal() const { semaphore_.relaxedSignal(); }
   WEFT_DEVICE_INLINE bool poll() const { return semaphore_.poll(); }
@@ -26,6 +30,19 @@ struct BaseMemoryChannelDeviceHandle {
 /// and must be joined before one of them signals. Transfers are exact at any size and alignment. One that would leave
 /// its registered memory moves nothing and is a fault.
 struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
+  MemoryChannelDeviceHandle() = default;
+  /// `semaphore` comes from a `deviceHandle()`, since it also bounds the waits for packets. Without the memories'
+  /// sizes, ranges are not checked.
+  WEFT_DEVICE_INLINE MemoryChannelDeviceHandle(const MemoryDevice2DeviceSemaphoreDeviceHandle& semaphore, void* dst,
+                                               void* src, void* packetBuffer, uint64_t dstBytes = UINT64_MAX,
+                                               uint64_t srcBytes = UINT64_MAX)
+      : BaseMemoryChannelDeviceHandle(semaphore),
+        dst_(dst),
+        src_(src),
+        packetBuffer_(packetBuffer),
+        dstBytes_(dstBytes),
+        srcBytes_(srcBytes) {}
+
   /// One element of the peer's memory. The index is not checked.
   template <class T>
   WEFT_DEVICE_INLINE T read(uint64_t index) const {
@@ -126,6 +143,14 @@ struct MemoryChannelDeviceHandle : BaseMemoryChannelDeviceHandle {
       uint64_t a, uint64_t b, Int c, uint32_t d, uint32_t e, Int last) const {
     if (last < 0) return unpackPackets<Packet>(a, a, b, c, d, e, last);
     return unpackPackets<Packet>(a, b, c, d, e, last, detail::kDefaultSpinCount);
+  }
+
+  /// The former name of `unpackPackets`.
+  template <class Packet = LL16Packet>
+  WEFT_DEVICE_INLINE bool getPackets(uint64_t packetBufferOffset, uint64_t localOffset, uint64_t size,
+                                     uint32_t threadId, uint32_t numThreads, uint32_t flag,
+                                     int64_t maxSpinCount = detail::kDefaultSpinCount) const {
+    return unpackPackets<Packet>(packetBufferOffset, localOffset, size, threadId, numThreads, flag, maxSpinCount);
   }
 
   /// Waits for one packet of the packet buffer. All ones on a fault.

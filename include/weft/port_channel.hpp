@@ -9,45 +9,53 @@
 namespace weft {
 
 namespace detail {
-
 struct ProxyServiceState;
+}
 
-/// A device handle, and what it points to.
-template <class HandleType>
-class ChannelOf {
+/// A channel whose requests name their memories by id. A `ProxyService` makes it, or the program for its own proxy.
+class WEFT_API BasePortChannel {
  public:
-  using DeviceHandle = HandleType;
+  using DeviceHandle = BasePortChannelDeviceHandle;
 
-  ChannelOf() = default;
-  ChannelOf(const DeviceHandle& handle, std::shared_ptr<const void> owner)
-      : handle_(handle), owner_(std::move(owner)) {}
+  BasePortChannel() = default;
+  /// Each request is one trigger for the handler of `proxy`, which carries it out. Ids are the program's own.
+  BasePortChannel(SemaphoreId semaphoreId, std::shared_ptr<Host2DeviceSemaphore> semaphore,
+                  std::shared_ptr<Proxy> proxy);
+  BasePortChannel(SemaphoreId semaphoreId, const Semaphore& semaphore, std::shared_ptr<Proxy> proxy);
+  /// For `ProxyService`.
+  BasePortChannel(const DeviceHandle& handle, std::shared_ptr<Host2DeviceSemaphore> semaphore,
+                  std::shared_ptr<detail::ProxyServiceState> service);
 
-  /// Valid while its service, or a copy of this channel, lives. Requests need the service.
-  DeviceHandle deviceHandle() const {
-    if (!owner_) throw Error("this channel is empty", ErrorCode::InvalidUsage);
-    owner_.requireOwn();
-    return handle_;
-  }
+  /// Valid while its service, or a copy of this channel, lives. Requests need the service or the proxy.
+  DeviceHandle deviceHandle() const;
 
  protected:
-  DeviceHandle handle_{};
-  ProcessBound<const void> owner_;
-};
+  SemaphoreId semaphoreId_ = 0;
+  std::shared_ptr<Host2DeviceSemaphore> semaphore_;
+  std::shared_ptr<Proxy> proxy_;  ///< Null if a `ProxyService` has made the channel.
 
-}  // namespace detail
-
-/// A channel whose requests name their memories by id.
-class BasePortChannel : public detail::ChannelOf<BasePortChannelDeviceHandle> {
- public:
-  using ChannelOf::ChannelOf;
+ private:
+  DeviceHandle handleOfService_{};
+  detail::ProcessBound<detail::ProxyServiceState> service_;
 };
 
 /// A channel between two memories.
-class PortChannel : public detail::ChannelOf<PortChannelDeviceHandle> {
+class WEFT_API PortChannel : public BasePortChannel {
  public:
-  using ChannelOf::ChannelOf;
+  using DeviceHandle = PortChannelDeviceHandle;
 
-  operator BasePortChannel() const { return {handle_, owner_.shared()}; }
+  PortChannel() = default;
+  PortChannel(SemaphoreId semaphoreId, std::shared_ptr<Host2DeviceSemaphore> semaphore, std::shared_ptr<Proxy> proxy,
+              MemoryId dst, MemoryId src);
+  PortChannel(SemaphoreId semaphoreId, const Semaphore& semaphore, std::shared_ptr<Proxy> proxy, MemoryId dst,
+              MemoryId src);
+  /// For `ProxyService`.
+  PortChannel(BasePortChannel base, const DeviceHandle& handle) : BasePortChannel(std::move(base)), handle_(handle) {}
+
+  DeviceHandle deviceHandle() const;
+
+ private:
+  DeviceHandle handle_{};  ///< Only for what it adds to that of the base.
 };
 
 class WEFT_API BaseProxyService {

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <type_traits>
-#include <weft/device/copy.hpp>
-#include <weft/device/port_order.hpp>
-#include <weft/device/ring.hpp>
+#include <weft/fifo_device.hpp>
 #include <weft/semaphore_device.hpp>
 
 namespace weft {
@@ -13,6 +11,8 @@ namespace weft {
 // in which they were made, except that puts to different bytes may land in any order until a signal or a flush. Local
 // memory is used at any time from the call to the next flush: until then a source must stay unchanged, and a `get` has
 // not arrived. A bad id or range is a fault, which the host names.
+//
+// On the program's own `Proxy`, each request is instead one trigger for its handler, which gives the ids their meaning.
 
 namespace detail {
 
@@ -22,6 +22,19 @@ inline constexpr uint64_t kBypassBytes = 256;
 }  // namespace detail
 
 struct BasePortChannelDeviceHandle {
+  BasePortChannelDeviceHandle() = default;
+  /// The two handles come from a `deviceHandle()`. With `flushDonePos`, a flush on the program's own proxy also waits
+  /// until the program has raised that word above the position of the flush's trigger.
+  WEFT_DEVICE_INLINE BasePortChannelDeviceHandle(SemaphoreId semaphoreId,
+                                                 const Host2DeviceSemaphoreDeviceHandle& semaphore,
+                                                 const FifoDeviceHandle& fifo, uint64_t* flushDonePos = nullptr)
+      : semaphoreId_(semaphoreId),
+        semaphore_(semaphore),
+        fifo_(fifo),
+        flushDonePos_(flushDonePos),
+        outbound_(nullptr),
+        nic_(nullptr) {}
+
   WEFT_DEVICE_INLINE void put(MemoryId dstId, uint64_t dstOffset, MemoryId srcId, uint64_t srcOffset,
                               uint64_t size) const {
     ask({Order::kPut, semaphoreId_, dstId, srcId, dstOffset, srcOffset, size});
@@ -40,8 +53,8 @@ struct BasePortChannelDeviceHandle {
 
   WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, uint64_t dstOffset, MemoryId srcId, uint64_t srcOffset,
                                                 uint64_t size, int64_t maxSpinCount = detail::kDefaultSpinCount) const {
-    putWithSignal(dstId, dstOffset, srcId, srcOffset, size);
-    return flush(maxSpinCount);
+    const Order order{Order::kPut | Order::kSignal, semaphoreId_, dstId, srcId, dstOffset, srcOffset, size};
+    return finishFlush(ask(order, nullptr, TriggerSync), maxSpinCount);
   }
   WEFT_DEVICE_INLINE bool putWithSignalAndFlush(MemoryId dstId, MemoryId srcId, uint64_t offset, uint64_t size,
                                                 int64_t maxSpinCount = detail::kDefaultSpinCount) const {
@@ -59,13 +72,11 @@ struct BasePortChannelDeviceHandle {
     ask({Order::kSignal, semaphoreId_, 0, 0, 0, 0, 0});
   }
 
-  /// Waits until the earlier requests of this service on this connection are complete. False on a fault.
+  /// Waits until the earlier requests of this service on this connection are complete; on the program's own proxy,
+  /// until the handler has returned from this one. False on a fault.
   WEFT_DEVICE_INLINE bool flush(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
-    if (nic_ != nullptr) return nic_->path->quiet(maxSpinCount);
-    if (!ring_.await(ring_.pushed(), maxSpinCount)) return false;
-    if (outbound_ == nullptr) return !ring_.watch.hasFault();
-    detail::fence();  // What bypassed the proxy is done with this, and nobody has looked for a fault on its behalf.
-    return !failed();
+    const Order nothing{0, semaphoreId_, 0, 0, 0, 0, 0};
+    return finishFlush(hasOwnProxy() ? askOwnProxy(nothing, TriggerSync) : 0, maxSpinCount);
   }
 
   WEFT_DEVICE_INLINE bool poll() const { return semaphore_.poll(); }
@@ -76,31 +87,83 @@ struct BasePortChannelDeviceHandle {
 
   SemaphoreId semaphoreId_;
   Host2DeviceSemaphoreDeviceHandle semaphore_;
-  detail::RingHandle<detail::PortSlot> ring_;
+  FifoDeviceHandle fifo_;
+  uint64_t* flushDonePos_;
   uint64_t* outbound_;          ///< Where signals that bypass the proxy are counted; null if none may.
-  const detail::NicPort* nic_;  ///< Takes the place of the ring in the mode `Ib::Mode::Device`.
+  const detail::NicPort* nic_;  ///< Takes the place of the FIFO in the mode `Ib::Mode::Device`.
 
  protected:
   using Order = detail::PortOrder;
 
   /// Nothing can be overtaken once the proxy has completed all that it was asked for.
-  WEFT_DEVICE_INLINE bool mayBypass() const { return outbound_ != nullptr && ring_.hasPassed(ring_.pushed()); }
-  WEFT_DEVICE_INLINE void signalDirectly() const { detail::addSignal(ring_.watch, outbound_); }
+  WEFT_DEVICE_INLINE bool mayBypass() const { return outbound_ != nullptr && fifo_.hasPassed(fifo_.pushed()); }
+  WEFT_DEVICE_INLINE void signalDirectly() const { detail::addSignal(fifo_.watch, outbound_); }
 
-  WEFT_DEVICE_INLINE void ask(const Order& order, const char* payload = nullptr) const {
+  /// `sync` and the result, a trigger's position, matter only on the program's own proxy.
+  WEFT_DEVICE_INLINE uint64_t ask(const Order& order, const char* payload = nullptr, TriggerType sync = 0) const {
     detail::keepInMemory(this);
-    if (nic_ != nullptr) return nic_->post(order);
-    const auto fill = [&](detail::PortSlot& slot, uint64_t position) {
-      slot.order = order;
-      if ((order.actions & Order::kInline) != 0) detail::copyAlone(slot.payload, payload, order.bytes);
-      detail::storeRelease(&slot.filledFor, position + 1);
-    };
-    ring_.push(fill, detail::kDefaultSpinCount);
+    if (fifo_.orders_ != nullptr) return fifo_.pushOrder(order, payload, detail::kDefaultSpinCount);
+    if (nic_ == nullptr) {
+      const Order kept = order;  // By value, it would take more registers than a full block has.
+      detail::keepInMemory(&kept);
+      return askOwnProxy(kept, sync);
+    }
+    nic_->post(order);
+    return 0;
+  }
+
+  /// `position` is what `ask` returned.
+  WEFT_DEVICE_INLINE bool finishFlush(uint64_t position, int64_t maxSpinCount) const {
+    if (fifo_.orders_ == nullptr) {
+      return nic_ != nullptr ? nic_->path->quiet(maxSpinCount) : awaitOwnProxy(position, maxSpinCount);
+    }
+    if (!fifo_.await(fifo_.pushed(), maxSpinCount)) return false;
+    if (outbound_ == nullptr) return !fifo_.watch.hasFault();
+    detail::fence();  // What bypassed the proxy is done with this, and nobody has looked for a fault on its behalf.
+    return !failed();
+  }
+
+ private:
+  WEFT_DEVICE_INLINE bool hasOwnProxy() const { return fifo_.orders_ == nullptr && nic_ == nullptr; }
+
+  WEFT_DEVICE_OUTLINE uint64_t askOwnProxy(const Order& order, TriggerType sync) const {
+    if ((order.actions & Order::kGet) != 0) fifo_.fail(detail::FaultCause::GetOnOwnProxy, {0, 0});
+    const bool puts = (order.actions & Order::kPut) != 0;
+    const TriggerType type =
+        (puts ? TriggerData : 0) | ((order.actions & Order::kSignal) != 0 ? TriggerFlag : 0) | sync;
+    // The size 1 keeps `fst` from being 0, which `Fifo::poll()` gives for no trigger.
+    const ProxyTrigger trigger(type, order.remote, order.remoteOffset, order.local, order.localOffset,
+                               puts ? order.bytes : 1, order.semaphore);
+    return fifo_.accepts(trigger) ? fifo_.pushTrigger(trigger, detail::kDefaultSpinCount)
+                                  : FifoDeviceHandle::kNoPosition;
+  }
+
+  WEFT_DEVICE_OUTLINE bool awaitOwnProxy(uint64_t position, int64_t maxSpinCount) const {
+    const detail::Watch watch = fifo_.ring().watch;
+    if (!fifo_.sync(position, maxSpinCount)) return false;
+    uint64_t done = 0;
+    const auto isDone = [&] { return (done = detail::loadAcquire(flushDonePos_)) > position; };
+    const auto stall = [&] { return detail::Stall{watch, detail::Awaited::Proxy, position + 1, done}; };
+    return flushDonePos_ == nullptr || detail::waitUntil(isDone, stall, maxSpinCount);
   }
 };
 
 /// A channel from the local memory `src_` to the peer's `dst_`.
 struct PortChannelDeviceHandle : BasePortChannelDeviceHandle {
+  PortChannelDeviceHandle() = default;
+  WEFT_DEVICE_INLINE PortChannelDeviceHandle(const BasePortChannelDeviceHandle& base, MemoryId dst, MemoryId src)
+      : BasePortChannelDeviceHandle(base),
+        dst_(dst),
+        src_(src),
+        remote_(nullptr),
+        local_(nullptr),
+        remoteBytes_(0),
+        localBytes_(0) {}
+  WEFT_DEVICE_INLINE PortChannelDeviceHandle(SemaphoreId semaphoreId, const Host2DeviceSemaphoreDeviceHandle& semaphore,
+                                             const FifoDeviceHandle& fifo, MemoryId dst, MemoryId src,
+                                             uint64_t* flushDonePos = nullptr)
+      : PortChannelDeviceHandle({semaphoreId, semaphore, fifo, flushDonePos}, dst, src) {}
+
   WEFT_DEVICE_INLINE void put(uint64_t dstOffset, uint64_t srcOffset, uint64_t size) const {
     transfer(Order::kPut, dstOffset, srcOffset, size);
   }
@@ -113,8 +176,7 @@ struct PortChannelDeviceHandle : BasePortChannelDeviceHandle {
 
   WEFT_DEVICE_INLINE bool putWithSignalAndFlush(uint64_t dstOffset, uint64_t srcOffset, uint64_t size,
                                                 int64_t maxSpinCount) const {
-    putWithSignal(dstOffset, srcOffset, size);
-    return flush(maxSpinCount);
+    return finishFlush(transfer(Order::kPut | Order::kSignal, dstOffset, srcOffset, size, TriggerSync), maxSpinCount);
   }
   /// Three arguments are two offsets and a size, unless the last is negative or an `int64_t`.
   template <class Last>
@@ -146,20 +208,21 @@ struct PortChannelDeviceHandle : BasePortChannelDeviceHandle {
   uint64_t localBytes_;
 
  private:
-  WEFT_DEVICE_INLINE void transfer(uint32_t actions, uint64_t remoteOffset, uint64_t localOffset, uint64_t size) const {
+  WEFT_DEVICE_INLINE uint64_t transfer(uint32_t actions, uint64_t remoteOffset, uint64_t localOffset, uint64_t size,
+                                       TriggerType sync = 0) const {
     const bool gets = (actions & Order::kGet) != 0;
     const bool atHand = local_ != nullptr && size <= detail::kBypassBytes &&
                         detail::fits(localOffset, size, localBytes_) && detail::fits(remoteOffset, size, remoteBytes_);
     if (atHand && remote_ != nullptr && mayBypass()) {
       char* here = local_ + localOffset;
       char* there = remote_ + remoteOffset;
-      if (!ring_.watch.hasFault()) detail::copyAlone(gets ? here : there, gets ? there : here, size);
+      if (!fifo_.watch.hasFault()) detail::copyAlone(gets ? here : there, gets ? there : here, size);
       if ((actions & Order::kSignal) != 0) signalDirectly();
-      return;
+      return 0;
     }
     const bool inlined = atHand && remote_ == nullptr && !gets && size <= detail::PortSlot::kInlineBytes;
-    ask({actions | (inlined ? Order::kInline : 0), semaphoreId_, dst_, src_, remoteOffset, localOffset, size},
-        inlined ? local_ + localOffset : nullptr);
+    return ask({actions | (inlined ? Order::kInline : 0), semaphoreId_, dst_, src_, remoteOffset, localOffset, size},
+               inlined ? local_ + localOffset : nullptr, sync);
   }
 };
 

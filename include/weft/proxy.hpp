@@ -15,7 +15,8 @@ enum class ProxyHandlerResult { Continue, Stop };
 using ProxyHandler = std::function<ProxyHandlerResult(ProxyTrigger)>;
 
 /// A thread that hands each trigger of a FIFO to the user's handler, then pops it, and rests when there are none. If
-/// the handler throws, the thread ends, and that is a fault of the FIFO and of each connection that it has used.
+/// the handler throws or the FIFO fails, the thread ends. That is a fault of the FIFO, of each connection that the
+/// handler has used, and of those of the port channels on this proxy.
 class WEFT_API Proxy {
  public:
   /// `threadInit` runs first on each new thread. The thread's device is the one that is current now.

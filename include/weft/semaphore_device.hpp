@@ -34,9 +34,9 @@ struct Host2DeviceSemaphoreDeviceHandle {
   /// Takes a signal if one has come. Like `wait`, it sees what the peer wrote before that signal.
   WEFT_DEVICE_INLINE bool poll() const {
     for (;;) {
-      const uint64_t taken = detail::loadRelaxed(taken_);
+      const uint64_t taken = loadExpectedInbound();
       if (!reaches(count<true>(), taken + 1)) return false;
-      if (detail::replaceInDevice(taken_, taken, taken + 1)) return true;
+      if (detail::replaceInDevice(expectedInboundToken, taken, taken + 1)) return true;
     }
   }
 
@@ -47,8 +47,21 @@ struct Host2DeviceSemaphoreDeviceHandle {
   /// Whether there is a fault, for loops around `poll`. A GPU asks the host, which takes a microsecond or two.
   WEFT_DEVICE_INLINE bool failed() const { return detail::readHostFlags(watch_); }
 
-  uint64_t* inbound_;  ///< Two counts of the signals that have come: the host raises one, and devices the other.
-  uint64_t* taken_;    ///< Signals that waits have claimed.
+  /// How many signals have come. It sees what the peer wrote before them. A fault on the peer's GPU sets the top bit.
+  WEFT_DEVICE_INLINE uint64_t loadInbound() const { return count<true>(); }
+  /// How many signals have been taken.
+  WEFT_DEVICE_INLINE uint64_t loadExpectedInbound() const { return detail::loadRelaxed(expectedInboundToken); }
+  /// Takes a signal without waiting for it, and returns the count at which it has come.
+  WEFT_DEVICE_INLINE uint64_t incExpectedInbound() const {
+    return detail::fetchAddInDevice(expectedInboundToken, 1) + 1;
+  }
+
+  /// The signals that have come, except those of a port channel that have bypassed its proxy. `loadInbound` has all.
+  uint64_t* inboundToken;
+  uint64_t* expectedInboundToken;  ///< The signals that have been taken.
+  /// Two counts of the signals that have come, one of which is `*inboundToken`. The host or a NIC raises the first, and
+  /// devices the second: a host cannot add to a GPU's word without a kernel.
+  uint64_t* inbound_;
   detail::Watch watch_;
 
  protected:
@@ -65,7 +78,7 @@ struct Host2DeviceSemaphoreDeviceHandle {
 
   template <bool kAcquire>
   WEFT_DEVICE_INLINE bool take(int64_t maxSpinCount) const {
-    const uint64_t wanted = detail::fetchAddInDevice(taken_, 1) + 1;
+    const uint64_t wanted = incExpectedInbound();
     uint64_t seen = count<kAcquire>();
     // Waits that are all short would never hear of a fault that the host knows.
     if (__builtin_expect(wanted % 1024 == 0, 0) && failed()) return false;
@@ -82,31 +95,33 @@ struct MemoryDevice2DeviceSemaphoreDeviceHandle : Host2DeviceSemaphoreDeviceHand
     if (sent_ == nullptr) {
       detail::addSignal(watch_, outboundOfThread());
     } else if (!detail::isSilenced(watch_)) {
-      detail::storeSignal(outbound_, sent_);
+      detail::storeSignal(remoteInboundToken, sent_);
     }
   }
 
   /// The relaxed forms count like the others, and order no data.
   WEFT_DEVICE_INLINE void relaxedSignal() const {
     if (detail::isSilenced(watch_)) return;
-    if (__builtin_expect(sent_ != nullptr, 0)) return detail::storeSignal(outbound_, sent_);
-    detail::addRelaxed(outbound_, 1);
+    if (__builtin_expect(sent_ != nullptr, 0)) return detail::storeSignal(remoteInboundToken, sent_);
+    detail::addRelaxed(remoteInboundToken, 1);
   }
   WEFT_DEVICE_INLINE bool relaxedWait(int64_t maxSpinCount = detail::kDefaultSpinCount) const {
     return take<false>(maxSpinCount);
   }
 
-  uint64_t* outbound_;         ///< The second count of the peer's `inbound_`.
-  detail::SentSignals* sent_;  ///< Null if the link has native atomics.
+  WEFT_DEVICE_INLINE uint64_t loadInboundRelaxed() const { return count<false>(); }
+
+  uint64_t* remoteInboundToken;  ///< The peer's `inboundToken`.
+  detail::SentSignals* sent_;    ///< Null if the link has native atomics.
 
  private:
-  /// `outbound_`, since `sent_` is null. If ptxas saw that all lanes have one address, it would first sum their
-  /// signals, which costs each signal some 30 ns.
+  /// `remoteInboundToken`, since `sent_` is null. If ptxas saw that all lanes have one address, it would first sum
+  /// their signals, which costs each signal some 30 ns.
   WEFT_DEVICE_INLINE uint64_t* outboundOfThread() const {
 #if WEFT_ON_NVIDIA
-    return outbound_ + threadIdx.x * reinterpret_cast<uintptr_t>(sent_);
+    return remoteInboundToken + threadIdx.x * reinterpret_cast<uintptr_t>(sent_);
 #else
-    return outbound_;
+    return remoteInboundToken;
 #endif
   }
 };

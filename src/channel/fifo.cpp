@@ -21,12 +21,22 @@ FifoState::FifoState(int size) {
   const uint64_t slots = checkRingSize(size);
   domain = std::make_shared<FaultDomain>(FaultDomain::Options{
       .ownName = "a FIFO", .timeout = settings::kTimeout.seconds(), .describeCall = {}, .hasPeers = false});
-  const auto addSide = [&](Device pusher) {
-    const Side& side = sides.emplace_back(domain, pusher, slots);
-    return side.ring.handle(side.member.watch());
-  };
-  handle.cpuRing_ = addSide(DeviceType::CPU);
-  if (isGpu(device)) handle.gpuRing_ = addSide(device);
+  const Side& cpu = sides.emplace_back(domain, DeviceType::CPU, slots);
+  const Side& shown = isGpu(device) ? sides.emplace_back(domain, device, slots) : cpu;
+  cpuRing = cpu.ring.handle(cpu.member.watch());
+  handle = shown.ring.fifoHandle(shown.member.watch());
+  handle.cpuRing_ = &cpuRing;
+}
+
+void FifoState::addChannel(FaultDomain& itsDomain) {
+  const std::scoped_lock lock(channelsMutex_);
+  std::erase_if(channels_, [](const auto& each) { return each.expired(); });
+  channels_.insert(itsDomain.weak_from_this());
+}
+
+DomainSet FifoState::domainsOfChannels() {
+  const std::scoped_lock lock(channelsMutex_);
+  return channels_;
 }
 
 uint64_t FifoState::countWaiting() const {
@@ -63,6 +73,12 @@ bool Fifo::poll(ProxyTrigger& trigger) const {
   return true;
 }
 
+ProxyTrigger Fifo::poll() const {
+  ProxyTrigger trigger(0, 0);
+  if (poll(trigger)) trigger.fields.reserved = 1;
+  return trigger;
+}
+
 void Fifo::pop() const {
   detail::FifoState& state = inside(*this);
   if (!findTrigger(state)) detail::throwInvalid("the FIFO has no trigger to pop");
@@ -74,7 +90,7 @@ void Fifo::pop() const {
 
 uint64_t Fifo::tail() const { return inside(*this).popped.load(std::memory_order_relaxed); }
 
-int Fifo::size() const { return static_cast<int>(deviceHandle().cpuRing_.size); }
+int Fifo::size() const { return deviceHandle().size; }
 
 void Fifo::check() const { inside(*this).domain->check(); }
 

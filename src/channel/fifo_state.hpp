@@ -3,7 +3,7 @@
 #include <weft/fifo.hpp>
 
 #include "channel/ring.hpp"
-#include "fault/fault_domain.hpp"
+#include "core/connection_state.hpp"
 
 namespace weft::detail {
 
@@ -20,12 +20,20 @@ struct FifoState {
   explicit FifoState(int size);
   /// The triggers that `poll` would give now, one after the other.
   uint64_t countWaiting() const;
+  /// The connections of the port channels that push here fail with the proxy. Any thread may call these two.
+  void addChannel(FaultDomain& itsDomain);
+  DomainSet domainsOfChannels();
 
   const Device device = resolve(DeviceType::GPU);
   std::shared_ptr<FaultDomain> domain;
   std::list<Side> sides;  ///< The CPU's, and the GPU's if there is one, in the order in which `poll` looks at them.
+  RingHandle<ProxyTrigger> cpuRing{};
   FifoDeviceHandle handle{};
   std::atomic<uint64_t> popped = 0;  ///< Only a count; it orders nothing.
+
+ private:
+  std::mutex channelsMutex_;
+  DomainSet channels_;
 };
 
 inline FifoState& inside(const Fifo& fifo) { return *stateOf(fifo, "Fifo"); }

@@ -33,7 +33,8 @@ MemoryChannel::MemoryChannel(const Semaphore& semaphore, RegisteredMemory dst, R
                     packetBuffer) {}
 
 MemoryChannel::DeviceHandle MemoryChannel::deviceHandle() const {
-  return {BaseMemoryChannel::deviceHandle(), dst_.data(), src_.data(), packetBuffer_, dst_.size(), src_.size()};
+  return {
+      BaseMemoryChannel::deviceHandle().semaphore_, dst_.data(), src_.data(), packetBuffer_, dst_.size(), src_.size()};
 }
 
 }  // namespace weft

@@ -89,6 +89,10 @@ bool PortQueue::startSome() {
   for (; started < kOperationsPerTurn && hostBytesLeft_ > 0; ++started) {
     const PortOrder* order = orderAt(next_.position);
     if (order == nullptr) break;
+    if (order->actions == 0) {  // A trigger that only syncs.
+      noteStarted({next_.position + 1}, connection_.carrier().latest());
+      continue;
+    }
     const bool onlySignals = (order->actions & kKindOfTransfer) == 0 || next_.awaitsSignal;
     const bool changesWord = order->actions >= PortOrder::kStore;
     if (!(changesWord ? startWord(*order) : onlySignals ? startSignal(*order) : startTransfer(*order))) break;

@@ -66,6 +66,7 @@ class PortQueue {
 
   ConnectionState& connection() const { return connection_; }
   RingHandle<PortSlot> handle() const { return ring_->handle(connection_.peer.watch()); }
+  FifoDeviceHandle fifoHandle() const { return ring_->fifoHandle(connection_.peer.watch()); }
   const DeviceRequests& requests() const { return *ring_; }
   /// What keeps the handle's memory.
   std::shared_ptr<const void> ring() const { return ring_; }

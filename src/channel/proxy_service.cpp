@@ -183,30 +183,33 @@ std::shared_ptr<Host2DeviceSemaphore> ProxyService::semaphore(SemaphoreId id) co
 }
 
 BasePortChannel ProxyService::basePortChannel(SemaphoreId id) {
-  const Host2DeviceSemaphore& chosen = *state_->tables.semaphores.at(id);
-  const Connection& connection = chosen.connection();
+  const std::shared_ptr<Host2DeviceSemaphore> chosen = semaphore(id);
+  const Connection& connection = chosen->connection();
   connection.check();
+  BasePortChannelDeviceHandle handle(id, chosen->deviceHandle(), {});
   if (inside(connection).carrier().devicePosting() != nullptr) {
     const std::scoped_lock adding(state_->addingMutex);
-    const detail::NicPort* port = state_->nicPortsOf(connection).portFor(id, chosen.semaphore());
-    return {{id, chosen.deviceHandle(), {}, nullptr, port}, state_.shared()};
+    handle.fifo_.watch = handle.semaphore_.watch_;
+    handle.nic_ = state_->nicPortsOf(connection).portFor(id, chosen->semaphore());
+    return {handle, chosen, state_.shared()};
   }
   inside(connection)
-      .prepare({.verb = detail::Verb::Store, .remote = &inside(chosen.semaphore().remoteMemory()), .isSignal = true});
-  uint64_t* outbound = nullptr;
+      .prepare({.verb = detail::Verb::Store, .remote = &inside(chosen->semaphore().remoteMemory()), .isSignal = true});
   if (state_->mayBypass && !detail::crossesHosts(connection.transport()) &&
-      detail::tryAddress(chosen.semaphore().remoteMemory(), connection.localDevice()) != nullptr &&
-      inside(chosen.semaphore()).sentSignals() == nullptr) {
-    outbound = inside(chosen.semaphore()).outbound();
+      detail::tryAddress(chosen->semaphore().remoteMemory(), connection.localDevice()) != nullptr &&
+      inside(chosen->semaphore()).sentSignals() == nullptr) {
+    handle.outbound_ = inside(chosen->semaphore()).outbound();
     inside(connection).allowBypass();
   }
-  return {{id, chosen.deviceHandle(), state_->queueOf(connection).handle(), outbound, nullptr}, state_.shared()};
+  handle.fifo_ = state_->queueOf(connection).fifoHandle();
+  return {handle, chosen, state_.shared()};
 }
 
 PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src) {
-  PortChannelDeviceHandle handle{basePortChannel(id).deviceHandle(), dst, src, nullptr, nullptr, 0, 0};
+  const BasePortChannel base = basePortChannel(id);
+  PortChannelDeviceHandle handle(base.deviceHandle(), dst, src);
   // Ids from `nextMemoryId` may get their memories later. The proxy then does all the work.
-  if (std::max(dst, src) >= nextMemoryId(0)) return {handle, state_.shared()};
+  if (std::max(dst, src) >= nextMemoryId(0)) return {base, handle};
 
   const Connection& connection = semaphore(id)->connection();
   const RegisteredMemory& remote = state_->tables.memories.at(dst);
@@ -216,7 +219,7 @@ PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src
   if (handle.nic_ != nullptr) {
     const std::scoped_lock adding(state_->addingMutex);
     state_->nicPortsOf(connection).requireReach(dst, src, state_->tables);
-    return {handle, state_.shared()};
+    return {base, handle};
   }
   inside(connection).prepare(put);
   handle.remoteBytes_ = remote.size();
@@ -228,7 +231,7 @@ PortChannel ProxyService::portChannel(SemaphoreId id, MemoryId dst, MemoryId src
   if (handle.remote_ != nullptr || detail::crossesHosts(connection.transport())) {
     handle.local_ = detail::tryAddress(local, connection.localDevice());
   }
-  return {handle, state_.shared()};
+  return {base, handle};
 }
 
 void ProxyService::startProxy(bool blocking) { thread_->start(blocking); }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <weft/device/ring.hpp>
+#include <bit>
+#include <weft/fifo_device.hpp>
 
 #include "base/errors.hpp"
 #include "platform/cells.hpp"
@@ -29,14 +30,29 @@ class Ring {
 
   RingHandle<Slot> handle(Watch watch) const {
     constexpr size_t kWordsPerLine = 16;
-    return {slots_.get(), tail_.get(), counters_.get(), counters_.get() + kWordsPerLine, size_, watch};
+    return {{tail_.get(), counters_.get(), counters_.get() + kWordsPerLine, static_cast<int>(size_), watch},
+            slots_.get()};
+  }
+
+  /// For rings of triggers, and those of port channels' requests.
+  FifoDeviceHandle fifoHandle(Watch watch) const {
+    FifoDeviceHandle fifo{};
+    static_cast<RingCounters&>(fifo) = handle(watch);
+    if constexpr (std::is_same_v<Slot, ProxyTrigger>) {
+      fifo.triggers = slots_.get();
+    } else {
+      fifo.orders_ = slots_.get();
+    }
+    fifo.sizeMask = size_ - 1;
+    fifo.sizeShift = std::bit_width(size_) - 1;
+    return fifo;
   }
 
   uint64_t size() const { return size_; }
   const Slot& slot(uint64_t position) const { return slots_.get()[position % size_]; }
   uint64_t tail() const { return loadAcquire(tail_.get()); }  // Pairs with `advance`.
   /// Hands back the slots before `position`.
-  void advance(uint64_t position) { storeRelease(tail_.get(), position); }  // Pairs with `RingHandle::hasPassed`.
+  void advance(uint64_t position) { storeRelease(tail_.get(), position); }  // Pairs with `RingCounters::hasPassed`.
 
  private:
   uint64_t size_;

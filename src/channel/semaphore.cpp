@@ -13,9 +13,10 @@ Semaphore build(Communicator& communicator, const Connection& connection) {
       .get();
 }
 
-Host2DeviceSemaphoreDeviceHandle waitingSide(const Semaphore& semaphore) {
+/// `word` counts the signals that the peer's semaphore of this kind sends.
+Host2DeviceSemaphoreDeviceHandle waitingSide(const Semaphore& semaphore, size_t word = detail::StubState::kHostWord) {
   auto* cell = static_cast<uint64_t*>(semaphore.localMemory().data());
-  return {cell, cell + detail::StubState::kTakenWord, inside(semaphore.connection()).peer.watch()};
+  return {cell + word, cell + detail::StubState::kTakenWord, cell, inside(semaphore.connection()).peer.watch()};
 }
 
 void signalFromHost(const Semaphore& semaphore) {
@@ -63,7 +64,8 @@ void Host2DeviceSemaphore::signal() const { signalFromHost(semaphore_); }
 
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(const Semaphore& semaphore)
     : semaphore_(semaphore),
-      handle_{waitingSide(semaphore), inside(semaphore).outbound(), inside(semaphore).sentSignals()} {}
+      handle_{waitingSide(semaphore, detail::StubState::kDeviceWord), inside(semaphore).outbound(),
+              inside(semaphore).sentSignals()} {}
 
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(Communicator& communicator, const Connection& connection)
     : MemoryDevice2DeviceSemaphore(build(communicator, connection)) {}

@@ -33,7 +33,7 @@ uint64_t* detail::SemaphoreState::outbound() {
   const Peer& peer = inside(connection).peer;
   const Memory& cell = inside(remote.memory());
   char* counts = cell.addressFor(connection.localDevice(), text("the semaphore of {}", peer.name()));
-  uint64_t* counter = reinterpret_cast<uint64_t*>(counts) + 1;
+  uint64_t* counter = reinterpret_cast<uint64_t*>(counts) + StubState::kDeviceWord;
   const std::scoped_lock lock(poisonEntryMutex);
   if (poisonEntry) return counter;
   SentSignals* sent = sentSignals();

@@ -27,7 +27,9 @@ struct EndpointState {
 };
 
 struct StubState {
-  /// The signals that have come are counted in the first two words, and those that were taken in this one.
+  // The words that count the signals from the peer's host, those from its device, and those that were taken.
+  static constexpr size_t kHostWord = 0;
+  static constexpr size_t kDeviceWord = 1;
   static constexpr size_t kTakenWord = 16;
   /// Where its `SentSignals` begin.
   static constexpr size_t kSentWord = 24;

@@ -120,6 +120,14 @@ Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const D
       return {ErrorCode::InvalidUsage, text("the trigger {:#x}, {:#x} has its reserved top bit set, or was made from a "
                                             "value that is too wide for its field",
                                             record.expected, record.seen)};
+    case FaultCause::GetOnOwnProxy:
+      return {ErrorCode::InvalidUsage,
+              "a port channel on the program's own proxy has no get, since no trigger says that"};
+    case FaultCause::TriggerWithoutProxy:
+      return {
+          ErrorCode::InvalidUsage,
+          text("{}'s channel to {} posts to the NIC itself, so its FIFO takes no triggers; connect in the mode Host",
+               self, peer)};
     case FaultCause::DifferentCalls:
       return {ErrorCode::InvalidUsage,
               text("the ranks made different calls: {} called {}, and {} called {}", self,

@@ -143,6 +143,23 @@ TEST(Triggers, KeepTheirFieldsAndMayBeAllZero) {
   });
 }
 
+TEST(Triggers, ComeWithTheirTopBitSetFromThePollWithoutArguments) {
+  runAlone([] {
+    const Fifo fifo(4);
+    const FifoDeviceHandle handle = deviceHandle(fifo);
+    EXPECT_TRUE(handle.size == 4 && handle.sizeMask == 3 && handle.sizeShift == 2);
+    for (uint64_t position = 0; position < 10; ++position) {
+      EXPECT_EQ(fifo.poll().fst, 0U);
+      handle.push({position + 1, position});
+      EXPECT_EQ(fifo.poll().fst, position + 1);
+      EXPECT_EQ(fifo.poll().snd, position | 1ULL << 63U);
+      fifo.flushTail(true);
+      EXPECT_FALSE(handle.poll(position));
+      fifo.pop();
+    }
+  });
+}
+
 TEST(Proxies, TakeAStartThatComesWhileTheHandlerStopsThem) {
   runAlone([] {
     std::atomic<int> step = 0;

@@ -23,19 +23,20 @@ TEST_P(PortFaults, ABadIdOrRangeIsNamedOnBothRanksAndMovesNothing) {
     // Without the proxy, the device itself finds the mistake, and knows less about it.
     const std::string destination = needsProxy() ? "destination " : "";
     const std::string source = needsProxy() ? "source " : "";
+    const PortChannelDeviceHandle none{};  // In its place, nvcc would drop a bare `{}`.
     const std::vector<std::pair<Ask, std::string>> mistakes{
-        {{{}, Kind::PutAndFlush, kBytes - 7, 0, 8}, destination + "range of 8 bytes at offset 4089"},
-        {{{}, Kind::PutAndFlush, 0, UINT64_MAX, 2}, source + "range of 2 bytes at offset 18446744073709551615"},
-        {{{}, Kind::Get, 0, 1, kBytes}, source + "range of 4096 bytes at offset 1"},
-        {{{}, Kind::PutById, 0, 0, 8, 77}, "no memory with id 77"},
-        {{{}, Kind::PutById, 0, 0, 8, 1},
+        {{none, Kind::PutAndFlush, kBytes - 7, 0, 8}, destination + "range of 8 bytes at offset 4089"},
+        {{none, Kind::PutAndFlush, 0, UINT64_MAX, 2}, source + "range of 2 bytes at offset 18446744073709551615"},
+        {{none, Kind::Get, 0, 1, kBytes}, source + "range of 4096 bytes at offset 1"},
+        {{none, Kind::PutById, 0, 0, 8, 77}, "no memory with id 77"},
+        {{none, Kind::PutById, 0, 0, 8, 1},
          needsProxy() ? "destination memory does not belong to rank 1" : "belongs to another process"},
     };
     for (const auto& mistake : mistakes) {
       PortPair pair(self, way(), kBytes);
       pair.source.write(Bytes(kBytes, 1));
       self.settle();
-      Ask ask = self.rank == 0 ? mistake.first : Ask{{}, Kind::Wait};
+      Ask ask = self.rank == 0 ? mistake.first : Ask{none, Kind::Wait};
       ask.channel = pair.handle;
       EXPECT_FALSE(kernel(ask));
       EXPECT_FAILS(pair.proxy.check(), needsProxy() ? "rank 0's port channel to rank 1" : "rank 0's channel to rank 1",

@@ -23,6 +23,12 @@ static_assert(std::is_same_v<mscclpp::DeviceHandle<mscclpp::SmChannel>, MemoryCh
 static_assert(std::is_same_v<mscclpp::DeviceHandle<mscclpp::ProxyChannel>, mscclpp::PortChannelDeviceHandle>);
 static_assert(std::is_same_v<mscclpp::DeviceHandle<mscclpp::BaseProxyChannel>, mscclpp::BasePortChannelDeviceHandle>);
 static_assert(std::is_same_v<mscclpp::SmDevice2DeviceSemaphore, MemoryDevice2DeviceSemaphore>);
+static_assert(std::is_convertible_v<mscclpp::PortChannel*, mscclpp::BasePortChannel*>);
+static_assert(std::is_same_v<decltype(mscclpp::DEFAULT_FIFO_SIZE), const size_t>);
+static_assert(std::is_union_v<mscclpp::LL16Packet> && std::is_trivially_default_constructible_v<mscclpp::LL16Packet> &&
+              std::is_copy_assignable_v<mscclpp::LL16Packet> && sizeof(mscclpp::LL16Packet) == 16 &&
+              sizeof(mscclpp::LL8Packet) == 8);
+static_assert(mscclpp::DeviceSyncer::NumCounters == 3);
 // What `__shared__` variables need.
 static_assert(std::is_trivially_default_constructible_v<mscclpp::DeviceSyncer> &&
               std::is_trivially_default_constructible_v<mscclpp::DeviceSemaphore>);
@@ -199,6 +205,59 @@ TEST_P(DeviceHelpers, CopiesThroughPacketsAreExactAtAnySizeAndAlignment) {
   });
 }
 
+/// Builds a channel's handle, and swaps packets and signals by way of the names that lie below the usual calls.
+struct UseParts {
+  static constexpr uint64_t kBytes = 8192;
+
+  mscclpp::SmDevice2DeviceSemaphoreDeviceHandle semaphore;
+  void* dst;
+  char* src;
+  mscclpp::LL16Packet* inbox;
+
+  MSCCLPP_HOST_DEVICE_INLINE bool operator()(Lane lane) const {
+    const mscclpp::SmChannelDeviceHandle channel(semaphore, dst, src, inbox);
+    channel.putPackets(0, 0, kBytes, lane.id, lane.count, 5);
+    bool right = channel.getPackets<mscclpp::LL16Packet>(0, kBytes, kBytes, lane.id, lane.count, 5);
+    Lane::join();
+    mscclpp::copyHelper<uint64_t>(src + 2 * kBytes, src + kBytes, kBytes, lane.id, lane.count);
+    Lane::join();
+    auto* words = reinterpret_cast<int*>(src + 2 * kBytes);
+    constexpr uint64_t kWords = kBytes / sizeof(int);
+    mscclpp::detail::copy<int>(words + kWords, words, kWords, lane.id, lane.count);
+    if (lane.id != 0) return right;
+    right &= inbox->raw_.y == (uint64_t{5} << 32U | inbox->data2) && mscclpp::LL8Packet(1, 2).raw_ == 0x200000001;
+
+    const mscclpp::BaseMemoryChannelDeviceHandle base(semaphore);
+    base.signal();
+    mscclpp::atomicFetchAdd(semaphore.remoteInboundToken, 1, mscclpp::memoryOrderRelease);
+    const uint64_t wanted = semaphore.incExpectedInbound();
+    OR_POLL_MAYBE_JAILBREAK(semaphore.loadInboundRelaxed() < wanted, right, 100)
+    POLL_MAYBE_JAILBREAK(mscclpp::atomicLoad(semaphore.inboundToken, mscclpp::memoryOrderAcquire) < 2, 100)
+    right &= wanted == 1 && semaphore.loadInbound() == 2 && semaphore.loadExpectedInbound() == 1 && base.wait();
+    return right && !base.poll() &&
+           mscclpp::atomicLoad(semaphore.expectedInboundToken, mscclpp::memoryOrderRelaxed) == 2;
+  }
+};
+
+struct OpenChannel : mscclpp::MemoryChannel {
+  explicit OpenChannel(const MemoryChannel& channel) : MemoryChannel(channel) {}
+  using MemoryChannel::semaphore_;
+};
+
+TEST_P(DeviceHelpers, HandlesAreBuiltFromPartsAndShowTheirCounts) {
+  run(2, [](Rank& self) {
+    constexpr uint64_t kBytes = UseParts::kBytes;
+    const ChannelPair pair(self);
+    pair.source.write(noise(kBytes, self.rank));
+    const UseParts body{OpenChannel(pair.channel).semaphore_->deviceHandle(), pair.handle.dst_, pair.source.data(),
+                        reinterpret_cast<mscclpp::LL16Packet*>(pair.inbox.data())};
+    EXPECT_TRUE(Kernel<UseParts>(self)(body, 1024));
+    self.settle();
+    EXPECT_TRUE(sameBytes(pair.source.read(3 * kBytes, kBytes), noise(kBytes, pair.peer)));
+    self.settle();
+  });
+}
+
 struct DoubleElement {
   void* array;
 
@@ -316,7 +375,7 @@ TEST_P(GpuUtils, AllocatingAndCopyingWaitForNoStreamOfTheUsers) {
     mscclpp::gpuMemcpy(first.data(), second.data(), 100, cudaMemcpyDeviceToDevice);
     EXPECT_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
     mscclpp::atomicStore(gate.get(), 1, mscclpp::memoryOrderRelease);
-    EXPECT_TRUE(POLL_MAYBE_JAILBREAK(cudaStreamQuery(stream) == cudaErrorNotReady, 100));
+    EXPECT_TRUE(WEFT_POLL_WHILE(cudaStreamQuery(stream) == cudaErrorNotReady, 100));
     MSCCLPP_CUDATHROW(cudaStreamSynchronize(stream));
     EXPECT_EQ(*gate, 2);
   });

@@ -42,6 +42,8 @@ enum class FaultCause : uint32_t {
   NotSymmetric,         ///< In these three `expected` is the address, and `seen` the size.
   MisalignedValue,
   NotLocked,
+  GetOnOwnProxy,
+  TriggerWithoutProxy,
   // In the next eight, `expected` is the signature of a `HeapCall`.
   NoSuchTeam,
   NoSuchRoot,          ///< `seen` is the root.

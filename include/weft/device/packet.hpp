@@ -51,11 +51,14 @@ WEFT_DEVICE_INLINE bool awaitPacket(const Packet& packet, uint32_t flag, typenam
 }  // namespace detail
 
 /// Four bytes of data and their flag.
-struct alignas(8) LL8Packet {
+union alignas(8) LL8Packet {
   using Payload = uint32_t;
 
-  uint32_t data;
-  uint32_t flag;
+  __extension__ struct {
+    uint32_t data;
+    uint32_t flag;
+  };
+  uint64_t raw_;
 
   LL8Packet() = default;
   WEFT_DEVICE_INLINE LL8Packet(uint32_t payload, uint32_t flag) : data(payload), flag(flag) {}
@@ -100,17 +103,28 @@ struct alignas(8) LL8Packet {
 };
 
 /// Eight bytes of data, each half with its own flag.
-struct alignas(16) LL16Packet {
+union alignas(16) LL16Packet {
   using Payload = uint2;
 
-  uint32_t data1;
-  uint32_t flag1;
-  uint32_t data2;
-  uint32_t flag2;
+  __extension__ struct {
+    uint32_t data1;
+    uint32_t flag1;
+    uint32_t data2;
+    uint32_t flag2;
+  };
+  ulonglong2 raw_;
 
   LL16Packet() = default;
   WEFT_DEVICE_INLINE LL16Packet(uint2 payload, uint32_t flag)
       : data1(payload.x), flag1(flag), data2(payload.y), flag2(flag) {}
+#if WEFT_FOR_AMD
+  // The assignment of HIP 5's `ulonglong2` is not trivial, which would leave the union without one.
+  LL16Packet(const LL16Packet&) = default;
+  WEFT_DEVICE_INLINE LL16Packet& operator=(const LL16Packet& other) {
+    raw_ = other.raw_;
+    return *this;
+  }
+#endif
 
   WEFT_DEVICE_INLINE void write(uint32_t low, uint32_t high, uint32_t flag) {
     const uint64_t first = detail::packetWord(low, flag);

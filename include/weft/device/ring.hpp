@@ -6,17 +6,17 @@
 
 namespace weft::detail {
 
-template <class Slot>
-struct RingHandle {
+/// A ring without its slots. The members have the names and types that `FifoDeviceHandle` shows.
+struct RingCounters {
   /// Takes the next position, waits until its slot is free, and calls `fill(slot, position)`, which ends by releasing
   /// the slot to the host. Returns the position. After a fault it fills nothing.
-  template <class Fill>
-  WEFT_DEVICE_INLINE uint64_t push(Fill fill, int64_t maxSpinCount) const {
+  template <class Slot, class Fill>
+  WEFT_DEVICE_INLINE uint64_t pushTo(Slot* const& slots, Fill fill, int64_t maxSpinCount) const {
     const uint64_t position = fetchAddInDevice(head, 1);
     if (watch.hasFault()) return position;
-    const uint64_t needed = position < size ? 0 : position - size + 1;
+    const uint64_t needed = position < length() ? 0 : position - length() + 1;
     // Inside the loop, so that a lane with a free slot never waits for a neighbour that needs it filled.
-    const auto filled = [&] { return hasPassed(needed) && (fill(slots[position % size], position), true); };
+    const auto filled = [&] { return hasPassed(needed) && (fill(slots[position % length()], position), true); };
     waitUntil(filled, [&] { return stall(needed); }, maxSpinCount);
     return position;
   }
@@ -25,10 +25,10 @@ struct RingHandle {
   WEFT_DEVICE_INLINE bool hasPassed(uint64_t count) const {
     // Both acquires pair with the host's release of `tail`, the first by way of the store below. Racing threads may
     // leave an older count there, which costs only another poll.
-    if (count == 0 || loadAcquire(knownTail) >= count) return true;
+    if (count == 0 || loadAcquire(tailCache) >= count) return true;
     const uint64_t seen = loadAcquire(tail);
     if (seen < count) return false;
-    storeRelease(knownTail, seen);
+    storeRelease(tailCache, seen);
     return true;
   }
 
@@ -39,15 +39,27 @@ struct RingHandle {
   /// Counts at least the pushes that happen before the call.
   WEFT_DEVICE_INLINE uint64_t pushed() const { return loadRelaxed(head); }
 
-  Slot* slots;
-  const uint64_t* tail;
-  uint64_t* head;  ///< These two are in the device's own memory, which a GPU reads far sooner than the host's.
-  uint64_t* knownTail;
-  uint64_t size;
+  WEFT_DEVICE_INLINE uint64_t length() const { return static_cast<uint32_t>(size); }
+
+  uint64_t* tail;  ///< Counts the pops.
+  // These two are in the device's own memory, which a GPU reads far sooner than the host's.
+  uint64_t* head;       ///< Counts the pushes.
+  uint64_t* tailCache;  ///< The device's latest copy of `*tail`.
+  int size;
   Watch watch;
 
  private:
   WEFT_DEVICE_INLINE Stall stall(uint64_t count) const { return {watch, Awaited::Proxy, count, loadRelaxed(tail)}; }
+};
+
+template <class Slot>
+struct RingHandle : RingCounters {
+  template <class Fill>
+  WEFT_DEVICE_INLINE uint64_t push(Fill fill, int64_t maxSpinCount) const {
+    return pushTo(slots, fill, maxSpinCount);
+  }
+
+  Slot* slots;
 };
 
 }  // namespace weft::detail

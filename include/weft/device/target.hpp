@@ -58,6 +58,9 @@
 struct alignas(8) uint2 {  // NOLINT(readability-identifier-naming): CUDA's name
   unsigned int x, y;
 };
+struct alignas(16) ulonglong2 {  // NOLINT(readability-identifier-naming): CUDA's name
+  unsigned long long x, y;
+};
 #endif
 
 namespace weft::detail {

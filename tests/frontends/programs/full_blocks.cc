@@ -23,6 +23,14 @@ __global__ void streamPorts(Port* channels, int rounds, uint64_t bytes) {
   channel.wait();
 }
 
+__global__ void pushTriggers(Port* channels, int rounds) {
+  const mscclpp::FifoDeviceHandle fifo = channels[blockIdx.x].fifo_;
+  for (int round = 0; round < rounds; ++round) {
+    const uint64_t position = fifo.push({threadIdx.x + uint64_t{1}, static_cast<uint64_t>(round)});
+    if (round % 8 == 0) fifo.sync(position);
+  }
+}
+
 __global__ void gatherByWarps(int rank, int ranks, uint64_t bytes) {
   const Port channel = ports[threadIdx.x / 32];
   for (int step = 1; step < ranks; ++step) {

@@ -29,7 +29,8 @@ bool givesUp(const std::string& wait) {
   }
   MSCCLPP_ASSERT_DEVICE(wait == "poll", "there is no such wait");
   // A negative count lifts the limit.
-  return POLL_MAYBE_JAILBREAK(seconds < 2000, -1) && !POLL_MAYBE_JAILBREAK(true, 1);
+  POLL_MAYBE_JAILBREAK(seconds < 2000, -1)
+  return seconds >= 2000 && !WEFT_POLL_WHILE(true, 1);
 }
 
 }  // namespace
