@@ -1,7 +1,9 @@
 #include <bit>
 
+#include "base/settings.hpp"
 #include "bootstrap/launcher.hpp"
 #include "platform/device.hpp"
+#include "team/job_start.hpp"
 #include "team/split_shrink_grow.hpp"
 
 namespace weft {
@@ -35,8 +37,16 @@ void TeamRequest::wait() const {
   detail::Deadline(detail::kForever).poll([this] { return poll(); });
 }
 
-Team Team::fromEnvironment(TeamOptions options) {
-  const std::shared_ptr<Bootstrap> bootstrap = TcpBootstrap::fromEnvironment();
+Team Team::fromEnvironment(TeamOptions options) { return detail::formJob(TcpBootstrap::fromEnvironment(), options); }
+
+detail::PlaceInJob detail::placeInLaunch() {
+  const Launch launch = Launch::fromEnvironment();
+  return {launch.rank, launch.size};
+}
+
+std::chrono::nanoseconds detail::defaultTimeout() { return settings::kTimeout.seconds(); }
+
+Team detail::formJob(const std::shared_ptr<Bootstrap>& bootstrap, TeamOptions options) {
   const int index = detail::indexOnHost(*bootstrap);  // On all ranks, whose options may differ.
   detail::Gpu* gpu = detail::isGpu(options.device) ? detail::findGpu() : nullptr;
   if (gpu != nullptr && options.device.id == -1) {

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tempfile
 import unittest
 
@@ -18,11 +19,13 @@ ROUTES = {
 OSHRUN = ["oshrun", "--timeout", 60, "--oversubscribe", "--allow-run-as-root"]
 OSHRUN += ["--mca", "oob_tcp_if_include", "lo", "-x", "UCX_TLS=sm,self"]
 OSHRUN += ["--mca", "memory", "^patcher"]  # With that component, Open MPI 4.1 crashes in shmem_finalize.
+MPIRUN = ["mpirun", "--timeout", 60, "--oversubscribe", "--allow-run-as-root", "--bind-to", "none"]
+MPIRUN += ["--mca", "oob_tcp_if_include", "lo", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
 
 
 def launch(program, *arguments, ranks=3, **settings):
     on_its_host = ["sh", "-c", 'WEFT_HOSTID=$((WEFT_RANK % ${HOSTS:-1})) exec "$@"', "sh"]
-    sizes = {"SHMEM_SYMMETRIC_SIZE": "16m", "ROCSHMEM_HEAP_SIZE": "1M", "WEFT_TIMEOUT": "60"}
+    sizes = {"SHMEM_SYMMETRIC_SIZE": "16m", "ROCSHMEM_HEAP_SIZE": "4M", "WEFT_TIMEOUT": "60"}
     command = [WEFT, "run", "-n", ranks, "--", *on_its_host, BUILD / "bin" / program, *arguments]
     return run(*command, env=os.environ | sizes | settings)
 
@@ -127,19 +130,78 @@ class OpenShmem(Programs):
 class RocShmem(Programs):
     program = "rocshmem_cpu"
     settings = (("CUDA_VISIBLE_DEVICES", ""),)
+    fatal_mistakes = (
+        ("rank", "out of range for 3 ranks"),
+        ("invalid", "broadcast"),
+        ("counts", "broadcast", "different"),
+        ("host-address", "rocshmem_int_put", "not symmetric"),
+    )
 
     def launch(self, *arguments, **settings):
         return launch(self.program, *arguments, **dict(self.settings), **settings)
 
+    def mpirun(self, program, *arguments, ranks=3, **settings):
+        environment = os.environ | {"ROCSHMEM_HEAP_SIZE": "4M", "WEFT_TIMEOUT": "60"} | dict(self.settings) | settings
+        return run(*MPIRUN, "-n", ranks, BUILD / "bin" / program, *arguments, env=environment)
+
     def test_a_program_passes_over_every_route(self):
-        for route in ("one host", "two hosts", "the device posts"):
+        for route in ("two hosts", "the device posts"):
             with self.subTest(route):
                 self.expect_passed(self.launch(**ROUTES[route]))
 
-    def test_mistakes_are_named(self):
-        self.expect_ended(self.launch("early"), 1, "rocshmem_malloc", "before rocshmem_init")
-        self.expect_ended(self.launch("rank"), 1, "out of range for 3 ranks")
-        self.assertIn("heap is full", self.launch("full").stderr)
+    def test_a_program_passes_on_one_host_after_mistakes_that_return(self):
+        self.expect_passed(result := self.launch("returned"))
+        for words in (
+            "heap is full",
+            "power of two",
+            "(0, 1, 4) is out of range",
+            "rocshmem_team_split_strided(0, 1, 2)",
+        ):
+            self.assertIn(words, result.stderr)
+        self.assertIn("PE 1, calls of the host: 1 puts, 2 gets, 0 atomics", result.stdout)
+
+    def test_other_mistakes_end_the_job(self):
+        for mistake, *words in self.fatal_mistakes:
+            with self.subTest(mistake):
+                self.expect_ended(self.launch(mistake), 1, *words)
+
+    @unittest.skipUnless(shutil.which("mpirun"), "it needs mpirun")
+    def test_mpirun_starts_programs_with_and_without_mpi(self):
+        self.assertNotIn("libmpi", output("ldd", BUILD / "bin" / self.program))
+        self.expect_passed(self.mpirun(self.program))
+        self.expect_passed(self.mpirun("rocshmem_mpi", "implicit"))
+
+
+class RocShmemStart(Programs):
+    """What is the same on all devices."""
+
+    settings = RocShmem.settings
+    mpirun = RocShmem.mpirun
+
+    def test_each_way_to_start_through_mpi(self):
+        for start in ("world", "started", "id"):
+            with self.subTest(start):
+                self.expect_passed(self.mpirun("rocshmem_mpi", start))
+        for start in ("halves", "attributes"):
+            with self.subTest(start):
+                result = self.mpirun("rocshmem_mpi", start, ranks=4)
+                self.assertEqual((result.returncode, result.stdout.count("of 2 passed")), (0, 4), result.stderr)
+
+    def test_a_rank_that_does_not_start_is_a_time_out(self):
+        self.expect_ended(self.mpirun("rocshmem_mpi", "absent", WEFT_TIMEOUT="0.5"), 1, "rocshmem_init", "from PE 0")
+
+    def test_an_mpi_that_does_not_know_the_launcher_does_not_divide_the_job(self):
+        alone = {"OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self"}
+        alone |= dict(self.settings)
+        self.expect_passed(launch("rocshmem_mpi", "alone", **alone))
+        self.expect_ended(launch("rocshmem_mpi", "world", **alone), 1, "use mpirun")
+
+    def test_mistakes_of_the_host_name_their_function(self):
+        for mistake, *words in [
+            ("early", "rocshmem_malloc", "before rocshmem_init"),
+            ("host-team", "rocshmem_ctx_long_sum_reduce", "gave ROCSHMEM_TEAM_INVALID"),
+        ]:
+            self.expect_ended(launch("rocshmem_cpu", mistake, **dict(self.settings)), 1, *words)
 
 
 @needs_gpu

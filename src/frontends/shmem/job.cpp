@@ -69,8 +69,8 @@ std::optional<size_t> sizeIn(const char* variable) {
   return static_cast<size_t>(bytes);
 }
 
-Job::Job(Device device, size_t heapBytes, const HeapOptions& options, std::span<char> globals)
-    : team_(Team::fromEnvironment({device})),
+Job::Job(Team team, size_t heapBytes, const HeapOptions& options, std::span<char> globals)
+    : team_(std::move(team)),
       heap_(detail::makeHeapWithGlobals(team_, heapBytes, options, globals)),
       handle_(heap_.deviceHandle()) {
   watcher_ = detail::startThread("weft-shmem", [this] {

@@ -34,7 +34,10 @@ class Job {
   static constexpr size_t kDefaultHeapBytes = size_t{1} << 30U;
 
   /// Collective among the processes that the launcher started.
-  Job(Device device, size_t heapBytes, const HeapOptions& options, std::span<char> globals);
+  Job(Device device, size_t heapBytes, const HeapOptions& options, std::span<char> globals)
+      : Job(Team::fromEnvironment({device}), heapBytes, options, globals) {}
+  /// Collective in the team.
+  Job(Team team, size_t heapBytes, const HeapOptions& options, std::span<char> globals);
   ~Job();
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
