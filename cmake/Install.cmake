@@ -2,7 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
-install(DIRECTORY include/ DESTINATION include PATTERN internal EXCLUDE) # Only the command uses those.
+install(DIRECTORY include/ DESTINATION include PATTERN internal EXCLUDE) # Only Weft itself uses those.
 install(FILES LICENSE DESTINATION share/doc/weft)
 if(WEFT_SELF_CONTAINED)
   include(${CMAKE_CURRENT_LIST_DIR}/Licences.cmake)

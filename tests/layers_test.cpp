@@ -101,7 +101,7 @@ std::string layerOfHeader(const std::string& header) {
   if (is({"data_type", "team_call", "algorithm"})) return "algorithms/math";
   if (name == "tuning") return "algorithms";
   if (name == "status") return "diagnostics/status";
-  if (name == "team") return "team/setup";
+  if (is({"team", "job_start"})) return "team/setup";
   if (name == "bootstrap") return name;
   if (is({"transport", "ib_config"})) return "memory";
   if (is({"endpoint", "connection", "communicator", "core"})) return "core";

@@ -124,6 +124,14 @@ class MovedInstall(unittest.TestCase):
         self.assertEqual(len([each for each in used if "emptyKernelOfFile" not in each[0]]), 7, report)
         self.assertEqual([each for each in used if int(each[1]) > 64], [])
 
+    @unittest.skipUnless(NVCC, "it needs nvcc")
+    def test_rocshmem_s_kernels_get_hip_s_launch_bounds_unless_they_have_their_own(self):
+        kernels = "__global__ void plain() {} __global__ void __launch_bounds__(256) own() {}"
+        (source := self.folder / "bounds.cu").write_text(f"#include <rocshmem/rocshmem.hpp>\n{kernels}\n")
+        code = output(NVCC[1], "-std=c++17", "-ptx", "-I", self.prefix / "include", source, "-o", "/dev/stdout")
+        bounds = re.findall(r"entry _Z\d(plain|own)v\(\)\s*\.maxntid (\d+)", code)
+        self.assertEqual(bounds, [("plain", "1024"), ("own", "256")])
+
     def test_both_generations_in_one_file_get_a_clear_error(self):
         for headers in (["mscclpp.hpp", "mscclpp/numa.hpp"], ["mscclpp/core.hpp", "mscclpp.hpp"]):
             self.assertIn("use them in separate files", self.check_syntax(headers, "-Wfatal-errors").stderr)

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <rocshmem/host_heap.hpp>
+#include <rocshmem/launch_bounds.hpp>
 
 #if WEFT_FOR_AMD && __has_include(<hip/hip_runtime.h>)
 #include <hip/hip_runtime.h>

@@ -1,9 +1,9 @@
 #include <bit>
+#include <weft/internal/job_start.hpp>
 
 #include "base/settings.hpp"
 #include "bootstrap/launcher.hpp"
 #include "platform/device.hpp"
-#include "team/job_start.hpp"
 #include "team/split_shrink_grow.hpp"
 
 namespace weft {

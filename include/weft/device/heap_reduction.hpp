@@ -5,8 +5,10 @@
 #include <weft/device/heap_team_state.hpp>
 #include <weft/device/team/reduce_op.hpp>
 
-struct __half;         // NOLINT(bugprone-reserved-identifier, readability-identifier-naming): the vendors' names
-struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTBEGIN(bugprone-reserved-identifier, clang-diagnostic-reserved-identifier, readability-identifier-naming)
+struct __half;
+struct __nv_bfloat16;
+// NOLINTEND(bugprone-reserved-identifier, clang-diagnostic-reserved-identifier, readability-identifier-naming)
 
 namespace weft::detail {
 
@@ -83,8 +85,8 @@ class WordReduction {
  private:
   using Stored = typename Format::Stored;
   using Wide = typename Format::Wide;
-  static constexpr uint32_t kCount = sizeof(uint64_t) / sizeof(Stored);
   static constexpr uint32_t kBits = 8 * sizeof(Stored);
+  static constexpr uint32_t kCount = 64 / kBits;
 
   struct Elements {
     Wide values[kCount];

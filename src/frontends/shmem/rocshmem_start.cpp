@@ -1,9 +1,10 @@
 #include "frontends/shmem/rocshmem_start.hpp"
 
+#include <weft/internal/job_start.hpp>
+
 #include "base/thread.hpp"
 #include "bootstrap/unique_id.hpp"
 #include "frontends/shmem/job.hpp"
-#include "team/job_start.hpp"
 
 namespace weft::detail::rocshmem {
 
@@ -50,7 +51,8 @@ std::optional<Place> placeByMpi(const MpiFunctions* mpi, const void* comm) {
   if (placeInCommunicator(*mpi, nullptr).size == 1) {
     if (comm == nullptr) return std::nullopt;
     if (hasOtherLauncher() && placeInLaunch().size > 1) {
-      weft::shmem::refuse("it is given a communicator, but MPI sees only this one of the launcher's processes; use mpirun");
+      weft::shmem::refuse(
+          "it is given a communicator, but MPI sees only this one of the launcher's processes; use mpirun");
     }
   }
   return placeInCommunicator(*mpi, comm);
@@ -81,9 +83,10 @@ Team meet(const MpiFunctions* mpi, const void* comm) {
   if (mpi->broadcast(comm, id->data(), UniqueIdBytes, goesOn, &waiter)) return meet(*id, *place);
   std::ignore = id.release();
   if (!waiter.deadline.passed()) weft::shmem::refuse("MPI_Ibcast has failed");
-  throw Error("PE " + std::to_string(place->pe) +
-                  " has waited WEFT_TIMEOUT for the job's id from PE 0. All ranks of the communicator must start rocSHMEM",
-              ErrorCode::Timeout);
+  throw Error(
+      "PE " + std::to_string(place->pe) +
+          " has waited WEFT_TIMEOUT for the job's id from PE 0. All ranks of the communicator must start rocSHMEM",
+      ErrorCode::Timeout);
 }
 
 Team meet(const UniqueId& id, Place place) {
