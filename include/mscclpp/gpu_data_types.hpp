@@ -38,17 +38,21 @@ enum class DataType {
 #include <hip/hip_bfloat16.h>
 #include <hip/hip_fp16.h>
 
-using __bfloat16 = hip_bfloat16;
+namespace mscclpp::detail {
+using BFloat16 = hip_bfloat16;
+}
 /// HIP 5 has no such pair.
 struct alignas(4) __bfloat162 {
-  __bfloat16 x, y;
+  hip_bfloat16 x, y;
 };
 #else
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-using __bfloat16 = __nv_bfloat16;
+namespace mscclpp::detail {
+using BFloat16 = __nv_bfloat16;
+}
 using __bfloat162 = __nv_bfloat162;
 
 #define __FP8_TYPES_EXIST__
@@ -58,6 +62,11 @@ using __fp8x4_e4m3 = __nv_fp8x4_e4m3;
 using __fp8_e5m2 = __nv_fp8_e5m2;
 using __fp8x2_e5m2 = __nv_fp8x2_e5m2;
 using __fp8x4_e5m2 = __nv_fp8x4_e5m2;
+#endif
+
+// The <immintrin.h> of some compilers has that name too.
+#if !defined(_AVX512BF16VLINTRIN_H_INCLUDED) && !defined(__AVX512BF16INTRIN_H)
+using __bfloat16 = mscclpp::detail::BFloat16;
 #endif
 
 /// A sign, 4 exponent bits with a bias of 15, and 3 mantissa bits. It has no infinity and no NaN.
@@ -120,14 +129,14 @@ template <> struct StorageOf<int32_t, 4> { using Type = int4; };
 template <> struct StorageOf<float, 2> { using Type = float2; };
 template <> struct StorageOf<float, 4> { using Type = float4; };
 template <> struct StorageOf<__half, 2> { using Type = __half2; };
-template <> struct StorageOf<__bfloat16, 2> { using Type = __bfloat162; };
+template <> struct StorageOf<BFloat16, 2> { using Type = __bfloat162; };
 template <> struct StorageOf<__fp8_e4m3b15, 2> { using Type = __fp8x2_e4m3b15; };
 template <> struct StorageOf<__fp8_e4m3b15, 4> { using Type = __fp8x4_e4m3b15; };
 
 /// The conversions of a vendor's narrow float. Weft's own also work on the host, with every compiler.
 template <class T> struct FormatOf { using Type = void; };
 template <> struct FormatOf<__half> { using Type = weft::detail::Float16; };
-template <> struct FormatOf<__bfloat16> { using Type = weft::detail::BFloat16; };
+template <> struct FormatOf<BFloat16> { using Type = weft::detail::BFloat16; };
 
 #if defined(__FP8_TYPES_EXIST__)
 template <> struct StorageOf<__fp8_e4m3, 2> { using Type = __fp8x2_e4m3; };
@@ -197,9 +206,9 @@ using f16x2 = VectorType<__half, 2>;
 using f16x4 = VectorType<__half, 4>;
 using f16x8 = VectorType<__half, 8>;
 using f16x16 = VectorType<__half, 16>;
-using bf16x2 = VectorType<__bfloat16, 2>;
-using bf16x4 = VectorType<__bfloat16, 4>;
-using bf16x8 = VectorType<__bfloat16, 8>;
+using bf16x2 = VectorType<detail::BFloat16, 2>;
+using bf16x4 = VectorType<detail::BFloat16, 4>;
+using bf16x8 = VectorType<detail::BFloat16, 8>;
 using f8_e4m3b15x2 = VectorType<__fp8_e4m3b15, 2>;
 using f8_e4m3b15x4 = VectorType<__fp8_e4m3b15, 4>;
 using f8_e4m3b15x8 = VectorType<__fp8_e4m3b15, 8>;

@@ -84,7 +84,7 @@ WEFT_ROCSHMEM_HOST int rocshmem_init_attr(unsigned flags, rocshmem_init_attr_t* 
   return weft::detail::rocshmem::startWith(weft::detail::rocshmem::mpiOfProgram(), flags, attr);
 }
 
-/// Collective. Kernels that use the heap must have finished.
+/// Collective. It first waits for the GPU's streams.
 WEFT_API void rocshmem_finalize();
 /// Ends all PEs with this status.
 [[noreturn]] WEFT_API void rocshmem_global_exit(int status);

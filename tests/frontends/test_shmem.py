@@ -199,6 +199,7 @@ class RocShmemStart(Programs):
     def test_mistakes_of_the_host_name_their_function(self):
         for mistake, *words in [
             ("early", "rocshmem_malloc", "before rocshmem_init"),
+            ("host-source", "rocshmem_ctx_long_sum_reduce", "source is null"),
             ("host-team", "rocshmem_ctx_long_sum_reduce", "gave ROCSHMEM_TEAM_INVALID"),
         ]:
             self.expect_ended(launch("rocshmem_cpu", mistake, **dict(self.settings)), 1, *words)

@@ -84,9 +84,11 @@ void updateModules(const char* function, bool isRunning) {
   if (!runningPe->isOnGpu) return;
   const std::scoped_lock lock(modules().mutex);
   for (auto& [module, entry] : modules().all) {
-    auto& [upload, hasView] = entry;
-    if (std::exchange(hasView, isRunning) == isRunning) continue;
-    if (const char* problem = upload(isRunning ? runningPe->view : JobView())) die(function, problem);
+    if (std::exchange(entry.second, isRunning) == isRunning) continue;
+    const auto upload = [&, send = entry.first] {
+      if (const char* problem = send(isRunning ? runningPe->view : JobView())) die(function, problem);
+    };
+    orDie(function, [&] { withGpuOf(runningPe->job.team(), upload); });
   }
 }
 
@@ -135,9 +137,18 @@ uint64_t makeCall(const char* function, const HostCall& call, Work work) noexcep
   }
 }
 
-/// The device would refuse it too, but could not name the function.
-void checkTeam(const Pe& pe, const HostCall& call) {
-  if (addressOf(call.team) != kWorldTeam && call.kind != HostCall::Kind::Pointer) pe.teams.get(call.team);
+/// The device could not name the function, nor survive a null source. A source that is not needed is left out.
+HostCall checked(const Pe& pe, HostCall call) {
+  using Kind = HostCall::Kind;
+  const bool isCollective = call.kind >= Kind::Broadcast && call.kind <= Kind::Reduce;
+  if (!isCollective && (addressOf(call.team) == kWorldTeam || call.kind == Kind::Pointer)) return call;
+  const HeapTeam team = pe.teams.get(call.team);
+  if (call.kind == Kind::Broadcast && team.rank() != call.pe) {
+    call.local = nullptr;
+  } else if (isCollective && call.local == nullptr && call.count > 0) {
+    refuse("the source is null");
+  }
+  return call;
 }
 
 void* allocateIn(const char* function, size_t bytes, size_t alignment) {
@@ -209,8 +220,7 @@ void barrierOnHost(const char* function) {
 
 uint64_t callOnHost(const char* function, const HostCall& call) {
   return makeCall(function, call, [&](Pe& pe) -> uint64_t {
-    checkTeam(pe, call);
-    if (call.kind != HostCall::Kind::Sync || !pe.isOnGpu) return pe.call(call);
+    if (call.kind != HostCall::Kind::Sync || !pe.isOnGpu) return pe.call(checked(pe, call));
     pe.job.heap().barrier();  // A running kernel may be in the device's barrier.
     return 0;
   });
@@ -218,9 +228,8 @@ uint64_t callOnHost(const char* function, const HostCall& call) {
 
 void callInStream(const char* function, const HostCall& call, StreamObject* stream) {
   makeCall(function, call, [&](Pe& pe) -> uint64_t {
-    checkTeam(pe, call);
-    if (!pe.isOnGpu) return pe.call(call);
-    callInGpuStream(pe.job.team(), pe.view, call, stream);
+    if (!pe.isOnGpu) return pe.call(checked(pe, call));
+    callInGpuStream(pe.job.team(), pe.view, checked(pe, call), stream);
     return 0;
   });
 }
@@ -237,6 +246,7 @@ void callOnActiveSet(const char* function, HostCall call, int start, int logStri
     for (int index = 0; index < size; ++index) ranks[index] = start + (index << logStride);
     const HeapTeam team = size == pes ? pe.job.heap().team() : pe.job.heap().team(ranks);
     call.team = Teams::handleOf(team);
+    if (team.rank() == call.pe && call.local == nullptr && call.count > 0) refuse("the source is null");
     return pe.call(call);
   });
 }
@@ -273,6 +283,7 @@ int rocshmem_set_attr_uniqueid_args(int rank, int nranks, rocshmem_uniqueid_t* u
 
 void rocshmem_finalize() {
   if (runningPe != nullptr) {
+    if (runningPe->isOnGpu) orDie(__func__, [] { finishGpuWork(runningPe->job.team()); });
     runningPe->job.finish(__func__);
     updateModules(__func__, false);
     delete std::exchange(runningPe, nullptr);

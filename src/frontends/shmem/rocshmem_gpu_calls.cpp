@@ -19,6 +19,8 @@ uint64_t callOnGpu(const Team& /*team*/, const JobView& /*job*/, const HostCall&
 void callInGpuStream(const Team& /*team*/, const JobView& /*job*/, HostCall /*call*/, Stream /*stream*/) {
   std::abort();
 }
+void finishGpuWork(const Team& /*team*/) { std::abort(); }
+void withGpuOf(const Team& /*team*/, const std::function<void()>& /*work*/) { std::abort(); }
 
 #else
 
@@ -30,7 +32,7 @@ bool isTransfer(const HostCall& call) {
 }
 
 bool isSearch(const HostCall& call) {
-  return call.kind >= HostCall::Kind::FindAll && call.kind <= HostCall::Kind::FindSome;
+  return call.kind >= HostCall::Kind::FindAll && call.kind <= HostCall::Kind::WaitForSignal;
 }
 
 /// A broadcast needs a source only on its root.
@@ -72,7 +74,8 @@ class Caller {
   }
   ~Caller() {
     const std::scoped_lock lock(pool().mutex);
-    pool().idle.emplace(gpu_, own_);
+    // It is the next to be taken, since each further stream may share a hardware queue with a kernel that waits.
+    pool().idle.emplace_hint(pool().idle.lower_bound(gpu_), gpu_, own_);
   }
   Caller(const Caller&) = delete;
   Caller& operator=(const Caller&) = delete;
@@ -165,12 +168,31 @@ class Caller {
     return run(call);
   }
 
+  /// In short kernels: one that waited would hold up the streams that share its hardware queue.
+  void pollUntilMet(HostCall call) const {
+    const bool takesAny = call.kind == HostCall::Kind::FindAny || call.kind == HostCall::Kind::FindSome;
+    call.waits = false;
+    const auto test = [&](HostCall::Kind kind) {
+      call.kind = kind;
+      return run(call);
+    };
+    const Deadline deadline(team_.timeout());
+    for (Backoff backoff(kStayAwake, std::chrono::microseconds(50)); !deadline.passed(); backoff.rest()) {
+      // All hold in an empty set too.
+      if (test(HostCall::Kind::FindAll) != 0 || (takesAny && test(HostCall::Kind::FindAny) != kNoIndex)) return;
+    }
+    throw Error("PE " + std::to_string(job_.heap.rank()) +
+                    " timed out waiting for a value to meet its condition. If it is only slow, raise WEFT_TIMEOUT",
+                ErrorCode::Timeout);
+  }
+
   uint64_t search(HostCall call) {
     const uint64_t each = call.count * sizeof(size_t);
     size_t* indices = call.indices;
     call.indices = static_cast<size_t*>(provide(indices, 0, 0, 3 * each));
     call.local = provide(call.local, call.count * call.type.bytes, each, 3 * each);
     call.leftOut = static_cast<const int*>(provide(call.leftOut, call.count * sizeof(int), 2 * each, 3 * each));
+    if (call.waits) pollUntilMet(call);
     const uint64_t found = run(call);
     if (static_cast<void*>(call.indices) == own_.stage) std::copy_n(call.indices, found, indices);
     return found;
@@ -201,6 +223,10 @@ void callInGpuStream(const Team& team, const JobView& job, HostCall call, Stream
   forEachKernel(job, call,
                 [&](uint32_t blocks, const HostCall& part) { launchCall(gpu, stream, blocks, job, part, nullptr); });
 }
+
+void finishGpuWork(const Team& team) { withGpu(team.device().id, synchronizeGpu); }
+
+void withGpuOf(const Team& team, const std::function<void()>& work) { withGpu(team.device().id, work); }
 
 #endif
 

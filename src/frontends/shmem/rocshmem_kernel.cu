@@ -65,4 +65,11 @@ char* allocatePinned(int gpu, size_t bytes) {
   return static_cast<char*>(memory);
 }
 
+void withGpu(int gpu, const std::function<void()>& work) {
+  const CudaDeviceGuard device(gpu);
+  work();
+}
+
+void synchronizeGpu() { WEFT_CUDA_THROW(cudaDeviceSynchronize()); }
+
 }  // namespace weft::detail::rocshmem

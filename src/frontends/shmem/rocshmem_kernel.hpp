@@ -2,6 +2,7 @@
 
 // What the calls of rocSHMEM's host need of a GPU's runtime. They throw its errors, and none breaks a graph capture.
 
+#include <functional>
 #include <rocshmem/host_heap.hpp>
 
 namespace weft::detail::rocshmem {
@@ -14,5 +15,8 @@ bool isIdle(int gpu, StreamObject* stream);
 void* addressOnGpu(int gpu, const void* memory);
 /// It is never freed, since that waits for all kernels.
 char* allocatePinned(int gpu, size_t bytes);
+void withGpu(int gpu, const std::function<void()>& work);
+/// The one that is selected.
+void synchronizeGpu();
 
 }  // namespace weft::detail::rocshmem

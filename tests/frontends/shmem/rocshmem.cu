@@ -334,6 +334,8 @@ int main(int argc, char** argv) {
     if (is("counts")) hipLaunchKernelGGL(broadcastOn, 1, kThreads, 0, nullptr, all, ROCSHMEM_TEAM_WORLD, 1 + me);
     if (is("host-team"))
       rocshmem_ctx_long_sum_reduce(ROCSHMEM_CTX_DEFAULT, ROCSHMEM_TEAM_INVALID, &all->total, &all->flag, 1);
+    if (is("host-source"))
+      rocshmem_ctx_long_sum_reduce(ROCSHMEM_CTX_DEFAULT, ROCSHMEM_TEAM_WORLD, &all->total, nullptr, 1);
     if (is("host-address")) rocshmem_int_put(&me, &me, 1, next);
     finishKernels(all);
 
