@@ -338,8 +338,7 @@ TEST(CpuHeapCollectives, ClearTheirPacketsBeforeAFlagComesAgain) {
     int* value = heap.allocate<int>(2);
     const HeapTeamDeviceHandle team = heap.team().deviceHandle();
     EXPECT_TRUE(team.allGather(value, value + self.rank, 1));
-    // A multiple of 6, for the headers' flags.
-    team.team_.state->epochs += (detail::Epoch::kCallsPerScrub - 4) / 6 * 6;
+    team.team_.state->epochs += detail::Epoch::kCallsPerScrub - 4;  // The headers' flags repeat after 4.
     for (int round = 0; round < 12; ++round) EXPECT_TRUE(team.sync());
     EXPECT_EQ(team.team_.state->own->packets[1][0].peekFlag(), 0U);
     heap.barrier();

@@ -191,13 +191,21 @@ class HeapCollectives {
 
   WEFT_DEVICE_INLINE static void sendPackets(const Epochs& call, HeapBuffers buffers, uint64_t stride) {
     const uint32_t words = wordsOf(buffers.bytes);
-    forShareOf(words * call.size(), [&](uint32_t item) {
-      const uint32_t member = item / words;
-      const uint32_t word = item % words;
+    const auto load = [&](uint32_t member, uint32_t word) {
+      return loadBytes<uint64_t>(buffers.src + member * stride + word * kWord, buffers.bytes - word * kWord);
+    };
+    const auto send = [&](uint32_t member, uint32_t word, uint64_t payload) {
       LL16Packet* packets = call.state().spaces[member]->packets[call.epoch().half()];
-      const auto payload =
-          loadBytes<uint64_t>(buffers.src + member * stride + word * kWord, buffers.bytes - word * kWord);
       packets[call.rank() * words + word].write(payload, call.epoch().flag());
+    };
+    if (stride != 0) {
+      return forShareOf(words * call.size(),
+                        [&](uint32_t item) { send(item / words, item % words, load(item / words, item % words)); });
+    }
+    forShareOf(words, [&](uint32_t word) {
+      const uint64_t payload = load(0, word);
+      WEFT_NO_UNROLL
+      for (int member = 0; member < call.size(); ++member) send(member, word, payload);
     });
   }
 

@@ -206,7 +206,7 @@ class HeapEpochs {
   }
 
   /// Never 0, and not that of the epoch which had the same half before.
-  WEFT_DEVICE_INLINE uint64_t flagged(uint64_t value) const { return (epoch_.number % 3 + 1) << 62U | value; }
+  WEFT_DEVICE_INLINE uint64_t flagged(uint64_t value) const { return (epoch_.number / 2 % 2 + 1) << 62U | value; }
 
   /// On the CPU order costs little, and also covers the reuse of the packets' places.
   WEFT_DEVICE_INLINE static constexpr bool isRelaxed(bool isOfPackets) { return isOfPackets && WEFT_ON_GPU; }

@@ -65,6 +65,14 @@ class WordReduction {
         members[k] = terms_ != nullptr ? terms_[index].member : index;
       }
       if (!read(members, words)) return false;
+      if (terms_ == nullptr && rule_.combine == Combine::Add) {  // The usual case needs no branch for each operand.
+        sum = first == 0 ? widen(words[0]) : combinedBy<Combine::Add>(sum, widen(words[0]));
+        WEFT_UNROLL
+        for (int k = 1; k < kTermsAtOnce; ++k) {
+          if (first + k < size_) sum = combinedBy<Combine::Add>(sum, widen(words[k]));
+        }
+        continue;
+      }
       WEFT_NO_UNROLL
       for (int index = first; index < smaller(first + kTermsAtOnce, size_); ++index) {
         sum = beginsIsland ? widen(words[0]) : combined(sum, widen(words[0]));
