@@ -127,7 +127,8 @@ WEFT_DEVICE_INLINE uint64_t execute(const JobView& job, const HostCall& call) {
     case Kind::AllToAll:
       return job.team(call.team).allToAll<Callers::Block>(dst, src, call.count, call.context);
     case Kind::Reduce:
-      if (call.type.isFloat) return bytes == 4 ? executeReduction<float>(job, call) : executeReduction<double>(job, call);
+      if (call.type.isFloat)
+        return bytes == 4 ? executeReduction<float>(job, call) : executeReduction<double>(job, call);
       if (bytes == 2) return executeReduction<int16_t>(job, call);
       return bytes == 4 ? executeReduction<int32_t>(job, call) : executeReduction<int64_t>(job, call);
     case Kind::Pointer:
