@@ -60,7 +60,8 @@ class WEFT_API SymmetricHeap : public detail::Handle<detail::HeapState> {
 
   /// All ranks, for collectives inside kernels.
   HeapTeam team() const;
-  /// Collective among these ranks alone, which become the members in this order. It throws as `HeapTeam::split` does.
+  /// Collective among these ranks alone, which become the members in this order. Ranks that give different lists time
+  /// out, or throw.
   HeapTeam team(const std::vector<int>& ranks);
 
   /// For the team's device: a kernel's argument, or an object that CPU threads call. Valid while the heap lives.

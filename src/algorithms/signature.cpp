@@ -99,6 +99,7 @@ std::string describeHeapCall(uint64_t signature) {
   const HeapCall call = HeapCall::of(signature);
   const char* name = kNames[static_cast<size_t>(call.kind)];
   if (call.kind <= Kind::Barrier) return name;
+  if (call.bytes == HeapCall::of(UINT64_MAX).bytes) return text("{} with a negative or enormous count", name);
   if (call.kind == Kind::Broadcast) return text("{}({} bytes, root {})", name, call.bytes, call.detail);
   if (call.kind == Kind::AllToAllV) return text("{}(elements of {} bytes)", name, call.bytes);
   if (call.kind < Kind::AllReduce) return text("{}({} bytes each)", name, call.bytes);

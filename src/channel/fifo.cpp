@@ -19,8 +19,11 @@ bool FifoState::Side::isFilled(uint64_t position) const {
 FifoState::FifoState(int size) {
   configureLog();
   const uint64_t slots = checkRingSize(size);
-  domain = std::make_shared<FaultDomain>(FaultDomain::Options{
-      .ownName = "a FIFO", .timeout = settings::kTimeout.seconds(), .describeCall = {}, .hasPeers = false});
+  domain = std::make_shared<FaultDomain>(
+      FaultDomain::Options{.ownName = "a FIFO",
+                           .timeout = settings::kTimeout.seconds(),
+                           .hasPeers = false,
+                           .onFault = [channels = channels_](const Fault& fault) { channels->fail(fault); }});
   const Side& cpu = sides.emplace_back(domain, DeviceType::CPU, slots);
   const Side& shown = isGpu(device) ? sides.emplace_back(domain, device, slots) : cpu;
   cpuRing = cpu.ring.handle(cpu.member.watch());
@@ -29,14 +32,20 @@ FifoState::FifoState(int size) {
 }
 
 void FifoState::addChannel(FaultDomain& itsDomain) {
-  const std::scoped_lock lock(channelsMutex_);
-  std::erase_if(channels_, [](const auto& each) { return each.expired(); });
-  channels_.insert(itsDomain.weak_from_this());
+  const std::scoped_lock lock(channels_->mutex);
+  std::erase_if(channels_->domains, [](const auto& each) { return each.expired(); });
+  channels_->domains.insert(itsDomain.weak_from_this());
 }
 
-DomainSet FifoState::domainsOfChannels() {
-  const std::scoped_lock lock(channelsMutex_);
-  return channels_;
+void FifoState::Channels::fail(const Fault& fault) {
+  std::unique_lock lock(mutex);
+  const DomainSet all = domains;
+  lock.unlock();
+  for (const auto& each : all) {
+    if (const std::shared_ptr<FaultDomain> domain = each.lock()) {
+      domain->raise({fault.code, text("the proxy of {} has failed: {}", domain->options().ownName, fault.message)});
+    }
+  }
 }
 
 uint64_t FifoState::countWaiting() const {

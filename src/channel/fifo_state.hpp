@@ -20,9 +20,8 @@ struct FifoState {
   explicit FifoState(int size);
   /// The triggers that `poll` would give now, one after the other.
   uint64_t countWaiting() const;
-  /// The connections of the port channels that push here fail with the proxy. Any thread may call these two.
+  /// The connections of the port channels that push here fail with the FIFO. Any thread may call it.
   void addChannel(FaultDomain& itsDomain);
-  DomainSet domainsOfChannels();
 
   const Device device = resolve(DeviceType::GPU);
   std::shared_ptr<FaultDomain> domain;
@@ -32,8 +31,14 @@ struct FifoState {
   std::atomic<uint64_t> popped = 0;  ///< Only a count; it orders nothing.
 
  private:
-  std::mutex channelsMutex_;
-  DomainSet channels_;
+  struct Channels {
+    void fail(const Fault& fault);
+
+    std::mutex mutex;
+    DomainSet domains;
+  };
+
+  const std::shared_ptr<Channels> channels_ = std::make_shared<Channels>();  ///< `domain` may outlive the FIFO.
 };
 
 inline FifoState& inside(const Fifo& fifo) { return *stateOf(fifo, "Fifo"); }

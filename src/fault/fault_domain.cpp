@@ -290,6 +290,7 @@ void FaultDomain::publish(Fault fault) {
   fault = attributeFault(names(), fault, subject, fault.code == ErrorCode::Timeout ? timeout() : Duration());
   logFault(options_.ownName, fault);  // First: a GPU waits for that in `awaitLog`.
   if (fault.rootCause != 0) spreadRecentFault(*loop_, fault);
+  if (options_.onFault) options_.onFault(fault);
   isFinal_ = true;
   stop(fault);
   for (Member* member : members_) member->notifyPeer_(fault);

@@ -14,7 +14,7 @@ std::string describeHeapMistake(const FaultRecord& record, const std::string& pe
     case FaultCause::NoSuchTeam:
       return called + " on a team that is invalid, or has been destroyed";
     case FaultCause::NoSuchRoot:
-      return text("{} called broadcast with root {}, which is no member of the team", self,
+      return text("{} called broadcast with root {}, which is no index of a member within the team", self,
                   static_cast<int>(record.seen));
     case FaultCause::NoSuchReduction:
       return called + ", but a heap's team has no such operation for that type";

@@ -25,6 +25,8 @@ struct DomainOptions {
   std::function<std::vector<std::pair<int, Duration>>()> hostWaits{};
   /// As `describeCall`, for a call of a heap's team.
   std::function<std::string(uint64_t)> describeHeapCall{};
+  /// Gets the final fault before any device can see it. It runs under the domain's lock.
+  std::function<void(const Fault&)> onFault{};
 
   std::string nameOfCall(uint64_t word) const { return describeCall ? describeCall(word) : "a call"; }
   std::string nameOfHeapCall(uint64_t word) const { return describeHeapCall ? describeHeapCall(word) : "a call"; }

@@ -110,8 +110,10 @@ void HeapTeams::checkRequests(const std::vector<int>& parent, const std::vector<
   }
   for (size_t index = 0; index < parent.size(); ++index) {
     if (requests[index].color < 0 || requests[index].place != kNoPlace) continue;
-    throwInvalid("there are too many teams: {} is in {} already, which is the heap's limit", names.of(parent[index]),
-                 places_.size());
+    throwInvalid(
+        "there are too many teams: {} has no room for another. Drop one, or raise HeapOptions::teams (in rocSHMEM, "
+        "ROCSHMEM_MAX_NUM_TEAMS)",
+        names.of(parent[index]));
   }
 }
 

@@ -153,6 +153,22 @@ TEST(HandlerChannelFaults, RefuseWhatFitsNoTriggerAndBoundTheirFlushes) {
   });
 }
 
+TEST(HandlerChannelFaults, OfAProxyThatHasStoppedAreThoseOfTheConnection) {
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    Pair pair(self);
+    const Semaphore semaphore = pair.communicator.buildSemaphore(pair.connection, pair.peer).get();
+    setenv("WEFT_TIMEOUT", "0.3", 1);
+    const BasePortChannel channel(0, semaphore,
+                                  std::make_shared<Proxy>([](ProxyTrigger) { return ProxyHandlerResult::Continue; }));
+    self.settle();
+    if (self.rank == 0) {
+      EXPECT_FALSE(channel.deviceHandle().flush());
+      EXPECT_FAILS(pair.communicator.check(), "the proxy of rank 0", "Was the proxy started");
+    }
+    self.settle();
+  });
+}
+
 struct PushToService {
   PortChannelDeviceHandle channel;
 

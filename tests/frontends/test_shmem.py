@@ -196,6 +196,10 @@ class RocShmemStart(Programs):
         self.expect_passed(launch("rocshmem_mpi", "alone", **alone))
         self.expect_ended(launch("rocshmem_mpi", "world", **alone), 1, "use mpirun")
 
+    def test_the_limit_of_teams_is_a_number(self):
+        self.expect_passed(launch("rocshmem_cpu", **dict(self.settings), ROCSHMEM_MAX_NUM_TEAMS=" 9 "))
+        self.expect_ended(launch("rocshmem_cpu", **dict(self.settings), ROCSHMEM_MAX_NUM_TEAMS="4k"), 1, "whole number")
+
     def test_mistakes_of_the_host_name_their_function(self):
         for mistake, *words in [
             ("early", "rocshmem_malloc", "before rocshmem_init"),

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cinttypes>
 #include <set>
+#include <sstream>
 
 #include "bootstrap/unique_id.hpp"
 #include "frontends/shmem/job.hpp"
@@ -22,10 +23,18 @@ using weft::shmem::orDie;
 using weft::shmem::refuse;
 using weft::shmem::sizeIn;
 
+int countIn(const char* variable, int usual, int most) {
+  const char* given = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): only at the start
+  std::istringstream text(given != nullptr ? given : "");
+  if ((text >> std::ws).eof()) return usual;
+  int count = 0;
+  if (!(text >> count) || count < 1 || !(text.eof() || (text >> std::ws).eof())) {
+    refuse(std::string(variable) + " is \"" + text.str() + "\", but must be a whole number above 0");
+  }
+  return std::min(count, most);
+}
+
 HeapOptions heapOptions() {
-  const auto countIn = [](const char* variable, int usual, size_t most) {
-    return static_cast<int>(std::min(sizeIn(variable).value_or(usual), most));
-  };
   HeapOptions options;
   options.contexts = countIn("ROCSHMEM_MAX_NUM_CONTEXTS", options.contexts, 4096);
   options.teams = countIn("ROCSHMEM_MAX_NUM_TEAMS", options.teams, 4095) + 1;  // The shared team does not count.

@@ -68,7 +68,12 @@ Place placeBeforeStart(const MpiFunctions* mpi) {
 
 Team meet(const MpiFunctions* mpi, const void* comm) {
   const std::optional<Place> place = placeByMpi(mpi, comm);
-  if (!place) return Team::fromEnvironment();
+  if (!place) {
+    if (mpi != nullptr && mpi->state() == MpiFunctions::State::Running && placeInLaunch().size > 1) {
+      weft::shmem::complain("rocshmem_init", "MPI sees only this process, so its ranks are not the PEs; use mpirun");
+    }
+    return Team::fromEnvironment();
+  }
 
   // MPI may still write to it after a time-out.
   auto id = std::make_unique<UniqueId>(place->pe == 0 ? createSharedId() : UniqueId());
