@@ -175,7 +175,7 @@ class TeamBench {
   size_t calls_ = 0;
 };
 
-TEST_P(HeapCollectives, MoveExactlyWhatIsAskedAndReduceToTheBitsOfATeam) {
+LABELLED_TEST_P(HeapCollectives, MoveExactlyWhatIsAskedAndReduceToTheBitsOfATeam, "slow@nic", "slow@tcp") {
   run(5, [](Rank& self) {
     SymmetricHeap heap = heapOf(self);
     TeamBench bench(self, heap);
