@@ -41,11 +41,9 @@ void FifoState::Channels::fail(const Fault& fault) {
   std::unique_lock lock(mutex);
   const DomainSet all = domains;
   lock.unlock();
-  for (const auto& each : all) {
-    if (const std::shared_ptr<FaultDomain> domain = each.lock()) {
-      domain->raise({fault.code, text("the proxy of {} has failed: {}", domain->options().ownName, fault.message)});
-    }
-  }
+  raiseInAll(all, [&](const std::string& rank) {
+    return Fault{fault.code, text("the proxy of {} has failed: {}", rank, fault.message)};
+  });
 }
 
 uint64_t FifoState::countWaiting() const {

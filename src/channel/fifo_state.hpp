@@ -7,6 +7,14 @@
 
 namespace weft::detail {
 
+/// Makes a proxy's end the fault of each domain that still exists. `faultFor` gets the name of that one's rank.
+template <class FaultFor>
+void raiseInAll(const DomainSet& domains, FaultFor faultFor) {
+  for (const auto& each : domains) {
+    if (const std::shared_ptr<FaultDomain> domain = each.lock()) domain->raise(faultFor(domain->options().ownName));
+  }
+}
+
 struct FifoState {
   /// What one kind of device pushes to.
   struct Side {

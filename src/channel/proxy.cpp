@@ -54,11 +54,9 @@ class HandlerWork final : public ProxyThread::Work {
     }
     inside(fifo_).domain->raise({ErrorCode::Aborted, text("the proxy's {} threw: {}", name, reason)});
     // Kernels may be waiting for what this thread would have done on its connections.
-    for (const auto& each : used_) {
-      if (const std::shared_ptr<FaultDomain> domain = each.lock()) {
-        domain->raise({ErrorCode::Aborted, text("a proxy of {} has ended: {}", domain->options().ownName, reason)});
-      }
-    }
+    raiseInAll(used_, [&](const std::string& rank) {
+      return Fault{ErrorCode::Aborted, text("a proxy of {} has ended: {}", rank, reason)};
+    });
     return Turn::Finished;
   }
 
