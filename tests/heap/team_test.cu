@@ -179,7 +179,7 @@ LABELLED_TEST_P(HeapCollectives, MoveExactlyWhatIsAskedAndReduceToTheBitsOfATeam
   run(5, [](Rank& self) {
     SymmetricHeap heap = heapOf(self);
     TeamBench bench(self, heap);
-    // Its members have different places for it, and on two hosts its islands come in another order.
+    // Its members have different slots for it, and on two hosts its islands come in another order.
     const HeapTeam lone = heap.team().split(self.rank == 1 ? 0 : -1, 0);
     const HeapTeam part = heap.team().split(self.rank == 0 ? 1 : 0, self.rank == 3 ? -1 : 0);
     const std::vector expected = self.rank == 0 ? std::vector{0} : std::vector{3, 1, 2, 4};
@@ -309,10 +309,10 @@ TEST_P(HeapCollectiveFaults, NameTheCallAndTheRanksAndPoisonTheOutput) {
       self.settle();
       EXPECT_FALSE(kernel(self.rank == 1 || index == 7 ? cases[index].first : usual, 64));
       EXPECT_TRUE(failsWith([&] { heap.check(); }, cases[index].second));
-      if (self.rank == 0) {
+      self.settle();
+      if (self.rank == 0 || index == 7) {
         EXPECT_TRUE(sameBytes(viewOf(self, dst, 8).read(), Bytes(8, '\xff'))) << index;
       }
-      self.settle();
     }
   });
 }
@@ -368,7 +368,7 @@ TEST(CpuHeapTeams, ThatCannotBeMadeThrowOnAllRanksAndLeaveTheHeapUsable) {
                  "rank 2 called odd()");
     const HeapTeam lone = heap.team().split(self.rank == 1 ? 0 : -1, 0);
     EXPECT_EQ(static_cast<bool>(lone), self.rank == 1);
-    // Each takes the place of the one before.
+    // Each takes the slot of the one before.
     for (int round = 0; round < 4; ++round) {
       const HeapTeam team = heap.team().split(self.rank % 2 * (round % 2), round < 2 ? self.rank : -self.rank);
       EXPECT_FAILS(heap.team().split(0, 0), "too many teams", "rank 1");

@@ -114,7 +114,8 @@ class HeapCollectives {
           call.refuseFor(member, FaultCause::DifferentCounts, sent, wanted[member].bytes);
         }
       });
-      call.agree();
+      // A member that refuses poisons its output, so nobody may put there before all have checked.
+      call.barrier();
       call.scatter([&](int member) {
         const Range sent = rangeOf(from, member);
         return HeapPart{buffers.dst + wanted[member].offset, buffers.src + sent.offset, sent.bytes, false};
