@@ -12,7 +12,7 @@ namespace weft::detail {
 
 namespace {
 
-constexpr uint32_t kNoPlace = UINT32_MAX;
+constexpr uint32_t kNoSlot = UINT32_MAX;
 constexpr size_t kTableBytesPerRank = sizeof(HeapMember) + sizeof(ReductionTerm);
 
 }  // namespace
@@ -20,13 +20,13 @@ constexpr size_t kTableBytesPerRank = sizeof(HeapMember) + sizeof(ReductionTerm)
 struct HeapTeams::Request {
   int color;
   int key;
-  uint32_t place;
+  uint32_t slot;
   uint64_t parent;  ///< The hash of its ranks.
   std::string agreed;
 };
 
-HeapTeams::HeapTeams(TeamState& team, const HeapRoutes& routes, int places)
-    : team_(team), routes_(routes), handle_(routes.handle()), mapsOwnHost_(size(), 1), places_(places) {
+HeapTeams::HeapTeams(TeamState& team, const HeapRoutes& routes, int slots)
+    : team_(team), routes_(routes), handle_(routes.handle()), mapsOwnHost_(size(), 1), slots_(slots) {
   const TeamInfo& info = team.teamInfo();
   std::vector<HeapMember> all;
   for (int rank = 0; rank < size(); ++rank) {
@@ -35,21 +35,21 @@ HeapTeams::HeapTeams(TeamState& team, const HeapRoutes& routes, int places)
   }
   team.links().bootstrap->allGather(mapsOwnHost_.data(), 1);
   onAllRanks(*team.links().bootstrap, "make its heap's teams", [&] {
-    states_ = allocatePrivateBlock(info.device, places * sizeof(HeapTeamState));
-    tables_ = allocatePrivateBlock(info.device, kTableBytesPerRank * places * size());
+    states_ = allocatePrivateBlock(info.device, slots * sizeof(HeapTeamState));
+    tables_ = allocatePrivateBlock(info.device, kTableBytesPerRank * slots * size());
     handle_.teams_ = static_cast<HeapTeamState*>(states_.get());
-    handle_.teamCount_ = places;
-    places_.front().isTaken = true;
+    handle_.teamCount_ = slots;
+    slots_.front().isTaken = true;
     upload(0, all);
   });
 }
 
 HeapTeams::Formed HeapTeams::split(const std::vector<int>& parent, int color, int key, std::string_view agreed) {
   team_.check();
-  const uint32_t place = color >= 0 ? takePlace() : kNoPlace;
+  const uint32_t slot = color >= 0 ? takeSlot() : kNoSlot;
   try {
     const uint64_t hash = hashOf(ByteView(reinterpret_cast<const char*>(parent.data()), parent.size() * sizeof(int)));
-    const std::vector<Request> requests = exchange(parent, {color, key, place, hash, std::string(agreed)});
+    const std::vector<Request> requests = exchange(parent, {color, key, slot, hash, std::string(agreed)});
     checkRequests(parent, requests);
     if (color < 0) return {};
 
@@ -62,12 +62,12 @@ HeapTeams::Formed HeapTeams::split(const std::vector<int>& parent, int color, in
     std::vector<HeapMember> members;
     for (const size_t index : order) {
       formed.ranks.push_back(parent[index]);
-      members.push_back({parent[index], requests[index].place});
+      members.push_back({parent[index], requests[index].slot});
     }
-    formed.id = upload(place, members);
+    formed.id = upload(slot, members);
     return formed;
   } catch (...) {
-    if (place != kNoPlace) freePlace(place);
+    if (slot != kNoSlot) freeSlot(slot);
     throw;
   }
 }
@@ -76,7 +76,7 @@ HeapTeams::Formed HeapTeams::split(const std::vector<int>& parent, int color, in
 std::vector<HeapTeams::Request> HeapTeams::exchange(const std::vector<int>& parent, const Request& own) const {
   constexpr int kTag = INT_MAX;
   Bootstrap& bootstrap = *team_.links().bootstrap;
-  const Bytes request = Writer().put(own.color).put(own.key).put(own.place).put(own.parent).putBytes(own.agreed).take();
+  const Bytes request = Writer().put(own.color).put(own.key).put(own.slot).put(own.parent).putBytes(own.agreed).take();
   Bytes all = request;
   if (handle_.rank() != parent.front()) {
     bootstrap.send(request, parent.front(), kTag);
@@ -109,7 +109,7 @@ void HeapTeams::checkRequests(const std::vector<int>& parent, const std::vector<
                  printable(requests.front().agreed), names.of(parent[index]), printable(requests[index].agreed));
   }
   for (size_t index = 0; index < parent.size(); ++index) {
-    if (requests[index].color < 0 || requests[index].place != kNoPlace) continue;
+    if (requests[index].color < 0 || requests[index].slot != kNoSlot) continue;
     throwInvalid(
         "there are too many teams: {} has no room for another. Drop one, or raise HeapOptions::teams (in rocSHMEM, "
         "ROCSHMEM_MAX_NUM_TEAMS)",
@@ -117,30 +117,30 @@ void HeapTeams::checkRequests(const std::vector<int>& parent, const std::vector<
   }
 }
 
-uint32_t HeapTeams::takePlace() {
+uint32_t HeapTeams::takeSlot() {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find(places_, false, &Place::isTaken);
-  if (found == places_.end()) return kNoPlace;
-  const auto place = static_cast<uint32_t>(found - places_.begin());
+  const auto found = std::ranges::find(slots_, false, &Slot::isTaken);
+  if (found == slots_.end()) return kNoSlot;
+  const auto slot = static_cast<uint32_t>(found - slots_.begin());
   // This rank has waited for all that the former team's members wrote there.
   if (found->isUsed) {
-    fillWithZeros(team_.teamInfo().device, spaceOf({handle_.rank(), place}), offsetof(HeapTeamSpace, inbox));
+    fillWithZeros(team_.teamInfo().device, spaceOf({handle_.rank(), slot}), offsetof(HeapTeamSpace, inbox));
   }
   *found = {.isTaken = true, .isUsed = true};
-  return place;
+  return slot;
 }
 
-void HeapTeams::freePlace(uint32_t place) {
+void HeapTeams::freeSlot(uint32_t slot) {
   const std::scoped_lock lock(mutex_);
-  places_[place].isTaken = false;
+  slots_[slot].isTaken = false;
 }
 
 void HeapTeams::drop(uint64_t id) noexcept {
   if (id == HeapTeamDeviceHandle::kAllRanks) return;
-  const uint32_t place = HeapTeamState::placeOf(id);
+  const uint32_t slot = HeapTeamState::slotOf(id);
   try {
-    copyToDevice(team_.teamInfo().device, &handle_.teams_[place].id, uint64_t{0});
-    freePlace(place);
+    copyToDevice(team_.teamInfo().device, &handle_.teams_[slot].id, uint64_t{0});
+    freeSlot(slot);
   } catch (const std::exception& error) {
     log(LogLevel::Debug, error.what());  // The GPU is lost or shutting down.
   }
@@ -151,9 +151,9 @@ HeapTeamSpace* HeapTeams::spaceOf(HeapMember member) const {
          member.space;
 }
 
-uint64_t HeapTeams::upload(uint32_t place, const std::vector<HeapMember>& members) {
+uint64_t HeapTeams::upload(uint32_t slot, const std::vector<HeapMember>& members) {
   const TeamInfo& info = team_.teamInfo();
-  auto* table = reinterpret_cast<HeapMember*>(static_cast<char*>(tables_.get()) + kTableBytesPerRank * place * size());
+  auto* table = reinterpret_cast<HeapMember*>(static_cast<char*>(tables_.get()) + kTableBytesPerRank * slot * size());
   auto* termTable = reinterpret_cast<ReductionTerm*>(table + members.size());
   const std::vector<ReductionTerm> terms = termsOf(members);
   copyWith(info.device, table, members.data(), members.size() * sizeof(HeapMember));
@@ -163,7 +163,7 @@ uint64_t HeapTeams::upload(uint32_t place, const std::vector<HeapMember>& member
     return info.hosts[each.rank] == info.hosts[info.rank] && mapsOwnHost_[each.rank] != 0;
   };
   HeapTeamState state{};
-  state.id = HeapTeamState::idOf(place, teamsMade_++);
+  state.id = HeapTeamState::idOf(slot, teamsMade_++);
   state.rank = static_cast<int>(std::ranges::find(members, info.rank, &HeapMember::rank) - members.begin());
   state.size = static_cast<int>(members.size());
   state.takesPackets = members.size() <= std::size(state.spaces) && std::ranges::all_of(members, isNear);
@@ -171,7 +171,7 @@ uint64_t HeapTeams::upload(uint32_t place, const std::vector<HeapMember>& member
   state.terms = terms.empty() ? nullptr : termTable;
   state.own = spaceOf(members[state.rank]);
   for (int index = 0; state.takesPackets && index < state.size; ++index) state.spaces[index] = spaceOf(members[index]);
-  copyToDevice(info.device, handle_.teams_ + place, state);
+  copyToDevice(info.device, handle_.teams_ + slot, state);
   return state.id;
 }
 

@@ -7,13 +7,13 @@
 
 namespace weft::detail {
 
-/// Gives each of a heap's teams a place on this rank: a `HeapTeamSpace` in the heap's tail, and a state on the device.
+/// Gives each of a heap's teams a slot on this rank: a `HeapTeamSpace` in the heap's tail, and a state on the device.
 class HeapTeams {
  public:
   static constexpr int kMostTeams = 4096;
 
-  /// Collective. It also makes the team of all ranks, in place 0. `team` and `routes` outlive it.
-  HeapTeams(TeamState& team, const HeapRoutes& routes, int places);
+  /// Collective. It also makes the team of all ranks, in slot 0. `team` and `routes` outlive it.
+  HeapTeams(TeamState& team, const HeapRoutes& routes, int slots);
 
   /// The routes' handle, with the teams.
   const SymmetricHeapDeviceHandle& handle() const { return handle_; }
@@ -28,19 +28,19 @@ class HeapTeams {
   void drop(uint64_t id) noexcept;
 
  private:
-  struct Place {
+  struct Slot {
     bool isTaken = false;
     bool isUsed = false;  ///< Its space must be zeroed for the next team.
   };
   struct Request;
 
-  /// With a zeroed space; `kNoPlace` if all are taken.
-  uint32_t takePlace();
-  void freePlace(uint32_t place);
+  /// With a zeroed space; `kNoSlot` if all are taken.
+  uint32_t takeSlot();
+  void freeSlot(uint32_t slot);
   std::vector<Request> exchange(const std::vector<int>& parent, const Request& own) const;
   void checkRequests(const std::vector<int>& parent, const std::vector<Request>& requests) const;
   /// Returns the team's id.
-  uint64_t upload(uint32_t place, const std::vector<HeapMember>& members);
+  uint64_t upload(uint32_t slot, const std::vector<HeapMember>& members);
   /// Empty for one island.
   std::vector<ReductionTerm> termsOf(const std::vector<HeapMember>& members) const;
   HeapTeamSpace* spaceOf(HeapMember member) const;
@@ -50,10 +50,10 @@ class HeapTeams {
   SymmetricHeapDeviceHandle handle_;
   std::vector<uint8_t> mapsOwnHost_;  ///< By rank.
   std::shared_ptr<void> states_;
-  std::shared_ptr<void> tables_;  ///< For each place, room for the members and terms of the largest team.
+  std::shared_ptr<void> tables_;  ///< For each slot, room for the members and terms of the largest team.
 
   std::mutex mutex_;  ///< Any thread may drop a team.
-  std::vector<Place> places_;
+  std::vector<Slot> slots_;
   uint64_t teamsMade_ = 0;
 };
 

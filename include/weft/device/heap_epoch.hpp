@@ -208,7 +208,7 @@ class HeapEpochs {
   /// Never 0, and not that of the epoch which had the same half before.
   WEFT_DEVICE_INLINE uint64_t flagged(uint64_t value) const { return (epoch_.number / 2 % 2 + 1) << 62U | value; }
 
-  /// On the CPU order costs little, and also covers the reuse of the packets' places.
+  /// On the CPU order costs little, and also covers the reuse of the packets' memory.
   WEFT_DEVICE_INLINE static constexpr bool isRelaxed(bool isOfPackets) { return isOfPackets && WEFT_ON_GPU; }
 
   /// Calls `visit(header, steps)` for this caller's share of a round's partners, who are so many members away.

@@ -53,10 +53,10 @@ struct ReductionTerm {
 /// In the device's own memory.
 struct alignas(128) HeapTeamState {
   /// No two teams of a heap get the same.
-  static uint64_t idOf(uint32_t place, uint64_t teamsBefore) { return teamsBefore << 16U | (place + 1); }
-  WEFT_DEVICE_INLINE static uint32_t placeOf(uint64_t id) { return static_cast<uint16_t>(id - 1); }
+  static uint64_t idOf(uint32_t slot, uint64_t teamsBefore) { return teamsBefore << 16U | (slot + 1); }
+  WEFT_DEVICE_INLINE static uint32_t slotOf(uint64_t id) { return static_cast<uint16_t>(id - 1); }
 
-  uint64_t id;  ///< 0 while no team has this place.
+  uint64_t id;  ///< 0 while no team has this slot.
   uint64_t epochs;
   int rank;
   int size;

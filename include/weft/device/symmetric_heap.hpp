@@ -22,8 +22,8 @@ struct SymmetricHeapDeviceHandle {
 
   /// The team with that `HeapTeamDeviceHandle::id`. If there is none, its collectives are a fault.
   WEFT_DEVICE_INLINE HeapTeamDeviceHandle team(uint64_t id = HeapTeamDeviceHandle::kAllRanks) const {
-    const uint32_t place = detail::HeapTeamState::placeOf(id);
-    return {{teams_ + (place < teamCount_ ? place : 0), id, core_, watch_, base_, bytes_}, hasFarPeers_};
+    const uint32_t slot = detail::HeapTeamState::slotOf(id);
+    return {{teams_ + (slot < teamCount_ ? slot : 0), id, core_, watch_, base_, bytes_}, hasFarPeers_};
   }
 
   /// Where this device can load and store that rank's object. Null if it cannot, or there is none, which is no fault.

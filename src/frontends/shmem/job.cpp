@@ -69,6 +69,20 @@ std::optional<size_t> sizeIn(const char* variable) {
   return static_cast<size_t>(bytes);
 }
 
+std::string nameOfActiveSet(int start, int logStride, int size) {
+  return "the active set of " + std::to_string(size) + " PEs from " + std::to_string(start) + " with the stride 2^" +
+         std::to_string(logStride);
+}
+
+std::vector<int> pesOfActiveSet(int start, int logStride, int size, int pes) {
+  if (start < 0 || size < 1 || logStride < 0 || logStride > 30 || start + (int64_t{size - 1} << logStride) >= pes) {
+    refuse(nameOfActiveSet(start, logStride, size) + " is out of range for " + std::to_string(pes) + " PEs");
+  }
+  std::vector<int> members(size);
+  for (int index = 0; index < size; ++index) members[index] = start + (index << logStride);
+  return members;
+}
+
 Job::Job(Team team, size_t heapBytes, const HeapOptions& options, std::span<char> globals)
     : team_(std::move(team)),
       heap_(detail::makeHeapWithGlobals(team_, heapBytes, options, globals)),

@@ -28,6 +28,10 @@ auto orDie(const char* function, Work work) noexcept {
 /// The variable's value in bytes, with a suffix k, m, g or t; nothing if it is unset.
 std::optional<size_t> sizeIn(const char* variable);
 
+std::string nameOfActiveSet(int start, int logStride, int size);
+/// Its PEs, in rising order. Refuses one that does not lie among so many `pes`.
+std::vector<int> pesOfActiveSet(int start, int logStride, int size, int pes);
+
 /// A PE's life from its start to its end, in either interface. A fault ends the process, wherever it is.
 class Job {
  public:

@@ -30,8 +30,8 @@ void quietTo(const char* function, const Context& given, const int* pes, size_t 
   World::get(function);  // Also with no PEs, a call outside the job is a mistake.
   if (pes == nullptr && count > 0) die(function, "target_pes is a null pointer");
   for (const int pe : std::span(pes, count)) {
-    HeapCall(function).quietTo(given.numbering != nullptr ? translate(function, *given.numbering, pe) : pe,
-                               given.context);
+    CheckedHeap(function).quietTo(given.numbering != nullptr ? translate(function, *given.numbering, pe) : pe,
+                                  given.context);
   }
 }
 
@@ -68,7 +68,7 @@ struct Collective {
 void* allocate(const char* function, size_t size, size_t alignment = SymmetricHeap::kDefaultAlignment) {
   Job& job = World::get(function).job();
   if (size == 0) return nullptr;
-  HeapCall(function).quiet();
+  CheckedHeap(function).quiet();
   return job.attempt<void*>(function, nullptr, [&] { return job.heap().allocate(size, alignment); });
 }
 
@@ -90,12 +90,12 @@ int split(const char* function, shmem_team_t parent, shmem_team_t* made, const s
 
 extern "C" {
 
-#define WEFT_ON_HEAP(RESULT, NAME, PARAMETERS, ...)                   \
-  RESULT pshmem_##NAME PARAMETERS {                                   \
-    [[maybe_unused]] constexpr Callers kCallers = Callers::Thread;    \
-    [[maybe_unused]] constexpr weft::HeapContext context{};           \
-    [[maybe_unused]] constexpr std::identity rank;                    \
-    return static_cast<RESULT>(HeapCall("shmem_" #NAME).__VA_ARGS__); \
+#define WEFT_ON_HEAP(RESULT, NAME, PARAMETERS, ...)                      \
+  RESULT pshmem_##NAME PARAMETERS {                                      \
+    [[maybe_unused]] constexpr Callers kCallers = Callers::Thread;       \
+    [[maybe_unused]] constexpr weft::HeapContext context{};              \
+    [[maybe_unused]] constexpr std::identity rank;                       \
+    return static_cast<RESULT>(CheckedHeap("shmem_" #NAME).__VA_ARGS__); \
   }
 #define WEFT_ON_CONTEXT(RESULT, NAME, PARAMETERS, ...)                                        \
   RESULT pshmem_ctx_##NAME(shmem_ctx_t ctx, WEFT_SHMEM_UNPACK PARAMETERS) {                   \
@@ -104,7 +104,7 @@ extern "C" {
     const weft::HeapContext context = given.context;                                          \
     constexpr std::identity rank;                                                             \
     if (given.numbering != nullptr) pe = translate("shmem_ctx_" #NAME, *given.numbering, pe); \
-    return static_cast<RESULT>(HeapCall("shmem_ctx_" #NAME).__VA_ARGS__);                     \
+    return static_cast<RESULT>(CheckedHeap("shmem_ctx_" #NAME).__VA_ARGS__);                  \
   }
 #define WEFT_COLLECTIVE(...) Collective([&](Group& group, [[maybe_unused]] const char* function) { group.__VA_ARGS__; })
 #define WEFT_ON_TEAM(RESULT, NAME, PARAMETERS, ...) \
@@ -142,10 +142,10 @@ void pshmem_finalize() { World::finish("shmem_finalize"); }
 
 void pshmem_global_exit(int status) { World::get("shmem_global_exit").exitAll(status); }
 
-int pshmem_pe_accessible(int pe) { return static_cast<int>(pe >= 0 && pe < HeapCall("shmem_pe_accessible").size()); }
+int pshmem_pe_accessible(int pe) { return static_cast<int>(pe >= 0 && pe < CheckedHeap("shmem_pe_accessible").size()); }
 
 int pshmem_addr_accessible(const void* addr, int pe) {
-  const HeapCall heap("shmem_addr_accessible");
+  const CheckedHeap heap("shmem_addr_accessible");
   return static_cast<int>(pshmem_pe_accessible(pe) != 0 &&
                           heap.pointerTo(const_cast<void*>(addr), heap.rank()) != nullptr);
 }
@@ -169,7 +169,7 @@ void* pshmem_align(size_t alignment, size_t size) { return allocate("shmem_align
 void pshmem_free(void* ptr) {
   SymmetricHeap& heap = World::get("shmem_free").job().heap();
   if (ptr == nullptr) return;
-  HeapCall("shmem_free").quiet();
+  CheckedHeap("shmem_free").quiet();
   orDie("shmem_free", [&] { heap.deallocate(ptr); });
 }
 
@@ -181,7 +181,7 @@ void* pshmem_realloc(void* ptr, size_t size) {
     return nullptr;
   }
   Job& job = World::get(kFunction).job();
-  HeapCall(kFunction).quiet();
+  CheckedHeap(kFunction).quiet();
   return job.attempt<void*>(kFunction, nullptr, [&] { return job.heap().reallocate(static_cast<char*>(ptr), size); });
 }
 
@@ -210,7 +210,7 @@ int pshmem_team_translate_pe(shmem_team_t src_team, int src_pe, shmem_team_t des
 
 void* pshmem_team_ptr(shmem_team_t team, const void* dest, int pe) {
   const Group* group = World::get("shmem_team_ptr").find(team);
-  return group != nullptr ? HeapCall("shmem_team_ptr").pointerTo(const_cast<void*>(dest), group->peOf(pe)) : nullptr;
+  return group != nullptr ? CheckedHeap("shmem_team_ptr").pointerTo(const_cast<void*>(dest), group->peOf(pe)) : nullptr;
 }
 
 int pshmem_team_split_strided(shmem_team_t parent_team, int start, int stride, int size,
@@ -266,11 +266,11 @@ int pshmem_ctx_get_team(shmem_ctx_t ctx, shmem_team_t* team) {
 }
 
 void pshmem_ctx_fence(shmem_ctx_t ctx) {
-  if (ctx != SHMEM_CTX_INVALID) HeapCall("shmem_ctx_fence").fence(contextOf("", ctx).context);
+  if (ctx != SHMEM_CTX_INVALID) CheckedHeap("shmem_ctx_fence").fence(contextOf("", ctx).context);
 }
 
 void pshmem_ctx_quiet(shmem_ctx_t ctx) {
-  if (ctx != SHMEM_CTX_INVALID) HeapCall("shmem_ctx_quiet").quiet(contextOf("", ctx).context);
+  if (ctx != SHMEM_CTX_INVALID) CheckedHeap("shmem_ctx_quiet").quiet(contextOf("", ctx).context);
 }
 
 void pshmem_pe_quiet(const int* target_pes, size_t npes) {

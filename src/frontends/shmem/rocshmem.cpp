@@ -246,13 +246,7 @@ void callInStream(const char* function, const HostCall& call, StreamObject* stre
 void callOnActiveSet(const char* function, HostCall call, int start, int logStride, int size) {
   makeCall(function, call, [&](Pe& pe) {
     const int pes = pe.view.heap.size();
-    if (start < 0 || size < 1 || logStride < 0 || logStride > 30 || start + (int64_t{size - 1} << logStride) >= pes) {
-      refuse("the active set of " + std::to_string(size) + " PEs from " + std::to_string(start) +
-             " with the stride 2^" + std::to_string(logStride) + " is out of range for " + std::to_string(pes) +
-             " PEs");
-    }
-    std::vector<int> ranks(size);
-    for (int index = 0; index < size; ++index) ranks[index] = start + (index << logStride);
+    const std::vector<int> ranks = weft::shmem::pesOfActiveSet(start, logStride, size, pes);
     const HeapTeam team = size == pes ? pe.job.heap().team() : pe.job.heap().team(ranks);
     call.team = Teams::handleOf(team);
     if (team.rank() == call.pe && call.local == nullptr && call.count > 0) refuse("the source is null");

@@ -20,12 +20,6 @@ size_t heapBytes() {
   return sizeIn("SHMEM_SYMMETRIC_SIZE").value_or(sizeIn("SMA_SYMMETRIC_SIZE").value_or(Job::kDefaultHeapBytes));
 }
 
-std::vector<int> strided(int start, int64_t stride, int size) {
-  std::vector<int> pes(size);
-  for (int index = 0; index < size; ++index) pes[index] = static_cast<int>(start + index * stride);
-  return pes;
-}
-
 void printIfAsked() {
   const auto isSet = [](const std::string& name) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): only at the start
@@ -61,7 +55,7 @@ size_t extentOf(const Blocks& blocks, ptrdiff_t stride) {
 
 World::World(std::span<char> globals)
     : job_(DeviceType::CPU, heapBytes(), {}, globals),
-      all_(job_.team(), strided(0, 1, job_.team().size()), job_.handle()) {
+      all_(job_.team(), pesOfActiveSet(0, 0, job_.team().size(), job_.team().size()), job_.handle()) {
   const SymmetricHeapDeviceHandle& heap = job_.handle();
   int lowestMapped = 0;
   while (heap.pointerTo(heap.base_, lowestMapped) == nullptr) ++lowestMapped;
@@ -94,7 +88,7 @@ void World::start(const char* function) {
 void World::finish(const char* function) {
   if (current == nullptr) return;
   if (openInits <= 1) return end(function);
-  HeapCall(function).barrier();
+  CheckedHeap(function).barrier();
   --openInits;
 }
 
@@ -132,15 +126,9 @@ Group& World::activeSet(int start, int logStride, int size) {
   const std::scoped_lock lock(activeSetsMutex_);
   if (const auto known = activeSets_.find({start, logStride, size}); known != activeSets_.end()) return known->second;
 
-  const std::string name = "the active set of " + std::to_string(size) + " PEs from " + std::to_string(start) +
-                           " with the stride 2^" + std::to_string(logStride);
-  if (start < 0 || size < 1 || logStride < 0 || logStride > 30 ||
-      start + (int64_t{size - 1} << logStride) >= all_.size()) {
-    refuse(name + " is out of range for " + std::to_string(all_.size()) + " PEs");
-  }
-  const std::vector<int> members = strided(start, int64_t{1} << logStride, size);
+  const std::vector<int> members = pesOfActiveSet(start, logStride, size, all_.size());
   if (!std::ranges::binary_search(members, all_.rank()))
-    refuse("PE " + std::to_string(all_.rank()) + " is not in " + name);
+    refuse("PE " + std::to_string(all_.rank()) + " is not in " + nameOfActiveSet(start, logStride, size));
   const Team team = all_.team().splitAmong(members, 0, 0, {DeviceType::CPU});
   return activeSets_.try_emplace({start, logStride, size}, team, members, job_.handle()).first->second;
 }
@@ -181,16 +169,16 @@ void World::remove(shmem_ctx_t ctx) {
   if (!job_.handle().quiet(removed.mapped()->context)) job_.dieOfFault("shmem_ctx_destroy");
 }
 
-void HeapCall::putBlocks(void* dest, const void* source, const Blocks& blocks, int pe, HeapContext context) const {
+void CheckedHeap::putBlocks(void* dest, const void* source, const Blocks& blocks, int pe, HeapContext context) const {
   copyBlocks(false, static_cast<char*>(dest), static_cast<const char*>(source), blocks, pe, context);
 }
 
-void HeapCall::getBlocks(void* dest, const void* source, const Blocks& blocks, int pe, HeapContext context) const {
+void CheckedHeap::getBlocks(void* dest, const void* source, const Blocks& blocks, int pe, HeapContext context) const {
   copyBlocks(true, static_cast<char*>(dest), static_cast<const char*>(source), blocks, pe, context);
 }
 
-void HeapCall::copyBlocks(bool gets, char* dest, const char* source, const Blocks& blocks, int pe,
-                          HeapContext context) const {
+void CheckedHeap::copyBlocks(bool gets, char* dest, const char* source, const Blocks& blocks, int pe,
+                             HeapContext context) const {
   const Job& job = World::get(function_).job();
   const SymmetricHeapDeviceHandle& heap = job.handle();
   if (blocks.size == 0 || blocks.count == 0) {
@@ -212,7 +200,7 @@ void HeapCall::copyBlocks(bool gets, char* dest, const char* source, const Block
   checked(job, heap.core_->finish({pe, context.index}));
 }
 
-void HeapCall::quietTo(int pe, HeapContext context) const {
+void CheckedHeap::quietTo(int pe, HeapContext context) const {
   const Job& job = World::get(function_).job();
   const SymmetricHeapDeviceHandle& heap = job.handle();
   detail::fence();

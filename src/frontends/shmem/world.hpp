@@ -74,13 +74,13 @@ struct Blocks {
 
 /// The heap's methods, for a function that has no way to return an error. They are not inlined, so the thousand typed
 /// functions share a few dozen bodies.
-class HeapCall {
+class CheckedHeap {
   /// Puts off the look-up of a method until it is known whether that is a template.
   template <class... Arguments>
   using Dependent = std::conditional_t<sizeof...(Arguments) != SIZE_MAX, SymmetricHeapDeviceHandle, void>;
 
  public:
-  explicit HeapCall(const char* function) : function_(function) {}
+  explicit CheckedHeap(const char* function) : function_(function) {}
 
   void putBlocks(void* dest, const void* source, const Blocks& blocks, int pe, HeapContext context) const;
   void getBlocks(void* dest, const void* source, const Blocks& blocks, int pe, HeapContext context) const;
