@@ -128,10 +128,10 @@ struct BasePortChannelDeviceHandle {
 
   WEFT_DEVICE_OUTLINE uint64_t askOwnProxy(const Order& order, TriggerType sync) const {
     if ((order.actions & Order::kGet) != 0) fifo_.fail(detail::FaultCause::GetOnOwnProxy, {0, 0});
-    const bool puts = (order.actions & Order::kPut) != 0;
+    // `Fifo::poll()` gives an `fst` of 0 for no trigger. So an empty put counts as none, and then the size is 1.
+    const bool puts = (order.actions & Order::kPut) != 0 && order.bytes != 0;
     const TriggerType type =
         (puts ? TriggerData : 0) | ((order.actions & Order::kSignal) != 0 ? TriggerFlag : 0) | sync;
-    // The size 1 keeps `fst` from being 0, which `Fifo::poll()` gives for no trigger.
     const ProxyTrigger trigger(type, order.remote, order.remoteOffset, order.local, order.localOffset,
                                puts ? order.bytes : 1, order.semaphore);
     return fifo_.accepts(trigger) ? fifo_.pushTrigger(trigger, detail::kDefaultSpinCount)

@@ -40,10 +40,7 @@ class WEFT_API Host2DeviceSemaphore {
   /// The peer sees it after the connection's earlier writes.
   void signal() const;
   /// Valid while this object lives.
-  DeviceHandle deviceHandle() const {
-    if (isInherited(semaphore_)) detail::throwForked();
-    return handle_;
-  }
+  DeviceHandle deviceHandle() const;
 
  private:
   Semaphore semaphore_;

@@ -56,7 +56,7 @@ struct Host2DeviceSemaphoreDeviceHandle {
     return detail::fetchAddInDevice(expectedInboundToken, 1) + 1;
   }
 
-  /// The signals that have come, except those of a port channel that have bypassed its proxy. `loadInbound` has all.
+  /// The signals that have come. Null where they may bypass a `ProxyService`, since no one word has them all then.
   uint64_t* inboundToken;
   uint64_t* expectedInboundToken;  ///< The signals that have been taken.
   /// Two counts of the signals that have come, one of which is `*inboundToken`. The host or a NIC raises the first, and

@@ -163,6 +163,9 @@ SemaphoreId ProxyService::addSemaphore(std::shared_ptr<Host2DeviceSemaphore> sem
     state_->nicPortsOf(semaphore->connection());
   } else {
     state_->queueOf(semaphore->connection());
+    if (state_->mayBypass && !detail::crossesHosts(semaphore->connection().transport())) {
+      inside(semaphore->semaphore()).countsInTwoWords = true;
+    }
   }
   return state_->tables.semaphores.add(std::move(semaphore));
 }

@@ -62,6 +62,13 @@ Host2DeviceSemaphore::Host2DeviceSemaphore(Communicator& communicator, const Con
 
 void Host2DeviceSemaphore::signal() const { signalFromHost(semaphore_); }
 
+Host2DeviceSemaphore::DeviceHandle Host2DeviceSemaphore::deviceHandle() const {
+  DeviceHandle handle = handle_;
+  // A loop over a word that lacks signals would never end.
+  if (inside(semaphore_).countsInTwoWords) handle.inboundToken = nullptr;
+  return handle;
+}
+
 MemoryDevice2DeviceSemaphore::MemoryDevice2DeviceSemaphore(const Semaphore& semaphore)
     : semaphore_(semaphore),
       handle_{waitingSide(semaphore, detail::StubState::kDeviceWord), inside(semaphore).outbound(),

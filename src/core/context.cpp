@@ -48,7 +48,13 @@ TransportFlags RegisteredMemory::transports() const { return inside(*this).trans
 std::vector<char> RegisteredMemory::serialize() const { return inside(*this).serialize(); }
 
 RegisteredMemory RegisteredMemory::deserialize(const std::vector<char>& data) {
-  return detail::readMemory(data, DeviceType::GPU);
+  RegisteredMemory memory = detail::readMemory(data, DeviceType::GPU);
+  // Another GPU's memory in this process needs a grant. That may wait for kernels, so a proxy must not be the one to
+  // ask.
+  if (const detail::Memory& read = detail::inside(memory); read.onGpu() && read.data() != nullptr) {
+    read.isAddressableBy({DeviceType::GPU, detail::requireGpu().currentDevice()});
+  }
+  return memory;
 }
 
 }  // namespace weft

@@ -53,6 +53,7 @@ struct SemaphoreState {
 
   std::mutex hostSignalMutex;
   uint64_t hostSignals = 0;
+  std::atomic<bool> countsInTwoWords = false;  ///< Some of the peer's signals may bypass its proxy.
 
   std::mutex poisonEntryMutex;
   std::shared_ptr<void> poisonEntry;

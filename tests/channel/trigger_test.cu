@@ -60,7 +60,7 @@ struct AskInEveryForm {
     given.signal();
     built.putWithSignal(101, 203, 255);
     bool right = built.flush() && given.putWithSignalAndFlush(1024, 2048, 3000);
-    right = right && base.putWithSignalAndFlush(1, 5000, 2, 6000, 0, -1);
+    right = right && base.putWithSignalAndFlush(1, 5000, 2, 0, 0, -1);
     right = right && given.fifo_.sync(given.fifo_.push({77, 88}));
     for (int signal = 0; signal < 4; ++signal) right = right && built.wait();
 
@@ -104,7 +104,7 @@ TEST_P(HandlerChannels, GetOneTriggerForEachRequest) {
         {255 | 203ULL << 32U, 101 | kIds | 3ULL << 50U | kSemaphore},
         {1, 4ULL << 50U | kSemaphore},
         {3000 | 2048ULL << 32U, 1024 | kIds | 7ULL << 50U | kSemaphore},
-        {6000ULL << 32U, 5000 | 2ULL << 32U | 1ULL << 41U | 7ULL << 50U | 3ULL << 53U},
+        {1, 5000 | 2ULL << 32U | 1ULL << 41U | 6ULL << 50U | 3ULL << 53U},
         {77, 88}};
     EXPECT_EQ(pair.handled, expected);
 
@@ -193,6 +193,7 @@ TEST_P(ServiceFifos, CarryOutTriggers) {
   run([](Rank& self) {
     const Kernel<PushToService> kernel(self);
     const PortPair pair(self, way());
+    EXPECT_EQ(pair.handle.semaphore_.inboundToken == nullptr, way() == Way::Bypass);
     pair.source.write(noise(2008, self.rank));
     self.settle();
     EXPECT_EQ(kernel({pair.handle}), needsProxy());

@@ -221,6 +221,20 @@ TEST(MappingOfAnAllocation, ForTheWrongDeviceIsAnErrorOrTakesTheOwnersHelp) {
   });
 }
 
+TEST(OneProcessForTwoDevices, GrantsAPeersMemoryAsItIsReceived) {
+  ModelHost{"", 2, 2, Link::NvLink, Link::NvLink, HostRanks::OneProcess}.run([](Rank& self) {
+    const int peer = 1 - self.rank;
+    detail::requireGpu().makeCurrent(self.device.id);
+    const Buffer buffer(self.device, sizeof peer);
+    Communicator communicator(self.bootstrap);
+    const RegisteredMemory own = communicator.registerMemory(buffer.data(), buffer.size(), Transport::CudaIpc);
+    communicator.sendMemory(own, peer);
+    detail::copyWith(self.device, communicator.recvMemory(peer).get().data(), &self.rank, sizeof self.rank);
+    self.bootstrap->barrier();
+    EXPECT_EQ(*static_cast<int*>(buffer.data()), peer);
+  });
+}
+
 TEST(MappingProof, AlsoCoversMemoryThatWasMappedBeforeTheConnection) {
   ModelHost{"", 2, 1, Link::Pcie, Link::Dropping}.run([](Rank& self) {
     const int peer = 1 - self.rank;
