@@ -21,6 +21,9 @@ struct HeapOptions {
   int contexts = 4;
   /// The most `HeapTeam`s that a rank is in at once, with that of all ranks: from 1 to 4,096. Each takes 386 KiB.
   int teams = 40;
+  /// A rank that is lost or late fails only the devices' requests to it and their waits for it, whatever becomes of the
+  /// team. Requests then go through the proxy. All ranks give the same value.
+  bool isolatesRanks = false;
 };
 
 /// Memory of which every rank of a team has the same amount, with the same objects at the same offsets. Copies share
@@ -57,6 +60,11 @@ class WEFT_API SymmetricHeap : public detail::Handle<detail::HeapState> {
   /// Collective. Completes what this rank's device has requested, and waits for all ranks. It does not wait for
   /// kernels.
   void barrier();
+
+  /// Where this rank's device can load and store that rank's object. Null if it cannot.
+  void* pointerTo(const void* symmetric, int rank) const;
+  /// Copies host memory into this rank's own heap, and waits for no kernel.
+  void write(void* symmetric, const void* from, size_t bytes);
 
   /// All ranks, for collectives inside kernels.
   HeapTeam team() const;

@@ -54,18 +54,38 @@ void HeapProxy::add(int rank, const Connection& connection, const HeapMemories& 
 }
 
 HeapRoutes::HeapRoutes(TeamState& team, const HeapSegments& segments, const HeapOptions& options)
-    : team_(team), teamInfo_(team.teamInfo()), peers_(teamInfo_.ranks()), memories_(teamInfo_.ranks()) {
+    : team_(team),
+      teamInfo_(team.teamInfo()),
+      isolatesRanks_(options.isolatesRanks),
+      peers_(teamInfo_.ranks()),
+      memories_(teamInfo_.ranks()) {
   connect(options, mapPeers(segments, options));
 }
 
 HeapRoutes::~HeapRoutes() {  // NOLINT(bugprone-exception-escape): no connection is empty
-  try {
-    awaitRequests();
-  } catch (const std::exception& error) {
-    log(LogLevel::Debug, error.what());
-    // A carrier may still hold on to the proxy's memory.
-    for (const Connection& connection : connections_) inside(connection).carrier().stop();
+  const auto awaitOrStop = [](std::span<const Connection> connections, const auto& await) {
+    try {
+      await();
+    } catch (const std::exception& error) {
+      log(LogLevel::Debug, error.what());
+      // A carrier may still hold on to the proxy's memory.
+      for (const Connection& connection : connections) inside(connection).carrier().stop();
+    }
+  };
+  if (!isolatesRanks_) {
+    awaitOrStop(connections_, [&] { awaitRequests(); });
+    return;
   }
+  for (const Connection& connection : connections_) awaitOrStop({&connection, 1}, [&] { inside(connection).enter(); });
+}
+
+std::shared_ptr<FaultDomain> HeapRoutes::domainForPeer() const {
+  if (!isolatesRanks_) return team_.domain().shared_from_this();
+  DomainOptions options = team_.domain().options();
+  options.timeout = team_.domain().timeout();
+  options.waitsForLateRanks = false;
+  options.hostWaits = nullptr;
+  return std::make_shared<FaultDomain>(options);
 }
 
 bool HeapRoutes::mapPeers(const HeapSegments& segments, const HeapOptions& options) {
@@ -130,7 +150,7 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
       throwInvalid("a heap's transport is Auto, Ethernet, or IB0 to IB7, not {}", printed(config.transport));
     }
     const bool postsToNic = rdmaTransport().modeOf(config.ib) == IbConfig::Mode::Device && !isAllMapped &&
-                            config.transport != Transport::Ethernet;
+                            config.transport != Transport::Ethernet && !isolatesRanks_;
     // If the owner's processor does all atomics, mapped ranks need not send theirs through the NIC.
     config.ib.mode = postsToNic ? IbConfig::Mode::Device : IbConfig::Mode::HostNoAtomic;
     if (postsToNic && config.transport == Transport::Auto) {
@@ -148,7 +168,7 @@ void HeapRoutes::connect(const HeapOptions& options, bool isAllMapped) {
       if (theirs.config().ib.mode != own.config().ib.mode) {
         throwInvalid("of {} and {}, only one uses the mode Device", names.of(teamInfo_.rank), names.of(rank));
       }
-      const ConnectionRole role{team_.domain().shared_from_this(), names.of(rank), rank};
+      const ConnectionRole role{domainForPeer(), names.of(rank), rank};
       connections_.emplace_back(std::make_shared<ConnectionState>(context_, own, theirs, role));
       peers_[rank].watch = inside(connections_.back()).peer.watch();
     }

@@ -67,6 +67,7 @@ class HeapRoutes {
   /// Returns whether all are.
   bool mapPeers(const HeapSegments& segments, const HeapOptions& options);
   void connect(const HeapOptions& options, bool isAllMapped);
+  std::shared_ptr<FaultDomain> domainForPeer() const;
   void openPool(int contexts);
   void startProxy();
   void upload();
@@ -74,6 +75,7 @@ class HeapRoutes {
 
   TeamState& team_;
   const TeamInfo& teamInfo_;
+  const bool isolatesRanks_;
   const std::shared_ptr<Context> context_ = Context::create();
   HeapCore core_{};
   std::vector<HeapPeer> peers_;

@@ -16,6 +16,8 @@ class HeapState {
   void deallocate(const void* pointer);
   void* reallocate(const void* pointer, size_t bytes);
   void barrier();
+  void* pointerTo(const void* symmetric, int rank) const;
+  void write(void* symmetric, const void* from, size_t bytes) const;
 
   const SymmetricHeapDeviceHandle& handle() const { return teams_.handle(); }
   HeapTeams& teams() { return teams_; }
@@ -42,6 +44,7 @@ class HeapState {
   /// The block's offset, or one of the two below.
   uint64_t nameOf(const void* pointer) const;
   uint64_t offsetOf(const void* block) const;
+  uint64_t offsetOfRange(const void* symmetric, size_t bytes) const;
   uint64_t take(size_t bytes, size_t alignment);
   /// Returns whether it had to.
   bool clear(uint64_t offset, uint64_t bytes);
@@ -154,6 +157,22 @@ uint64_t HeapState::offsetOf(const void* block) const {
   return nameOf(block);
 }
 
+uint64_t HeapState::offsetOfRange(const void* symmetric, size_t bytes) const {
+  const uint64_t offset = addressOf(symmetric) - addressOf(memory_.data());
+  if (!fits(offset, bytes, memory_.size())) throwInvalid("{} bytes at {} do not lie in the heap", bytes, symmetric);
+  return offset;
+}
+
+void* HeapState::pointerTo(const void* symmetric, int rank) const {
+  checkRank(rank, team_->teamInfo().ranks());
+  const uint64_t offset = offsetOfRange(symmetric, 1);
+  return routes_.baseOf(rank) != nullptr ? routes_.baseOf(rank) + offset : nullptr;
+}
+
+void HeapState::write(void* symmetric, const void* from, size_t bytes) const {
+  copyWith(team_->teamInfo().device, memory_.data() + offsetOfRange(symmetric, bytes), from, bytes);
+}
+
 uint64_t HeapState::take(size_t bytes, size_t alignment) {
   if (const std::optional<uint64_t> offset = allocator_.take(bytes, alignment)) return *offset;
   throwInvalid("the symmetric heap is full: it has {} bytes, its largest gap has {}, and {} are asked for{}",
@@ -199,6 +218,14 @@ void* SymmetricHeap::reallocateBytes(const void* pointer, size_t bytes) {
 }
 
 void SymmetricHeap::barrier() { inside(*this).barrier(); }
+
+void* SymmetricHeap::pointerTo(const void* symmetric, int rank) const {
+  return inside(*this).pointerTo(symmetric, rank);
+}
+
+void SymmetricHeap::write(void* symmetric, const void* from, size_t bytes) {
+  inside(*this).write(symmetric, from, bytes);
+}
 
 HeapTeam SymmetricHeap::team() const { return detail::HeapMembership::ofAllRanks(teamsOf(*this)); }
 
