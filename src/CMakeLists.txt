@@ -23,7 +23,7 @@ else()
   message(STATUS "infiniband/mlx5dv.h was not found, so other hosts will be reached only over TCP")
   list(FILTER sources EXCLUDE REGEX ^transport/ib/)
 endif()
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} algorithms/*.cu team/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} algorithms/*.cu experts/*.cu team/*.cu)
 # Results must have the same bits everywhere, so nothing may be fused.
 if(WEFT_GPU)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<IF:$<BOOL:${WEFT_HIP}>,-ffp-contract=off,--fmad=false>)
@@ -48,7 +48,7 @@ target_link_libraries(weft_objects PUBLIC weft_gpu_runtime)
 # Some loops over ranks have a fixed length in only some kernels, and Clang tells of the others that it cannot unroll.
 target_compile_options(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-Wno-pass-failed>)
 # The same on the CPU. Without traps, selects become vectors.
-set_source_files_properties(algorithms/math/cpu_reduce.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+set_source_files_properties(algorithms/math/cpu_reduce.cpp experts/algorithm.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "$<IF:$<CONFIG:Release,RelWithDebInfo>,-O3,-O1>;-ffp-contract=off;-fno-trapping-math")
 
 add_library(weft SHARED)

@@ -33,7 +33,7 @@ target_compile_options(weft_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-Wno-mi
 # nvcc gives this level only to the host's compiler, which at -O3 takes as long as all the rest.
 string(REPLACE -O3 -Xcompiler=-Og CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 # Optimising the tests would take longer than running them. These make and compare their data.
-set_source_files_properties(support/memory.cpp support/oracle.cpp team/workbench.cpp algorithms/simulation.cpp
+set_source_files_properties(support/memory.cpp support/oracle.cpp team/workbench.cpp algorithms/simulation.cpp experts/layer.cpp
                             PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 weft_unite_folders(weft_tests)
 # These have headers or names that exclude each other.

@@ -73,6 +73,7 @@ const std::vector<std::string> kLayers{"base",
                                        "team/calls",
                                        "team",
                                        "heap",
+                                       "experts",
                                        "diagnostics/doctor",
                                        "frontends/mscclpp",
                                        "frontends/nccl",
@@ -141,6 +142,15 @@ TEST(Layers, BuiltInAlgorithmsUseOnlyWhatAProgramCan) {
       const auto isThere = [&](const std::string& each) { return target.starts_with("algorithms/" + each + "/"); };
       EXPECT_TRUE(std::ranges::any_of(folders, isThere)) << file << " includes " << target;
     }
+  }
+}
+
+TEST(Layers, ExpertsUseOnlyWhatAProgramCan) {
+  for (const auto& [file, target] : includesIn(fs::path(WEFT_SOURCE_DIR) / "src/experts", "")) {
+    EXPECT_FALSE(target.starts_with("<weft/internal/")) << file;
+  }
+  for (const auto& [file, target] : includesIn(fs::path(WEFT_SOURCE_DIR) / "src/experts", "\"")) {
+    EXPECT_TRUE(target.starts_with("experts/")) << file << " includes " << target;
   }
 }
 

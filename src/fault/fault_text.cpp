@@ -35,6 +35,24 @@ std::string describeHeapMistake(const FaultRecord& record, const std::string& pe
   }
 }
 
+std::string describeShapes(const FaultRecord& record, const PeerName& peerName, const DomainOptions& options) {
+  constexpr std::array kFields{
+      "the hidden size",       "the rows' DataType",    "the Quantization", "the bytes of a row's scales",
+      "the number of choices", "the number of experts", "the ExpertLayout", "the dispatch that their handles come from",
+      "whether weights travel"};
+  // A buffer that masks ranks records its faults in a team of one.
+  const std::string peer =
+      peerName.rank >= 0 && peerName.rank != options.rank ? peerName.name : text("rank {}", record.seen >> 32U);
+  if (record.expected >> 32U == static_cast<uint64_t>(ExpertField::Call)) {
+    const bool combines = (record.expected & UINT32_MAX) != 0;
+    return text("the ranks made different calls: {} dispatches, and {} combines", combines ? peer : options.ownName,
+                combines ? options.ownName : peer);
+  }
+  return text("the ranks of a dispatch or combine disagree on {}: {} has {}, and {} has {}",
+              kFields.at(record.expected >> 32U), options.ownName, record.expected & UINT32_MAX, peer,
+              record.seen & UINT32_MAX);
+}
+
 }  // namespace
 
 std::string describeAwaited(Awaited awaited, uint64_t expected, uint64_t seen, const DomainOptions& options) {
@@ -170,6 +188,15 @@ Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const D
     case FaultCause::DifferentOutputs:
     case FaultCause::DifferentCounts:
       return {ErrorCode::InvalidUsage, describeHeapMistake(record, peer, options)};
+    case FaultCause::NoSuchExpert:
+      return {ErrorCode::InvalidUsage,
+              text("{} dispatched token {} with the index {}, which is out of range for {} experts", self,
+                   record.seen >> 32U, static_cast<int64_t>(record.expected), record.seen & UINT32_MAX)};
+    case FaultCause::TooManyRows:
+      return {ErrorCode::InvalidUsage, text("a dispatch brings {} rows to {}, where its output has room for {}",
+                                            record.seen, self, record.expected)};
+    case FaultCause::DifferentShapes:
+      return {ErrorCode::InvalidUsage, describeShapes(record, peerName, options)};
     case FaultCause::Stopped:
       break;
   }

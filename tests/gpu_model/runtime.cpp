@@ -16,6 +16,7 @@
 #include "algorithms/exchange/bulk_exchange.hpp"
 #include "algorithms/exchange/packet_exchange.hpp"
 #include "algorithms/send_recv/transfers.hpp"
+#include "experts/kernels.hpp"
 #include "gpu_model/control.hpp"
 #include "platform/queue_kernels.hpp"
 #include "team/executor/team_kernels.hpp"
@@ -117,6 +118,7 @@ class Kernels : public std::map<const void*, Kernel> {
     add<Messages<TransferTable>, CpuMath>(findCopyingKernel<TransferKernel<TransferTable, true>>());
     add<PairReductions, CpuMath>(findCopyingKernel<PairReductions>());
     add<Messages<BriefTransfers>, CpuMath>(findCopyingKernel<BriefTransferKernel>());
+    addSteps<experts::DispatchStep, experts::CombineStep, experts::CountStep>();
   }
 
  private:
@@ -128,6 +130,10 @@ class Kernels : public std::map<const void*, Kernel> {
   template <class... Bodies>
   void addCopying() {
     (add<Bodies>(findCopyingKernel<Bodies>()), ...);
+  }
+  template <class... Steps>
+  void addSteps() {
+    (add<experts::StepKernel<Steps>>(experts::findKernel<Steps>()), ...);
   }
   template <class... Bodies>
   void addReducing() {

@@ -8,6 +8,7 @@
 #include <weft/port_channel.hpp>
 #include <weft/symmetric_heap.hpp>
 
+#include "experts/layer.hpp"
 #include "gpu_model/hosts.hpp"
 #include "gpu_model/runtime.hpp"
 #include "platform/cuda/driver.hpp"
@@ -197,6 +198,19 @@ TEST_P(Topologies, AHeapLeavesAtomicsToTheOwnerWhereTheLinkHasNone) {
       }
     }
     EXPECT_EQ(gpu_model::atomicsForPeers(), asked);
+  });
+}
+
+TEST_P(Topologies, ExpertsGetTheirRowsAndSumsOverWhatIsMapped) {
+  GetParam().run([](Rank& self) {
+    const ExpertOptions options{6, 4200, 3, 9, 1, true};
+    const Team team = formOnModel(self);
+    const ExpertBuffer buffer(team, options);
+    for (uint64_t seed = 0; seed < 3; ++seed) {
+      Layer layer(self, buffer, options, randomShape(seed, self.size, options));
+      layer.finish = [&] { team.synchronize(); };
+      layer.expectRight();
+    }
   });
 }
 

@@ -54,6 +54,23 @@ enum class FaultCause : uint32_t {
   DifferentHeapCalls,  ///< `seen` is the peer's.
   DifferentOutputs,    ///< `seen` is how much further the peer's lies.
   DifferentCounts,     ///< `expected` are the bytes that this rank sends, and `seen` those that the peer wants.
+  NoSuchExpert,        ///< `expected` is the index. `seen` has the token in its high half, and the experts in its low.
+  TooManyRows,         ///< `expected` is the room for them, and `seen` their number.
+  DifferentShapes,     ///< The low halves are the values. `expected` has an `ExpertField`, and `seen` the peer.
+};
+
+/// What the ranks of a dispatch or a combine must agree on.
+enum class ExpertField : uint32_t {
+  Hidden,
+  Type,
+  Quantization,
+  ScaleBytes,
+  Choices,
+  Experts,
+  Layout,
+  Dispatch,
+  Weights,
+  Call
 };
 
 struct PeerStatus;

@@ -1,0 +1,195 @@
+#pragma once
+
+// A combine. Each row goes back unsummed to the rank of its token, which alone adds, so the route cannot change a bit.
+// Rows that lie in an inbox stay there, and the ranks of its island read them.
+
+#include "experts/arithmetic.hpp"
+#include "experts/exchange.hpp"
+
+namespace weft::detail::experts {
+
+template <class Threads>
+class CombineCall : Exchange<Threads> {
+  using Base = Exchange<Threads>;
+  using Group = BlockGroup<Threads>;
+  using Base::half;
+  using Base::isMasked;
+  using Base::isNear;
+  using Base::space_;
+
+ public:
+  WEFT_DEVICE_INLINE CombineCall(const CombineStep& step, const Launch& launch, RowList& list)
+      : Base(step, launch, kCombine), step_(step), routing_(step.routing), list_(list) {}
+
+  WEFT_DEVICE_INLINE bool run() const {
+    if (step_.has(kOpen) && !Base::open()) return false;
+    bool isLast = true;
+    if (step_.has(kSend)) {
+      if (!Threads::allInBlock(!step_.sendsRows() || sendRows())) return false;
+      isLast = Base::isLastBlock();
+      if (isLast && !Base::sendHeaders(sizeof(Header), step_.isInPlace)) return false;
+    }
+    // Where one kernel does it all, each block waits for itself.
+    if (step_.has(kWait) && (isLast || step_.has(kFinish))) {
+      if (!Base::awaitHeaders(isLast)) return false;
+      if (isLast) Base::close();
+    }
+    if (step_.has(kFinish)) {
+      withFloatFormat(step_.type, [&](auto format) { sumTokens<decltype(format)>(); });
+      if (step_.outWeights != nullptr) sumWeights();
+    }
+    return true;
+  }
+
+ private:
+  // The sending half.
+
+  WEFT_DEVICE_INLINE uint32_t weightBytes() const {
+    if (step_.inWeights == nullptr) return 0;
+    return (step_.layout == ExpertLayout::ByExpert ? 1 : routing_.choices) * sizeof(float);
+  }
+
+  /// A handle that no dispatch has filled must not lead outside the buffers. Its peers then refuse the call.
+  WEFT_DEVICE_INLINE bool isWanted(const Origin& origin) const {
+    return origin.row < step_.capacity && static_cast<uint32_t>(origin.rank) < space_.ranks &&
+           origin.choice < space_.tokens * space_.choices && !isMasked(origin.rank);
+  }
+
+  WEFT_DEVICE_INLINE void copyRow(char* to, uint32_t row, uint32_t begin, uint32_t end) const {
+    const char* from = step_.isInPlace ? space_.row(space_.own, 0, 0, row) : step_.in + uint64_t{row} * step_.rowBytes;
+    Group::copy(to + begin, from + begin, end - begin);
+    if (begin > 0 || weightBytes() == 0) return;
+    Group::copy(to + step_.tailOffset(), reinterpret_cast<const char*>(step_.inWeights) + uint64_t{row} * weightBytes(),
+                weightBytes());
+  }
+
+  WEFT_DEVICE_INLINE bool sendRows() const {
+    const Group grid = Group::grid();
+    const uint32_t count = smaller(step_.handleHeader()->origins, step_.capacity);
+    const bool isSound = !space_.spansIslands() || putRows(count);
+    const uint32_t length = step_.isInPlace ? 1 : step_.rowBytes;  // Then only weights are left to send.
+    grid.forEachPiece(count, length, Group::kCopyUnit, [&](uint32_t index, uint32_t begin, uint32_t end) {
+      const Origin origin = step_.origins()[index];
+      if (!isWanted(origin) || !isNear(origin.rank)) return;
+      char* to = space_.returned(space_.peers[origin.rank].heap, half(), space_.rank, origin.choice);
+      copyRow(to, origin.row, begin, step_.isInPlace ? 0 : end);
+    });
+    return isSound;
+  }
+
+  /// Each warp has some rows of the stage, and waits for its puts only when it has used them all.
+  WEFT_DEVICE_INLINE bool putRows(uint32_t count) const {
+    const uint32_t warp = Group::grid().warp();
+    const uint32_t warps = smaller(Group::grid().warps(), space_.stageRows);
+    const uint32_t share = space_.stageRows / warps;
+    uint32_t used = 0;
+    bool isSound = true;
+    WEFT_NO_UNROLL
+    for (uint32_t index = warp; warp < warps && index < count; index += warps) {
+      const Origin origin = step_.origins()[index];
+      if (Threads::vote(!isWanted(origin) || isNear(origin.rank)) != 0) continue;  // A mask may be changing.
+      if (used == share) {
+        for (uint32_t rank = Group::lane(); rank < space_.ranks; rank += Threads::kLanes) {
+          if (!isNear(rank) && !isMasked(rank)) isSound &= Base::awaitPuts(rank);
+        }
+        if (Threads::vote(!isSound) != 0) return false;
+        Threads::joinWarp();
+        used = 0;
+      }
+      char* stage = space_.stage(half(), warp * share + used++);
+      copyRow(stage, origin.row, 0, step_.rowBytes);
+      Threads::joinWarp();
+      if (Group::lane() == 0) {
+        isSound &= Base::put(space_.returned(space_.own, half(), space_.rank, origin.choice), stage,
+                             step_.tailOffset() + weightBytes(), origin.rank);
+      }
+    }
+    return isSound;
+  }
+
+  // The receiving half.
+
+  /// The rank that has answered that choice, or `kNone`.
+  WEFT_DEVICE_INLINE uint32_t rankOf(uint32_t choice) const {
+    const int64_t index = routing_.index(choice);
+    return routing_.isExpert(index) && !isMasked(routing_.rankOf(index)) ? routing_.rankOf(index) : RoutingView::kNone;
+  }
+  WEFT_DEVICE_INLINE char* returned(uint32_t rank, uint32_t choice) const {
+    return space_.returned(space_.own, half(), rank, choice);
+  }
+
+  /// The terms of a token's sum, in their order.
+  WEFT_DEVICE_INLINE uint32_t listTerms(uint32_t token) const {
+    constexpr uint32_t kBiases = 2;
+    const bool isByExpert = step_.layout == ExpertLayout::ByExpert;
+    char* row = nullptr;
+    float factor = 1;
+    const auto isTerm = [&](uint32_t index) {
+      factor = 1;
+      if (index < kBiases) {
+        if (step_.biases[index] == nullptr) return false;
+        row = const_cast<char*>(step_.biases[index]) + uint64_t{token} * step_.rowBytes;
+        return true;
+      }
+      const uint32_t choice =
+          isByExpert ? token * routing_.choices + index - kBiases : routing_.firstOn(index - kBiases, token);
+      const uint32_t rank = choice != RoutingView::kNone ? rankOf(choice) : RoutingView::kNone;
+      if (rank == RoutingView::kNone) return false;
+      if (step_.keptIndices != nullptr && indexAt(step_.keptIndices, step_.keptIndexType, choice) < 0) return false;
+      if (step_.factors != nullptr) factor = step_.factors[choice];
+      const bool isRead =
+          step_.layout == ExpertLayout::InPlace && isNear(rank) && Base::headerFrom(rank)->isInPlace != 0;
+      row = isRead ? space_.row(space_.peers[rank].heap, 0, space_.rank, token) : returned(rank, choice);
+      return true;
+    };
+    return Group::select(kBiases + (isByExpert ? routing_.choices : space_.ranks), isTerm,
+                         [&](uint32_t, uint32_t position) {
+                           list_.rows[position] = row;
+                           list_.words[position] = bitCast<uint32_t>(factor);
+                         });
+  }
+
+  template <class Format>
+  WEFT_DEVICE_INLINE void sumTokens() const {
+    Group::grid().forEachPiece(
+        routing_.tokens, step_.hidden, kVector * Threads::kLanes, [&](uint32_t token, uint32_t begin, uint32_t end) {
+          sumRows<Threads, Format>(step_.out + uint64_t{token} * step_.rowBytes, list_, listTerms(token), begin, end);
+        });
+  }
+
+  WEFT_DEVICE_INLINE void sumWeights() const {
+    Group::grid().forEach(routing_.tokens * routing_.choices, [&](uint32_t choice) {
+      const uint32_t token = choice / routing_.choices;
+      const auto weightFrom = [&](uint32_t rank) {
+        const bool isByExpert = step_.layout == ExpertLayout::ByExpert;
+        const char* tail = returned(rank, isByExpert ? choice : routing_.firstOn(rank, token)) + step_.tailOffset();
+        return loadAligned<float>(tail + (isByExpert ? 0 : choice % routing_.choices) * sizeof(float));
+      };
+      float sum = 0;
+      if (step_.layout == ExpertLayout::ByExpert || step_.keepsAllWeights) {
+        if (rankOf(choice) != RoutingView::kNone) sum = weightFrom(rankOf(choice));
+      } else {
+        for (uint32_t rank = nextRank(token, 0); rank != RoutingView::kNone; rank = nextRank(token, rank + 1)) {
+          sum += weightFrom(rank);
+        }
+      }
+      step_.outWeights[choice] = Float32::widen(Float32::narrow(sum));
+    });
+  }
+
+  /// The lowest from `least` on that has answered the token, or `kNone`.
+  WEFT_DEVICE_INLINE uint32_t nextRank(uint32_t token, uint32_t least) const {
+    uint32_t next = RoutingView::kNone;
+    for (uint32_t k = 0; k < routing_.choices; ++k) {
+      const uint32_t rank = rankOf(token * routing_.choices + k);
+      if (rank >= least) next = smaller(next, rank);
+    }
+    return next;
+  }
+
+  const CombineStep& step_;
+  const RoutingView& routing_;
+  RowList& list_;
+};
+
+}  // namespace weft::detail::experts

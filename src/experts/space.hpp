@@ -1,0 +1,137 @@
+#pragma once
+
+// A buffer's memory, which is one block of a symmetric heap.
+//
+// Ranks that map each other form an island. A sender has an *inbox* on each rank of its own island, and on one rank of
+// each other island, its *gateway* there, whose neighbours read from it. An inbox has a row for each of the sender's
+// tokens, and their routing. So a token crosses the network once for each island, and senders need no offsets from each
+// other. In a combine, a row comes back to a place that its token and choice name.
+
+#include <weft/device/fault.hpp>
+
+namespace weft::detail::experts {
+
+enum Kind : uint32_t { kDispatch, kCombine };
+
+inline constexpr uint32_t kFields = static_cast<uint32_t>(ExpertField::Weights) + 1;
+
+/// What a sender says of its call.
+struct alignas(128) Header {
+  uint64_t flag;  ///< The call's number among those of both kinds, released after all that the call sends.
+  uint32_t tokens;
+  uint32_t isInPlace;  ///< The sender's island reads a combine's rows from its inbox.
+  uint32_t shape[kFields];
+};
+
+struct Choice {
+  int32_t expert;
+  float weight;
+  /// How many of the sender's earlier rows go to that expert. By token, how many go to its rank, and then only the
+  /// token's first choice there has it.
+  uint32_t position;
+};
+
+/// The start of a handle's memory. The indices follow as `int32_t`, and then the `Origin`s.
+struct HandleHeader {
+  uint32_t dispatch;  ///< Its flag.
+  uint32_t origins;
+};
+
+/// Where a row of a dispatch's output came from.
+struct Origin {
+  uint32_t row;
+  int32_t rank;     ///< -1 for a row that is not in use.
+  uint32_t choice;  ///< Among all of that rank's choices.
+};
+
+struct Peer {
+  char* heap;         ///< Null outside this rank's island.
+  char* inboundHeap;  ///< That of the rank that has the peer's inbox for this rank.
+  uint32_t inbound;
+  int gateway;  ///< The rank that has this rank's inbox for the peer.
+  uint32_t outbound;
+};
+
+/// On the device, so that a replayed graph sees fresh ones. The arrays go by `Kind`.
+struct Counters {
+  uint64_t sent[2];
+  uint64_t received[2];
+  uint64_t flags[2][2];  ///< Of the open calls, by half.
+  uint64_t finishedBlocks;
+};
+
+/// What the block that has waited for a dispatch works out for those that copy its rows.
+struct Plan {
+  uint32_t* tokens;     ///< [ranks]: all that each has dispatched, or 0 if it is masked.
+  uint32_t* offsets;    ///< [L + 1][ranks + 1]: where each sender's rows start among an expert's, and last the rank's.
+  uint32_t* firstRows;  ///< [L + 1]
+  uint32_t* firstOrigins;  ///< [L + 1]
+};
+
+/// Methods that take a `heap` give addresses in that rank's memory. Calls of one kind use the halves in turn.
+struct Space {
+  /// The last inbox and the last header of a combine are where a rank stages what goes to other islands.
+  WEFT_DEVICE_INLINE uint32_t stagingInbox() const { return inboxes - 1; }
+
+  /// How many dispatches and combines the inbox's sender has finished, in the low and the high half.
+  WEFT_DEVICE_INLINE uint64_t* credit(char* heap, uint32_t inbox) const {
+    return reinterpret_cast<uint64_t*>(heap + credits) + inbox;
+  }
+  /// A count for each expert and for each rank follows it, and then the `Choice`s.
+  WEFT_DEVICE_INLINE Header* routing(char* heap, uint32_t half, uint32_t inbox) const {
+    return reinterpret_cast<Header*>(heap + routings + (half * inboxes + inbox) * routingBytes);
+  }
+  WEFT_DEVICE_INLINE static uint32_t* countsOf(Header* routing) { return reinterpret_cast<uint32_t*>(routing + 1); }
+  WEFT_DEVICE_INLINE Choice* choicesOf(Header* routing) const {
+    return reinterpret_cast<Choice*>(countsOf(routing) + experts + ranks);
+  }
+  WEFT_DEVICE_INLINE char* row(char* heap, uint32_t half, uint32_t inbox, uint32_t token) const {
+    return heap + rows + (uint64_t{half * inboxes + inbox} * tokens + token) * pitch;
+  }
+
+  WEFT_DEVICE_INLINE Header* returnHeader(char* heap, uint32_t half, uint32_t sender) const {
+    return reinterpret_cast<Header*>(heap + returnHeaders) + half * (ranks + 1) + sender;
+  }
+  /// A masked rank may still write, so where there are masks, senders share no rows.
+  WEFT_DEVICE_INLINE char* returned(char* heap, uint32_t half, uint32_t sender, uint32_t choice) const {
+    const uint64_t area = masks != nullptr ? half * ranks + sender : half;
+    return heap + returns + (area * tokens * choices + choice) * returnPitch;
+  }
+  WEFT_DEVICE_INLINE char* stage(uint32_t half, uint32_t index) const {
+    return own + stages + uint64_t{half * stageRows + index} * returnPitch;
+  }
+
+  WEFT_DEVICE_INLINE bool spansIslands() const { return islandSize < ranks; }
+
+  uint32_t rank;
+  uint32_t ranks;
+  uint32_t islandSize;
+  uint32_t halves;
+  uint32_t inboxes;
+  uint32_t stageRows;
+  // The limits of `ExpertOptions`.
+  uint32_t tokens;
+  uint32_t choices;
+  uint32_t experts;
+
+  uint64_t pitch;
+  uint64_t returnPitch;  ///< With room for weights.
+  uint64_t routingBytes;
+  // Offsets in any rank's block.
+  uint64_t credits;
+  uint64_t routings;
+  uint64_t rows;
+  uint64_t returnHeaders;
+  uint64_t returns;
+  uint64_t stages;
+
+  // Only this rank uses the rest.
+  char* own;
+  const Peer* peers;
+  const uint32_t* island;  ///< Its ranks.
+  Counters* counters;
+  uint64_t* masks;  ///< Null unless lost ranks are masked.
+  Plan plan;
+};
+
+}  // namespace weft::detail::experts

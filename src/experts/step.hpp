@@ -1,0 +1,86 @@
+#pragma once
+
+// The arguments of a buffer's kernels.
+
+#include <weft/device/symmetric_heap.hpp>
+
+#include "experts/routing.hpp"
+#include "experts/space.hpp"
+
+namespace weft::detail::experts {
+
+/// The parts of a call, in their order. A kernel runs some that follow each other.
+enum Phase : uint32_t {
+  kOpen = 1,    ///< Gives the peers credit, and waits for theirs.
+  kSend = 2,    ///< The block that finishes last sets the flags.
+  kWait = 4,    ///< That block, or the only one, waits for the peers' flags.
+  kFinish = 8,  ///< Writes the output.
+};
+
+struct Step {
+  static constexpr uint32_t kMostOutputs = 9;
+
+  WEFT_DEVICE_INLINE bool has(Phase phase) const { return (phases & phase) != 0; }
+  WEFT_DEVICE_INLINE uint32_t& field(ExpertField name) { return shape[static_cast<uint32_t>(name)]; }
+  /// Where a row's scales or weights travel.
+  WEFT_DEVICE_INLINE uint32_t tailOffset() const { return roundUp(rowBytes, 4U); }
+
+  WEFT_DEVICE_INLINE HandleHeader* handleHeader() const { return static_cast<HandleHeader*>(handle); }
+  WEFT_DEVICE_INLINE int32_t* handleIndices() const { return reinterpret_cast<int32_t*>(handleHeader() + 1); }
+  WEFT_DEVICE_INLINE Origin* origins() const {
+    return reinterpret_cast<Origin*>(handleIndices() + routing.tokens * routing.choices);
+  }
+
+  SymmetricHeapDeviceHandle heap;
+  Space space;
+  uint32_t phases;
+  bool followsItsKind;  ///< So the peers' credit may be a long time coming.
+  uint32_t shape[kFields];
+  bool wantsWeights;
+
+  RoutingView routing;
+  ExpertLayout layout;
+  DataType type;
+  uint32_t hidden;
+  uint32_t rowBytes;  ///< As they travel, without the tail.
+  const char* in;
+  const float* inWeights;
+
+  void* handle;
+  uint32_t capacity;
+  bool keepsAllWeights;
+  char* out;
+  float* outWeights;
+  int64_t* waits;
+  Range outputs[kMostOutputs];  ///< What a fault poisons.
+};
+
+struct DispatchStep : Step {
+  Quantization quantization;
+  uint32_t scaleWords;
+  const char* inScales;
+
+  bool onlyCounts;  ///< The call stays open.
+  ExpertCounts counts;
+  void* outIndices;
+  uint32_t* outScales;
+  int32_t* outTokens;
+  int32_t* ranges;
+  uint32_t scaleRun;
+  uint32_t alignment;
+  uint32_t rowsPerExpert;
+  bool zeroesGaps;
+};
+
+struct CombineStep : Step {
+  WEFT_DEVICE_INLINE bool sendsRows() const { return !isInPlace || space.spansIslands() || inWeights != nullptr; }
+
+  /// The rows are in the inbox.
+  bool isInPlace;
+  const char* biases[2];
+  const float* factors;
+  const void* keptIndices;
+  DataType keptIndexType;
+};
+
+}  // namespace weft::detail::experts

@@ -1,0 +1,140 @@
+// Runs the kernels as a GPU would, in several blocks of warps with 32 lanes, but with a CPU thread for each lane. So CI
+// and ThreadSanitizer see how they share their work and join it.
+
+#include <barrier>
+#include <deque>
+#include <thread>
+
+#include "experts/algorithm.hpp"
+#include "experts/kernels.hpp"
+#include "experts/layer.hpp"
+
+namespace weft::test {
+namespace {
+
+namespace experts = detail::experts;
+
+struct ModelThreads {
+  static constexpr uint32_t kLanes = 32;
+  static constexpr uint32_t kWarps = 2;
+
+  /// Threads that show each other a value.
+  struct Group {
+    explicit Group(uint32_t size) : barrier(size), values(size) {}
+
+    std::vector<float> exchange(uint32_t index, float value) {
+      values[index] = value;
+      barrier.arrive_and_wait();
+      std::vector<float> all = values;
+      barrier.arrive_and_wait();
+      return all;
+    }
+
+    std::barrier<> barrier;
+    std::vector<float> values;
+  };
+
+  struct Place {
+    uint32_t block;
+    uint32_t blocks;
+    uint32_t thread;
+    Group* ofBlock;
+    Group* ofWarp;
+  };
+  static inline thread_local Place own;
+
+  static uint32_t block() { return own.block; }
+  static uint32_t blocks() { return own.blocks; }
+  static uint32_t thread() { return own.thread; }
+  static uint32_t threads() { return kWarps * kLanes; }
+  static bool allInBlock(bool holds) {
+    return std::ranges::count(own.ofBlock->exchange(thread(), holds ? 1 : 0), 0) == 0;
+  }
+  static void joinWarp() { own.ofWarp->barrier.arrive_and_wait(); }
+  static float fromLane(float value, uint32_t lane) { return own.ofWarp->exchange(thread() % kLanes, value)[lane]; }
+  static detail::LaneMask vote(bool yes) {
+    const std::vector<float> all = own.ofWarp->exchange(thread() % kLanes, yes ? 1 : 0);
+    detail::LaneMask votes = 0;
+    for (uint32_t lane = 0; lane < kLanes; ++lane) votes |= static_cast<detail::LaneMask>(all[lane]) << lane;
+    return votes;
+  }
+};
+
+template <class Step>
+struct ModelKernel : experts::StepKernel<Step> {
+  bool operator()(const detail::TeamView& team, const detail::KernelCall& call, detail::NoMath /*math*/) const {
+    return this->around(team, call, [&](const experts::Launch& launch) {
+      std::deque<ModelThreads::Group> groups;
+      std::deque<experts::RowList> lists;
+      std::atomic<bool> isSound = true;
+      std::vector<std::jthread> threads;
+      ModelThreads::Place place{.blocks = blocks};
+      for (place.block = 0; place.block < blocks; ++place.block) {
+        place.ofBlock = &groups.emplace_back(ModelThreads::threads());
+        for (place.thread = 0; place.thread < ModelThreads::threads(); ++place.thread) {
+          if (place.thread % ModelThreads::kLanes == 0) {
+            place.ofWarp = &groups.emplace_back(ModelThreads::kLanes);
+            lists.emplace_back();
+          }
+          threads.emplace_back([&, place, list = &lists.back()] {
+            ModelThreads::own = place;
+            if (!experts::runStep<ModelThreads>(this->step, launch, *list)) isSound = false;
+          });
+        }
+      }
+      threads.clear();
+      return isSound.load();
+    });
+  }
+
+  uint32_t blocks;
+};
+
+class OnModelGrid final : public Algorithm {
+ public:
+  OnModelGrid() : Algorithm({"model-grid", {experts::collectives().dispatch, experts::collectives().combine}, true}) {}
+
+  void launch(Launcher& launcher, const CheckedCall& call) override {
+    if (call.collective == experts::collectives().dispatch) return launchParts<experts::DispatchStep>(launcher, call);
+    launchParts<experts::CombineStep>(launcher, call);
+  }
+
+ private:
+  template <class Step>
+  static void launchParts(Launcher& launcher, const CheckedCall& call) {
+    Step step = experts::stepOf<Step>(call);
+    const TeamShape shape{.maxBlocks = 2, .maxMessageBlocks = launcher.rank() == 0 ? 1U : 2U};
+    for (const experts::Part& part : partsOf(step, shape)) {
+      step.phases = part.phases;
+      launcher.launchOnCpu<detail::NoMath>(call, ModelKernel<Step>{{step}, part.blocks});
+    }
+  }
+};
+
+class ExpertsOnAModelGrid : public ExpertTest {};
+WEFT_HEAP_CASES(ExpertsOnAModelGrid, HeapCase{kCpuThreads}, HeapCase{kCpuHosts});
+
+LABELLED_TEST_P(ExpertsOnAModelGrid, GiveTheSameOrderAndBits, "no-tsan@hosts") {
+  run(GetParam().layout.mode == Mode::Hosts ? 3 : 2, [](Rank& self) {
+    static std::once_flag once;
+    std::call_once(once, registerAlgorithm<OnModelGrid>);
+    const ExpertOptions options{9, 4400, 5, 6, 1, true};
+    ExpertBuffer buffer(teamOf(self), options);
+    for (uint64_t seed = 0; seed < 6; ++seed) {
+      LayerShape shape = randomShape(seed, self.size, options);
+      shape.tokens = {9, seed % 2 * 8 + 1, 3};
+      shape.hidden = 1050;
+      shape.choices = 5;
+      shape.spread = LayerShape::Spread::Even;
+      shape.rowsPerExpert = 0;
+      shape.quantization = seed < 3 ? Quantization::None : static_cast<Quantization>(seed - 2);
+      if (seed >= 3) shape.scaleWords = 0;
+      Layer layer(self, buffer, options, shape);
+      if (seed == 1) buffer.dispatch(layer.dispatchInput, layer.dispatchOutput);
+      layer.expectRight(seed == 3);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace weft::test
