@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from figures import channels, cpu, frontends, gpu, robustness
+from figures import channels, cpu, experts, frontends, gpu, robustness
 from figures.programs import Programs
 from figures.scorecard import Scorecard
 
@@ -47,6 +47,7 @@ GROUPS: dict[str, Callable[[Programs, Scorecard], None]] = {
     "gpu-fsdp-2x2": lambda run, card: frontends.gpu_fsdp(run, card, 2),
     "gpu-recovery": lambda run, card: robustness.recovery(run, card, "gpu"),
     "gpu-endurance": lambda run, card: robustness.endurance(run, card, "gpu"),
+    "experts": experts.experts,
 }
 
 
@@ -60,7 +61,7 @@ def main() -> int:
     parser.add_argument("--baseline", type=Path, help="the weft command of commit e745b43, for gpu-host-memory")
     arguments = parser.parse_args()
     wanted = {"cpu": not arguments.no_cpu, "gpu": arguments.nccl is not None}
-    groups = [group for group in arguments.only or GROUPS if wanted[group[:3]]]
+    groups = [group for group in arguments.only or GROUPS if wanted["cpu" if group.startswith("cpu-") else "gpu"]]
     if not groups or groups != (arguments.only or groups):
         parser.error("a group for the GPU needs --nccl, and one for the CPU does not go with --no-cpu")
 

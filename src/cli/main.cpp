@@ -1,6 +1,8 @@
 #include <CLI/CLI.hpp>
+#include <weft/experts.hpp>
 #include <weft/version.hpp>
 
+#include "cli/bench/expert_options.hpp"
 #include "cli/bench/options.hpp"
 #include "cli/channels/bench.hpp"
 #include "cli/commands.hpp"
@@ -60,6 +62,25 @@ void describeRanks(CLI::App& command, BenchOptions& options) {
   command.add_flag("--as-rank", options.isRank)->group("");
 }
 
+void describePeer(CLI::App& command, BenchOptions& options, const std::vector<std::string>& libraries) {
+  command.add_option("--against", options.against, "Also measure this library, on the same buffers")
+      ->transform(CLI::IsMember(libraries, CLI::ignore_case));
+  command.add_option("--nccl", options.ncclLibrary, "The file of NCCL to load")->capture_default_str();
+  command.add_flag("--nccl-default", options.keepsNcclDefault,
+                   "Time only NCCL's own choice of protocol, not the fastest at each size");
+}
+
+void describeRoutes(CLI::App& command, BenchOptions& options) {
+  CLI::Option* hosts =
+      command
+          .add_option("--hosts", options.hosts, "Split the ranks evenly over pretended hosts, with TCP between them")
+          ->check(CLI::Range(1, kMaxProcesses));
+  command
+      .add_flag("--tcp", options.overTcp, "Put each rank on a pretended host of its own, so that data goes over TCP")
+      ->excludes(hosts);
+  command.add_flag("--no-peer-access", options.withoutPeerAccess, "Keep the ranks from mapping each other's memory");
+}
+
 void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::string>& collectives) {
   command.add_option("collectives", collectives, "Any of " + isOneOf(kCollectiveNames).get_description())
       ->delimiter(',');
@@ -81,22 +102,11 @@ void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::st
       ->capture_default_str();
   describeList(command, "--types", options.types, kTypeNames, "With commas; Float16 on a GPU, and Float32 on the CPU");
   describeList(command, "--operations", options.operations, kOperationNames, "With commas; sum if left out");
-  command.add_option("--against", options.against, "Also measure this library, on the same buffers")
-      ->transform(CLI::IsMember({"nccl", "mpi"}, CLI::ignore_case));
-  command.add_option("--nccl", options.ncclLibrary, "The file of NCCL to load")->capture_default_str();
-  command.add_flag("--nccl-default", options.keepsNcclDefault,
-                   "Time only NCCL's own choice of protocol, not the fastest at each size");
+  describePeer(command, options, {"nccl", "mpi"});
   command.add_option("--interface", options.interface, "Call Weft through its Team, or through its libnccl.so.2")
       ->transform(CLI::IsMember({"team", "nccl"}, CLI::ignore_case))
       ->capture_default_str();
-  CLI::Option* hosts =
-      command
-          .add_option("--hosts", options.hosts, "Split the ranks evenly over pretended hosts, with TCP between them")
-          ->check(CLI::Range(1, kMaxProcesses));
-  command
-      .add_flag("--tcp", options.overTcp, "Put each rank on a pretended host of its own, so that data goes over TCP")
-      ->excludes(hosts);
-  command.add_flag("--no-peer-access", options.withoutPeerAccess, "Keep the ranks from mapping each other's memory");
+  describeRoutes(command, options);
   CLI::Option* beside =
       command.add_flag("--beside-matmul", options.besideMatmul,
                        "Time matrix products on a GPU beside an all-reduce of 2 ranks, one of them late");
@@ -118,6 +128,28 @@ void describeBench(CLI::App& command, ChannelOptions& options) {
   command.add_flag("--quick", options.quick, "Check that everything works, with rough figures");
   command.add_flag("--json", options.json, "Print one JSON document instead of a table");
   command.add_flag("--as-rank", options.isRank)->group("");
+}
+
+void describeBench(CLI::App& command, ExpertBenchOptions& options) {
+  const CLI::Range count(1, 1 << 20);
+  describeRanks(command, options.bench);
+  command.add_option("--tokens", options.tokens, "Of each rank, with commas; 1,16,128, and on a GPU also 4096")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->take_all()
+      ->check(count);
+  command.add_option("--hidden", options.hidden, "The elements of a token")->check(count)->capture_default_str();
+  command.add_option("--experts", options.experts, "Of all ranks together")->check(count)->capture_default_str();
+  command.add_option("--choices", options.choices, "The experts that each token chooses")
+      ->check(CLI::Range(1, static_cast<int>(ExpertOptions::kMostChoices)))
+      ->capture_default_str();
+  describeList(command, "--routing", options.routings, kRoutingNames, "With commas; both if left out");
+  command.add_option("--open-calls", options.openCalls, "How many open calls the buffer for packed rows has room for")
+      ->check(CLI::Range(1, 2))
+      ->capture_default_str();
+  describePeer(command, options.bench, {"nccl"});
+  describeRoutes(command, options.bench);
+  command.add_flag("--json", options.bench.json, "Print one JSON document instead of a table");
 }
 
 void describeTune(CLI::App& command, TuneOptions& options) {
@@ -163,14 +195,20 @@ int dispatch(int argc, char** argv) {
   doctor->add_option("--report-to", doctorOptions.reportTo)->group("");
 
   BenchOptions options;
-  CLI::App* bench =
-      app.add_subcommand("bench", "Time collectives or the channels, and check the results")->require_subcommand(0, 1);
+  CLI::App* bench = app.add_subcommand("bench", "Time collectives, channels or experts, and check the results")
+                        ->require_subcommand(0, 1);
   std::vector<std::string> collectives;
   describeBench(*bench, options, collectives);
   ChannelOptions channelOptions;
   CLI::App* channels = bench->add_subcommand("channels", "Memory channels, port channels and connections of two ranks");
   describeBench(*channels, channelOptions);
-  for (CLI::Option* option : bench->get_options()) channels->excludes(option);
+  ExpertBenchOptions expertOptions;
+  CLI::App* experts = bench->add_subcommand("experts", "Dispatch and combine, beside all-gather and reduce-scatter");
+  describeBench(*experts, expertOptions);
+  for (CLI::Option* option : bench->get_options()) {
+    channels->excludes(option);
+    experts->excludes(option);
+  }
 
   TuneOptions tuneOptions;
   CLI::App* tune =
@@ -200,6 +238,7 @@ int dispatch(int argc, char** argv) {
   if (*doctor) return cli::doctor(doctorOptions);
   if (!options.collectives.empty()) return benchCollectives(options, {argv + 1, separator});
   if (*channels) return benchChannels(channelOptions, {argv + 1, separator});
+  if (*experts) return benchExperts(expertOptions, {argv + 1, separator});
   std::cerr << app.help();
   return kUsageStatus;
 }

@@ -190,6 +190,43 @@ class Plot(unittest.TestCase):
                 self.assertIn(words, result.stderr)
 
 
+class ExpertBench(unittest.TestCase):
+    def test_prints_a_table_for_each_routing(self) -> None:
+        arguments = "-n 3 --device cpu --tokens 70 --hidden 33 --experts 7 --choices 2"
+        tables = output(WEFT, "bench", "experts", *arguments.split()).split("\n\n")
+        self.assertIn("hidden size of 33, and choose 2 of 7 experts", tables[0])
+        for table, routing in zip(tables[1:], ["even", "skewed"], strict=True):
+            self.assertRegex(table, rf"^{routing} routing\n +tokens +in place +packed +gather .*\n +70( +[\d.]+){{5}}$")
+
+    def test_makes_buffers_for_each_count_of_tokens_across_hosts(self) -> None:
+        result = measure("-n 4 --hosts 2 --device cpu --tokens 1,16 --hidden 512 --routing skewed", "experts")
+        self.assertEqual((result["hosts"], result["choices"], result["experts"], result["peer"]), (2, 8, 256, None))
+        few, many = result["rows"]
+        self.assertEqual((few["tokens"], many["tokens"], many["routing"]), (1, 16, "skewed"))
+        self.assertGreater(min(many["in_place_us"], many["packed_us"], many["gather_us"]), 0)
+        for field in ["in_place_buffer_bytes", "packed_buffer_bytes"]:
+            self.assertLess(few[field], many[field])
+
+    def test_mistakes_are_named(self) -> None:
+        for arguments, words in [
+            ("--tokens 16,0", "--tokens"),
+            ("--hidden -1", "--hidden"),
+            ("--choices 129", "--choices"),
+            ("--experts 4", "--choices 8 is more than --experts 4"),
+            ("--routing uneven", "uneven"),
+            ("--open-calls 3", "--open-calls"),
+            ("--tokens 1000000 --hidden 1000000", "lower --tokens or --hidden"),
+            ("-n 257", "at most 256 ranks"),
+            ("-n 4 --hosts 3", "cannot be split evenly"),
+            ("--against mpi", "mpi"),
+            ("--against nccl", "no GPU"),
+            ("--sizes 1K", "--sizes"),
+        ]:
+            result = run(WEFT, "bench", "experts", *arguments.split(), env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+            self.assertEqual((result.returncode, result.stdout), (2, ""), arguments)
+            self.assertIn(words, result.stderr)
+
+
 def measure_channels(*arguments, **options):
     result = json.loads(output(WEFT, "bench", "channels", "--quick", "--json", *arguments, **options))
     return result, {(row["transport"], row["name"]): row for row in result["rows"]}
@@ -277,6 +314,11 @@ class GpuBench(unittest.TestCase):
     def test_measures_every_type(self):
         results = measure("-n 3 --sizes 64K --types all --operations average", env=self.environment)
         self.assertEqual(len(results), 12)
+
+    def test_measures_experts(self) -> None:
+        rows = measure("-n 3 --tokens 1,128 --open-calls 2", "experts", env=self.environment)["rows"]
+        self.assertEqual([row["tokens"] for row in rows], [1, 128, 1, 128])
+        self.assertGreater(min(rows[-1]["in_place_us"], rows[-1]["packed_us_without_graph"]), 0)
 
     def test_never_takes_weft_for_nccl(self):
         command = [*BENCH, "-n", 1, "--against", "nccl", "--nccl", BUILD / "lib/weft/libnccl.so.2"]

@@ -39,6 +39,9 @@ struct PeerVariant {
   std::unique_ptr<Backend> backend;
 };
 
+inline constexpr const char* kNcclAtItsBest =
+    "NCCL is at its best: the fastest of its default and of each protocol with all its blocks.";
+
 /// After `makePeer`. For NCCL, one for each protocol with all blocks of the budget, unless the user has chosen.
 std::vector<PeerVariant> makePeerVariants(const BenchOptions& options, Ranks& ranks);
 

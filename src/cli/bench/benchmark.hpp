@@ -2,17 +2,10 @@
 
 #include <optional>
 
-#include "cli/bench/backend.hpp"
-#include "cli/bench/harness.hpp"
 #include "cli/bench/matmul.hpp"
+#include "cli/bench/timer.hpp"
 
 namespace weft::cli {
-
-/// Microseconds for one call.
-struct Timing {
-  double call;
-  std::optional<double> withoutGraph;
-};
 
 struct Row {
   uint64_t bytes;  ///< As asked for. A collective with a part for each rank may round it down.
@@ -76,26 +69,17 @@ class Benchmark {
                       int sharers);
   void* allocate(uint64_t bytes);
   Call callOf(const Workload& workload, uint64_t bytes) const;
+  TimedCall timedOn(Backend& backend, const Call& call);
 
-  /// Gives the row the peer's best times.
-  void timePeer(const Call& call, Row& row);
-  /// A rough time for one call.
-  double probe(Backend& backend, const Call& call);
   Slowdown timeSlowdown(Backend& backend, const Call& call);
-  Timing time(Backend& backend, const Call& call);
-  Timing timeOnCpu(Backend& backend, const Call& call);
-  Timing timeOnGpu(Backend& backend, const Call& call);
-  /// The microseconds for `count` direct calls.
-  double timeCalls(Backend& backend, const Call& call, int count);
-  /// The same for `work`, which makes the call some number of times.
-  double timeChecked(Backend& backend, const Call& call, const std::function<void()>& work);
   void checkBarrier(Backend& backend, const Call& call);
   uint64_t bytesOf(const Call& call) const;
 
   const BenchOptions& options_;
   Ranks& ranks_;
-  std::unique_ptr<Harness> harness_;
-  GpuHarness* gpu_ = nullptr;       ///< The same object, on a GPU.
+  Timer timer_;
+  Harness& harness_ = timer_.harness();
+  GpuHarness* gpu_ = timer_.gpu();
   std::unique_ptr<Matmul> matmul_;  ///< Only on rank 0.
   std::unique_ptr<Backend> peer_;
   std::vector<PeerVariant> variants_;
@@ -105,6 +89,7 @@ class Benchmark {
   void* in_;
   void* out_;
   uint32_t round_ = 0;
+  std::vector<Pattern> expected_;  ///< Of this round.
 };
 
 }  // namespace weft::cli

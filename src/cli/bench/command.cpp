@@ -4,26 +4,15 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <utility>
-#include <weft/internal/diagnosis.hpp>
 #include <weft/version.hpp>
 
+#include "cli/bench/json_report.hpp"
 #include "cli/bench/plot.hpp"
-#include "cli/bench/ranks.hpp"
-#include "cli/common/output.hpp"
 #include "cli/common/saving.hpp"
 
 namespace weft::cli {
 
 namespace {
-
-constexpr int kJsonVersion = 1;
-
-/// The members of an object, without its braces.
-std::string membersOf(const Json& object) {
-  const std::string text = toText(object);
-  return text.substr(1, text.size() - 2);
-}
 
 std::string textOf(const StartCost& cost) {
   return fmt::format("{:.1f} ms", cost.milliseconds) +
@@ -43,22 +32,13 @@ class Report {
 
   void open(const Workload& workload) {
     panels_.push_back({options_.titleOf(workload), {}, std::nullopt});
-    hasEntries_ = false;
     if (options_.json) {
-      Json head{{"format", kJsonVersion},
-                {"weft", version()},
-                {"collective", nameOf(workload.collective)},
-                {"interface", options_.interface},
-                {"type", nameOf(workload.type)},
-                {"operation", reduces(workload.collective) ? Json(nameOf(workload.operation)) : Json()},
-                {"buffers", options_.bufferKind()},
-                {"ranks", options_.ranks},
-                {"hosts", placement_.hosts},
-                {"no_peer_access", options_.withoutPeerAccess},
-                {"device", options_.device},
-                {"hardware", placement_.hardware},
-                {"gpu_shared_through", placement_.sharing.empty() ? Json() : Json(placement_.sharing)},
-                {"peer", peerName_.empty() ? Json() : Json(peerName_)}};
+      const Json what{{"collective", nameOf(workload.collective)},
+                      {"interface", options_.interface},
+                      {"type", nameOf(workload.type)},
+                      {"operation", reduces(workload.collective) ? Json(nameOf(workload.operation)) : Json()},
+                      {"buffers", options_.bufferKind()}};
+      Json head = JsonReport::headOf(what, options_, placement_, peerName_);
       const auto addStart = [&](const std::string& prefix, const StartCost& cost) {
         head[prefix + "start_ms"] = cost.milliseconds;
         if (cost.gpuMiB) head[prefix + "start_gpu_mib"] = *cost.gpuMiB;
@@ -66,7 +46,7 @@ class Report {
       addStart("", benchmark_.weftStart());
       if (const std::optional<StartCost>& peer = benchmark_.peerStart()) addStart("peer_", *peer);
       if (workloads_ > 1) writeOutput(panels_.size() == 1 ? "[" : ",");
-      writeOutput('{' + membersOf(head) + ",\"rows\":[");
+      json_.open(head);
       return;
     }
     const std::string peer = peerName_.empty() ? "" : peerOf(options_);
@@ -92,7 +72,7 @@ class Report {
       if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", row.ratio()}});
       if (row.peer && row.peer->withoutGraph) entry["peer_us_without_graph"] = *row.peer->withoutGraph;
       if (benchmark_.hasPeerVariants()) entry["peer_protocol"] = protocol;
-      addEntry(entry);
+      json_.add(entry);
     } else {
       std::string line = fmt::format("{:>8} {:11.2f} {:9.2f}", sizeText(row.bytes), row.weft.call, gigabytesPerSecond);
       if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, row.ratio());
@@ -108,7 +88,7 @@ class Report {
     if (options_.json) {
       Json entry{{"bytes", row.bytes}, {"matmul_us", row.weft.alone}, {"slowdown", row.weft.factor}};
       if (row.peer) entry.update({{"peer_matmul_us", row.peer->alone}, {"peer_slowdown", row.peer->factor}});
-      addEntry(entry);
+      json_.add(entry);
       return;
     }
     writeOutput(fmt::format("{:>8} {:11.1f} {:8.2f}x{}\n", sizeText(row.bytes), row.weft.alone, row.weft.factor,
@@ -120,7 +100,8 @@ class Report {
     if (options_.json) {
       Json summary{{"mean_ratio", orNull(mean)}};
       if (hostCost) summary.update({{"host_us", hostCost->call}, {"empty_launch_host_us", hostCost->emptyLaunch}});
-      writeOutput("\n]," + membersOf(summary) + (panels_.size() > 1 && panels_.size() == workloads_ ? "}]\n" : "}\n"));
+      json_.close(summary);
+      writeOutput(panels_.size() > 1 && panels_.size() == workloads_ ? "]\n" : "\n");
       return;
     }
     if (!peerName_.empty() && !rows().empty()) {
@@ -153,13 +134,9 @@ class Report {
     }
     lines.push_back(fmt::format("{}. {} per call{}, for the slowest rank; every result is checked.", libraries, unit,
                                 options_.onGpu() ? " in a graph" : ""));
-    if (benchmark_.hasPeerVariants()) {
-      lines.emplace_back("NCCL is at its best: the fastest of its default and of each protocol with all its blocks.");
-    }
+    if (benchmark_.hasPeerVariants()) lines.emplace_back(kNcclAtItsBest);
     return lines;
   }
-
-  void addEntry(const Json& entry) { writeOutput((std::exchange(hasEntries_, true) ? ",\n" : "\n") + entry.dump()); }
 
   /// Of the workload that is open.
   const std::vector<Row>& rows() const { return panels_.back().rows; }
@@ -189,7 +166,7 @@ class Report {
   const std::string peerName_;
   const size_t workloads_ = options_.workloads().size();
   std::vector<Plot::Panel> panels_;
-  bool hasEntries_ = false;
+  JsonReport json_;
 };
 
 void checkPlotFile(const BenchOptions& options) {
@@ -209,9 +186,7 @@ void benchAsRank(const BenchOptions& options, Ranks& ranks) {
   requireOfAll(ranks, [&] {
     if (ranks.rank() == 0) checkPlotFile(options);
   });
-  if (ranks.rank() == 0 && detail::isTraced()) {
-    fmt::print(stderr, "weft: WEFT_TRACE is set, which slows each of Weft's calls by microseconds\n");
-  }
+  warnIfTraced(ranks);
   const Placement placement(ranks, options.onGpu(), options.share == "threads");
   Benchmark benchmark(options, ranks, placement);
   std::optional<Report> report;

@@ -47,6 +47,8 @@ class CpuHarness final : public Harness {
     return wrong;
   }
 
+  void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+
  private:
   std::vector<std::vector<std::byte>> plain_;
 };

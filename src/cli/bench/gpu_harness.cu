@@ -87,6 +87,11 @@ class CudaHarness final : public GpuHarness {
     return wrong;
   }
 
+  void copy(void* to, const void* from, size_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()));
+    finish();
+  }
+
   Stream stream() const override { return stream_.get(); }
 
   void finish() override {

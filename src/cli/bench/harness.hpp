@@ -18,6 +18,8 @@ class Harness {
   virtual void* allocate(size_t bytes) = 0;
   virtual void fill(void* buffer, const Pattern& pattern) = 0;
   virtual uint64_t countWrong(const void* buffer, const Pattern& pattern) = 0;
+  /// Between the host's memory and this device's, in either direction. It waits for the copy.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual Stream stream() const { return {}; }
   /// Waits for the work so far.
   virtual void finish() {}

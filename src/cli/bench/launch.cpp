@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <weft/internal/diagnosis.hpp>
 
 #include "cli/bench/backend.hpp"
 #include "cli/bench/harness.hpp"
@@ -212,6 +213,12 @@ int runOnRanks(BenchOptions options, const std::vector<std::string>& arguments, 
     return refuseToMeasure(refusal);
   }
   return 0;
+}
+
+void warnIfTraced(const Ranks& ranks) {
+  if (ranks.rank() == 0 && detail::isTraced()) {
+    fmt::print(stderr, "weft: WEFT_TRACE is set, which slows each of Weft's calls by microseconds\n");
+  }
 }
 
 std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement) {

@@ -9,8 +9,6 @@ namespace weft::cli {
 
 namespace {
 
-constexpr uint64_t kLargestSize = uint64_t{64} << 30;
-
 [[noreturn]] void reject(std::string_view sizes, std::string_view reason) {
   throw Error(fmt::format("--sizes {}: {}", sizes, reason), ErrorCode::InvalidUsage);
 }

@@ -15,6 +15,9 @@ inline constexpr int kUsageStatus = 2;
 /// The thread blocks that a rank's calls may use on a GPU of its own.
 inline constexpr int kOwnGpuBlocks = 32;
 
+/// Of a rank's larger buffer.
+inline constexpr uint64_t kLargestSize = uint64_t{64} << 30;
+
 struct BenchOptions {
   std::vector<Collective> collectives;
   std::vector<DataType> types;  ///< None takes the device's usual one.

@@ -65,6 +65,7 @@ struct Placement {
 
 /// Lines that name the data and the hardware, and say what the ranks share.
 std::vector<std::string> describeSetting(const BenchOptions& options, const Placement& placement);
+void warnIfTraced(const Ranks& ranks);
 [[noreturn]] void throwWrongResult(const std::string& library, int rank, uint64_t bytes, uint64_t wrongElements);
 double median(std::vector<double> values);
 
