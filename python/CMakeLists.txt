@@ -17,7 +17,11 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/weft)
 set_target_properties(weft_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                                              INSTALL_RPATH $ORIGIN/lib BUILD_WITH_INSTALL_RPATH ON)
 
+# For `weft preload`. Without the package it could not be imported, so only a build with that has it.
+configure_file(preload/deep_ep.py ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/python/deep_ep.py COPYONLY)
+
 if(SKBUILD)
+  install(FILES preload/deep_ep.py DESTINATION lib/weft/python)
   install(TARGETS weft_python LIBRARY DESTINATION .)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/src/frontends/torch DESTINATION share/weft)
   return()

@@ -49,4 +49,5 @@ NB_MODULE(_core, module) {
   bindConnections(module);
   bindSetUp(module);
   bindChannels(module);
+  bindExperts(module);
 }

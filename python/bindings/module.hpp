@@ -21,5 +21,6 @@ void bindTeam(nb::module_& module);
 void bindConnections(nb::module_& module);
 void bindSetUp(nb::module_& module);
 void bindChannels(nb::module_& module);
+void bindExperts(nb::module_& module);
 
 }  // namespace weft::python

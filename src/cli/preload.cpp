@@ -37,6 +37,8 @@ int preload(const Command& command) {
   // A space ends an entry of LD_PRELOAD, but not of LD_LIBRARY_PATH.
   putFirst("LD_PRELOAD", folder.find(' ') == std::string::npos ? library : "libweft_nccl.so");
   setenv("VLLM_NCCL_SO_PATH", library.c_str(), 1);
+  if (std::filesystem::exists(folder + "/python")) putFirst("PYTHONPATH", folder + "/python");
+  setenv("EP_DISABLE_GIN", "1", 1);  // Or vLLM would ask NCCL for networking from kernels, and reject deep_ep.
 
   const int problem = execute(command);
   static_cast<void>(

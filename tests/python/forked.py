@@ -36,7 +36,8 @@ import_pytorch_for(sys.argv[0])
 listener = socket.create_server(("127.0.0.1", 0))
 host, port = listener.getsockname()
 os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE="True")
-os.environ.update(WEFT_NRANKS=str(size), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+os.environ.update(WEFT_JOB=f"forked-{os.getpid()}-{port}", WEFT_NRANKS=str(size))
+os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
 for rank in map(str, range(size)):
     if os.fork() == 0:
         listener.close()

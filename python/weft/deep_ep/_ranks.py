@@ -1,0 +1,181 @@
+"""What both generations of buffer share: their teams, their stream, and Weft's buffers, which grow with the calls."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+import torch.distributed as dist
+
+import weft
+from weft.deep_ep.utils import EventHandle, EventOverlap
+from weft.experts import Combined, Dispatched, ExpertBuffer, Handle
+
+Rows: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
+Bias: TypeAlias = torch.Tensor | tuple[torch.Tensor | None, torch.Tensor | None] | None
+Result = TypeVar("Result")
+
+
+def refuse_used(**arguments: object) -> None:
+    """For the arguments of features that Weft does not have, unless they turn those off."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise weft.InvalidUsage(f"Weft's deep_ep does not offer {name}")
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def split_rows(x: Rows) -> tuple[torch.Tensor, torch.Tensor | None]:
+    rows, scales = x if isinstance(x, tuple | list) else (x, None)
+    if not isinstance(rows, torch.Tensor) or rows.dim() != 2:
+        raise weft.InvalidUsage("x must be a tensor of [tokens, hidden], or a pair of that and its scales")
+    return rows, scales
+
+
+def join_rows(received: Dispatched) -> Rows:
+    return received.rows if received.scales is None else (received.rows, received.scales)
+
+
+def row_bytes_of(rows: torch.Tensor, scales: torch.Tensor | None) -> int:
+    """With room for the answer, which has 16 bits an element where the row has 8."""
+    sent = rows.shape[-1] * rows.element_size() + (0 if scales is None else 4 * scales.shape[-1])
+    return int(max(sent, 2 * rows.shape[-1]))
+
+
+def bytes_of_buffer(ranks: int, tokens: int, row_bytes: int, choices: int, open_calls: int = 1) -> int:
+    """About what Weft takes on one host, for the size hints. No buffer depends on them."""
+    return round_up(open_calls * tokens * (ranks + choices) * (row_bytes + 256), 2 << 20)
+
+
+def _tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, tuple | list):
+            yield from _tensors_in(value)
+        elif isinstance(value, Dispatched | Combined | Handle):
+            yield from _tensors_in(vars(value).values())
+
+
+class Ranks:
+    """Making one is collective. `timeout` holds unless WEFT_TIMEOUT is set."""
+
+    def __init__(self, group: Any, timeout: float | None) -> None:
+        self.rank: int = dist.get_rank(group)
+        self.size: int = dist.get_world_size(group)
+        ids: list[Any] = [None] * self.size
+        dist.all_gather_object(ids, weft.create_unique_id() if self.rank == 0 else None, group)
+        self._timeout = None if os.environ.get("WEFT_TIMEOUT") else timeout
+        self._bootstrap: weft.TcpBootstrap | None = weft.TcpBootstrap(self.rank, self.size)
+        self._bootstrap.initialize(ids[0])
+        self._teams: dict[torch.device, weft.Team] = {}
+        self._buffers: dict[tuple[torch.device, bool], ExpertBuffer] = {}
+        self._captured: set[ExpertBuffer] = set()
+        self._stream: torch.cuda.Stream | None = None
+        self.hosts = self.team(torch.device("cpu"))
+        # Some calls are local, so the team of a rank's GPU cannot wait for the first.
+        uses_gpu = torch.cuda.is_initialized()
+        if self.most(int(not uses_gpu)) == [0]:
+            self.team(torch.device("cuda", torch.cuda.current_device()))
+
+    def close(self) -> None:
+        self._bootstrap = None
+        self._buffers.clear()
+        self._captured.clear()
+        while self._teams:
+            self._teams.popitem()[1].close()
+
+    def team(self, device: torch.device) -> weft.Team:
+        """The first call for a device is collective."""
+        if self._bootstrap is None:
+            raise weft.InvalidUsage("the buffer has been destroyed")
+        if device not in self._teams:
+            self._teams[device] = weft.Team(self._bootstrap, device, timeout=self._timeout, name="deep_ep")
+        return self._teams[device]
+
+    def barrier(self) -> None:
+        for device, team in self._teams.items():
+            if device.type == "cuda":
+                team.barrier(stream=torch.cuda.current_stream(device))
+        if len(self._teams) == 1:
+            self.hosts.barrier()
+
+    def most(self, *values: int) -> list[int]:
+        """Collective among the hosts. The largest of each value."""
+        largest = torch.tensor(values, device="cpu")
+        self.team(torch.device("cpu")).all_reduce(largest, op="max")
+        return [int(value) for value in largest]
+
+    def buffer(
+        self, device: torch.device, *, low_latency: bool = False, masks: bool = False, **limits: int
+    ) -> ExpertBuffer:
+        """One with at least these limits. If it has to grow, that is collective."""
+        team = self.team(device)
+        buffer = self._buffers.get((device, low_latency))
+        if buffer is None or any(getattr(buffer, name) < value for name, value in limits.items()):
+            limits = {name: max(value, getattr(buffer, name, 1)) for name, value in limits.items()}
+            kept = None if buffer is None or buffer.masks is None else buffer.masks.clone()
+            self._buffers.pop((device, low_latency), None)
+            del buffer  # Its memory serves the next one.
+            buffer = ExpertBuffer(team, **limits, open_calls=2 if low_latency else 1, in_place=False, masks=masks)
+            if kept is not None and buffer.masks is not None:
+                buffer.masks.copy_(kept)
+            self._buffers[device, low_latency] = buffer
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            self._captured.add(buffer)  # The graph may be replayed after a larger one has taken its place.
+        return buffer
+
+    def stream(self) -> torch.cuda.Stream | None:
+        if self._stream is None and torch.cuda.is_available():
+            self._stream = torch.cuda.Stream(priority=-1)
+        return self._stream
+
+    def run(
+        self,
+        call: Callable[[], Result],
+        inputs: tuple[Any, ...],
+        is_async: bool,
+        after: EventOverlap | EventHandle | None = None,
+        also_after: EventHandle | None = None,
+    ) -> tuple[Result, EventOverlap]:
+        """An asynchronous call runs in the buffer's stream, and any other in the current one."""
+
+        def wait_and_call() -> Result:
+            for event in (after, also_after):
+                if event is not None:
+                    event.current_stream_wait()
+            return call()
+
+        if not is_async or not next(_tensors_in(inputs)).is_cuda:
+            return wait_and_call(), EventOverlap(EventHandle() if is_async else None)
+        current, own = torch.cuda.current_stream(), self.stream()
+        if after is None or (isinstance(after, EventOverlap) and after.event is None):
+            after = EventHandle()
+        with torch.cuda.stream(own):
+            result = wait_and_call()
+            event = EventHandle()
+        # Otherwise PyTorch could give a tensor's memory to another while the other stream still uses it.
+        tensors = tuple(_tensors_in((*inputs, result)))
+        for tensor in tensors:
+            tensor.record_stream(own)
+            tensor.record_stream(current)
+        return result, EventOverlap(event, tensors)
+
+    def combine(
+        self,
+        x: torch.Tensor,
+        handle: Handle,
+        weights: torch.Tensor | None,
+        bias: Bias,
+        is_async: bool,
+        *after: Any,
+    ) -> tuple[torch.Tensor, torch.Tensor | None, EventOverlap]:
+        """That of the normal mode and of version 2."""
+        biases = [each for each in (bias if isinstance(bias, tuple | list) else [bias]) if each is not None]
+        buffer = self.buffer(x.device, tokens=1, row_bytes=row_bytes_of(x, None), choices=1, experts=1)
+        combined, event = self.run(
+            lambda: buffer.combine(x, handle, weights, biases=biases), (x, handle, weights, biases), is_async, *after
+        )
+        return combined.rows, combined.weights, event
