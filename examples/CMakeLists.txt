@@ -1,4 +1,4 @@
-set(sources all_reduce.cpp cache_blocks.cpp connecting.cpp heap.cpp regroup.cpp)
+set(sources all_reduce.cpp cache_blocks.cpp connecting.cpp experts.cpp heap.cpp regroup.cpp)
 if(WEFT_GPU)
   set(kernels memory_channel.cu nic_context.cu packets.cu port_channel.cu scan/scan.cu stencil/stencil.cu)
   weft_kernel_sources(${kernels})

@@ -36,6 +36,10 @@ class Examples(unittest.TestCase):
         results = [(0, 102, 203), (1, 100, 100), (2, 101, 203)]
         self.assertEqual(sorted(printed.splitlines()), ["rank {} got {}, and its half {}".format(*r) for r in results])
 
+    def test_experts(self):
+        printed = output(WEFT, "run", "-n", 3, "--", BUILD / "bin/example_experts")
+        self.assertEqual(sorted(printed.splitlines()), [f"rank {r} has 4 and {10 * (r + 1)}" for r in range(3)])
+
     def test_regroup(self):
         result = run(WEFT, "run", "-n", 4, "--keep-going", "--", BUILD / "bin/example_regroup")
         first, fault, *rest = result.stdout.splitlines()

@@ -1,9 +1,11 @@
 // Dispatch and combine, over every route.
 
 #include <cmath>
+#include <set>
 #include <thread>
 
 #include "experts/layer.hpp"
+#include "experts/memory.hpp"
 
 namespace weft::test {
 namespace {
@@ -133,6 +135,24 @@ TEST_P(ExpertRouting, IsCountedForEachExpertAndOnceForEachRank) {
     self.finish();
     EXPECT_TRUE(sameBytes(counts.read(0, 32), bytesOf<int32_t>({2, 1, 0, 0, 1, 2, 0, 1})));
     EXPECT_TRUE(sameBytes(counts.read(32, 9), {1, 0, 0, 0, 0, 1, 1, 0, 0}));
+  });
+}
+
+TEST(CpuExperts, SendATokenToOneRankOfEachOtherHost) {
+  runOnHosts(DeviceType::CPU, {0, 0, 1, 1, 2, 2, 2}, [](Rank& self) {
+    const Team team(self.bootstrap, {self.device});
+    const ExpertOptions options{3, 4200, 5, 11};
+    const detail::experts::BufferMemory memory(team, options);
+    std::map<int, std::set<int>> gatewaysByHost;
+    for (int rank = 0; rank < self.size; ++rank) {
+      if (self.hosts[rank] != self.hosts[self.rank])
+        gatewaysByHost[self.hosts[rank]].insert(memory.space.peers[rank].gateway);
+    }
+    for (const auto& [host, gateways] : gatewaysByHost) {
+      EXPECT_EQ(gateways.size(), 1U);
+      EXPECT_EQ(self.hosts[*gateways.begin()], host);
+    }
+    Layer(self, ExpertBuffer(team, options), options, {.tokens = std::vector<size_t>(self.size, 3)}).expectRight();
   });
 }
 
