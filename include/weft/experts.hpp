@@ -168,12 +168,17 @@ class WEFT_API ExpertBuffer : public detail::Handle<detail::experts::BufferState
   /// Between the halves of a dispatch: only its counts, for a host that wants outputs of the exact size.
   void countDispatch(const ExpertCounts& counts, Stream stream = {});
 
+  /// For a program that replaces the buffer once a call's shapes need these limits. It waits until all ranks are here.
+  /// If one makes another call instead, that is a fault which names the limit, where a constructor could only time out.
+  void agreeToGrow(const ExpertOptions& larger, Stream stream = {});
+
   /// With `servesInPlace`, the rows of `ExpertLayout::InPlace`, which lie `pitch()` bytes apart. The caller may read
   /// and write them from their dispatch until the buffer's next call.
   void* inbox() const;
   size_t pitch() const;
   /// With `masksLostRanks`, a word of the device for each rank. Nothing goes to a rank whose word is not 0, and nothing
-  /// is awaited from it. A wait that gives up sets it, and the caller may change it between calls.
+  /// is awaited from it. A wait that gives up sets it, and the caller may change it between calls. The next call sets
+  /// it again if the rank was lost.
   uint64_t* masks() const;
   /// The memory that it takes on this rank's device.
   size_t bytes() const;

@@ -26,6 +26,15 @@ class Fields {
     }
   }
 
+  ExpertOptions options() const {
+    return {.tokens = get("tokens"),
+            .rowBytes = get("row_bytes"),
+            .choices = get("choices"),
+            .experts = get("experts"),
+            .openCalls = get<int>("open_calls"),
+            .servesInPlace = get<bool>("in_place"),
+            .masksLostRanks = get<bool>("masks")};
+  }
   Routing routing() const {
     return {get<void*>("indices"), get("tokens"), get("choices"), get("experts"), get<DataType>("index_type")};
   }
@@ -156,18 +165,17 @@ void bindExperts(nb::module_& module) {
       .def(
           "__init__",
           [](BoundBuffer* self, Caller& caller, const Numbers& numbers) {
-            const Fields fields(numbers);
-            const ExpertOptions options{.tokens = fields.get("tokens"),
-                                        .rowBytes = fields.get("row_bytes"),
-                                        .choices = fields.get("choices"),
-                                        .experts = fields.get("experts"),
-                                        .openCalls = fields.get<int>("open_calls"),
-                                        .servesInPlace = fields.get<bool>("in_place"),
-                                        .masksLostRanks = fields.get<bool>("masks")};
+            const ExpertOptions options = Fields(numbers).options();
             new (self) BoundBuffer{caller, std::make_shared<KeptBuffer>(
                                                caller.use([&](Team& team) { return ExpertBuffer(team, options); }))};
           },
           nb::keep_alive<1, 2>())
+      .def("agree_to_grow",
+           [](Self& self, const Numbers& limits, uintptr_t stream) {
+             self.use([=, larger = Fields(limits).options()](ExpertBuffer& own) {
+               own.agreeToGrow(larger, streamAt(stream));
+             });
+           })
       .def("inbox",
            [](Self& self, size_t rows) {
              const ExpertBuffer& own = self.kept->buffer;

@@ -153,6 +153,12 @@ class ExpertBuffer:
         self._buffer.refuse(reason)
         raise AssertionError
 
+    def agree_to_grow(self, *, tokens: int, row_bytes: int, choices: int, experts: int) -> None:
+        """Before a buffer with these limits takes its place. It waits for all ranks, and raises unless they agree."""
+        self._make_room(is_whole=True)
+        limits = {"tokens": tokens, "row_bytes": row_bytes, "choices": choices, "experts": experts}
+        self._buffer.agree_to_grow(limits, _stream_on(self.device))
+
     def inbox(self, dtype: torch.dtype, hidden: int) -> torch.Tensor:
         """A view of the rows of the layout "in_place". Experts may write their answers there, for `combine`."""
         if self._inbox is None:
@@ -405,10 +411,15 @@ class ExpertBuffer:
         self.check()
         return values[:experts], sum(values[experts:])
 
-    def _finish_earliest(self) -> None:
+    def _finish_earliest(self, wanted: _Call | None = None) -> _Call:
         call, receive = self._open.popleft()
         call._finish = None
         receive()
+        if call is not wanted and self.device.type == "cuda":
+            # Its own `finish` may come in another stream.
+            event = torch.cuda.current_stream(self.device).record_event()
+            call._finish = lambda: torch.cuda.current_stream(self.device).wait_event(event)
+        return call
 
     def _make_room(self, is_whole: bool) -> None:
         while len(self._open) >= (1 if is_whole else self._open_calls):
@@ -416,8 +427,8 @@ class ExpertBuffer:
 
     def _defer(self, call: _Call, receive: Callable[[], None], finish: bool) -> None:
         def finish_up_to_it() -> None:
-            while call._finish is not None:
-                self._finish_earliest()
+            while self._finish_earliest(call) is not call:
+                pass
 
         call._finish = finish_up_to_it
         self._open.append((call, receive))

@@ -14,29 +14,32 @@ inline constexpr uint32_t kVector = 8;
 /// The elements that share a scale.
 inline constexpr uint32_t kScaleGroup = 128;
 
-template <class Format>
+template <class Format, uint32_t kCount = kVector>
 struct alignas(16) Vector {
   using Stored = typename Format::Stored;
 
+  WEFT_DEVICE_INLINE static bool isWhole(const char* at, uint32_t count) {
+    return count >= kCount && (!WEFT_ON_GPU || addressOf(at) % 16 == 0);
+  }
   /// Of a row that ends after `count` more elements. Those past its end are zeros.
   WEFT_DEVICE_INLINE static Vector load(const char* from, uint32_t count) {
-    if (__builtin_expect(count >= kVector && addressOf(from) % 16 == 0, 1)) return loadAligned<Vector>(from);
+    if (__builtin_expect(isWhole(from, count), 1)) return loadAligned<Vector>(from);
     Vector vector{};
     WEFT_UNROLL
-    for (uint32_t i = 0; i < kVector; ++i) {
+    for (uint32_t i = 0; i < kCount; ++i) {
       if (i < count) vector.elements[i] = loadAligned<Stored>(from + i * sizeof(Stored));
     }
     return vector;
   }
   WEFT_DEVICE_INLINE void store(char* to, uint32_t count) const {
-    if (__builtin_expect(count >= kVector && addressOf(to) % 16 == 0, 1)) return storeAligned(to, *this);
+    if (__builtin_expect(isWhole(to, count), 1)) return storeAligned(to, *this);
     WEFT_UNROLL
-    for (uint32_t i = 0; i < kVector; ++i) {
+    for (uint32_t i = 0; i < kCount; ++i) {
       if (i < count) storeAligned(to + i * sizeof(Stored), elements[i]);
     }
   }
 
-  Stored elements[kVector];
+  Stored elements[kCount];
 };
 
 template <class Work>
@@ -49,29 +52,32 @@ WEFT_DEVICE_INLINE void withFloatFormat(DataType type, Work work) {
 /// For a warp. Sums the elements from `begin` to `end` of the listed rows, in their order. Their words are factors.
 template <class Threads, class Format>
 WEFT_DEVICE_INLINE void sumRows(char* to, const RowList& list, uint32_t count, uint32_t begin, uint32_t end) {
-  constexpr uint32_t kAtOnce = 4;
+  // A GPU wants many rows' loads under way, and a CPU long loops.
+  constexpr uint32_t kAtOnce = Threads::kLanes > 1 ? 4 : 1;
+  constexpr uint32_t kCount = Threads::kLanes > 1 ? kVector : 64;
+  using Elements = Vector<Format, kCount>;
   WEFT_NO_UNROLL
-  for (uint32_t at = begin + BlockGroup<Threads>::lane() * kVector; at < end; at += Threads::kLanes * kVector) {
+  for (uint32_t at = begin + BlockGroup<Threads>::lane() * kCount; at < end; at += Threads::kLanes * kCount) {
     const uint32_t offset = at * sizeof(typename Format::Stored);
-    float sums[kVector] = {};
+    float sums[kCount] = {};
     WEFT_NO_UNROLL
     for (uint32_t first = 0; first < count; first += kAtOnce) {
-      Vector<Format> terms[kAtOnce] = {};
+      Elements terms[kAtOnce] = {};
       WEFT_UNROLL
       for (uint32_t k = 0; k < kAtOnce; ++k) {
-        if (first + k < count) terms[k] = Vector<Format>::load(list.rows[first + k] + offset, end - at);
+        if (first + k < count) terms[k] = Elements::load(list.rows[first + k] + offset, end - at);
       }
       WEFT_UNROLL
       for (uint32_t k = 0; k < kAtOnce; ++k) {
         if (first + k >= count) break;
         const auto factor = bitCast<float>(list.words[first + k]);
         WEFT_UNROLL
-        for (uint32_t i = 0; i < kVector; ++i) sums[i] += factor * Format::widen(terms[k].elements[i]);
+        for (uint32_t i = 0; i < kCount; ++i) sums[i] += factor * Format::widen(terms[k].elements[i]);
       }
     }
-    Vector<Format> result;
+    Elements result;
     WEFT_UNROLL
-    for (uint32_t i = 0; i < kVector; ++i) result.elements[i] = Format::narrow(sums[i]);
+    for (uint32_t i = 0; i < kCount; ++i) result.elements[i] = Format::narrow(sums[i]);
     result.store(to + offset, end - at);
   }
 }

@@ -43,6 +43,10 @@ class Exchange {
   WEFT_DEVICE_INLINE Header* headerFrom(uint32_t rank) const { return headerFrom(rank, kind_, half()); }
 
   WEFT_DEVICE_INLINE bool open() const {
+    // A rank that was lost stays masked, even if the caller has cleared its word.
+    Group::block().forEach(space_.masks != nullptr ? space_.ranks : 0, [&](uint32_t rank) {
+      if (rank != space_.rank && watchOf(rank).hasFault()) mask(rank);
+    });
     bool isSound = true;
     if (Threads::block() == 0) {
       const uint64_t* received = space_.counters->received;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <deque>
 #include <thread>
 
@@ -105,6 +106,29 @@ class BufferState {
     return step;
   }
 
+  /// A dispatch of nothing, whose header shows the first limit that grows.
+  void agreeToGrow(const ExpertOptions& larger, Stream stream) {
+    if (!std::get<kDispatch>(open_).empty() || !std::get<kCombine>(open_).empty())
+      refuse("growth: a call is still open");
+    const auto limitsOf = [](const ExpertOptions& each) {
+      return std::array{each.tokens, each.rowBytes, each.choices, each.experts};
+    };
+    const std::array wanted = limitsOf(larger);
+    const std::array present = limitsOf(options_);
+    const size_t first = std::ranges::mismatch(wanted, present).in1 - wanted.begin();
+    DispatchStep step{};
+    step.heap = handle_;
+    step.space = memory_.space;
+    step.phases = kOpen | kSend | kWait;
+    step.layout = ExpertLayout::InPlace;
+    if (first < wanted.size())
+      step.field(ExpertField::Growth) = first << 30U | std::min<size_t>(wanted.at(first), (1U << 30U) - 1);
+    submit(team_, collectives().dispatch, step, stream);
+    lastKind_ = kDispatch;
+    rowsInInbox_ = nullptr;
+    team_.synchronize();
+  }
+
   [[noreturn]] void refuse(const std::string& reason) {
     team_.fail(name_ + " refused a " + reason, ErrorCode::InvalidUsage);
     team_.check();
@@ -195,6 +219,10 @@ void ExpertBuffer::startCombine(const CombineInput& input, Stream stream) {
 
 void ExpertBuffer::finishCombine(const CombineOutput& output, Stream stream) {
   inside(*this).call<CombineStep>(kNo<CombineInput>, &output, stream);
+}
+
+void ExpertBuffer::agreeToGrow(const ExpertOptions& larger, Stream stream) {
+  inside(*this).agreeToGrow(larger, stream);
 }
 
 void* ExpertBuffer::inbox() const {

@@ -36,13 +36,29 @@ std::string describeHeapMistake(const FaultRecord& record, const std::string& pe
 }
 
 std::string describeShapes(const FaultRecord& record, const PeerName& peerName, const DomainOptions& options) {
-  constexpr std::array kFields{
-      "the hidden size",       "the rows' DataType",    "the Quantization", "the bytes of a row's scales",
-      "the number of choices", "the number of experts", "the ExpertLayout", "the dispatch that their handles come from",
-      "whether weights travel"};
+  constexpr std::array kFields{"growing",
+                               "the hidden size",
+                               "the rows' DataType",
+                               "the Quantization",
+                               "the bytes of a row's scales",
+                               "the number of choices",
+                               "the number of experts",
+                               "the ExpertLayout",
+                               "the dispatch that their handles come from",
+                               "whether weights travel"};
   // A buffer that masks ranks records its faults in a team of one.
   const std::string peer =
       peerName.rank >= 0 && peerName.rank != options.rank ? peerName.name : text("rank {}", record.seen >> 32U);
+  if (record.expected >> 32U == static_cast<uint64_t>(ExpertField::Growth)) {
+    const auto needOf = [](uint64_t word) {
+      constexpr std::array kLimits{"tokens", "bytes in a row", "choices", "experts"};
+      const auto growth = static_cast<uint32_t>(word);
+      return growth == 0 ? "no larger buffer"
+                         : text("a buffer for {} {}", growth % (1U << 30U), kLimits.at(growth >> 30U));
+    };
+    return text("the ranks of a dispatch or combine disagree on a shape: {} needs {}, and {} needs {}", options.ownName,
+                needOf(record.expected), peer, needOf(record.seen));
+  }
   if (record.expected >> 32U == static_cast<uint64_t>(ExpertField::Call)) {
     const bool combines = (record.expected & UINT32_MAX) != 0;
     return text("the ranks made different calls: {} dispatches, and {} combines", combines ? peer : options.ownName,

@@ -188,6 +188,24 @@ LABELLED_TEST_P(ExpertFaults, OfAFrozenRankAreMaskedAndItsLateRowsChangeNothing,
   });
 }
 
+LABELLED_TEST(CpuExpertFaults, OfARankThatWasLateKeepItMaskedOnceItIsBack, "slow") {
+  runRanks(kCpuProcesses, 2, [](Rank& self) {
+    const ExpertOptions options{4, 96, 3, 7, 1, false, true};
+    ExpertBuffer buffer(Team(self.bootstrap, {self.device, std::chrono::seconds(2)}), options);
+    const LayerShape alone{.tokens = {4, 4}, .absent = 1};
+    Layer first(self, buffer, options, alone);
+    if (self.rank == 0) first.expectDispatched(buffer.dispatch(first.dispatchInput, first.dispatchOutput));
+    self.settle();
+    if (self.rank == 1) buffer.startDispatch(first.dispatchInput);
+    self.settle();
+    if (self.rank == 1) return self.settle();
+    buffer.masks()[1] = 0;
+    buffer.startDispatch(first.dispatchInput);
+    EXPECT_EQ(buffer.masks()[1], 1U);
+    self.settle();
+  });
+}
+
 TEST(CpuExpertFaults, OfTheOptionsAreThrownOnAllRanksAndLeaveTheTeamUsable) {
   runRanks(kCpuThreads, 2, [](Rank& self) {
     Team team(self.bootstrap, {self.device});

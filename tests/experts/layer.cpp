@@ -79,7 +79,8 @@ LayerShape randomShape(uint64_t seed, int ranks, const ExpertOptions& options) {
 }
 
 Layer::Layer(const Rank& self, const ExpertBuffer& buffer, const ExpertOptions& options, LayerShape shape)
-    : self_(self),
+    : finish([&self] { self.finish(); }),
+      self_(self),
       buffer_(buffer),
       options_(options),
       shape_(std::move(shape)),

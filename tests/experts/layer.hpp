@@ -52,7 +52,7 @@ class Layer {
   Bytes read(const void* array) const { return arrays_.at(array).read(); }
 
   /// Waits for the calls.
-  std::function<void()> finish = [this] { self_.finish(); };
+  std::function<void()> finish;
   DispatchInput dispatchInput;
   DispatchOutput dispatchOutput;
   CombineInput combineInput;

@@ -317,6 +317,11 @@ def mistakes_are_named_on_every_rank():
         buffer = deep_ep.ElasticBuffer(GROUP, num_max_tokens_per_rank=MOST, hidden=HIDDEN, num_topk=CHOICES)
         with raises(pattern):
             buffer.dispatch(*(spoilt if RANK == 1 else (batch.x, batch.indices)), num_experts=EXPERTS)
+    buffer = deep_ep.ElasticBuffer(GROUP, num_max_tokens_per_rank=MOST)
+    for x in (batch.x[:, :256], batch.x):
+        buffer.dispatch(x, batch.indices, num_experts=EXPERTS)
+    with raises(f"rank 1 needs a buffer for {4 * HIDDEN} bytes in a row"):
+        buffer.dispatch(batch.x.repeat(1, 1 + RANK % 2), batch.indices, num_experts=EXPERTS)
     with raises("does not offer defer_epilogue"):
         buffer.dispatch(batch.x, defer_epilogue=True)
     with raises("does not offer comm"):

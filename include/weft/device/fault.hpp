@@ -61,6 +61,9 @@ enum class FaultCause : uint32_t {
 
 /// What the ranks of a dispatch or a combine must agree on.
 enum class ExpertField : uint32_t {
+  Growth,  ///< 0, or a limit that `ExpertBuffer::agreeToGrow` raises, with its number in `ExpertOptions` in the top
+           ///< bits.
+
   Hidden,
   Type,
   Quantization,

@@ -49,6 +49,10 @@ def bytes_of_buffer(ranks: int, tokens: int, row_bytes: int, choices: int, open_
     return round_up(open_calls * tokens * (ranks + choices) * (row_bytes + 256), 2 << 20)
 
 
+def _is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and bool(torch.cuda.is_current_stream_capturing())
+
+
 def _tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
@@ -116,16 +120,23 @@ class Ranks:
         buffer = self._buffers.get((device, low_latency))
         if buffer is None or any(getattr(buffer, name) < value for name, value in limits.items()):
             limits = {name: max(value, getattr(buffer, name, 1)) for name, value in limits.items()}
+            # The graph would keep the old masks.
+            if _is_capturing(device) or (masks and buffer in self._captured):
+                raise weft.InvalidUsage(f"a buffer for {limits} is needed, so make such a call before capturing one")
             kept = None if buffer is None or buffer.masks is None else buffer.masks.clone()
-            self._buffers.pop((device, low_latency), None)
-            del buffer  # Its memory serves the next one.
+            if buffer is not None:
+                buffer.agree_to_grow(**limits)
+                del buffer, self._buffers[device, low_latency]  # Its memory serves the next one.
             buffer = ExpertBuffer(team, **limits, open_calls=2 if low_latency else 1, in_place=False, masks=masks)
             if kept is not None and buffer.masks is not None:
                 buffer.masks.copy_(kept)
             self._buffers[device, low_latency] = buffer
-        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        if _is_capturing(device):
             self._captured.add(buffer)  # The graph may be replayed after a larger one has taken its place.
         return buffer
+
+    def has_buffer(self, device: torch.device) -> bool:
+        return (device, False) in self._buffers
 
     def stream(self) -> torch.cuda.Stream | None:
         if self._stream is None and torch.cuda.is_available():
@@ -150,15 +161,19 @@ class Ranks:
 
         if not is_async or not next(_tensors_in(inputs)).is_cuda:
             return wait_and_call(), EventOverlap(EventHandle() if is_async else None)
-        current, own = torch.cuda.current_stream(), self.stream()
-        if after is None or (isinstance(after, EventOverlap) and after.event is None):
-            after = EventHandle()
+        current = torch.cuda.current_stream()
+        own: Any = self.stream()
+        # In a capture, `record_stream` would keep every layer's tensors to the end. So there the call waits for all
+        # that may still use memory of its stream, and its event keeps the inputs.
+        is_capturing = _is_capturing(current.device)
+        if is_capturing or after is None or (isinstance(after, EventOverlap) and after.event is None):
+            own.wait_stream(current)
         with torch.cuda.stream(own):
             result = wait_and_call()
             event = EventHandle()
         # Otherwise PyTorch could give a tensor's memory to another while the other stream still uses it.
         tensors = tuple(_tensors_in((*inputs, result)))
-        for tensor in tensors:
+        for tensor in () if is_capturing else tensors:
             tensor.record_stream(own)
             tensor.record_stream(current)
         return result, EventOverlap(event, tensors)

@@ -46,10 +46,9 @@ class Config:
 
 
 class _LowLatencyHandle(tuple[Any, ...]):
-    """DeepEP's five values, with Weft's handle and its buffer beside them."""
+    """DeepEP's five values, with Weft's handle beside them."""
 
     handle: Handle
-    buffer: ExpertBuffer
 
 
 def _with_headroom(tokens: int) -> int:
@@ -58,7 +57,7 @@ def _with_headroom(tokens: int) -> int:
 
 
 class Buffer:
-    """Making one is collective. The sizes in bytes have no effect, since the memory follows the calls' shapes."""
+    """Making one is collective. Its memory follows the calls' shapes, and not the sizes in bytes."""
 
     num_sms = 20
 
@@ -184,9 +183,15 @@ class Buffer:
         if num_tokens_per_expert is None or routing is None:
             raise weft.InvalidUsage("a dispatch needs a handle, or else the results of get_dispatch_layout")
         experts = len(num_tokens_per_expert) if topk_idx is not None else self.group_size
-        limits = [-(-num_worst_tokens // self.group_size) or len(rows), row_bytes, routing.shape[-1], experts]
-        # A graph's replay has no host to agree with.
-        tokens, row_bytes, choices, most_experts = limits if num_worst_tokens > 0 else self._ranks.most(*limits)
+        tokens, choices, most_experts = len(rows), routing.shape[-1], experts
+        if num_worst_tokens > 0:
+            affordable = self.num_nvl_bytes // ((self.group_size + choices) * max(row_bytes, 1))
+            tokens = max(-(-num_worst_tokens // self.group_size), min(num_worst_tokens, affordable))
+        # With `num_worst_tokens` a peer may be replaying a graph, and then its host makes no call.
+        if num_worst_tokens == 0 or not self._ranks.has_buffer(rows.device):
+            tokens, row_bytes, choices, most_experts = self._ranks.most(
+                max(tokens, len(rows)), row_bytes, choices, experts
+            )
         buffer = self._ranks.buffer(
             rows.device, tokens=_with_headroom(tokens), row_bytes=row_bytes, choices=choices, experts=most_experts
         )
@@ -280,7 +285,7 @@ class Buffer:
         received, event = self._ranks.run(send, (x, topk_idx), async_finish and not return_recv_hook)
         ranges = received.ranges.view(torch.int64).squeeze(2)
         handle = _LowLatencyHandle((received.tokens, ranges, tokens, x.shape[1], num_experts))
-        handle.handle, handle.buffer = received.handle, buffer
+        handle.handle = received.handle
         return join_rows(received), received.per_expert, handle, event, hook if return_recv_hook else None
 
     def low_latency_dispatch_fp4(self, *arguments: Any, **keywords: Any) -> None:
@@ -304,10 +309,11 @@ class Buffer:
         if not isinstance(handle, _LowLatencyHandle):
             raise weft.InvalidUsage("the handle must be the very one that low_latency_dispatch gave")
         rows = self.get_next_low_latency_combine_buffer(handle) if zero_copy else x
+        buffer = self._low_latency_buffer(rows, 1, 1, 1)
         waits = self._waits_in(combine_wait_recv_cost_stats)
 
         def send() -> Any:
-            return handle.buffer.combine(
+            return buffer.combine(
                 rows,
                 handle.handle,
                 factors=topk_weights,
@@ -347,7 +353,7 @@ class Buffer:
         return None if stats is None else stats.view(-1)[: self.group_size]
 
     def _low_latency_buffer(self, x: torch.Tensor, tokens: int, choices: int, experts: int) -> ExpertBuffer:
-        row_bytes = max(row_bytes_of(x, None), x.shape[1] + 4)  # A row of very few elements is shorter than its scale.
+        row_bytes = max(row_bytes_of(x, None), x.shape[-1] + 4)  # A row of very few elements is shorter than its scale.
         limits = {"tokens": tokens, "row_bytes": row_bytes, "choices": choices, "experts": experts}
         buffer = self._ranks.buffer(x.device, low_latency=True, masks=self.enable_shrink, **limits)
         if buffer.masks is not None:

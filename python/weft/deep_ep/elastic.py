@@ -28,8 +28,6 @@ _MULTIPROCESSORS = 32
 
 @dataclasses.dataclass(eq=False)
 class EPHandle:
-    """The sums are worked out when they are read, in the current stream."""
-
     topk_idx: torch.Tensor
     num_experts: int
     num_max_tokens_per_rank: int
@@ -39,21 +37,17 @@ class EPHandle:
     num_recv_tokens: int
     num_recv_tokens_per_expert_list: list[int]
     num_unaligned_recv_tokens_per_expert: torch.Tensor
-    _per_rank: torch.Tensor
+    psum_num_recv_tokens_per_scaleup_rank: torch.Tensor
+    psum_num_recv_tokens_per_expert: torch.Tensor
     _handle: Handle
 
-    @property
-    def psum_num_recv_tokens_per_scaleup_rank(self) -> torch.Tensor:
-        return self._per_rank.cumsum(0, dtype=torch.int32)
 
-    @property
-    def psum_num_recv_tokens_per_expert(self) -> torch.Tensor:
-        counts = self.num_unaligned_recv_tokens_per_expert
-        if self.expert_alignment == 1:
-            return counts.cumsum(0, dtype=torch.int32)
-        gaps = -counts % self.expert_alignment
-        ends = (counts + gaps).cumsum(0, dtype=torch.int32)
-        return ends - gaps if self.do_expand else ends
+def _prefix_sums(counts: torch.Tensor, alignment: int = 1, ends_before_gaps: bool = False) -> torch.Tensor:
+    if alignment == 1:
+        return counts.cumsum(0, dtype=torch.int32)
+    gaps = -counts % alignment
+    ends = (counts + gaps).cumsum(0, dtype=torch.int32)
+    return ends - gaps if ends_before_gaps else ends
 
 
 class ElasticBuffer:
@@ -161,7 +155,7 @@ class ElasticBuffer:
         if do_expand:
             most = round_up(most * min(choices, local) + (alignment - 1) * local, alignment)
 
-        def send() -> tuple[Any, torch.Tensor]:
+        def send() -> tuple[Any, tuple[torch.Tensor, ...]]:
             received = buffer.dispatch(
                 rows,
                 topk_idx if handle is None else handle._handle,
@@ -179,13 +173,16 @@ class ElasticBuffer:
                 cumulative_local_expert_recv_stats.add_(received.per_expert)
             if received.indices is not None:
                 received.indices = received.indices.to(topk_idx.dtype)
-            return received, topk_idx.clone() if do_handle_copy and handle is None else topk_idx
+            if handle is not None:
+                return received, ()
+            sums = _prefix_sums(received.per_rank), _prefix_sums(received.per_expert, alignment, do_expand)
+            return received, (topk_idx.clone() if do_handle_copy else topk_idx, *sums)
 
         inputs = (x, topk_idx, topk_weights, handle and handle._handle)
         after = (previous_event, previous_event_before_epilogue)
         (received, kept), event = self._ranks.run(send, inputs, async_with_compute_stream, *after)
         handle = handle or EPHandle(
-            topk_idx=kept,
+            topk_idx=kept[0],
             num_experts=num_experts,
             num_max_tokens_per_rank=tokens,
             expert_alignment=alignment,
@@ -194,7 +191,8 @@ class ElasticBuffer:
             num_recv_tokens=len(received.rows),
             num_recv_tokens_per_expert_list=[round_up(count, alignment) for count in received.per_expert_list or []],
             num_unaligned_recv_tokens_per_expert=received.per_expert,
-            _per_rank=received.per_rank,
+            psum_num_recv_tokens_per_scaleup_rank=kept[1],
+            psum_num_recv_tokens_per_expert=kept[2],
             _handle=received.handle,
         )
         return join_rows(received), received.indices, received.weights, handle, event
