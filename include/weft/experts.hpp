@@ -66,6 +66,8 @@ struct ExpertHandle {
   ExpertLayout layout{};
   size_t capacity = 0;
   bool keepsAllWeights = false;
+  int rank = 0;  ///< These two are those of the dispatch.
+  int ranks = 0;
 };
 
 // Arrays are dense, lie in memory of the team's device, and are aligned for their elements. Optional ones may be null.
@@ -133,7 +135,7 @@ struct CombineOutput {
   void* rows = nullptr;                    ///< [tokens][hidden]
   std::array<const void*, 2> biases = {};  ///< Optional: [tokens][hidden], from which the sums start.
   /// These two are optional, and only by expert: [tokens][choices]. Each row is multiplied by its factor, and the
-  /// product rounded to `float`. A choice whose index is -1 here is left out.
+  /// product rounded to `float`. The indices are the dispatch's, or -1 to leave a choice out.
   const float* factors = nullptr;
   const void* indices = nullptr;
   DataType indexType = DataType::Int64;

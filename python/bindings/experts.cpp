@@ -192,6 +192,9 @@ void bindExperts(nb::module_& module) {
            [](Self& self, const std::string& reason) { self.use([&](ExpertBuffer& own) { own.refuse(reason); }); });
   bindCalls(buffer);
 
+  module.def("_fail", [](Caller& caller, const std::string& reason) {
+    caller.use([&](Team& team) { team.fail(team.describeRank(team.rank()) + " " + reason, ErrorCode::InvalidUsage); });
+  });
   module.def("_count_routing", [](Caller& caller, const Numbers& numbers, uintptr_t stream) {
     const Fields fields(numbers);
     const Routing routing = fields.routing();

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn
 
@@ -65,6 +66,7 @@ class Handle:
     capacity: int
     alignment: int
     rows_per_expert: int
+    zero_gaps: bool
     _memory: torch.Tensor = dataclasses.field(repr=False)
     _filled: _core._ExpertHandle | None = dataclasses.field(default=None, repr=False)
 
@@ -127,8 +129,9 @@ class ExpertBuffer:
         limits = {"tokens": tokens, "row_bytes": row_bytes, "choices": choices, "experts": experts}
         options = limits | {"open_calls": open_calls, "in_place": int(bool(in_place)), "masks": int(bool(masks))}
         for name, value in options.items():
-            if not isinstance(value, int) or not 0 <= value < 1 << 31:
+            if not isinstance(value, numbers.Integral) or not 0 <= int(value) < 1 << 31:
                 raise InvalidUsage(f"an ExpertBuffer's {name} must be a positive whole number, not {value!r}")
+        tokens, row_bytes, choices, experts = map(int, limits.values())
         self._buffer = _core._ExpertBuffer(team, options)
         self._ranks = team.size
         self._open_calls = open_calls
@@ -188,8 +191,8 @@ class ExpertBuffer:
     ) -> Dispatched:
         """Sends each row of `x` to the experts that `routing` names, which is [tokens, choices], with -1 for none.
 
-        The handle of an earlier dispatch in its place repeats that one's layout, experts, capacity and order. With the
-        capacity "exact" the host waits for the counts, so the call cannot be captured. Without `finish` it only sends,
+        The handle of an earlier dispatch in its place repeats that one's layout, experts, capacity, gaps and order.
+        With the capacity "exact" the host waits for the counts, so the call cannot be captured. Without `finish` it only sends,
         and the result is valid after its `finish()`.
         """
         x = self._take(x, "x", (routing.tokens if isinstance(routing, Handle) else None, None))
@@ -197,6 +200,7 @@ class ExpertBuffer:
         if isinstance(routing, Handle):
             layout, experts, choices, capacity = routing.layout, routing.experts, routing.choices, routing.capacity
             alignment, rows_per_expert = routing.alignment, routing.rows_per_expert
+            zero_gaps = zero_gaps or routing.zero_gaps
             indices, index_type = self._core_of(routing).indices, torch.int32
         else:
             routing = self._take(routing, "the indices", (tokens, None), _INDEX_TYPES)
@@ -204,11 +208,14 @@ class ExpertBuffer:
         experts = self.experts if experts is None else experts
         self._choose(layout, "layout", _LAYOUTS)
         self._choose(quantize, "quantize", _QUANTIZATIONS)
-        if capacity not in ("most", "exact"):
-            self._count(capacity, "capacity", 0)
-        self._count(experts, "experts", 1)
-        self._count(alignment, "alignment", 1)
-        self._count(rows_per_expert, "rows_per_expert", 0)
+        if isinstance(capacity, str):
+            self._choose(capacity, "a capacity that is no number", ("most", "exact"))
+        else:
+            capacity = self._count(capacity, "capacity", 0)
+        experts, alignment = self._count(experts, "experts", 1), self._count(alignment, "alignment", 1)
+        rows_per_expert = self._count(rows_per_expert, "rows_per_expert", 0)
+        if layout == "in_place" and self._inbox is None:
+            self.refuse("the buffer was not made with in_place=True")
         weights = self._take_optional(weights, "the weights", (tokens, choices), [torch.float32])
         scales = self._take_optional(scales, "the scales", (tokens, None), [torch.float32, torch.int32])
         self._take_waits(waits)
@@ -246,7 +253,7 @@ class ExpertBuffer:
             rows = local * rows_per_expert or _round_up(most, alignment)
 
         memory = self._empty(_core._ExpertHandle.bytes_for(tokens, choices, rows), dtype=torch.uint8)
-        handle = Handle(layout, tokens, choices, experts, rows, alignment, rows_per_expert, memory)
+        handle = Handle(layout, tokens, choices, experts, rows, alignment, rows_per_expert, zero_gaps, memory)
         result, scale_run = self._allocate_rows(handle, x, scales, quantize, scales_by_column)
         result.per_expert_list = counts
         self._allocate_routing(result, index_type, has_weights=weights is not None)
@@ -289,15 +296,15 @@ class ExpertBuffer:
         *,
         factors: torch.Tensor | None = None,
         indices: torch.Tensor | None = None,
-        biases: Sequence[torch.Tensor] = (),
+        biases: torch.Tensor | Sequence[torch.Tensor] = (),
         out: torch.Tensor | None = None,
         waits: torch.Tensor | None = None,
         finish: bool = True,
     ) -> Combined:
         """Gives each token the sum of its rows. `x` and `weights` have the shapes that the dispatch gave.
 
-        `weights` only travel back. By expert, `factors` of [tokens, choices] multiply the rows, and a choice whose
-        entry in `indices` is -1 is left out.
+        `weights` only travel back. By expert, `factors` of [tokens, choices] multiply the rows, and `indices` are
+        the dispatch's, with -1 for a choice that is to be left out.
         """
         core = self._core_of(handle)
         shape = self._shape_of(handle)
@@ -311,6 +318,7 @@ class ExpertBuffer:
         weights = self._take_optional(weights, "the weights", weights_shape, [torch.float32])
         factors = self._take_optional(factors, "the factors", (tokens, choices), [torch.float32])
         indices = self._take_optional(indices, "the indices", (tokens, choices), _INDEX_TYPES)
+        biases = [biases] if isinstance(biases, torch.Tensor) else biases
         if len(biases) > 2:
             self.refuse(f"it takes two biases at most, not {len(biases)}")
         biases = [self._take(bias, "a bias", (tokens, hidden), [x.dtype]) for bias in biases]
@@ -463,9 +471,10 @@ class ExpertBuffer:
         if value not in choices:
             self.refuse(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
-    def _count(self, value: object, name: str, least: int) -> None:
-        if not isinstance(value, int) or not least <= value <= 1 << 30:
+    def _count(self, value: object, name: str, least: int) -> int:
+        if not isinstance(value, numbers.Integral) or not least <= int(value) <= 1 << 30:
             self.refuse(f"{name} must be a whole number from {least} to 2**30, not {value!r}")
+        return int(value)
 
 
 def count_routing(

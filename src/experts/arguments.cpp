@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "experts/arithmetic.hpp"
 
 namespace weft {
@@ -186,12 +188,17 @@ ExpertHandle handleOf(const DispatchStep& step) {
           .routing = {step.handleIndices(), routing.tokens, routing.choices, routing.experts, DataType::Int32},
           .layout = step.layout,
           .capacity = step.capacity,
-          .keepsAllWeights = step.keepsAllWeights};
+          .keepsAllWeights = step.keepsAllWeights,
+          .rank = static_cast<int>(step.space.rank),
+          .ranks = static_cast<int>(step.space.ranks)};
 }
 
 void takeInput(CombineStep& step, Arrays& arrays, const CombineInput& input, const ExpertOptions& options) {
   const ExpertHandle& handle = input.handle;
   require(handle.memory != nullptr, "its handle is empty");
+  require(std::cmp_equal(handle.rank, step.space.rank) && std::cmp_equal(handle.ranks, step.space.ranks),
+          "its handle is of a dispatch on rank {} of {}, but this is rank {} of {}", handle.rank, handle.ranks,
+          step.space.rank, step.space.ranks);
   takeShape(step, arrays, handle.routing, handle.layout, input.hidden, input.type, options);
   require(isFloat(input.type), "only rows of BFloat16, Float16 or Float32 can be combined");
   step.rowBytes = fitting(input.hidden * sizeOf(input.type), options.rowBytes, "bytes in a row");

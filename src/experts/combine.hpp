@@ -37,6 +37,7 @@ class CombineCall : Exchange<Threads> {
     if (step_.has(kFinish)) {
       withFloatFormat(step_.type, [&](auto format) { sumTokens<decltype(format)>(); });
       if (step_.outWeights != nullptr) sumWeights();
+      if (step_.keptIndices != nullptr) return checkKeptIndices();
     }
     return true;
   }
@@ -175,6 +176,18 @@ class CombineCall : Exchange<Threads> {
       }
       step_.outWeights[choice] = Float32::widen(Float32::narrow(sum));
     });
+  }
+
+  /// Other indices would pair the factors with other rows than the caller means. The handle lacks masked experts.
+  WEFT_DEVICE_INLINE bool checkKeptIndices() const {
+    bool isSound = true;
+    Group::grid().forEach(routing_.tokens * routing_.choices, [&](uint32_t choice) {
+      const int64_t kept = indexAt(step_.keptIndices, step_.keptIndexType, choice);
+      const bool mayBeMasked = space_.masks != nullptr && routing_.index(choice) == -1 && routing_.isExpert(kept);
+      if (kept == -1 || kept == routing_.index(choice) || mayBeMasked) return;
+      isSound = Base::refuse(FaultCause::NotDispatched, kept, choice / routing_.choices);
+    });
+    return isSound;
   }
 
   /// The lowest from `least` on that has answered the token, or `kNone`.

@@ -64,9 +64,14 @@ std::string describeShapes(const FaultRecord& record, const PeerName& peerName, 
     return text("the ranks made different calls: {} dispatches, and {} combines", combines ? peer : options.ownName,
                 combines ? options.ownName : peer);
   }
+  const auto valueOf = [&](uint64_t word) {
+    constexpr std::array kLayouts{"ByToken", "ByExpert", "InPlace"};
+    const bool isLayout = record.expected >> 32U == static_cast<uint64_t>(ExpertField::Layout);
+    return isLayout ? kLayouts.at(word & UINT32_MAX) : std::to_string(word & UINT32_MAX);
+  };
   return text("the ranks of a dispatch or combine disagree on {}: {} has {}, and {} has {}",
-              kFields.at(record.expected >> 32U), options.ownName, record.expected & UINT32_MAX, peer,
-              record.seen & UINT32_MAX);
+              kFields.at(record.expected >> 32U), options.ownName, valueOf(record.expected), peer,
+              valueOf(record.seen));
 }
 
 }  // namespace
@@ -208,9 +213,14 @@ Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const D
       return {ErrorCode::InvalidUsage,
               text("{} dispatched token {} with the index {}, which is out of range for {} experts", self,
                    record.seen >> 32U, static_cast<int64_t>(record.expected), record.seen & UINT32_MAX)};
+    case FaultCause::NotDispatched:
+      return {ErrorCode::InvalidUsage,
+              text("{} combined token {} with the index {}, which its dispatch did not have in that place", self,
+                   record.seen, static_cast<int64_t>(record.expected))};
     case FaultCause::TooManyRows:
-      return {ErrorCode::InvalidUsage, text("a dispatch brings {} rows to {}, where its output has room for {}",
-                                            record.seen, self, record.expected)};
+      return {ErrorCode::InvalidUsage,
+              text("a dispatch brings {} rows to {} or to one of its experts, where the output has room for {}",
+                   record.seen, self, record.expected)};
     case FaultCause::DifferentShapes:
       return {ErrorCode::InvalidUsage, describeShapes(record, peerName, options)};
     case FaultCause::Stopped:

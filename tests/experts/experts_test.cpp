@@ -156,7 +156,7 @@ TEST(CpuExperts, SendATokenToOneRankOfEachOtherHost) {
   });
 }
 
-TEST(CpuExperts, LeaveOutAChoiceThatACombineDrops) {
+TEST(CpuExperts, LeaveOutAChoiceThatACombineDropsAndRefuseOneThatItChanges) {
   runRanks(kCpuThreads, 1, [](Rank& self) {
     ExpertBuffer buffer(Team(self.bootstrap, {self.device}), {1, 4, 2, 2});
     const std::array<int64_t, 2> indices{1, 0};
@@ -171,6 +171,9 @@ TEST(CpuExperts, LeaveOutAChoiceThatACombineDrops) {
     rows = {3, std::nanf("")};
     buffer.combine({handle, rows.data(), 1, DataType::Float32}, {.rows = &sum, .indices = kept.data()});
     EXPECT_EQ(sum, 3);
+    const std::array<int64_t, 2> swapped{0, 1};
+    EXPECT_FAILS(buffer.combine({handle, rows.data(), 1, DataType::Float32}, {.rows = &sum, .indices = swapped.data()}),
+                 "token 0 with the index 0");
   });
 }
 

@@ -25,7 +25,7 @@ class ExpertFaults : public ExpertTest {
     for (const void* array : arrays) EXPECT_TRUE(sameBytes(layer.read(array), Bytes(layer.read(array).size(), '\xff')));
   }
 };
-LABEL_SUITE(ExpertFaults, "no-tsan@hosts");
+LABEL_SUITE(ExpertFaults, "no-tsan");
 WEFT_HEAP_CASES(ExpertFaults, HeapCase{kCpuProcesses}, HeapCase{kCpuHosts}, HeapCase{kGpuProcesses},
                 HeapCase{kGpuHosts});
 
@@ -233,6 +233,10 @@ TEST(CpuExpertFaults, OfTheOrderOfCallsAreRefused) {
                   [](Team&, ExpertBuffer& buffer, Layer& layer) { buffer.startCombine(layer.combineInput); });
     expectRefused("finish one first", [](Team&, ExpertBuffer& buffer, Layer& layer) {
       for (int call = 0; call < 2; ++call) buffer.startDispatch(layer.dispatchInput);
+    });
+    expectRefused("rank 0 of 3, but this is rank 0 of 1", [](Team&, ExpertBuffer& buffer, Layer& layer) {
+      layer.combineInput.handle.ranks = 3;
+      buffer.startCombine(layer.combineInput);
     });
     expectRefused("part of a batch", [](Team& team, ExpertBuffer& buffer, Layer& layer) {
       team.batch([&] { buffer.startDispatch(layer.dispatchInput); });

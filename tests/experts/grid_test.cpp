@@ -114,7 +114,7 @@ class OnModelGrid final : public Algorithm {
 class ExpertsOnAModelGrid : public ExpertTest {};
 WEFT_HEAP_CASES(ExpertsOnAModelGrid, HeapCase{kCpuThreads}, HeapCase{kCpuHosts});
 
-LABELLED_TEST_P(ExpertsOnAModelGrid, GiveTheSameOrderAndBits, "no-tsan@hosts") {
+LABELLED_TEST_P(ExpertsOnAModelGrid, GiveTheSameOrderAndBits, "slow@hosts") {
   run(GetParam().layout.mode == Mode::Hosts ? 3 : 2, [](Rank& self) {
     static std::once_flag once;
     std::call_once(once, registerAlgorithm<OnModelGrid>);

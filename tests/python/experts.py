@@ -10,6 +10,7 @@ import signal
 import sys
 import unittest
 
+import numpy
 import torch
 import torch.distributed as dist
 
@@ -24,7 +25,7 @@ RANK, RANKS, GROUP = dist.get_rank(), dist.get_world_size(), dist.group.WORLD
 DEVICE = torch.device("cuda", RANK % torch.cuda.device_count()) if sys.argv[1] == "cuda" else torch.device("cpu")
 if DEVICE.type == "cuda":
     torch.cuda.set_device(DEVICE)
-LOCAL, CHOICES, HIDDEN, MOST = 4, 3, 512, 16
+LOCAL, CHOICES, HIDDEN, MOST = 4, 3, 512, numpy.int64(16)
 EXPERTS = LOCAL * RANKS
 check = unittest.TestCase()
 
@@ -252,7 +253,8 @@ def version_2_serves_both_layouts():
         for expert, (end, count) in enumerate(zip(ends, batch.per_expert, strict=True)):
             check.assertEqual(end - count, padded[:expert].sum())
             same(scales[end - count : end], quantized(batch.all_x[batch.by_expert[expert]])[1])
-            check.assertFalse(fp8[end : math.ceil(end / 8) * 8].float().any())
+            for each in (fp8, rows):
+                check.assertFalse(each[end : math.ceil(end / 8) * 8].float().any())
             rows[end - count : end] *= RANK * LOCAL + expert + 1
         total, returned, _ = buffer.combine(rows, handle, weights)
         same(total, batch.summed_by_expert(torch.ones_like(batch.weights)))
@@ -322,6 +324,12 @@ def mistakes_are_named_on_every_rank():
         buffer.dispatch(x, batch.indices, num_experts=EXPERTS)
     with raises(f"rank 1 needs a buffer for {4 * HIDDEN} bytes in a row"):
         buffer.dispatch(batch.x.repeat(1, 1 + RANK % 2), batch.indices, num_experts=EXPERTS)
+    buffer = deep_ep.Buffer(GROUP)
+    with raises("needs a handle, or else the results of get_dispatch_layout"):
+        buffer.dispatch(batch.x) if RANK == 1 else normal_dispatch(buffer, batch, batch.x)
+    with raises("rank 1 .*refused a call of dispatch"):
+        buffer.get_dispatch_layout(batch.indices, EXPERTS)
+    buffer = deep_ep.ElasticBuffer(GROUP)
     with raises("does not offer defer_epilogue"):
         buffer.dispatch(batch.x, defer_epilogue=True)
     with raises("does not offer comm"):

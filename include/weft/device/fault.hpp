@@ -55,6 +55,7 @@ enum class FaultCause : uint32_t {
   DifferentOutputs,    ///< `seen` is how much further the peer's lies.
   DifferentCounts,     ///< `expected` are the bytes that this rank sends, and `seen` those that the peer wants.
   NoSuchExpert,        ///< `expected` is the index. `seen` has the token in its high half, and the experts in its low.
+  NotDispatched,       ///< `expected` is the index, and `seen` the token.
   TooManyRows,         ///< `expected` is the room for them, and `seen` their number.
   DifferentShapes,     ///< The low halves are the values. `expected` has an `ExpertField`, and `seen` the peer.
 };

@@ -1,19 +1,38 @@
 """What both generations of buffer share: their teams, their stream, and Weft's buffers, which grow with the calls."""
 
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import torch
 import torch.distributed as dist
 
 import weft
+from weft import _core
 from weft.deep_ep.utils import EventHandle, EventOverlap
 from weft.experts import Combined, Dispatched, ExpertBuffer, Handle
 
 Rows: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 Bias: TypeAlias = torch.Tensor | tuple[torch.Tensor | None, torch.Tensor | None] | None
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+
+def collective(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Makes any error of a method a fault, since the other ranks would pair their call with this one's next."""
+
+    @functools.wraps(method)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            return method(*arguments, **keywords)
+        except Exception as error:
+            buffer: Any = arguments[0]
+            buffer._ranks.fail(f"{method.__name__}: {error}")
+            raise
+
+    return call
 
 
 def refuse_used(**arguments: object) -> None:
@@ -90,6 +109,14 @@ class Ranks:
         self._captured.clear()
         while self._teams:
             self._teams.popitem()[1].close()
+
+    def fail(self, reason: str) -> None:
+        """Does nothing to a team that has a fault already."""
+        for team in self._teams.values():
+            _core._fail(team, f"refused a call of {reason}")
+        for buffer in self._buffers.values():
+            with contextlib.suppress(weft.Error):
+                buffer.refuse(reason)  # One with masks has faults of its own.
 
     def team(self, device: torch.device) -> weft.Team:
         """The first call for a device is collective."""

@@ -12,6 +12,7 @@ from weft.deep_ep._ranks import (
     Ranks,
     Rows,
     bytes_of_buffer,
+    collective,
     join_rows,
     refuse_used,
     round_up,
@@ -53,7 +54,7 @@ class _LowLatencyHandle(tuple[Any, ...]):
 
 def _with_headroom(tokens: int) -> int:
     """So that a buffer seldom grows."""
-    return round_up(tokens, 1024) if tokens > 1024 else max(1 << (tokens - 1).bit_length(), 64)
+    return round_up(tokens, 1024) if tokens > 1024 else max(1 << int(tokens - 1).bit_length(), 64)
 
 
 class Buffer:
@@ -153,6 +154,7 @@ class Buffer:
         layout, event = self._ranks.run(count, (topk_idx,), async_finish, previous_event)
         return (*layout, event)
 
+    @collective
     def dispatch(
         self,
         x: Rows,
@@ -215,6 +217,7 @@ class Buffer:
         aligned = [round_up(count, expert_alignment) for count in counts]
         return join_rows(received), indices, received.weights, aligned, received.handle, event
 
+    @collective
     def combine(
         self,
         x: torch.Tensor,
@@ -231,6 +234,7 @@ class Buffer:
     def clean_low_latency_buffer(self, num_max_dispatch_tokens_per_rank: int, hidden: int, num_experts: int) -> None:
         """The two modes share no memory, so there is nothing to clean."""
 
+    @collective
     def low_latency_dispatch(
         self,
         x: torch.Tensor,
@@ -291,6 +295,7 @@ class Buffer:
     def low_latency_dispatch_fp4(self, *arguments: Any, **keywords: Any) -> None:
         refuse_used(low_latency_dispatch_fp4=True)
 
+    @collective
     def low_latency_combine(
         self,
         x: torch.Tensor,

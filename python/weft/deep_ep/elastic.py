@@ -12,6 +12,7 @@ from weft.deep_ep._ranks import (
     Ranks,
     Rows,
     bytes_of_buffer,
+    collective,
     join_rows,
     refuse_used,
     round_up,
@@ -109,6 +110,7 @@ class ElasticBuffer:
     def capture() -> EventHandle:
         return EventHandle()
 
+    @collective
     def dispatch(
         self,
         x: Rows,
@@ -197,6 +199,7 @@ class ElasticBuffer:
         )
         return join_rows(received), received.indices, received.weights, handle, event
 
+    @collective
     def combine(
         self,
         x: torch.Tensor,
