@@ -67,7 +67,9 @@ void labelRepeats(std::vector<LabelledCase>& cases, size_t row) {
   const auto count = [&](const char* label) {
     return std::ranges::count_if(cases, [&](const LabelledCase& each) { return each.labels.contains(label); });
   };
-  const bool isOnBoth = count("threads") > 0 && count("processes") > 0;
+  const bool isOnThreadsToo = count("threads") > 0;
+  const bool isOnHostsToo = count("hosts") > 0;
+  const bool isOnProcessesToo = count("processes") > 0;
   const bool isSampled = std::ssize(cases) - count("gpu") >= kManyCases;
   // Threads are counted apart, since ThreadSanitizer runs only those cases.
   size_t onThreads = row;
@@ -75,10 +77,11 @@ void labelRepeats(std::vector<LabelledCase>& cases, size_t row) {
   for (auto& [name, labels] : cases) {
     if (labels.contains("gpu")) continue;
     const bool isOnThreads = labels.contains("threads");
-    if (isOnBoth && labels.contains("processes")) labels.insert("repeats-threads");
-    if (isOnBoth && isOnThreads && (labels.contains("tcp") || labels.contains("nic"))) {
-      labels.insert("repeats-processes");
-    }
+    const bool isOnProcesses = labels.contains("processes");
+    const bool hasTransport = labels.contains("tcp") || labels.contains("nic");
+    if (isOnProcesses && isOnThreadsToo) labels.insert("repeats-threads");
+    if (isOnThreads && (isOnProcessesToo || (isOnHostsToo && !hasTransport))) labels.insert("repeats-processes");
+    if (isOnProcesses && isOnHostsToo && !hasTransport) labels.insert("repeats-hosts");
     if (isSampled && (isOnThreads ? onThreads : onOthers)++ % kSampleOneIn != 0) labels.insert("unsampled");
   }
 }

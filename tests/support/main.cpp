@@ -5,7 +5,9 @@
 
 #if defined(__SANITIZE_THREAD__)
 // NOLINTBEGIN(clang-diagnostic-reserved-*, readability-identifier-naming): ThreadSanitizer's names
-extern "C" __attribute__((visibility("default"))) const char* __tsan_default_options() { return "atexit_sleep_ms=0"; }
+extern "C" __attribute__((visibility("default"))) const char* __tsan_default_options() {
+  return "atexit_sleep_ms=0:no_huge_pages_for_shadow=0";  // Page faults would take half of the time.
+}
 // It notes what sendmsg has read only after the call, by when the peer may have told the memory's owner to go on.
 extern "C" __attribute__((visibility("default"))) const char* __tsan_default_suppressions() {
   return "race:Responder::sendReplies";
