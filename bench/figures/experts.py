@@ -3,11 +3,18 @@
 import re
 import statistics
 
+from .frontends import python
 from .gpu import FLOOR_RUNS
 from .programs import Programs, Result
 from .scorecard import Scorecard
 
 LAYOUTS = {"in_place_us": "in place", "packed_us": "packed"}
+# By ranks and tokens, the µs of DeepEP 2.1's normal mode with ranks that share one H200.
+DEEP_EP = {
+    2: {1: 53.7, 16: 57.0, 128: 63.6, 4096: 583},
+    4: {1: 71.2, 16: 72.9, 128: 121, 4096: 1630},
+    8: {1: 84.8, 16: 102, 128: 239, 4096: 4946},
+}
 
 
 def rows_of(run: Programs, *options: str) -> list[Result]:
@@ -43,9 +50,18 @@ def judge_one_host(run: Programs, card: Scorecard, ranks: int) -> None:
     card.judge(f"{what}: lowest ratio to Weft's all-gather and reduce-scatter (at {tokens} tokens)", ratio, low=1)
 
 
+def judge_deep_ep(run: Programs, card: Scorecard, ranks: int) -> None:
+    times = python(run, "gpu", ranks, options=list(map(str, DEEP_EP[ranks])), script="deep_ep_calls.py")
+    ratios = [theirs / times[str(tokens)] for tokens, theirs in DEEP_EP[ranks].items()]
+    what = f"Experts, {ranks} ranks, through deep_ep"
+    card.judge(f"{what}: mean ratio to DeepEP's figures", statistics.geometric_mean(ratios), low=2.5)
+    card.judge(f"{what}: lowest ratio to them", min(ratios), low=1)
+
+
 def experts(run: Programs, card: Scorecard) -> None:
     for ranks in run.gpu_ranks:
         judge_one_host(run, card, ranks)
+        judge_deep_ep(run, card, ranks)
 
     [row] = rows_of(run, "-n", "8", "--tokens", "128", "--open-calls", "2", "--device", "gpu")
     mebibytes = row["packed_buffer_bytes"] / (1 << 20)

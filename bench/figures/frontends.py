@@ -56,10 +56,12 @@ def gpu_heap_collectives(run: Programs, card: Scorecard) -> None:
             card.judge(what, ours / graph, high=1)
 
 
-def python(run: Programs, device: str, ranks: int, *settings: str, options: Sequence[str] = ()) -> dict[str, float]:
+def python(
+    run: Programs, device: str, ranks: int, *settings: str, options: Sequence[str] = (), script: str = "pytorch.py"
+) -> dict[str, float]:
     local = [f"PYTHONPATH={run.build}/python", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    program = ["--nproc-per-node", ranks, BENCH / "pytorch.py", device, *options]
+    program = ["--nproc-per-node", ranks, BENCH / script, device, *options]
     figures = run.figures_of(device, "env", *local, "WEFT_SOCKET_IFNAME==lo", *settings, *torchrun, *program)
     print("", *(f"{name:28} {value:10.2f}" for name, value in figures.items()), sep="\n")
     return figures

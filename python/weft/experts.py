@@ -192,8 +192,8 @@ class ExpertBuffer:
         """Sends each row of `x` to the experts that `routing` names, which is [tokens, choices], with -1 for none.
 
         The handle of an earlier dispatch in its place repeats that one's layout, experts, capacity, gaps and order.
-        With the capacity "exact" the host waits for the counts, so the call cannot be captured. Without `finish` it only sends,
-        and the result is valid after its `finish()`.
+        With the capacity "exact" the host waits for the counts, so the call cannot be captured. Without `finish` it
+        only sends, and the result is valid after its `finish()`.
         """
         x = self._take(x, "x", (routing.tokens if isinstance(routing, Handle) else None, None))
         tokens, hidden = x.shape

@@ -171,7 +171,7 @@ class Buffer:
         previous_event: EventOverlap | None = None,
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
-    ) -> tuple[Rows, torch.Tensor | None, torch.Tensor | None, list[int] | None, Handle | None, EventOverlap]:
+    ) -> tuple[Rows, torch.Tensor | None, torch.Tensor | None, list[int] | None, Any, EventOverlap]:
         rows, scales = split_rows(x)
         row_bytes = row_bytes_of(rows, scales)
         if handle is not None:
