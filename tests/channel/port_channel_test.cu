@@ -15,7 +15,15 @@ class PortChannels : public PortTest {};
 WEFT_EVERY_WAY(PortChannels, kCpuThreads, kCpuProcesses, kGpuThreads, kGpuProcesses);
 
 class LargePorts : public PortTest {};
-WEFT_EVERY_WAY(LargePorts, kCpuProcesses, kGpuProcesses);
+/// A large put never bypasses the proxy, and takes the same way with and without a NIC's atomics.
+std::vector<PortCase> waysOfLargePuts() {
+  std::vector<PortCase> cases = everyWay({kCpuProcesses, kGpuProcesses});
+  const auto repeats = [](const PortCase& each) { return each.way == Way::Proxy || each.way == Way::IbNoAtomic; };
+  cases.erase(std::remove_if(cases.begin(), cases.end(), repeats), cases.end());
+  return cases;
+}
+INSTANTIATE_TEST_SUITE_P(, LargePorts, testing::ValuesIn(waysOfLargePuts()),
+                         [](const auto& each) { return each.param.name(); });
 
 TEST_P(PortChannels, PutAndGetAreExactAtAnySizeAndAlignment) {
   run([](Rank& self) {
