@@ -190,7 +190,7 @@ LABELLED_TEST_P(ExpertFaults, OfAFrozenRankAreMaskedAndItsLateRowsChangeNothing,
 
 LABELLED_TEST(CpuExpertFaults, OfARankThatWasLateKeepItMaskedOnceItIsBack, "slow") {
   runRanks(kCpuProcesses, 2, [](Rank& self) {
-    const ExpertOptions options{4, 96, 3, 7, 1, false, true};
+    const ExpertOptions options{4, 96, 3, 7, 2, false, true};  // So the second call needs no credit.
     ExpertBuffer buffer(Team(self.bootstrap, {self.device, std::chrono::seconds(2)}), options);
     const LayerShape alone{.tokens = {4, 4}, .absent = 1};
     Layer first(self, buffer, options, alone);
