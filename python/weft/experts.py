@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn
@@ -11,6 +10,7 @@ import torch
 
 from weft import _core
 from weft._errors import InvalidUsage
+from weft._sizes import divide_up, most_rows_by_expert, round_up
 
 __all__ = ["Combined", "Dispatched", "ExpertBuffer", "Handle", "count_routing"]
 
@@ -23,10 +23,6 @@ _QUANTIZATIONS = (None, "fp8", "fp8_power_of_two", "fp8_exponents")
 _BYTES = 1
 _INDEX_TYPES = {torch.int32: 2, torch.int64: 4}
 _FLOAT_TYPES = {torch.float16: 6, torch.bfloat16: 7, torch.float32: 8}
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 def _address(tensor: torch.Tensor | None) -> int:
@@ -236,21 +232,20 @@ class ExpertBuffer:
             "scales": _address(scales),
             "scale_words": 0 if scales is None else scales.shape[1],
         }
-        local = -(-experts // self._ranks)
+        local = divide_up(experts, self._ranks)
         waits_for_counts = capacity == "exact" and layout != "in_place" and rows_per_expert == 0
         self._make_room(is_whole=finish or waits_for_counts)
         counts = None
         if waits_for_counts:
             self._buffer.start_dispatch(sent, _stream_on(self.device))
             counts, received = self._await_counts(local)
-            rows = sum(_round_up(count, alignment) for count in counts) if layout == "by_expert" else received
+            rows = sum(round_up(count, alignment) for count in counts) if layout == "by_expert" else received
         elif isinstance(capacity, int) and layout != "in_place":
             rows = capacity
         elif layout != "by_expert":
             rows = self._ranks * self.tokens
         else:
-            most = self._ranks * self.tokens * min(choices, local) + (alignment - 1) * local
-            rows = local * rows_per_expert or _round_up(most, alignment)
+            rows = local * rows_per_expert or most_rows_by_expert(self._ranks, self.tokens, choices, experts, alignment)
 
         memory = self._empty(_core._ExpertHandle.bytes_for(tokens, choices, rows), dtype=torch.uint8)
         handle = Handle(layout, tokens, choices, experts, rows, alignment, rows_per_expert, zero_gaps, memory)
@@ -373,12 +368,12 @@ class ExpertBuffer:
         dtype = x.dtype if quantize is None else torch.float8_e4m3fn
         words, word_type = (0, torch.float32) if scales is None else (scales.shape[1], scales.dtype)
         if quantize == "fp8_exponents":
-            words, word_type = math.ceil(hidden / 512), torch.int32
+            words, word_type = divide_up(hidden, 512), torch.int32
         elif quantize is not None:
-            words = math.ceil(hidden / 128)
+            words = divide_up(hidden, 128)
         shape = self._shape_of(handle)
         if handle.layout == "in_place":
-            first = math.ceil(hidden * dtype.itemsize / 4)
+            first = divide_up(hidden * dtype.itemsize, 4)
             if self._inbox is None or hidden * dtype.itemsize + 4 * words > self.row_bytes:
                 self.refuse(f"the buffer was not made for rows of {hidden * dtype.itemsize + 4 * words} bytes in place")
             tails = self._inbox.view(handle.capacity, -1).view(word_type)[:, first : first + words]
@@ -387,14 +382,14 @@ class ExpertBuffer:
         if words == 0 or not by_column:
             result.scales = self._empty(*shape, words, dtype=word_type) if words > 0 else None
             return result, 1
-        run = handle.rows_per_expert or _round_up(handle.capacity, 4)
+        run = handle.rows_per_expert or round_up(handle.capacity, 4)
         result.scales = self._empty(*shape[:-1], words, run, dtype=word_type)[..., : shape[-1]].transpose(-1, -2)
         return result, max(run, 1)
 
     def _allocate_routing(self, result: Dispatched, index_type: torch.dtype, has_weights: bool) -> None:
         handle = result.handle
         shape = self._shape_of(handle)
-        local = -(-handle.experts // self._ranks)
+        local = divide_up(handle.experts, self._ranks)
         if handle.layout == "by_expert":
             result.ranges = self._empty(local, self._ranks, 2)
         else:

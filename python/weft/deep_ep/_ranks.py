@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 import weft
 from weft import _core
+from weft._sizes import round_up
 from weft.deep_ep.utils import EventHandle, EventOverlap
 from weft.experts import Combined, Dispatched, ExpertBuffer, Handle
 
@@ -18,6 +19,8 @@ Rows: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 Bias: TypeAlias = torch.Tensor | tuple[torch.Tensor | None, torch.Tensor | None] | None
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
+
+USUAL_CHOICES = 8  # For the size hints that are not told.
 
 
 def collective(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -40,10 +43,6 @@ def refuse_used(**arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None and value is not False:
             raise weft.InvalidUsage(f"Weft's deep_ep does not offer {name}")
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 def split_rows(x: Rows) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -98,7 +97,7 @@ class Ranks:
         self._captured: set[ExpertBuffer] = set()
         self._stream: torch.cuda.Stream | None = None
         self.hosts = self.team(torch.device("cpu"))
-        # Some calls are local, so the team of a rank's GPU cannot wait for the first.
+        # Forming a team is collective and `get_dispatch_layout` is not, so the GPUs' team forms now.
         uses_gpu = torch.cuda.is_initialized()
         if self.most(int(not uses_gpu)) == [0]:
             self.team(torch.device("cuda", torch.cuda.current_device()))

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 
 import weft
+from weft._sizes import divide_up, round_up
 from weft.deep_ep._ranks import (
+    USUAL_CHOICES,
     Bias,
     Ranks,
     Rows,
@@ -15,7 +17,6 @@ from weft.deep_ep._ranks import (
     collective,
     join_rows,
     refuse_used,
-    round_up,
     row_bytes_of,
     split_rows,
 )
@@ -23,7 +24,6 @@ from weft.deep_ep.utils import EventHandle, EventOverlap
 from weft.experts import ExpertBuffer, Handle, Quantization, count_routing
 
 _RANKS_ON_A_HOST = 8
-_USUAL_CHOICES = 8
 _SECONDS_BEFORE_MASKING = 100
 
 
@@ -39,7 +39,7 @@ class Config:
 
     def get_nvl_buffer_size_hint(self, hidden_bytes: int, num_ranks: int) -> int:
         ranks = min(num_ranks, _RANKS_ON_A_HOST)
-        return bytes_of_buffer(ranks, self.num_max_nvl_chunked_recv_tokens, hidden_bytes, _USUAL_CHOICES)
+        return bytes_of_buffer(ranks, self.num_max_nvl_chunked_recv_tokens, hidden_bytes, USUAL_CHOICES)
 
     def get_rdma_buffer_size_hint(self, hidden_bytes: int, num_ranks: int) -> int:
         others = (num_ranks - 1) // _RANKS_ON_A_HOST
@@ -116,7 +116,7 @@ class Buffer:
     def get_low_latency_rdma_size_hint(
         num_max_dispatch_tokens_per_rank: int, hidden: int, num_ranks: int, num_experts: int
     ) -> int:
-        return bytes_of_buffer(num_ranks, num_max_dispatch_tokens_per_rank, 2 * hidden, _USUAL_CHOICES, open_calls=2)
+        return bytes_of_buffer(num_ranks, num_max_dispatch_tokens_per_rank, 2 * hidden, USUAL_CHOICES, open_calls=2)
 
     def get_comm_stream(self) -> torch.cuda.Stream | None:
         return self._ranks.stream()
@@ -188,7 +188,7 @@ class Buffer:
         tokens, choices, most_experts = len(rows), routing.shape[-1], experts
         if num_worst_tokens > 0:
             affordable = self.num_nvl_bytes // ((self.group_size + choices) * max(row_bytes, 1))
-            tokens = max(-(-num_worst_tokens // self.group_size), min(num_worst_tokens, affordable))
+            tokens = max(divide_up(num_worst_tokens, self.group_size), min(num_worst_tokens, affordable))
         # With `num_worst_tokens` a peer may be replaying a graph, and then its host makes no call.
         if num_worst_tokens == 0 or not self._ranks.has_buffer(rows.device):
             tokens, row_bytes, choices, most_experts = self._ranks.most(
@@ -211,7 +211,7 @@ class Buffer:
         if topk_idx is None and counts:
             totals = num_tokens_per_expert.to("cpu", copy=True)
             self._ranks.hosts.all_reduce(totals)
-            local = -(-len(totals) // self.group_size)
+            local = divide_up(len(totals), self.group_size)
             counts = totals[self.rank * local :][:local].tolist()
         indices = received.indices if topk_idx is not None else None
         aligned = [round_up(count, expert_alignment) for count in counts]

@@ -7,7 +7,9 @@ import torch
 import torch.distributed as dist
 
 import weft
+from weft._sizes import most_rows_by_expert, round_up
 from weft.deep_ep._ranks import (
+    USUAL_CHOICES,
     Bias,
     Ranks,
     Rows,
@@ -15,14 +17,12 @@ from weft.deep_ep._ranks import (
     collective,
     join_rows,
     refuse_used,
-    round_up,
     row_bytes_of,
     split_rows,
 )
 from weft.deep_ep.utils import EventHandle, EventOverlap
 from weft.experts import Handle
 
-_USUAL_CHOICES = 8
 # Callers only pass it back, or keep so many multiprocessors free of their own kernels.
 _MULTIPROCESSORS = 32
 
@@ -104,7 +104,7 @@ class ElasticBuffer:
         allow_multiple_reduction: bool = True,
     ) -> int:
         ranks = dist.get_world_size(group)
-        return bytes_of_buffer(ranks, num_max_tokens_per_rank, 2 * hidden, num_topk or _USUAL_CHOICES)
+        return bytes_of_buffer(ranks, num_max_tokens_per_rank, 2 * hidden, num_topk or USUAL_CHOICES)
 
     @staticmethod
     def capture() -> EventHandle:
@@ -143,7 +143,7 @@ class ElasticBuffer:
         tokens, alignment = num_max_tokens_per_rank or self.num_max_tokens_per_rank, expert_alignment or 1
         if topk_idx is None or not num_experts or not tokens:
             raise weft.InvalidUsage("a dispatch needs a handle, or else topk_idx, num_experts and the most tokens")
-        choices, local = topk_idx.shape[-1], -(-num_experts // self.num_ranks)
+        choices = topk_idx.shape[-1]
         buffer = self._ranks.buffer(
             rows.device,
             tokens=max(tokens, self.num_max_tokens_per_rank),
@@ -155,7 +155,7 @@ class ElasticBuffer:
             buffer.refuse(f"it has {len(rows)} tokens, but num_max_tokens_per_rank is {tokens}")
         most = self.num_ranks * tokens
         if do_expand:
-            most = round_up(most * min(choices, local) + (alignment - 1) * local, alignment)
+            most = most_rows_by_expert(self.num_ranks, tokens, choices, num_experts, alignment)
 
         def send() -> tuple[Any, tuple[torch.Tensor, ...]]:
             received = buffer.dispatch(
