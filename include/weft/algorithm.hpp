@@ -83,6 +83,9 @@ struct Workspace {
 };
 
 struct Grid {
+  /// A call this large hardly notices the time that a gate takes.
+  static constexpr uint64_t kLeastGatedBytes = 32 << 20;
+
   uint32_t blocks;
   uint32_t threads;
   /// False for a `LocalKernel`, which only some ranks of the island run.

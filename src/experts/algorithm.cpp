@@ -8,26 +8,42 @@ namespace weft::detail::experts {
 
 namespace {
 
-uint32_t blocksFor(uint64_t bytes, const TeamShape& shape) {
-  constexpr uint64_t kBytesPerBlock = 8 << 10;
-  return static_cast<uint32_t>(inPairs(std::clamp<uint64_t>(bytes / kBytesPerBlock, 1, shape.maxBlocks)));
+uint32_t blocksFor(uint64_t bytes, uint32_t least, const TeamShape& shape) {
+  constexpr uint64_t kBytesPerBlock = 4 << 10;
+  return static_cast<uint32_t>(
+      inPairs(std::min<uint64_t>(std::max<uint64_t>(bytes / kBytesPerBlock, least), shape.maxBlocks)));
 }
 
-/// The kernels of the sending half, and the wait, which goes with the last of them.
-std::vector<Part> partsUpToWait(const Step& step, uint32_t blocks) {
-  const uint32_t phases = step.phases & ~kFinish;
-  if (!step.has(kSend)) return {{phases, 1}};
-  if (step.followsItsKind && blocks > 1) return {{kOpen, 1}, {phases, blocks}};
-  return {{phases, blocks}};
+/// The bytes that a half of a call copies or sums, and the blocks that it needs besides.
+struct Work {
+  uint64_t bytes;
+  uint32_t leastBlocks = 1;
+};
+
+std::vector<Part> partsFor(const Step& step, Work sent, Work finished, bool mayShareWait, const TeamShape& shape) {
+  const uint32_t sending = step.has(kSend) ? blocksFor(sent.bytes, sent.leastBlocks, shape) : 1;
+  const uint32_t finishing = blocksFor(finished.bytes, finished.leastBlocks, shape);
+  const uint32_t both = std::max(sending, finishing);
+  // A mask that one block sets must hold for all, so they cannot wait side by side.
+  const bool mayAllWait = mayShareWait && step.has(kSend) && step.space.masks == nullptr &&
+                          both <= shape.maxMessageBlocks &&
+                          std::max(sent.bytes, finished.bytes) < Grid::kLeastGatedBytes;
+  if (step.has(kFinish) && (both == 1 || mayAllWait)) return {{step.phases, both}};
+
+  std::vector<Part> parts;
+  if (step.followsItsKind && sending > 1) parts.push_back({kOpen, 1});
+  parts.push_back({step.phases & ~kFinish, sending});
+  if (step.has(kFinish)) parts.push_back({kFinish, finishing});
+  return parts;
 }
 
-template <class GivenStep>
+template <bool kIsDirect, class GivenStep>
 void launchKernel(Launcher& launcher, const CheckedCall& call, const GivenStep& step, uint32_t blocks) {
-  const StepKernel<GivenStep> kernel{step};
+  const StepKernel<GivenStep, kIsDirect> kernel{step};
   static_assert(sizeof kernel <= 3072, "a kernel's arguments take at most 4 KiB");
   if (!launcher.shape().onGpu) return launcher.launchOnCpu<NoMath>(call, kernel);
   launcher.launchOnGpu(call, {.blocks = blocks, .threads = kBlockThreads, .beginsEpoch = false},
-                       findKernel<GivenStep>(), &kernel);
+                       findKernel<GivenStep, kIsDirect>(), &kernel);
 }
 
 template <class GivenStep>
@@ -37,7 +53,11 @@ void launchParts(Launcher& launcher, const CheckedCall& call) {
   if (!shape.onGpu) shape.maxBlocks = 1;
   for (const Part& part : partsOf(step, shape)) {
     step.phases = part.phases;
-    launchKernel(launcher, call, step, part.blocks);
+    if (shape.onGpu && step.space.isDirect()) {
+      launchKernel<true>(launcher, call, step, part.blocks);
+    } else {
+      launchKernel<false>(launcher, call, step, part.blocks);
+    }
   }
 }
 
@@ -48,7 +68,9 @@ class ExpertAlgorithm final : public Algorithm {
 
   void prepare(Launcher& launcher) override {
     if (!launcher.shape().onGpu || launcher.shape().isOnlyForMessages) return;
-    for (const GpuKernel kernel : {findKernel<DispatchStep>(), findKernel<CombineStep>(), findKernel<CountStep>()}) {
+    for (const GpuKernel kernel :
+         {findKernel<DispatchStep, false>(), findKernel<DispatchStep, true>(), findKernel<CombineStep, false>(),
+          findKernel<CombineStep, true>(), findKernel<CountStep, false>()}) {
       launcher.load(kernel);
     }
   }
@@ -58,9 +80,9 @@ class ExpertAlgorithm final : public Algorithm {
     if (call.collective == collectives().dispatch) return launchParts<DispatchStep>(launcher, call);
     if (call.collective == collectives().combine) return launchParts<CombineStep>(launcher, call);
     const auto step = stepOf<CountStep>(call);
-    const uint32_t warps = step.routing.experts + step.ranks;
-    launchKernel(launcher, call, step,
-                 std::min(divideUp(warps, kBlockThreads / kWarpLanes), launcher.shape().maxBlocks));
+    const uint64_t bytes = uint64_t{step.routing.tokens} * step.ranks * sizeof(int64_t);
+    launchKernel<false>(launcher, call, step,
+                        blocksFor(bytes, countingTasks(step.routing, step.ranks), launcher.shape()));
   }
 };
 
@@ -79,40 +101,18 @@ const Collectives& collectives() {
 }
 
 std::vector<Part> partsOf(const DispatchStep& step, const TeamShape& shape) {
-  const Space& space = step.space;
   const bool isInPlace = step.layout == ExpertLayout::InPlace;
-  const uint64_t copies = std::min(step.routing.choices, space.ranks);
-  // Counting takes a warp for each expert, which costs about as much as half a KiB of a row.
-  const uint64_t counting = isInPlace ? 0 : (uint64_t{step.routing.experts} + space.ranks) << 9U;
-  std::vector<Part> parts =
-      partsUpToWait(step, blocksFor(step.routing.tokens * copies * step.rowBytes / 2 + counting, shape));
-  if (!step.has(kFinish)) return parts;
-
+  const Work sent{uint64_t{step.routing.tokens} * step.rowBytes,
+                  isInPlace ? 1 : countingTasks(step.routing, step.space.ranks)};
   // Other ranks may send more than this one, so only the output's size says how much there is to copy.
-  const bool copiesRows = !isInPlace || space.spansIslands();
-  const uint32_t blocks = blocksFor(uint64_t{step.capacity} * (copiesRows ? step.rowBytes : sizeof(Choice)), shape);
-  if (blocks == 1) {
-    parts.back().phases |= kFinish;
-  } else {
-    parts.push_back({kFinish, blocks});
-  }
-  return parts;
+  const bool copiesRows = !isInPlace || step.space.spansIslands();
+  const Work finished{uint64_t{step.capacity} * (copiesRows ? step.rowBytes : step.routing.choices * sizeof(Choice))};
+  return partsFor(step, sent, finished, isInPlace || step.hasSmallPlan(), shape);
 }
 
 std::vector<Part> partsOf(const CombineStep& step, const TeamShape& shape) {
-  constexpr uint64_t kLeastGatedBytes = 32 << 20;
-  const uint64_t sent = step.has(kSend) && step.sendsRows() ? uint64_t{step.capacity} * step.rowBytes : 0;
-  const uint64_t summed = uint64_t{step.routing.tokens} * step.rowBytes;
-  const uint32_t sending = blocksFor(sent, shape);
-  const uint32_t summing = blocksFor(2 * summed, shape);
-  const uint32_t both = std::max(sending, summing);
-  // A mask that one block sets must hold for all, so they cannot wait side by side.
-  const bool mayAllWait = step.has(kSend) && step.space.masks == nullptr && both <= shape.maxMessageBlocks &&
-                          std::max(sent, summed) < kLeastGatedBytes;
-  if (step.has(kFinish) && (both == 1 || mayAllWait)) return {{step.phases, both}};
-  std::vector<Part> parts = partsUpToWait(step, sending);
-  if (step.has(kFinish)) parts.push_back({kFinish, summing});
-  return parts;
+  const Work sent{step.has(kSend) && step.sendsRows() ? uint64_t{step.capacity} * step.rowBytes : 0};
+  return partsFor(step, sent, {uint64_t{step.routing.tokens} * step.rowBytes}, true, shape);
 }
 
 }  // namespace weft::detail::experts

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "experts/arithmetic.hpp"
+#include "experts/rows.hpp"
 
 namespace weft {
 
@@ -53,8 +53,12 @@ RoutingView viewOf(Arrays& arrays, const Routing& routing, uint32_t ranks) {
           .tokens = tokens,
           .choices = choices,
           .experts = experts,
-          .expertsPerRank = divideUp(experts, ranks)};
+          .expertsPerRank = divideUp(experts, ranks),
+          .byChoices = Divisor::of(choices),
+          .byExpertsPerRank = Divisor::of(divideUp(experts, ranks))};
 }
+
+bool isAligned(const Step& step, const void* rows) { return (addressOf(rows) | step.rowBytes) % kWordBytes == 0; }
 
 /// What both kinds of call have.
 void takeShape(Step& step, Arrays& arrays, const Routing& routing, ExpertLayout layout, size_t hidden, DataType type,
@@ -66,11 +70,11 @@ void takeShape(Step& step, Arrays& arrays, const Routing& routing, ExpertLayout 
   require(layout != ExpertLayout::InPlace || options.servesInPlace, "the buffer was not made to serve in place");
   require(sizeOf(type) != 0, "{} is not a DataType", static_cast<int>(type));
   step.routing = viewOf(arrays, routing, step.space.ranks);
-  step.field(ExpertField::Hidden) = step.hidden = within(hidden, 1, UINT32_MAX, "the hidden size");
-  step.field(ExpertField::Type) = static_cast<uint32_t>(step.type = type);
-  step.field(ExpertField::Layout) = static_cast<uint32_t>(step.layout = layout);
-  step.field(ExpertField::Choices) = step.routing.choices;
-  step.field(ExpertField::Experts) = step.routing.experts;
+  step.shape[ExpertField::Hidden] = step.hidden = within(hidden, 1, UINT32_MAX, "the hidden size");
+  step.shape[ExpertField::Type] = static_cast<uint32_t>(step.type = type);
+  step.shape[ExpertField::Layout] = static_cast<uint32_t>(step.layout = layout);
+  step.shape[ExpertField::Choices] = step.routing.choices;
+  step.shape[ExpertField::Experts] = step.routing.experts;
 }
 
 uint64_t choicesOf(const Step& step) { return uint64_t{step.routing.tokens} * step.routing.choices; }
@@ -118,7 +122,7 @@ void takeInput(DispatchStep& step, Arrays& arrays, const DispatchInput& input, c
   const uint64_t tokens = step.routing.tokens;
   const bool quantizes = input.quantization != Quantization::None;
   step.quantization = input.quantization;
-  step.field(ExpertField::Quantization) = within(static_cast<uint32_t>(input.quantization), 0,
+  step.shape[ExpertField::Quantization] = within(static_cast<uint32_t>(input.quantization), 0,
                                                  static_cast<uint32_t>(Quantization::Fp8Exponents), "a Quantization");
   require(!quantizes || isFloat(input.type), "only rows of BFloat16, Float16 or Float32 can be quantized");
   require(!quantizes || input.scaleWords == 0, "rows that are to be quantized cannot have scales already");
@@ -128,13 +132,14 @@ void takeInput(DispatchStep& step, Arrays& arrays, const DispatchInput& input, c
       quantizes ? scaleWordsOf(step.hidden, input.quantization) : within(input.scaleWords, 0, kMostRows, "scaleWords");
   fitting(rowBytes + uint64_t{4} * step.scaleWords, options.rowBytes, "bytes in a row");
   step.rowBytes = static_cast<uint32_t>(rowBytes);
-  step.field(ExpertField::ScaleBytes) = 4 * step.scaleWords;
+  step.shape[ExpertField::ScaleBytes] = 4 * step.scaleWords;
 
   step.in =
       static_cast<const char*>(arrays.required(input.rows, tokens * input.hidden, sizeOf(input.type), "the rows"));
+  step.isAligned = isAligned(step, step.in);
   step.inScales = static_cast<const char*>(arrays.required(input.scales, tokens * input.scaleWords, 4, "the scales"));
   step.inWeights = arrays.optional(input.weights, choicesOf(step), sizeof(float), "the weights");
-  step.field(ExpertField::Weights) = input.weights != nullptr || tokens == 0 ? 1 : 0;
+  step.shape[ExpertField::Weights] = input.weights != nullptr || tokens == 0 ? 1 : 0;
 }
 
 void takeOutput(DispatchStep& step, Arrays& arrays, const ExpertCounts& counts) {
@@ -169,6 +174,7 @@ void takeOutput(DispatchStep& step, Arrays& arrays, const DispatchOutput& output
             space.ranks * space.tokens, capacity);
   } else {
     step.out = static_cast<char*>(arrays.required(output.rows, capacity * step.rowBytes, 1, "the received rows"));
+    step.isAligned &= isAligned(step, step.out);
     const uint64_t words = roundUp<uint64_t>(capacity, step.scaleRun) * step.scaleWords;
     step.outScales = static_cast<uint32_t*>(arrays.required(output.scales, words, 4, "the received scales"));
   }
@@ -210,8 +216,9 @@ void takeInput(CombineStep& step, Arrays& arrays, const CombineInput& input, con
     step.in =
         static_cast<const char*>(arrays.required(input.rows, capacity * input.hidden, sizeOf(input.type), "the rows"));
   }
+  step.isAligned = isAligned(step, step.in);
   step.inWeights = arrays.optional(input.weights, weightsOfRows(step), sizeof(float), "the weights");
-  step.field(ExpertField::Weights) = input.weights != nullptr || capacity == 0 ? 1 : 0;
+  step.shape[ExpertField::Weights] = input.weights != nullptr || capacity == 0 ? 1 : 0;
 }
 
 void takeOutput(CombineStep& step, Arrays& arrays, const CombineOutput& output) {
@@ -229,6 +236,7 @@ void takeOutput(CombineStep& step, Arrays& arrays, const CombineOutput& output) 
 
   arrays.beginOutputs();
   step.out = static_cast<char*>(arrays.required(output.rows, elements, sizeOf(step.type), "the combined rows"));
+  step.isAligned &= isAligned(step, step.out) && isAligned(step, step.biases[0]) && isAligned(step, step.biases[1]);
   step.outWeights = arrays.optional(output.weights, choicesOf(step), sizeof(float), "the combined weights");
   step.wantsWeights = output.weights != nullptr;
 }

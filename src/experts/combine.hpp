@@ -3,37 +3,36 @@
 // A combine. Each row goes back unsummed to the rank of its token, which alone adds, so the route cannot change a bit.
 // Rows that lie in an inbox stay there, and the ranks of its island read them.
 
-#include "experts/arithmetic.hpp"
 #include "experts/exchange.hpp"
+#include "experts/rows.hpp"
 
 namespace weft::detail::experts {
 
-template <class Threads>
-class CombineCall : Exchange<Threads> {
-  using Base = Exchange<Threads>;
+template <class Threads, bool kIsDirect>
+class CombineCall : Exchange<Threads, kIsDirect> {
+  using Base = Exchange<Threads, kIsDirect>;
   using Group = BlockGroup<Threads>;
   using Base::half;
   using Base::isMasked;
   using Base::isNear;
+  using Base::peerOf;
   using Base::space_;
 
  public:
-  WEFT_DEVICE_INLINE CombineCall(const CombineStep& step, const Launch& launch, RowList& list)
-      : Base(step, launch, kCombine), step_(step), routing_(step.routing), list_(list) {}
+  WEFT_DEVICE_INLINE CombineCall(const CombineStep& step, const SharedMemory& shared)
+      : Base(step, kCombine), step_(step), routing_(step.routing), list_(shared.list) {}
 
-  WEFT_DEVICE_INLINE bool run() const {
-    if (step_.has(kOpen) && !Base::open()) return false;
-    bool isLast = true;
+  WEFT_DEVICE_INLINE bool run(const Launch& launch) {
+    if (!Base::begin(launch, step_.has(kWait))) return false;
+    bool leads = Threads::block() == 0;
     if (step_.has(kSend)) {
-      if (!Threads::allInBlock(!step_.sendsRows() || sendRows())) return false;
-      isLast = Base::isLastBlock();
-      if (isLast && !Base::sendHeaders(sizeof(Header), step_.isInPlace)) return false;
+      if (step_.sendsRows()) {
+        if (!Threads::allInBlock(sendRows())) return false;
+        leads = Base::isLastBlock();
+      }
+      if (leads && !Base::sendHeaders(sizeof(Header), step_.isInPlace)) return false;
     }
-    // Where one kernel does it all, each block waits for itself.
-    if (step_.has(kWait) && (isLast || step_.has(kFinish))) {
-      if (!Base::awaitHeaders(isLast)) return false;
-      if (isLast) Base::close();
-    }
+    if (step_.has(kWait) && (leads || step_.has(kFinish)) && !Base::awaitHeaders(leads)) return false;
     if (step_.has(kFinish)) {
       withFloatFormat(step_.type, [&](auto format) { sumTokens<decltype(format)>(); });
       if (step_.outWeights != nullptr) sumWeights();
@@ -45,9 +44,9 @@ class CombineCall : Exchange<Threads> {
  private:
   // The sending half.
 
-  WEFT_DEVICE_INLINE uint32_t weightBytes() const {
+  WEFT_DEVICE_INLINE uint32_t weightsOfRow() const {
     if (step_.inWeights == nullptr) return 0;
-    return (step_.layout == ExpertLayout::ByExpert ? 1 : routing_.choices) * sizeof(float);
+    return step_.layout == ExpertLayout::ByExpert ? 1 : routing_.choices;
   }
 
   /// A handle that no dispatch has filled must not lead outside the buffers. Its peers then refuse the call.
@@ -56,25 +55,26 @@ class CombineCall : Exchange<Threads> {
            origin.choice < space_.tokens * space_.choices && !isMasked(origin.rank);
   }
 
-  WEFT_DEVICE_INLINE void copyRow(char* to, uint32_t row, uint32_t begin, uint32_t end) const {
+  WEFT_DEVICE_INLINE void sendRow(char* to, uint32_t row, uint32_t begin, uint32_t end) const {
     const char* from = step_.isInPlace ? space_.row(space_.own, 0, 0, row) : step_.in + uint64_t{row} * step_.rowBytes;
-    Group::copy(to + begin, from + begin, end - begin);
-    if (begin > 0 || weightBytes() == 0) return;
-    Group::copy(to + step_.tailOffset(), reinterpret_cast<const char*>(step_.inWeights) + uint64_t{row} * weightBytes(),
-                weightBytes());
+    copyRow<Threads>([&](uint32_t) { return to; }, 1, from, begin, end, step_.isAligned);
+    for (uint32_t at = Group::lane(); begin == 0 && at < weightsOfRow(); at += Threads::kLanes) {
+      storeAligned(to + step_.tailOffset() + at * sizeof(float), step_.inWeights[uint64_t{row} * weightsOfRow() + at]);
+    }
   }
 
   WEFT_DEVICE_INLINE bool sendRows() const {
     const Group grid = Group::grid();
     const uint32_t count = smaller(step_.handleHeader()->origins, step_.capacity);
-    const bool isSound = !space_.spansIslands() || putRows(count);
+    const bool isSound = !Base::spansIslands() || putRows(count);
     const uint32_t length = step_.isInPlace ? 1 : step_.rowBytes;  // Then only weights are left to send.
-    grid.forEachPiece(count, length, Group::kCopyUnit, [&](uint32_t index, uint32_t begin, uint32_t end) {
-      const Origin origin = step_.origins()[index];
-      if (!isWanted(origin) || !isNear(origin.rank)) return;
-      char* to = space_.returned(space_.peers[origin.rank].heap, half(), space_.rank, origin.choice);
-      copyRow(to, origin.row, begin, step_.isInPlace ? 0 : end);
-    });
+    grid.template forEachPiece<kPieceUnit<Threads>>(
+        count, length, true, [&](uint32_t index, uint32_t begin, uint32_t end) {
+          const Origin origin = step_.origins()[index];
+          if (!isWanted(origin) || !isNear(origin.rank)) return;
+          char* to = space_.returned(peerOf(origin.rank).heap, half(), space_.rank, origin.choice);
+          sendRow(to, origin.row, begin, step_.isInPlace ? 0 : end);
+        });
     return isSound;
   }
 
@@ -98,11 +98,11 @@ class CombineCall : Exchange<Threads> {
         used = 0;
       }
       char* stage = space_.stage(half(), warp * share + used++);
-      copyRow(stage, origin.row, 0, step_.rowBytes);
+      sendRow(stage, origin.row, 0, step_.rowBytes);
       Threads::joinWarp();
       if (Group::lane() == 0) {
         isSound &= Base::put(space_.returned(space_.own, half(), space_.rank, origin.choice), stage,
-                             step_.tailOffset() + weightBytes(), origin.rank);
+                             step_.tailOffset() + weightsOfRow() * sizeof(float), origin.rank);
       }
     }
     return isSound;
@@ -140,7 +140,7 @@ class CombineCall : Exchange<Threads> {
       if (step_.factors != nullptr) factor = step_.factors[choice];
       const bool isRead =
           step_.layout == ExpertLayout::InPlace && isNear(rank) && Base::headerFrom(rank)->isInPlace != 0;
-      row = isRead ? space_.row(space_.peers[rank].heap, 0, space_.rank, token) : returned(rank, choice);
+      row = isRead ? space_.row(peerOf(rank).heap, 0, space_.rank, token) : returned(rank, choice);
       return true;
     };
     return Group::select(kBiases + (isByExpert ? routing_.choices : space_.ranks), isTerm,
@@ -152,15 +152,16 @@ class CombineCall : Exchange<Threads> {
 
   template <class Format>
   WEFT_DEVICE_INLINE void sumTokens() const {
-    Group::grid().forEachPiece(
-        routing_.tokens, step_.hidden, kVector * Threads::kLanes, [&](uint32_t token, uint32_t begin, uint32_t end) {
-          sumRows<Threads, Format>(step_.out + uint64_t{token} * step_.rowBytes, list_, listTerms(token), begin, end);
+    Group::grid().template forEachPiece<kPieceUnit<Threads>>(
+        routing_.tokens, step_.rowBytes, true, [&](uint32_t token, uint32_t begin, uint32_t end) {
+          sumRows<Threads, Format>(step_.out + uint64_t{token} * step_.rowBytes, list_, listTerms(token), begin, end,
+                                   step_.isAligned);
         });
   }
 
   WEFT_DEVICE_INLINE void sumWeights() const {
     Group::grid().forEach(routing_.tokens * routing_.choices, [&](uint32_t choice) {
-      const uint32_t token = choice / routing_.choices;
+      const uint32_t token = routing_.tokenOf(choice);
       const auto weightFrom = [&](uint32_t rank) {
         const bool isByExpert = step_.layout == ExpertLayout::ByExpert;
         const char* tail = returned(rank, isByExpert ? choice : routing_.firstOn(rank, token)) + step_.tailOffset();
@@ -183,9 +184,9 @@ class CombineCall : Exchange<Threads> {
     bool isSound = true;
     Group::grid().forEach(routing_.tokens * routing_.choices, [&](uint32_t choice) {
       const int64_t kept = indexAt(step_.keptIndices, step_.keptIndexType, choice);
-      const bool mayBeMasked = space_.masks != nullptr && routing_.index(choice) == -1 && routing_.isExpert(kept);
+      const bool mayBeMasked = Base::hasMasks() && routing_.index(choice) == -1 && routing_.isExpert(kept);
       if (kept == -1 || kept == routing_.index(choice) || mayBeMasked) return;
-      isSound = Base::refuse(FaultCause::NotDispatched, kept, choice / routing_.choices);
+      isSound = Base::refuse(FaultCause::NotDispatched, kept, routing_.tokenOf(choice));
     });
     return isSound;
   }

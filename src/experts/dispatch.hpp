@@ -3,48 +3,50 @@
 // A dispatch. The sender writes each token to its own row of the inboxes that want it, and beside that counts the rows
 // that come before it. The receiver then only has to add up the senders' counts to know where each row goes.
 
-#include "experts/arithmetic.hpp"
 #include "experts/exchange.hpp"
+#include "experts/rows.hpp"
 
 namespace weft::detail::experts {
 
-template <class Threads>
-class DispatchCall : Exchange<Threads> {
-  using Base = Exchange<Threads>;
+template <class Threads, bool kIsDirect>
+class DispatchCall : Exchange<Threads, kIsDirect> {
+  using Base = Exchange<Threads, kIsDirect>;
   using Group = BlockGroup<Threads>;
   using Base::half;
   using Base::isMasked;
   using Base::isNear;
+  using Base::peerOf;
   using Base::space_;
+  using Base::spansIslands;
 
  public:
-  WEFT_DEVICE_INLINE DispatchCall(const DispatchStep& step, const Launch& launch, RowList& list)
-      : Base(step, launch, kDispatch), step_(step), routing_(step.routing), list_(list) {}
+  WEFT_DEVICE_INLINE DispatchCall(const DispatchStep& step, const SharedMemory& shared)
+      : Base(step, kDispatch), step_(step), routing_(step.routing), list_(shared.list), table_(shared.words) {}
 
-  WEFT_DEVICE_INLINE bool run() const {
-    if (step_.has(kOpen) && !Base::open()) return false;
+  WEFT_DEVICE_INLINE bool run(const Launch& launch) {
+    if (!Base::begin(launch, step_.has(kWait) && !step_.onlyCounts)) return false;
+    bool leads = Threads::block() == 0;
     if (step_.has(kSend)) {
       const bool hasSentRows = sendRows();
+      const bool hasSentChoices = sendChoices();
       if (step_.layout != ExpertLayout::InPlace) sendPositions();
-      if (!Threads::allInBlock(sendChoices() && hasSentRows)) return false;
-      if (!Base::isLastBlock()) return true;
+      if (!Threads::allInBlock(hasSentRows && hasSentChoices)) return false;
+      leads = Base::isLastBlock();
       const uint64_t bytes = sizeof(Header) + (space_.experts + space_.ranks) * sizeof(uint32_t) +
                              uint64_t{routing_.tokens} * routing_.choices * sizeof(Choice);
-      if (!Base::sendHeaders(bytes, false)) return false;
+      if (leads && !Base::sendHeaders(bytes, false)) return false;
     }
-    if (step_.has(kWait)) {
-      if (!Base::awaitHeaders(true)) return false;
-      count();
-      if (step_.onlyCounts) return true;
-      if (!placeRows()) return false;
-      Base::close();
+    if (step_.has(kWait) && (leads || step_.has(kFinish))) {
+      if (!Base::awaitHeaders(leads)) return false;
+      if (step_.layout != ExpertLayout::InPlace) {
+        count(leads);
+        if (!step_.onlyCounts && !placeRows()) return false;
+      }
     }
     if (step_.has(kFinish)) {
-      const Group group = step_.has(kWait) ? Group::block() : Group::grid();
-      if (step_.layout != ExpertLayout::InPlace || space_.spansIslands()) receiveRows(group);
-      describeRows(group);
-      fillHandle(group);
-      if (step_.zeroesGaps) zeroGaps(group);
+      if (step_.layout != ExpertLayout::InPlace || spansIslands()) receiveRows();
+      describeRows();
+      if (step_.zeroesGaps) zeroGaps();
     }
     return true;
   }
@@ -55,7 +57,7 @@ class DispatchCall : Exchange<Threads> {
   /// Where the routing for that rank is written: in its inbox, or staged. Null if it is masked.
   WEFT_DEVICE_INLINE Header* routingFor(uint32_t rank) const {
     if (!isNear(rank)) return space_.routing(space_.own, half(), space_.stagingInbox());
-    return isMasked(rank) ? nullptr : space_.routing(space_.peers[rank].heap, half(), space_.peers[rank].outbound);
+    return isMasked(rank) ? nullptr : space_.routing(peerOf(rank).heap, half(), peerOf(rank).outbound);
   }
 
   template <class Holds>
@@ -72,49 +74,47 @@ class DispatchCall : Exchange<Threads> {
   WEFT_DEVICE_INLINE uint32_t listInboxes(uint32_t token) const {
     char* row = nullptr;
     const auto wants = [&](uint32_t member) {
-      if (member == space_.islandSize) {
+      if (spansIslands() && member == space_.islandSize) {
         row = space_.row(space_.own, half(), space_.stagingInbox(), token);
         return goesTo(token, [](const Peer& peer) { return peer.heap == nullptr; });
       }
-      const uint32_t rank = space_.island[member];
-      row = space_.row(space_.peers[rank].heap, half(), space_.peers[rank].outbound, token);
+      const uint32_t rank = Base::rankInIsland(member);
+      row = space_.row(peerOf(rank).heap, half(), peerOf(rank).outbound, token);
       return routing_.firstOn(rank, token) != RoutingView::kNone && !isMasked(rank);
     };
-    return Group::select(space_.islandSize + (space_.spansIslands() ? 1 : 0), wants,
+    return Group::select(space_.islandSize + (spansIslands() ? 1 : 0), wants,
                          [&](uint32_t, uint32_t position) { list_.rows[position] = row; });
   }
 
   WEFT_DEVICE_INLINE bool sendRows() const {
-    const bool quantizes = step_.quantization != Quantization::None;
-    const uint32_t length = quantizes ? step_.hidden : step_.rowBytes;
-    const uint32_t unit = quantizes ? larger(kScaleGroup, kVector * Threads::kLanes) : Group::kCopyUnit;
+    constexpr uint32_t kUnit = larger(kScaleGroup, kPieceUnit<Threads>);
     bool isSound = true;
-    // One put takes a whole row.
-    Group::grid().forEachPiece(
-        routing_.tokens, length, space_.spansIslands() ? length : unit,
-        [&](uint32_t token, uint32_t begin, uint32_t end) {
+    // One put takes a whole row. The bytes of a quantized row are its elements.
+    Group::grid().template forEachPiece<kUnit>(
+        routing_.tokens, step_.rowBytes, !spansIslands(), [&](uint32_t token, uint32_t begin, uint32_t end) {
           const uint32_t count = listInboxes(token);
-          if (quantizes) {
+          if (step_.quantization == Quantization::None) {
+            sendRow(token, count, begin, end);
+          } else {
             withFloatFormat(step_.type, [&](auto format) {
               using Format = decltype(format);
-              const char* from = step_.in + uint64_t{token} * length * sizeof(typename Format::Stored);
-              quantizeRow<Threads, Format>(list_, count, from, begin, end, length, step_.quantization);
+              const char* from = step_.in + uint64_t{token} * step_.hidden * sizeof(typename Format::Stored);
+              quantizeRow<Threads, Format>(list_, count, from, begin, end, step_.hidden, step_.quantization);
             });
-          } else {
-            copyRow(token, count, begin, end);
           }
-          if (space_.spansIslands()) isSound &= putRow(token);
+          if (spansIslands()) isSound &= putRow(token);
         });
     return isSound;
   }
 
-  WEFT_DEVICE_INLINE void copyRow(uint32_t token, uint32_t count, uint32_t begin, uint32_t end) const {
-    const uint32_t scaleBytes = step_.scaleWords * sizeof(uint32_t);
+  WEFT_DEVICE_INLINE void sendRow(uint32_t token, uint32_t count, uint32_t begin, uint32_t end) const {
+    copyRow<Threads>([&](uint32_t row) { return list_.rows[row]; }, count, step_.in + uint64_t{token} * step_.rowBytes,
+                     begin, end, step_.isAligned);
     WEFT_NO_UNROLL
-    for (uint32_t row = 0; row < count; ++row) {
-      Group::copy(list_.rows[row] + begin, step_.in + uint64_t{token} * step_.rowBytes + begin, end - begin);
-      if (begin > 0 || scaleBytes == 0) continue;
-      Group::copy(list_.rows[row] + step_.tailOffset(), step_.inScales + uint64_t{token} * scaleBytes, scaleBytes);
+    for (uint32_t word = Group::lane(); begin == 0 && word < step_.scaleWords; word += Threads::kLanes) {
+      const auto scale = loadAligned<uint32_t>(step_.inScales + (uint64_t{token} * step_.scaleWords + word) * 4);
+      WEFT_NO_UNROLL
+      for (uint32_t row = 0; row < count; ++row) storeAligned(list_.rows[row] + step_.tailOffset() + word * 4, scale);
     }
   }
 
@@ -132,105 +132,132 @@ class DispatchCall : Exchange<Threads> {
   }
 
   WEFT_DEVICE_INLINE void sendPositions() const {
-    Group::grid().forEachByWarp(routing_.experts + space_.ranks, [&](uint32_t bin) {
-      const bool isExpert = bin < routing_.experts;
-      const uint32_t rank = isExpert ? routing_.rankOf(bin) : bin - routing_.experts;
-      Header* routing = routingFor(rank);
-      const bool isInLayout = routing != nullptr && isExpert == (step_.layout == ExpertLayout::ByExpert);
-      const auto take = [&](uint32_t choice, uint32_t position) {
-        if (isInLayout) space_.choicesOf(routing)[choice].position = position;
-      };
-      const uint32_t count =
-          isExpert ? routing_.countForExpert<Threads>(bin, take) : routing_.countForRank<Threads>(rank, take);
-      if (Group::lane() == 0 && routing != nullptr) Space::countsOf(routing)[bin] = count;
-    });
+    const auto routingOf = [&](uint32_t bin) {
+      return routingFor(bin < routing_.experts ? routing_.rankOf(bin) : bin - routing_.experts);
+    };
+    const auto total = [&](uint32_t bin, uint32_t count) {
+      if (Header* routing = routingOf(bin); kIsDirect || routing != nullptr) Space::countsOf(routing)[bin] = count;
+    };
+    const auto take = [&](uint32_t bin, uint32_t choice, uint32_t position) {
+      if (Header* routing = routingOf(bin); kIsDirect || routing != nullptr)
+        space_.choicesOf(routing)[choice].position = position;
+    };
+    RowCounter<Threads>(routing_, space_.ranks, table_)
+        .run(step_.layout == ExpertLayout::ByExpert ? Numbered::Experts : Numbered::Ranks, total, take);
   }
 
+  /// A thread writes one choice to one inbox.
   WEFT_DEVICE_INLINE bool sendChoices() const {
+    const uint32_t choices = routing_.tokens * routing_.choices;
     bool isSound = true;
-    Group::grid().forEach(routing_.tokens * routing_.choices, [&](uint32_t choice) {
+    Group::grid().forEach(choices * (space_.islandSize + (spansIslands() ? 1 : 0)), [&](uint32_t item) {
+      const uint32_t member = item / choices;
+      const uint32_t choice = item % choices;
       const int64_t index = routing_.index(choice);
       const float weight = step_.inWeights != nullptr ? step_.inWeights[choice] : 0;
+      Header* routing = spansIslands() && member == space_.islandSize
+                            ? space_.routing(space_.own, half(), space_.stagingInbox())
+                            : routingFor(Base::rankInIsland(member));
       if (index != -1 && !routing_.isExpert(index)) {
-        isSound = Base::refuse(FaultCause::NoSuchExpert, index,
-                               uint64_t{choice / routing_.choices} << 32U | routing_.experts);
+        isSound =
+            Base::refuse(FaultCause::NoSuchExpert, index, uint64_t{routing_.tokenOf(choice)} << 32U | routing_.experts);
       }
-      const auto write = [&](Header* routing) {
-        if (routing == nullptr) return;
-        space_.choicesOf(routing)[choice].expert = static_cast<int32_t>(index);
-        space_.choicesOf(routing)[choice].weight = weight;
-      };
-      for (uint32_t member = 0; member < space_.islandSize; ++member) write(routingFor(space_.island[member]));
-      if (space_.spansIslands()) write(space_.routing(space_.own, half(), space_.stagingInbox()));
+      if (routing == nullptr) return;
+      space_.choicesOf(routing)[choice].expert = static_cast<int32_t>(index);
+      space_.choicesOf(routing)[choice].weight = weight;
     });
     return isSound;
   }
 
-  // The receiving half: first one block's plan.
+  // The receiving half: first the plan, by each block that has waited.
 
+  WEFT_DEVICE_INLINE Plan plan() const {
+    const bool isOfBlock = step_.has(kWait) && step_.has(kFinish) && step_.hasSmallPlan();
+    return Plan::in(isOfBlock ? table_ : space_.plan, space_.ranks, routing_.expertsPerRank);
+  }
   WEFT_DEVICE_INLINE uint32_t firstExpert() const { return space_.rank * routing_.expertsPerRank; }
   WEFT_DEVICE_INLINE uint32_t& offsetOf(uint32_t expert, uint32_t sender) const {
-    return space_.plan.offsets[expert * (space_.ranks + 1) + sender];
+    return plan().offsets[expert * (space_.ranks + 1) + sender];
   }
   WEFT_DEVICE_INLINE uint32_t rowsOf(uint32_t expert) const { return offsetOf(expert, space_.ranks); }
 
-  WEFT_DEVICE_INLINE void count() const {
-    const Group block = Group::block();
-    block.forEach(space_.ranks, [&](uint32_t rank) {
-      space_.plan.tokens[rank] = isMasked(rank) ? 0 : Base::headerFrom(rank)->tokens;
+  /// The block that `leads` also gives the caller the counts.
+  WEFT_DEVICE_INLINE void count(bool leads) const {
+    const uint32_t experts = routing_.expertsPerRank;
+    const uint32_t first = leads || step_.layout == ExpertLayout::ByExpert ? 0 : experts;
+    Group::block().forEach((experts + 1 - first) * space_.ranks, [&](uint32_t at) {
+      const uint32_t expert = first + at / space_.ranks;
+      const uint32_t sender = at % space_.ranks;
+      const bool isOfRank = expert == experts;
+      const uint32_t bin = isOfRank ? routing_.experts + space_.rank : firstExpert() + expert;
+      const bool exists = !isMasked(sender) && (isOfRank || bin < routing_.experts);
+      const uint32_t tokens = exists ? Base::headerFrom(sender)->tokens : 0;
+      offsetOf(expert, sender) = exists ? Space::countsOf(Base::headerFrom(sender))[bin] : 0;
+      if (isOfRank) plan().tokens[sender] = tokens;
     });
     Threads::allInBlock(true);
-    if (step_.layout == ExpertLayout::InPlace) return;
 
-    const auto countIn = [&](uint32_t bin, uint32_t rank) {
-      return space_.plan.tokens[rank] > 0 ? Space::countsOf(Base::headerFrom(rank))[bin] : 0;
-    };
-    block.forEach((routing_.expertsPerRank + 1) * (space_.ranks + 1), [&](uint32_t at) {
-      const uint32_t expert = at / (space_.ranks + 1);
-      const uint32_t sender = at % (space_.ranks + 1);
-      const bool isOfRank = expert == routing_.expertsPerRank;
-      const uint32_t bin = isOfRank ? routing_.experts + space_.rank : firstExpert() + expert;
-      const auto countOf = [&](uint32_t rank) { return isOfRank || bin < routing_.experts ? countIn(bin, rank) : 0; };
-      const auto before = static_cast<uint32_t>(sumOf(sender, countOf));
-      const uint32_t own = sender < space_.ranks ? countOf(sender) : before;
-      offsetOf(expert, sender) = before;
-      int32_t* counts = isOfRank ? step_.counts.perRank : step_.counts.perExpert;
-      if (counts != nullptr && isOfRank == (sender < space_.ranks))
-        counts[isOfRank ? sender : expert] = static_cast<int32_t>(own);
-      if (step_.ranges == nullptr || isOfRank || sender == space_.ranks) return;
-      int32_t* range = step_.ranges + 2 * (uint64_t{expert} * space_.ranks + sender);
-      range[0] = static_cast<int32_t>(own);
-      range[1] = static_cast<int32_t>(before);
+    Group::block().forEach(experts + 1 - first, [&](uint32_t at) {
+      const uint32_t expert = first + at;
+      uint32_t* offsets = &offsetOf(expert, 0);
+      int32_t* perRank = leads && expert == experts ? step_.counts.perRank : nullptr;
+      const bool hasRanges = leads && expert < experts && step_.ranges != nullptr;
+      uint32_t before = 0;
+      WEFT_NO_UNROLL
+      for (uint32_t sender = 0; sender < space_.ranks; ++sender) {
+        const uint32_t own = offsets[sender];
+        offsets[sender] = before;
+        if (perRank != nullptr) perRank[sender] = static_cast<int32_t>(own);
+        if (hasRanges) {
+          int32_t* range = step_.ranges + 2 * (uint64_t{expert} * space_.ranks + sender);
+          range[0] = static_cast<int32_t>(own);
+          range[1] = static_cast<int32_t>(before);
+        }
+        before += own;
+      }
+      offsets[space_.ranks] = before;
+      if (leads && expert < experts && step_.counts.perExpert != nullptr)
+        step_.counts.perExpert[expert] = static_cast<int32_t>(before);
     });
     Threads::allInBlock(true);
   }
 
   /// False unless they fit.
   WEFT_DEVICE_INLINE bool placeRows() const {
-    if (step_.layout == ExpertLayout::InPlace) return true;
-    bool fits = true;
-    const auto require = [&](uint64_t rows, uint64_t room) {
-      fits = fits && (rows <= room || Base::refuse(FaultCause::TooManyRows, room, rows));
+    const auto fits = [&](uint32_t rows, uint32_t room) {
+      return rows <= room || Base::refuse(FaultCause::TooManyRows, room, rows);
     };
     const uint32_t experts = routing_.expertsPerRank;
-    if (step_.layout == ExpertLayout::ByToken) require(rowsOf(experts), step_.capacity);
-    Group::block().forEach(step_.layout == ExpertLayout::ByExpert ? experts + 1 : 0, [&](uint32_t expert) {
-      const uint64_t packed = sumOf(expert, [&](uint32_t each) { return roundUp(rowsOf(each), step_.alignment); });
-      space_.plan.firstOrigins[expert] =
-          static_cast<uint32_t>(sumOf(expert, [&](uint32_t each) { return rowsOf(each); }));
-      space_.plan.firstRows[expert] =
-          step_.rowsPerExpert != 0 ? expert * step_.rowsPerExpert : static_cast<uint32_t>(packed);
-      if (expert == experts) return require(packed, step_.capacity);
-      if (step_.rowsPerExpert != 0) require(rowsOf(expert), step_.rowsPerExpert);
-    });
-    return Threads::allInBlock(fits);
+    if (step_.layout == ExpertLayout::ByToken) return fits(rowsOf(experts), step_.capacity);
+
+    bool isSound = true;
+    uint32_t origins = 0;
+    uint32_t packed = 0;
+    WEFT_NO_UNROLL
+    for (uint32_t first = 0; Group::block().warp() == 0 && first <= experts; first += Threads::kLanes) {
+      const uint32_t expert = first + Group::lane();
+      const uint32_t rows = expert < experts ? rowsOf(expert) : 0;
+      const uint32_t aligned = roundUp(rows, step_.alignment);
+      origins = Threads::fromLane(origins, Threads::kLanes - 1) + Group::scan(rows);
+      packed = Threads::fromLane(packed, Threads::kLanes - 1) + Group::scan(aligned);
+      if (expert > experts) continue;
+      plan().firstOrigins[expert] = origins - rows;
+      plan().firstRows[expert] = step_.rowsPerExpert != 0 ? expert * step_.rowsPerExpert : packed - aligned;
+      if (expert == experts) isSound = isSound && fits(packed, step_.capacity);
+      if (step_.rowsPerExpert != 0) isSound = isSound && fits(rows, step_.rowsPerExpert);
+    }
+    return Threads::allInBlock(isSound);
   }
 
-  // Then the copies, by any blocks. They go through each sender's tokens, up to the most that any has.
+  // Then the copies, by the grid. They go through each sender's tokens, up to the most that any has.
 
+  WEFT_DEVICE_INLINE uint32_t tokensOf(uint32_t sender) const {
+    return step_.layout == ExpertLayout::InPlace ? Base::headerFrom(sender)->tokens : plan().tokens[sender];
+  }
   WEFT_DEVICE_INLINE uint32_t mostTokens() const {
-    uint32_t most = 0;
-    for (uint32_t rank = 0; rank < space_.ranks; ++rank) most = larger(most, space_.plan.tokens[rank]);
+    if (step_.layout == ExpertLayout::InPlace) return space_.tokens;
+    uint32_t most = 1;
+    for (uint32_t rank = 0; rank < space_.ranks; ++rank) most = larger(most, plan().tokens[rank]);
     return most;
   }
   WEFT_DEVICE_INLINE const Choice* choicesOf(uint32_t sender, uint32_t token) const {
@@ -242,104 +269,122 @@ class DispatchCall : Exchange<Threads> {
     if (step_.layout == ExpertLayout::InPlace) return sender * space_.tokens + token;
     if (step_.layout == ExpertLayout::ByToken) return offsetOf(routing_.expertsPerRank, sender) + choice.position;
     const uint32_t expert = choice.expert - firstExpert();
-    return space_.plan.firstRows[expert] + offsetOf(expert, sender) + choice.position;
+    return plan().firstRows[expert] + offsetOf(expert, sender) + choice.position;
   }
   WEFT_DEVICE_INLINE uint32_t& scaleOf(uint32_t row, uint32_t word) const {
     const uint64_t run = step_.scaleRun;
     return step_.outScales[(uint64_t{row / step_.scaleRun} * step_.scaleWords + word) * run + row % step_.scaleRun];
   }
 
-  WEFT_DEVICE_INLINE void receiveRows(Group group) const {
-    const bool isInPlace = step_.layout == ExpertLayout::InPlace;
-    const uint32_t length = isInPlace ? step_.tailOffset() + step_.scaleWords * sizeof(uint32_t) : step_.rowBytes;
+  WEFT_DEVICE_INLINE void receiveRows() const {
+    const bool isInPlace = !kIsDirect && step_.layout == ExpertLayout::InPlace;
+    const uint32_t length = isInPlace ? roundUp(step_.tailOffset() + step_.scaleWords * 4, kWordBytes) : step_.rowBytes;
     const uint32_t most = mostTokens();
-    group.forEachPiece(space_.ranks * most, length, Group::kCopyUnit, [&](uint32_t item, uint32_t begin, uint32_t end) {
+    const auto receive = [&](uint32_t item, uint32_t begin, uint32_t end) {
       const uint32_t sender = item / most;
       const uint32_t token = item % most;
-      if (token >= space_.plan.tokens[sender] || (isInPlace && isNear(sender))) return;
+      if (token >= tokensOf(sender) || (isInPlace && isNear(sender))) return;
       const Choice* choices = choicesOf(sender, token);
-      const bool hasOneRow = step_.layout != ExpertLayout::ByExpert;
-      const auto take = [&](uint32_t k, uint32_t position) {
-        if (position == 0 || !hasOneRow) list_.words[position] = rowOf(sender, token, choices[k]);
+      Choice choice{};
+      const auto isChosen = [&](uint32_t k) { return isHere(choice = choices[k]); };
+      const auto take = [&](uint32_t /*k*/, uint32_t position) {
+        list_.words[position] = rowOf(sender, token, choice);
       };
-      const uint32_t count = Group::select(routing_.choices, [&](uint32_t k) { return isHere(choices[k]); }, take);
-      const char* from = space_.row(space_.peers[sender].inboundHeap, half(), space_.peers[sender].inbound, token);
+      uint32_t count = Group::select(routing_.choices, isChosen, take);
+      if (count == 0) return;
+      if (step_.layout != ExpertLayout::ByExpert) count = 1;
+
+      const char* from = space_.row(peerOf(sender).inboundHeap, half(), peerOf(sender).inbound, token);
+      const auto to = [&](uint32_t index) {
+        return isInPlace ? space_.row(space_.own, 0, sender, token) : step_.out + uint64_t{list_.words[index]} * length;
+      };
+      copyRow<Threads>(to, count, from, begin, end, step_.isAligned);
+      if (begin > 0 || step_.outScales == nullptr) return;
       WEFT_NO_UNROLL
-      for (uint32_t index = 0; index < (hasOneRow ? smaller(count, 1U) : count); ++index) {
-        const uint32_t row = list_.words[index];
-        char* to = isInPlace ? space_.row(space_.own, 0, sender, token) : step_.out + uint64_t{row} * length;
-        Group::copy(to + begin, from + begin, end - begin);
-        if (begin > 0 || step_.outScales == nullptr) continue;
-        for (uint32_t word = Group::lane(); word < step_.scaleWords; word += Threads::kLanes) {
-          scaleOf(row, word) = loadAligned<uint32_t>(from + step_.tailOffset() + word * sizeof(uint32_t));
-        }
+      for (uint32_t word = Group::lane(); word < step_.scaleWords; word += Threads::kLanes) {
+        const auto scale = loadAligned<uint32_t>(from + step_.tailOffset() + word * sizeof(uint32_t));
+        WEFT_NO_UNROLL
+        for (uint32_t index = 0; index < count; ++index) scaleOf(list_.words[index], word) = scale;
       }
-    });
+    };
+    Group::grid().template forEachPiece<kPieceUnit<Threads>>(space_.ranks * most, length, true, receive);
   }
 
-  /// Writes all that goes with the rows, a token to a thread.
-  WEFT_DEVICE_INLINE void describeRows(Group group) const {
-    const bool isInPlace = step_.layout == ExpertLayout::InPlace;
-    const uint32_t most = isInPlace ? space_.tokens : mostTokens();
-    group.forEach(space_.ranks * most, [&](uint32_t item) {
-      const uint32_t sender = item / most;
-      const uint32_t token = item % most;
-      const Choice* choices = choicesOf(sender, token);
-      const uint32_t count = token < space_.plan.tokens[sender] ? routing_.choices : 0;
-      for (uint32_t k = 0; k < count; ++k) {
-        if (!isHere(choices[k])) continue;
-        const Origin origin{rowOf(sender, token, choices[k]), static_cast<int32_t>(sender), token * count + k};
-        if (step_.outTokens != nullptr) step_.outTokens[origin.row] = static_cast<int32_t>(token);
-        if (step_.layout != ExpertLayout::ByExpert) return describeToken(origin, choices);
-        const uint32_t expert = choices[k].expert - firstExpert();
-        step_.origins()[space_.plan.firstOrigins[expert] + origin.row - space_.plan.firstRows[expert]] = origin;
-        if (step_.outWeights != nullptr) step_.outWeights[origin.row] = choices[k].weight;
-      }
-      if (isInPlace) describeToken({item, -1, 0}, nullptr);
+  /// Writes the handle and all that goes with the rows, a choice to a thread. Rows that are not in use come last.
+  WEFT_DEVICE_INLINE void describeRows() const {
+    const uint32_t experts = routing_.expertsPerRank;
+    const uint32_t origins = step_.layout == ExpertLayout::ByExpert  ? plan().firstOrigins[experts]
+                             : step_.layout == ExpertLayout::ByToken ? rowsOf(experts)
+                                                                     : step_.capacity;
+    if (Group::grid().isFirst()) *step_.handleHeader() = {static_cast<uint32_t>(Base::flag()), origins};
+
+    const uint32_t most = mostTokens();
+    Group::grid().forEach(space_.ranks * most * routing_.choices, [&](uint32_t item) {
+      const uint32_t slot = routing_.tokenOf(item);
+      describeChoice(slot / most, slot % most, item - slot * routing_.choices);
     });
     if (step_.layout != ExpertLayout::ByToken) return;
-    const uint32_t used = rowsOf(routing_.expertsPerRank);
-    group.forEach(step_.capacity - used, [&](uint32_t spare) { describeToken({used + spare, -1, 0}, nullptr); });
+    Group::grid().forEach(step_.capacity - origins, [&](uint32_t spare) {
+      step_.origins()[origins + spare] = {origins + spare, -1, 0};
+      WEFT_NO_UNROLL
+      for (uint32_t k = 0; k < routing_.choices; ++k) writeChoice(origins + spare, k, -1, 0);
+    });
   }
 
-  /// `choices` is null for a row that is not in use.
-  WEFT_DEVICE_INLINE void describeToken(Origin origin, const Choice* choices) const {
-    step_.origins()[origin.row] = origin;
-    for (uint32_t k = 0; k < routing_.choices; ++k) {
-      const uint64_t at = uint64_t{origin.row} * routing_.choices + k;
-      const bool isLocal = choices != nullptr && isHere(choices[k]);
-      const int32_t index = isLocal ? choices[k].expert - static_cast<int32_t>(firstExpert()) : -1;
-      const bool hasWeight = isLocal || (choices != nullptr && step_.keepsAllWeights);
-      if (step_.outWeights != nullptr) step_.outWeights[at] = hasWeight ? choices[k].weight : 0;
-      if (step_.outIndices == nullptr) continue;
-      if (routing_.indexType == DataType::Int64) {
-        static_cast<int64_t*>(step_.outIndices)[at] = index;
-      } else {
-        static_cast<int32_t*>(step_.outIndices)[at] = index;
-      }
+  WEFT_DEVICE_INLINE void describeChoice(uint32_t sender, uint32_t token, uint32_t k) const {
+    const bool isInPlace = step_.layout == ExpertLayout::InPlace;
+    if (!isInPlace && token >= tokensOf(sender)) return;
+    // In place, the inbox's choices are read before it is known whether they are this call's.
+    const Choice* choices = choicesOf(sender, token);
+    const bool exists = token < tokensOf(sender);
+    const Choice own = choices[k];
+    const bool isByExpert = step_.layout == ExpertLayout::ByExpert;
+    const uint32_t first =
+        isByExpert ? (isHere(own) ? k : RoutingView::kNone)
+                   : RoutingView::findFirst(routing_.choices, [&](uint32_t each) { return isHere(choices[each]); });
+    // The caller's indices may be gone by now, but this rank has sent them to itself too.
+    if (sender == space_.rank && exists) {
+      step_.handleIndices()[token * routing_.choices + k] =
+          own.expert < 0 || isMasked(routing_.rankOf(own.expert)) ? -1 : own.expert;
+    }
+    if (!exists || first == RoutingView::kNone) {
+      if (!isInPlace) return;
+      const uint32_t row = sender * space_.tokens + token;
+      if (k == 0) step_.origins()[row] = {row, -1, 0};
+      return writeChoice(row, k, -1, 0);
+    }
+
+    const uint32_t row = rowOf(sender, token, choices[first]);
+    const uint32_t expert = own.expert - firstExpert();
+    if (k == first) {
+      const uint32_t at = isByExpert ? plan().firstOrigins[expert] + row - plan().firstRows[expert] : row;
+      step_.origins()[at] = {row, static_cast<int32_t>(sender), token * routing_.choices + k};
+      if (step_.outTokens != nullptr) step_.outTokens[row] = static_cast<int32_t>(token);
+    }
+    if (!isByExpert) {
+      writeChoice(row, k, isHere(own) ? static_cast<int32_t>(expert) : -1,
+                  isHere(own) || step_.keepsAllWeights ? own.weight : 0);
+    } else if (step_.outWeights != nullptr) {
+      step_.outWeights[row] = own.weight;
     }
   }
 
-  /// The caller's indices may be gone by now, but this rank has sent them to itself too.
-  WEFT_DEVICE_INLINE void fillHandle(Group group) const {
-    const Choice* own = choicesOf(space_.rank, 0);
-    group.forEach(routing_.tokens * routing_.choices, [&](uint32_t choice) {
-      const int32_t expert = own[choice].expert;
-      step_.handleIndices()[choice] = expert < 0 || isMasked(routing_.rankOf(expert)) ? -1 : expert;
-    });
-    if (!group.isFirst()) return;
-    const uint32_t experts = routing_.expertsPerRank;
-    const uint32_t origins = step_.layout == ExpertLayout::ByExpert  ? space_.plan.firstOrigins[experts]
-                             : step_.layout == ExpertLayout::ByToken ? rowsOf(experts)
-                                                                     : step_.capacity;
-    *step_.handleHeader() = {static_cast<uint32_t>(Base::flag()), origins};
+  WEFT_DEVICE_INLINE void writeChoice(uint32_t row, uint32_t k, int32_t index, float weight) const {
+    const uint64_t at = uint64_t{row} * routing_.choices + k;
+    if (step_.outWeights != nullptr) step_.outWeights[at] = weight;
+    if (step_.outIndices == nullptr) return;
+    if (routing_.indexType == DataType::Int64) {
+      static_cast<int64_t*>(step_.outIndices)[at] = index;
+    } else {
+      static_cast<int32_t*>(step_.outIndices)[at] = index;
+    }
   }
 
-  WEFT_DEVICE_INLINE void zeroGaps(Group group) const {
-    group.forEachByWarp(routing_.expertsPerRank * step_.alignment, [&](uint32_t item) {
+  WEFT_DEVICE_INLINE void zeroGaps() const {
+    Group::grid().forEachByWarp(routing_.expertsPerRank * step_.alignment, [&](uint32_t item) {
       const uint32_t expert = item / step_.alignment;
-      const uint32_t row = space_.plan.firstRows[expert] + rowsOf(expert) + item % step_.alignment;
-      if (row >= space_.plan.firstRows[expert + 1]) return;
+      const uint32_t row = plan().firstRows[expert] + rowsOf(expert) + item % step_.alignment;
+      if (row >= plan().firstRows[expert + 1]) return;
       for (uint32_t at = Group::lane() * sizeof(uint64_t); at < step_.rowBytes;
            at += Threads::kLanes * sizeof(uint64_t)) {
         storeBytes(step_.out + uint64_t{row} * step_.rowBytes + at, step_.rowBytes - at, uint64_t{0});
@@ -352,6 +397,7 @@ class DispatchCall : Exchange<Threads> {
   const DispatchStep& step_;
   const RoutingView& routing_;
   RowList& list_;
+  uint32_t* table_;
 };
 
 }  // namespace weft::detail::experts

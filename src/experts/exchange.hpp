@@ -13,60 +13,61 @@ namespace weft::detail::experts {
 struct Launch {
   Watch watch;  ///< For this rank's own mistakes.
   uint64_t signature;
+  bool isHealthy;  ///< As this thread has seen the team.
 };
 
 /// All threads of a block call its methods together, unless one says otherwise. They return false on a fault.
-template <class Threads>
+/// `kIsDirect` is the `Space`'s `isDirect()`.
+template <class Threads, bool kIsDirect>
 class Exchange {
  protected:
   using Group = BlockGroup<Threads>;
+  static constexpr bool kHasLaneForRank = kIsDirect && Threads::kLanes >= kMaxRanks;
 
-  WEFT_DEVICE_INLINE Exchange(const Step& step, const Launch& launch, Kind kind)
-      : space_(step.space), step_(step), launch_(launch), kind_(kind) {
-    // No block changes the counters before all have read them.
+  /// It only loads, so that all that a kernel needs first is under way at once.
+  WEFT_DEVICE_INLINE Exchange(const Step& step, Kind kind) : space_(step.space), step_(step), kind_(kind) {
+    if (kHasLaneForRank) forEachRank([&](uint32_t rank) { firstCredit_ = loadCredit(rank); });
+    if (kind == kCombine) dispatch_ = step.handleHeader()->dispatch;
     const Counters& counters = *space_.counters;
-    if (step.has(kOpen)) {
-      number_ = loadInBlock(&counters.sent[kind]) + 1;
-      flag_ = number_ + loadInBlock(&counters.sent[1 - kind]);
-    } else {
-      number_ = loadInBlock(&counters.received[kind]) + (step.has(kWait) ? 1 : 0);
-      flag_ = loadInBlock(&counters.flags[kind][half()]);
-    }
+    const uint64_t sent = loadInBlock(&counters.sent[kind]) / Counters::kUnit;
+    const uint64_t others = loadInBlock(&counters.sent[1 - kind]) / Counters::kUnit;
+    const uint64_t dispatches = loadInBlock(&counters.received[kDispatch]) / Counters::kUnit;
+    const uint64_t combines = loadInBlock(&counters.received[kCombine]) / Counters::kUnit;
+    const uint64_t flags[2] = {loadInBlock(&counters.flags[kind][0]), loadInBlock(&counters.flags[kind][1])};
+    credit_ = combines << 32U | (dispatches & UINT32_MAX);
+    const uint64_t received = kind == kDispatch ? dispatches : combines;
+    number_ = static_cast<uint32_t>(step.has(kOpen) ? sent + 1 : received + (step.has(kWait) ? 1 : 0));
+    flag_ = step.has(kOpen) ? sent + 1 + others : half() == 0 ? flags[0] : flags[1];
   }
 
-  WEFT_DEVICE_INLINE uint32_t half() const { return static_cast<uint32_t>(number_) & (space_.halves - 1); }
+  WEFT_DEVICE_INLINE uint32_t half() const { return number_ & (space_.halves - 1); }
   WEFT_DEVICE_INLINE uint64_t flag() const { return flag_; }
-  WEFT_DEVICE_INLINE bool isNear(uint32_t rank) const { return space_.peers[rank].heap != nullptr; }
+  WEFT_DEVICE_INLINE Peer peerOf(uint32_t rank) const {
+    return kIsDirect ? Peer{space_.heaps[rank], space_.own, rank, static_cast<int>(rank), space_.rank}
+                     : space_.peers[rank];
+  }
+  WEFT_DEVICE_INLINE uint32_t rankInIsland(uint32_t member) const { return kIsDirect ? member : space_.island[member]; }
+  WEFT_DEVICE_INLINE bool spansIslands() const { return !kIsDirect && space_.spansIslands(); }
+  WEFT_DEVICE_INLINE bool hasMasks() const { return !kIsDirect && space_.masks != nullptr; }
+  WEFT_DEVICE_INLINE bool isNear(uint32_t rank) const { return kIsDirect || space_.peers[rank].heap != nullptr; }
   WEFT_DEVICE_INLINE bool isMasked(uint32_t rank) const {
-    return space_.masks != nullptr && rank != space_.rank && loadRelaxed(space_.masks + rank) != 0;
+    return hasMasks() && rank != space_.rank && loadRelaxed(space_.masks + rank) != 0;
   }
   WEFT_DEVICE_INLINE Header* headerFrom(uint32_t rank) const { return headerFrom(rank, kind_, half()); }
 
-  WEFT_DEVICE_INLINE bool open() const {
-    // A rank that was lost stays masked, even if the caller has cleared its word.
-    Group::block().forEach(space_.masks != nullptr ? space_.ranks : 0, [&](uint32_t rank) {
-      if (rank != space_.rank && watchOf(rank).hasFault()) mask(rank);
-    });
-    bool isSound = true;
-    if (Threads::block() == 0) {
-      const uint64_t* received = space_.counters->received;
-      const uint64_t credit =
-          loadInBlock(received + kCombine) << 32U | (loadInBlock(received + kDispatch) & UINT32_MAX);
-      forEachRank([&](uint32_t rank) {
-        const Peer& peer = space_.peers[rank];
-        if (peer.gateway == static_cast<int>(rank))
-          isSound &= signal(space_.credit(heapOf(rank), peer.outbound), credit, rank);
-      });
-    }
-    forEachRank([&](uint32_t rank) {
-      const uint64_t* credit = space_.credit(space_.peers[rank].inboundHeap, space_.peers[rank].inbound);
-      const auto hasCredit = [&] {
-        const auto finished = static_cast<uint32_t>(loadAcquire(credit) >> 32U * kind_);
-        return static_cast<int32_t>(finished + space_.halves - static_cast<uint32_t>(number_)) >= 0;
-      };
-      isSound = isSound && (rank == space_.rank || await(rank, hasCredit));
-    });
-    return Threads::allInBlock(isSound);
+  /// Runs `kOpen`, and counts the halves of the call that this kernel makes. `closes` if it takes the call's rows,
+  /// which are then read until the next call starts.
+  WEFT_DEVICE_INLINE bool begin(const Launch& launch, bool closes) {
+    launch_ = launch;
+    // A fault may come between two threads' looks, and they must take the same way.
+    if (!Threads::allInBlock(launch.isHealthy && (!step_.has(kOpen) || open()))) return false;
+    if (Threads::thread() != 0) return true;
+    Counters& counters = *space_.counters;
+    const uint64_t weight = Threads::block() == 0 ? Counters::kUnit - (Threads::blocks() - 1) : 1;
+    if (step_.has(kSend)) addRelaxed(&counters.sent[kind_], weight);
+    if (step_.has(kSend) && Threads::block() == 0) storeRelaxed(&counters.flags[kind_][half()], flag_);
+    if (closes) addRelaxed(&counters.received[kind_], weight);
+    return true;
   }
 
   /// Once this block has sent its part. The last block then sees what all have written.
@@ -78,23 +79,23 @@ class Exchange {
     return !Threads::allInBlock(!isLast);
   }
 
-  /// For that block. Other islands get the staged header, and what follows it up to `bytes`.
+  /// For one block, which has seen all that the call sends. Other islands get the staged header, and what follows it up
+  /// to `bytes`.
   WEFT_DEVICE_INLINE bool sendHeaders(uint64_t bytes, bool isInPlace) const {
     const auto fill = [&](Header* header) {
       header->tokens = step_.routing.tokens;
       header->isInPlace = isInPlace ? 1 : 0;
-      WEFT_UNROLL
-      for (uint32_t index = 0; index < kFields; ++index) header->shape[index] = ownField(index);
+      header->shape = ownShape();
     };
     Header* staged = kind_ == kDispatch ? space_.routing(space_.own, half(), space_.stagingInbox())
                                         : space_.returnHeader(space_.own, half(), space_.ranks);
-    if (space_.spansIslands()) {
+    if (spansIslands()) {
       if (Threads::thread() == 0) fill(staged);
       Threads::allInBlock(true);
     }
     bool isSound = true;
     forEachRank([&](uint32_t rank) {
-      const Peer& peer = space_.peers[rank];
+      const Peer peer = peerOf(rank);
       if (kind_ == kDispatch && peer.gateway != static_cast<int>(rank)) return;
       Header* header = kind_ == kDispatch ? space_.routing(heapOf(rank), half(), peer.outbound)
                                           : space_.returnHeader(heapOf(rank), half(), space_.rank);
@@ -105,10 +106,6 @@ class Exchange {
       }
       isSound = isSound && signal(&header->flag, flag_, rank);
     });
-    if (Threads::thread() == 0) {
-      storeRelaxed(&space_.counters->sent[kind_], number_);
-      storeRelaxed(&space_.counters->flags[kind_][half()], flag_);
-    }
     return Threads::allInBlock(isSound);
   }
 
@@ -119,16 +116,12 @@ class Exchange {
       int64_t* waited = notesWaits && step_.waits != nullptr ? step_.waits + rank : nullptr;
       const int64_t start = waited != nullptr ? nowNanoseconds() : 0;
       const Header* header = headerFrom(rank);
+      const Shape own = ownShape();
       isSound = isSound && await(rank, [&] { return loadAcquire(&header->flag) == flag_; }) &&
-                (isMasked(rank) || hasSameShape(*header, rank));
+                (isMasked(rank) || hasSameShape(own, header->shape, rank));
       if (waited != nullptr) *waited += nowNanoseconds() - start;
     });
     return Threads::allInBlock(isSound);
-  }
-
-  /// For one block. The call's rows are still read until the next call starts.
-  WEFT_DEVICE_INLINE void close() const {
-    if (Threads::thread() == 0) storeRelaxed(&space_.counters->received[kind_], number_);
   }
 
   // The rest are for one thread.
@@ -149,31 +142,69 @@ class Exchange {
   const Space& space_;
 
  private:
+  /// This thread's part.
+  WEFT_DEVICE_INLINE bool open() const {
+    // A rank that was lost stays masked, even if the caller has cleared its word.
+    Group::block().forEach(hasMasks() ? space_.ranks : 0, [&](uint32_t rank) {
+      if (rank != space_.rank && watchOf(rank).hasFault()) mask(rank);
+    });
+    bool isSound = true;
+    if (Threads::block() == 0) forEachRank([&](uint32_t rank) { isSound &= giveCredit(rank); });
+    const auto suffices = [&](uint64_t credit) {
+      return static_cast<int32_t>(static_cast<uint32_t>(credit >> 32U * kind_) + space_.halves - number_) >= 0;
+    };
+    forEachRank([&](uint32_t rank) {
+      if (rank == space_.rank || __builtin_expect(kHasLaneForRank && suffices(firstCredit_), 1)) return;
+      isSound = isSound && await(rank, [&] { return suffices(loadCredit(rank)); });
+    });
+    return isSound;
+  }
+
+  /// Credit only holds back stores, and a GPU makes none before the branch that leads to them is decided.
+  WEFT_DEVICE_INLINE uint64_t loadCredit(uint32_t rank) const {
+    const uint64_t* word = space_.credit(peerOf(rank).inboundHeap, peerOf(rank).inbound);
+    return WEFT_ON_GPU ? loadRelaxed(word) : loadAcquire(word);
+  }
+
+  WEFT_DEVICE_INLINE bool giveCredit(uint32_t rank) const {
+    const Peer peer = peerOf(rank);
+    if (peer.gateway != static_cast<int>(rank)) return true;
+    uint64_t* word = space_.credit(heapOf(rank), peer.outbound);
+    if (!WEFT_ON_GPU || !isNear(rank)) return signal(word, credit_, rank);
+    storeRelaxed(word, credit_);  // The reads that it vouches for were those of kernels that have ended.
+    return true;
+  }
+
   /// For this thread's share of the ranks that are not masked.
   template <class Visit>
   WEFT_DEVICE_INLINE void forEachRank(Visit visit) const {
+    if (kHasLaneForRank) {
+      const uint32_t rank = Threads::thread() - (Threads::kWarps - 1) * Threads::kLanes;
+      if (rank < space_.ranks) visit(rank);
+      return;
+    }
     Group::block().forEach(space_.ranks, [&](uint32_t rank) {
       if (!isMasked(rank)) visit(rank);
     });
   }
 
   /// The heap's calls name a rank that is not mapped by this rank's own addresses.
-  WEFT_DEVICE_INLINE char* heapOf(uint32_t rank) const { return isNear(rank) ? space_.peers[rank].heap : space_.own; }
+  WEFT_DEVICE_INLINE char* heapOf(uint32_t rank) const { return isNear(rank) ? peerOf(rank).heap : space_.own; }
   WEFT_DEVICE_INLINE Watch watchOf(uint32_t rank) const { return step_.heap.core_->peers[rank].watch; }
 
   WEFT_DEVICE_INLINE Header* headerFrom(uint32_t rank, uint32_t kind, uint32_t half) const {
-    const Peer& peer = space_.peers[rank];
+    const Peer peer = peerOf(rank);
     return kind == kDispatch ? space_.routing(peer.inboundHeap, half, peer.inbound)
                              : space_.returnHeader(space_.own, half, rank);
   }
 
   /// For a rank that has failed. Whether the call can go on without it.
   WEFT_DEVICE_INLINE bool mask(uint32_t rank) const {
-    if (space_.masks != nullptr) storeRelaxed(space_.masks + rank, 1);
-    return space_.masks != nullptr;
+    if (hasMasks()) storeRelaxed(space_.masks + rank, 1);
+    return hasMasks();
   }
 
-  /// Pairs with the acquires in `open` and `awaitHeaders`.
+  /// Pairs with the acquires in `loadCredit` and `awaitHeaders`.
   WEFT_DEVICE_INLINE bool signal(uint64_t* word, uint64_t value, uint32_t rank) const {
     if (!isNear(rank))
       return isMasked(rank) || step_.heap.signal(word, value, SignalOp::Set, static_cast<int>(rank)) || mask(rank);
@@ -186,38 +217,42 @@ class Exchange {
   WEFT_DEVICE_INLINE bool await(uint32_t rank, Ready ready) const {
     bool differs = false;
     const auto isDecided = [&] {
-      if (ready()) return true;
-      for (uint32_t half = 0; half < space_.halves; ++half) {
-        differs |= loadRelaxed(&headerFrom(rank, 1 - kind_, half)->flag) == flag_;
-      }
-      return differs;
+      const uint64_t first = loadRelaxed(&headerFrom(rank, 1 - kind_, 0)->flag);
+      const uint64_t last = loadRelaxed(&headerFrom(rank, 1 - kind_, space_.halves - 1)->flag);
+      const bool isReady = ready();
+      differs = !isReady && (first == flag_ || last == flag_);
+      return isReady || differs;
     };
     const auto stall = [&] { return Stall{watchOf(rank), Awaited::Transfer, launch_.signature, 0}; };
     if (!waitUntil(isDecided, stall)) return mask(rank);
     return !differs || disagree(rank, ExpertField::Call, kind_, 1 - kind_);
   }
 
-  WEFT_DEVICE_INLINE uint32_t ownField(uint32_t index) const {
-    const bool isOnDevice = kind_ == kCombine && index == static_cast<uint32_t>(ExpertField::Dispatch);
-    return isOnDevice ? step_.handleHeader()->dispatch : step_.shape[index];
+  WEFT_DEVICE_INLINE Shape ownShape() const {
+    Shape shape = step_.shape;
+    if (kind_ == kCombine) shape[ExpertField::Dispatch] = dispatch_;
+    return shape;
   }
 
-  WEFT_DEVICE_INLINE bool hasSameShape(const Header& header, uint32_t rank) const {
-    uint32_t different = kFields;
-    uint32_t own = 0;
+  WEFT_DEVICE_INLINE bool hasSameShape(Shape own, Shape given, uint32_t rank) const {
+    // Weights that nobody wants may be sent or not.
+    own[ExpertField::Weights] = step_.wantsWeights ? 1 : given[ExpertField::Weights];
+    uint32_t differences = 0;
+    WEFT_UNROLL
+    for (uint32_t index = 0; index < kFields; ++index) differences |= own.fields[index] ^ given.fields[index];
+    if (__builtin_expect(differences == 0, 1)) return true;
+
+    uint32_t first = 0;
+    uint32_t wanted = 0;
     uint32_t theirs = 0;
     WEFT_UNROLL
     for (uint32_t index = kFields; index-- > 0;) {
-      const uint32_t given = header.shape[index];
-      // Weights that nobody wants may be sent or not.
-      const bool isOfWeights = index == static_cast<uint32_t>(ExpertField::Weights);
-      const uint32_t wanted = !isOfWeights ? ownField(index) : step_.wantsWeights ? 1 : given;
-      if (given == wanted) continue;
-      different = index;
-      own = wanted;
-      theirs = given;
+      if (own.fields[index] == given.fields[index]) continue;
+      first = index;
+      wanted = own.fields[index];
+      theirs = given.fields[index];
     }
-    return different == kFields || disagree(rank, static_cast<ExpertField>(different), own, theirs);
+    return disagree(rank, static_cast<ExpertField>(first), wanted, theirs);
   }
 
   /// A mask must not hide that.
@@ -229,9 +264,12 @@ class Exchange {
   }
 
   const Step& step_;
-  const Launch launch_;
+  Launch launch_{};
   const Kind kind_;
-  uint64_t number_;  ///< Among the calls of its kind.
+  uint32_t dispatch_ = 0;     ///< The flag of the one that a combine answers.
+  uint32_t number_;           ///< Among the calls of its kind. It wraps round.
+  uint64_t firstCredit_ = 0;  ///< That of this lane's rank, as the kernel began.
+  uint64_t credit_;           ///< That which this rank gives.
   uint64_t flag_;
 };
 

@@ -122,7 +122,7 @@ class BufferState {
     step.phases = kOpen | kSend | kWait;
     step.layout = ExpertLayout::InPlace;
     if (first < wanted.size())
-      step.field(ExpertField::Growth) = first << 30U | std::min<size_t>(wanted.at(first), (1U << 30U) - 1);
+      step.shape[ExpertField::Growth] = first << 30U | std::min<size_t>(wanted.at(first), (1U << 30U) - 1);
     submit(team_, collectives().dispatch, step, stream);
     lastKind_ = kDispatch;
     rowsInInbox_ = nullptr;

@@ -9,39 +9,40 @@
 
 namespace weft::detail::experts {
 
-// These three run a step's phases. False on a fault.
+template <class Threads>
+struct CountCall {
+  WEFT_DEVICE_INLINE bool run(const Launch& launch) const {
+    countAll<Threads>(step, shared.words);
+    return launch.isHealthy;
+  }
 
-template <class Threads>
-WEFT_DEVICE_INLINE bool runStep(const DispatchStep& step, const Launch& launch, RowList& list) {
-  return DispatchCall<Threads>(step, launch, list).run();
-}
-template <class Threads>
-WEFT_DEVICE_INLINE bool runStep(const CombineStep& step, const Launch& launch, RowList& list) {
-  return CombineCall<Threads>(step, launch, list).run();
-}
-template <class Threads>
-WEFT_DEVICE_INLINE bool runStep(const CountStep& step, const Launch& /*launch*/, RowList& /*list*/) {
-  step.run<Threads>();
-  return true;
-}
+  const CountStep& step;
+  SharedMemory shared;
+};
 
-template <class GivenStep>
+/// It is made of a step and the shared memory. Its `run` runs the step's phases, and returns false on a fault.
+template <class Threads, bool kIsDirect, class GivenStep>
+using CallOf = std::conditional_t<
+    std::is_same_v<GivenStep, DispatchStep>, DispatchCall<Threads, kIsDirect>,
+    std::conditional_t<std::is_same_v<GivenStep, CombineStep>, CombineCall<Threads, kIsDirect>, CountCall<Threads>>>;
+
+template <class GivenStep, bool kIsDirect>
 struct StepKernel {
   static constexpr uint32_t kThreads = kBlockThreads;
 
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
-    WEFT_SHARED RowList lists[WEFT_ON_GPU ? kThreads / kWarpLanes : 1];
-    return around(team, call, [&](const Launch& launch) {
-      return runStep<DeviceThreads>(step, launch, lists[DeviceThreads::thread() / DeviceThreads::kLanes]);
-    });
+    WEFT_SHARED RowList lists[DeviceThreads::kWarps];
+    WEFT_SHARED uint32_t words[SharedMemory::kWords];
+    CallOf<DeviceThreads, kIsDirect, GivenStep> own{step,
+                                                    {lists[DeviceThreads::thread() / DeviceThreads::kLanes], words}};
+    return around(team, call, [&](const Launch& launch) { return own.run(launch); });
   }
 
   template <class Run>
   WEFT_DEVICE_INLINE bool around(const TeamView& team, const KernelCall& call, Run run) const {
     const LocalKernel local(team, call, LocalKernel::loadEpoch(team, call));
-    // A fault may come between two threads' looks, and they must take the same way.
-    const bool isSound = Block::all(local.isHealthy()) && run(Launch{team.watch(team.rank), call.signature});
-    return local.end(isSound, [&] {
+    return local.end(run(Launch{team.watch(team.rank), call.signature, local.isHealthy()}), [&] {
+      WEFT_NO_UNROLL
       for (const Range& output : step.outputs) poison(output.data, output.bytes);
     });
   }
@@ -50,7 +51,7 @@ struct StepKernel {
 };
 
 /// kernels.cu has them.
-template <class GivenStep>
+template <class GivenStep, bool kIsDirect>
 GpuKernel findKernel();
 
 }  // namespace weft::detail::experts

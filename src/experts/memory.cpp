@@ -165,8 +165,7 @@ BufferMemory::BufferMemory(const Team& team, const ExpertOptions& options) {
   const uint64_t islandAt = take(ranks * sizeof(uint32_t));
   const uint64_t countersAt = take(sizeof(Counters));
   const uint64_t masksAt = take(ranks * sizeof(uint64_t));
-  const uint64_t experts = divideUp<uint64_t>(options.experts, ranks) + 1;
-  const uint64_t planAt = take((ranks + experts * (ranks + 3)) * sizeof(uint32_t));
+  const uint64_t planAt = take(Plan::wordsFor(ranks, divideUp(space.experts, ranks)) * sizeof(uint32_t));
 
   heap = SymmetricHeap(team, bytes, heapOptionsOf(options));
   char* own = space.own = heap.allocate(bytes);
@@ -174,11 +173,7 @@ BufferMemory::BufferMemory(const Team& team, const ExpertOptions& options) {
   space.island = reinterpret_cast<const uint32_t*>(own + islandAt);
   space.counters = reinterpret_cast<Counters*>(own + countersAt);
   space.masks = options.masksLostRanks ? reinterpret_cast<uint64_t*>(own + masksAt) : nullptr;
-  auto* plan = reinterpret_cast<uint32_t*>(own + planAt);
-  space.plan = {.tokens = plan,
-                .offsets = plan + ranks + 2 * experts,
-                .firstRows = plan + ranks,
-                .firstOrigins = plan + ranks + experts};
+  space.plan = reinterpret_cast<uint32_t*>(own + planAt);
 
   std::vector<Peer> peers(ranks);
   for (const uint32_t member : island) {
@@ -190,6 +185,7 @@ BufferMemory::BufferMemory(const Team& team, const ExpertOptions& options) {
     team.check();
   }
   for (uint32_t peer = 0; peer < ranks; ++peer) {
+    if (peer < std::size(space.heaps)) space.heaps[peer] = peers[peer].heap;
     const Inboxes::Place inbound = inboxes.of(peer, rank);
     const Inboxes::Place outbound = inboxes.of(rank, peer);
     peers[peer] = {.heap = peers[peer].heap,

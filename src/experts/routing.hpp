@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads a rank's choices of experts, and counts them.
+// Reads a rank's choices of experts.
 
 #include "experts/threads.hpp"
 
@@ -16,31 +16,38 @@ struct RoutingView {
 
   WEFT_DEVICE_INLINE int64_t index(uint32_t choice) const { return indexAt(indices, indexType, choice); }
   WEFT_DEVICE_INLINE bool isExpert(int64_t index) const { return index >= 0 && index < experts; }
-  WEFT_DEVICE_INLINE uint32_t rankOf(int64_t expert) const { return static_cast<uint32_t>(expert) / expertsPerRank; }
+  WEFT_DEVICE_INLINE uint32_t rankOf(int64_t expert) const {
+    return byExpertsPerRank.quotientOf(static_cast<uint32_t>(expert));
+  }
+  WEFT_DEVICE_INLINE uint32_t tokenOf(uint32_t choice) const { return byChoices.quotientOf(choice); }
   WEFT_DEVICE_INLINE bool isOn(uint32_t rank, int64_t index) const {
-    return allOf(static_cast<uint64_t>(index) - uint64_t{rank} * expertsPerRank < expertsPerRank, index < experts);
+    const uint32_t first = smaller(rank * expertsPerRank, experts);
+    return static_cast<uint64_t>(index) - first < smaller(expertsPerRank, experts - first);
   }
   /// The token's first choice that lies on that rank, or `kNone`.
   WEFT_DEVICE_INLINE uint32_t firstOn(uint32_t rank, uint32_t token) const {
-    uint32_t first = kNone;
-    for (uint32_t choice = (token + 1) * choices; choice-- > token * choices;) {
-      first = isOn(rank, index(choice)) ? choice : first;
+    const auto search = [&](const auto* all) {
+      const uint32_t k =
+          findFirst(choices, [&, own = all + token * choices](uint32_t each) { return isOn(rank, own[each]); });
+      return k != kNone ? token * choices + k : kNone;
+    };
+    if (indexType == DataType::Int64) return search(static_cast<const int64_t*>(indices));
+    return search(static_cast<const int32_t*>(indices));
+  }
+
+  /// It tests all `count`, eight at a time, so that their loads do not wait for each other.
+  template <class Holds>
+  WEFT_DEVICE_INLINE static uint32_t findFirst(uint32_t count, Holds holds) {
+    constexpr uint32_t kAtOnce = 8;
+    uint32_t found = kNone;
+    WEFT_NO_UNROLL
+    for (; count >= kAtOnce; count -= kAtOnce) {
+      WEFT_UNROLL
+      for (uint32_t back = 1; back <= kAtOnce; ++back) found = holds(count - back) ? count - back : found;
     }
-    return first;
-  }
-
-  // For a warp. These two call `take(choice, position)` for the rows of an expert or a rank, and return their number.
-
-  template <class Threads, class Take>
-  WEFT_DEVICE_INLINE uint32_t countForExpert(uint32_t expert, Take take) const {
-    return BlockGroup<Threads>::select(
-        tokens * choices, [&](uint32_t choice) { return index(choice) == expert; }, take);
-  }
-  template <class Threads, class Take>
-  WEFT_DEVICE_INLINE uint32_t countForRank(uint32_t rank, Take take) const {
-    uint32_t first = kNone;
-    const auto isChosen = [&](uint32_t token) { return (first = firstOn(rank, token)) != kNone; };
-    return BlockGroup<Threads>::select(tokens, isChosen, [&](uint32_t, uint32_t position) { take(first, position); });
+    WEFT_NO_UNROLL
+    while (count-- > 0) found = holds(count) ? count : found;
+    return found;
   }
 
   const void* indices;
@@ -49,37 +56,8 @@ struct RoutingView {
   uint32_t choices;
   uint32_t experts;
   uint32_t expertsPerRank;
-};
-
-/// An array of a call.
-struct Range {
-  char* data;
-  uint64_t bytes;
-};
-
-/// The work of `countRouting`.
-struct CountStep {
-  template <class Threads>
-  WEFT_DEVICE_INLINE void run() const {
-    const auto grid = BlockGroup<Threads>::grid();
-    const auto ignore = [](uint32_t, uint32_t) {};
-    grid.forEachByWarp(counts.perExpert != nullptr ? routing.experts : 0, [&](uint32_t expert) {
-      const uint32_t count = routing.countForExpert<Threads>(expert, ignore);
-      if (grid.lane() == 0) counts.perExpert[expert] = static_cast<int32_t>(count);
-    });
-    grid.forEachByWarp(counts.perRank != nullptr ? ranks : 0, [&](uint32_t rank) {
-      const uint32_t count = routing.countForRank<Threads>(rank, ignore);
-      if (grid.lane() == 0) counts.perRank[rank] = static_cast<int32_t>(count);
-    });
-    grid.forEach(counts.isOnRank != nullptr ? routing.tokens * ranks : 0, [&](uint32_t at) {
-      counts.isOnRank[at] = routing.firstOn(at % ranks, at / ranks) != RoutingView::kNone;
-    });
-  }
-
-  RoutingView routing;
-  uint32_t ranks;
-  RoutingCounts counts;
-  Range outputs[3];  ///< What a fault poisons.
+  Divisor byChoices;
+  Divisor byExpertsPerRank;
 };
 
 }  // namespace weft::detail::experts

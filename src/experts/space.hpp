@@ -7,7 +7,7 @@
 // tokens, and their routing. So a token crosses the network once for each island, and senders need no offsets from each
 // other. In a combine, a row comes back to a place that its token and choice name.
 
-#include <weft/device/fault.hpp>
+#include <weft/device/team/team_view.hpp>
 
 namespace weft::detail::experts {
 
@@ -15,12 +15,19 @@ enum Kind : uint32_t { kDispatch, kCombine };
 
 inline constexpr uint32_t kFields = static_cast<uint32_t>(ExpertField::Weights) + 1;
 
+/// What the ranks of a call must agree on.
+struct alignas(16) Shape {
+  WEFT_DEVICE_INLINE uint32_t& operator[](ExpertField name) { return fields[static_cast<uint32_t>(name)]; }
+
+  uint32_t fields[kFields];
+};
+
 /// What a sender says of its call.
 struct alignas(128) Header {
   uint64_t flag;  ///< The call's number among those of both kinds, released after all that the call sends.
   uint32_t tokens;
   uint32_t isInPlace;  ///< The sender's island reads a combine's rows from its inbox.
-  uint32_t shape[kFields];
+  Shape shape;
 };
 
 struct Choice {
@@ -54,18 +61,29 @@ struct Peer {
 
 /// On the device, so that a replayed graph sees fresh ones. The arrays go by `Kind`.
 struct Counters {
+  /// The blocks of a kernel add up to one unit, each once it has read the counters, so all read the same numbers.
+  static constexpr uint64_t kUnit = Scratch::Progress::kCallUnit;
+
   uint64_t sent[2];
   uint64_t received[2];
   uint64_t flags[2][2];  ///< Of the open calls, by half.
   uint64_t finishedBlocks;
 };
 
-/// What the block that has waited for a dispatch works out for those that copy its rows.
+/// What a block that has waited for a dispatch works out for the copies of its rows. A rank has `experts` experts.
 struct Plan {
-  uint32_t* tokens;     ///< [ranks]: all that each has dispatched, or 0 if it is masked.
-  uint32_t* offsets;    ///< [L + 1][ranks + 1]: where each sender's rows start among an expert's, and last the rank's.
-  uint32_t* firstRows;  ///< [L + 1]
-  uint32_t* firstOrigins;  ///< [L + 1]
+  WEFT_DEVICE_INLINE static uint64_t wordsFor(uint64_t ranks, uint64_t experts) {
+    return ranks + (experts + 1) * (ranks + 3);
+  }
+  WEFT_DEVICE_INLINE static Plan in(uint32_t* words, uint32_t ranks, uint32_t experts) {
+    return {words, words + ranks, words + ranks + experts + 1, words + ranks + 2 * (experts + 1)};
+  }
+
+  uint32_t* tokens;        ///< [ranks]: all that each has dispatched, or 0 if it is masked.
+  uint32_t* firstRows;     ///< [experts + 1]
+  uint32_t* firstOrigins;  ///< [experts + 1]
+  /// [experts + 1][ranks + 1]: where each sender's rows start among an expert's, and last among the rank's.
+  uint32_t* offsets;
 };
 
 /// Methods that take a `heap` give addresses in that rank's memory. Calls of one kind use the halves in turn.
@@ -102,6 +120,8 @@ struct Space {
   }
 
   WEFT_DEVICE_INLINE bool spansIslands() const { return islandSize < ranks; }
+  /// Then smaller kernels serve, which know no network and no masks, and find the peers among their arguments.
+  WEFT_DEVICE_INLINE bool isDirect() const { return !spansIslands() && masks == nullptr && ranks <= kMaxRanks; }
 
   uint32_t rank;
   uint32_t ranks;
@@ -130,8 +150,9 @@ struct Space {
   const Peer* peers;
   const uint32_t* island;  ///< Its ranks.
   Counters* counters;
-  uint64_t* masks;  ///< Null unless lost ranks are masked.
-  Plan plan;
+  uint64_t* masks;         ///< Null unless lost ranks are masked.
+  uint32_t* plan;          ///< For one that outlasts its kernel, or is too large for shared memory.
+  char* heaps[kMaxRanks];  ///< Of the first ranks.
 };
 
 }  // namespace weft::detail::experts

@@ -4,7 +4,7 @@
 
 #include <weft/device/symmetric_heap.hpp>
 
-#include "experts/routing.hpp"
+#include "experts/counting.hpp"
 #include "experts/space.hpp"
 
 namespace weft::detail::experts {
@@ -13,7 +13,7 @@ namespace weft::detail::experts {
 enum Phase : uint32_t {
   kOpen = 1,    ///< Gives the peers credit, and waits for theirs.
   kSend = 2,    ///< The block that finishes last sets the flags.
-  kWait = 4,    ///< That block, or the only one, waits for the peers' flags.
+  kWait = 4,    ///< For the peers' flags. Every block does if the kernel also finishes, and else only that one.
   kFinish = 8,  ///< Writes the output.
 };
 
@@ -21,7 +21,6 @@ struct Step {
   static constexpr uint32_t kMostOutputs = 9;
 
   WEFT_DEVICE_INLINE bool has(Phase phase) const { return (phases & phase) != 0; }
-  WEFT_DEVICE_INLINE uint32_t& field(ExpertField name) { return shape[static_cast<uint32_t>(name)]; }
   /// Where a row's scales or weights travel.
   WEFT_DEVICE_INLINE uint32_t tailOffset() const { return roundUp(rowBytes, 4U); }
 
@@ -35,7 +34,7 @@ struct Step {
   Space space;
   uint32_t phases;
   bool followsItsKind;  ///< So the peers' credit may be a long time coming.
-  uint32_t shape[kFields];
+  Shape shape;
   bool wantsWeights;
 
   RoutingView routing;
@@ -43,6 +42,7 @@ struct Step {
   DataType type;
   uint32_t hidden;
   uint32_t rowBytes;  ///< As they travel, without the tail.
+  bool isAligned;     ///< All the rows that the caller has given are, to `kWordBytes`.
   const char* in;
   const float* inWeights;
 
@@ -56,6 +56,11 @@ struct Step {
 };
 
 struct DispatchStep : Step {
+  /// Whether each block can have its own, in shared memory.
+  WEFT_DEVICE_INLINE bool hasSmallPlan() const {
+    return Plan::wordsFor(space.ranks, routing.expertsPerRank) <= SharedMemory::kWords;
+  }
+
   Quantization quantization;
   uint32_t scaleWords;
   const char* inScales;

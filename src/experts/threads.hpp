@@ -8,28 +8,61 @@
 
 namespace weft::detail::experts {
 
+inline constexpr uint32_t kBlockThreads = 512;
+
 /// Whole warps of a GPU, or a CPU thread as a warp of one lane.
 struct DeviceThreads {
   static constexpr uint32_t kLanes = WEFT_ON_GPU ? kWarpLanes : 1;
+  static constexpr uint32_t kWarps = WEFT_ON_GPU ? kBlockThreads / kWarpLanes : 1;  ///< Of a block.
 
   WEFT_DEVICE_INLINE static uint32_t block() { return Block::index(); }
   WEFT_DEVICE_INLINE static uint32_t blocks() { return Block::count(); }
   WEFT_DEVICE_INLINE static uint32_t thread() { return Block::threads().first; }
-  WEFT_DEVICE_INLINE static uint32_t threads() { return Block::threads().step; }
   WEFT_DEVICE_INLINE static bool allInBlock(bool holds) { return Block::all(holds); }
 
   WEFT_DEVICE_INLINE static void joinWarp() { joinLanes(kAllLanes); }
   WEFT_DEVICE_INLINE static LaneMask vote(bool yes) { return voteOfLanes(WEFT_ON_GPU ? kAllLanes : 1, yes); }
-  WEFT_DEVICE_INLINE static float fromLane(float value, uint32_t lane) { return valueOfLane(kAllLanes, value, lane); }
+  WEFT_DEVICE_INLINE static uint32_t fromLane(uint32_t value, uint32_t lane) {
+    return valueOfLane(kAllLanes, value, lane);
+  }
 };
-
-inline constexpr uint32_t kBlockThreads = 512;
 
 /// The rows that a warp reads or writes for one token, each with a number. Two may be biases, or one a staged row.
 struct RowList {
   char* rows[ExpertOptions::kMostChoices + 2];
   uint32_t words[ExpertOptions::kMostChoices + 2];
 };
+
+/// A block's shared memory, as one of its warps sees it.
+struct SharedMemory {
+  static constexpr uint32_t kWords = 2048;
+
+  RowList& list;
+  uint32_t* words;  ///< Of the whole block.
+};
+
+/// Divides numbers below 2^31 with one multiplication. A GPU's own division takes some twenty instructions.
+struct Divisor {
+  static Divisor of(uint32_t value) {
+    uint32_t shift = 31;
+    while ((uint64_t{1} << (shift - 31)) < value) ++shift;
+    return {static_cast<uint32_t>(divideUp(uint64_t{1} << shift, uint64_t{value})), shift};
+  }
+  WEFT_DEVICE_INLINE uint32_t quotientOf(uint32_t number) const {
+    return static_cast<uint32_t>(uint64_t{number} * multiplier >> shift);
+  }
+
+  uint32_t multiplier;
+  uint32_t shift;
+};
+
+WEFT_DEVICE_INLINE uint32_t leadingZeros(uint32_t value) {
+#if WEFT_ON_NVIDIA
+  return __clz(value);
+#else
+  return __builtin_clz(value);
+#endif
+}
 
 /// The blocks that share some work: all of the grid, or one alone.
 template <class Threads>
@@ -43,38 +76,51 @@ class BlockGroup {
   WEFT_DEVICE_INLINE static uint32_t lane() { return Threads::thread() % kLanes; }
   /// Neighbours are in different blocks, so that little work spreads over many multiprocessors.
   WEFT_DEVICE_INLINE uint32_t warp() const { return Threads::thread() / kLanes * blocks_ + block_; }
-  WEFT_DEVICE_INLINE uint32_t warps() const { return Threads::threads() / kLanes * blocks_; }
+  WEFT_DEVICE_INLINE uint32_t warps() const { return Threads::kWarps * blocks_; }
   WEFT_DEVICE_INLINE bool isFirst() const { return block_ == 0 && Threads::thread() == 0; }
 
-  /// One thread visits each index.
+  /// One thread visits each index. The last warps come first, since the first have the most rows.
   template <class Visit>
   WEFT_DEVICE_INLINE void forEach(uint32_t count, Visit visit) const {
     WEFT_NO_UNROLL
-    for (uint32_t index = block_ * Threads::threads() + Threads::thread(); index < count;
-         index += blocks_ * Threads::threads()) {
+    for (uint32_t index = (warps() - 1 - warp()) * kLanes + lane(); index < count; index += warps() * kLanes) {
       visit(index);
     }
   }
 
-  /// One warp does, from the last on, since the first have the most rows.
+  /// One warp does.
   template <class Visit>
   WEFT_DEVICE_INLINE void forEachByWarp(uint32_t count, Visit visit) const {
     WEFT_NO_UNROLL
     for (uint32_t index = warps() - 1 - warp(); index < count; index += warps()) visit(index);
   }
 
-  /// A warp gets `visit(row, begin, end)` for each piece of `count` rows. Where there are few rows, they are cut at
-  /// multiples of `unit`.
-  template <class Visit>
-  WEFT_DEVICE_INLINE void forEachPiece(uint32_t count, uint32_t length, uint32_t unit, Visit visit) const {
+  /// A warp gets `visit(row, begin, end)` for each piece of `count` rows. Rows are halved, at multiples of `kUnit`, for
+  /// as long as there is a warp for each piece.
+  template <uint32_t kUnit, class Visit>
+  WEFT_DEVICE_INLINE void forEachPiece(uint32_t count, uint32_t length, bool mayCut, Visit visit) const {
     if (count == 0) return;
-    const uint32_t piece = roundUp(divideUp(length, divideUp(2 * warps() - 1, count)), unit);
-    const uint32_t pieces = divideUp(length, piece);
+    uint32_t halvings = mayCut && count < warps() ? leadingZeros(count) - leadingZeros(warps()) : 0;
+    if (halvings > 0 && count << halvings > warps()) --halvings;
+    halvings = smaller(halvings, 31 - leadingZeros(2 * divideUp(length, kUnit) - 1));
+    const uint32_t piece = roundUp(((length - 1) >> halvings) + 1, kUnit);
     WEFT_NO_UNROLL
-    for (uint32_t item = warp(); item < count * pieces; item += warps()) {
-      const uint32_t begin = item % pieces * piece;
-      visit(item / pieces, begin, smaller(begin + piece, length));
+    for (uint32_t item = warp(); item < count << halvings; item += warps()) {
+      const uint32_t begin = (item & ((1U << halvings) - 1)) * piece;
+      if (begin < length) visit(item >> halvings, begin, smaller(begin + piece, length));
     }
+  }
+
+  WEFT_DEVICE_INLINE static LaneMask lanesBefore() { return (LaneMask{1} << lane()) - 1; }
+
+  /// For a warp. The sum of `value` over the lanes up to this one.
+  WEFT_DEVICE_INLINE static uint32_t scan(uint32_t value) {
+    WEFT_UNROLL
+    for (uint32_t step = 1; step < kLanes; step *= 2) {
+      const uint32_t before = Threads::fromLane(value, (lane() - step) % kLanes);
+      if (lane() >= step) value += before;
+    }
+    return value;
   }
 
   /// For a warp. Calls `take(index, position)` for each index that `isChosen`, where the position counts the chosen
@@ -87,19 +133,12 @@ class BlockGroup {
     for (uint32_t first = 0; first < count; first += kLanes) {
       const bool chosen = first + lane() < count && isChosen(first + lane());
       const LaneMask votes = Threads::vote(chosen);
-      if (chosen) take(first + lane(), found + Lanes::countBits(votes & ((LaneMask{1} << lane()) - 1)));
+      if (chosen) take(first + lane(), found + Lanes::countBits(votes & lanesBefore()));
       found += Lanes::countBits(votes);
     }
     Threads::joinWarp();
     return found;
   }
-
-  /// For a warp.
-  WEFT_DEVICE_INLINE static void copy(char* to, const char* from, uint32_t bytes) {
-    weft::copy(to, from, bytes, lane(), kLanes);
-  }
-  /// What a warp's `copy` has under way at once.
-  static constexpr uint32_t kCopyUnit = 64 * kLanes;
 
  private:
   WEFT_DEVICE_INLINE BlockGroup(uint32_t block, uint32_t blocks) : block_(block), blocks_(blocks) {}
@@ -107,13 +146,5 @@ class BlockGroup {
   uint32_t block_;
   uint32_t blocks_;
 };
-
-/// The sum of `value(0)` to `value(count - 1)`. Its loads do not wait for each other, as those of a scan would.
-template <class Value>
-WEFT_DEVICE_INLINE uint64_t sumOf(uint32_t count, Value value) {
-  uint64_t sum = 0;
-  for (uint32_t index = 0; index < count; ++index) sum += value(index);
-  return sum;
-}
 
 }  // namespace weft::detail::experts

@@ -121,6 +121,20 @@ TEST_P(ExpertGraphs, ReplayBesideDirectCallsAndALateRank) {
   });
 }
 
+// With 2,000 experts the plan no longer fits in a block's shared memory.
+LABELLED_TEST_P(Experts, CountManyTokensForManyExperts, "slow@nic", "no-tsan@hosts") {
+  run(2, [](Rank& self) {
+    const ExpertOptions options{600, 64, 9, 2000, 1, true};
+    const ExpertBuffer buffer(teamOf(self), options);
+    for (const size_t experts : {300, 2000}) {
+      for (const auto layout : {ExpertLayout::ByToken, ExpertLayout::ByExpert, ExpertLayout::InPlace}) {
+        const LayerShape shape{.tokens = {600, 77}, .hidden = 8, .choices = 9, .experts = experts, .layout = layout};
+        Layer(self, buffer, options, shape).expectRight();
+      }
+    }
+  });
+}
+
 class ExpertRouting : public LayoutTest {};
 WEFT_ON_PROCESSES(ExpertRouting);
 

@@ -17,21 +17,22 @@ namespace experts = detail::experts;
 struct ModelThreads {
   static constexpr uint32_t kLanes = 32;
   static constexpr uint32_t kWarps = 2;
+  static constexpr uint32_t kThreads = kWarps * kLanes;
 
   /// Threads that show each other a value.
   struct Group {
     explicit Group(uint32_t size) : barrier(size), values(size) {}
 
-    std::vector<float> exchange(uint32_t index, float value) {
+    std::vector<uint32_t> exchange(uint32_t index, uint32_t value) {
       values[index] = value;
       barrier.arrive_and_wait();
-      std::vector<float> all = values;
+      std::vector<uint32_t> all = values;
       barrier.arrive_and_wait();
       return all;
     }
 
     std::barrier<> barrier;
-    std::vector<float> values;
+    std::vector<uint32_t> values;
   };
 
   struct Place {
@@ -46,14 +47,15 @@ struct ModelThreads {
   static uint32_t block() { return own.block; }
   static uint32_t blocks() { return own.blocks; }
   static uint32_t thread() { return own.thread; }
-  static uint32_t threads() { return kWarps * kLanes; }
   static bool allInBlock(bool holds) {
     return std::ranges::count(own.ofBlock->exchange(thread(), holds ? 1 : 0), 0) == 0;
   }
   static void joinWarp() { own.ofWarp->barrier.arrive_and_wait(); }
-  static float fromLane(float value, uint32_t lane) { return own.ofWarp->exchange(thread() % kLanes, value)[lane]; }
+  static uint32_t fromLane(uint32_t value, uint32_t lane) {
+    return own.ofWarp->exchange(thread() % kLanes, value)[lane];
+  }
   static detail::LaneMask vote(bool yes) {
-    const std::vector<float> all = own.ofWarp->exchange(thread() % kLanes, yes ? 1 : 0);
+    const std::vector<uint32_t> all = own.ofWarp->exchange(thread() % kLanes, yes ? 1 : 0);
     detail::LaneMask votes = 0;
     for (uint32_t lane = 0; lane < kLanes; ++lane) votes |= static_cast<detail::LaneMask>(all[lane]) << lane;
     return votes;
@@ -61,24 +63,30 @@ struct ModelThreads {
 };
 
 template <class Step>
-struct ModelKernel : experts::StepKernel<Step> {
+struct ModelKernel : experts::StepKernel<Step, false> {
   bool operator()(const detail::TeamView& team, const detail::KernelCall& call, detail::NoMath /*math*/) const {
     return this->around(team, call, [&](const experts::Launch& launch) {
       std::deque<ModelThreads::Group> groups;
       std::deque<experts::RowList> lists;
+      std::vector<uint32_t> words(size_t{blocks} * experts::SharedMemory::kWords);
       std::atomic<bool> isSound = true;
       std::vector<std::jthread> threads;
       ModelThreads::Place place{.blocks = blocks};
       for (place.block = 0; place.block < blocks; ++place.block) {
-        place.ofBlock = &groups.emplace_back(ModelThreads::threads());
-        for (place.thread = 0; place.thread < ModelThreads::threads(); ++place.thread) {
+        place.ofBlock = &groups.emplace_back(ModelThreads::kThreads);
+        for (place.thread = 0; place.thread < ModelThreads::kThreads; ++place.thread) {
           if (place.thread % ModelThreads::kLanes == 0) {
             place.ofWarp = &groups.emplace_back(ModelThreads::kLanes);
             lists.emplace_back();
           }
           threads.emplace_back([&, place, list = &lists.back()] {
             ModelThreads::own = place;
-            if (!experts::runStep<ModelThreads>(this->step, launch, *list)) isSound = false;
+            const experts::SharedMemory shared{*list, &words[size_t{place.block} * experts::SharedMemory::kWords]};
+            const Step& step = this->step;
+            const bool hasRun = step.space.isDirect()
+                                    ? experts::CallOf<ModelThreads, true, Step>(step, shared).run(launch)
+                                    : experts::CallOf<ModelThreads, false, Step>(step, shared).run(launch);
+            if (!hasRun) isSound = false;
           });
         }
       }
@@ -118,13 +126,14 @@ LABELLED_TEST_P(ExpertsOnAModelGrid, GiveTheSameOrderAndBits, "slow@hosts") {
   run(GetParam().layout.mode == Mode::Hosts ? 3 : 2, [](Rank& self) {
     static std::once_flag once;
     std::call_once(once, registerAlgorithm<OnModelGrid>);
-    const ExpertOptions options{9, 4400, 5, 6, 1, true};
+    const ExpertOptions options{9, 4400, 9, 150, 1, true};
     ExpertBuffer buffer(teamOf(self), options);
     for (uint64_t seed = 0; seed < 6; ++seed) {
       LayerShape shape = randomShape(seed, self.size, options);
       shape.tokens = {9, seed % 2 * 8 + 1, 3};
-      shape.hidden = 1050;
-      shape.choices = 5;
+      shape.hidden = seed % 2 == 0 ? 1040 : 1050;  // Rows that are aligned, and rows that are not.
+      shape.choices = 9 - seed;
+      shape.experts = seed < 2 ? 150 : 6;
       shape.spread = LayerShape::Spread::Even;
       shape.rowsPerExpert = 0;
       shape.quantization = seed < 3 ? Quantization::None : static_cast<Quantization>(seed - 2);

@@ -118,7 +118,8 @@ class Kernels : public std::map<const void*, Kernel> {
     add<Messages<TransferTable>, CpuMath>(findCopyingKernel<TransferKernel<TransferTable, true>>());
     add<PairReductions, CpuMath>(findCopyingKernel<PairReductions>());
     add<Messages<BriefTransfers>, CpuMath>(findCopyingKernel<BriefTransferKernel>());
-    addSteps<experts::DispatchStep, experts::CombineStep, experts::CountStep>();
+    addSteps<false, experts::DispatchStep, experts::CombineStep, experts::CountStep>();
+    addSteps<true, experts::DispatchStep, experts::CombineStep>();
   }
 
  private:
@@ -131,9 +132,9 @@ class Kernels : public std::map<const void*, Kernel> {
   void addCopying() {
     (add<Bodies>(findCopyingKernel<Bodies>()), ...);
   }
-  template <class... Steps>
+  template <bool kIsDirect, class... Steps>
   void addSteps() {
-    (add<experts::StepKernel<Steps>>(experts::findKernel<Steps>()), ...);
+    (add<experts::StepKernel<Steps, kIsDirect>>(experts::findKernel<Steps, kIsDirect>()), ...);
   }
   template <class... Bodies>
   void addReducing() {

@@ -26,8 +26,7 @@ void completeCall(CheckedCall& call, int ranks, int rank) {
 void TeamLauncher::run(Algorithm& algorithm, const CheckedCall& call) {
   if (hasFailed_) return;
   kernelsOfCall_ = 0;
-  constexpr uint64_t kLeastGatedBytes = 32 << 20;  // So long a call hardly notices the time that a gate takes.
-  needsGate_ = std::max(call.inBytes, call.outBytes) >= kLeastGatedBytes;
+  needsGate_ = std::max(call.inBytes, call.outBytes) >= Grid::kLeastGatedBytes;
   const uint64_t before = launches_;
   try {
     algorithm.launch(*this, call);
