@@ -24,6 +24,9 @@ struct HeapOptions {
   /// A rank that is lost or late fails only the devices' requests to it and their waits for it, whatever becomes of the
   /// team. Requests then go through the proxy. All ranks give the same value.
   bool isolatesRanks = false;
+  /// Over TCP, a small kernel moves scattered puts between the GPU and the sockets, which is far faster than a copy for
+  /// each. The kernels that wait for this heap must then leave room on the GPU for one more block.
+  bool copiesWithKernels = false;
 };
 
 /// Memory of which every rank of a team has the same amount, with the same objects at the same offsets. Copies share

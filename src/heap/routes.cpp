@@ -98,6 +98,7 @@ bool HeapRoutes::mapPeers(const HeapSegments& segments, const HeapOptions& optio
       core_.sizes[index] = segments[index].size();
       const size_t bytes = segments[index].size() + (index == 0 ? tailBytesFor(options) : 0);
       memories_[teamInfo_.rank][index] = context_->registerMemory(segments[index].data(), bytes, Transport::Auto);
+      if (options.copiesWithKernels && index == 0) inside(memories_[teamInfo_.rank][0]).ownRegion().stageWithKernels();
       writer.putBytes(memories_[teamInfo_.rank][index].serialize());
     }
     return writer.take();

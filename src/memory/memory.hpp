@@ -64,6 +64,7 @@ class Memory {
   void noteUse(std::weak_ptr<MemoryUser> user, Ticket ticket) const;
   /// The queue of the GPU for which it is mapped; null for host memory, and if it is not mapped.
   const std::shared_ptr<GpuQueue>& gpuQueue() const { return gpuQueue_; }
+  GpuQueue::Means stagingMeans() const { return region_ ? region_->stagingMeans() : GpuQueue::Means::Batch; }
 
   /// Keeps the owner from deregistering the memory while this thread touches it, or queues work on it.
   struct Access {

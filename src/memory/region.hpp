@@ -33,6 +33,9 @@ class Region {
   const Token& name() const { return name_; }
   std::span<char> memory() const { return memory_; }
   const std::shared_ptr<GpuQueue>& gpu() const { return gpu_; }
+  /// How a GPU's memory gets to and from sockets. It is set before any peer has the name.
+  GpuQueue::Means stagingMeans() const { return stagingMeans_; }
+  void stageWithKernels() { stagingMeans_ = GpuQueue::Means::Kernel; }
 
   /// Keeps the region open while its memory is touched, or work on it is queued. Holds nothing if it has closed.
   std::shared_lock<std::shared_mutex> tryHold();
@@ -65,6 +68,7 @@ class Region {
   const std::shared_ptr<GpuQueue> gpu_;
   const bool mayBeReadOnly_;
   bool isSemaphore_ = false;
+  std::atomic<GpuQueue::Means> stagingMeans_ = GpuQueue::Means::Batch;
   mutable std::mutex attachmentsMutex_;
   std::map<std::type_index, std::unique_ptr<Attachment>> attachments_;
 

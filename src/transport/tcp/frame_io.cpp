@@ -131,7 +131,7 @@ Flow FrameReader::receiveStaged(Wire& wire, Body& body, Ticket& ticket) {
     staged += received;
   }
   const auto held = body.hold();
-  ticket = slot->copy(body.copiesFrom(slot->data(), staged));
+  ticket = slot->copy(body.copiesFrom(slot->data(), staged), body.means());
   body.advance(staged);
   return Flow::Moved;
 }
@@ -170,7 +170,7 @@ bool FrameWriter::stageAhead() {
       frame.slot = StagingSlot::take(StagingSlot::Use::Send, frame.body.gpu());
       if (!frame.slot) break;
       const auto held = frame.body.hold();
-      frame.slot->copy(frame.body.copiesTo(frame.slot->data(), frame.body.bytesLeft()));
+      frame.slot->copy(frame.body.copiesTo(frame.slot->data(), frame.body.bytesLeft()), frame.body.means());
       frame.slotSent = 0;
     }
     ++staged;

@@ -18,15 +18,17 @@ class Body {
  public:
   Body() = default;
   /// Memory of the side that asks, which lasts as long as its operation. `gpu` is null for host memory.
-  explicit Body(std::shared_ptr<GpuQueue> gpu) : gpu_(std::move(gpu)) {}
+  Body(std::shared_ptr<GpuQueue> gpu, GpuQueue::Means means) : gpu_(std::move(gpu)), means_(means) {}
   /// Memory of the side that replies, whose owner may take it back at any time.
-  explicit Body(std::shared_ptr<Region> region) : gpu_(region->gpu()), region_(std::move(region)) {}
+  explicit Body(std::shared_ptr<Region> region)
+      : gpu_(region->gpu()), means_(region->stagingMeans()), region_(std::move(region)) {}
 
   void append(char* start, size_t bytes);
 
   size_t bytesLeft() const { return bytesLeft_; }
   std::span<const iovec> rest() const { return std::span(pieces_).subspan(first_); }
   const std::shared_ptr<GpuQueue>& gpu() const { return gpu_; }
+  GpuQueue::Means means() const { return means_; }
   bool isInRegion() const { return region_ != nullptr; }
   /// To be held while the memory is touched.
   std::shared_lock<std::shared_mutex> hold() const;
@@ -40,6 +42,7 @@ class Body {
 
  private:
   std::shared_ptr<GpuQueue> gpu_;
+  GpuQueue::Means means_ = GpuQueue::Means::Batch;
   std::shared_ptr<Region> region_;
   std::vector<iovec> pieces_;
   size_t first_ = 0;

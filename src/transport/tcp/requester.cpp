@@ -29,6 +29,7 @@ Job::Job(const Operation& operation, uint64_t skipped, uint64_t bytes)
   }
   if (operation.payload.empty()) {
     gpu_ = operation.local->gpuQueue();
+    means_ = operation.local->stagingMeans();
   } else {
     const ByteView part = operation.payload.subspan(skipped, bytes);
     payload_.assign(part.begin(), part.end());
@@ -42,7 +43,7 @@ Job::Job(const Operation& operation, uint64_t skipped, uint64_t bytes)
 
 Job::Frame Job::takeFrame() {
   std::vector<FrameRange> taken;
-  Body body(gpu_);
+  Body body(gpu_, means_);
   uint64_t bytes = 0;
   while (hasMoreFrames() && bytes < kMaxFrameBytes && taken.size() < kMaxFrameRanges) {
     Range& range = ranges_[next_];

@@ -38,6 +38,7 @@ class Job {
   std::vector<Range> ranges_;
   size_t next_ = 0;
   std::shared_ptr<GpuQueue> gpu_;
+  GpuQueue::Means means_ = GpuQueue::Means::Batch;
   Bytes payload_;
   size_t payloadTaken_ = 0;
   std::shared_ptr<uint64_t> result_;

@@ -23,7 +23,7 @@ class StagingSlot {
 
   char* data() const { return data_; }
   /// Starts copies to or from this slot.
-  Ticket copy(std::span<const Copy> copies) { return ticket_ = gpu_->copy(copies, GpuQueue::Means::Batch); }
+  Ticket copy(std::span<const Copy> copies, GpuQueue::Means means) { return ticket_ = gpu_->copy(copies, means); }
   bool isCopied() const { return gpu_->reached(ticket_); }
 
  private:
