@@ -53,7 +53,7 @@ void launchParts(Launcher& launcher, const CheckedCall& call) {
   if (!shape.onGpu) shape.maxBlocks = 1;
   for (const Part& part : partsOf(step, shape)) {
     step.phases = part.phases;
-    if (shape.onGpu && step.space.isDirect()) {
+    if (shape.onGpu && step.space.isDirect) {
       launchKernel<true>(launcher, call, step, part.blocks);
     } else {
       launchKernel<false>(launcher, call, step, part.blocks);
@@ -82,7 +82,7 @@ class ExpertAlgorithm final : public Algorithm {
     const auto step = stepOf<CountStep>(call);
     const uint64_t bytes = uint64_t{step.routing.tokens} * step.ranks * sizeof(int64_t);
     launchKernel<false>(launcher, call, step,
-                        blocksFor(bytes, countingTasks(step.routing, step.ranks), launcher.shape()));
+                        blocksFor(bytes, countingBlocks(step.routing, step.ranks), launcher.shape()));
   }
 };
 
@@ -103,7 +103,7 @@ const Collectives& collectives() {
 std::vector<Part> partsOf(const DispatchStep& step, const TeamShape& shape) {
   const bool isInPlace = step.layout == ExpertLayout::InPlace;
   const Work sent{uint64_t{step.routing.tokens} * step.rowBytes,
-                  isInPlace ? 1 : countingTasks(step.routing, step.space.ranks)};
+                  isInPlace ? 1 : countingBlocks(step.routing, step.space.ranks)};
   // Other ranks may send more than this one, so only the output's size says how much there is to copy.
   const bool copiesRows = !isInPlace || step.space.spansIslands();
   const Work finished{uint64_t{step.capacity} * (copiesRows ? step.rowBytes : step.routing.choices * sizeof(Choice))};

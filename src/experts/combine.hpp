@@ -24,21 +24,14 @@ class CombineCall : Exchange<Threads, kIsDirect> {
 
   WEFT_DEVICE_INLINE bool run(const Launch& launch) {
     if (!Base::begin(launch, step_.has(kWait))) return false;
-    bool leads = Threads::block() == 0;
     if (step_.has(kSend)) {
-      if (step_.sendsRows()) {
-        if (!Threads::allInBlock(sendRows())) return false;
-        leads = Base::isLastBlock();
-      }
-      if (leads && !Base::sendHeaders(sizeof(Header), step_.isInPlace)) return false;
+      if (step_.sendsRows() && !Threads::allInBlock(sendRows())) return false;
+      if (!Base::setFlags(step_.sendsRows(), sizeof(Header))) return false;
     }
-    if (step_.has(kWait) && (leads || step_.has(kFinish)) && !Base::awaitHeaders(leads)) return false;
-    if (step_.has(kFinish)) {
-      withFloatFormat(step_.type, [&](auto format) { sumTokens<decltype(format)>(); });
-      if (step_.outWeights != nullptr) sumWeights();
-      if (step_.keptIndices != nullptr) return checkKeptIndices();
-    }
-    return true;
+    if (!step_.has(kFinish)) return !step_.has(kWait) || !Base::leads() || Base::awaitHeaders();
+    if (!sumTokens()) return false;
+    if (step_.outWeights != nullptr) sumWeights();
+    return step_.keptIndices == nullptr || checkKeptIndices();
   }
 
  private:
@@ -119,8 +112,8 @@ class CombineCall : Exchange<Threads, kIsDirect> {
     return space_.returned(space_.own, half(), rank, choice);
   }
 
-  /// The terms of a token's sum, in their order.
-  WEFT_DEVICE_INLINE uint32_t listTerms(uint32_t token) const {
+  /// The terms of a token's sum, in their order. Before the wait, answers in place are taken to be in the inboxes.
+  WEFT_DEVICE_INLINE uint32_t listTerms(uint32_t token, bool hasWaited) const {
     constexpr uint32_t kBiases = 2;
     const bool isByExpert = step_.layout == ExpertLayout::ByExpert;
     char* row = nullptr;
@@ -134,12 +127,12 @@ class CombineCall : Exchange<Threads, kIsDirect> {
       }
       const uint32_t choice =
           isByExpert ? token * routing_.choices + index - kBiases : routing_.firstOn(index - kBiases, token);
-      const uint32_t rank = choice != RoutingView::kNone ? rankOf(choice) : RoutingView::kNone;
-      if (rank == RoutingView::kNone) return false;
+      const uint32_t rank = isByExpert ? rankOf(choice) : index - kBiases;
+      if (isByExpert ? rank == RoutingView::kNone : choice == RoutingView::kNone || isMasked(rank)) return false;
       if (step_.keptIndices != nullptr && indexAt(step_.keptIndices, step_.keptIndexType, choice) < 0) return false;
       if (step_.factors != nullptr) factor = step_.factors[choice];
-      const bool isRead =
-          step_.layout == ExpertLayout::InPlace && isNear(rank) && Base::headerFrom(rank)->isInPlace != 0;
+      const bool isRead = step_.layout == ExpertLayout::InPlace && isNear(rank) &&
+                          (!hasWaited || Base::headerFrom(rank)->isInPlace != 0);
       row = isRead ? space_.row(peerOf(rank).heap, 0, space_.rank, token) : returned(rank, choice);
       return true;
     };
@@ -150,13 +143,34 @@ class CombineCall : Exchange<Threads, kIsDirect> {
                          });
   }
 
-  template <class Format>
-  WEFT_DEVICE_INLINE void sumTokens() const {
-    Group::grid().template forEachPiece<kPieceUnit<Threads>>(
-        routing_.tokens, step_.rowBytes, true, [&](uint32_t token, uint32_t begin, uint32_t end) {
-          sumRows<Threads, Format>(step_.out + uint64_t{token} * step_.rowBytes, list_, listTerms(token), begin, end,
-                                   step_.isAligned);
-        });
+  WEFT_DEVICE_INLINE bool hasAnswersOutsideInboxes() const {
+    const auto isOutside = [&](uint32_t rank) { return Base::headerFrom(rank)->isInPlace == 0; };
+    return step_.layout == ExpertLayout::InPlace &&
+           Group::select(space_.ranks, isOutside, [](uint32_t, uint32_t) {}) > 0;
+  }
+
+  /// With the wait, if that is this kernel's. A warp lists its first terms before it, unless masks could change them.
+  WEFT_DEVICE_INLINE bool sumTokens() const {
+    if (!kIsDirect && step_.has(kWait) && !Base::awaitHeaders()) return false;
+    bool hasWaited = !kIsDirect || !step_.has(kWait);
+    const Pieces pieces = Pieces::of<kPieceUnit<Threads>>(routing_.tokens, step_.rowBytes, Group::grid().warps());
+    WEFT_NO_UNROLL
+    for (uint32_t index = Group::grid().warp(); index < pieces.count || !hasWaited;) {
+      const Pieces::Piece piece = pieces[index];
+      const uint32_t terms = piece.isEmpty() ? 0 : listTerms(piece.row, hasWaited);
+      if (!hasWaited) {
+        if (!Base::awaitHeaders()) return false;
+        hasWaited = true;
+        if (hasAnswersOutsideInboxes()) continue;
+      }
+      withFloatFormat(step_.type, [&](auto format) {
+        if (piece.isEmpty()) return;
+        sumRows<Threads, decltype(format)>(step_.out + uint64_t{piece.row} * step_.rowBytes, list_, terms, piece.begin,
+                                           piece.end, step_.isAligned);
+      });
+      index += Group::grid().warps();
+    }
+    return true;
   }
 
   WEFT_DEVICE_INLINE void sumWeights() const {

@@ -9,17 +9,24 @@
 
 namespace weft::detail::experts {
 
-/// A block counts for one rank at a time, or for so many experts.
+/// A task counts for one rank, or for so many experts.
 inline constexpr uint32_t kBinsAtOnce = SharedMemory::kWords / (kBlockThreads / 32);
 
 WEFT_DEVICE_INLINE uint32_t countingTasks(const RoutingView& routing, uint32_t ranks) {
   return ranks + divideUp(routing.experts, kBinsAtOnce);
 }
 
+/// With few tokens one warp does a task, which spares it the block's barriers.
+WEFT_DEVICE_INLINE bool isCountedByWarps(const RoutingView& routing) { return routing.tokens <= 32; }
+
+inline uint32_t countingBlocks(const RoutingView& routing, uint32_t ranks) {
+  return divideUp(countingTasks(routing, ranks), isCountedByWarps(routing) ? 4U : 1U);
+}
+
 /// The bins that a count also numbers the rows of.
 enum class Numbered { None, Experts, Ranks };
 
-/// Each warp of a block takes a part of the choices. It counts them in a row of a table in shared memory, whose sums
+/// Each warp of a task takes a part of the choices. It counts them in a row of a table in shared memory, whose sums
 /// then tell it where its numbers start.
 template <class Threads>
 class RowCounter {
@@ -27,15 +34,18 @@ class RowCounter {
 
  public:
   WEFT_DEVICE_INLINE RowCounter(const RoutingView& routing, uint32_t ranks, uint32_t* table)
-      : routing_(routing), ranks_(ranks), table_(table) {}
+      : routing_(routing), ranks_(ranks), table_(table), isByWarp_(Threads::kWarps > 1 && isCountedByWarps(routing)) {}
 
   /// For the grid. Calls `total(bin, count)` for the experts, and for the ranks, whose bins follow theirs. Calls
   /// `take(bin, choice, position)` for each row that is numbered; that of a rank has the token's first choice there.
   template <class Total, class Take>
   WEFT_DEVICE_INLINE void run(Numbered numbered, Total total, Take take) const {
+    // The first warps have rows to send, and the last their choices.
+    const uint32_t place = isByWarp_ ? Threads::kWarps - 2 - Group::block().warp() : 0;
+    if (place >= Threads::kWarps) return;
     WEFT_NO_UNROLL
-    for (uint32_t task = Threads::blocks() - 1 - Threads::block(); task < countingTasks(routing_, ranks_);
-         task += Threads::blocks()) {
+    for (uint32_t task = place * Threads::blocks() + Threads::blocks() - 1 - Threads::block();
+         task < countingTasks(routing_, ranks_); task += (isByWarp_ ? Threads::kWarps - 1 : 1) * Threads::blocks()) {
       if (task < ranks_) {
         const auto rowOf = [&](uint32_t token) {
           const uint32_t choice = routing_.firstOn(task, token);
@@ -63,10 +73,10 @@ class RowCounter {
 
   /// For a warp. All lanes call `visit`, with the rows of `kAtOnce` loads in turn.
   template <uint32_t kAtOnce, class RowOf, class Visit>
-  WEFT_DEVICE_INLINE static void forOwnRows(uint32_t items, RowOf rowOf, Visit visit) {
+  WEFT_DEVICE_INLINE void forOwnRows(uint32_t items, RowOf rowOf, Visit visit) const {
     constexpr uint32_t kWarpItems = kAtOnce * Threads::kLanes;
-    const uint32_t each = divideUp(items, Threads::kWarps * Threads::kLanes) * Threads::kLanes;
-    const uint32_t begin = Group::block().warp() * each;
+    const uint32_t each = isByWarp_ ? items : divideUp(items, Threads::kWarps * Threads::kLanes) * Threads::kLanes;
+    const uint32_t begin = isByWarp_ ? 0 : Group::block().warp() * each;
     const uint32_t end = smaller(begin + each, items);
     WEFT_NO_UNROLL
     for (uint32_t first = begin; first < end; first += kWarpItems) {
@@ -96,18 +106,10 @@ class RowCounter {
     return lanes;
   }
 
-  template <uint32_t kBins, uint32_t kAtOnce, class RowOf, class Total, class Take>
-  WEFT_DEVICE_INLINE void count(uint32_t items, uint32_t firstBin, uint32_t bins, bool numbers, RowOf rowOf,
-                                Total total, Take take) const {
-    uint32_t* own = table_ + Group::block().warp() * kBinsAtOnce;
-    Threads::joinWarp();
-    for (uint32_t bin = Group::lane(); bin < kBins; bin += Threads::kLanes) own[bin] = 0;
-    Threads::joinWarp();
-    forOwnRows<kAtOnce>(items, rowOf, [&](Row row) {
-      if (row.bin != RoutingView::kNone) atomicFetchAdd<uint32_t, scopeDevice>(own + row.bin, 1, memoryOrderRelaxed);
-    });
+  /// Leaves each warp the counts of those before it.
+  template <class Total>
+  WEFT_DEVICE_INLINE void addUpWarps(uint32_t firstBin, uint32_t bins, Total total) const {
     Threads::allInBlock(true);
-
     Group::block().forEach(bins, [&](uint32_t bin) {
       uint32_t sum = 0;
       WEFT_UNROLL
@@ -119,6 +121,29 @@ class RowCounter {
       total(firstBin + bin, sum);
     });
     Threads::allInBlock(true);
+  }
+
+  template <uint32_t kBins, uint32_t kAtOnce, class RowOf, class Total, class Take>
+  WEFT_DEVICE_INLINE void count(uint32_t items, uint32_t firstBin, uint32_t bins, bool numbers, RowOf rowOf,
+                                Total total, Take take) const {
+    uint32_t* own = table_ + Group::block().warp() * kBinsAtOnce;
+    Threads::joinWarp();
+    for (uint32_t bin = Group::lane(); bin < kBins; bin += Threads::kLanes) own[bin] = 0;
+    Threads::joinWarp();
+    forOwnRows<kAtOnce>(items, rowOf, [&](Row row) {
+      if (row.bin != RoutingView::kNone) atomicFetchAdd<uint32_t, scopeDevice>(own + row.bin, 1, memoryOrderRelaxed);
+    });
+    if (isByWarp_) {
+      Threads::joinWarp();
+      WEFT_NO_UNROLL
+      for (uint32_t bin = Group::lane(); bin < bins; bin += Threads::kLanes) {
+        total(firstBin + bin, own[bin]);
+        own[bin] = 0;
+      }
+      Threads::joinWarp();
+    } else {
+      addUpWarps(firstBin, bins, total);
+    }
     if (!numbers) return;
 
     forOwnRows<kAtOnce>(items, rowOf, [&](Row row) {
@@ -135,6 +160,7 @@ class RowCounter {
   const RoutingView& routing_;
   const uint32_t ranks_;
   uint32_t* table_;
+  const bool isByWarp_;
 };
 
 /// An array of a call.

@@ -25,21 +25,19 @@ class DispatchCall : Exchange<Threads, kIsDirect> {
 
   WEFT_DEVICE_INLINE bool run(const Launch& launch) {
     if (!Base::begin(launch, step_.has(kWait) && !step_.onlyCounts)) return false;
-    bool leads = Threads::block() == 0;
     if (step_.has(kSend)) {
       const bool hasSentRows = sendRows();
       const bool hasSentChoices = sendChoices();
       if (step_.layout != ExpertLayout::InPlace) sendPositions();
       if (!Threads::allInBlock(hasSentRows && hasSentChoices)) return false;
-      leads = Base::isLastBlock();
       const uint64_t bytes = sizeof(Header) + (space_.experts + space_.ranks) * sizeof(uint32_t) +
                              uint64_t{routing_.tokens} * routing_.choices * sizeof(Choice);
-      if (leads && !Base::sendHeaders(bytes, false)) return false;
+      if (!Base::setFlags(true, bytes)) return false;
     }
-    if (step_.has(kWait) && (leads || step_.has(kFinish))) {
-      if (!Base::awaitHeaders(leads)) return false;
+    if (step_.has(kWait) && (Base::leads() || step_.has(kFinish))) {
+      if (!Base::awaitHeaders()) return false;
       if (step_.layout != ExpertLayout::InPlace) {
-        count(leads);
+        count();
         if (!step_.onlyCounts && !placeRows()) return false;
       }
     }
@@ -181,34 +179,58 @@ class DispatchCall : Exchange<Threads, kIsDirect> {
   }
   WEFT_DEVICE_INLINE uint32_t rowsOf(uint32_t expert) const { return offsetOf(expert, space_.ranks); }
 
-  /// The block that `leads` also gives the caller the counts.
-  WEFT_DEVICE_INLINE void count(bool leads) const {
-    const uint32_t experts = routing_.expertsPerRank;
-    const uint32_t first = leads || step_.layout == ExpertLayout::ByExpert ? 0 : experts;
-    Group::block().forEach((experts + 1 - first) * space_.ranks, [&](uint32_t at) {
-      const uint32_t expert = first + at / space_.ranks;
-      const uint32_t sender = at % space_.ranks;
-      const bool isOfRank = expert == experts;
-      const uint32_t bin = isOfRank ? routing_.experts + space_.rank : firstExpert() + expert;
-      const bool exists = !isMasked(sender) && (isOfRank || bin < routing_.experts);
-      const uint32_t tokens = exists ? Base::headerFrom(sender)->tokens : 0;
-      offsetOf(expert, sender) = exists ? Space::countsOf(Base::headerFrom(sender))[bin] : 0;
-      if (isOfRank) plan().tokens[sender] = tokens;
+  WEFT_DEVICE_INLINE uint32_t countFrom(uint32_t sender, uint32_t bin) const {
+    return isMasked(sender) ? 0 : Space::countsOf(Base::headerFrom(sender))[bin];
+  }
+  /// The last rank may have fewer experts.
+  WEFT_DEVICE_INLINE uint32_t countForExpert(uint32_t sender, uint32_t expert) const {
+    return firstExpert() + expert < routing_.experts ? countFrom(sender, firstExpert() + expert) : 0;
+  }
+
+  /// The block that leads also gives the caller the counts.
+  WEFT_DEVICE_INLINE void count() const {
+    if (Group::block().warp() == 0) countRanks();
+    if (step_.layout == ExpertLayout::ByExpert) return countExperts();
+    Threads::allInBlock(true);
+    Group::block().forEach(Base::leads() && step_.counts.perExpert != nullptr ? routing_.expertsPerRank : 0,
+                           [&](uint32_t expert) {
+                             uint32_t sum = 0;
+                             for (uint32_t sender = 0; sender < space_.ranks; ++sender)
+                               sum += countForExpert(sender, expert);
+                             step_.counts.perExpert[expert] = static_cast<int32_t>(sum);
+                           });
+  }
+
+  /// For a warp.
+  WEFT_DEVICE_INLINE void countRanks() const {
+    uint32_t sum = 0;
+    WEFT_NO_UNROLL
+    for (uint32_t first = 0; first <= space_.ranks; first += Threads::kLanes) {
+      const uint32_t sender = first + Group::lane();
+      const bool exists = sender < space_.ranks;
+      const uint32_t rows = exists ? countFrom(sender, routing_.experts + space_.rank) : 0;
+      if (exists) plan().tokens[sender] = isMasked(sender) ? 0 : Base::headerFrom(sender)->tokens;
+      sum = Threads::fromLane(sum, Threads::kLanes - 1) + Group::scan(rows);
+      if (sender <= space_.ranks) offsetOf(routing_.expertsPerRank, sender) = sum - rows;
+      if (exists && Base::leads() && step_.counts.perRank != nullptr)
+        step_.counts.perRank[sender] = static_cast<int32_t>(rows);
+    }
+  }
+
+  WEFT_DEVICE_INLINE void countExperts() const {
+    Group::block().forEach(routing_.expertsPerRank * space_.ranks, [&](uint32_t at) {
+      offsetOf(at / space_.ranks, at % space_.ranks) = countForExpert(at % space_.ranks, at / space_.ranks);
     });
     Threads::allInBlock(true);
 
-    Group::block().forEach(experts + 1 - first, [&](uint32_t at) {
-      const uint32_t expert = first + at;
+    Group::block().forEach(routing_.expertsPerRank, [&](uint32_t expert) {
       uint32_t* offsets = &offsetOf(expert, 0);
-      int32_t* perRank = leads && expert == experts ? step_.counts.perRank : nullptr;
-      const bool hasRanges = leads && expert < experts && step_.ranges != nullptr;
       uint32_t before = 0;
       WEFT_NO_UNROLL
       for (uint32_t sender = 0; sender < space_.ranks; ++sender) {
         const uint32_t own = offsets[sender];
         offsets[sender] = before;
-        if (perRank != nullptr) perRank[sender] = static_cast<int32_t>(own);
-        if (hasRanges) {
+        if (Base::leads() && step_.ranges != nullptr) {
           int32_t* range = step_.ranges + 2 * (uint64_t{expert} * space_.ranks + sender);
           range[0] = static_cast<int32_t>(own);
           range[1] = static_cast<int32_t>(before);
@@ -216,7 +238,7 @@ class DispatchCall : Exchange<Threads, kIsDirect> {
         before += own;
       }
       offsets[space_.ranks] = before;
-      if (leads && expert < experts && step_.counts.perExpert != nullptr)
+      if (Base::leads() && step_.counts.perExpert != nullptr)
         step_.counts.perExpert[expert] = static_cast<int32_t>(before);
     });
     Threads::allInBlock(true);
@@ -316,7 +338,7 @@ class DispatchCall : Exchange<Threads, kIsDirect> {
     const uint32_t origins = step_.layout == ExpertLayout::ByExpert  ? plan().firstOrigins[experts]
                              : step_.layout == ExpertLayout::ByToken ? rowsOf(experts)
                                                                      : step_.capacity;
-    if (Group::grid().isFirst()) *step_.handleHeader() = {static_cast<uint32_t>(Base::flag()), origins};
+    if (Group::grid().isFirst()) *step_.handleHeader() = {Base::callNumber(), origins};
 
     const uint32_t most = mostTokens();
     Group::grid().forEach(space_.ranks * most * routing_.choices, [&](uint32_t item) {

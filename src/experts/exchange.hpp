@@ -17,7 +17,7 @@ struct Launch {
 };
 
 /// All threads of a block call its methods together, unless one says otherwise. They return false on a fault.
-/// `kIsDirect` is the `Space`'s `isDirect()`.
+/// `kIsDirect` is the `Space`'s `isDirect`.
 template <class Threads, bool kIsDirect>
 class Exchange {
  protected:
@@ -37,11 +37,16 @@ class Exchange {
     credit_ = combines << 32U | (dispatches & UINT32_MAX);
     const uint64_t received = kind == kDispatch ? dispatches : combines;
     number_ = static_cast<uint32_t>(step.has(kOpen) ? sent + 1 : received + (step.has(kWait) ? 1 : 0));
-    flag_ = step.has(kOpen) ? sent + 1 + others : half() == 0 ? flags[0] : flags[1];
+    const uint64_t latest = half() == 0 ? flags[0] : flags[1];
+    flag_ = step.has(kOpen) ? (sent + 1 + others) * Counters::kUnit : latest;
+    rise_ = flag_ - latest;
   }
 
   WEFT_DEVICE_INLINE uint32_t half() const { return number_ & (space_.halves - 1); }
-  WEFT_DEVICE_INLINE uint64_t flag() const { return flag_; }
+  /// Among the calls of both kinds.
+  WEFT_DEVICE_INLINE uint32_t callNumber() const { return static_cast<uint32_t>(flag_ / Counters::kUnit); }
+  /// True in one block, which does what is done once.
+  WEFT_DEVICE_INLINE bool leads() const { return leads_; }
   WEFT_DEVICE_INLINE Peer peerOf(uint32_t rank) const {
     return kIsDirect ? Peer{space_.heaps[rank], space_.own, rank, static_cast<int>(rank), space_.rank}
                      : space_.peers[rank];
@@ -61,59 +66,34 @@ class Exchange {
     launch_ = launch;
     // A fault may come between two threads' looks, and they must take the same way.
     if (!Threads::allInBlock(launch.isHealthy && (!step_.has(kOpen) || open()))) return false;
+    if (kIsDirect && leads_ && step_.has(kSend)) forEachRank([&](uint32_t rank) { fill(headerFor(rank)); });
     if (Threads::thread() != 0) return true;
     Counters& counters = *space_.counters;
-    const uint64_t weight = Threads::block() == 0 ? Counters::kUnit - (Threads::blocks() - 1) : 1;
+    const uint64_t weight = shareOf(Counters::kUnit);
     if (step_.has(kSend)) addRelaxed(&counters.sent[kind_], weight);
     if (step_.has(kSend) && Threads::block() == 0) storeRelaxed(&counters.flags[kind_][half()], flag_);
     if (closes) addRelaxed(&counters.received[kind_], weight);
     return true;
   }
 
-  /// Once this block has sent its part. The last block then sees what all have written.
-  WEFT_DEVICE_INLINE bool isLastBlock() const {
-    if (Threads::blocks() == 1) return true;
-    uint64_t* finished = &space_.counters->finishedBlocks;
-    const bool isLast = Threads::thread() == 0 && passAddInDevice(finished, 1) + 1 == Threads::blocks();
-    if (isLast) storeRelaxed(finished, 0);
-    return !Threads::allInBlock(!isLast);
-  }
-
-  /// For one block, which has seen all that the call sends. Other islands get the staged header, and what follows it up
-  /// to `bytes`.
-  WEFT_DEVICE_INLINE bool sendHeaders(uint64_t bytes, bool isInPlace) const {
-    const auto fill = [&](Header* header) {
-      header->tokens = step_.routing.tokens;
-      header->isInPlace = isInPlace ? 1 : 0;
-      header->shape = ownShape();
-    };
-    Header* staged = kind_ == kDispatch ? space_.routing(space_.own, half(), space_.stagingInbox())
-                                        : space_.returnHeader(space_.own, half(), space_.ranks);
-    if (spansIslands()) {
-      if (Threads::thread() == 0) fill(staged);
-      Threads::allInBlock(true);
+  /// Once this block has sent its part and joined. Unless `allSend`, no block has sent anything. A header and what
+  /// follows it take `bytes`.
+  WEFT_DEVICE_INLINE bool setFlags(bool allSend, uint64_t bytes) {
+    if (kIsDirect) {
+      // Each block adds its share, so none has to wait for the others.
+      if (!allSend && !leads_) return true;
+      forEachRank([&](uint32_t rank) { addRelease(&headerFor(rank)->flag, allSend ? shareOf(rise_) : rise_); });
+      return true;
     }
-    bool isSound = true;
-    forEachRank([&](uint32_t rank) {
-      const Peer peer = peerOf(rank);
-      if (kind_ == kDispatch && peer.gateway != static_cast<int>(rank)) return;
-      Header* header = kind_ == kDispatch ? space_.routing(heapOf(rank), half(), peer.outbound)
-                                          : space_.returnHeader(heapOf(rank), half(), space_.rank);
-      if (isNear(rank)) {
-        fill(header);
-      } else {
-        isSound &= put(&header->tokens, &staged->tokens, bytes - sizeof header->flag, rank);
-      }
-      isSound = isSound && signal(&header->flag, flag_, rank);
-    });
-    return Threads::allInBlock(isSound);
+    if (allSend) leads_ = isLastBlock();
+    return !leads_ || sendHeaders(bytes);
   }
 
   /// Afterwards the block sees all that the ranks have sent, but for those that are masked.
-  WEFT_DEVICE_INLINE bool awaitHeaders(bool notesWaits) const {
+  WEFT_DEVICE_INLINE bool awaitHeaders() const {
     bool isSound = true;
     forEachRank([&](uint32_t rank) {
-      int64_t* waited = notesWaits && step_.waits != nullptr ? step_.waits + rank : nullptr;
+      int64_t* waited = leads_ && step_.waits != nullptr ? step_.waits + rank : nullptr;
       const int64_t start = waited != nullptr ? nowNanoseconds() : 0;
       const Header* header = headerFrom(rank);
       const Shape own = ownShape();
@@ -121,7 +101,9 @@ class Exchange {
                 (isMasked(rank) || hasSameShape(own, header->shape, rank));
       if (waited != nullptr) *waited += nowNanoseconds() - start;
     });
-    return Threads::allInBlock(isSound);
+    if (!Threads::allInBlock(isSound)) return false;
+    if (step_.has(kFinish)) Threads::letNextKernelStart();
+    return true;
   }
 
   // The rest are for one thread.
@@ -142,6 +124,52 @@ class Exchange {
   const Space& space_;
 
  private:
+  /// This block's share of a sum that the grid adds up.
+  WEFT_DEVICE_INLINE static uint64_t shareOf(uint64_t sum) {
+    return Threads::block() == 0 ? sum - (Threads::blocks() - 1) : 1;
+  }
+
+  /// The last block then sees what all have written.
+  WEFT_DEVICE_INLINE bool isLastBlock() const {
+    if (Threads::blocks() == 1) return true;
+    uint64_t* finished = &space_.counters->finishedBlocks;
+    const bool isLast = Threads::thread() == 0 && passAddInDevice(finished, 1) + 1 == Threads::blocks();
+    if (isLast) storeRelaxed(finished, 0);
+    return !Threads::allInBlock(!isLast);
+  }
+
+  /// For that block. Other islands get the staged header, and what follows it up to `bytes`.
+  WEFT_DEVICE_INLINE bool sendHeaders(uint64_t bytes) const {
+    Header* staged = kind_ == kDispatch ? space_.routing(space_.own, half(), space_.stagingInbox())
+                                        : space_.returnHeader(space_.own, half(), space_.ranks);
+    if (spansIslands()) {
+      if (Threads::thread() == 0) fill(staged);
+      Threads::allInBlock(true);
+    }
+    bool isSound = true;
+    forEachRank([&](uint32_t rank) {
+      if (kind_ == kDispatch && peerOf(rank).gateway != static_cast<int>(rank)) return;
+      Header* header = headerFor(rank);
+      if (isNear(rank)) {
+        fill(header);
+      } else {
+        isSound &= put(&header->tokens, &staged->tokens, bytes - sizeof header->flag, rank);
+      }
+      isSound = isSound && signal(&header->flag, flag_, rank);
+    });
+    return Threads::allInBlock(isSound);
+  }
+
+  WEFT_DEVICE_INLINE Header* headerFor(uint32_t rank) const {
+    return kind_ == kDispatch ? space_.routing(heapOf(rank), half(), peerOf(rank).outbound)
+                              : space_.returnHeader(heapOf(rank), half(), space_.rank);
+  }
+  WEFT_DEVICE_INLINE void fill(Header* header) const {
+    header->tokens = step_.routing.tokens;
+    header->isInPlace = step_.isInPlace ? 1 : 0;
+    header->shape = ownShape();
+  }
+
   /// This thread's part.
   WEFT_DEVICE_INLINE bool open() const {
     // A rank that was lost stays masked, even if the caller has cleared its word.
@@ -271,6 +299,8 @@ class Exchange {
   uint64_t firstCredit_ = 0;  ///< That of this lane's rank, as the kernel began.
   uint64_t credit_;           ///< That which this rank gives.
   uint64_t flag_;
+  uint64_t rise_;  ///< Over the flag that this half had before. Only the first block can rely on it.
+  bool leads_ = Threads::block() == 0;
 };
 
 }  // namespace weft::detail::experts

@@ -52,7 +52,8 @@ HeapOptions heapOptionsOf(const ExpertOptions& options) {
           .ib = options.ib,
           .contexts = 1,
           .teams = 1,
-          .isolatesRanks = options.masksLostRanks};
+          .isolatesRanks = options.masksLostRanks,
+          .copiesWithKernels = true};
 }
 
 /// The size of the heap depends on them, and only a heap shows who maps whom. So a small one comes first.
@@ -194,6 +195,8 @@ BufferMemory::BufferMemory(const Team& team, const ExpertOptions& options) {
                    .gateway = static_cast<int>(outbound.rank),
                    .outbound = outbound.inbox};
   }
+  space.isDirect = !space.spansIslands() && !options.masksLostRanks && ranks <= std::size(space.heaps) &&
+                   heap.deviceHandle().hasDirectAtomics_;
   heap.write(own + peersAt, peers.data(), ranks * sizeof(Peer));
   heap.write(own + islandAt, island.data(), island.size() * sizeof(uint32_t));
 }

@@ -24,7 +24,8 @@ struct alignas(16) Shape {
 
 /// What a sender says of its call.
 struct alignas(128) Header {
-  uint64_t flag;  ///< The call's number among those of both kinds, released after all that the call sends.
+  /// The call's number among those of both kinds, in units of `Counters::kUnit`, once all that the call sends is there.
+  uint64_t flag;
   uint32_t tokens;
   uint32_t isInPlace;  ///< The sender's island reads a combine's rows from its inbox.
   Shape shape;
@@ -66,7 +67,7 @@ struct Counters {
 
   uint64_t sent[2];
   uint64_t received[2];
-  uint64_t flags[2][2];  ///< Of the open calls, by half.
+  uint64_t flags[2][2];  ///< Of the latest calls, by half.
   uint64_t finishedBlocks;
 };
 
@@ -120,8 +121,6 @@ struct Space {
   }
 
   WEFT_DEVICE_INLINE bool spansIslands() const { return islandSize < ranks; }
-  /// Then smaller kernels serve, which know no network and no masks, and find the peers among their arguments.
-  WEFT_DEVICE_INLINE bool isDirect() const { return !spansIslands() && masks == nullptr && ranks <= kMaxRanks; }
 
   uint32_t rank;
   uint32_t ranks;
@@ -129,6 +128,8 @@ struct Space {
   uint32_t halves;
   uint32_t inboxes;
   uint32_t stageRows;
+  /// This rank maps all others, with atomics, and has no masks. Then smaller kernels serve on a GPU.
+  bool isDirect;
   // The limits of `ExpertOptions`.
   uint32_t tokens;
   uint32_t choices;

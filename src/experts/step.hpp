@@ -12,8 +12,8 @@ namespace weft::detail::experts {
 /// The parts of a call, in their order. A kernel runs some that follow each other.
 enum Phase : uint32_t {
   kOpen = 1,    ///< Gives the peers credit, and waits for theirs.
-  kSend = 2,    ///< The block that finishes last sets the flags.
-  kWait = 4,    ///< For the peers' flags. Every block does if the kernel also finishes, and else only that one.
+  kSend = 2,    ///< Sends the rows, and then sets the flags.
+  kWait = 4,    ///< For the peers' flags. Every block does if the kernel also finishes, and else only one.
   kFinish = 8,  ///< Writes the output.
 };
 
@@ -36,6 +36,7 @@ struct Step {
   bool followsItsKind;  ///< So the peers' credit may be a long time coming.
   Shape shape;
   bool wantsWeights;
+  bool isInPlace;  ///< It is a combine whose rows are in the inbox.
 
   RoutingView routing;
   ExpertLayout layout;
@@ -80,8 +81,6 @@ struct DispatchStep : Step {
 struct CombineStep : Step {
   WEFT_DEVICE_INLINE bool sendsRows() const { return !isInPlace || space.spansIslands() || inWeights != nullptr; }
 
-  /// The rows are in the inbox.
-  bool isInPlace;
   const char* biases[2];
   const float* factors;
   const void* keptIndices;

@@ -4,6 +4,7 @@
 // and warps on CPU threads.
 
 #include <weft/device/team/block.hpp>
+#include <weft/device/team/kernel.hpp>
 #include <weft/experts.hpp>
 
 namespace weft::detail::experts {
@@ -19,6 +20,12 @@ struct DeviceThreads {
   WEFT_DEVICE_INLINE static uint32_t blocks() { return Block::count(); }
   WEFT_DEVICE_INLINE static uint32_t thread() { return Block::threads().first; }
   WEFT_DEVICE_INLINE static bool allInBlock(bool holds) { return Block::all(holds); }
+  /// For a block that will wait for no peer any more. The next kernel still touches nothing before this one has ended.
+  WEFT_DEVICE_INLINE static void letNextKernelStart() {
+#if WEFT_ON_GPU
+    detail::letNextKernelStart();
+#endif
+  }
 
   WEFT_DEVICE_INLINE static void joinWarp() { joinLanes(kAllLanes); }
   WEFT_DEVICE_INLINE static LaneMask vote(bool yes) { return voteOfLanes(WEFT_ON_GPU ? kAllLanes : 1, yes); }
@@ -64,6 +71,37 @@ WEFT_DEVICE_INLINE uint32_t leadingZeros(uint32_t value) {
 #endif
 }
 
+/// Rows that are cut into pieces for warps.
+struct Pieces {
+  struct Piece {
+    WEFT_DEVICE_INLINE bool isEmpty() const { return begin >= end; }
+
+    uint32_t row;
+    uint32_t begin;
+    uint32_t end;
+  };
+
+  /// Rows are halved, at multiples of `kUnit`, for as long as there is a warp for each piece.
+  template <uint32_t kUnit>
+  WEFT_DEVICE_INLINE static Pieces of(uint32_t rows, uint32_t length, uint32_t warps) {
+    uint32_t halvings = rows > 0 && rows < warps ? leadingZeros(rows) - leadingZeros(warps) : 0;
+    if (halvings > 0 && rows << halvings > warps) --halvings;
+    halvings = smaller(halvings, 31 - leadingZeros(2 * divideUp(length, kUnit) - 1));
+    return {rows << halvings, halvings, roundUp(((length - 1) >> halvings) + 1, kUnit), length};
+  }
+
+  /// Those past the last are empty.
+  WEFT_DEVICE_INLINE Piece operator[](uint32_t index) const {
+    const uint32_t begin = (index & ((1U << halvings) - 1)) * size;
+    return {index >> halvings, begin, index < count ? smaller(begin + size, length) : 0};
+  }
+
+  uint32_t count;
+  uint32_t halvings;
+  uint32_t size;
+  uint32_t length;  ///< Of a row.
+};
+
 /// The blocks that share some work: all of the grid, or one alone.
 template <class Threads>
 class BlockGroup {
@@ -95,19 +133,13 @@ class BlockGroup {
     for (uint32_t index = warps() - 1 - warp(); index < count; index += warps()) visit(index);
   }
 
-  /// A warp gets `visit(row, begin, end)` for each piece of `count` rows. Rows are halved, at multiples of `kUnit`, for
-  /// as long as there is a warp for each piece.
+  /// A warp gets `visit(row, begin, end)` for each piece of `count` rows.
   template <uint32_t kUnit, class Visit>
   WEFT_DEVICE_INLINE void forEachPiece(uint32_t count, uint32_t length, bool mayCut, Visit visit) const {
-    if (count == 0) return;
-    uint32_t halvings = mayCut && count < warps() ? leadingZeros(count) - leadingZeros(warps()) : 0;
-    if (halvings > 0 && count << halvings > warps()) --halvings;
-    halvings = smaller(halvings, 31 - leadingZeros(2 * divideUp(length, kUnit) - 1));
-    const uint32_t piece = roundUp(((length - 1) >> halvings) + 1, kUnit);
+    const Pieces pieces = Pieces::of<kUnit>(count, length, mayCut ? warps() : 1);
     WEFT_NO_UNROLL
-    for (uint32_t item = warp(); item < count << halvings; item += warps()) {
-      const uint32_t begin = (item & ((1U << halvings) - 1)) * piece;
-      if (begin < length) visit(item >> halvings, begin, smaller(begin + piece, length));
+    for (uint32_t index = warp(); index < pieces.count; index += warps()) {
+      if (const Pieces::Piece piece = pieces[index]; !piece.isEmpty()) visit(piece.row, piece.begin, piece.end);
     }
   }
 

@@ -50,6 +50,7 @@ struct ModelThreads {
   static bool allInBlock(bool holds) {
     return std::ranges::count(own.ofBlock->exchange(thread(), holds ? 1 : 0), 0) == 0;
   }
+  static void letNextKernelStart() {}
   static void joinWarp() { own.ofWarp->barrier.arrive_and_wait(); }
   static uint32_t fromLane(uint32_t value, uint32_t lane) {
     return own.ofWarp->exchange(thread() % kLanes, value)[lane];
@@ -83,7 +84,7 @@ struct ModelKernel : experts::StepKernel<Step, false> {
             ModelThreads::own = place;
             const experts::SharedMemory shared{*list, &words[size_t{place.block} * experts::SharedMemory::kWords]};
             const Step& step = this->step;
-            const bool hasRun = step.space.isDirect()
+            const bool hasRun = step.space.isDirect
                                     ? experts::CallOf<ModelThreads, true, Step>(step, shared).run(launch)
                                     : experts::CallOf<ModelThreads, false, Step>(step, shared).run(launch);
             if (!hasRun) isSound = false;
@@ -126,14 +127,18 @@ LABELLED_TEST_P(ExpertsOnAModelGrid, GiveTheSameOrderAndBits, "slow@hosts") {
   run(GetParam().layout.mode == Mode::Hosts ? 3 : 2, [](Rank& self) {
     static std::once_flag once;
     std::call_once(once, registerAlgorithm<OnModelGrid>);
-    const ExpertOptions options{9, 4400, 9, 150, 1, true};
+    const ExpertOptions options{40, 4400, 9, 150, 1, true};
     ExpertBuffer buffer(teamOf(self), options);
     for (uint64_t seed = 0; seed < 6; ++seed) {
       LayerShape shape = randomShape(seed, self.size, options);
       shape.tokens = {9, seed % 2 * 8 + 1, 3};
       shape.hidden = seed % 2 == 0 ? 1040 : 1050;  // Rows that are aligned, and rows that are not.
+      if (seed < 2) {                              // So many that whole blocks count them.
+        shape.tokens[0] = 40;
+        shape.hidden = 16;
+      }
       shape.choices = 9 - seed;
-      shape.experts = seed < 2 ? 150 : 6;
+      shape.experts = seed % 3 != 2 ? 150 : 6;
       shape.spread = LayerShape::Spread::Even;
       shape.rowsPerExpert = 0;
       shape.quantization = seed < 3 ? Quantization::None : static_cast<Quantization>(seed - 2);
