@@ -160,7 +160,7 @@ class WEFT_API ExpertBuffer : public detail::Handle<detail::experts::BufferState
   ExpertHandle dispatch(const DispatchInput& input, const DispatchOutput& output, Stream stream = {});
   void combine(const CombineInput& input, const CombineOutput& output, Stream stream = {});
 
-  // The same in two halves, between which no block is busy. The first has read its input when it ends. The second
+  // The same in two halves, between which no block waits. The first has read its input when it ends. The second
   // belongs to the earliest open call of its kind.
 
   void startDispatch(const DispatchInput& input, Stream stream = {});

@@ -31,6 +31,7 @@ enum class Numbered { None, Experts, Ranks };
 template <class Threads>
 class RowCounter {
   using Group = BlockGroup<Threads>;
+  static_assert(Threads::kWarps * kBinsAtOnce <= SharedMemory::kWords);
 
  public:
   WEFT_DEVICE_INLINE RowCounter(const RoutingView& routing, uint32_t ranks, uint32_t* table)

@@ -124,7 +124,8 @@ class Exchange {
   const Space& space_;
 
  private:
-  /// This block's share of a sum that the grid adds up.
+  /// This block's share of a sum of whole units that the grid adds up. There are fewer blocks than a unit, so no part
+  /// of the sum is a multiple of it.
   WEFT_DEVICE_INLINE static uint64_t shareOf(uint64_t sum) {
     return Threads::block() == 0 ? sum - (Threads::blocks() - 1) : 1;
   }
@@ -188,7 +189,8 @@ class Exchange {
     return isSound;
   }
 
-  /// Credit only holds back stores, and a GPU makes none before the branch that leads to them is decided.
+  /// Credit only holds back stores. They follow the barrier in `begin`, whose outcome depends on this load, and a GPU
+  /// does not store on speculation.
   WEFT_DEVICE_INLINE uint64_t loadCredit(uint32_t rank) const {
     const uint64_t* word = space_.credit(peerOf(rank).inboundHeap, peerOf(rank).inbound);
     return WEFT_ON_GPU ? loadRelaxed(word) : loadAcquire(word);
@@ -232,7 +234,7 @@ class Exchange {
     return hasMasks();
   }
 
-  /// Pairs with the acquires in `loadCredit` and `awaitHeaders`.
+  /// Pairs with the acquire in `awaitHeaders`, and with that of a CPU in `loadCredit`.
   WEFT_DEVICE_INLINE bool signal(uint64_t* word, uint64_t value, uint32_t rank) const {
     if (!isNear(rank))
       return isMasked(rank) || step_.heap.signal(word, value, SignalOp::Set, static_cast<int>(rank)) || mask(rank);
@@ -294,7 +296,7 @@ class Exchange {
   const Step& step_;
   Launch launch_{};
   const Kind kind_;
-  uint32_t dispatch_ = 0;     ///< The flag of the one that a combine answers.
+  uint32_t dispatch_ = 0;     ///< The call number of the one that a combine answers.
   uint32_t number_;           ///< Among the calls of its kind. It wraps round.
   uint64_t firstCredit_ = 0;  ///< That of this lane's rank, as the kernel began.
   uint64_t credit_;           ///< That which this rank gives.

@@ -65,7 +65,8 @@ class BufferState {
 
   ~BufferState() {
     try {
-      // The kernels use the heap. One that holds its stream is done with it, and those behind it only poison.
+      // The kernels use the heap. Those behind one that holds its stream only read the heap's block, which the team
+      // keeps for as long as that lasts.
       while (!team_.idle() && !team_.isHoldingStream()) std::this_thread::sleep_for(std::chrono::microseconds(50));
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed runs no kernel
     }

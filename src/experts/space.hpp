@@ -41,7 +41,7 @@ struct Choice {
 
 /// The start of a handle's memory. The indices follow as `int32_t`, and then the `Origin`s.
 struct HandleHeader {
-  uint32_t dispatch;  ///< Its flag.
+  uint32_t dispatch;  ///< Its number among the calls of both kinds.
   uint32_t origins;
 };
 

@@ -206,6 +206,31 @@ LABELLED_TEST(CpuExpertFaults, OfARankThatWasLateKeepItMaskedOnceItIsBack, "slow
   });
 }
 
+class ExpertHolds : public LayoutTest {};
+WEFT_INSTANTIATE(ExpertHolds, kGpuProcesses);
+
+TEST_P(ExpertHolds, OutlastTheBufferWithACallStillQueued) {
+  run(1, [](Rank& self) {
+    const Block block = Block::plain(self, 1024);
+    block.write(bytesOf<int64_t>({9}));
+    Team team(self.bootstrap, {.device = self.device, .holdsStreamOnFault = true});
+    ExpertBuffer buffer(team, {1, 16, 1, 1});
+    const DispatchInput input{
+        .routing = {block.data(), 1, 1, 1}, .rows = block.data() + 64, .hidden = 4, .type = DataType::Float32};
+    const DispatchOutput output{.rows = block.data() + 128, .capacity = 1, .handle = block.data() + 256};
+    const auto dispatchUntilTheFault = [&] {
+      for (int call = 0; call < 3; ++call) buffer.dispatch(input, output, self.stream);
+      detail::Deadline(std::chrono::seconds(10)).poll([&] { return team.isHoldingStream(); });
+      buffer.check();
+    };
+    EXPECT_FAILS(dispatchUntilTheFault(), "the index 9");
+    buffer = {};
+    team.abort();
+    self.finish();
+    EXPECT_TRUE(sameBytes(block.read(128, 16), Bytes(16, '\xff')));
+  });
+}
+
 TEST(CpuExpertFaults, OfTheOptionsAreThrownOnAllRanksAndLeaveTheTeamUsable) {
   runRanks(kCpuThreads, 2, [](Rank& self) {
     Team team(self.bootstrap, {self.device});
