@@ -101,9 +101,7 @@ class Exchange {
                 (isMasked(rank) || hasSameShape(own, header->shape, rank));
       if (waited != nullptr) *waited += nowNanoseconds() - start;
     });
-    if (!Threads::allInBlock(isSound)) return false;
-    if (step_.has(kFinish)) Threads::letNextKernelStart();
-    return true;
+    return Threads::allInBlock(isSound);
   }
 
   // The rest are for one thread.

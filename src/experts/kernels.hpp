@@ -12,7 +12,6 @@ namespace weft::detail::experts {
 template <class Threads>
 struct CountCall {
   WEFT_DEVICE_INLINE bool run(const Launch& launch) const {
-    Threads::letNextKernelStart();
     countAll<Threads>(step, shared.words);
     return launch.isHealthy;
   }

@@ -4,7 +4,6 @@
 // and warps on CPU threads.
 
 #include <weft/device/team/block.hpp>
-#include <weft/device/team/kernel.hpp>
 #include <weft/experts.hpp>
 
 namespace weft::detail::experts {
@@ -20,12 +19,6 @@ struct DeviceThreads {
   WEFT_DEVICE_INLINE static uint32_t blocks() { return Block::count(); }
   WEFT_DEVICE_INLINE static uint32_t thread() { return Block::threads().first; }
   WEFT_DEVICE_INLINE static bool allInBlock(bool holds) { return Block::all(holds); }
-  /// For a block that will wait for no peer any more. The next kernel still touches nothing before this one has ended.
-  WEFT_DEVICE_INLINE static void letNextKernelStart() {
-#if WEFT_ON_GPU
-    detail::letNextKernelStart();
-#endif
-  }
 
   WEFT_DEVICE_INLINE static void joinWarp() { joinLanes(kAllLanes); }
   WEFT_DEVICE_INLINE static LaneMask vote(bool yes) { return voteOfLanes(WEFT_ON_GPU ? kAllLanes : 1, yes); }

@@ -50,7 +50,6 @@ struct ModelThreads {
   static bool allInBlock(bool holds) {
     return std::ranges::count(own.ofBlock->exchange(thread(), holds ? 1 : 0), 0) == 0;
   }
-  static void letNextKernelStart() {}
   static void joinWarp() { own.ofWarp->barrier.arrive_and_wait(); }
   static uint32_t fromLane(uint32_t value, uint32_t lane) {
     return own.ofWarp->exchange(thread() % kLanes, value)[lane];
