@@ -30,7 +30,9 @@ StreamCarrier::~StreamCarrier() {
 
 void StreamCarrier::dialStream() {
   const size_t number = opened_;
-  const auto requester = std::make_shared<Requester>(peer_.server().streamThread(number), peer_, progress_, number);
+  // The thread of this number answers the peers' streams, so another sends, and both directions move at once.
+  EventLoop& thread = peer_.server().streamThread((number + 1) % maxStreams_);
+  const auto requester = std::make_shared<Requester>(thread, peer_, progress_, number);
   const auto attach = [requester](File socket, const std::string& failure) {
     requester->attach(wireOver(std::move(socket)), failure);
   };
