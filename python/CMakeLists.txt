@@ -4,13 +4,14 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind 3.1 CONFIG REQUIRED)
+find_package(fmt REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} bindings/*.cpp)
 nanobind_add_module(weft_python NB_SUPPRESS_WARNINGS ${sources})
 weft_unite_folders(weft_python)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(weft_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(weft_python PRIVATE weft)
+target_link_libraries(weft_python PRIVATE weft fmt::fmt-header-only)
 # See src/frontends/nccl for why it is no RUNPATH.
 target_link_options(weft_python PRIVATE LINKER:--disable-new-dtags)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/weft)

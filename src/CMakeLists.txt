@@ -48,7 +48,8 @@ target_link_libraries(weft_objects PUBLIC weft_gpu_runtime)
 # Some loops over ranks have a fixed length in only some kernels, and Clang tells of the others that it cannot unroll.
 target_compile_options(weft_objects PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-Wno-pass-failed>)
 # The same on the CPU. Without traps, selects become vectors.
-set_source_files_properties(algorithms/math/cpu_reduce.cpp experts/algorithm.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+set_source_files_properties(algorithms/math/cpu_reduce.cpp algorithms/rms_norm/rms_norm.cpp experts/algorithm.cpp
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "$<IF:$<CONFIG:Release,RelWithDebInfo>,-O3,-O1>;-ffp-contract=off;-fno-trapping-math")
 
 add_library(weft SHARED)

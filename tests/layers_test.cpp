@@ -60,6 +60,7 @@ const std::vector<std::string> kLayers{"base",
                                        "algorithms/math",
                                        "algorithms/common",
                                        "algorithms/all_reduce",
+                                       "algorithms/rms_norm",
                                        "algorithms/exchange",
                                        "algorithms/send_recv",
                                        "algorithms/hierarchical",
@@ -99,7 +100,7 @@ std::string layerOfHeader(const std::string& header) {
   if (is({"device_type", "buffer"})) return "platform";
   if (header.starts_with("cuda/") || is({"gpu_utils", "numa"})) return "platform";
   if (name == "utils") return "transport";
-  if (is({"data_type", "team_call", "algorithm"})) return "algorithms/math";
+  if (is({"data_type", "team_call", "rms_norm", "algorithm"})) return "algorithms/math";
   if (name == "tuning") return "algorithms";
   if (name == "status") return "diagnostics/status";
   if (is({"team", "job_start"})) return "team/setup";
@@ -133,7 +134,7 @@ TEST(Layers, AFolderIncludesOnlyFromThoseBeforeIt) {
 }
 
 TEST(Layers, BuiltInAlgorithmsUseOnlyWhatAProgramCan) {
-  const std::vector<std::string> folders{"common", "all_reduce", "exchange", "send_recv", "hierarchical"};
+  const std::vector<std::string> folders{"common", "all_reduce", "rms_norm", "exchange", "send_recv", "hierarchical"};
   for (const std::string& folder : folders) {
     const std::vector<Include> includes = includesIn(fs::path(WEFT_SOURCE_DIR) / "src/algorithms" / folder, "");
     EXPECT_FALSE(includes.empty()) << folder;

@@ -219,7 +219,7 @@ class WEFT_API Algorithm {
 
 // All ranks of a team register the same things in the same order, before it forms. Any thread may do so.
 
-/// There is room for 491. The name has up to 32 letters, digits, `-` and `_`.
+/// There is room for 490. The name has up to 32 letters, digits, `-` and `_`.
 WEFT_API Collective registerCollective(const CollectiveInfo& info);
 
 using AlgorithmFactory = std::function<std::unique_ptr<Algorithm>()>;

@@ -11,6 +11,7 @@
 #include <weft/device_type.hpp>
 #include <weft/errors.hpp>
 #include <weft/handle.hpp>
+#include <weft/rms_norm.hpp>
 #include <weft/team_call.hpp>
 
 namespace weft {
@@ -155,6 +156,11 @@ class WEFT_API Team : public detail::Handle<detail::TeamState> {
   void reduceScatter(const void* in, void* out, size_t count, DataType type, ReduceOp op = ReduceOp::Sum,
                      Stream stream = {});
   void reduce(const void* in, void* out, size_t count, DataType type, ReduceOp op, int root, Stream stream = {});
+
+  /// Sums `tokens` rows as `allReduce` does, adds the residual, and leaves the RMSNorm of each row in `out`. A row has
+  /// the same bits in any batch and on any device. `type` is `Float16`, `BFloat16` or `Float32`.
+  void allReduceRmsNorm(const void* in, void* out, size_t tokens, DataType type, const RmsNorm& norm,
+                        Stream stream = {});
 
   // In the next five, `count` is what one rank gives to one other. Larger buffers have that much for each rank.
 

@@ -26,6 +26,8 @@ enum class Collective : uint16_t {
   Gather,
   Scatter,
   Barrier,
+  AllReduceRmsNorm,  ///< Its `count` is that of all tokens' elements, and its `arguments` an `RmsNorm`, which is
+                     ///< copied.
   AllToAllV,
   Send,
   Recv,

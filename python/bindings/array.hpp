@@ -18,6 +18,7 @@ class Array {
   explicit operator bool() const { return tensor_ != nullptr; }
   void* data() const { return tensor_ != nullptr ? static_cast<char*>(tensor_->data) + tensor_->byte_offset : nullptr; }
   size_t count() const { return count_; }
+  std::vector<int64_t> shape() const { return {tensor_->shape, tensor_->shape + tensor_->ndim}; }
   size_t elementBytes() const { return (type().bits * size_t{type().lanes} + 7) / 8; }
   size_t bytes() const { return count_ * elementBytes(); }
   const dlpack::Type& type() const { return tensor_->dtype; }

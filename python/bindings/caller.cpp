@@ -103,7 +103,7 @@ void Caller::submit(const Arguments& arguments) {
 }
 
 Operands Caller::operandsOf(const Arguments& arguments) {
-  const auto& [collective, in, out, stream, root, op, scalar, sent, received] = arguments;
+  const auto& [collective, in, out, stream, root, op, scalar, sent, received, norm] = arguments;
   const Device& device = team().device();
   const CollectiveInfo& info = infoOf(collective);
   const bool hasRanges = collective == Collective::AllToAllV;
@@ -128,8 +128,9 @@ Operands Caller::operandsOf(const Arguments& arguments) {
   const size_t inParts = partsIn(info.input);
   const size_t outParts = partsIn(info.output);
   // Without an output, the input is that too.
-  const bool isInPlace = out.is_none() && (collective == Collective::AllReduce || collective == Collective::AllToAll ||
-                                           collective == Collective::Reduce || collective == Collective::Broadcast);
+  const bool isInPlace =
+      out.is_none() && (collective == Collective::AllReduce || collective == Collective::AllToAll ||
+                        collective == Collective::Reduce || collective == Collective::Broadcast || norm != nullptr);
   if (isInPlace && outParts > 0) {
     operands.out = borrow(in, "the array", Access::Write);
     call.in = operands.out.data();
@@ -160,6 +161,11 @@ Operands Caller::operandsOf(const Arguments& arguments) {
     checkSameType(either, operands.scalar, "the scalar");
     if (operands.scalar.count() != 1) reject("the scalar has " + std::to_string(operands.scalar.count()) + " elements");
     call.scalar = Scalar{operands.scalar.data()};
+  }
+  if (norm != nullptr) {
+    operands.norm = normOperandsOf(*norm, either, operands.out, device, call.stream);
+    operands.isForeignStream |= device.type == DeviceType::GPU && norm->hasOtherLibraryThan(in);
+    call.arguments = &operands.norm->norm;
   }
   if (hasRanges) {
     operands.ranges = std::make_unique<std::array<std::vector<ElementRange>, 2>>(

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "array.hpp"
+#include "rms_norm.hpp"
 #include "waiting.hpp"
 
 namespace weft::python {
@@ -14,6 +15,7 @@ struct Operands {
   Array out;
   Array scalar;
   std::unique_ptr<std::array<std::vector<ElementRange>, 2>> ranges;  ///< Of an all-to-all of different sizes.
+  std::unique_ptr<NormOperands> norm;
   TeamCall call;
   /// The arrays' library does not know of the stream, and might reuse their memory before the call has run.
   bool isForeignStream = false;
@@ -30,6 +32,7 @@ struct Arguments {
   ArrayArgument scalar = nb::none();
   RangesArgument sent = {};
   RangesArgument received = {};
+  const NormArguments* norm = nullptr;
 };
 
 /// Submits a team's calls for Python, at once or as a batch, and keeps their arrays meanwhile. Everything here runs

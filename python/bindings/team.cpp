@@ -33,6 +33,13 @@ void allToAllV(Caller& self, ArrayArgument in, RangesArgument sent, ArrayArgumen
   self.submit({.collective = AllToAllV, .in = in, .out = out, .stream = stream, .sent = sent, .received = received});
 }
 
+void allReduceRmsNorm(Caller& self, ArrayArgument in, ArrayArgument residual, ArrayArgument weight, NumberArgument eps,
+                      ArrayArgument out, ArrayArgument residualOut, NumberArgument weightBias,
+                      QuantizeArgument quantize, ArrayArgument quantized, ArrayArgument scales, StreamArgument stream) {
+  const NormArguments norm{residual, weight, eps, residualOut, weightBias, quantize, quantized, scales};
+  self.submit({.collective = AllReduceRmsNorm, .in = in, .out = out, .stream = stream, .norm = &norm});
+}
+
 void barrier(Caller& self, StreamArgument stream) { self.submit({.collective = Barrier, .stream = stream}); }
 
 void send(Caller& self, ArrayArgument in, RankArgument peer, StreamArgument stream) {
@@ -56,6 +63,11 @@ void bindCollectives(nb::class_<Caller>& team) {
   team.def("all_reduce", reducing<AllReduce>, array, optionalOut, byName, op, scalar, stream,
            "Gives every rank the reduction. Without `out` it is in place. `scalar`, an array of one element, "
            "multiplies this rank's array before a sum.")
+      .def("all_reduce_rms_norm", allReduceRmsNorm, "x"_a, "residual"_a.none(), "weight"_a, "eps"_a, byName,
+           optionalOut, "residual_out"_a = nb::none(), "weight_bias"_a = 0.0, "quantize"_a = nb::none(),
+           "quantized"_a = nb::none(), "scales"_a = nb::none(), stream,
+           "Sums `x` over the ranks and adds `residual`. That replaces `residual`, and its RMSNorm replaces `x`, "
+           "unless there are other outputs.")
       .def("reduce_scatter", reducing<ReduceScatter>, array, out, byName, op, scalar, stream,
            "`array` has a part for each rank, and rank r gets the reduction of the r-th parts.")
       .def("reduce", reduce, array, optionalOut, byName, root, op, scalar, stream,

@@ -149,6 +149,11 @@ class Team:
         Gives every rank the reduction. Without `out` it is in place. `scalar`, an array of one element, multiplies this rank's array before a sum.
         """
 
+    def all_reduce_rms_norm(self, x: weft._types.Array, residual: weft._types.Array | None, weight: weft._types.Array, eps: float, *, out: weft._types.Array | None = None, residual_out: weft._types.Array | None = None, weight_bias: float = 0.0, quantize: weft._types.Fp8Scales | None = None, quantized: weft._types.Array | None = None, scales: weft._types.Array | None = None, stream: weft._types.Stream | None = None) -> None:
+        """
+        Sums `x` over the ranks and adds `residual`. That replaces `residual`, and its RMSNorm replaces `x`, unless there are other outputs.
+        """
+
     def reduce_scatter(self, array: weft._types.Array, out: weft._types.Array, *, op: weft._types.ReduceOp = 'sum', scalar: weft._types.Array | None = None, stream: weft._types.Stream | None = None) -> None:
         """
         `array` has a part for each rank, and rank r gets the reduction of the r-th parts.

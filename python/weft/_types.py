@@ -29,5 +29,6 @@ class _AnyStream(Protocol):
 
 
 Device: TypeAlias = str | _TorchDevice
+Fp8Scales: TypeAlias = Literal["given", "per_token", "per_group"]
 ReduceOp: TypeAlias = Literal["sum", "product", "min", "max", "average", "and", "or", "xor"]
 Stream: TypeAlias = int | _TorchStream | _CuPyStream | _AnyStream

@@ -11,6 +11,7 @@
 #include "algorithms/exchange/bulk_exchange.hpp"
 #include "algorithms/exchange/packet_exchange.hpp"
 #include "algorithms/hierarchical/hierarchical.hpp"
+#include "algorithms/rms_norm/rms_norm.hpp"
 #include "algorithms/send_recv/send_recv.hpp"
 #include "algorithms/signature.hpp"
 #include "base/errors.hpp"
@@ -38,6 +39,7 @@ struct Registry {
                                                            {"gather", One, PerRankOnRoot},
                                                            {"scatter", PerRankOnRoot, One},
                                                            {"barrier", None, None},
+                                                           {"allReduceRmsNorm", One, One},
                                                            {"allToAllV", None, None},
                                                            {"send", One, None},
                                                            {"recv", None, One},
@@ -59,6 +61,8 @@ struct Registry {
       std::make_unique<TwoShotAllReduce>,
       std::make_unique<OneShotAllReduce>,
       std::make_unique<PacketExchange>,
+      makeTwoStepNorm,
+      makeOneShotNorm,
   };
 };
 

@@ -132,7 +132,7 @@ inline constexpr Setting kIbDoorbell{
 inline constexpr Setting kAlgorithm{
     "ALGORITHM", "auto", "",
     "The [algorithm](algorithms.md) for the calls that it supports: `one-shot`, "
-    "`two-shot`, `mirror`, `bulk`, or one that the program has registered. All ranks of a "
+    "`two-shot`, `mirror`, `bulk`, `two-step`, or one that the program has registered. All ranks of a "
     "team need the same value."};
 inline constexpr Setting kTuning{"TUNING", "", "",
                                  "The table that `weft tune` saved, or `none`. Unset, it is `weft/tuning` in "
@@ -147,7 +147,7 @@ inline constexpr Setting kOrderReplays{
 inline constexpr Setting kPeerMapping{
     "PEER_MAPPING", "on", "",
     "Whether a team's ranks on one host map each other's memory. If any says no, GPUs go through shared host "
-    "memory, and CPUs use sockets."};
+    "memory, and CPUs use sockets. The requests of a heap then go through its proxy."};
 inline constexpr Setting kSharedMemory{
     "SHARED_MEMORY", "on", "",
     "Whether a team's GPUs on one host go through [shared host memory](gpus.md#through-shared-host-memory) where they "

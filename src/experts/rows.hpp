@@ -44,13 +44,6 @@ struct alignas(smaller<size_t>(kCount * sizeof(Stored), kWordBytes)) Vector {
 
 using Word = Vector<uint32_t, kWordBytes / 4>;
 
-template <class Work>
-WEFT_DEVICE_INLINE void withFloatFormat(DataType type, Work work) {
-  if (type == DataType::BFloat16) return work(BFloat16());
-  if (type == DataType::Float16) return work(Float16());
-  work(Float32());
-}
-
 /// For a warp. Copies the bytes from `begin` to `end` of a row to the rows `to(0)` to `to(count - 1)`.
 template <class Threads, class To>
 WEFT_DEVICE_INLINE void copyRow(To to, uint32_t count, const char* from, uint32_t begin, uint32_t end, bool isAligned) {

@@ -110,6 +110,19 @@ void Team::allReduce(const void* in, void* out, size_t count, DataType type, Red
   call(*this, {Collective::AllReduce, in, out, count, type, op, 0, stream});
 }
 
+void Team::allReduceRmsNorm(const void* in, void* out, size_t tokens, DataType type, const RmsNorm& norm,
+                            Stream stream) {
+  size_t count = 0;
+  if (__builtin_mul_overflow(tokens, norm.hidden, &count)) count = SIZE_MAX;
+  call(*this, {.collective = Collective::AllReduceRmsNorm,
+               .in = in,
+               .out = out,
+               .count = count,
+               .type = type,
+               .stream = stream,
+               .arguments = &norm});
+}
+
 void Team::reduceScatter(const void* in, void* out, size_t count, DataType type, ReduceOp op, Stream stream) {
   call(*this, {Collective::ReduceScatter, in, out, count, type, op, 0, stream});
 }

@@ -264,7 +264,7 @@ TEST(Registry, RefusesWhatCannotWork) {
     EXPECT_FAILS(Team(self.bootstrap, {self.device}), "registered different algorithms");
     size_t added = 1;
     EXPECT_FAILS(for (;; ++added) registerCollective({"c" + std::to_string(added)}), "no room");
-    EXPECT_EQ(added, 491);
+    EXPECT_EQ(added, 490);
   });
 }
 

@@ -176,9 +176,7 @@ void Layer::listRows() {
 
 char* Layer::array(const Bytes& content, size_t skew) {
   if (content.empty()) return nullptr;
-  const bool isOnModel = self_.device.type == DeviceType::GPU && self_.stream == nullptr;
-  char* data =
-      memory_.emplace_back((isOnModel ? Block::buffer : Block::plain)(self_, content.size() + skew)).data() + skew;
+  char* data = memory_.emplace_back(Block::forCalls(self_, content.size() + skew)).data() + skew;
   arrays_.emplace(data, viewOf(self_, data, content.size())).first->second.write(content);
   return data;
 }

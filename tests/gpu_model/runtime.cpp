@@ -15,6 +15,7 @@
 #include "algorithms/common/row_copy.hpp"
 #include "algorithms/exchange/bulk_exchange.hpp"
 #include "algorithms/exchange/packet_exchange.hpp"
+#include "algorithms/rms_norm/kernels.hpp"
 #include "algorithms/send_recv/transfers.hpp"
 #include "experts/kernels.hpp"
 #include "gpu_model/control.hpp"
@@ -112,7 +113,8 @@ class Kernels : public std::map<const void*, Kernel> {
     add<GateKernel>(findGateKernel());
     add<PoisonKernel>(findPoisonKernel());
     addReducing<OneShotKernel, TwoShotKernel, BulkKernel, PacketExchangeKernel, BulkExchangeKernel>();
-    addCopying<PacketExchangeKernel, BulkExchangeKernel, UploadKernel, Rows>();
+    addCopying<PacketExchangeKernel, BulkExchangeKernel, UploadKernel, Rows, ExtremesKernel>();
+    addNorms<Float16, BFloat16, Float32>();
     add<Messages<FewTransfers>, CpuMath>(findCopyingKernel<TransferKernel<FewTransfers, false>>());
     add<Messages<FewTransfers>, CpuMath>(findCopyingKernel<TransferKernel<FewTransfers, true>>());
     add<Messages<TransferTable>, CpuMath>(findCopyingKernel<TransferKernel<TransferTable, true>>());
@@ -131,6 +133,11 @@ class Kernels : public std::map<const void*, Kernel> {
   template <class... Bodies>
   void addCopying() {
     (add<Bodies>(findCopyingKernel<Bodies>()), ...);
+  }
+  template <class... Formats>
+  void addNorms() {
+    (add<OneShotNormKernel<Formats>, CpuMath>(findOneShotNormKernel<Formats>()), ...);
+    addCopying<NormKernel<Formats>...>();
   }
   template <bool kIsDirect, class... Steps>
   void addSteps() {

@@ -15,6 +15,7 @@
 #include "platform/gpu.hpp"
 #include "support/log_file.hpp"
 #include "support/network.hpp"
+#include "team/norm_call.hpp"
 
 namespace weft::test {
 namespace {
@@ -210,6 +211,19 @@ TEST_P(Topologies, ExpertsGetTheirRowsAndSumsOverWhatIsMapped) {
       Layer layer(self, buffer, options, randomShape(seed, self.size, options));
       layer.finish = [&] { team.synchronize(); };
       layer.expectRight();
+    }
+  });
+}
+
+TEST_P(Topologies, AnRmsNormIsRightByTheAlgorithmsForSmallAndLargeCalls) {
+  GetParam().run([](Rank& self) {
+    Team team = formOnModel(self);
+    for (const size_t tokens : {1, 16}) {
+      const NormCall call(
+          self, {.tokens = tokens, .hidden = 900, .type = DataType::Float32, .fp8Scales = Fp8Scales::PerGroup});
+      call.make(team);
+      team.synchronize();
+      call.expectRight();
     }
   });
 }

@@ -18,6 +18,11 @@ class Block {
 
   /// From `new` or `cudaMalloc`.
   static Block plain(const Rank& rank, size_t bytes);
+  /// Plain, unless the rank is on the model of the driver, which has no such memory.
+  static Block forCalls(const Rank& rank, size_t bytes) {
+    const bool isOnModel = rank.device.type == DeviceType::GPU && rank.stream == nullptr;
+    return isOnModel ? buffer(rank, bytes) : plain(rank, bytes);
+  }
   static Block buffer(const Rank& rank, size_t bytes);
   /// Host memory: one `period` of pages, mapped again and again for `bytes`, and then a period of its own.
   static Block repeating(const Rank& rank, size_t bytes, size_t period);

@@ -192,6 +192,16 @@ Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op,
   return result;
 }
 
+std::vector<double> valuesOfFloats(const Bytes& bytes, DataType type) {
+  std::vector<double> values(bytes.size() / sizeOf(type));
+  for (size_t i = 0; i < values.size(); ++i) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &bytes[i * sizeOf(type)], sizeOf(type));
+    values[i] = decode(bits, layoutOf(type).value());
+  }
+  return values;
+}
+
 Bytes floatsOf(const std::vector<double>& values, DataType type) {
   Bytes bytes(values.size() * sizeOf(type));
   for (size_t i = 0; i < values.size(); ++i) {

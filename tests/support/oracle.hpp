@@ -46,6 +46,7 @@ Bytes reduceSlowly(const std::vector<Bytes>& inputs, DataType type, ReduceOp op,
 
 /// The values, rounded to a floating-point type.
 Bytes floatsOf(const std::vector<double>& values, DataType type);
+std::vector<double> valuesOfFloats(const Bytes& bytes, DataType type);
 
 /// Mostly values near 1 of both signs, whose sum depends on the order. Some are so large that their sum overflows, and
 /// some are random bits, NaN, infinities, subnormals and zeros of both signs.

@@ -27,6 +27,7 @@ class PacketSteps {
     return runPacketCall(team_, call_, epoch_, moveData);
   }
 
+  WEFT_DEVICE_INLINE Epoch epoch() const { return epoch_; }
   WEFT_DEVICE_INLINE int rank() const { return team_.rank; }
   /// This thread's first word of the input.
   WEFT_DEVICE_INLINE uint2 firstWord() const { return math_.scaled(call_, firstWord_); }

@@ -1,5 +1,8 @@
 #include "team/calls/arguments.hpp"
 
+#include <cmath>
+#include <weft/rms_norm.hpp>
+
 #include "algorithms/signature.hpp"
 #include "base/errors.hpp"
 
@@ -25,6 +28,50 @@ void checkOperation(const TeamParts& team, const TeamCall& call, const Collectiv
   if (!info.reduces || call.op != ReduceOp::Sum) throwInvalid("only a sum can have a scalar");
   if (call.scalar->address != nullptr)
     checkBuffer(team, call.scalar->address, sizeOf(call.type), "the scalar", call.stream);
+}
+
+void checkNorm(const TeamParts& team, const CheckedCall& call) {
+  if (call.arguments == nullptr) throwInvalid("allReduceRmsNorm needs an RmsNorm as its arguments");
+  const auto& norm = *static_cast<const RmsNorm*>(call.arguments);
+  if (call.type != DataType::Float16 && call.type != DataType::BFloat16 && call.type != DataType::Float32) {
+    throwInvalid("an RMSNorm takes Float16, BFloat16 or Float32, not {}", nameOf(call.type));
+  }
+  if (norm.hidden < 1 || norm.hidden > RmsNorm::kMostHidden) {
+    throwInvalid("the hidden size must be from 1 to {}, not {}", RmsNorm::kMostHidden, norm.hidden);
+  }
+  const uint64_t count = call.bytes / sizeOf(call.type);
+  if (count % norm.hidden != 0) throwInvalid("{} elements are no whole rows of {}", count, norm.hidden);
+  if (!std::isfinite(norm.eps) || norm.eps < 0) throwInvalid("eps must be finite and not negative, not {}", norm.eps);
+  if (norm.fp8Scales > Fp8Scales::PerGroup) throwInvalid("{} is not an Fp8Scales", static_cast<int>(norm.fp8Scales));
+  const bool quantizes = norm.fp8Scales != Fp8Scales::None;
+  if (!quantizes && (norm.quantized != nullptr || norm.scales != nullptr))
+    throwInvalid("an FP8 output needs fp8Scales");
+  if (count == 0) return;
+
+  struct Array {
+    const void* data;
+    uint64_t bytes;
+    const char* role;
+    bool isWritten;
+  };
+  const std::array<Array, 7> arrays{
+      {{call.in, call.bytes, "the input", false},
+       {call.out, call.bytes, "the output", true},
+       {norm.residual, norm.residual != nullptr ? call.bytes : 0, "the residual", false},
+       {norm.residualOut, call.bytes, "the new residual", true},
+       {norm.weight, norm.hidden * sizeOf(call.type), "the weight", false},
+       {norm.quantized, quantizes ? count : 0, "the FP8 output", true},
+       {norm.scales, norm.scaleBytes(count / norm.hidden), "the scales", norm.fp8Scales != Fp8Scales::Given}}};
+  for (size_t index = 2; index < arrays.size(); ++index) {
+    const Array& own = arrays[index];
+    checkBuffer(team, own.data, own.bytes, own.role, call.stream);
+    for (const Array& other : std::span(arrays).first(index)) {
+      const bool isInPlace = index == 3 && own.data == other.data && !other.isWritten;
+      if (isInPlace || (!own.isWritten && !other.isWritten) || !overlap(own.data, own.bytes, other.data, other.bytes))
+        continue;
+      throwInvalid("{} overlaps {}", own.role, other.role);
+    }
+  }
 }
 
 }  // namespace
@@ -63,6 +110,7 @@ CheckedCall checkArguments(const TeamParts& team, const TeamCall& call, uint64_t
   if (call.in != call.out || checked.inBytes != checked.outBytes) {
     checkBuffer(team, call.out, checked.outBytes, "the output", call.stream);
   }
+  if (kind == Collective::AllReduceRmsNorm) checkNorm(team, checked);
   return checked;
 }
 

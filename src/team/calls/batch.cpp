@@ -10,6 +10,14 @@ namespace {
 void poisonOutputs(TeamLauncher& launcher, const CheckedCall& call, const Transfers& transfers) {
   // Also without an output, so that the stream is held.
   if (call.collective != Collective::Send) launcher.poison(call.out, call.outBytes, call.stream);
+  if (call.collective == Collective::AllReduceRmsNorm && call.bytes > 0) {
+    const auto& norm = *static_cast<const RmsNorm*>(call.arguments);
+    const uint64_t count = call.bytes / sizeOf(call.type);
+    launcher.poison(static_cast<char*>(norm.residualOut), call.bytes, call.stream);
+    if (norm.fp8Scales != Fp8Scales::None) launcher.poison(static_cast<char*>(norm.quantized), count, call.stream);
+    if (norm.fp8Scales > Fp8Scales::Given)
+      launcher.poison(static_cast<char*>(norm.scales), norm.scaleBytes(count / norm.hidden), call.stream);
+  }
   for (const Transfer& each : transfers.list) {
     if (!each.sends) launcher.poison(each.data, each.bytes, call.stream);
   }
@@ -112,8 +120,11 @@ void Batch::listQueues(std::vector<int>& queues) const {
 void Batch::start(const TeamParts& team, QueueList queues, Observer* observer, uint64_t lastNumber, bool canReject) {
   TeamLauncher launcher(team);
   uint64_t number = lastNumber - collectives_.size();
+  for (Entry& entry : collectives_) {
+    if (entry.norm) entry.call.arguments = &*entry.norm;
+  }
   try {
-    for (auto& [call, algorithm, messages] : collectives_) {
+    for (auto& [call, algorithm, messages, norm] : collectives_) {
       Observer::Span span;
       if (observer != nullptr) [[unlikely]] {
         observer->showCollective(span, call.signature, ++number, algorithm->traits().name, messages.transfers.list);

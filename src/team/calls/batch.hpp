@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/rms_norm.hpp>
+
 #include "diagnostics/status/journal.hpp"
 #include "team/calls/team_launcher.hpp"
 
@@ -27,6 +29,7 @@ class Batch {
     CheckedCall call;
     Algorithm* algorithm;
     Messages messages;  ///< Of an all-to-all of different sizes.
+    std::optional<RmsNorm> norm{};
   };
 
   /// How much it holds, so that what is added later can be dropped.

@@ -90,7 +90,10 @@ void CallQueue::add(Batch& batch, const TeamCall& call, bool allowsOverlap) cons
   if (call.isMessage()) return batch.messages().add(checked, Collective::Send, call.collective);
   if (!allowsOverlap) checkOverlap(checked, team_.info.rank);
   Algorithm& algorithm = chooseAlgorithm(team_, team_.island.shape(), checked);
-  batch.add({checked, &algorithm, call.collective == Collective::AllToAllV ? checkAllToAllV(call) : Batch::Messages()});
+  Batch::Entry entry{checked, &algorithm,
+                     call.collective == Collective::AllToAllV ? checkAllToAllV(call) : Batch::Messages()};
+  if (call.collective == Collective::AllReduceRmsNorm) entry.norm = *static_cast<const RmsNorm*>(call.arguments);
+  batch.add(std::move(entry));
 }
 
 Batch::Messages CallQueue::checkAllToAllV(const TeamCall& call) const {

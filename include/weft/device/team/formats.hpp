@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <limits>
+#include <weft/data_type.hpp>
 #include <weft/device/target.hpp>
 
 #if WEFT_ON_NVIDIA && __CUDA_ARCH__ >= 890
@@ -149,6 +150,14 @@ struct BFloat16 {
   }
 #endif
 };
+
+/// For the three types that models compute in.
+template <class Work>
+WEFT_DEVICE_INLINE void withFloatFormat(DataType type, Work work) {
+  if (type == DataType::BFloat16) return work(BFloat16());
+  if (type == DataType::Float16) return work(Float16());
+  work(Float32());
+}
 
 /// Whether the GPU adds two elements to two others in one instruction. For a sum of two that gives the same bits as
 /// going through `float`, whose significand is more than twice as long, so that its rounding never shows.
