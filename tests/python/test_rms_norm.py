@@ -7,12 +7,11 @@ import unittest
 from pathlib import Path
 
 import torch
+from built import ROOT, output
 from huggingface_hub import snapshot_download
+from python.package import launcher, weft, with_teams
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
-
-from built import ROOT, output
-from python.package import launcher, weft, with_teams
 
 
 def rows(seed, dtype=torch.float32, shape=(2, 3, 200)):
