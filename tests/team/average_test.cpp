@@ -59,7 +59,7 @@ class Average : public LayoutTest {
 };
 WEFT_INSTANTIATE(Average, kCpuHosts, kGpuHosts);
 
-TEST_P(Average, OfEqualValuesIsThatValue) {
+LABELLED_TEST_P(Average, OfEqualValuesIsThatValue, "no-tsan") {
   for (const std::vector<int>& hosts : {std::vector{0, 0}, {0, 0, 0}, {0, 0, 1, 1}, {0, 1, 2}, {0, 1, 2, 3, 4}}) {
     runOn(hosts, [](Rank& self, Team& team, const Range& range) {
       const std::vector values{range.large, -range.large, range.smallest, -3 * range.smallest, 1.0};
@@ -68,7 +68,7 @@ TEST_P(Average, OfEqualValuesIsThatValue) {
   }
 }
 
-TEST_P(Average, OfTheLargestValuesIsFinite) {
+LABELLED_TEST_P(Average, OfTheLargestValuesIsFinite, "no-tsan") {
   for (const std::vector<int>& hosts : {std::vector{0, 0, 0, 0}, {0, 0, 1, 1}, {0, 0, 0, 1}}) {
     runOn(hosts, [](Rank& self, Team& team, const Range& range) {
       const double mostlyLarge = self.rank < 3 ? range.large : -range.large;

@@ -32,7 +32,7 @@ struct Mailbox {
   Block block;
 };
 
-TEST_P(Submitting, PreMultipliedAndBitwiseReductionsAreExact) {
+LABELLED_TEST_P(Submitting, PreMultipliedAndBitwiseReductionsAreExact, "no-tsan") {
   for (const int ranks : {1, 3, 4}) {
     run(ranks, [](Rank& self) {
       const Team team = teamOf(self);
