@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/deadline.hpp"
 #include "experts/layer.hpp"
 
 namespace weft::test {
