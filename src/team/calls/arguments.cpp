@@ -53,20 +53,22 @@ void checkNorm(const TeamParts& team, const CheckedCall& call) {
     uint64_t bytes;
     const char* role;
     bool isWritten;
+    bool mayReplaceInput = false;  ///< It may be the very same array as an earlier one that is only read.
   };
   const std::array<Array, 7> arrays{
       {{call.in, call.bytes, "the input", false},
        {call.out, call.bytes, "the output", true},
        {norm.residual, norm.residual != nullptr ? call.bytes : 0, "the residual", false},
-       {norm.residualOut, call.bytes, "the new residual", true},
+       {norm.residualOut, call.bytes, "the new residual", true, true},
        {norm.weight, norm.hidden * sizeOf(call.type), "the weight", false},
        {norm.quantized, quantizes ? count : 0, "the FP8 output", true},
        {norm.scales, norm.scaleBytes(count / norm.hidden), "the scales", norm.fp8Scales != Fp8Scales::Given}}};
+  // The first two have been checked as those of any call.
   for (size_t index = 2; index < arrays.size(); ++index) {
     const Array& own = arrays[index];
     checkBuffer(team, own.data, own.bytes, own.role, call.stream);
     for (const Array& other : std::span(arrays).first(index)) {
-      const bool isInPlace = index == 3 && own.data == other.data && !other.isWritten;
+      const bool isInPlace = own.mayReplaceInput && own.data == other.data && !other.isWritten;
       if (isInPlace || (!own.isWritten && !other.isWritten) || !overlap(own.data, own.bytes, other.data, other.bytes))
         continue;
       throwInvalid("{} overlaps {}", own.role, other.role);
