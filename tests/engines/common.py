@@ -1,6 +1,7 @@
 """What the ranks of both engines share. A rank's arguments are the case, a folder and its number."""
 
 import contextlib
+import os
 import sys
 from unittest import mock
 
@@ -30,6 +31,17 @@ def expect_calls(*names):
         yield
     made = [call[0] for spy in spies.values() for call in spy.method_calls]
     assert made == (list(names) if IS_ACTIVE else []), made
+
+
+def check_time_limit(group):
+    """The library's own default is too short for an engine, and too long for a test to wait for."""
+    form = sys.modules["weft.engines._teams"].form
+    quiet = mock.patch("weft.engines._teams._say")
+    with quiet, mock.patch.dict(teams()), mock.patch.dict(os.environ), mock.patch("weft.Team") as team:
+        form("an engine", group)
+        del os.environ["WEFT_TIMEOUT"]
+        form("an engine", group)
+    assert [call.kwargs.get("timeout") for call in team.call_args_list] == [None, 24 * 3600], team.call_args_list
 
 
 def check_all_reduce(all_reduce):

@@ -4,15 +4,17 @@ import os
 from unittest import mock
 
 import torch
-from common import HIDDEN, IS_ACTIVE, RANK, STORE, check_all_reduce, expect_calls, rows, teams
+from common import FOLDER, HIDDEN, IS_ACTIVE, RANK, STORE, check_all_reduce, expect_calls, rows, teams
 from sglang.srt import distributed
 from sglang.srt.layers.layernorm import GemmaRMSNorm, RMSNorm
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
 from sglang.srt.models.llama import LlamaModel
 from sglang.srt.plugins import load_plugins
-from sglang.srt.runtime_context import SpawnRanks, get_exec, publish
+from sglang.srt.runtime_context import SpawnRanks, get_exec, get_parallel, process_model_config, publish
 from sglang.srt.server_args import ServerArgs
 from transformers import LlamaConfig
+
+MODEL = f"{FOLDER}/model{RANK}"
 
 
 def check_norm(norm, call, compiled=False):
@@ -39,11 +41,10 @@ class OwnValue(torch.nn.Module):
         return value
 
 
-def check_model():
-    sizes = {"hidden_size": HIDDEN, "intermediate_size": 128, "num_attention_heads": 2, "vocab_size": 128}
+def check_model(config):
     # The rotary embedding needs a compiled kernel, and `OwnValue` reads neither of its results.
     with mock.patch("sglang.srt.models.llama.get_rope", return_value=lambda positions, query, key: (query, key)):
-        model = LlamaModel(LlamaConfig(num_hidden_layers=2, **sizes))
+        model = LlamaModel(config)
     for seed, (name, parameter) in enumerate(model.named_parameters()):
         is_shared = "norm" in name
         parameter.copy_(rows(seed, HIDDEN) if is_shared else rows(2 * seed + RANK, *parameter.shape) / 8)
@@ -67,16 +68,33 @@ def check_model():
     # The embedding's sum and the last layer's are not fused.
     with expect_calls("all_reduce", *["all_reduce_rms_norm"] * 3, "all_reduce"):
         fused = run()
-    with get_exec().comm.override(enforce_disable_flashinfer_allreduce_fusion=True), expect_calls(*["all_reduce"] * 5):
+    if get_exec().deterministic.enable_deterministic_inference:
+        for by_batch in (
+            mock.patch.object(process_model_config(), "is_multimodal", True),
+            get_parallel().override(enable_attn_tp_input_scattered=True),
+        ):
+            with by_batch, expect_calls(*["all_reduce"] * 5):
+                run()
+    configure(enforce_disable_flashinfer_allreduce_fusion=True)
+    with expect_calls(*["all_reduce"] * 5):
         unfused = run()
     torch.testing.assert_close(fused, unfused)
 
 
+def configure(**options):
+    """It names a real model, because for a dummy one SGLang leaves out most of what the deterministic mode sets."""
+    if os.environ.get("SGLANG_ENABLE_DETERMINISTIC_INFERENCE") == "1":
+        options.update(enable_deterministic_inference=True, attention_backend="triton")
+    arguments = ServerArgs(model_path=MODEL, device="cpu", tp_size=2, **options)
+    publish(arguments, role="scheduler", ranks=SpawnRanks(world_rank=RANK))
+
+
 def main():
     load_plugins()
-    is_deterministic = "SGLANG_ENABLE_DETERMINISTIC_INFERENCE" in os.environ
-    arguments = ServerArgs(model_path="dummy", device="cpu", tp_size=2, enable_deterministic_inference=is_deterministic)
-    publish(arguments, role="scheduler", ranks=SpawnRanks(world_rank=RANK))
+    sizes = {"hidden_size": HIDDEN, "intermediate_size": 128, "num_attention_heads": 2, "vocab_size": 128}
+    config = LlamaConfig(architectures=["LlamaForCausalLM"], num_hidden_layers=2, **sizes)
+    config.save_pretrained(MODEL)
+    configure()
     distributed.init_distributed_environment(2, RANK, STORE, RANK, "gloo")
     # SGLang makes no communicator of its own if it finds no NCCL. Under preload it finds one, and would need a GPU.
     os.environ["SGLANG_NCCL_SO_PATH"] = os.devnull
@@ -91,7 +109,7 @@ def main():
         check_norm(RMSNorm(HIDDEN), "all_reduce_rms_norm", compiled=True)
         check_norm(GemmaRMSNorm(HIDDEN), "all_reduce_rms_norm")
         check_norm(RMSNorm(HIDDEN, var_hidden_size=32), "all_reduce")
-        check_model()
+        check_model(config)
     distributed.destroy_model_parallel()
     assert not teams()
     distributed.destroy_distributed_environment()

@@ -1,9 +1,10 @@
 """One rank of vLLM: its plug-in loader, groups, layers and compiler, on CPU tensors."""
 
+import threading
 from unittest import mock
 
 import torch
-from common import FOLDER, HIDDEN, IS_ACTIVE, RANK, STORE, check_all_reduce, expect_calls, rows, teams
+from common import FOLDER, HIDDEN, IS_ACTIVE, RANK, STORE, check_all_reduce, check_time_limit, expect_calls, rows, teams
 from transformers import LlamaConfig
 from vllm import distributed, envs
 from vllm.compilation.decorators import support_torch_compile
@@ -13,6 +14,7 @@ from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.layernorm import GemmaRMSNorm, RMSNorm
 from vllm.model_executor.layers.linear import RowParallelLinear
 from vllm.plugins import load_general_plugins
+from vllm.v1.worker import ubatching
 
 
 @support_torch_compile
@@ -48,6 +50,20 @@ def check_compiled_layers(config):
             fused = layers(x.clone())
         torch.testing.assert_close(fused, unfused, atol=0.03, rtol=0.01)
         assert torch.equal(layers(x[:2].clone())[0], fused[0][:2])
+        check_overlap(lambda: layers(x.clone()))
+
+
+def check_overlap(run):
+    """In a microbatch, each of the four calls goes to the stream for communication, and lets the other one compute."""
+    microbatch = mock.Mock(schedule="all-reduce-overlap")
+    microbatch.current_stream = microbatch.comm_stream
+    with (
+        mock.patch.dict(ubatching._THREAD_ID_TO_CONTEXT, {threading.get_ident(): 0}),
+        mock.patch.object(ubatching, "_CURRENT_CONTEXTS", [microbatch]),
+        mock.patch.object(ubatching, "current_stream", return_value=microbatch.comm_stream),
+    ):
+        run()
+    assert microbatch._wait_compute_done.call_count == microbatch._cpu_yield.call_count == 4, microbatch.method_calls
 
 
 def main():
@@ -72,6 +88,7 @@ def main():
         check_all_reduce(distributed.tensor_model_parallel_all_reduce)
         if IS_ACTIVE:
             check_compiled_layers(config)
+            check_time_limit(distributed.get_tp_group())
         distributed.destroy_model_parallel()
         assert not teams()
         distributed.destroy_distributed_environment()

@@ -9,15 +9,16 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from sglang.srt.layers import dp_attention, flashinfer_comm_fusion, layernorm
+from sglang.srt.layers import dp_attention, flashinfer_comm_fusion, layernorm, layernorm_sp
 from sglang.srt.layers.moe.utils import get_moe_a2a_backend
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
-from sglang.srt.runtime_context import get_exec, get_parallel
+from sglang.srt.runtime_context import get_exec, get_parallel, get_server_args, process_model_config
 
 from weft.engines import _say, _teams
 
 # The last three are the whole tensor-parallel group, unless attention or the experts divide that.
 _GROUPS = ("tp", "attention_tp", "moe_tp", "moe_ep")
+_FUSED = _teams.define_fused_norm("sglang_all_reduce_rms_norm", _teams.sum_and_normalize)
 
 
 @functools.cache
@@ -31,6 +32,8 @@ def install() -> None:
     }
     for target, hook in hooks.items():
         HookRegistry.register(f"sglang.srt.{target}", hook, HookType.AROUND)
+    # Its answer is fixed once the server has started, so the compiler need not trace the model's configuration.
+    torch.compiler.assume_constant_result(_may_fuse_in_deterministic_mode)
 
 
 def _create(original: Callable[..., None], group: Any, *arguments: Any, **keywords: Any) -> None:
@@ -63,9 +66,23 @@ def _may_fuse() -> bool:
         and not dp_attention.is_dp_attention_enabled()
         and get_moe_a2a_backend().is_none()
         and not flashinfer_comm_fusion.uses_cutedsl_ar_fusion()
-        and not get_exec().comm.enforce_disable_flashinfer_allreduce_fusion
         and get_exec().deterministic.rl_on_policy_target is None
+        and (not get_exec().comm.enforce_disable_flashinfer_allreduce_fusion or _may_fuse_in_deterministic_mode())
     )
+
+
+def _may_fuse_in_deterministic_mode() -> bool:
+    """That mode sets the option against fusion by itself. The server's arguments still hold what the user gave."""
+    parallel = get_parallel()
+    # With any of these, SGLang skips the fused call in some batches, and its own norm rounds differently.
+    depends_on_batch = (
+        parallel.attn_cp_size > 1
+        or parallel.enable_attn_tp_input_scattered
+        or parallel.disable_attn_tp_gather
+        or layernorm_sp.layernorm_sp_enabled()
+        or process_model_config().is_multimodal
+    )
+    return not (depends_on_batch or get_server_args().enforce_disable_flashinfer_allreduce_fusion)
 
 
 def _fusion_applies(original: Callable[[int], bool], batch_size: int) -> bool:
@@ -108,5 +125,5 @@ def _all_reduce_and_norm(
         return norm.forward(group.all_reduce(x), residual.clone())
     if type(norm) is layernorm.GemmaRMSNorm and norm.weight.dtype == x.dtype:
         # `weight` is 1 + this one, but rounded.
-        return _teams.all_reduce_rms_norm(x, residual, norm.weight, norm.variance_epsilon, 1.0, group.unique_name)
-    return _teams.all_reduce_rms_norm(x, residual, weight, norm.variance_epsilon, 0.0, group.unique_name)
+        return _FUSED(x, residual, norm.weight, norm.variance_epsilon, 1.0, group.unique_name)
+    return _FUSED(x, residual, weight, norm.variance_epsilon, 0.0, group.unique_name)

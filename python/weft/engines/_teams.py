@@ -4,6 +4,8 @@ An operator takes the engine's name for the group, which is the same in every ru
 Whether Weft takes a call depends only on types and shapes, which all ranks share, and never on strides.
 """
 
+import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +15,8 @@ import weft
 from weft.engines import _say
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+# The engines' own all-reduces have no limit, and one rank may compile kernels for 20 minutes while the others wait.
+_TIMEOUT_SECONDS = 24 * 3600
 
 teams: dict[str, weft.Team] = {}
 
@@ -28,8 +32,9 @@ def form(engine: str, group: Any) -> bool:
     dist.all_gather_object(ids, weft.create_unique_id() if is_first else None, group.cpu_group)
     bootstrap = weft.TcpBootstrap(group.rank_in_group, group.world_size)
     bootstrap.initialize(ids[0])
+    timeout = None if os.environ.get("WEFT_TIMEOUT", "").strip() else _TIMEOUT_SECONDS
     # The replay of a graph cannot raise. Without the hold, the engine would sample from the output of a failed call.
-    teams[name] = weft.Team(bootstrap, group.device, holds_stream_on_fault=True, name=name)
+    teams[name] = weft.Team(bootstrap, group.device, timeout=timeout, holds_stream_on_fault=True, name=name)
     if is_first:
         _say(f"the plug-in is active in {engine}'s group {name}, with {group.world_size} ranks on {group.device.type}")
     return True
@@ -68,7 +73,7 @@ def _outputs_for(x: torch.Tensor, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
     return x.new_empty(x.shape), x.new_empty(x.shape)
 
 
-def _all_reduce_rms_norm(
+def sum_and_normalize(
     x: torch.Tensor, residual: torch.Tensor | None, weight: torch.Tensor, eps: float, weight_bias: float, group: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
     norm, new_residual = _outputs_for(x)
@@ -91,11 +96,13 @@ _library.impl("all_reduce_", lambda x, group: all_reduce(x, x, group), "Composit
 torch.library.register_fake("weft_engines::all_reduce_", lambda x, group: None, lib=_library)
 all_reduce_in_place = torch.ops.weft_engines.all_reduce_.default
 
-# Unlike the operator of weft.torch.ops, it leaves its inputs alone. Both engines may read the old residual again.
-_library.define(
-    "all_reduce_rms_norm(Tensor x, Tensor? residual, Tensor weight, float eps, float weight_bias, str group)"
-    " -> (Tensor, Tensor)"
-)
-_library.impl("all_reduce_rms_norm", _all_reduce_rms_norm, "CompositeExplicitAutograd")
-torch.library.register_fake("weft_engines::all_reduce_rms_norm", _outputs_for, lib=_library)
-all_reduce_rms_norm = torch.ops.weft_engines.all_reduce_rms_norm.default
+
+def define_fused_norm(name: str, function: Callable[..., tuple[torch.Tensor, torch.Tensor]]) -> Any:
+    """Unlike the operator of weft.torch.ops, it leaves its inputs alone. An engine may read the old residual again."""
+    _library.define(
+        f"{name}(Tensor x, Tensor? residual, Tensor weight, float eps, float weight_bias, str group)"
+        " -> (Tensor, Tensor)"
+    )
+    _library.impl(name, function, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"weft_engines::{name}", _outputs_for, lib=_library)
+    return getattr(torch.ops.weft_engines, name).default

@@ -13,6 +13,7 @@ import vllm.ir.ops  # noqa: F401
 from torch import fx
 from vllm.compilation.passes.inductor_pass import InductorPass
 from vllm.compilation.passes.pass_manager import PostGradPassManager
+from vllm.v1.worker import ubatching
 
 from weft.engines import _say, _teams
 
@@ -21,6 +22,17 @@ _NORM = torch.ops.vllm_ir.rms_norm.default
 _ADD_AND_NORM = torch.ops.vllm_ir.fused_add_rms_norm.default
 # The passes that bring a graph into the form that this one looks for. All later ones could take the norm away.
 _EARLIER_PASSES = ("NoOpEliminationPass", "AddRMSNormFusionPass")
+
+
+def _sum_and_normalize(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """With dual-batch overlap, microbatches take turns at each all-reduce. Without it, the two switches do nothing."""
+    ubatching.dbo_switch_to_comm_sync("all-reduce-overlap")
+    results = _teams.sum_and_normalize(*arguments)
+    ubatching.dbo_yield_and_switch_from_comm_to_compute("all-reduce-overlap")
+    return results
+
+
+_FUSED = _teams.define_fused_norm("vllm_all_reduce_rms_norm", _sum_and_normalize)
 
 
 @functools.cache
@@ -90,7 +102,7 @@ def _fuse(graph: fx.Graph, total: fx.Node, group: str) -> bool:
         return False
 
     with graph.inserting_before(norm):
-        fused = graph.call_function(_teams.all_reduce_rms_norm, (x, residual, weight, given["epsilon"], bias, group))
+        fused = graph.call_function(_FUSED, (x, residual, weight, given["epsilon"], bias, group))
         if residual is None:
             fused.meta["val"] = (norm.meta["val"], total.meta["val"])
             for index, old in enumerate((norm, total)):
