@@ -24,6 +24,7 @@ import weft.torch
 
 SIZES = [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
 ROUNDS = 9
+EPS = 1e-5
 HIDDEN, LAYERS, BATCHES = 4096, 32, [1, 2, 4, 8, 16, 32, 64]
 
 Call = Callable[[], object]
@@ -61,9 +62,8 @@ def finish_on(device: torch.device) -> Call:
     return torch.cuda.synchronize if device.type == "cuda" else lambda: None
 
 
-def calls_of_a_team(device: torch.device) -> None:
+def calls_of_a_team(team: weft.Team, device: torch.device) -> None:
     """Of 1 KiB, to set beside `weft bench`."""
-    team = weft.Team.from_environment("cpu" if device.type == "cpu" else f"gpu:{device.index}")
     source, target = torch.zeros(256, device=device), torch.zeros(256, device=device)
     calls: dict[str, Call] = {"call_torch": lambda: team.all_reduce(source, target)}
     if device.type == "cpu":
@@ -134,25 +134,41 @@ def memory_for_messages(device: torch.device) -> None:
         print(f"mib_with_messages {alone:.1f}\nmib_with_collectives_too {both:.1f}", flush=True)
 
 
-def decode(groups: dict[str, Any], batch: int, weights: list[Tensor]) -> None:
-    """Each layer is two pairs of matrices, for attention's projections and the MLP. A pair ends in an all-reduce."""
+def add_and_normalize(part: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    residual = residual + part
+    return torch.nn.functional.rms_norm(residual, [HIDDEN], weight, EPS), residual
+
+
+def decode(team: weft.Team, peer: Any, batch: int, weights: list[Tensor]) -> None:
+    """Each layer is two pairs of matrices, for attention's projections and the MLP.
+
+    A pair ends in an all-reduce, a residual and a norm. Weft fuses them. After the peer's, Inductor makes one kernel.
+    """
     torch.manual_seed(0)
     tokens = torch.randn(batch, HIDDEN, dtype=torch.bfloat16, device="cuda")
+    weight = torch.ones_like(tokens[0])
+    compiled = torch.compile(add_and_normalize, dynamic=False)
 
-    def step(group: Any) -> Tensor:
-        state = tokens
+    def fused(part: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        team.all_reduce_rms_norm(part, residual, weight, EPS)
+        return part, residual
+
+    def separate(part: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        dist.all_reduce(part, group=peer)
+        return compiled(part, residual, weight)
+
+    def step(finish: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> Tensor:
+        state, residual = tokens, tokens.clone()
         for widening, narrowing in zip(weights[::2], weights[1::2], strict=True):
-            part = torch.nn.functional.silu(torch.nn.functional.rms_norm(state, [HIDDEN]) @ widening) @ narrowing
-            dist.all_reduce(part, group=group)
-            state = state + part
+            state, residual = finish(torch.nn.functional.silu(state @ widening) @ narrowing, residual)
         return state
 
     calls: dict[str, Call] = {}
     results = []
-    for name, group in groups.items():
-        step(group)
+    for name, finish in (("weft", fused), ("peer", separate)):
+        step(finish)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
-            results.append(step(group))
+            results.append(step(finish))
         calls[f"{name}_decode_{batch}"] = graph.replay
     report(calls, 5, torch.cuda.synchronize)
     torch.testing.assert_close(*results, rtol=0.05, atol=0.25)
@@ -238,13 +254,15 @@ def measure_all(groups: dict[str, Any], device: torch.device, only_host: bool) -
         host_times(groups, device)
         if only_host:
             return
+    team = weft.Team.from_environment("cpu" if device.type == "cpu" else f"gpu:{device.index}")
+    if device.type == "cuda":
         weights = weights_to_decode_with()
         for batch in BATCHES:
-            decode(groups, batch, weights)
+            decode(team, groups["peer"], batch, weights)
     else:
         for size in SIZES:
             all_reduce(groups, size)
-    calls_of_a_team(device)
+    calls_of_a_team(team, device)
     ddp(groups, device)
 
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from figures import channels, cpu, experts, frontends, gpu, robustness
+from figures import channels, cpu, experts, frontends, gpu, inference, robustness
 from figures.programs import Programs
 from figures.scorecard import Scorecard
 
@@ -28,6 +28,8 @@ GROUPS: dict[str, Callable[[Programs, Scorecard], None]] = {
     "cpu-endurance": lambda run, card: robustness.endurance(run, card, "cpu"),
     "gpu-all-reduce": gpu.gpu_all_reduce,
     "gpu-best": gpu.gpu_best,
+    "gpu-rms-norm": inference.gpu_rms_norm,
+    "gpu-deterministic": inference.gpu_deterministic,
     "gpu-types": gpu.gpu_types,
     "gpu-matmul": gpu.gpu_matmul,
     "gpu-host-memory": gpu.gpu_host_memory,

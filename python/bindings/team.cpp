@@ -103,11 +103,13 @@ struct Registered {
   TeamBuffer buffer;
 };
 
-TeamOptions optionsOf(DeviceArgument device, Seconds timeout, int maxBlocks, bool holds, const std::string& name) {
+TeamOptions optionsOf(DeviceArgument device, Seconds timeout, int maxBlocks, bool holds, bool waits,
+                      const std::string& name) {
   return {.device = deviceOf(device),
           .timeout = std::chrono::milliseconds(ticksOf(timeout, 1e3, 0)),
           .maxBlocks = maxBlocks,
           .holdsStreamOnFault = holds,
+          .waitsForLateRanks = waits,
           .name = name};
 }
 
@@ -116,33 +118,34 @@ void bindForming(nb::class_<Caller>& team) {
   const auto timeout = "timeout"_a = nb::none();
   const auto maxBlocks = "max_blocks"_a = 0;
   const auto holdsStream = "holds_stream_on_fault"_a = false;
+  const auto waitsForLate = "waits_for_late_ranks"_a = false;
   const auto teamName = "name"_a = "";
   const nb::kw_only byName;
   team.def_static(
           "from_environment",
-          [](DeviceArgument device, Seconds timeout, int maxBlocks, bool holds, const std::string& name) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, name);
+          [](DeviceArgument device, Seconds timeout, int maxBlocks, bool holds, bool waits, const std::string& name) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, waits, name);
             return Caller(waitFor([&] { return Team::fromEnvironment(options); }));
           },
-          device, byName, timeout, maxBlocks, holdsStream, teamName,
+          device, byName, timeout, maxBlocks, holdsStream, waitsForLate, teamName,
           "The ranks that `weft run`, mpirun, srun or torchrun started, or one alone. Without a GPU, 'gpu' is the CPU.")
       .def(
           "__init__",
           [](Caller* self, const AbortableBootstrap& bootstrap, DeviceArgument device, Seconds timeout, int maxBlocks,
-             bool holds, const std::string& name) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, name);
+             bool holds, bool waits, const std::string& name) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, waits, name);
             new (self) Caller(bootstrap.wait([&] { return Team(bootstrap.shared, options); }));
           },
-          "bootstrap"_a, device, byName, timeout, maxBlocks, holdsStream, teamName,
+          "bootstrap"_a, device, byName, timeout, maxBlocks, holdsStream, waitsForLate, teamName,
           "The ranks of a bootstrap, which serves only this call.")
       .def_static(
           "join",
           [](const nb::bytes& id, int rank, int size, DeviceArgument device, Seconds timeout, int maxBlocks, bool holds,
-             const std::string& name) {
-            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, name);
+             bool waits, const std::string& name) {
+            const TeamOptions options = optionsOf(device, timeout, maxBlocks, holds, waits, name);
             return Caller(waitFor([&, place = uniqueIdOf(id)] { return Team::join(place, rank, size, options); }));
           },
-          "id"_a, "rank"_a, "size"_a, device, byName, timeout, maxBlocks, holdsStream, teamName,
+          "id"_a, "rank"_a, "size"_a, device, byName, timeout, maxBlocks, holdsStream, waitsForLate, teamName,
           "A newcomer's side of `grow`.")
       .def(
           "split",

@@ -62,6 +62,8 @@ struct Registry {
       std::make_unique<OneShotAllReduce>,
       std::make_unique<PacketExchange>,
       makeTwoStepNorm,
+      makeBulkNorm,
+      makeTwoShotNorm,
       makeOneShotNorm,
   };
 };

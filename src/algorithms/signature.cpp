@@ -45,7 +45,17 @@ constexpr uint64_t kRoots = 1 << 14;
 constexpr auto kFirstRooted = static_cast<uint64_t>(Collective::Broadcast);
 static_assert(kMaxCollectives * kOps <= 1 << 12);
 
+/// The width of the field, of which a norm's count fills only a part.
+unsigned countFieldBits(bool hasRoot) { return countBits(hasRoot ? Collective::Reduce : Collective::AllReduce); }
+
 }  // namespace
+
+// From the top: the place of the hidden size's highest bit, the tokens, and its lower bits. The last two together are
+// no wider than the count.
+uint64_t packRows(uint64_t count, uint64_t hidden) {
+  const uint64_t place = std::bit_width(hidden) - 1;
+  return place << countBits(Collective::AllReduceRmsNorm) | count / hidden << place | (hidden - std::bit_floor(hidden));
+}
 
 uint64_t signatureOf(Collective collective, uint64_t count, DataType type, ReduceOp op, uint64_t rejected, int root) {
   const auto index = static_cast<uint64_t>(collective);
@@ -54,12 +64,12 @@ uint64_t signatureOf(Collective collective, uint64_t count, DataType type, Reduc
   const uint64_t rootedKind = collective == Collective::Reduce ? how : kOps + index - kFirstRooted;
   const uint64_t high = hasRoot ? rootedKind * kRoots + root % kRoots : index * kOps + how;
   return std::bit_cast<uint64_t>(
-      Signature{high << countBits(collective) | count, hasRoot, static_cast<uint64_t>(type), rejected});
+      Signature{high << countFieldBits(hasRoot) | count, hasRoot, static_cast<uint64_t>(type), rejected});
 }
 
 std::optional<CallFacts> readSignature(uint64_t word) {
   const auto signature = std::bit_cast<Signature>(word);
-  const unsigned bits = countBits(signature.hasRoot != 0 ? Collective::Reduce : Collective::AllReduce);
+  const unsigned bits = countFieldBits(signature.hasRoot != 0);
   const uint64_t high = uint64_t{signature.fields} >> bits;
   const uint64_t kind = signature.hasRoot != 0 ? high / kRoots : high;
   auto collective = static_cast<Collective>(kind / kOps);
@@ -68,17 +78,25 @@ std::optional<CallFacts> readSignature(uint64_t word) {
   }
   const CollectiveInfo* info = findCollective(collective);
   if (info == nullptr) return std::nullopt;
-  return CallFacts{.collective = collective,
-                   .info = *info,
-                   .count = signature.fields - (high << bits),
-                   .type = static_cast<DataType>(signature.type),
-                   .op = static_cast<ReduceOp>(kind % kOps),
-                   .root = high % kRoots,
-                   .rejected = signature.rejected};
+  CallFacts facts{.collective = collective,
+                  .info = *info,
+                  .count = signature.fields - (high << bits),
+                  .type = static_cast<DataType>(signature.type),
+                  .op = static_cast<ReduceOp>(kind % kOps),
+                  .root = high % kRoots,
+                  .rejected = signature.rejected};
+  if (collective == Collective::AllReduceRmsNorm) {
+    const uint64_t limit = uint64_t{1} << countBits(collective);
+    const uint64_t highest = uint64_t{1} << facts.count / limit;
+    facts.hidden = highest + facts.count % highest;
+    facts.count = facts.count % limit / highest * facts.hidden;
+  }
+  return facts;
 }
 
 std::string CallFacts::describe() const {
   if (!hasElements()) return info.name;
+  if (hidden != 0) return text("{}(shape [{}, {}], {})", info.name, count / hidden, hidden, nameOf(type));
   return text("{}(count {}, {}{}{})", info.name, count, nameOf(type), info.reduces ? ", " + nameOf(op) : "",
               hasRootInSignature(collective) ? text(", root {}", root) : "");
 }

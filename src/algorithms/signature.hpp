@@ -11,7 +11,12 @@ inline constexpr size_t kMaxCollectives = 512;
 inline bool hasRootInSignature(Collective collective) {
   return collective == Collective::Reduce || (collective >= Collective::Broadcast && collective <= Collective::Scatter);
 }
-inline unsigned countBits(Collective collective) { return hasRootInSignature(collective) ? 38 : 44; }
+/// So does the hidden size of a norm.
+inline unsigned countBits(Collective collective) {
+  return hasRootInSignature(collective) ? 38 : collective == Collective::AllReduceRmsNorm ? 39 : 44;
+}
+/// What `signatureOf` takes as the count of such a call.
+uint64_t packRows(uint64_t count, uint64_t hidden);
 
 /// Counts calls that have thrown for their arguments: a rank that goes on after one, while its peers made theirs, is a
 /// call behind, and would add the wrong buffers.
@@ -46,6 +51,7 @@ struct CallFacts {
   ReduceOp op;    ///< Only if it reduces.
   uint64_t root;  ///< Only if the signature has one.
   uint64_t rejected;
+  uint64_t hidden = 0;  ///< Only for a norm.
 
   bool hasElements() const {
     return collective == Collective::AllToAllV || info.input != Parts::None || info.output != Parts::None;

@@ -5,7 +5,7 @@ find_package(MPI QUIET COMPONENTS CXX)
 
 file(GLOB_RECURSE untimed CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 set(timed bench/call.cpp bench/backend.cpp bench/benchmark.cpp bench/cpu_harness.cpp bench/elements.cpp
-          bench/expert_benchmark.cpp bench/ranks.cpp bench/timer.cpp bench/tokens.cpp)
+          bench/expert_benchmark.cpp bench/norm_benchmark.cpp bench/ranks.cpp bench/timer.cpp bench/tokens.cpp)
 list(REMOVE_ITEM untimed ${timed} bench/mpi_module.cpp bench/no_gpu_harness.cpp)
 weft_kernel_sources(bench/gpu_harness.cu channels/worker.cu)
 

@@ -3,6 +3,7 @@
 #include <weft/version.hpp>
 
 #include "cli/bench/expert_options.hpp"
+#include "cli/bench/norm_options.hpp"
 #include "cli/bench/options.hpp"
 #include "cli/channels/bench.hpp"
 #include "cli/commands.hpp"
@@ -130,14 +131,29 @@ void describeBench(CLI::App& command, ChannelOptions& options) {
   command.add_flag("--as-rank", options.isRank)->group("");
 }
 
-void describeBench(CLI::App& command, ExpertBenchOptions& options) {
-  const CLI::Range count(1, 1 << 20);
-  describeRanks(command, options.bench);
-  command.add_option("--tokens", options.tokens, "Of each rank, with commas; 1,16,128, and on a GPU also 4096")
+void describeTokens(CLI::App& command, std::vector<size_t>& tokens, const std::string& description) {
+  command.add_option("--tokens", tokens, description)
       ->delimiter(',')
       ->allow_extra_args(false)
       ->take_all()
-      ->check(count);
+      ->check(CLI::Range(1, 1 << 20));
+}
+
+void describeBench(CLI::App& command, NormBenchOptions& options) {
+  describeRanks(command, options.bench);
+  describeTokens(command, options.tokens, "With commas; 1,4,16,64,1024 if left out");
+  command.add_option("--hidden", options.hidden, "The elements of a token; a multiple of 8")
+      ->check(CLI::Range(1, 1 << 20))
+      ->capture_default_str();
+  describePeer(command, options.bench, {"nccl"});
+  describeRoutes(command, options.bench);
+  command.add_flag("--json", options.bench.json, "Print one JSON document instead of a table");
+}
+
+void describeBench(CLI::App& command, ExpertBenchOptions& options) {
+  const CLI::Range count(1, 1 << 20);
+  describeRanks(command, options.bench);
+  describeTokens(command, options.tokens, "Of each rank, with commas; 1,16,128, and on a GPU also 4096");
   command.add_option("--hidden", options.hidden, "The elements of a token")->check(count)->capture_default_str();
   command.add_option("--experts", options.experts, "Of all ranks together")->check(count)->capture_default_str();
   command.add_option("--choices", options.choices, "The experts that each token chooses")
@@ -195,8 +211,9 @@ int dispatch(int argc, char** argv) {
   doctor->add_option("--report-to", doctorOptions.reportTo)->group("");
 
   BenchOptions options;
-  CLI::App* bench = app.add_subcommand("bench", "Time collectives, channels or experts, and check the results")
-                        ->require_subcommand(0, 1);
+  CLI::App* bench =
+      app.add_subcommand("bench", "Time collectives, channels, experts or the fused norm, and check the results")
+          ->require_subcommand(0, 1);
   std::vector<std::string> collectives;
   describeBench(*bench, options, collectives);
   ChannelOptions channelOptions;
@@ -205,9 +222,11 @@ int dispatch(int argc, char** argv) {
   ExpertBenchOptions expertOptions;
   CLI::App* experts = bench->add_subcommand("experts", "Dispatch and combine, beside all-gather and reduce-scatter");
   describeBench(*experts, expertOptions);
+  NormBenchOptions normOptions;
+  CLI::App* norm = bench->add_subcommand("rms-norm", "The fused all-reduce and RMSNorm, beside the two in turn");
+  describeBench(*norm, normOptions);
   for (CLI::Option* option : bench->get_options()) {
-    channels->excludes(option);
-    experts->excludes(option);
+    for (CLI::App* other : {channels, experts, norm}) other->excludes(option);
   }
 
   TuneOptions tuneOptions;
@@ -239,6 +258,7 @@ int dispatch(int argc, char** argv) {
   if (!options.collectives.empty()) return benchCollectives(options, {argv + 1, separator});
   if (*channels) return benchChannels(channelOptions, {argv + 1, separator});
   if (*experts) return benchExperts(expertOptions, {argv + 1, separator});
+  if (*norm) return benchNorm(normOptions, {argv + 1, separator});
   std::cerr << app.help();
   return kUsageStatus;
 }

@@ -146,7 +146,7 @@ struct Scale {
     constexpr float kLargestFp8 = 448;
     const float stored = largest * (1 / kLargestFp8);
     if (quantization == Quantization::Fp8) return {stored, kLargestFp8 / largest};
-    const auto power = bitCast<float>((bitCast<uint32_t>(stored) + 0x7fffffU) & 0x7f800000U);
+    const float power = powerOfTwoFrom(stored);
     return {power, 1 / power};
   }
 

@@ -56,14 +56,6 @@ struct Divisor {
   uint32_t shift;
 };
 
-WEFT_DEVICE_INLINE uint32_t leadingZeros(uint32_t value) {
-#if WEFT_ON_NVIDIA
-  return __clz(value);
-#else
-  return __builtin_clz(value);
-#endif
-}
-
 /// Rows that are cut into pieces for warps.
 struct Pieces {
   struct Piece {
@@ -77,9 +69,9 @@ struct Pieces {
   /// Rows are halved, at multiples of `kUnit`, for as long as there is a warp for each piece.
   template <uint32_t kUnit>
   WEFT_DEVICE_INLINE static Pieces of(uint32_t rows, uint32_t length, uint32_t warps) {
-    uint32_t halvings = rows > 0 && rows < warps ? leadingZeros(rows) - leadingZeros(warps) : 0;
+    uint32_t halvings = rows > 0 && rows < warps ? Lanes::highest(warps) - Lanes::highest(rows) : 0;
     if (halvings > 0 && rows << halvings > warps) --halvings;
-    halvings = smaller(halvings, 31 - leadingZeros(2 * divideUp(length, kUnit) - 1));
+    halvings = smaller(halvings, Lanes::highest(2 * divideUp(length, kUnit) - 1));
     return {rows << halvings, halvings, roundUp(((length - 1) >> halvings) + 1, kUnit), length};
   }
 

@@ -180,15 +180,12 @@ Fault explainRecord(const FaultRecord& record, const PeerName& peerName, const D
               text("the ranks made different calls: {} gave root {} and parameter {}, and {} root {} and parameter {}",
                    self, record.expected >> 40U, record.expected & UINT32_MAX, peer, record.seen >> 40U,
                    record.seen & UINT32_MAX)};
-    case FaultCause::DifferentNorms: {
-      const auto describe = [](uint64_t word) {
-        return text("a hidden size of {} and an eps of {}", word >> 32U,
-                    std::bit_cast<float>(static_cast<uint32_t>(word)));
-      };
+    case FaultCause::DifferentEps: {
+      const auto epsOf = [](uint64_t word) { return std::bit_cast<float>(static_cast<uint32_t>(word)); };
       const bool isOfIsland = record.awaited == Awaited::Call;
       return {ErrorCode::InvalidUsage,
-              text("the ranks made different calls: {} gave allReduceRmsNorm {}, and {} {}", self,
-                   describe(record.expected), isOfIsland ? peer : "another rank", describe(record.seen))};
+              text("the ranks made different calls: {} gave allReduceRmsNorm an eps of {}, and {} an eps of {}", self,
+                   epsOf(record.expected), isOfIsland ? peer : "another rank", epsOf(record.seen))};
     }
     case FaultCause::ConcurrentCalls:
       return {ErrorCode::InvalidUsage, text("two calls of one team ran at once on {}; order a graph's replays with the "

@@ -4,6 +4,7 @@
 #include "base/settings.hpp"
 #include "bootstrap/launcher.hpp"
 #include "platform/device.hpp"
+#include "team/calls/arguments.hpp"
 #include "team/split_shrink_grow.hpp"
 
 namespace weft {
@@ -101,7 +102,9 @@ std::string Team::algorithmFor(const TeamCall& call) const {
                             .root = call.root,
                             .type = call.type,
                             .op = call.op,
-                            .parameter = call.parameter};
+                            .parameter = call.parameter,
+                            .arguments = call.arguments};
+  if (call.collective == Collective::AllReduceRmsNorm) detail::checkNormShape(checked);
   const detail::TeamState& state = teamState(*this);
   return state.teamInfo().algorithms->choose(state.island().shape(), checked).traits().name;
 }

@@ -41,7 +41,7 @@ def check_time_limit(group):
         form("an engine", group)
         del os.environ["WEFT_TIMEOUT"]
         form("an engine", group)
-    assert [call.kwargs.get("timeout") for call in team.call_args_list] == [None, 24 * 3600], team.call_args_list
+    assert [call.kwargs["waits_for_late_ranks"] for call in team.call_args_list] == [False, True], team.call_args_list
 
 
 def check_all_reduce(all_reduce):

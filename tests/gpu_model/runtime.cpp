@@ -15,7 +15,10 @@
 #include "algorithms/common/row_copy.hpp"
 #include "algorithms/exchange/bulk_exchange.hpp"
 #include "algorithms/exchange/packet_exchange.hpp"
-#include "algorithms/rms_norm/kernels.hpp"
+#include "algorithms/rms_norm/bulk_norm.hpp"
+#include "algorithms/rms_norm/packet_norm.hpp"
+#include "algorithms/rms_norm/rms_norm.hpp"
+#include "algorithms/rms_norm/two_step_norm.hpp"
 #include "algorithms/send_recv/transfers.hpp"
 #include "experts/kernels.hpp"
 #include "gpu_model/control.hpp"
@@ -114,7 +117,9 @@ class Kernels : public std::map<const void*, Kernel> {
     add<PoisonKernel>(findPoisonKernel());
     addReducing<OneShotKernel, TwoShotKernel, BulkKernel, PacketExchangeKernel, BulkExchangeKernel>();
     addCopying<PacketExchangeKernel, BulkExchangeKernel, UploadKernel, Rows, ExtremesKernel>();
-    addNorms<Float16, BFloat16, Float32>();
+    addNorms<Float16>(weft::DataType::Float16);
+    addNorms<BFloat16>(weft::DataType::BFloat16);
+    addNorms<Float32>(weft::DataType::Float32);
     add<Messages<FewTransfers>, CpuMath>(findCopyingKernel<TransferKernel<FewTransfers, false>>());
     add<Messages<FewTransfers>, CpuMath>(findCopyingKernel<TransferKernel<FewTransfers, true>>());
     add<Messages<TransferTable>, CpuMath>(findCopyingKernel<TransferKernel<TransferTable, true>>());
@@ -134,10 +139,13 @@ class Kernels : public std::map<const void*, Kernel> {
   void addCopying() {
     (add<Bodies>(findCopyingKernel<Bodies>()), ...);
   }
-  template <class... Formats>
-  void addNorms() {
-    (add<OneShotNormKernel<Formats>, CpuMath>(findOneShotNormKernel<Formats>()), ...);
-    addCopying<NormKernel<Formats>...>();
+  template <class Format>
+  void addNorms(weft::DataType type) {
+    for (const int ranks : {0, 2, 4, 8}) {
+      add<PacketNormKernel<Format>, CpuMath>(findFusedNormKernel<PacketNormKernel>(type, ranks));
+      add<BulkNormKernel<Format>, CpuMath>(findFusedNormKernel<BulkNormKernel>(type, ranks));
+    }
+    addCopying<NormKernel<Format>>();
   }
   template <bool kIsDirect, class... Steps>
   void addSteps() {

@@ -218,9 +218,11 @@ TEST_P(Topologies, ExpertsGetTheirRowsAndSumsOverWhatIsMapped) {
 TEST_P(Topologies, AnRmsNormIsRightByTheAlgorithmsForSmallAndLargeCalls) {
   GetParam().run([](Rank& self) {
     Team team = formOnModel(self);
-    for (const size_t tokens : {1, 16}) {
-      const NormCall call(
-          self, {.tokens = tokens, .hidden = 900, .type = DataType::Float32, .fp8Scales = Fp8Scales::PerGroup});
+    for (const size_t tokens : {1, 20, 300}) {
+      const NormCall call(self, {.tokens = tokens,
+                                 .hidden = 2560,
+                                 .type = DataType::Float32,
+                                 .fp8Scales = tokens == 1 ? Fp8Scales::PerGroup : Fp8Scales::None});
       call.make(team);
       team.synchronize();
       call.expectRight();

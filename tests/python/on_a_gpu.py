@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 import weft
+from weft.torch import ops
 
 check = unittest.TestCase()
 team = weft.Team.from_environment()
@@ -47,6 +48,31 @@ for scale in (1, 2):
     allocated.fill_(own * scale)
     graph.replay()
     assert allocated.eq(total * scale).all()
+
+# The fused norm, through Inductor and in a graph, gives each row the bits that the CPU gives it alone.
+on_cpu, key = weft.Team.from_environment("cpu"), ops.key_of(team)
+
+
+@torch.compile(fullgraph=True, dynamic=True)
+def layer(x, residual, weight):
+    x, residual = x * 2, residual * 2
+    ops.all_reduce_rms_norm(key, x, residual, weight, 1e-5)
+    return x, residual
+
+
+torch.manual_seed(team.rank)
+rows, residuals = torch.randn(2, 300, 4096, dtype=torch.bfloat16)
+weight = torch.randn(4096, dtype=torch.bfloat16)
+wanted = rows * 2, residuals * 2
+for row, residual in zip(*wanted, strict=True):
+    on_cpu.all_reduce_rms_norm(row, residual, weight, 1e-5)
+for tokens in (2, 64, 300):
+    arguments = rows[:tokens].cuda(), residuals[:tokens].cuda(), weight.cuda()
+    layer(*arguments)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = layer(*arguments)
+    graph.replay()
+    assert all(torch.equal(result.cpu(), each[:tokens]) for result, each in zip(results, wanted, strict=True))
 
 if importlib.util.find_spec("cupy"):
     import cupy

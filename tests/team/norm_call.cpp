@@ -13,16 +13,31 @@ constexpr size_t kGuard = 16;
 constexpr int kResidual = -1;
 constexpr int kWeight = -2;
 
+/// Rows repeat after so many, so that the slow way has time for large calls.
+constexpr size_t kPeriod = 13;
+
+void append(Bytes& to, const Bytes& more) { to.insert(to.end(), more.begin(), more.end()); }
+
+/// Fills up `rows`, which has one period or all of them.
+Bytes repeated(Bytes rows, size_t tokens) {
+  if (tokens <= kPeriod) return rows;
+  const Bytes period = rows;
+  for (size_t token = kPeriod; token < tokens; token += kPeriod) append(rows, period);
+  rows.resize(period.size() / kPeriod * tokens);
+  return rows;
+}
+
 /// Row 1 has a NaN on rank 0, and row 2 an infinity.
 Bytes rowsOf(const NormProblem& problem, int owner) {
   std::vector<double> values;
-  for (size_t token = problem.firstToken; token < problem.firstToken + problem.tokens; ++token) {
+  for (size_t index = 0; index < std::min(problem.tokens, kPeriod); ++index) {
+    const size_t token = (problem.firstToken + index) % kPeriod;
     std::minstd_rand random(100 * token + owner + 3);
     for (size_t at = 0; at < problem.hidden; ++at)
       values.push_back(std::ldexp(random() % 4001 - 2000.0, -static_cast<int>(8 + random() % 8)));
     if (owner == 0 && (token == 1 || token == 2)) values.back() = token == 1 ? NAN : INFINITY;
   }
-  return floatsOf(values, problem.type);
+  return repeated(floatsOf(values, problem.type), problem.tokens);
 }
 
 Bytes weightOf(const NormProblem& problem) { return rowsOf({1, problem.hidden, problem.type}, kWeight); }
@@ -31,8 +46,6 @@ std::vector<float> widened(const Bytes& bytes, DataType type) {
   const std::vector<double> values = valuesOfFloats(bytes, type);
   return {values.begin(), values.end()};
 }
-
-void append(Bytes& to, const Bytes& more) { to.insert(to.end(), more.begin(), more.end()); }
 
 float sumOfSquares(const std::vector<float>& row) {
   std::vector<float> sums(std::bit_ceil(row.size()));
@@ -73,7 +86,7 @@ NormOutputs normalizeSlowly(const Rank& self, const NormProblem& problem) {
   const DataType type = problem.type;
   const std::vector<float> weight = widened(weightOf(problem), type);
   NormOutputs outputs{.scales = firstScales(problem, 0)};
-  for (size_t token = 0; token < problem.tokens; ++token) {
+  for (size_t token = 0; token < std::min(problem.tokens, kPeriod); ++token) {
     const NormProblem row{
         .tokens = 1, .hidden = problem.hidden, .type = type, .firstToken = problem.firstToken + token};
     std::vector<Bytes> inputs(self.size);
@@ -86,9 +99,13 @@ NormOutputs normalizeSlowly(const Rank& self, const NormProblem& problem) {
     const float factor = 1 / std::sqrt(sumOfSquares(r) / static_cast<float>(r.size()) + problem.eps);
     std::vector<double> y(r.size());
     for (size_t at = 0; at < r.size(); ++at) y[at] = r[at] * factor * (problem.weightBias + weight[at]);
-    const Bytes norm = floatsOf(y, type);
-    append(outputs.norm, norm);
-    if (problem.fp8Scales != Fp8Scales::None) quantizeSlowly(problem, token, widened(norm, type), outputs);
+    append(outputs.norm, floatsOf(y, type));
+  }
+  outputs.residual = repeated(outputs.residual, problem.tokens);
+  outputs.norm = repeated(outputs.norm, problem.tokens);
+  const size_t rowBytes = problem.hidden * sizeOf(type);
+  for (size_t token = 0; problem.fp8Scales != Fp8Scales::None && token < problem.tokens; ++token) {
+    quantizeSlowly(problem, token, widened(slice(outputs.norm, token * rowBytes, rowBytes), type), outputs);
   }
   return outputs;
 }
@@ -112,6 +129,23 @@ NormCall::NormCall(const Rank& self, const NormProblem& problem) : self_(self), 
   if (problem.fp8Scales == Fp8Scales::None) return;
   norm.quantized = add(Bytes(problem.tokens * problem.hidden, 7));
   norm.scales = add(firstScales(problem, 7));
+}
+
+void NormCall::makeAndCheck(Team& team) const {
+  self_.settle();
+  make(team);
+  self_.settle();
+  expectRight();
+  self_.settle();
+}
+
+void NormCall::refill() const {
+  const auto write = [&](const void* array, const Bytes& content) {
+    const Block& block = blocks_.at(array);
+    block.write(patched(block.read(), kGuard + problem_.skew, content));
+  };
+  write(in, rowsOf(problem_, self_.rank));
+  if (norm.residual != nullptr) write(norm.residual, rowsOf(problem_, kResidual));
 }
 
 void NormCall::expectRight() const {

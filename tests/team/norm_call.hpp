@@ -34,6 +34,10 @@ class NormCall {
   NormCall(const Rank& self, const NormProblem& problem);
 
   void make(Team& team) const { team.allReduceRmsNorm(in, out, problem_.tokens, problem_.type, norm, self_.stream); }
+  /// Makes it, and checks it once all ranks have finished.
+  void makeAndCheck(Team& team) const;
+  /// Gives the input and the residual their first values again.
+  void refill() const;
   // These two are for a call that has finished.
   NormOutputs outputs() const { return {read(out), read(norm.residualOut), read(norm.quantized), read(norm.scales)}; }
   void expectRight() const;

@@ -58,7 +58,7 @@ enum class FaultCause : uint32_t {
   NotDispatched,       ///< `expected` is the index, and `seen` the token.
   TooManyRows,         ///< `expected` is the room for them, and `seen` their number.
   DifferentShapes,     ///< The low halves are the values. `expected` has an `ExpertField`, and `seen` the peer.
-  DifferentNorms,      ///< Both have a hidden size in the high half, and the bits of an epsilon in the low.
+  DifferentEps,        ///< Of an RMSNorm. Both are the bits of a `float`.
 };
 
 /// What the ranks of a dispatch or a combine must agree on.

@@ -165,6 +165,15 @@ class Lanes {
 #endif
   }
 
+  /// The place of the highest bit, of which there must be one.
+  WEFT_DEVICE_INLINE static uint32_t highest(Mask mask) {
+#if WEFT_ON_NVIDIA
+    return kMost - 1 - __clz(mask);
+#else
+    return 63 - __builtin_clzll(mask);
+#endif
+  }
+
  private:
   WEFT_DEVICE_INLINE Mask below() const { return (Mask{1} << own_) - 1; }
 
@@ -172,14 +181,6 @@ class Lanes {
   WEFT_DEVICE_INLINE Mask lowestAbove(Mask mask) const {
     const Mask later = mask & ~below() & ~(Mask{1} << own_);
     return later & (0 - later);
-  }
-
-  WEFT_DEVICE_INLINE static uint32_t highest(Mask mask) {
-#if WEFT_ON_NVIDIA
-    return kMost - 1 - __clz(mask);
-#else
-    return 63 - __builtin_clzll(mask);
-#endif
   }
 
   Mask members_ = 1;

@@ -15,8 +15,6 @@ import weft
 from weft.engines import _say
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
-# The engines' own all-reduces have no limit, and one rank may compile kernels for 20 minutes while the others wait.
-_TIMEOUT_SECONDS = 24 * 3600
 
 teams: dict[str, weft.Team] = {}
 
@@ -32,9 +30,10 @@ def form(engine: str, group: Any) -> bool:
     dist.all_gather_object(ids, weft.create_unique_id() if is_first else None, group.cpu_group)
     bootstrap = weft.TcpBootstrap(group.rank_in_group, group.world_size)
     bootstrap.initialize(ids[0])
-    timeout = None if os.environ.get("WEFT_TIMEOUT", "").strip() else _TIMEOUT_SECONDS
+    # The engines' own all-reduces have no limit, and one rank may compile kernels for 20 minutes while the others wait.
+    waits = not os.environ.get("WEFT_TIMEOUT", "").strip()
     # The replay of a graph cannot raise. Without the hold, the engine would sample from the output of a failed call.
-    teams[name] = weft.Team(bootstrap, group.device, timeout=timeout, holds_stream_on_fault=True, name=name)
+    teams[name] = weft.Team(bootstrap, group.device, holds_stream_on_fault=True, waits_for_late_ranks=waits, name=name)
     if is_first:
         _say(f"the plug-in is active in {engine}'s group {name}, with {group.world_size} ranks on {group.device.type}")
     return True

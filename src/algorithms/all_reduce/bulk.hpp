@@ -43,25 +43,39 @@ struct BulkPlaces {
   } peers[kMaxRanks];
 };
 
-template <class Math>
+/// The all-reduce's own. Any other epilogue also has `take(tile, bytes, sliceBytes, resultOf)`, which the whole block
+/// calls instead of copying a tile's slices to the output. Each rank's is at `resultOf(rank)`.
+struct NoEpilogue {
+  /// Before the headers are sent.
+  WEFT_DEVICE_INLINE void begin(Epoch /*epoch*/) const {}
+  /// After the last tile. False, for the whole block, on a fault.
+  WEFT_DEVICE_INLINE bool end(Epoch /*epoch*/) const { return true; }
+  WEFT_DEVICE_INLINE NoOtherOutputs poisonOthers() const { return {}; }
+};
+
+template <class Math, class Epilogue = NoEpilogue>
 class BulkSteps : BulkCall {
  public:
   WEFT_DEVICE_INLINE BulkSteps(const TeamView& team, const KernelCall& call, const BulkKernel& kernel, const Math& math,
-                               BulkPlaces& places)
-      : BulkCall(team, call), kernel_(kernel), math_(math), places_(places) {}
+                               BulkPlaces& places, Epilogue epilogue = {})
+      : BulkCall(team, call), kernel_(kernel), math_(math), places_(places), epilogue_(epilogue) {}
 
   WEFT_DEVICE_INLINE bool run() const {
+    if (epoch_.healthy) epilogue_.begin(epoch_);
     return runCall(
         kernel_.placement, places_.slices, kernel_.placement.window != 0 || (ranks() == 1 && !Math::scales(call_)),
-        [&] { return reduceFromInputs(places_.slices, kernel_.directSliceBytes); },
+        [&] { return reduceFromInputs(places_.slices, kernel_.directSliceBytes) && epilogue_.end(epoch_); },
         [&](bool agreed) {
           findPlaces();
-          return !WEFT_ON_GPU && kernel_.results == Results::InPlace ? reduceInPlace(agreed) : reduceInRounds(agreed);
-        });
+          const bool isInPlace = !WEFT_ON_GPU && kernel_.results == Results::InPlace;
+          return (isInPlace ? reduceInPlace(agreed) : reduceInRounds(agreed)) && epilogue_.end(epoch_);
+        },
+        epilogue_.poisonOthers());
   }
 
  private:
   using Results = BulkKernel::Results;
+  static constexpr bool kCopies = std::is_same_v<Epilogue, NoEpilogue>;
 
   struct Tiling {
     uint64_t bytes;
@@ -72,9 +86,12 @@ class BulkSteps : BulkCall {
     WEFT_DEVICE_INLINE uint64_t first() const { return Block::index() * tileBytes(); }
     WEFT_DEVICE_INLINE uint64_t step() const { return Block::count() * tileBytes(); }
 
-    /// How much of a rank's slice lies within the message, in the tile at `tile`.
+    /// How much of the tile at `tile` lies within the message, and how much of a rank's slice there.
+    WEFT_DEVICE_INLINE uint32_t filledBytes(uint64_t tile) const {
+      return static_cast<uint32_t>(smaller(bytes - tile, tileBytes()));
+    }
     WEFT_DEVICE_INLINE uint32_t sliceBytes(uint64_t tile, int rank) const {
-      const auto filled = static_cast<uint32_t>(smaller(bytes - tile, tileBytes()));
+      const uint32_t filled = filledBytes(tile);
       return smaller(filled - smaller(filled, rank * slice), slice);
     }
   };
@@ -108,11 +125,15 @@ class BulkSteps : BulkCall {
       if (tile != tiles.first()) {
         if (!awaitPeers()) return false;
         const uint64_t before = tile - tiles.step();
-        const auto pull = [&](int peer) {
-          return Move{call_.out + before + peer * slice, resultOf(peer, regionBefore),
-                      peer != self ? tiles.sliceBytes(before, peer) : 0};
-        };
-        makeEvenMoves<Toward::Output>(ranks(), slice, pull);
+        if constexpr (kCopies) {
+          makeEvenMoves<Toward::Output>(ranks(), slice, [&](int peer) {
+            return Move{call_.out + before + peer * slice, resultOf(peer, regionBefore),
+                        peer != self ? tiles.sliceBytes(before, peer) : 0};
+          });
+        } else {
+          epilogue_.take(before, tiles.filledBytes(before), slice,
+                         [&](int rank) { return resultOf(rank, regionBefore); });
+        }
       }
       if (tile >= call_.bytes) return true;
       arrive(true);
@@ -120,6 +141,9 @@ class BulkSteps : BulkCall {
       region = region + 1 < BulkSpace::kResultRegions ? region + 1 : 0;
     }
   }
+
+  /// In `BulkPlaces::peers`.
+  WEFT_DEVICE_INLINE int indexOf(int peer) const { return peer - team_.rank - 1 + (peer < team_.rank ? ranks() : 0); }
 
   WEFT_DEVICE_INLINE void findPlaces() const {
     const int self = team_.rank;
@@ -133,7 +157,7 @@ class BulkSteps : BulkCall {
       char* outbound = theirs->stage + placeOf(self, peer);
       char* inbound = own->stage + placeOf(peer, self);
       places_.slices.in[peer] = inbound;
-      BulkPlaces::Peer& places = places_.peers[peer - self - 1 + (peer < self ? ranks() : 0)];
+      BulkPlaces::Peer& places = places_.peers[indexOf(peer)];
       if (kernel_.results == Results::Pushed) {
         places = {peer, outbound, theirs->results() + placeOf(self, peer), own->results() + placeOf(peer, self)};
       } else if (kernel_.results == Results::Pulled) {
@@ -178,11 +202,18 @@ class BulkSteps : BulkCall {
 
   /// Copies the other slices of a tile to the output.
   WEFT_DEVICE_INLINE void collect(const Tiling& tiles, uint64_t tile, uint32_t resultRegion) const {
-    makeEvenMoves<Toward::Output>(ranks() - 1, tiles.slice, [&](uint32_t index) {
-      const BulkPlaces::Peer& peer = places_.peers[index];
-      return Move{call_.out + tile + peer.rank * tiles.slice, peer.result + offsetOf(resultRegion),
-                  tiles.sliceBytes(tile, peer.rank)};
-    });
+    if constexpr (kCopies) {
+      makeEvenMoves<Toward::Output>(ranks() - 1, tiles.slice, [&](uint32_t index) {
+        const BulkPlaces::Peer& peer = places_.peers[index];
+        return Move{call_.out + tile + peer.rank * tiles.slice, peer.result + offsetOf(resultRegion),
+                    tiles.sliceBytes(tile, peer.rank)};
+      });
+    } else {
+      epilogue_.take(tile, tiles.filledBytes(tile), tiles.slice, [&](int rank) -> const char* {
+        if (rank == team_.rank) return call_.out + tile + rank * tiles.slice;
+        return places_.peers[indexOf(rank)].result + offsetOf(resultRegion);
+      });
+    }
   }
 
   /// Drops the slices and results that a round has read. Else they would be written back to the GPU's memory for
@@ -237,6 +268,7 @@ class BulkSteps : BulkCall {
   const BulkKernel& kernel_;
   const Math& math_;
   BulkPlaces& places_;
+  const Epilogue epilogue_;
 };
 
 template <class Math>
@@ -267,9 +299,14 @@ class BulkAllReduce final : public Algorithm {
     launchReducing(launcher, call, {blocks, kBulkThreads}, kernel, fixedRanksFor(call, launcher.shape().ranks));
   }
 
+  /// Those for which the stage has room, if no slice is shorter than `sliceUnit`. It may be 0.
+  static uint64_t mostBlocksFor(const TeamShape& shape, uint64_t sliceUnit) {
+    return std::min<uint64_t>(mostBulkBlocks(shape), senderBytesOf(shape) / BulkSpace::kStageRegions / sliceUnit);
+  }
+
   /// The tiles are equal, so that all blocks and ranks have the same work in every round. Gives the blocks too.
-  static std::pair<uint32_t, BulkKernel> cutIntoTiles(const TeamShape& shape, uint64_t bytes) {
-    constexpr uint64_t kSliceUnit = 512;
+  static std::pair<uint32_t, BulkKernel> cutIntoTiles(const TeamShape& shape, uint64_t bytes,
+                                                      uint64_t sliceUnit = 512) {
     constexpr uint64_t kShortestSlice = kBulkThreads * 16;
     const uint64_t ranks = shape.ranks;
 
@@ -278,14 +315,14 @@ class BulkAllReduce final : public Algorithm {
     const uint64_t unit = shape.onGpu ? kMoveUnitBytes : 2 * kMoveUnitBytes;
     const uint64_t tileKiB = !shape.onGpu ? 256 : isInHostMemory ? 32 : ranks == 2 ? 128 : 64;
     const uint64_t wanted = std::max(tileKiB * kKiB / ranks / unit * unit, unit);
-    const uint32_t senderBytes = BulkSpace::kStageBytes / std::max(shape.ranks - 1, 1) / 4096 * 4096;
+    const uint32_t senderBytes = senderBytesOf(shape);
     const auto sliceOf = [&](uint64_t count, uint64_t longest, uint64_t room) {
-      const uint64_t units = divideUp(bytes, count * ranks * kSliceUnit);
-      const uint64_t rounds = divideUp(units, std::min(longest, room / count) / kSliceUnit);
-      return static_cast<uint32_t>(divideUp(units, rounds) * kSliceUnit);
+      const uint64_t units = divideUp(bytes, count * ranks * sliceUnit);
+      const uint64_t rounds = divideUp(units, std::max<uint64_t>(std::min(longest, room / count) / sliceUnit, 1));
+      return static_cast<uint32_t>(divideUp(units, rounds) * sliceUnit);
     };
     // A block without a tile would not check the call.
-    uint64_t busy = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, mostBulkBlocks(shape));
+    uint64_t busy = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, mostBlocksFor(shape, sliceUnit));
     uint64_t blocks = 0;
     uint32_t slice = 0;
     while (blocks != busy) {
@@ -303,6 +340,10 @@ class BulkAllReduce final : public Algorithm {
   }
 
  private:
+  static uint32_t senderBytesOf(const TeamShape& shape) {
+    return BulkSpace::kStageBytes / std::max(shape.ranks - 1, 1) / 4096 * 4096;
+  }
+
   uint64_t workspace_ = 0;
 };
 

@@ -13,21 +13,7 @@ struct OneShotKernel {
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const {
     const PacketSteps<Math> steps(team, call, math);
     return steps.run([&steps](Portion mine) {
-      const uint32_t words = steps.wordCount();
-      if (mine.first >= words) return true;
-      steps.broadcast(steps.rank() * words + mine.first, steps.firstWord());
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first + mine.step; i < words; i += mine.step)
-        steps.broadcast(steps.rank() * words + i, steps.load(i));
-
-      uint2 word = steps.firstWord();
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first;; word = steps.load(i)) {
-        if (!steps.reduceColumn(i, words, word)) return false;
-        steps.store(i, word);
-        i += mine.step;
-        if (i >= words) return true;
-      }
+      return steps.reduceAll(mine, [&](uint32_t word, uint2 result) { steps.store(word, result); });
     });
   }
 };

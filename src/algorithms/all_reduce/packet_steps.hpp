@@ -29,11 +29,10 @@ class PacketSteps {
 
   WEFT_DEVICE_INLINE Epoch epoch() const { return epoch_; }
   WEFT_DEVICE_INLINE int rank() const { return team_.rank; }
-  /// This thread's first word of the input.
-  WEFT_DEVICE_INLINE uint2 firstWord() const { return math_.scaled(call_, firstWord_); }
   WEFT_DEVICE_INLINE int ranks() const { return Math::kRanks != 0 ? Math::kRanks : team_.size; }
   WEFT_DEVICE_INLINE uint32_t bytes() const { return static_cast<uint32_t>(call_.bytes); }
   WEFT_DEVICE_INLINE uint32_t wordCount() const { return divideUp<uint32_t>(bytes(), sizeof(uint2)); }
+  WEFT_DEVICE_INLINE uint32_t sliceWords() const { return divideUp<uint32_t>(wordCount(), ranks()); }
 
   WEFT_DEVICE_INLINE uint2 load(uint32_t word) const { return math_.scaled(call_, loadUnscaled(word)); }
   // Words beyond the message pad the last slices: they are never stored.
@@ -101,6 +100,41 @@ class PacketSteps {
     const auto add = [&](int rank, uint2 word) { partial.add(rank, rank == team_.rank ? own : word); };
     if (!receiveColumn(place, stride, add)) return false;
     own = partial.result();
+    return true;
+  }
+
+  /// Sends this thread's words to every peer, reduces them, and calls `take(word, result)` for each.
+  template <class Take>
+  WEFT_DEVICE_INLINE bool reduceAll(Portion mine, Take take) const {
+    const uint32_t words = wordCount();
+    if (mine.first >= words) return true;
+    uint2 word = math_.scaled(call_, firstWord_);
+    broadcast(rank() * words + mine.first, word);
+    WEFT_NO_UNROLL
+    for (uint32_t i = mine.first + mine.step; i < words; i += mine.step) broadcast(rank() * words + i, load(i));
+
+    WEFT_NO_UNROLL
+    for (uint32_t i = mine.first;; word = load(i)) {
+      if (!reduceColumn(i, words, word)) return false;
+      take(i, word);
+      i += mine.step;
+      if (i >= words) return true;
+    }
+  }
+
+  /// The same where each rank reduces one slice, and gets only that.
+  template <class Take>
+  WEFT_DEVICE_INLINE bool reduceOwnSlice(Portion mine, Take take) const {
+    const uint32_t slice = sliceWords();
+    const uint32_t ownSlice = rank() * slice;
+    WEFT_NO_UNROLL
+    for (uint32_t i = mine.first; i < slice; i += mine.step) scatterColumn(i, slice);
+    WEFT_NO_UNROLL
+    for (uint32_t i = mine.first; i < slice; i += mine.step) {
+      uint2 word = load(ownSlice + i);
+      if (!reduceColumn(i, slice, word)) return false;
+      take(ownSlice + i, word);
+    }
     return true;
   }
 

@@ -13,18 +13,13 @@ struct TwoShotKernel {
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const {
     const PacketSteps<Math> steps(team, call, math);
     return steps.run([&steps](Portion mine) {
-      const uint32_t slice = divideUp<uint32_t>(steps.wordCount(), steps.ranks());
+      const uint32_t slice = steps.sliceWords();
       const uint32_t results = steps.ranks() * slice;
-      const uint32_t ownSlice = steps.rank() * slice;
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first; i < slice; i += mine.step) steps.scatterColumn(i, slice);
-      WEFT_NO_UNROLL
-      for (uint32_t i = mine.first; i < slice; i += mine.step) {
-        uint2 word = steps.load(ownSlice + i);
-        if (!steps.reduceColumn(i, slice, word)) return false;
-        steps.broadcast(results + ownSlice + i, word);
-        steps.store(ownSlice + i, word);
-      }
+      const auto share = [&](uint32_t word, uint2 result) {
+        steps.broadcast(results + word, result);
+        steps.store(word, result);
+      };
+      if (!steps.reduceOwnSlice(mine, share)) return false;
       WEFT_NO_UNROLL
       for (uint32_t i = mine.first; i < slice; i += mine.step) {
         const auto keep = [&](int rank, uint2 word) {

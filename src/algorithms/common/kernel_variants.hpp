@@ -6,18 +6,23 @@
 
 namespace weft::detail {
 
+template <class Body, class Format, bool kHasFixedRanks>
+GpuKernel findKernelOfFormat([[maybe_unused]] int fixedRanks) {
+  if constexpr (kHasFixedRanks) {
+    if (fixedRanks == 2) return gpuKernelOf<Body, GpuMath<Format, 2>>();
+    if (fixedRanks == 4) return gpuKernelOf<Body, GpuMath<Format, 4>>();
+    if (fixedRanks == 8) return gpuKernelOf<Body, GpuMath<Format, 8>>();
+  }
+  return gpuKernelOf<Body, GpuMath<Format, 0>>();
+}
+
 template <class Body>
 GpuKernel findReducingKernel(DataType type, int fixedRanks) {
   return withFormat(type, [=](auto format) {
     using Format = decltype(format);
     constexpr bool kIsOfModels =
         std::is_same_v<Format, Float16> || std::is_same_v<Format, BFloat16> || std::is_same_v<Format, Float32>;
-    if constexpr (Body::kHasFixedRanks && kIsOfModels) {
-      if (fixedRanks == 2) return gpuKernelOf<Body, GpuMath<Format, 2>>();
-      if (fixedRanks == 4) return gpuKernelOf<Body, GpuMath<Format, 4>>();
-      if (fixedRanks == 8) return gpuKernelOf<Body, GpuMath<Format, 8>>();
-    }
-    return gpuKernelOf<Body, GpuMath<Format, 0>>();
+    return findKernelOfFormat<Body, Format, (Body::kHasFixedRanks && kIsOfModels)>(fixedRanks);
   });
 }
 

@@ -1,16 +1,20 @@
 #include "algorithms/common/kernel_variants.hpp"
-#include "algorithms/rms_norm/kernels.hpp"
+#include "algorithms/rms_norm/bulk_norm.hpp"
+#include "algorithms/rms_norm/packet_norm.hpp"
+#include "algorithms/rms_norm/rms_norm.hpp"
+#include "algorithms/rms_norm/two_step_norm.hpp"
 
 namespace weft::detail {
 
-template <class Format>
-GpuKernel findOneShotNormKernel() {
-  return gpuKernelOf<OneShotNormKernel<Format>, GpuMath<Format, 0>>();
+template <template <class> class Body>
+GpuKernel findFusedNormKernel(DataType type, int fixedRanks) {
+  if (type == DataType::Float16) return findKernelOfFormat<Body<Float16>, Float16, true>(fixedRanks);
+  if (type == DataType::BFloat16) return findKernelOfFormat<Body<BFloat16>, BFloat16, true>(fixedRanks);
+  return findKernelOfFormat<Body<Float32>, Float32, true>(fixedRanks);
 }
 
-template GpuKernel findOneShotNormKernel<Float16>();
-template GpuKernel findOneShotNormKernel<BFloat16>();
-template GpuKernel findOneShotNormKernel<Float32>();
+template GpuKernel findFusedNormKernel<PacketNormKernel>(DataType, int);
+template GpuKernel findFusedNormKernel<BulkNormKernel>(DataType, int);
 template GpuKernel findCopyingKernel<NormKernel<Float16>>();
 template GpuKernel findCopyingKernel<NormKernel<BFloat16>>();
 template GpuKernel findCopyingKernel<NormKernel<Float32>>();

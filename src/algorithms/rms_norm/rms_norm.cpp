@@ -1,6 +1,11 @@
 #include "algorithms/rms_norm/rms_norm.hpp"
 
-#include "algorithms/rms_norm/kernels.hpp"
+#include <bit>
+#include <numeric>
+
+#include "algorithms/rms_norm/bulk_norm.hpp"
+#include "algorithms/rms_norm/packet_norm.hpp"
+#include "algorithms/rms_norm/two_step_norm.hpp"
 
 namespace weft::detail {
 
@@ -8,58 +13,146 @@ namespace {
 
 constexpr std::array kNormTypes{DataType::Float16, DataType::BFloat16, DataType::Float32};
 
-NormArguments normArgumentsOf(const CheckedCall& call) {
+uint64_t rowBytesOf(const CheckedCall& call) {
+  return static_cast<const RmsNorm*>(call.arguments)->hidden * sizeOf(call.type);
+}
+
+bool hasWholeVectors(const CheckedCall& call) {
   const auto& norm = *static_cast<const RmsNorm*>(call.arguments);
-  return {norm, call.bytes / sizeOf(call.type) / norm.hidden};
+  const uint64_t all = addressOf(call.in) | addressOf(call.out) | addressOf(norm.residual) |
+                       addressOf(norm.residualOut) | addressOf(norm.weight) | rowBytesOf(call);
+  return all % sizeof(uint4) == 0;
 }
 
-Grid gridForRows(const TeamShape& shape, uint64_t rows, uint64_t hidden) {
+template <class Layout>
+constexpr uint64_t kWarpBytes = Layout::kHeld * kWarpLanes * sizeof(uint4);
+
+/// The warps that hold a row, or a segment of it.
+template <class Layout>
+uint32_t warpsOfRow(const CheckedCall& call) {
+  return std::min<uint64_t>(divideUp<uint64_t>(rowBytesOf(call), kWarpBytes<Layout>), Layout::kWarps);
+}
+
+template <class Layout>
+NormArguments argumentsFor(const CheckedCall& call) {
+  NormArguments arguments = normArgumentsOf(call);
+  arguments.rowShift = std::bit_width(warpsOfRow<Layout>(call) - 1);
+  return arguments;
+}
+
+/// For blocks that take the rows in turn. It has at least the blocks and the threads of `least`.
+template <class Layout>
+Grid gridForRows(const TeamShape& shape, const CheckedCall& call, Grid least = {1, 1}) {
   if (!shape.onGpu) return {1, 1};
-  const auto threads = roundUp<uint64_t>(divideUp<uint64_t>(hidden, kNormUnit), kWarpLanes);
-  return {static_cast<uint32_t>(inPairs(std::clamp<uint64_t>(rows, 1, shape.maxBlocks))),
-          static_cast<uint32_t>(std::min<uint64_t>(threads, kNormThreads))};
+  const uint64_t rows = call.bytes / rowBytesOf(call);
+  const uint64_t blocks = inPairs(std::clamp<uint64_t>(rows, least.blocks, shape.maxBlocks));
+  const uint64_t ofBlock = divideUp(rows, blocks);
+  const uint32_t ofRow = warpsOfRow<Layout>(call);
+  const uint64_t warps = ofBlock <= 1 ? ofRow : std::min<uint64_t>(ofBlock * std::bit_ceil(ofRow), Layout::kWarps);
+  const auto threads = static_cast<uint32_t>((warps + Layout::kSparedWarps) * kWarpLanes);
+  return {static_cast<uint32_t>(blocks), std::max(threads, least.threads)};
 }
 
-class OneShotNorm final : public Algorithm {
+/// Over PCIe a second kernel costs little beside the crossing, and a packet to oneself would cross too.
+bool paysToFuse(const TeamShape& shape) { return shape.onGpu && shape.link != TeamShape::Link::HostMemory; }
+
+template <template <class> class Body>
+class FusedNorm : public Algorithm {
  public:
-  OneShotNorm() : Algorithm({.name = "one-shot", .collectives = {Collective::AllReduceRmsNorm}}) {}
-
-  // Ranks that disagree on the hidden size must still make the same choice, to find that out.
-  Support supports(const TeamShape& shape, const CheckedCall& call) const override {
-    if (shape.isOnlyForMessages || (wordsIn(call.bytes) + 1) * shape.ranks > Scratch::kPackets) return Support::None;
-    return shape.onGpu && call.bytes <= PacketLimits::of(shape).oneShot ? Support::ByDefault : Support::OnRequest;
-  }
-
   void prepare(Launcher& launcher) override {
     if (!launcher.shape().onGpu || launcher.shape().isOnlyForMessages) return;
     for (const DataType type : kNormTypes) {
-      withFloatFormat(type, [&](auto format) { launcher.load(findOneShotNormKernel<decltype(format)>()); });
+      for (const int ranks : {0, 2, 4, 8}) launcher.load(findFusedNormKernel<Body>(type, ranks));
     }
   }
 
+ protected:
+  /// It is the same for all types.
+  using Layout = Body<Float32>;
+
+  explicit FusedNorm(std::string name)
+      : Algorithm({.name = std::move(name), .collectives = {Collective::AllReduceRmsNorm}}) {}
+
+  template <class... Members>
+  static void launchBody(Launcher& launcher, const CheckedCall& call, Grid grid, int fixedRanks,
+                         const Members&... members) {
+    withFloatFormat(call.type, [&](auto format) {
+      const Body<decltype(format)> body{members...};
+      if (!launcher.shape().onGpu) return launcher.launchOnCpu<CpuMath>(call, body);
+      launcher.launchOnGpu(call, grid, findFusedNormKernel<Body>(call.type, hasWholeVectors(call) ? fixedRanks : 0),
+                           &body);
+    });
+  }
+};
+
+class PacketNorm final : public FusedNorm<PacketNormKernel> {
+ public:
+  explicit PacketNorm(bool isTwoShot) : FusedNorm(isTwoShot ? "two-shot" : "one-shot"), isTwoShot_(isTwoShot) {}
+
+  Support supports(const TeamShape& shape, const CheckedCall& call) const override {
+    const uint64_t words = wordsIn(call.bytes);
+    const uint64_t inputs = shape.ranks == 2 ? 0 : sharedWords(shape, words) * shape.ranks;
+    if (shape.isOnlyForMessages || (isTwoShot_ && shape.ranks <= 2) || words == 0 ||
+        rowBytesOf(call) % sizeof(uint4) != 0 || rowBytesOf(call) > Layout::kWarps * kWarpBytes<Layout> ||
+        inputs + words > Scratch::kPackets) {
+      return Support::None;
+    }
+    const PacketLimits limits = PacketLimits::of(shape);
+    const bool isFastest = call.bytes <= (isTwoShot_ ? limits.twoShot : limits.oneShot);
+    return paysToFuse(shape) && isFastest ? Support::ByDefault : Support::OnRequest;
+  }
+
   void launch(Launcher& launcher, const CheckedCall& call) override {
-    withFloatFormat(call.type, [&](auto format) { launchAs<decltype(format)>(launcher, call); });
+    const TeamShape& shape = launcher.shape();
+    const Grid forSums =
+        shape.ranks == 2 ? Grid{1, 1} : packetGrid(shape, sharedWords(shape, wordsIn(call.bytes)), call.bytes);
+    const int fixedRanks = fixedRanksFor(call, shape.ranks) == shape.ranks ? shape.ranks : 0;
+    launchBody(launcher, call, gridForRows<Layout>(shape, call, forSums), fixedRanks, argumentsFor<Layout>(call),
+               isTwoShot_, getenv("EXP") ? atoi(getenv("EXP")) : 1);
   }
 
  private:
-  /// Rows are padded to whole units, so many short ones may take several kernels.
-  template <class Format>
-  static void launchAs(Launcher& launcher, const CheckedCall& call) {
-    const TeamShape& shape = launcher.shape();
-    OneShotNormKernel<Format> kernel{normArgumentsOf(call), 0, 0};
-    const uint64_t hidden = kernel.arguments.norm.hidden;
-    const uint64_t rowWords = divideUp<uint64_t>(hidden, kNormUnit) * RowNorm<Format>::kUnitWords;
-    do {
-      kernel.first = kernel.end;
-      kernel.end = std::min(kernel.first + Scratch::kPackets / shape.ranks / rowWords, kernel.arguments.tokens);
-      if (shape.onGpu) {
-        launcher.launchOnGpu(call, gridForRows(shape, kernel.end - kernel.first, hidden),
-                             findOneShotNormKernel<Format>(), &kernel);
-      } else {
-        launcher.launchOnCpu<CpuMath>(call, kernel);
-      }
-    } while (kernel.end < kernel.arguments.tokens);
+  /// Those that a rank sums.
+  uint64_t sharedWords(const TeamShape& shape, uint64_t words) const {
+    return isTwoShot_ ? divideUp<uint64_t>(words, shape.ranks) : words;
   }
+
+  const bool isTwoShot_;
+};
+
+class BulkNorm final : public FusedNorm<BulkNormKernel> {
+ public:
+  BulkNorm() : FusedNorm("bulk") {}
+
+  Support supports(const TeamShape& shape, const CheckedCall& call) const override {
+    const uint64_t blocks = BulkAllReduce::mostBlocksFor(shape, sliceUnitOf(call));
+    if (shape.isOnlyForMessages || call.bytes == 0 || blocks == 0) return Support::None;
+    // Long rows make few tiles, and would leave most blocks idle.
+    const uint64_t busy = std::min(blocks, call.bytes / (shape.ranks * sliceUnitOf(call)));
+    const PacketLimits limits = PacketLimits::of(shape);
+    const bool isFastest = call.bytes > std::max(limits.oneShot, limits.twoShot) && 2 * busy >= shape.maxBlocks;
+    return paysToFuse(shape) && isFastest ? Support::ByDefault : Support::OnRequest;
+  }
+  std::vector<Workspace> workspaces(bool /*onGpu*/) const override { return {kBulkWorkspace}; }
+
+  void prepare(Launcher& launcher) override {
+    FusedNorm::prepare(launcher);
+    if (!launcher.shape().isOnlyForMessages) workspace_ = launcher.offsetOf(kBulkWorkspace);
+  }
+
+  void launch(Launcher& launcher, const CheckedCall& call) override {
+    auto [blocks, sum] = BulkAllReduce::cutIntoTiles(launcher.shape(), call.bytes, sliceUnitOf(call));
+    sum.workspace = workspace_;
+    sum.placement = launcher.placementOf(call.in, call.bytes);
+    launchBody(launcher, call, {blocks, kBulkThreads}, fixedRanksFor(call, launcher.shape().ranks), sum,
+               argumentsFor<Layout>(call));
+  }
+
+ private:
+  /// Whole rows, and whole lines of the cache, since those are discarded.
+  static uint64_t sliceUnitOf(const CheckedCall& call) { return std::lcm<uint64_t>(rowBytesOf(call), kGpuLineBytes); }
+
+  uint64_t workspace_ = 0;
 };
 
 class TwoStepNorm final : public Algorithm {
@@ -81,15 +174,16 @@ class TwoStepNorm final : public Algorithm {
   }
 
   void launch(Launcher& launcher, const CheckedCall& call) override {
-    const NormArguments arguments = normArgumentsOf(call);
+    using Layout = NormKernel<Float32>;
+    const NormArguments arguments = argumentsFor<Layout>(call);
     CheckedCall sum = call;
     sum.collective = Collective::AllReduce;
     sum.arguments = nullptr;
     launcher.run(sum);
     const uint64_t* extremes =
-        launcher.shape().islands > 1 ? findExtremes(launcher, call, arguments.agreed()) : nullptr;
+        launcher.shape().islands > 1 ? findExtremes(launcher, call, arguments.epsBits()) : nullptr;
     withFloatFormat(call.type, [&](auto format) {
-      launchCopying(launcher, call, gridForRows(launcher.shape(), arguments.tokens, arguments.norm.hidden),
+      launchCopying(launcher, call, gridForRows<Layout>(launcher.shape(), call),
                     NormKernel<decltype(format)>{arguments, extremes});
     });
   }
@@ -97,11 +191,11 @@ class TwoStepNorm final : public Algorithm {
  private:
   static constexpr Workspace kExtremes{"rms-norm", 2 * sizeof(uint64_t)};
 
-  /// A header reaches only the island, and a signature has no room for more.
-  static const uint64_t* findExtremes(Launcher& launcher, const CheckedCall& call, uint64_t agreed) {
+  /// A header reaches only the island, and a signature has no room for the eps.
+  static const uint64_t* findExtremes(Launcher& launcher, const CheckedCall& call, uint64_t own) {
     auto* extremes = TeamView::workspaceIn<uint64_t>(launcher.view().own, launcher.offsetOf(kExtremes));
     launchCopying(launcher, call, {.blocks = 1, .threads = ExtremesKernel::kThreads, .beginsEpoch = false},
-                  ExtremesKernel{extremes, agreed});
+                  ExtremesKernel{extremes, own});
     launcher.run({.collective = Collective::AllReduce,
                   .in = reinterpret_cast<const char*>(extremes),
                   .out = reinterpret_cast<char*>(extremes),
@@ -116,7 +210,24 @@ class TwoStepNorm final : public Algorithm {
 
 }  // namespace
 
-std::unique_ptr<Algorithm> makeOneShotNorm() { return std::make_unique<OneShotNorm>(); }
+NormArguments normArgumentsOf(const CheckedCall& call) {
+  const auto& norm = *static_cast<const RmsNorm*>(call.arguments);
+  const uint64_t tokens = call.bytes / rowBytesOf(call);
+  const uint64_t fp8Bytes = norm.fp8Scales != Fp8Scales::None ? tokens * norm.hidden : 0;
+  const uint64_t scaleBytes = norm.fp8Scales != Fp8Scales::Given ? norm.scaleBytes(tokens) : 0;
+  return {.norm = norm,
+          .tokens = tokens,
+          .rowBytes = static_cast<uint32_t>(rowBytesOf(call)),
+          .rowShift = 0,
+          .isWhole = hasWholeVectors(call),
+          .otherOutputs = {{static_cast<char*>(norm.residualOut), call.bytes},
+                           {static_cast<char*>(norm.quantized), fp8Bytes},
+                           {static_cast<char*>(norm.scales), scaleBytes}}};
+}
+
+std::unique_ptr<Algorithm> makeOneShotNorm() { return std::make_unique<PacketNorm>(false); }
+std::unique_ptr<Algorithm> makeTwoShotNorm() { return std::make_unique<PacketNorm>(true); }
+std::unique_ptr<Algorithm> makeBulkNorm() { return std::make_unique<BulkNorm>(); }
 std::unique_ptr<Algorithm> makeTwoStepNorm() { return std::make_unique<TwoStepNorm>(); }
 
 }  // namespace weft::detail

@@ -204,7 +204,7 @@ class WeftTeam final : public Backend {
   WeftTeam(Ranks& ranks, const TeamOptions& options) : team_(ranks.makeBootstrap(), options) {}
 
   std::string name() const override { return "Weft"; }
-  const Team* team() const override { return &team_; }
+  Team* team() override { return &team_; }
   void check() const override { team_.check(); }
   void* allocate(size_t bytes) override { return registered_.emplace_back(team_.allocate(bytes)).data(); }
   void adopt(void* memory, size_t bytes) override { registered_.push_back(team_.registerBuffer(memory, bytes)); }

@@ -18,7 +18,7 @@ class Backend {
 
   virtual std::string name() const = 0;
   /// Null unless the library is called through one.
-  virtual const Team* team() const { return nullptr; }
+  virtual Team* team() { return nullptr; }
   virtual void start(const Call& call, Stream stream) = 0;
   /// Throws if a call has failed since it was started.
   virtual void check() const {}

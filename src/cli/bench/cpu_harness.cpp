@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <numeric>
+#include <weft/device/team/formats.hpp>
 
 #include "cli/bench/harness.hpp"
 
@@ -48,6 +51,28 @@ class CpuHarness final : public Harness {
   }
 
   void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+
+  void start(const SeparateNorm& call) override {
+    using detail::BFloat16;
+    const size_t hidden = call.norm.hidden;
+    const auto* weight = static_cast<const uint16_t*>(call.norm.weight);
+    for (size_t first = 0; first < call.tokens * hidden; first += hidden) {
+      uint16_t* row = static_cast<uint16_t*>(call.rows) + first;
+      const uint16_t* residual = static_cast<const uint16_t*>(call.norm.residual) + first;
+      uint16_t* sums = static_cast<uint16_t*>(call.norm.residualOut) + first;
+      for (size_t i = 0; i < hidden; ++i)
+        sums[i] = BFloat16::narrow(BFloat16::widen(row[i]) + BFloat16::widen(residual[i]));
+      std::array<float, 8> squares{};  // Several sums, which can be a vector.
+      for (size_t i = 0; i < hidden; i += squares.size()) {
+        for (size_t k = 0; k < squares.size(); ++k)
+          squares[k] += BFloat16::widen(sums[i + k]) * BFloat16::widen(sums[i + k]);
+      }
+      const float mean = std::reduce(squares.begin(), squares.end()) / static_cast<float>(hidden);
+      const float factor = 1 / std::sqrt(mean + call.norm.eps);
+      for (size_t i = 0; i < hidden; ++i)
+        row[i] = BFloat16::narrow(BFloat16::widen(sums[i]) * factor * BFloat16::widen(weight[i]));
+    }
+  }
 
  private:
   std::vector<std::vector<std::byte>> plain_;

@@ -60,19 +60,12 @@ class ExpertReport {
     return timings;
   }
 
-  static std::string protocolOf(const ExpertRow& row) {
-    return row.peerGather->protocol.empty() ? "default" : row.peerGather->protocol;
-  }
-
   Json entryOf(const ExpertRow& row) const {
     Json entry{{"routing", nameOf(row.routing)}, {"tokens", row.tokens}};
-    for (const auto& [name, timing] : timingsOf(row)) {
-      entry[name + "_us"] = timing.call;
-      if (timing.withoutGraph) entry[name + "_us_without_graph"] = *timing.withoutGraph;
-    }
+    for (const auto& [name, timing] : timingsOf(row)) addTiming(entry, name, timing);
     entry["in_place_buffer_bytes"] = row.inPlace.bufferBytes;
     entry["packed_buffer_bytes"] = row.packed.bufferBytes;
-    if (hasPeerVariants_) entry["peer_protocol"] = protocolOf(row);
+    if (hasPeerVariants_) entry["peer_protocol"] = row.peerGather->protocolName();
     return entry;
   }
 
@@ -87,7 +80,7 @@ class ExpertReport {
     std::string line =
         fmt::format("{:7}{} {:15.2f} {:8.2f}", row.tokens, times, mebibytes(row.inPlace), mebibytes(row.packed));
     if (!withoutGraph.empty()) line += fmt::format("{:12}{}", "", withoutGraph);
-    if (hasPeerVariants_) line += "  " + protocolOf(row);
+    if (hasPeerVariants_) line += "  " + row.peerGather->protocolName();
     return line + '\n';
   }
 

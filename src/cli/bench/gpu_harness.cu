@@ -1,4 +1,6 @@
 #include <weft/cuda/runtime.hpp>
+#include <weft/device/team/formats.hpp>
+#include <weft/device/warp.hpp>
 
 #include "cli/bench/harness.hpp"
 
@@ -53,6 +55,63 @@ __global__ void countKernel(const void* buffer, const __grid_constant__ Pattern 
   if (wrong > 0) atomicAdd(total, wrong);
 }
 
+constexpr unsigned kMostNormThreads = 1024;
+
+struct alignas(16) NormVector {
+  static constexpr unsigned kCount = 8;
+  uint16_t at[kCount];
+};
+
+__device__ float sumInWarp(float value) {
+  for (unsigned step = 1; step < detail::kWarpLanes; step *= 2) {
+    value += detail::valueOfLane(detail::kAllLanes, value, (threadIdx.x % detail::kWarpLanes) ^ step);
+  }
+  return value;
+}
+
+/// A block for each token, as in the engines. A thread keeps its last vector in registers, which for hidden sizes up to
+/// 8,192 is its only one.
+__global__ void __launch_bounds__(kMostNormThreads) normKernel(const __grid_constant__ SeparateNorm call) {
+  using detail::BFloat16;
+  __shared__ float ofWarps[kMostNormThreads / detail::kWarpLanes];
+  const auto vectors = static_cast<int>(call.norm.hidden / NormVector::kCount);
+  const size_t first = size_t{blockIdx.x} * vectors;
+  NormVector* row = static_cast<NormVector*>(call.rows) + first;
+  NormVector* residualOut = static_cast<NormVector*>(call.norm.residualOut) + first;
+  const auto* weights = static_cast<const NormVector*>(call.norm.weight);
+  const auto step = static_cast<int>(blockDim.x);
+
+  NormVector held{};
+  NormVector weight{};
+  float squares = 0;
+  auto index = static_cast<int>(threadIdx.x);
+  for (; index < vectors; index += step) {
+    const NormVector residual = static_cast<const NormVector*>(call.norm.residual)[first + index];
+    held = row[index];
+    weight = weights[index];
+    for (unsigned k = 0; k < NormVector::kCount; ++k) {
+      held.at[k] = BFloat16::narrow(BFloat16::widen(held.at[k]) + BFloat16::widen(residual.at[k]));
+      squares += BFloat16::widen(held.at[k]) * BFloat16::widen(held.at[k]);
+    }
+    residualOut[index] = held;
+  }
+  const unsigned lane = threadIdx.x % detail::kWarpLanes;
+  squares = sumInWarp(squares);
+  if (lane == 0) ofWarps[threadIdx.x / detail::kWarpLanes] = squares;
+  __syncthreads();
+  squares = sumInWarp(lane < blockDim.x / detail::kWarpLanes ? ofWarps[lane] : 0);
+  const float factor = rsqrtf(squares / static_cast<float>(vectors * NormVector::kCount) + call.norm.eps);
+  while ((index -= step) >= 0) {
+    for (unsigned k = 0; k < NormVector::kCount; ++k) {
+      held.at[k] = BFloat16::narrow(BFloat16::widen(held.at[k]) * factor * BFloat16::widen(weight.at[k]));
+    }
+    row[index] = held;
+    if (index < step) break;
+    held = residualOut[index - step];
+    weight = weights[index - step];
+  }
+}
+
 class CudaHarness final : public GpuHarness {
  public:
   explicit CudaHarness(int gpu) {
@@ -66,6 +125,7 @@ class CudaHarness final : public GpuHarness {
     launchEmptyKernel();
     fill(nullptr, {});
     countWrong(nullptr, {});
+    normKernel<<<1, detail::kWarpLanes, 0, stream>>>({});
   }
 
   void* allocate(size_t bytes) override {
@@ -90,6 +150,11 @@ class CudaHarness final : public GpuHarness {
   void copy(void* to, const void* from, size_t bytes) override {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()));
     finish();
+  }
+
+  void start(const SeparateNorm& call) override {
+    const size_t threads = detail::roundUp<size_t>(call.norm.hidden / NormVector::kCount, detail::kWarpLanes);
+    normKernel<<<call.tokens, std::min<size_t>(threads, kMostNormThreads), 0, stream()>>>(call);
   }
 
   Stream stream() const override { return stream_.get(); }

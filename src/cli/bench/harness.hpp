@@ -9,6 +9,13 @@
 
 namespace weft::cli {
 
+/// The norm that a program would run after an all-reduce, in `BFloat16`. A row is whole vectors of 16 bytes.
+struct SeparateNorm {
+  void* rows;  ///< Has the sums, and gets the norm.
+  size_t tokens;
+  RmsNorm norm;
+};
+
 /// One rank's memory and work on its device.
 class Harness {
  public:
@@ -20,6 +27,7 @@ class Harness {
   virtual uint64_t countWrong(const void* buffer, const Pattern& pattern) = 0;
   /// Between the host's memory and this device's, in either direction. It waits for the copy.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void start(const SeparateNorm& call) = 0;
   virtual Stream stream() const { return {}; }
   /// Waits for the work so far.
   virtual void finish() {}

@@ -15,6 +15,11 @@ std::string membersOf(const Json& object) {
 
 }  // namespace
 
+void addTiming(Json& row, const std::string& name, const Timing& timing) {
+  row[name + "_us"] = timing.call;
+  if (timing.withoutGraph) row[name + "_us_without_graph"] = *timing.withoutGraph;
+}
+
 Json JsonReport::headOf(const Json& what, const BenchOptions& options, const Placement& placement,
                         const std::string& peerName) {
   constexpr int kFormat = 1;

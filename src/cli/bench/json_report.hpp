@@ -1,9 +1,13 @@
 #pragma once
 
 #include "cli/bench/ranks.hpp"
+#include "cli/bench/timer.hpp"
 #include "cli/common/output.hpp"
 
 namespace weft::cli {
+
+/// As the fields `name`_us and, on a GPU, `name`_us_without_graph.
+void addTiming(Json& row, const std::string& name, const Timing& timing);
 
 /// Prints one JSON object while it is being measured, with each row on a line of its own.
 class JsonReport {

@@ -14,6 +14,8 @@ struct Timing {
 };
 
 struct PeerTiming {
+  std::string protocolName() const { return protocol.empty() ? "default" : protocol; }
+
   Timing best;
   std::string protocol;  ///< That of the fastest variant; empty for the default.
 };

@@ -31,16 +31,9 @@ void checkOperation(const TeamParts& team, const TeamCall& call, const Collectiv
 }
 
 void checkNorm(const TeamParts& team, const CheckedCall& call) {
-  if (call.arguments == nullptr) throwInvalid("allReduceRmsNorm needs an RmsNorm as its arguments");
+  checkNormShape(call);
   const auto& norm = *static_cast<const RmsNorm*>(call.arguments);
-  if (call.type != DataType::Float16 && call.type != DataType::BFloat16 && call.type != DataType::Float32) {
-    throwInvalid("an RMSNorm takes Float16, BFloat16 or Float32, not {}", nameOf(call.type));
-  }
-  if (norm.hidden < 1 || norm.hidden > RmsNorm::kMostHidden) {
-    throwInvalid("the hidden size must be from 1 to {}, not {}", RmsNorm::kMostHidden, norm.hidden);
-  }
   const uint64_t count = call.bytes / sizeOf(call.type);
-  if (count % norm.hidden != 0) throwInvalid("{} elements are no whole rows of {}", count, norm.hidden);
   if (!std::isfinite(norm.eps) || norm.eps < 0) throwInvalid("eps must be finite and not negative, not {}", norm.eps);
   if (norm.fp8Scales > Fp8Scales::PerGroup) throwInvalid("{} is not an Fp8Scales", static_cast<int>(norm.fp8Scales));
   const bool quantizes = norm.fp8Scales != Fp8Scales::None;
@@ -78,6 +71,19 @@ void checkNorm(const TeamParts& team, const CheckedCall& call) {
 
 }  // namespace
 
+void checkNormShape(const CheckedCall& call) {
+  if (call.arguments == nullptr) throwInvalid("allReduceRmsNorm needs an RmsNorm as its arguments");
+  const size_t hidden = static_cast<const RmsNorm*>(call.arguments)->hidden;
+  if (call.type != DataType::Float16 && call.type != DataType::BFloat16 && call.type != DataType::Float32) {
+    throwInvalid("an RMSNorm takes Float16, BFloat16 or Float32, not {}", nameOf(call.type));
+  }
+  if (hidden < 1 || hidden > RmsNorm::kMostHidden) {
+    throwInvalid("the hidden size must be from 1 to {}, not {}", RmsNorm::kMostHidden, hidden);
+  }
+  const uint64_t count = call.bytes / sizeOf(call.type);
+  if (count % hidden != 0) throwInvalid("{} elements are no whole rows of {}", count, hidden);
+}
+
 CheckedCall checkArguments(const TeamParts& team, const TeamCall& call, uint64_t rejected) {
   const Collective kind = call.collective;
   const CollectiveInfo& info = infoOf(kind);
@@ -112,7 +118,11 @@ CheckedCall checkArguments(const TeamParts& team, const TeamCall& call, uint64_t
   if (call.in != call.out || checked.inBytes != checked.outBytes) {
     checkBuffer(team, call.out, checked.outBytes, "the output", call.stream);
   }
-  if (kind == Collective::AllReduceRmsNorm) checkNorm(team, checked);
+  if (kind == Collective::AllReduceRmsNorm) {
+    checkNorm(team, checked);
+    const uint64_t hidden = static_cast<const RmsNorm*>(call.arguments)->hidden;
+    checked.signature = signatureOf(kind, packRows(count, hidden), call.type, op, rejected);
+  }
   return checked;
 }
 

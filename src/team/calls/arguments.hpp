@@ -9,4 +9,7 @@ CheckedCall checkArguments(const TeamParts& team, const TeamCall& call, uint64_t
 /// Throws unless the input and the output are in place or disjoint.
 void checkOverlap(const CheckedCall& call, int rank);
 
+/// What the algorithms of an `AllReduceRmsNorm` choose by.
+void checkNormShape(const CheckedCall& call);
+
 }  // namespace weft::detail

@@ -1,5 +1,6 @@
 #include "team/calls/batch.hpp"
 
+#include "algorithms/rms_norm/rms_norm.hpp"
 #include "algorithms/signature.hpp"
 #include "diagnostics/trace/observer.hpp"
 
@@ -10,13 +11,11 @@ namespace {
 void poisonOutputs(TeamLauncher& launcher, const CheckedCall& call, const Transfers& transfers) {
   // Also without an output, so that the stream is held.
   if (call.collective != Collective::Send) launcher.poison(call.out, call.outBytes, call.stream);
-  if (call.collective == Collective::AllReduceRmsNorm && call.bytes > 0) {
-    const auto& norm = *static_cast<const RmsNorm*>(call.arguments);
-    const uint64_t count = call.bytes / sizeOf(call.type);
-    launcher.poison(static_cast<char*>(norm.residualOut), call.bytes, call.stream);
-    if (norm.fp8Scales != Fp8Scales::None) launcher.poison(static_cast<char*>(norm.quantized), count, call.stream);
-    if (norm.fp8Scales > Fp8Scales::Given)
-      launcher.poison(static_cast<char*>(norm.scales), norm.scaleBytes(count / norm.hidden), call.stream);
+  if (call.collective == Collective::AllReduceRmsNorm) {
+    const NormArguments arguments = normArgumentsOf(call);
+    for (const auto& [data, bytes] : arguments.otherOutputs) {
+      if (bytes > 0) launcher.poison(data, bytes, call.stream);
+    }
   }
   for (const Transfer& each : transfers.list) {
     if (!each.sends) launcher.poison(each.data, each.bytes, call.stream);

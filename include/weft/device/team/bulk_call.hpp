@@ -48,9 +48,9 @@ class BulkCall {
 
   /// Calls `direct()` if all ranks' inputs are `registered` alike, and else `staged(agreed)`. The first must pass a
   /// barrier after its last read of a peer's buffer. The second checks the call unless that is `agreed`.
-  template <class Direct, class Staged>
+  template <class Direct, class Staged, class PoisonOthers = NoOtherOutputs>
   WEFT_DEVICE_INLINE bool runCall(const Placement& placement, PeerBuffers& buffers, bool registered, Direct direct,
-                                  Staged staged) const {
+                                  Staged staged, PoisonOthers poisonOthers = {}) const {
     // Set if this rank is so late that a peer has given up.
     const uint64_t abortFlag = registered && Block::isLeader() ? loadRelaxed(&team_.own->abortFlag) : 0;
     const bool healthy = Block::all(epoch_.healthy);
@@ -65,7 +65,7 @@ class BulkCall {
     if (ok && isDirect) ok = Block::all(abortFlag == 0 || awaitAbortCause(team_, call_, epoch_));
     if (ok) ok = isDirect ? direct() : staged(registered);
     if (!ok && healthy && registered) setAbortFlags(team_);
-    return endCall(team_, call_, epoch_, ok);
+    return endCall(team_, call_, epoch_, ok, poisonOthers);
   }
 
   /// A barrier with this block of every peer, which orders all the block's loads and stores; and its two halves,

@@ -70,6 +70,26 @@ WEFT_DEVICE_INLINE bool readHeader(const TeamView& team, const KernelCall& call,
   return false;
 }
 
+/// What the signature has no room for goes in a word of its own. The rest of the header must have a placement.
+WEFT_DEVICE_INLINE void sendParameters(const TeamView& team, Epoch epoch, uint64_t parameters) {
+  if (Block::index() != 0) return;
+  forEachPeer(team, [&](int peer) {
+    CallHeader& header = team.scratch[peer]->headers[epoch.half()][team.rank];
+    header.words[CallHeader::kParameters].write(parameters, epoch.flag());
+    return true;
+  });
+}
+
+/// Waits for all of a peer's header. False on a fault, which has that `cause` if only the parameters differ.
+WEFT_DEVICE_INLINE bool hasSameParameters(const TeamView& team, const KernelCall& call, Epoch epoch, int peer,
+                                          uint64_t own, FaultCause cause) {
+  uint64_t header[CallHeader::kWords];
+  if (!readHeader(team, call, epoch, peer, header)) return false;
+  const uint64_t theirs = header[CallHeader::kParameters];
+  if (theirs != own) recordFault(team.watch(peer), cause, Awaited::Call, own, theirs);
+  return theirs == own;
+}
+
 /// For a `LocalKernel`: whether the peer has sent its header for an epoch that this rank has yet to begin. If so, all
 /// that the peer did before is visible.
 WEFT_DEVICE_INLINE bool hasBegunNextEpoch(const TeamView& team, int peer, uint64_t& signature) {

@@ -105,13 +105,7 @@ class DeviceTeam : detail::BulkCall {
 
   template <class Body>
   WEFT_DEVICE_INLINE bool run(const Body& body, const detail::Placement& placement, uint64_t parameters) {
-    // The signature has no room for these, so they go in a word of their own in the header.
-    const auto send = [&](int peer) {
-      detail::CallHeader& header = team_.scratch[peer]->headers[epoch_.half()][team_.rank];
-      header.words[detail::CallHeader::kParameters].write(parameters, epoch_.flag());
-      return true;
-    };
-    if (epoch_.healthy && block() == 0) forEachPeer(team_, send);
+    if (epoch_.healthy) sendParameters(team_, epoch_, parameters);
     const auto runBody = [&](bool isSameWindow) {
       mapsInputs_ = isSameWindow && placement.window != 0;
       if (!Block::all(checkParameters(parameters))) return false;
@@ -122,14 +116,8 @@ class DeviceTeam : detail::BulkCall {
   }
 
   WEFT_DEVICE_INLINE bool checkParameters(uint64_t own) const {
-    using detail::CallHeader;
     return forEachPeer(team_, [&](int peer) {
-      uint64_t header[CallHeader::kWords];
-      if (!readHeader(team_, call_, epoch_, peer, header)) return false;
-      const uint64_t theirs = header[CallHeader::kParameters];
-      if (theirs == own) return true;
-      recordFault(team_.watch(peer), detail::FaultCause::DifferentParameters, detail::Awaited::Call, own, theirs);
-      return false;
+      return hasSameParameters(team_, call_, epoch_, peer, own, detail::FaultCause::DifferentParameters);
     });
   }
 

@@ -99,8 +99,14 @@ WEFT_DEVICE_INLINE bool electCleaningBlock(const TeamView& team, const KernelCal
   return !Block::all(!isElected);
 }
 
+struct NoOtherOutputs {
+  WEFT_DEVICE_INLINE void operator()() const {}
+};
+
 /// The end of a call that failed or must scrub. One block poisons or scrubs for all. False if it poisoned the output.
-WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call, Epoch epoch) {
+template <class PoisonOthers>
+WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call, Epoch epoch,
+                                    PoisonOthers poisonOthers) {
   bool sound = true;
   if (electCleaningBlock(team, call, epoch, team.local->progress)) {
     sound = Block::all(!call.hasFailed && loadRelaxed(team.faulted) == 0);
@@ -108,6 +114,7 @@ WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call
       scrub(team, epoch.half());
     } else {
       poison(call.out, call.bytes);
+      poisonOthers();
     }
     Block::all(true);
     if (!sound) holdStream(team);
@@ -117,10 +124,13 @@ WEFT_DEVICE_COLD bool endFailedCall(const TeamView& team, const KernelCall& call
 }
 
 /// Every thread of the call ends here, with whether its part went well. False if the block's did not, or the output is
-/// poisoned for another reason.
-WEFT_DEVICE_INLINE bool endCall(const TeamView& team, const KernelCall& call, Epoch epoch, bool succeeded) {
+/// poisoned for another reason. The block that poisons it also calls `poisonOthers`.
+template <class PoisonOthers = NoOtherOutputs>
+WEFT_DEVICE_INLINE bool endCall(const TeamView& team, const KernelCall& call, Epoch epoch, bool succeeded,
+                                PoisonOthers poisonOthers = {}) {
   succeeded = Block::all(succeeded);
-  if (__builtin_expect(!succeeded || epoch.scrubs(), 0)) return endFailedCall(team, call, epoch) && succeeded;
+  if (__builtin_expect(!succeeded || epoch.scrubs(), 0))
+    return endFailedCall(team, call, epoch, poisonOthers) && succeeded;
   if (Block::isLeader()) addRelaxed(counterOf(team.local->progress, call), blockWeight());
   return true;
 }

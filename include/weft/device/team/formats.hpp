@@ -40,6 +40,11 @@ WEFT_DEVICE_INLINE bool isFinite(Float value) {
   }
 }
 
+/// The least power of two that is not below `value`, a positive normal number or infinity.
+WEFT_DEVICE_INLINE float powerOfTwoFrom(float value) {
+  return bitCast<float>((bitCast<uint32_t>(value) + 0x7fffffU) & 0x7f800000U);
+}
+
 /// Signed and unsigned integers are one format: they differ only in the `Rule`.
 template <class Unsigned>
 struct Integer {

@@ -213,6 +213,8 @@ WEFT_DEVICE_INLINE void prefetchSpan([[maybe_unused]] const char* from, [[maybe_
 #endif
 }
 
+inline constexpr uint32_t kGpuLineBytes = 128;
+
 /// Drops `count` spans of whole lines, at `from(0)` and so on in this GPU's memory, that the block has finished with,
 /// so that they are not written back. This counts as a store of junk, which a barrier must order before the next store
 /// there.
@@ -220,13 +222,12 @@ template <class From>
 WEFT_DEVICE_INLINE void discardSpans([[maybe_unused]] uint32_t count, [[maybe_unused]] uint32_t bytes,
                                      [[maybe_unused]] From from) {
 #if WEFT_ON_NVIDIA && __CUDA_ARCH__ >= 800
-  constexpr uint32_t kLine = 128;
-  const uint32_t lines = bytes / kLine;
+  const uint32_t lines = bytes / kGpuLineBytes;
   __syncthreads();
   WEFT_NO_UNROLL
   for (uint32_t line = threadIdx.x; line < count * lines; line += kBulkThreads) {
     const uint32_t span = count == 1 ? 0 : line / lines;
-    asm volatile("discard.global.L2 [%0], 128;" ::"l"(from(span) + (line - span * lines) * kLine) : "memory");
+    asm volatile("discard.global.L2 [%0], 128;" ::"l"(from(span) + (line - span * lines) * kGpuLineBytes) : "memory");
   }
 #endif
 }

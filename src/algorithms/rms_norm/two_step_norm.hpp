@@ -1,0 +1,60 @@
+#pragma once
+
+// The kernels that follow a separate all-reduce.
+
+#include <weft/device/team/local_kernel.hpp>
+
+#include "algorithms/rms_norm/row_norm.hpp"
+
+namespace weft::detail {
+
+/// Normalizes the sums that an all-reduce has left in the output.
+template <class Format>
+struct NormKernel {
+  static constexpr uint32_t kThreads = 512;
+  static constexpr uint32_t kHeld = 4;
+  static constexpr bool kTakesSegments = true;
+  static constexpr uint32_t kSparedWarps = 0;
+  static constexpr uint32_t kWarps = kThreads / kWarpLanes;
+
+  WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
+    using Row = RowNorm<Format, NormKernel, false>;
+    const Epoch epoch = Epoch::begin(team, call);
+    // The check comes first, since it also shows the host that a replayed kernel has begun.
+    const bool ok = epoch.healthy && checkSameNorm(team, call, epoch, arguments) && haveIslandsAgreed(team);
+    forEachRow<Row>(arguments, [&](const Row& row) {
+      row.run(call, [&](uint32_t segment) { return row.access.load(call.out + row.offset(), segment); });
+    });
+    return endCall(team, call, epoch, ok, PoisonNormOutputs{arguments});
+  }
+
+  WEFT_DEVICE_INLINE bool haveIslandsAgreed(const TeamView& team) const {
+    if (extremes == nullptr || !Block::isLeader() || extremes[0] == ~extremes[1]) return true;
+    const uint64_t other = extremes[0] != arguments.epsBits() ? extremes[0] : ~extremes[1];
+    recordFault(team.watch(team.rank), FaultCause::DifferentEps, Awaited::Nothing, arguments.epsBits(), other);
+    return false;
+  }
+
+  NormArguments arguments;
+  /// Across islands, the largest of all ranks' `epsBits()`, and the largest of their complements.
+  const uint64_t* extremes;
+};
+
+/// Starts those two.
+struct ExtremesKernel {
+  static constexpr uint32_t kThreads = kWarpLanes;
+
+  WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
+    const LocalKernel local(team, call, LocalKernel::loadEpoch(team, call));
+    if (Block::isLeader()) {
+      extremes[0] = own;
+      extremes[1] = ~own;
+    }
+    return local.end(local.isHealthy(), [] {});
+  }
+
+  uint64_t* extremes;
+  uint64_t own;
+};
+
+}  // namespace weft::detail

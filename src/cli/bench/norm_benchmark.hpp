@@ -1,0 +1,53 @@
+#pragma once
+
+#include "cli/bench/norm_options.hpp"
+#include "cli/bench/timer.hpp"
+
+namespace weft::cli {
+
+struct NormRow {
+  size_t tokens;
+  std::string algorithm;
+  Timing fused;
+  Timing separate;                 ///< Weft's all-reduce, and then a kernel for the norm.
+  std::optional<PeerTiming> peer;  ///< The peer's, and then the same kernel.
+};
+
+/// All ranks make each call, which throws if any result is wrong.
+class NormBenchmark {
+ public:
+  NormBenchmark(const NormBenchOptions& options, Ranks& ranks, const Placement& placement);
+
+  /// With its version; empty if there is none.
+  std::string peerName() const { return peer_ ? peer_->name() : ""; }
+  bool hasPeerVariants() const { return !variants_.empty(); }
+
+  NormRow measure(size_t tokens);
+
+ private:
+  Call sumOf(size_t tokens) const;
+  /// `start` makes one call.
+  TimedCall timed(Backend& backend, const char* what, size_t tokens, const std::function<void()>& start);
+  TimedCall separateOn(Backend& backend, size_t tokens);
+  void fill(size_t tokens);
+  uint64_t countWrongNorms(size_t tokens);
+
+  const NormBenchOptions& options_;
+  Ranks& ranks_;
+  Timer timer_;
+  Harness& harness_ = timer_.harness();
+  std::unique_ptr<Backend> peer_;
+  std::vector<PeerVariant> variants_;
+  std::unique_ptr<Backend> weft_;
+  // No output replaces an input, so that repeated calls give the same results.
+  void* in_;
+  void* out_;
+  void* residual_;
+  RmsNorm norm_;
+  Pattern weight_;
+  uint32_t round_ = 0;
+  Pattern newResidual_{};  ///< What this round must give.
+  std::vector<uint16_t> outOnHost_;
+};
+
+}  // namespace weft::cli
