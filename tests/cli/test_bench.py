@@ -227,6 +227,25 @@ class ExpertBench(unittest.TestCase):
             self.assertIn(words, result.stderr)
 
 
+class NormBench(unittest.TestCase):
+    def test_prints_a_table_and_json(self):
+        table = output(WEFT, "bench", "rms-norm", *"-n 3 --device cpu --tokens 70 --hidden 40".split())
+        self.assertRegex(table, r"hidden size is 40(.|\n)*fused +separate.*\n +70( +[\d.]+){3}x +two-step$")
+        result = measure("--tcp --device cpu --tokens 1,4", "rms-norm")
+        self.assertEqual((result["hosts"], result["hidden"], result["rows"][1]["tokens"]), (2, 4096, 4))
+        self.assertGreater(min(result["rows"][0]["fused_us"], result["rows"][0]["separate_us"]), 0)
+
+    def test_mistakes_are_named(self):
+        for arguments, words in [
+            ("--tokens 0", "--tokens"),
+            ("--hidden 100", "multiple of 8"),
+            ("--tokens 1000000 --hidden 1000000", "lower --tokens or --hidden"),
+        ]:
+            result = run(WEFT, "bench", "rms-norm", "--device", "cpu", *arguments.split())
+            self.assertEqual((result.returncode, result.stdout), (2, ""), arguments)
+            self.assertIn(words, result.stderr)
+
+
 def measure_channels(*arguments, **options):
     result = json.loads(output(WEFT, "bench", "channels", "--quick", "--json", *arguments, **options))
     return result, {(row["transport"], row["name"]): row for row in result["rows"]}
@@ -319,6 +338,10 @@ class GpuBench(unittest.TestCase):
         rows = measure("-n 3 --tokens 1,128 --open-calls 2", "experts", env=self.environment)["rows"]
         self.assertEqual([row["tokens"] for row in rows], [1, 128, 1, 128])
         self.assertGreater(min(rows[-1]["in_place_us"], rows[-1]["packed_us_without_graph"]), 0)
+
+    def test_measures_the_fused_norm(self):
+        rows = measure("-n 3 --tokens 1,32,1024", "rms-norm", env=self.environment)["rows"]
+        self.assertEqual([row["algorithm"] for row in rows], ["one-shot", "two-shot", "bulk"])
 
     def test_never_takes_weft_for_nccl(self):
         command = [*BENCH, "-n", 1, "--against", "nccl", "--nccl", BUILD / "lib/weft/libnccl.so.2"]

@@ -11,10 +11,7 @@ namespace weft::detail {
 template <class Format>
 struct BulkNormKernel {
   static constexpr uint32_t kThreads = kBulkThreads;
-  static constexpr uint32_t kHeld = 8;
-  static constexpr bool kTakesSegments = true;
-  static constexpr uint32_t kSparedWarps = 0;
-  static constexpr uint32_t kWarps = kThreads / kWarpLanes;
+  using Layout = RowLayout<8, kThreads / kWarpLanes, 0, true>;
 
   template <class Math>
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const {
@@ -34,12 +31,20 @@ struct BulkNormKernel {
 
     template <class ResultOf>
     WEFT_DEVICE_INLINE void take(uint64_t tile, uint32_t bytes, uint32_t slice, ResultOf resultOf) const {
-      using Row = RowNorm<Format, BulkNormKernel, kIsWhole>;
-      const uint64_t first = tile / arguments.rowBytes;
-      forEachRow<Row>(arguments, first, 1, first + bytes / arguments.rowBytes, [&](const Row& row) {
-        const auto at = static_cast<uint32_t>(row.offset() - tile);
-        const char* result = resultOf(static_cast<int>(at / slice)) + at % slice;
-        row.run(call, [&](uint32_t segment) { return row.access.template load<Reuse::ByGpu>(result, segment); });
+      if (arguments.exp & 1 && arguments.norm.residual != nullptr) {
+        const uint64_t next = tile + uint64_t{slice} * team.size * Block::count();
+        if (arguments.exp & 2) {
+          if (next < call.bytes)
+            prefetchSpan(static_cast<const char*>(arguments.norm.residual) + next,
+                         smaller<uint64_t>(bytes, call.bytes - next));
+        } else
+          prefetchSpan(static_cast<const char*>(arguments.norm.residual) + tile, bytes);
+      }
+      forEachRow<Layout, kIsWhole>(arguments, tile, passBytesOf(arguments), tile + bytes, [&](const auto& row) {
+        const auto at = static_cast<uint32_t>(row.offset - tile);
+        const auto rank = static_cast<int>(at / slice);
+        const char* result = resultOf(rank) + (at - int64_t{rank} * slice);
+        normalizeRow<Format>(row, call, [&](const auto& part) { return part.template load<Reuse::ByGpu>(result); });
       });
     }
 

@@ -6,6 +6,8 @@
 #include <weft/device/team/formats.hpp>
 #include <weft/rms_norm.hpp>
 
+#include "algorithms/rms_norm/row_threads.hpp"
+
 namespace weft::detail {
 
 /// A call's arguments, as a kernel has them. The call itself has the input and the output.
@@ -21,9 +23,10 @@ struct NormArguments {
   RmsNorm norm;
   uint64_t tokens;
   uint32_t rowBytes;
-  uint32_t rowShift;       ///< For `RowThreads`.
+  RowSharing sharing;
   bool isWhole;            ///< The rows of all arrays are whole, aligned vectors.
   Output otherOutputs[3];  ///< A fault poisons these too.
+  int exp;
 };
 
 struct PoisonNormOutputs {

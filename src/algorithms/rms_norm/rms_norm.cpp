@@ -24,33 +24,44 @@ bool hasWholeVectors(const CheckedCall& call) {
   return all % sizeof(uint4) == 0;
 }
 
+/// For blocks that have `rows` each to take.
 template <class Layout>
-constexpr uint64_t kWarpBytes = Layout::kHeld * kWarpLanes * sizeof(uint4);
-
-/// The warps that hold a row, or a segment of it.
-template <class Layout>
-uint32_t warpsOfRow(const CheckedCall& call) {
-  return std::min<uint64_t>(divideUp<uint64_t>(rowBytesOf(call), kWarpBytes<Layout>), Layout::kWarps);
-}
-
-template <class Layout>
-NormArguments argumentsFor(const CheckedCall& call) {
+NormArguments argumentsFor(const CheckedCall& call, uint64_t rows) {
   NormArguments arguments = normArgumentsOf(call);
-  arguments.rowShift = std::bit_width(warpsOfRow<Layout>(call) - 1);
+  const uint32_t warps = std::min(divideUp(arguments.rowBytes, Layout::kBytesOfGpuWarp), Layout::kWarps);
+  const uint32_t shift = std::bit_width(warps - 1);
+  const auto atOnce = static_cast<uint32_t>(std::clamp<uint64_t>(rows, 1, Layout::kWarps >> shift));
+  arguments.sharing = {.warps = warps, .shift = shift, .passBytes = atOnce * arguments.rowBytes};
+  arguments.exp = getenv("EXP") ? atoi(getenv("EXP")) : 0;
   return arguments;
 }
 
-/// For blocks that take the rows in turn. It has at least the blocks and the threads of `least`.
-template <class Layout>
-Grid gridForRows(const TeamShape& shape, const CheckedCall& call, Grid least = {1, 1}) {
-  if (!shape.onGpu) return {1, 1};
-  const uint64_t rows = call.bytes / rowBytesOf(call);
-  const uint64_t blocks = inPairs(std::clamp<uint64_t>(rows, least.blocks, shape.maxBlocks));
-  const uint64_t ofBlock = divideUp(rows, blocks);
-  const uint32_t ofRow = warpsOfRow<Layout>(call);
-  const uint64_t warps = ofBlock <= 1 ? ofRow : std::min<uint64_t>(ofBlock * std::bit_ceil(ofRow), Layout::kWarps);
-  const auto threads = static_cast<uint32_t>((warps + Layout::kSparedWarps) * kWarpLanes);
-  return {static_cast<uint32_t>(blocks), std::max(threads, least.threads)};
+/// Blocks that take a call's rows in turn.
+struct RowGrid {
+  /// It has at least the blocks and the threads of `least`.
+  template <class Layout>
+  static RowGrid of(const TeamShape& shape, const CheckedCall& call, Grid least = {1, 1}) {
+    const uint64_t rows = call.bytes / rowBytesOf(call);
+    const auto blocks = static_cast<uint32_t>(
+        inPairs(std::clamp<uint64_t>(rows < 4 ? rows : roundUp<uint64_t>(rows, 2), least.blocks, shape.maxBlocks)));
+    const NormArguments arguments = argumentsFor<Layout>(call, divideUp<uint64_t>(rows, blocks));
+    const auto [warps, shift, passBytes] = arguments.sharing;
+    const uint32_t threads =
+        (Layout::kSparedWarps + ((passBytes / arguments.rowBytes - 1) << shift) + warps) * kWarpLanes;
+    return {shape.onGpu ? Grid{blocks, std::max(threads, least.threads)} : Grid{1, 1}, arguments};
+  }
+
+  Grid grid;
+  NormArguments arguments;
+};
+
+/// On one GPU, a packet to oneself takes as long as one to a peer. And the bulk kernel has few tiles of whole rows
+/// where the all-reduce's begins.
+PacketLimits limitsOf(TeamShape shape) {
+  if (shape.link != TeamShape::Link::SameGpu || shape.ranks <= 2) return PacketLimits::of(shape);
+  const uint64_t oneShot = PacketLimits::of(shape).oneShot / 4;
+  shape.link = TeamShape::Link::PeerAccess;
+  return {.ranks = shape.ranks, .oneShot = oneShot, .twoShot = PacketLimits::of(shape).twoShot};
 }
 
 /// Over PCIe a second kernel costs little beside the crossing, and a packet to oneself would cross too.
@@ -67,9 +78,6 @@ class FusedNorm : public Algorithm {
   }
 
  protected:
-  /// It is the same for all types.
-  using Layout = Body<Float32>;
-
   explicit FusedNorm(std::string name)
       : Algorithm({.name = std::move(name), .collectives = {Collective::AllReduceRmsNorm}}) {}
 
@@ -93,11 +101,11 @@ class PacketNorm final : public FusedNorm<PacketNormKernel> {
     const uint64_t words = wordsIn(call.bytes);
     const uint64_t inputs = shape.ranks == 2 ? 0 : sharedWords(shape, words) * shape.ranks;
     if (shape.isOnlyForMessages || (isTwoShot_ && shape.ranks <= 2) || words == 0 ||
-        rowBytesOf(call) % sizeof(uint4) != 0 || rowBytesOf(call) > Layout::kWarps * kWarpBytes<Layout> ||
+        rowBytesOf(call) % sizeof(uint4) != 0 || rowBytesOf(call) > kBytesOfBlock<2> ||
         inputs + words > Scratch::kPackets) {
       return Support::None;
     }
-    const PacketLimits limits = PacketLimits::of(shape);
+    const PacketLimits limits = limitsOf(shape);
     const bool isFastest = call.bytes <= (isTwoShot_ ? limits.twoShot : limits.oneShot);
     return paysToFuse(shape) && isFastest ? Support::ByDefault : Support::OnRequest;
   }
@@ -107,11 +115,18 @@ class PacketNorm final : public FusedNorm<PacketNormKernel> {
     const Grid forSums =
         shape.ranks == 2 ? Grid{1, 1} : packetGrid(shape, sharedWords(shape, wordsIn(call.bytes)), call.bytes);
     const int fixedRanks = fixedRanksFor(call, shape.ranks) == shape.ranks ? shape.ranks : 0;
-    launchBody(launcher, call, gridForRows<Layout>(shape, call, forSums), fixedRanks, argumentsFor<Layout>(call),
-               isTwoShot_, getenv("EXP") ? atoi(getenv("EXP")) : 1);
+    RowGrid rows = RowGrid::of<PacketLayout<1>>(shape, call, forSums);
+    const bool holdsTwo = rows.arguments.rowBytes > kBytesOfBlock<1> ||
+                          rows.grid.blocks * uint64_t{rows.arguments.sharing.passBytes} < call.bytes ||
+                          rows.arguments.exp == 4;
+    if (holdsTwo) rows = RowGrid::of<PacketLayout<2>>(shape, call, forSums);
+    launchBody(launcher, call, rows.grid, fixedRanks, rows.arguments, isTwoShot_, holdsTwo);
   }
 
  private:
+  template <uint32_t kHeld>
+  static constexpr uint32_t kBytesOfBlock = PacketLayout<kHeld>::kWarps * PacketLayout<kHeld>::kBytesOfGpuWarp;
+
   /// Those that a rank sums.
   uint64_t sharedWords(const TeamShape& shape, uint64_t words) const {
     return isTwoShot_ ? divideUp<uint64_t>(words, shape.ranks) : words;
@@ -129,7 +144,7 @@ class BulkNorm final : public FusedNorm<BulkNormKernel> {
     if (shape.isOnlyForMessages || call.bytes == 0 || blocks == 0) return Support::None;
     // Long rows make few tiles, and would leave most blocks idle.
     const uint64_t busy = std::min(blocks, call.bytes / (shape.ranks * sliceUnitOf(call)));
-    const PacketLimits limits = PacketLimits::of(shape);
+    const PacketLimits limits = limitsOf(shape);
     const bool isFastest = call.bytes > std::max(limits.oneShot, limits.twoShot) && 2 * busy >= shape.maxBlocks;
     return paysToFuse(shape) && isFastest ? Support::ByDefault : Support::OnRequest;
   }
@@ -145,7 +160,7 @@ class BulkNorm final : public FusedNorm<BulkNormKernel> {
     sum.workspace = workspace_;
     sum.placement = launcher.placementOf(call.in, call.bytes);
     launchBody(launcher, call, {blocks, kBulkThreads}, fixedRanksFor(call, launcher.shape().ranks), sum,
-               argumentsFor<Layout>(call));
+               argumentsFor<BulkNormKernel<Float32>::Layout>(call, UINT64_MAX));
   }
 
  private:
@@ -174,17 +189,15 @@ class TwoStepNorm final : public Algorithm {
   }
 
   void launch(Launcher& launcher, const CheckedCall& call) override {
-    using Layout = NormKernel<Float32>;
-    const NormArguments arguments = argumentsFor<Layout>(call);
+    const RowGrid rows = RowGrid::of<NormKernel<Float32>::Layout>(launcher.shape(), call);
     CheckedCall sum = call;
     sum.collective = Collective::AllReduce;
     sum.arguments = nullptr;
     launcher.run(sum);
     const uint64_t* extremes =
-        launcher.shape().islands > 1 ? findExtremes(launcher, call, arguments.epsBits()) : nullptr;
+        launcher.shape().islands > 1 ? findExtremes(launcher, call, rows.arguments.epsBits()) : nullptr;
     withFloatFormat(call.type, [&](auto format) {
-      launchCopying(launcher, call, gridForRows<Layout>(launcher.shape(), call),
-                    NormKernel<decltype(format)>{arguments, extremes});
+      launchCopying(launcher, call, rows.grid, NormKernel<decltype(format)>{rows.arguments, extremes});
     });
   }
 
@@ -218,11 +231,12 @@ NormArguments normArgumentsOf(const CheckedCall& call) {
   return {.norm = norm,
           .tokens = tokens,
           .rowBytes = static_cast<uint32_t>(rowBytesOf(call)),
-          .rowShift = 0,
+          .sharing = {},
           .isWhole = hasWholeVectors(call),
           .otherOutputs = {{static_cast<char*>(norm.residualOut), call.bytes},
                            {static_cast<char*>(norm.quantized), fp8Bytes},
-                           {static_cast<char*>(norm.scales), scaleBytes}}};
+                           {static_cast<char*>(norm.scales), scaleBytes}},
+          .exp = 0};
 }
 
 std::unique_ptr<Algorithm> makeOneShotNorm() { return std::make_unique<PacketNorm>(false); }

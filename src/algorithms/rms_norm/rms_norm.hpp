@@ -16,7 +16,7 @@ std::unique_ptr<Algorithm> makeBulkNorm();
 /// Any all-reduce, and then a kernel for the rest.
 std::unique_ptr<Algorithm> makeTwoStepNorm();
 
-/// Without the `rowShift`.
+/// Without the `sharing`.
 NormArguments normArgumentsOf(const CheckedCall& call);
 
 /// kernels.cu has them. Only the general kernels take rows that are not whole, aligned vectors.

@@ -2,17 +2,16 @@
 
 // Makes FP8 of a row's norm. Each thread reads what it has written itself.
 
-#include "algorithms/rms_norm/norm_call.hpp"
-#include "algorithms/rms_norm/row_threads.hpp"
+#include "algorithms/rms_norm/row.hpp"
 
 namespace weft::detail {
 
-/// All threads of a block call `run` together.
-template <class Format, class Access>
+/// The threads of a row call `run` together.
+template <class Format, class Row>
 class RowFp8 {
  public:
-  WEFT_DEVICE_INLINE RowFp8(const NormArguments& arguments, Access access, const char* row, uint64_t token)
-      : arguments_(arguments), access_(access), row_(row), token_(token) {}
+  WEFT_DEVICE_INLINE RowFp8(const Row& row, const char* norm)
+      : arguments_(row.arguments), row_(row), norm_(norm), token_(row.offset / row.arguments.rowBytes) {}
 
   WEFT_DEVICE_INLINE void run() const {
     const Fp8Scales kind = arguments_.norm.fp8Scales;
@@ -20,10 +19,12 @@ class RowFp8 {
     if (kind == Fp8Scales::Given) scale = loadBytes<float>(scales(), sizeof(float));
     if (kind == Fp8Scales::PerToken) scale = findScaleOfToken();
     WEFT_NO_UNROLL
-    for (uint32_t segment = 0; segment <= lastSegment(); ++segment) {
-      access_.load(row_, segment).consume([&](uint32_t i, const uint4* from) {
-        if (kind == Fp8Scales::PerGroup && i % kGroupOfLane == 0) scale = findScaleOfGroup(from, segment, i);
-        if (access_.has(segment, i)) quantize(*from, access_.threads.vector(segment, i), scale);
+    for (uint32_t segment = 0; segment <= row_.lastSegment(); ++segment) {
+      const typename Row::Part part = row_.partOf(segment);
+      part.load(norm_).consume([&](uint32_t i, const uint4* from) {
+        const uint32_t place = part.offset / sizeof(uint4) + i * kRowLanes;
+        if (kind == Fp8Scales::PerGroup && i % kGroupOfLane == 0) scale = findScaleOfGroup(from, place, part.has(i));
+        if (part.has(i)) quantize(*from, place, scale);
       });
     }
   }
@@ -41,7 +42,6 @@ class RowFp8 {
   };
 
   WEFT_DEVICE_INLINE uint32_t hidden() const { return static_cast<uint32_t>(arguments_.norm.hidden); }
-  WEFT_DEVICE_INLINE uint32_t lastSegment() const { return access_.threads.lastSegment(arguments_.rowBytes); }
   WEFT_DEVICE_INLINE char* scales() const { return static_cast<char*>(arguments_.norm.scales); }
 
   /// It passes over NaN, so the order does not matter.
@@ -56,28 +56,23 @@ class RowFp8 {
   WEFT_DEVICE_INLINE float findScaleOfToken() const {
     float largest = 0;
     WEFT_NO_UNROLL
-    for (uint32_t segment = 0; segment <= lastSegment(); ++segment) {
-      access_.load(row_, segment).consume([&](uint32_t, const uint4* from) {
-        largest = larger(largest, largestOf(*from));
-      });
+    for (uint32_t segment = 0; segment <= row_.lastSegment(); ++segment) {
+      row_.partOf(segment).load(norm_).consume(
+          [&](uint32_t, const uint4* from) { largest = larger(largest, largestOf(*from)); });
     }
     const float scale =
-        larger(access_.threads.joinWarps(joinInWarp(largest, kRowLanes, Larger()), Larger()) / kLargestFp8,
+        larger(row_.threads().joinWarps(joinInWarp<kRowLanes>(largest, Larger()), Larger()) / kLargestFp8,
                1 / (512 * kLargestFp8));
-    if (access_.threads.isFirst() && access_.has(0, 0))
-      storeBytes(scales() + token_ * sizeof scale, sizeof scale, scale);
+    if (row_.partOf(0).left == arguments_.rowBytes) storeBytes(scales() + token_ * sizeof scale, sizeof scale, scale);
     return scale;
   }
 
-  WEFT_DEVICE_INLINE float findScaleOfGroup(const uint4* from, uint32_t segment, uint32_t first) const {
+  WEFT_DEVICE_INLINE float findScaleOfGroup(const uint4* from, uint32_t place, bool exists) const {
     float largest = 0;
     WEFT_UNROLL
     for (uint32_t i = 0; i < kGroupOfLane; ++i) largest = larger(largest, largestOf(from[i]));
-    const float scale = powerOfTwoFrom(larger(joinInWarp(largest, kGroupLanes, Larger()) / kLargestFp8, 1e-10F));
-    const uint32_t vector = access_.threads.vector(segment, first);
-    if (vector % kGroupVectors == 0 && access_.has(segment, first)) {
-      storeExponent(vector / kGroupVectors, bitCast<uint32_t>(scale) >> 23U);
-    }
+    const float scale = powerOfTwoFrom(larger(joinInWarp<kGroupLanes>(largest, Larger()) / kLargestFp8, 1e-10F));
+    if (exists && place % kGroupVectors == 0) storeExponent(place / kGroupVectors, bitCast<uint32_t>(scale) >> 23U);
     return scale;
   }
 
@@ -113,15 +108,15 @@ class RowFp8 {
   }
 
   const NormArguments& arguments_;
-  const Access access_;
-  const char* const row_;
+  const Row row_;
+  const char* const norm_;
   const uint64_t token_;
 };
 
-/// Out of line, so that calls without FP8 pay nothing for it, and the kernels of a type share it.
-template <class Format, class Access>
-WEFT_DEVICE_OUTLINE void quantizeRow(const NormArguments& arguments, Access access, const char* row, uint64_t token) {
-  RowFp8<Format, Access>(arguments, access, row, token).run();
+/// Out of line, so that calls without FP8 pay nothing for it.
+template <class Format, class Row>
+WEFT_DEVICE_OUTLINE void quantizeRow(Row row, const char* norm) {
+  RowFp8<Format, Row>(row, norm).run();
 }
 
 }  // namespace weft::detail

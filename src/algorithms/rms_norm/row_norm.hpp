@@ -10,7 +10,11 @@
 
 namespace weft::detail {
 
-/// Adds neighbours, then pairs of those, and so on. It overwrites the values.
+struct AddFloats {
+  WEFT_DEVICE_INLINE float operator()(float a, float b) const { return a + b; }
+};
+
+/// It overwrites the values.
 template <uint32_t kCount>
 WEFT_DEVICE_INLINE float addInPairs(float (&values)[kCount]) {
   WEFT_UNROLL
@@ -21,125 +25,113 @@ WEFT_DEVICE_INLINE float addInPairs(float (&values)[kCount]) {
   return values[0];
 }
 
-/// All threads of a block call `run` together, each for its own row.
-template <class Format, class Layout, bool kIsWhole>
-class RowNorm {
- public:
-  using Access = RowAccess<Layout, kIsWhole>;
-  using Held = typename Access::Held;
-
-  WEFT_DEVICE_INLINE RowNorm(const NormArguments& arguments, uint64_t token, bool exists)
-      : access{RowThreads<Layout>(arguments.rowShift), exists ? arguments.rowBytes : 0, arguments.isWhole},
-        token(token),
-        arguments_(arguments) {}
-
-  WEFT_DEVICE_INLINE uint32_t lastSegment() const { return access.threads.lastSegment(arguments_.rowBytes); }
-  WEFT_DEVICE_INLINE uint64_t offset() const { return token * arguments_.rowBytes; }
-
-  /// `sumOf(segment)` gives what this thread holds of the all-reduce.
-  template <class SumOf>
-  WEFT_DEVICE_INLINE void run(const KernelCall& call, SumOf sumOf) const {
-    const RmsNorm& norm = arguments_.norm;
-    const char* weight = static_cast<const char*>(norm.weight);
-    char* residualOut = static_cast<char*>(norm.residualOut) + offset();
-    char* out = call.out + offset();
-
-    Held values;
-    Held weights;
-    float squares = 0;
-    float pending[kMostLevels];
-    WEFT_NO_UNROLL
-    for (uint32_t segment = 0; segment <= lastSegment(); ++segment) {
-      values = sumOf(segment);
-      const auto* residual = static_cast<const char*>(norm.residual);
-      if (residual != nullptr) addHeld<Format>(values, access.load(residual + offset(), segment));
-      access.store(residualOut, segment, values);
-      weights = access.template load<Reuse::ByBlock>(weight, segment);
-      squares = sumOfSquares(values);
-      if (__builtin_expect(lastSegment() > 0, 0)) squares = addSegment(pending, segment, squares);
-    }
-
-    const float factor = 1 / sqrtf(squares / static_cast<float>(static_cast<uint32_t>(norm.hidden)) + norm.eps);
-    WEFT_NO_UNROLL
-    for (uint32_t segment = lastSegment();;) {
-      normalize(values, weights, factor);
-      access.store(out, segment, values);
-      if (segment-- == 0) break;
-      values = access.load(residualOut, segment);
-      weights = access.template load<Reuse::ByBlock>(weight, segment);
-    }
-    if (norm.fp8Scales != Fp8Scales::None) quantizeRow<Format>(arguments_, access, out, token);
-  }
-
-  const Access access;
-  const uint64_t token;
-
- private:
-  using Values = VectorValues<Format>;
-  static constexpr uint32_t kHeld = Access::kHeld;
-  static constexpr uint32_t kMostLevels = 18;
-  static_assert(RmsNorm::kMostHidden / (Values::kCount * kHeld * kRowLanes) < 1U << kMostLevels);
-
-  struct Plus {
-    WEFT_DEVICE_INLINE float operator()(float a, float b) const { return a + b; }
-  };
-
-  WEFT_DEVICE_INLINE float sumOfSquares(const Held& held) const {
-    float sums[kHeld];
+/// Adds each of the values over the lanes, and then those sums. While there are several, two lanes swap half of theirs,
+/// so lane `i` ends up with the sum of value `i` modulo `kCount`. That takes far fewer shuffles than one sum at a time.
+template <uint32_t kCount>
+WEFT_DEVICE_INLINE float addInWarp(float (&values)[kCount]) {
+  if constexpr (kRowLanes == 1 || kCount == 1) {
+    return joinInWarp<kRowLanes>(addInPairs(values), AddFloats());
+  } else {
     WEFT_UNROLL
-    for (uint32_t i = 0; i < kHeld; ++i) {
-      Values values(held.at[i]);
+    for (uint32_t step = 1; step < kCount; step *= 2) {
+      const bool isUpper = (rowLane() & step) != 0;
       WEFT_UNROLL
-      for (float& value : values.at) value *= value;
-      sums[i] = joinInWarp(addInPairs(values.at), kRowLanes, Plus());
-    }
-    return access.threads.joinWarps(addInPairs(sums), Plus());
-  }
-
-  /// `pending` has, by level, the sums of earlier segments that lack their partner. The last segment takes them all.
-  WEFT_DEVICE_INLINE float addSegment(float* pending, uint32_t segment, float sum) const {
-    const bool isLast = segment == lastSegment();
-    uint32_t level = 0;
-    WEFT_NO_UNROLL
-    for (; isLast ? segment >> level != 0 : (segment >> level & 1U) != 0; ++level) {
-      if ((segment >> level & 1U) != 0) sum = pending[level] + sum;
-    }
-    return pending[level] = sum;
-  }
-
-  WEFT_DEVICE_INLINE void normalize(Held& held, const Held& weights, float factor) const {
-    WEFT_UNROLL
-    for (uint32_t i = 0; i < kHeld; ++i) {
-      Values values(held.at[i]);
-      const Values weight(weights.at[i]);
-      WEFT_UNROLL
-      for (uint32_t k = 0; k < Values::kCount; ++k) {
-        values.at[k] = values.at[k] * factor * (arguments_.norm.weightBias + weight.at[k]);
+      for (uint32_t i = 0; 2 * i < kCount; ++i) {
+        if (2 * i * step >= kCount) continue;
+        const float kept = isUpper ? values[2 * i + 1] : values[2 * i];
+        values[i] = kept + valueOfLane(kAllLanes, isUpper ? values[2 * i] : values[2 * i + 1], rowLane() ^ step);
       }
-      held.at[i] = values.rounded();
     }
-  }
-
-  const NormArguments& arguments_;
-};
-
-/// For the whole block, whose rows are `step` apart from `first` to `end`. Calls `visit` with this thread's in turn.
-template <class Row, class Visit>
-WEFT_DEVICE_INLINE void forEachRow(const NormArguments& arguments, uint64_t first, uint32_t step, uint64_t end,
-                                   Visit visit) {
-  const decltype(Row::Access::threads) threads(arguments.rowShift);
-  WEFT_NO_UNROLL
-  for (; first < end; first += threads.rowsAtOnce() * step) {
-    const uint64_t token = first + uint64_t{threads.row()} * step;
-    const bool exists = threads.row() < threads.rowsAtOnce() && token < end;
-    visit(Row(arguments, exists ? token : first, exists));
+    return joinInWarp<kCount>(joinInWarp<kRowLanes, kCount>(values[0], AddFloats()), AddFloats());
   }
 }
 
-/// The same where the blocks take the call's rows in turn.
-template <class Row, class Visit>
-WEFT_DEVICE_INLINE void forEachRow(const NormArguments& arguments, Visit visit) {
-  forEachRow<Row>(arguments, Block::index(), Block::count(), arguments.tokens, visit);
+/// Of what the warp holds.
+template <class Format, uint32_t kHeld>
+WEFT_DEVICE_INLINE float sumOfSquares(const HeldVectors<kHeld>& held) {
+  float sums[kHeld];
+  WEFT_UNROLL
+  for (uint32_t i = 0; i < kHeld; ++i) {
+    VectorValues<Format> values(held.at[i]);
+    WEFT_UNROLL
+    for (float& value : values.at) value *= value;
+    sums[i] = addInPairs(values.at);
+  }
+  return addInWarp(sums);
+}
+
+/// Adds the sums of a row's segments in pairs.
+class SegmentSums {
+ public:
+  /// For the last segment it gives the sum of all.
+  WEFT_DEVICE_INLINE float add(uint32_t segment, bool isLast, float sum) {
+    uint32_t level = 0;
+    WEFT_NO_UNROLL
+    for (; isLast ? segment >> level != 0 : (segment >> level & 1U) != 0; ++level) {
+      if ((segment >> level & 1U) != 0) sum = pending_[level] + sum;
+    }
+    return pending_[level] = sum;
+  }
+
+ private:
+  static constexpr uint32_t kLevels = 18;
+  static_assert(RmsNorm::kMostHidden / RmsNorm::kGroup < 1U << kLevels, "a segment has at least a group");
+
+  float pending_[kLevels];  ///< By level, the sums that lack their partner.
+};
+
+template <class Format, uint32_t kHeld>
+WEFT_DEVICE_INLINE void scaleHeld(HeldVectors<kHeld>& held, float factor, const HeldVectors<kHeld>& weights,
+                                  float bias) {
+  WEFT_UNROLL
+  for (uint32_t i = 0; i < kHeld; ++i) {
+    VectorValues<Format> values(held.at[i]);
+    const VectorValues<Format> weight(weights.at[i]);
+    WEFT_UNROLL
+    for (uint32_t k = 0; k < values.kCount; ++k) values.at[k] = values.at[k] * factor * (bias + weight.at[k]);
+    held.at[i] = values.rounded();
+  }
+}
+
+/// The threads of a row call it together. `sumOf(part)` gives what this one holds of the all-reduce.
+template <class Format, class Row, class SumOf>
+WEFT_DEVICE_INLINE void normalizeRow(const Row& row, const KernelCall& call, SumOf sumOf) {
+  const RmsNorm& norm = row.arguments.norm;
+  char* residualOut = static_cast<char*>(norm.residualOut) + row.offset;
+  // Where registers allow, the weights too are loaded while the sum is awaited.
+  constexpr bool kLoadsEarly = Row::kHeld == 1;
+
+  typename Row::Held values;
+  typename Row::Held weights;
+  SegmentSums earlier;
+  float squares = 0;
+  uint32_t segment = 0;
+  WEFT_NO_UNROLL
+  for (;; ++segment) {
+    const typename Row::Part part = row.partOf(segment);
+    typename Row::Held residual{};
+    if (norm.residual != nullptr) residual = part.load(static_cast<const char*>(norm.residual) + row.offset);
+    if (kLoadsEarly) weights = part.template load<Reuse::ByBlock>(norm.weight);
+    values = sumOf(part);
+    if (norm.residual != nullptr) addHeld<Format>(values, residual);
+    if (!kLoadsEarly) weights = part.template load<Reuse::ByBlock>(norm.weight);
+    part.store(residualOut, values);
+    squares = row.threads().joinWarps(sumOfSquares<Format>(values), AddFloats());
+    if (__builtin_expect(row.lastSegment() > 0, 0))
+      squares = earlier.add(segment, segment == row.lastSegment(), squares);
+    if (segment == row.lastSegment()) break;
+  }
+
+  const float factor = 1 / sqrtf(squares / static_cast<float>(static_cast<uint32_t>(norm.hidden)) + norm.eps);
+  WEFT_NO_UNROLL
+  for (;;) {
+    scaleHeld<Format>(values, factor, weights, norm.weightBias);
+    row.partOf(segment).store(call.out + row.offset, values);
+    if (segment-- == 0) break;
+    values = row.partOf(segment).load(residualOut);
+    weights = row.partOf(segment).template load<Reuse::ByBlock>(norm.weight);
+  }
+  if (__builtin_expect(norm.fp8Scales != Fp8Scales::None, 0)) quantizeRow<Format>(row, call.out + row.offset);
 }
 
 }  // namespace weft::detail

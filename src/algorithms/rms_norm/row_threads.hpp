@@ -2,216 +2,101 @@
 
 // How a block's threads share rows. A row is cut into vectors of 16 bytes, and each thread holds a few in registers. A
 // row that its warps cannot hold at once has several segments.
+//
+// Few warps run on a multiprocessor, so a call's time follows the instructions that one thread runs.
 
-#include <weft/device/team/formats.hpp>
-#include <weft/device/team/moves.hpp>
+#include <weft/device/team/block.hpp>
 
 namespace weft::detail {
 
 inline constexpr uint32_t kRowLanes = WEFT_ON_GPU ? kWarpLanes : 1;
+/// From one vector that a thread holds to the next.
+inline constexpr uint32_t kHeldStride = kRowLanes * sizeof(uint4);
 
-/// The lanes of each aligned run of `run`, a power of two, all get what `join` makes of their values, in pairs.
-template <class Join>
-WEFT_DEVICE_INLINE float joinInWarp(float value, uint32_t run, Join join) {
+/// `kHeldOnGpu` vectors for each thread of at most `kMostWarps`, which `kSpared` warps precede in the block. Without
+/// `kSegments` it is only for rows that those can hold.
+template <uint32_t kHeldOnGpu, uint32_t kMostWarps, uint32_t kSpared, bool kSegments>
+struct RowLayout {
+  /// The CPU's one thread holds whole groups of FP8.
+  static constexpr uint32_t kHeld = WEFT_ON_GPU ? kHeldOnGpu : 32;
+  static constexpr uint32_t kWarps = kMostWarps;
+  static constexpr uint32_t kSparedWarps = kSpared;
+  static constexpr bool kHasSegments = kSegments || !WEFT_ON_GPU;
+  static constexpr uint32_t kBytesOfGpuWarp = kHeldOnGpu * kWarpLanes * sizeof(uint4);
+};
+
+/// How a GPU's block takes a call's rows.
+struct RowSharing {
+  uint32_t warps;      ///< Of a row.
+  uint32_t shift;      ///< The rows' first warps are 2 to this power apart.
+  uint32_t passBytes;  ///< Of the rows that a block takes at once.
+};
+
+WEFT_DEVICE_INLINE uint32_t rowLane() { return Block::threads().first % kRowLanes; }
+
+/// Lanes whose numbers differ only in the bits from `kFrom` to below `kTo` all get what `join` makes of their values,
+/// in pairs.
+template <uint32_t kTo, uint32_t kFrom = 1, class Join>
+WEFT_DEVICE_INLINE float joinInWarp(float value, Join join) {
   WEFT_UNROLL
-  for (uint32_t step = 1; step < kRowLanes; step *= 2) {
-    if (step < run) value = join(value, valueOfLane(kAllLanes, value, (Block::threads().first % kRowLanes) ^ step));
+  for (uint32_t step = kFrom; step < smaller(kTo, kRowLanes); step *= 2) {
+    value = join(value, valueOfLane(kAllLanes, value, rowLane() ^ step));
   }
   return value;
 }
 
-/// A thread's place among those of its row. A `Layout` has the vectors that a GPU's thread holds as `kHeld`, the most
-/// warps that take rows as `kWarps`, and those that come before them in the block as `kSparedWarps`. Without
-/// `kTakesSegments` it is only for rows that its warps can hold.
+/// A thread's place among those of its row.
 template <class Layout>
 class RowThreads {
  public:
-  /// The CPU's one thread holds whole groups of FP8.
-  static constexpr uint32_t kHeld = WEFT_ON_GPU ? Layout::kHeld : 32;
+  WEFT_DEVICE_INLINE explicit RowThreads(const RowSharing& sharing)
+      : warps_(WEFT_ON_GPU ? sharing.warps : 1), shift_(WEFT_ON_GPU ? sharing.shift : 0) {}
 
-  /// A row has 2 to the power of `shift` warps, or all of the block's if those are fewer.
-  WEFT_DEVICE_INLINE explicit RowThreads(uint32_t shift) : shift_(WEFT_ON_GPU ? shift : 0) {}
-
-  WEFT_DEVICE_INLINE uint32_t rowsAtOnce() const { return larger(warps() >> shift_, 1U); }
-  /// Which of those this thread has. It has none if that is out of range.
+  /// Which of the block's rows this thread has, if it `takesPart`.
   WEFT_DEVICE_INLINE uint32_t row() const { return warp() >> shift_; }
-  WEFT_DEVICE_INLINE bool isFirst() const { return vector(0, 0) == 0; }
+  WEFT_DEVICE_INLINE bool takesPart() const { return warp() < Layout::kWarps && warpInRow() < warps_; }
 
   WEFT_DEVICE_INLINE uint32_t lastSegment(uint32_t rowBytes) const {
-    if (WEFT_ON_GPU && !Layout::kTakesSegments) return 0;
-    return (rowBytes - 1) / static_cast<uint32_t>(kHeld * kRowLanes * sizeof(uint4)) >> shift_;
+    return Layout::kHasSegments ? (rowBytes - 1) / kWarpBytes >> shift_ : 0;
   }
-  /// The place in the row of a vector that this thread holds.
-  WEFT_DEVICE_INLINE uint32_t vector(uint32_t segment, uint32_t held) const {
-    return (((segment << shift_) + (warp() & warpMask())) * kHeld + held) * kRowLanes + lane();
+  /// Where in the row this thread's first vector of a segment lies.
+  WEFT_DEVICE_INLINE uint32_t offsetIn(uint32_t segment) const {
+    return ((segment << shift_) + warpInRow()) * kWarpBytes + rowLane() * static_cast<uint32_t>(sizeof(uint4));
   }
 
-  /// For the whole block. Joins the values of a row's warps in pairs. `join` must be commutative, and 0 must change no
-  /// value.
+  /// Joins the values of the row's warps in pairs. `join` must be commutative, and 0 must change no value.
   template <class Join>
   WEFT_DEVICE_INLINE float joinWarps(float own, Join join) const {
     WEFT_SHARED float ofWarps[Layout::kWarps];
-    Block::all(true);  // All have read what was there.
-    if (lane() == 0 && warp() < warps()) ofWarps[warp()] = own;
-    Block::all(true);
-    const uint32_t source = (warp() & ~warpMask()) + (lane() & warpMask());
-    return joinInWarp(source < warps() ? ofWarps[source] : 0, 1U << shift_, join);
+    if (warps_ == 1) return own;
+    synchronize();  // All have read what was there.
+    if (rowLane() == 0 && (WEFT_ON_NVIDIA || takesPart())) ofWarps[warp()] = own;
+    synchronize();
+    const uint32_t source = rowLane() % Layout::kWarps;
+    const bool exists = source < warps_ && (WEFT_ON_NVIDIA || takesPart());
+    return joinInWarp<Layout::kWarps>(exists ? ofWarps[warp() - warpInRow() + source] : 0, join);
   }
 
  private:
-  static constexpr uint32_t kSparedWarps = WEFT_ON_GPU ? Layout::kSparedWarps : 0;
+  static constexpr uint32_t kWarpBytes = Layout::kHeld * kHeldStride;
 
-  static WEFT_DEVICE_INLINE uint32_t lane() { return Block::threads().first % kRowLanes; }
-  static WEFT_DEVICE_INLINE uint32_t warp() { return Block::threads().first / kRowLanes - kSparedWarps; }
-  static WEFT_DEVICE_INLINE uint32_t warps() { return Block::threads().step / kRowLanes - kSparedWarps; }
-  WEFT_DEVICE_INLINE uint32_t warpMask() const { return (1U << shift_) - 1; }
+  static WEFT_DEVICE_INLINE uint32_t warp() {
+    return WEFT_ON_GPU ? Block::threads().first / kRowLanes - Layout::kSparedWarps : 0;
+  }
+  WEFT_DEVICE_INLINE uint32_t warpInRow() const { return warp() & ((1U << shift_) - 1); }
 
+  /// NVIDIA's GPUs have a barrier for each row. Elsewhere the whole block comes here, with a row or without.
+  WEFT_DEVICE_INLINE void synchronize() const {
+#if WEFT_ON_NVIDIA
+    static_assert(Layout::kWarps / 2 < 16);
+    asm volatile("barrier.sync %0, %1;" ::"r"(1 + row()), "r"(warps_ * kWarpLanes) : "memory");
+#else
+    Block::all(true);
+#endif
+  }
+
+  uint32_t warps_;
   uint32_t shift_;
 };
-
-/// What a thread holds of a segment. Elements past the row's end are zeros.
-template <uint32_t kHeld>
-struct HeldVectors {
-  /// Calls `visit(i, from)` for each, where `from[0]` is vector `i`, and on the CPU the later ones follow it. Shifting
-  /// them down keeps them in a GPU's registers with one copy of the code. That uses them up.
-  template <class Visit>
-  WEFT_DEVICE_INLINE void consume(Visit visit) {
-    WEFT_NO_UNROLL
-    for (uint32_t i = 0; i < kHeld; ++i) {
-      visit(i, at + (WEFT_ON_GPU ? 0 : i));
-      WEFT_UNROLL
-      for (uint32_t k = 1; WEFT_ON_GPU && k < kHeld; ++k) at[k - 1] = at[k];
-    }
-  }
-
-  uint4 at[kHeld];
-};
-
-// These two take any alignment and length. The thread's first vector begins at `first`, in a row of so many `bytes`.
-
-template <uint32_t kHeld>
-WEFT_DEVICE_OUTLINE HeldVectors<kHeld> loadRagged(const char* row, uint32_t first, uint32_t bytes) {
-  HeldVectors<kHeld> held{};
-#if WEFT_ON_GPU
-  WEFT_NO_UNROLL
-  for (uint32_t word = 0; word < 2 * kHeld; ++word) {
-    const uint32_t at = first + (word / 2 * 2 * kRowLanes + word % 2) * sizeof(uint2);
-    if (at < bytes)
-      storeAligned(reinterpret_cast<char*>(&held) + word * sizeof(uint2), loadBytes<uint2>(row + at, bytes - at));
-  }
-#else
-  if (first < bytes) std::memcpy(&held, row + first, smaller<size_t>(bytes - first, sizeof held));
-#endif
-  return held;
-}
-
-template <uint32_t kHeld>
-WEFT_DEVICE_OUTLINE void storeRagged(char* row, uint32_t first, uint32_t bytes, HeldVectors<kHeld> held) {
-#if WEFT_ON_GPU
-  WEFT_NO_UNROLL
-  for (uint32_t word = 0; word < 2 * kHeld; ++word) {
-    const uint32_t at = first + (word / 2 * 2 * kRowLanes + word % 2) * sizeof(uint2);
-    if (at < bytes)
-      storeBytes(row + at, bytes - at, loadAligned<uint2>(reinterpret_cast<char*>(&held) + word * sizeof(uint2)));
-  }
-#else
-  if (first < bytes) std::memcpy(row + first, &held, smaller<size_t>(bytes - first, sizeof held));
-#endif
-}
-
-/// Who uses the memory again soon, and so which cache should keep it.
-enum class Reuse { None, ByGpu, ByBlock };
-
-/// A thread's loads and stores in one row. With `kIsWhole`, the kernel is only for rows of whole, aligned vectors.
-template <class Layout, bool kIsWhole>
-struct RowAccess {
-  static constexpr uint32_t kHeld = RowThreads<Layout>::kHeld;
-  using Held = HeldVectors<kHeld>;
-
-  WEFT_DEVICE_INLINE uint32_t offsetOf(uint32_t segment, uint32_t held) const {
-    return threads.vector(segment, held) * static_cast<uint32_t>(sizeof(uint4));
-  }
-  WEFT_DEVICE_INLINE bool has(uint32_t segment, uint32_t held) const { return offsetOf(segment, held) < bytes; }
-
-  template <Reuse kReuse = Reuse::None>
-  WEFT_DEVICE_INLINE Held load(const char* row, uint32_t segment) const {
-#if WEFT_ON_GPU
-    if (kIsWhole || isWhole) {
-      Held held{};
-      WEFT_UNROLL
-      for (uint32_t i = 0; i < kHeld; ++i) {
-        const char* from = row + offsetOf(segment, i);
-        if (!has(segment, i)) continue;
-        held.at[i] = kReuse == Reuse::ByBlock ? loadAligned<uint4>(from) : loadVector(from, kReuse == Reuse::None);
-      }
-      return held;
-    }
-#endif
-    return loadRagged<kHeld>(row, offsetOf(segment, 0), bytes);
-  }
-
-  WEFT_DEVICE_INLINE void store(char* row, uint32_t segment, const Held& held) const {
-#if WEFT_ON_GPU
-    if (kIsWhole || isWhole) {
-      WEFT_UNROLL
-      for (uint32_t i = 0; i < kHeld; ++i) {
-        if (has(segment, i)) storeVector(row + offsetOf(segment, i), held.at[i], true);
-      }
-      return;
-    }
-#endif
-    storeRagged(row, offsetOf(segment, 0), bytes, held);
-  }
-
-  RowThreads<Layout> threads;
-  uint32_t bytes;  ///< 0 for a thread that has no row, and only joins the block's barriers.
-  bool isWhole;
-};
-
-/// The elements of a vector, as floats.
-template <class Format>
-struct VectorValues {
-  static constexpr uint32_t kCount = sizeof(uint4) / sizeof(typename Format::Stored);
-
-  WEFT_DEVICE_INLINE explicit VectorValues(uint4 vector) {
-    const auto elements = bitCast<Elements>(vector);
-    WEFT_UNROLL
-    for (uint32_t i = 0; i < kCount; ++i) at[i] = Format::widen(elements.at[i]);
-  }
-
-  WEFT_DEVICE_INLINE uint4 rounded() const {
-    Elements elements;
-    WEFT_UNROLL
-    for (uint32_t i = 0; i < kCount; ++i) elements.at[i] = Format::narrow(at[i]);
-    return bitCast<uint4>(elements);
-  }
-
-  float at[kCount];
-
- private:
-  struct Elements {
-    typename Format::Stored at[kCount];
-  };
-};
-
-/// The rounded sums, which are those of an all-reduce of two ranks.
-template <class Format, uint32_t kHeld>
-WEFT_DEVICE_INLINE void addHeld(HeldVectors<kHeld>& sums, const HeldVectors<kHeld>& addends) {
-  WEFT_UNROLL
-  for (uint32_t i = 0; i < kHeld; ++i) {
-    uint4& a = sums.at[i];
-    const uint4& b = addends.at[i];
-    if constexpr (kAddsPairs<Format>) {
-      a = {Format::addPairs(a.x, b.x), Format::addPairs(a.y, b.y), Format::addPairs(a.z, b.z),
-           Format::addPairs(a.w, b.w)};
-    } else {
-      VectorValues<Format> values(a);
-      const VectorValues<Format> more(b);
-      WEFT_UNROLL
-      for (uint32_t k = 0; k < values.kCount; ++k) values.at[k] += more.at[k];
-      a = values.rounded();
-    }
-  }
-}
 
 }  // namespace weft::detail

@@ -12,18 +12,14 @@ namespace weft::detail {
 template <class Format>
 struct NormKernel {
   static constexpr uint32_t kThreads = 512;
-  static constexpr uint32_t kHeld = 4;
-  static constexpr bool kTakesSegments = true;
-  static constexpr uint32_t kSparedWarps = 0;
-  static constexpr uint32_t kWarps = kThreads / kWarpLanes;
+  using Layout = RowLayout<4, kThreads / kWarpLanes, 0, true>;
 
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
-    using Row = RowNorm<Format, NormKernel, false>;
     const Epoch epoch = Epoch::begin(team, call);
     // The check comes first, since it also shows the host that a replayed kernel has begun.
     const bool ok = epoch.healthy && checkSameNorm(team, call, epoch, arguments) && haveIslandsAgreed(team);
-    forEachRow<Row>(arguments, [&](const Row& row) {
-      row.run(call, [&](uint32_t segment) { return row.access.load(call.out + row.offset(), segment); });
+    forEachRow<Layout, false>(arguments, call, [&](const auto& row) {
+      normalizeRow<Format>(row, call, [&](const auto& part) { return part.load(call.out + row.offset); });
     });
     return endCall(team, call, epoch, ok, PoisonNormOutputs{arguments});
   }
