@@ -105,17 +105,17 @@ class Team:
     Ranks that call collectives together, each in the same order and one thread at a time.
     """
 
-    def __init__(self, bootstrap: TcpBootstrap, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> None:
+    def __init__(self, bootstrap: TcpBootstrap, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, waits_for_late_ranks: bool = False, name: str = '') -> None:
         """The ranks of a bootstrap, which serves only this call."""
 
     @staticmethod
-    def from_environment(device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> Team:
+    def from_environment(device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, waits_for_late_ranks: bool = False, name: str = '') -> Team:
         """
         The ranks that `weft run`, mpirun, srun or torchrun started, or one alone. Without a GPU, 'gpu' is the CPU.
         """
 
     @staticmethod
-    def join(id: bytes, rank: int, size: int, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, name: str = '') -> Team:
+    def join(id: bytes, rank: int, size: int, device: weft._types.Device = 'gpu', *, timeout: float | None = None, max_blocks: int = 0, holds_stream_on_fault: bool = False, waits_for_late_ranks: bool = False, name: str = '') -> Team:
         """A newcomer's side of `grow`."""
 
     def split(self, color: int, key: int = 0) -> Team | None:

@@ -99,6 +99,20 @@ TEST(Plan, StaysWithinTheScratchAndTheBudget) {
   }
 }
 
+TEST(Plan, CutsRowsOfAnyLengthIntoTilesThatFit) {
+  std::mt19937_64 random(2);
+  forEveryCase([&](const TeamShape& shape, uint64_t bytes) {
+    const uint64_t unit = kGpuLineBytes * (1 + random() % 1000);
+    if (bytes == 0 || BulkAllReduce::mostBlocksFor(shape, unit) == 0) return true;
+    const auto [blocks, kernel] = BulkAllReduce::cutIntoTiles(shape, bytes, {unit, 16 * kKiB});
+    const uint64_t slice = kernel.sliceBytes;
+    return isWithinBudget(blocks, shape) && slice % unit == 0 && kernel.directSliceBytes % unit == 0 &&
+           BulkSpace::kStageRegions * slice * blocks <= kernel.senderBytes &&
+           kernel.directSliceBytes * blocks <= BulkSpace::kResultRegionBytes &&
+           slice * shape.ranks * (blocks - 1) < bytes;
+  });
+}
+
 TEST(Plan, TakesATunedAlgorithmOnlyForWhatItSupports) {
   const AlgorithmSet builtIn = preferring("auto");
   for (const char* name : {"auto", "one-shot", "two-shot", "mirror", "bulk"}) {

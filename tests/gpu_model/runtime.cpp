@@ -142,6 +142,7 @@ class Kernels : public std::map<const void*, Kernel> {
   template <class Format>
   void addNorms(weft::DataType type) {
     for (const int ranks : {0, 2, 4, 8}) {
+      add<PairNormKernel<Format>, CpuMath>(findFusedNormKernel<PairNormKernel>(type, ranks));
       add<PacketNormKernel<Format>, CpuMath>(findFusedNormKernel<PacketNormKernel>(type, ranks));
       add<BulkNormKernel<Format>, CpuMath>(findFusedNormKernel<BulkNormKernel>(type, ranks));
     }

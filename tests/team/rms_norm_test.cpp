@@ -77,15 +77,15 @@ TEST_P(GpuRmsNorms, OfModelsAreRightInAGraphWithALateRank) {
   for (const int ranks : {2, 4, 8}) {
     run(ranks, [](Rank& self) {
       Team team(self.bootstrap, {self.device});
-      constexpr std::array<size_t, 4> kHidden{4096, 2880, 7168, 16384};
+      constexpr std::array<size_t, 5> kHidden{4096, 2880, 7168, 4096, 16384};
       std::deque<NormCall> calls;
-      for (const size_t tokens : {1, 3, 17, 40, 100, 777}) {
+      for (const size_t tokens : {1, 3, 17, 40, 100, 333}) {
         for (const DataType type : kNormTypes) {
           const size_t round = calls.size();
           calls.emplace_back(self, NormProblem{.tokens = tokens,
-                                               .hidden = kHidden[round % (tokens > 100 ? 3 : 4)],
+                                               .hidden = kHidden[round % (tokens > 100 ? 2 : 5)],
                                                .type = type,
-                                               .fp8Scales = static_cast<Fp8Scales>(tokens > 100 ? 0 : round % 5 % 4),
+                                               .fp8Scales = static_cast<Fp8Scales>(tokens > 100 ? 0 : round % 4),
                                                .isInPlace = round % 2 == 0});
         }
       }
@@ -130,6 +130,26 @@ TEST_P(RmsNorms, ThatDifferBetweenRanksShowBothAndPoisonEveryOutput) {
       }
       self.settle();
     }
+  });
+}
+
+TEST_P(RmsNorms, ThatARankNeverMakesBlameIt) {
+  withEachAlgorithm(3, [](Rank& self) {
+    Team team(self.bootstrap, {self.device});
+    const NormCall call(self, {.tokens = 24, .hidden = 64});
+    self.settle();
+    team.setTimeout(std::chrono::milliseconds(200));
+    if (self.rank != 2) {
+      const auto makeAndCheck = [&] {
+        call.make(team);
+        self.finish();
+        team.check();
+      };
+      EXPECT_TRUE(failsWith(makeAndCheck, {"rank 2"}));
+      self.finish();
+      EXPECT_TRUE(sameBytes(call.outputs().residual, Bytes(size_t{24} * 64 * 2, '\xff')));
+    }
+    self.settle();
   });
 }
 

@@ -304,33 +304,42 @@ class BulkAllReduce final : public Algorithm {
     return std::min<uint64_t>(mostBulkBlocks(shape), senderBytesOf(shape) / BulkSpace::kStageRegions / sliceUnit);
   }
 
-  /// The tiles are equal, so that all blocks and ranks have the same work in every round. Gives the blocks too.
-  static std::pair<uint32_t, BulkKernel> cutIntoTiles(const TeamShape& shape, uint64_t bytes,
-                                                      uint64_t sliceUnit = 512) {
-    constexpr uint64_t kShortestSlice = kBulkThreads * 16;
-    const uint64_t ranks = shape.ranks;
+  /// A slice is whole units, and at least one.
+  struct Slices {
+    uint64_t unit;
+    uint64_t longest;
+  };
 
+  static std::pair<uint32_t, BulkKernel> cutIntoTiles(const TeamShape& shape, uint64_t bytes) {
     const bool isInHostMemory = shape.link == TeamShape::Link::HostMemory;
     // Longer slices need fewer barriers, and shorter ones stay in cache. A part of a unit takes as long as the whole.
     const uint64_t unit = shape.onGpu ? kMoveUnitBytes : 2 * kMoveUnitBytes;
-    const uint64_t tileKiB = !shape.onGpu ? 256 : isInHostMemory ? 32 : ranks == 2 ? 128 : 64;
-    const uint64_t wanted = std::max(tileKiB * kKiB / ranks / unit * unit, unit);
+    const uint64_t tileKiB = !shape.onGpu ? 256 : isInHostMemory ? 32 : shape.ranks == 2 ? 128 : 64;
+    return cutIntoTiles(shape, bytes,
+                        {.unit = 512, .longest = std::max(tileKiB * kKiB / shape.ranks / unit * unit, unit)});
+  }
+
+  /// The tiles are equal, so that all blocks and ranks have the same work in every round. Gives the blocks too.
+  static std::pair<uint32_t, BulkKernel> cutIntoTiles(const TeamShape& shape, uint64_t bytes, Slices slices) {
+    constexpr uint64_t kShortestSlice = kBulkThreads * 16;
+    const uint64_t ranks = shape.ranks;
+    const bool isInHostMemory = shape.link == TeamShape::Link::HostMemory;
     const uint32_t senderBytes = senderBytesOf(shape);
     const auto sliceOf = [&](uint64_t count, uint64_t longest, uint64_t room) {
-      const uint64_t units = divideUp(bytes, count * ranks * sliceUnit);
-      const uint64_t rounds = divideUp(units, std::max<uint64_t>(std::min(longest, room / count) / sliceUnit, 1));
-      return static_cast<uint32_t>(divideUp(units, rounds) * sliceUnit);
+      const uint64_t units = divideUp(bytes, count * ranks * slices.unit);
+      const uint64_t rounds = divideUp(units, std::max<uint64_t>(std::min(longest, room / count) / slices.unit, 1));
+      return static_cast<uint32_t>(divideUp(units, rounds) * slices.unit);
     };
     // A block without a tile would not check the call.
-    uint64_t busy = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, mostBlocksFor(shape, sliceUnit));
+    uint64_t busy = std::clamp<uint64_t>(bytes / (ranks * kShortestSlice), 1, mostBlocksFor(shape, slices.unit));
     uint64_t blocks = 0;
     uint32_t slice = 0;
     while (blocks != busy) {
       blocks = inPairs(busy);
-      slice = sliceOf(blocks, wanted, senderBytes / BulkSpace::kStageRegions);
+      slice = sliceOf(blocks, slices.longest, senderBytes / BulkSpace::kStageRegions);
       busy = std::min(blocks, divideUp(bytes, slice * ranks));
     }
-    const uint32_t direct = sliceOf(blocks, shape.onGpu ? 32 * kKiB : wanted, BulkSpace::kResultRegionBytes);
+    const uint32_t direct = sliceOf(blocks, shape.onGpu ? 32 * kKiB : slices.longest, BulkSpace::kResultRegionBytes);
     using enum BulkKernel::Results;
     return {static_cast<uint32_t>(blocks),
             {slice, direct, senderBytes,

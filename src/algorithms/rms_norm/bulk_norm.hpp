@@ -11,7 +11,8 @@ namespace weft::detail {
 template <class Format>
 struct BulkNormKernel {
   static constexpr uint32_t kThreads = kBulkThreads;
-  using Layout = RowLayout<8, kThreads / kWarpLanes, 0, true>;
+  using Layout = RowLayout<4, kThreads / kWarpLanes, 0, false>;
+  static constexpr bool hasKernelFor(int /*ranks*/) { return true; }
 
   template <class Math>
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const {
@@ -31,20 +32,11 @@ struct BulkNormKernel {
 
     template <class ResultOf>
     WEFT_DEVICE_INLINE void take(uint64_t tile, uint32_t bytes, uint32_t slice, ResultOf resultOf) const {
-      if (arguments.exp & 1 && arguments.norm.residual != nullptr) {
-        const uint64_t next = tile + uint64_t{slice} * team.size * Block::count();
-        if (arguments.exp & 2) {
-          if (next < call.bytes)
-            prefetchSpan(static_cast<const char*>(arguments.norm.residual) + next,
-                         smaller<uint64_t>(bytes, call.bytes - next));
-        } else
-          prefetchSpan(static_cast<const char*>(arguments.norm.residual) + tile, bytes);
-      }
-      forEachRow<Layout, kIsWhole>(arguments, tile, passBytesOf(arguments), tile + bytes, [&](const auto& row) {
+      forEachRow<Layout, kIsWhole>(arguments, tile, passBytesOf(arguments), tile + bytes, [&](auto row) {
         const auto at = static_cast<uint32_t>(row.offset - tile);
         const auto rank = static_cast<int>(at / slice);
         const char* result = resultOf(rank) + (at - int64_t{rank} * slice);
-        normalizeRow<Format>(row, call, [&](const auto& part) { return part.template load<Reuse::ByGpu>(result); });
+        normalizeRow<Format>(row, call, [&](auto part) { return part.template load<Reuse::ByGpu>(result); });
       });
     }
 

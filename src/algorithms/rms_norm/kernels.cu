@@ -6,13 +6,26 @@
 
 namespace weft::detail {
 
-template <template <class> class Body>
-GpuKernel findFusedNormKernel(DataType type, int fixedRanks) {
-  if (type == DataType::Float16) return findKernelOfFormat<Body<Float16>, Float16, true>(fixedRanks);
-  if (type == DataType::BFloat16) return findKernelOfFormat<Body<BFloat16>, BFloat16, true>(fixedRanks);
-  return findKernelOfFormat<Body<Float32>, Float32, true>(fixedRanks);
+template <template <class> class Body, class Format>
+GpuKernel findOfFormat(int fixedRanks) {
+  const auto orGeneral = [](auto ranks) {
+    constexpr int kRanks = Body<Format>::hasKernelFor(decltype(ranks)::value) ? decltype(ranks)::value : 0;
+    return gpuKernelOf<Body<Format>, GpuMath<Format, kRanks>>();
+  };
+  if (fixedRanks == 2) return orGeneral(std::integral_constant<int, 2>());
+  if (fixedRanks == 4) return orGeneral(std::integral_constant<int, 4>());
+  if (fixedRanks == 8) return orGeneral(std::integral_constant<int, 8>());
+  return orGeneral(std::integral_constant<int, 0>());
 }
 
+template <template <class> class Body>
+GpuKernel findFusedNormKernel(DataType type, int fixedRanks) {
+  if (type == DataType::Float16) return findOfFormat<Body, Float16>(fixedRanks);
+  if (type == DataType::Float32) return findOfFormat<Body, Float32>(fixedRanks);
+  return findOfFormat<Body, BFloat16>(fixedRanks);
+}
+
+template GpuKernel findFusedNormKernel<PairNormKernel>(DataType, int);
 template GpuKernel findFusedNormKernel<PacketNormKernel>(DataType, int);
 template GpuKernel findFusedNormKernel<BulkNormKernel>(DataType, int);
 template GpuKernel findCopyingKernel<NormKernel<Float16>>();

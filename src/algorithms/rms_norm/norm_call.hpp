@@ -26,7 +26,6 @@ struct NormArguments {
   RowSharing sharing;
   bool isWhole;            ///< The rows of all arrays are whole, aligned vectors.
   Output otherOutputs[3];  ///< A fault poisons these too.
-  int exp;
 };
 
 struct PoisonNormOutputs {
@@ -43,11 +42,16 @@ WEFT_DEVICE_INLINE bool hasSameEps(const TeamView& team, const KernelCall& call,
   return hasSameParameters(team, call, epoch, peer, arguments.epsBits(), FaultCause::DifferentEps);
 }
 
-WEFT_DEVICE_INLINE bool checkSameNorm(const TeamView& team, const KernelCall& call, Epoch epoch,
-                                      const NormArguments& arguments) {
+WEFT_DEVICE_INLINE void sendNormHeaders(const TeamView& team, const KernelCall& call, Epoch epoch,
+                                        const NormArguments& arguments) {
   const Placement none{};
   sendParameters(team, epoch, arguments.epsBits());
   sendHeaders(team, call, &none, epoch);
+}
+
+WEFT_DEVICE_INLINE bool checkSameNorm(const TeamView& team, const KernelCall& call, Epoch epoch,
+                                      const NormArguments& arguments) {
+  sendNormHeaders(team, call, epoch, arguments);
   return checkSameCall(team, epoch, [&](int peer) { return hasSameEps(team, call, epoch, peer, arguments); });
 }
 

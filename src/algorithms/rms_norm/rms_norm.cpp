@@ -32,7 +32,6 @@ NormArguments argumentsFor(const CheckedCall& call, uint64_t rows) {
   const uint32_t shift = std::bit_width(warps - 1);
   const auto atOnce = static_cast<uint32_t>(std::clamp<uint64_t>(rows, 1, Layout::kWarps >> shift));
   arguments.sharing = {.warps = warps, .shift = shift, .passBytes = atOnce * arguments.rowBytes};
-  arguments.exp = getenv("EXP") ? atoi(getenv("EXP")) : 0;
   return arguments;
 }
 
@@ -59,7 +58,7 @@ struct RowGrid {
 /// where the all-reduce's begins.
 PacketLimits limitsOf(TeamShape shape) {
   if (shape.link != TeamShape::Link::SameGpu || shape.ranks <= 2) return PacketLimits::of(shape);
-  const uint64_t oneShot = PacketLimits::of(shape).oneShot / 4;
+  const uint64_t oneShot = PacketLimits::of(shape).oneShot / 8;
   shape.link = TeamShape::Link::PeerAccess;
   return {.ranks = shape.ranks, .oneShot = oneShot, .twoShot = PacketLimits::of(shape).twoShot};
 }
@@ -68,65 +67,64 @@ PacketLimits limitsOf(TeamShape shape) {
 bool paysToFuse(const TeamShape& shape) { return shape.onGpu && shape.link != TeamShape::Link::HostMemory; }
 
 template <template <class> class Body>
-class FusedNorm : public Algorithm {
- public:
-  void prepare(Launcher& launcher) override {
-    if (!launcher.shape().onGpu || launcher.shape().isOnlyForMessages) return;
-    for (const DataType type : kNormTypes) {
-      for (const int ranks : {0, 2, 4, 8}) launcher.load(findFusedNormKernel<Body>(type, ranks));
-    }
+void loadFusedKernels(Launcher& launcher) {
+  if (!launcher.shape().onGpu || launcher.shape().isOnlyForMessages) return;
+  for (const DataType type : kNormTypes) {
+    for (const int ranks : {0, 2, 4, 8}) launcher.load(findFusedNormKernel<Body>(type, ranks));
   }
+}
 
- protected:
-  explicit FusedNorm(std::string name)
-      : Algorithm({.name = std::move(name), .collectives = {Collective::AllReduceRmsNorm}}) {}
+template <template <class> class Body, class... Members>
+void launchFused(Launcher& launcher, const CheckedCall& call, Grid grid, int fixedRanks, const Members&... members) {
+  withFloatFormat(call.type, [&](auto format) {
+    const Body<decltype(format)> body{members...};
+    if (!launcher.shape().onGpu) return launcher.launchOnCpu<CpuMath>(call, body);
+    launcher.launchOnGpu(call, grid, findFusedNormKernel<Body>(call.type, hasWholeVectors(call) ? fixedRanks : 0),
+                         &body);
+  });
+}
 
-  template <class... Members>
-  static void launchBody(Launcher& launcher, const CheckedCall& call, Grid grid, int fixedRanks,
-                         const Members&... members) {
-    withFloatFormat(call.type, [&](auto format) {
-      const Body<decltype(format)> body{members...};
-      if (!launcher.shape().onGpu) return launcher.launchOnCpu<CpuMath>(call, body);
-      launcher.launchOnGpu(call, grid, findFusedNormKernel<Body>(call.type, hasWholeVectors(call) ? fixedRanks : 0),
-                           &body);
-    });
-  }
-};
-
-class PacketNorm final : public FusedNorm<PacketNormKernel> {
+class PacketNorm final : public Algorithm {
  public:
-  explicit PacketNorm(bool isTwoShot) : FusedNorm(isTwoShot ? "two-shot" : "one-shot"), isTwoShot_(isTwoShot) {}
+  explicit PacketNorm(bool isTwoShot)
+      : Algorithm({.name = isTwoShot ? "two-shot" : "one-shot", .collectives = {Collective::AllReduceRmsNorm}}),
+        isTwoShot_(isTwoShot) {}
 
   Support supports(const TeamShape& shape, const CheckedCall& call) const override {
+    if (shape.isOnlyForMessages || (isTwoShot_ && shape.ranks <= 2)) return Support::None;
     const uint64_t words = wordsIn(call.bytes);
     const uint64_t inputs = shape.ranks == 2 ? 0 : sharedWords(shape, words) * shape.ranks;
-    if (shape.isOnlyForMessages || (isTwoShot_ && shape.ranks <= 2) || words == 0 ||
-        rowBytesOf(call) % sizeof(uint4) != 0 || rowBytesOf(call) > kBytesOfBlock<2> ||
-        inputs + words > Scratch::kPackets) {
-      return Support::None;
-    }
+    const bool rowsSuit =
+        rowBytesOf(call) % sizeof(uint4) == 0 && rowBytesOf(call) <= PacketLayouts::Long::kBytesOfGpuBlock;
+    if (!rowsSuit || words == 0 || inputs + words > Scratch::kPackets) return Support::None;
     const PacketLimits limits = limitsOf(shape);
     const bool isFastest = call.bytes <= (isTwoShot_ ? limits.twoShot : limits.oneShot);
     return paysToFuse(shape) && isFastest ? Support::ByDefault : Support::OnRequest;
   }
 
+  void prepare(Launcher& launcher) override {
+    loadFusedKernels<PairNormKernel>(launcher);
+    loadFusedKernels<PacketNormKernel>(launcher);
+  }
+
   void launch(Launcher& launcher, const CheckedCall& call) override {
     const TeamShape& shape = launcher.shape();
-    const Grid forSums =
-        shape.ranks == 2 ? Grid{1, 1} : packetGrid(shape, sharedWords(shape, wordsIn(call.bytes)), call.bytes);
+    Grid forSums{1, 1};
+    if (shape.ranks != 2) forSums = packetGrid(shape, sharedWords(shape, wordsIn(call.bytes)), call.bytes);
+    forSums.threads = std::min(forSums.threads, PacketLayouts::kThreads);
     const int fixedRanks = fixedRanksFor(call, shape.ranks) == shape.ranks ? shape.ranks : 0;
-    RowGrid rows = RowGrid::of<PacketLayout<1>>(shape, call, forSums);
-    const bool holdsTwo = rows.arguments.rowBytes > kBytesOfBlock<1> ||
-                          rows.grid.blocks * uint64_t{rows.arguments.sharing.passBytes} < call.bytes ||
-                          rows.arguments.exp == 4;
-    if (holdsTwo) rows = RowGrid::of<PacketLayout<2>>(shape, call, forSums);
-    launchBody(launcher, call, rows.grid, fixedRanks, rows.arguments, isTwoShot_, holdsTwo);
+
+    RowGrid rows = RowGrid::of<PacketLayouts::Short>(shape, call, forSums);
+    const bool isShort = fixedRanks != 0 && rows.arguments.isWhole &&
+                         rows.arguments.rowBytes <= PacketLayouts::Short::kBytesOfGpuBlock &&
+                         call.bytes <= uint64_t{rows.grid.blocks} * rows.arguments.sharing.passBytes;
+    if (!isShort) rows = RowGrid::of<PacketLayouts::Long>(shape, call, forSums);
+    if (shape.ranks == 2)
+      return launchFused<PairNormKernel>(launcher, call, rows.grid, fixedRanks, rows.arguments, isShort);
+    launchFused<PacketNormKernel>(launcher, call, rows.grid, fixedRanks, rows.arguments, isShort, isTwoShot_);
   }
 
  private:
-  template <uint32_t kHeld>
-  static constexpr uint32_t kBytesOfBlock = PacketLayout<kHeld>::kWarps * PacketLayout<kHeld>::kBytesOfGpuWarp;
-
   /// Those that a rank sums.
   uint64_t sharedWords(const TeamShape& shape, uint64_t words) const {
     return isTwoShot_ ? divideUp<uint64_t>(words, shape.ranks) : words;
@@ -135,13 +133,14 @@ class PacketNorm final : public FusedNorm<PacketNormKernel> {
   const bool isTwoShot_;
 };
 
-class BulkNorm final : public FusedNorm<BulkNormKernel> {
+class BulkNorm final : public Algorithm {
  public:
-  BulkNorm() : FusedNorm("bulk") {}
+  BulkNorm() : Algorithm({.name = "bulk", .collectives = {Collective::AllReduceRmsNorm}}) {}
 
   Support supports(const TeamShape& shape, const CheckedCall& call) const override {
     const uint64_t blocks = BulkAllReduce::mostBlocksFor(shape, sliceUnitOf(call));
-    if (shape.isOnlyForMessages || call.bytes == 0 || blocks == 0) return Support::None;
+    if (shape.isOnlyForMessages || call.bytes == 0 || blocks == 0 || rowBytesOf(call) > Layout::kBytesOfGpuBlock)
+      return Support::None;
     // Long rows make few tiles, and would leave most blocks idle.
     const uint64_t busy = std::min(blocks, call.bytes / (shape.ranks * sliceUnitOf(call)));
     const PacketLimits limits = limitsOf(shape);
@@ -151,21 +150,29 @@ class BulkNorm final : public FusedNorm<BulkNormKernel> {
   std::vector<Workspace> workspaces(bool /*onGpu*/) const override { return {kBulkWorkspace}; }
 
   void prepare(Launcher& launcher) override {
-    FusedNorm::prepare(launcher);
+    loadFusedKernels<BulkNormKernel>(launcher);
     if (!launcher.shape().isOnlyForMessages) workspace_ = launcher.offsetOf(kBulkWorkspace);
   }
 
   void launch(Launcher& launcher, const CheckedCall& call) override {
-    auto [blocks, sum] = BulkAllReduce::cutIntoTiles(launcher.shape(), call.bytes, sliceUnitOf(call));
+    auto [blocks, sum] = BulkAllReduce::cutIntoTiles(launcher.shape(), call.bytes, slicesOf(launcher.shape(), call));
     sum.workspace = workspace_;
     sum.placement = launcher.placementOf(call.in, call.bytes);
-    launchBody(launcher, call, {blocks, kBulkThreads}, fixedRanksFor(call, launcher.shape().ranks), sum,
-               argumentsFor<BulkNormKernel<Float32>::Layout>(call, UINT64_MAX));
+    launchFused<BulkNormKernel>(launcher, call, {blocks, kBulkThreads}, fixedRanksFor(call, launcher.shape().ranks),
+                                sum, argumentsFor<Layout>(call, UINT64_MAX));
   }
 
  private:
+  /// It is the same for all types.
+  using Layout = BulkNormKernel<Float32>::Layout;
+
   /// Whole rows, and whole lines of the cache, since those are discarded.
   static uint64_t sliceUnitOf(const CheckedCall& call) { return std::lcm<uint64_t>(rowBytesOf(call), kGpuLineBytes); }
+
+  /// The residuals take room in a GPU's cache too, so two ranks have shorter slices than in the all-reduce.
+  static BulkAllReduce::Slices slicesOf(const TeamShape& shape, const CheckedCall& call) {
+    return {.unit = sliceUnitOf(call), .longest = (shape.ranks <= 2 ? 32 : 16) * kKiB};
+  }
 
   uint64_t workspace_ = 0;
 };
@@ -235,8 +242,7 @@ NormArguments normArgumentsOf(const CheckedCall& call) {
           .isWhole = hasWholeVectors(call),
           .otherOutputs = {{static_cast<char*>(norm.residualOut), call.bytes},
                            {static_cast<char*>(norm.quantized), fp8Bytes},
-                           {static_cast<char*>(norm.scales), scaleBytes}},
-          .exp = 0};
+                           {static_cast<char*>(norm.scales), scaleBytes}}};
 }
 
 std::unique_ptr<Algorithm> makeOneShotNorm() { return std::make_unique<PacketNorm>(false); }

@@ -9,9 +9,10 @@ namespace weft::detail {
 
 template <class Layout, bool kIsWhole>
 struct Row {
-  static constexpr uint32_t kHeld = Layout::kHeld;
-  using Part = RowPart<kHeld, kIsWhole>;
-  using Held = HeldVectors<kHeld>;
+  using Part = RowPart<Layout::kHeld, kIsWhole>;
+  using Held = typename Part::Held;
+  /// Whether a thread has registers for the weights while it waits for the sum.
+  static constexpr bool kLoadsEarly = Layout::kHeld * Layout::kWarps <= 16;
 
   WEFT_DEVICE_INLINE RowThreads<Layout> threads() const { return RowThreads<Layout>(arguments.sharing); }
   WEFT_DEVICE_INLINE uint32_t lastSegment() const { return threads().lastSegment(arguments.rowBytes); }

@@ -98,8 +98,6 @@ template <class Format, class Row, class SumOf>
 WEFT_DEVICE_INLINE void normalizeRow(const Row& row, const KernelCall& call, SumOf sumOf) {
   const RmsNorm& norm = row.arguments.norm;
   char* residualOut = static_cast<char*>(norm.residualOut) + row.offset;
-  // Where registers allow, the weights too are loaded while the sum is awaited.
-  constexpr bool kLoadsEarly = Row::kHeld == 1;
 
   typename Row::Held values;
   typename Row::Held weights;
@@ -111,10 +109,10 @@ WEFT_DEVICE_INLINE void normalizeRow(const Row& row, const KernelCall& call, Sum
     const typename Row::Part part = row.partOf(segment);
     typename Row::Held residual{};
     if (norm.residual != nullptr) residual = part.load(static_cast<const char*>(norm.residual) + row.offset);
-    if (kLoadsEarly) weights = part.template load<Reuse::ByBlock>(norm.weight);
+    if (Row::kLoadsEarly) weights = part.template load<Reuse::ByBlock>(norm.weight);
     values = sumOf(part);
     if (norm.residual != nullptr) addHeld<Format>(values, residual);
-    if (!kLoadsEarly) weights = part.template load<Reuse::ByBlock>(norm.weight);
+    if (!Row::kLoadsEarly) weights = part.template load<Reuse::ByBlock>(norm.weight);
     part.store(residualOut, values);
     squares = row.threads().joinWarps(sumOfSquares<Format>(values), AddFloats());
     if (__builtin_expect(row.lastSegment() > 0, 0))

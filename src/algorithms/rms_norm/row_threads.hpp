@@ -23,6 +23,7 @@ struct RowLayout {
   static constexpr uint32_t kSparedWarps = kSpared;
   static constexpr bool kHasSegments = kSegments || !WEFT_ON_GPU;
   static constexpr uint32_t kBytesOfGpuWarp = kHeldOnGpu * kWarpLanes * sizeof(uint4);
+  static constexpr uint32_t kBytesOfGpuBlock = kWarps * kBytesOfGpuWarp;
 };
 
 /// How a GPU's block takes a call's rows.

@@ -63,16 +63,19 @@ WEFT_DEVICE_OUTLINE void storeRagged(char* to, uint32_t left, HeldVectors<kHeld>
 enum class Reuse { None, ByGpu, ByBlock };
 
 /// A thread's part of a segment. With `kIsWhole`, the kernel is only for rows of whole, aligned vectors.
-template <uint32_t kHeld, bool kIsWhole>
+template <uint32_t kVectors, bool kIsWhole>
 struct RowPart {
+  static constexpr uint32_t kHeld = kVectors;
+  using Held = HeldVectors<kHeld>;
+
   WEFT_DEVICE_INLINE bool has(uint32_t held) const { return held * kHeldStride < left; }
 
   template <Reuse kReuse = Reuse::None>
-  WEFT_DEVICE_INLINE HeldVectors<kHeld> load(const void* row) const {
+  WEFT_DEVICE_INLINE Held load(const void* row) const {
     const char* from = static_cast<const char*>(row) + offset;
 #if WEFT_ON_GPU
     if (kIsWhole || isWhole) {
-      HeldVectors<kHeld> held{};
+      Held held{};
       WEFT_UNROLL
       for (uint32_t i = 0; i < kHeld; ++i, from += kHeldStride) {
         if (!has(i)) continue;
@@ -84,7 +87,7 @@ struct RowPart {
     return loadRagged<kHeld>(from, left);
   }
 
-  WEFT_DEVICE_INLINE void store(char* row, const HeldVectors<kHeld>& held) const {
+  WEFT_DEVICE_INLINE void store(char* row, const Held& held) const {
     char* to = row + offset;
 #if WEFT_ON_GPU
     if (kIsWhole || isWhole) {

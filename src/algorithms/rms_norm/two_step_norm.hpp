@@ -16,12 +16,14 @@ struct NormKernel {
 
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
     const Epoch epoch = Epoch::begin(team, call);
-    // The check comes first, since it also shows the host that a replayed kernel has begun.
-    const bool ok = epoch.healthy && checkSameNorm(team, call, epoch, arguments) && haveIslandsAgreed(team);
-    forEachRow<Layout, false>(arguments, call, [&](const auto& row) {
-      normalizeRow<Format>(row, call, [&](const auto& part) { return part.load(call.out + row.offset); });
+    // This comes first, since it also shows the host that a replayed kernel has begun.
+    bool ok = epoch.healthy && checkSameCall(team, epoch, [](int) { return true; });
+    if (ok) sendNormHeaders(team, call, epoch, arguments);
+    forEachRow<Layout, false>(arguments, call, [&](auto row) {
+      normalizeRow<Format>(row, call, [&](auto part) { return part.load(call.out + row.offset); });
     });
-    return endCall(team, call, epoch, ok, PoisonNormOutputs{arguments});
+    ok = ok && forEachPeer(team, [&](int peer) { return hasSameEps(team, call, epoch, peer, arguments); });
+    return endCall(team, call, epoch, ok && haveIslandsAgreed(team), PoisonNormOutputs{arguments});
   }
 
   WEFT_DEVICE_INLINE bool haveIslandsAgreed(const TeamView& team) const {
