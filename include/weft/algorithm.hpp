@@ -204,7 +204,7 @@ class WEFT_API Algorithm {
   const Traits& traits() const { return traits_; }
 
   /// All ranks must come to the same answer. So of the call it may use only the collective, `bytes`, the type, the
-  /// operation, the root and the parameter.
+  /// operation, the root, the parameter and the hidden size of an `RmsNorm`.
   virtual Support supports(const TeamShape& /*shape*/, const CheckedCall& /*call*/) const { return Support::ByDefault; }
   virtual std::vector<Workspace> workspaces(bool /*onGpu*/) const { return {}; }
   /// Once, as the team forms. It must launch nothing.

@@ -13,7 +13,7 @@ enum class Fp8Scales : uint8_t {
   Given,     ///< One `float`, which is read when the call runs.
   PerToken,  ///< The call writes a `float` for each token.
   /// It writes a power of two for each `RmsNorm::kGroup` elements, as its biased exponent. Four groups make an
-  /// `int32_t`, and these lie as [groups / 4][tokens], with both 4 and the tokens rounded up to a multiple of 4.
+  /// `int32_t`, and these lie as [groups / 4][tokens], with the groups and the tokens rounded up to a multiple of 4.
   PerGroup,
 };
 

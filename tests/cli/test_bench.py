@@ -229,7 +229,7 @@ class ExpertBench(unittest.TestCase):
 
 class NormBench(unittest.TestCase):
     def test_prints_a_table_and_json(self):
-        table = output(WEFT, "bench", "rms-norm", *"-n 3 --device cpu --tokens 70 --hidden 40".split())
+        table = output(WEFT, "bench", "rms-norm", "-n", 3, "--device", "cpu", "--tokens", 70, "--hidden", 40)
         self.assertRegex(table, r"hidden size is 40(.|\n)*fused +separate.*\n +70( +[\d.]+){3}x +two-step$")
         result = measure("--tcp --device cpu --tokens 1,4", "rms-norm")
         self.assertEqual((result["hosts"], result["hidden"], result["rows"][1]["tokens"]), (2, 4096, 4))

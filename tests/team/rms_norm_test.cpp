@@ -76,10 +76,12 @@ WEFT_INSTANTIATE(GpuRmsNorms, kGpuProcesses);
 TEST_P(GpuRmsNorms, OfModelsAreRightInAGraphWithALateRank) {
   for (const int ranks : {2, 4, 8}) {
     run(ranks, [](Rank& self) {
-      Team team(self.bootstrap, {self.device});
+      // Ranks that blamed each other or themselves for the late one would fail after the time limit.
+      constexpr std::chrono::milliseconds kLimit{500};
+      Team team(self.bootstrap, {.device = self.device, .timeout = kLimit, .waitsForLateRanks = true});
       constexpr std::array<size_t, 5> kHidden{4096, 2880, 7168, 4096, 16384};
       std::deque<NormCall> calls;
-      for (const size_t tokens : {1, 3, 17, 40, 100, 333}) {
+      for (const size_t tokens : {17, 1, 3, 40, 100, 333}) {
         for (const DataType type : kNormTypes) {
           const size_t round = calls.size();
           calls.emplace_back(self, NormProblem{.tokens = tokens,
@@ -96,7 +98,7 @@ TEST_P(GpuRmsNorms, OfModelsAreRightInAGraphWithALateRank) {
       for (const int late : {0, self.size - 1}) {
         for (const NormCall& call : calls) call.refill();
         self.settle();
-        if (self.rank == late) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        if (self.rank == late) std::this_thread::sleep_for(late == 0 ? 2 * kLimit : kLimit / 25);
         replay();
         self.settle();
         for (const NormCall& call : calls) call.expectRight();

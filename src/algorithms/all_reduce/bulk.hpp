@@ -43,8 +43,9 @@ struct BulkPlaces {
   } peers[kMaxRanks];
 };
 
-/// The all-reduce's own. Any other epilogue also has `take(tile, bytes, sliceBytes, resultOf)`, which the whole block
-/// calls instead of copying a tile's slices to the output. Each rank's is at `resultOf(rank)`.
+/// What a kernel does with the results, where it only copies them to the output. Any other epilogue also has
+/// `take(tile, bytes, sliceBytes, resultOf)`, which the whole block calls instead of copying a tile's slices to the
+/// output. Each rank's is at `resultOf(rank)`.
 struct NoEpilogue {
   /// Before the headers are sent.
   WEFT_DEVICE_INLINE void begin(Epoch /*epoch*/) const {}

@@ -11,7 +11,7 @@ namespace weft::detail {
 template <class Format>
 struct BulkNormKernel {
   static constexpr uint32_t kThreads = kBulkThreads;
-  using Layout = RowLayout<4, kThreads / kWarpLanes, 0, false>;
+  using Layout = RowLayout</*kHeldOnGpu=*/4, kThreads / kWarpLanes>;
   static constexpr bool hasKernelFor(int /*ranks*/) { return true; }
 
   template <class Math>

@@ -17,7 +17,7 @@ struct NormArguments {
     uint64_t bytes;
   };
 
-  /// What the ranks must agree on, besides the signature, which has the shape.
+  /// What the ranks must agree on, besides the signature, which has the shape. Adding 0 makes -0 the same as 0.
   WEFT_DEVICE_INLINE uint64_t epsBits() const { return bitCast<uint32_t>(norm.eps + 0.0F); }
 
   RmsNorm norm;

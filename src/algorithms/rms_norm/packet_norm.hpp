@@ -8,11 +8,6 @@
 
 namespace weft::detail {
 
-WEFT_DEVICE_INLINE bool hasSentHeader(const TeamView& team, Epoch epoch, int peer) {
-  uint2 signature;
-  return !team.own->headers[epoch.half()][peer].words[CallHeader::kSignature].readOnce(epoch.flag(), signature);
-}
-
 /// The packets of a thread's part of a row.
 template <class Part>
 class PartPackets {
@@ -71,9 +66,9 @@ class PartPackets {
 struct PacketLayouts {
   static constexpr uint32_t kWarps = 256 / kWarpLanes;
   static constexpr uint32_t kThreads = (1 + kWarps) * kWarpLanes;
-  using Long = RowLayout<4, kWarps, 1, false>;
+  using Long = RowLayout</*kHeldOnGpu=*/4, kWarps, /*kSpared=*/1>;
   /// It is faster where it takes all of a block's rows at once. Only the kernels for whole vectors have it.
-  using Short = RowLayout<2, kWarps, 1, false>;
+  using Short = RowLayout</*kHeldOnGpu=*/2, kWarps, /*kSpared=*/1>;
 
   /// `sumOf(row, part)` gives what a thread holds of the all-reduce.
   template <class Format, bool kIsWhole, class SumOf>
@@ -130,7 +125,7 @@ struct PairNormKernel {
 };
 
 /// A multiprocessor reads too slowly to sum a row of more ranks alone. So all threads share the all-reduce's steps, and
-/// leave the sums in packets, for which the threads of each row then wait.
+/// leave the sums in packets, for which the threads of each row then wait. So all blocks must be resident at once.
 template <class Format>
 struct PacketNormKernel {
   static constexpr uint32_t kThreads = PacketLayouts::kThreads;
@@ -140,7 +135,8 @@ struct PacketNormKernel {
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const {
     const PacketSteps<Math> steps(team, call, math);
     const Epoch epoch = steps.epoch();
-    const uint32_t firstSum = steps.ranks() * (isTwoShot ? steps.sliceWords() : steps.wordCount());
+    const uint32_t stride = isTwoShot ? steps.sliceWords() : steps.wordCount();
+    const uint32_t firstSum = steps.ranks() * stride;
     LL16Packet* sums = team.own->packets[epoch.half()] + firstSum;
     const auto placeOf = [&](uint32_t word) { return word % 2 * (steps.wordCount() / 2) + word / 2; };
     const auto keep = [&](uint32_t word, uint2 sum) { sums[placeOf(word)].write(sum, epoch.flag()); };
@@ -155,13 +151,15 @@ struct PacketNormKernel {
     if (ok && Block::moves()) {
       ok = isTwoShot ? steps.reduceOwnSlice(Block::movers(), share) : steps.reduceAll(Block::movers(), keep);
     }
-    // A rank that has not begun holds up every sum.
+    // A peer whose input is missing here holds up the other ranks' sums too, so a wait blames that one first.
     const auto senderOf = [&](uint32_t word) {
+      const LL16Packet* column = team.own->packets[epoch.half()] + word % stride;
       WEFT_NO_UNROLL
       for (int peer = 0; peer < team.size; ++peer) {
-        if (peer != team.rank && !hasSentHeader(team, epoch, peer)) return peer;
+        uint2 input;
+        if (peer != team.rank && column[peer * stride].readOnce(epoch.flag(), input)) return peer;
       }
-      return isTwoShot ? static_cast<int>(word / steps.sliceWords()) : team.rank;
+      return isTwoShot ? static_cast<int>(word / stride) : team.rank;
     };
     PacketLayouts::normalizeRows<Format, Math::kRanks != 0>(arguments, call, isShort, [&](uint64_t row, auto part) {
       typename decltype(part)::Held sum{};

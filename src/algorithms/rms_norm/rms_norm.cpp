@@ -41,8 +41,10 @@ struct RowGrid {
   template <class Layout>
   static RowGrid of(const TeamShape& shape, const CheckedCall& call, Grid least = {1, 1}) {
     const uint64_t rows = call.bytes / rowBytesOf(call);
-    const auto blocks = static_cast<uint32_t>(
-        inPairs(std::clamp<uint64_t>(rows < 4 ? rows : roundUp<uint64_t>(rows, 2), least.blocks, shape.maxBlocks)));
+    // As in `packetGrid`, a small call keeps few multiprocessors from the user's kernels.
+    const uint64_t wanted = std::min(rows, divideUp(call.bytes, 8 * kKiB));
+    const uint64_t even = wanted + (inPairs(wanted) != wanted ? 1 : 0);
+    const auto blocks = static_cast<uint32_t>(inPairs(std::clamp<uint64_t>(even, least.blocks, shape.maxBlocks)));
     const NormArguments arguments = argumentsFor<Layout>(call, divideUp<uint64_t>(rows, blocks));
     const auto [warps, shift, passBytes] = arguments.sharing;
     const uint32_t threads =
@@ -54,8 +56,8 @@ struct RowGrid {
   NormArguments arguments;
 };
 
-/// On one GPU, a packet to oneself takes as long as one to a peer. And the bulk kernel has few tiles of whole rows
-/// where the all-reduce's begins.
+/// The all-reduce's, but for ranks that share a GPU. There one-shot gains little, since its packets to the rank itself
+/// take as long as a second crossing. And two-shot goes on for longer, until the bulk kernel has enough rows.
 PacketLimits limitsOf(TeamShape shape) {
   if (shape.link != TeamShape::Link::SameGpu || shape.ranks <= 2) return PacketLimits::of(shape);
   const uint64_t oneShot = PacketLimits::of(shape).oneShot / 8;

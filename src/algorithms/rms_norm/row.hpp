@@ -12,7 +12,7 @@ struct Row {
   using Part = RowPart<Layout::kHeld, kIsWhole>;
   using Held = typename Part::Held;
   /// Whether a thread has registers for the weights while it waits for the sum.
-  static constexpr bool kLoadsEarly = Layout::kHeld * Layout::kWarps <= 16;
+  static constexpr bool kLoadsEarly = Layout::kHeld <= 2;
 
   WEFT_DEVICE_INLINE RowThreads<Layout> threads() const { return RowThreads<Layout>(arguments.sharing); }
   WEFT_DEVICE_INLINE uint32_t lastSegment() const { return threads().lastSegment(arguments.rowBytes); }

@@ -95,7 +95,7 @@ class RowFp8 {
       WEFT_UNROLL
       for (float& value : values.at) value /= scale;
     } else {
-      // That of a group's scale is exact.
+      // A group's scale is a power of two, so this gives the same bits as dividing.
       const float inverse = 1 / scale;
       WEFT_UNROLL
       for (float& value : values.at) value *= inverse;

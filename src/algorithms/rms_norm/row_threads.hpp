@@ -15,7 +15,7 @@ inline constexpr uint32_t kHeldStride = kRowLanes * sizeof(uint4);
 
 /// `kHeldOnGpu` vectors for each thread of at most `kMostWarps`, which `kSpared` warps precede in the block. Without
 /// `kSegments` it is only for rows that those can hold.
-template <uint32_t kHeldOnGpu, uint32_t kMostWarps, uint32_t kSpared, bool kSegments>
+template <uint32_t kHeldOnGpu, uint32_t kMostWarps, uint32_t kSpared = 0, bool kSegments = false>
 struct RowLayout {
   /// The CPU's one thread holds whole groups of FP8.
   static constexpr uint32_t kHeld = WEFT_ON_GPU ? kHeldOnGpu : 32;

@@ -40,7 +40,7 @@ WEFT_DEVICE_OUTLINE HeldVectors<kHeld> loadRagged(const char* from, uint32_t lef
     if (at < left) storeAligned(to, loadBytes<uint2>(from + at, left - at));
   }
 #else
-  if (left > 0) std::memcpy(&held, from, smaller<size_t>(left, sizeof held));
+  if (left > 0) std::memcpy(static_cast<void*>(&held), from, smaller<size_t>(left, sizeof held));
 #endif
   return held;
 }

@@ -12,7 +12,7 @@ namespace weft::detail {
 template <class Format>
 struct NormKernel {
   static constexpr uint32_t kThreads = 512;
-  using Layout = RowLayout<4, kThreads / kWarpLanes, 0, true>;
+  using Layout = RowLayout</*kHeldOnGpu=*/4, kThreads / kWarpLanes, /*kSpared=*/0, /*kSegments=*/true>;
 
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, NoMath /*math*/) const {
     const Epoch epoch = Epoch::begin(team, call);
@@ -38,7 +38,7 @@ struct NormKernel {
   const uint64_t* extremes;
 };
 
-/// Starts those two.
+/// Writes this rank's values for the all-reduce that gives `NormKernel::extremes`.
 struct ExtremesKernel {
   static constexpr uint32_t kThreads = kWarpLanes;
 

@@ -1,6 +1,7 @@
 #include "cli/bench/norm_benchmark.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <weft/device/team/formats.hpp>
 
@@ -12,10 +13,12 @@ constexpr DataType kNormType = NormBenchOptions::kType;
 
 float valueOfBFloat16(uint64_t bits) { return detail::BFloat16::widen(static_cast<uint16_t>(bits)); }
 
-template <class ValueAt>
-Pattern patternOf(size_t count, ValueAt valueAt) {
-  Pattern pattern = Pattern::uniform(count, kNormType, 0);
-  for (size_t i = 0; i < Pattern::kPeriod; ++i) pattern.bits[i] = bitsOf(static_cast<double>(valueAt(i)), kNormType);
+/// Neighbouring rows differ in size, so that a row with another's factor is wrong.
+float residualAt(size_t token, size_t i) { return static_cast<float>(i % 7 * (1 + token % Pattern::kPeriod % 4)); }
+
+Pattern weightsOf(size_t hidden) {
+  Pattern pattern = Pattern::uniform(hidden, kNormType, 0);
+  for (size_t i = 0; i < Pattern::kPeriod; ++i) pattern.bits[i] = bitsOf(0.5 + static_cast<double>(i) / 64, kNormType);
   return pattern;
 }
 
@@ -26,7 +29,7 @@ NormBenchmark::NormBenchmark(const NormBenchOptions& options, Ranks& ranks, cons
       ranks_(ranks),
       timer_(ranks, placement.device),
       weft_(makeWeft(options.bench, ranks, placement.device)),
-      weight_(patternOf(options.hidden, [](size_t i) { return 0.5 + static_cast<double>(i) / 64; })) {
+      weight_(weightsOf(options.hidden)) {
   if (!options.bench.against.empty()) {
     peer_ = makePeer(options.bench, ranks);
     variants_ = makePeerVariants(options.bench, ranks);
@@ -35,11 +38,19 @@ NormBenchmark::NormBenchmark(const NormBenchOptions& options, Ranks& ranks, cons
   const size_t bytes = std::ranges::max(options.tokens) * options.rowBytes();
   in_ = harness_.allocate(bytes);
   out_ = harness_.allocate(bytes);
-  residual_ = harness_.allocate(bytes);
+  void* residual = harness_.allocate(bytes);
   void* weight = harness_.allocate(options.rowBytes());
   harness_.fill(weight, weight_);
-  norm_ = {.hidden = options.hidden, .weight = weight, .residual = residual_, .residualOut = harness_.allocate(bytes)};
-  outOnHost_.resize(bytes / sizeOf(kNormType));
+  norm_ = {.hidden = options.hidden,
+           .weight = weight,
+           .residual = residual,
+           .residualOut = harness_.allocate(bytes),
+           .eps = 1};
+  onHost_.resize(bytes / sizeOf(kNormType));
+  for (size_t at = 0; at < onHost_.size(); ++at) {
+    onHost_[at] = detail::BFloat16::narrow(residualAt(at / options.hidden, at % options.hidden));
+  }
+  harness_.copy(residual, onHost_.data(), bytes);
   ranks.largest(0);
 }
 
@@ -71,15 +82,15 @@ TimedCall NormBenchmark::timed(Backend& backend, const char* what, size_t tokens
   const auto repeat = [start](int count) {
     for (int index = 0; index < count; ++index) start();
   };
-  const auto countWrong = [this, &backend, tokens] {
+  const auto check = [this, &backend, tokens] {
     backend.check();
-    return harness_.countWrong(norm_.residualOut, newResidual_) + countWrongNorms(tokens);
+    return countWrong(tokens);
   };
   return {.name = [&backend, what] { return backend.name() + "'s " + what; },
           .bytes = tokens * options_.rowBytes(),
           .fill = [this, tokens] { fill(tokens); },
           .start = repeat,
-          .countWrong = countWrong};
+          .countWrong = check};
 }
 
 TimedCall NormBenchmark::separateOn(Backend& backend, size_t tokens) {
@@ -91,36 +102,35 @@ TimedCall NormBenchmark::separateOn(Backend& backend, size_t tokens) {
 
 void NormBenchmark::fill(size_t tokens) {
   const Call sum = sumOf(tokens);
-  const Pattern sums = sum.output(++round_).front();
-  const auto residualAt = [&](size_t i) { return static_cast<float>((i + round_) % 7); };
-  newResidual_ = patternOf(sum.count, [&](size_t i) { return valueOfBFloat16(sums.bits[i]) + residualAt(i); });
-  harness_.fill(in_, sum.input(round_));
-  harness_.fill(residual_, patternOf(sum.count, residualAt));
+  harness_.fill(in_, sum.input(++round_));
   for (void* output : {out_, norm_.residualOut}) {
     harness_.fill(output, Pattern::uniform(sum.count, kNormType, ~uint64_t{0}));  // NaN
   }
 }
 
-/// Each row has a factor of its own, which no `Pattern` can express. Either neighbour of the exact result is right.
-uint64_t NormBenchmark::countWrongNorms(size_t tokens) {
+/// Rows repeat with the period of a `Pattern`. Either neighbour of the exact norm is right.
+uint64_t NormBenchmark::countWrong(size_t tokens) {
   constexpr size_t kPeriod = Pattern::kPeriod;
   const size_t hidden = options_.hidden;
-  harness_.copy(outOnHost_.data(), out_, tokens * options_.rowBytes());
+  const Pattern sums = sumOf(tokens).output(round_).front();
+  std::vector<float> exact(hidden);
   uint64_t wrong = 0;
-  std::vector<uint16_t> lower(hidden);
-  for (size_t first = 0; first < std::min(tokens, kPeriod); ++first) {
-    const auto valueAt = [&](size_t i) {
-      return double{valueOfBFloat16(newResidual_.bits[(first * hidden + i) % kPeriod])};
-    };
-    double squares = 0;
-    for (size_t i = 0; i < hidden; ++i) squares += valueAt(i) * valueAt(i);
-    const double factor = 1 / std::sqrt(squares / static_cast<double>(hidden) + norm_.eps);
-    const Pattern row =
-        patternOf(hidden, [&](size_t i) { return valueAt(i) * factor * valueOfBFloat16(weight_.bits[i]); });
-    for (size_t i = 0; i < hidden; ++i) lower[i] = static_cast<uint16_t>(row.bits[i % kPeriod]);
-    for (size_t token = first; token < tokens; token += kPeriod) {
-      const uint16_t* found = &outOnHost_[token * hidden];
-      for (size_t i = 0; i < hidden; ++i) wrong += static_cast<uint16_t>(found[i] - lower[i]) > 1 ? 1 : 0;
+  for (const bool isNorm : {false, true}) {
+    harness_.copy(onHost_.data(), isNorm ? out_ : norm_.residualOut, tokens * options_.rowBytes());
+    for (size_t first = 0; first < std::min(tokens, kPeriod); ++first) {
+      double squares = 0;
+      for (size_t i = 0; i < hidden; ++i) {
+        exact[i] = valueOfBFloat16(sums.bits[(first * hidden + i) % kPeriod]) + residualAt(first, i);
+        squares += double{exact[i]} * exact[i];
+      }
+      const auto factor = static_cast<float>(1 / std::sqrt(squares / static_cast<double>(hidden) + norm_.eps));
+      for (size_t i = 0; isNorm && i < hidden; ++i) exact[i] *= factor * valueOfBFloat16(weight_.bits[i % kPeriod]);
+      for (size_t token = first; token < tokens; token += kPeriod) {
+        const uint16_t* found = &onHost_[token * hidden];
+        for (size_t i = 0; i < hidden; ++i) {
+          wrong += found[i] - (std::bit_cast<uint32_t>(exact[i]) >> 16U) > (isNorm ? 1U : 0U) ? 1 : 0;
+        }
+      }
     }
   }
   return wrong;

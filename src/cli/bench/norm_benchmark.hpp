@@ -30,7 +30,7 @@ class NormBenchmark {
   TimedCall timed(Backend& backend, const char* what, size_t tokens, const std::function<void()>& start);
   TimedCall separateOn(Backend& backend, size_t tokens);
   void fill(size_t tokens);
-  uint64_t countWrongNorms(size_t tokens);
+  uint64_t countWrong(size_t tokens);
 
   const NormBenchOptions& options_;
   Ranks& ranks_;
@@ -42,12 +42,10 @@ class NormBenchmark {
   // No output replaces an input, so that repeated calls give the same results.
   void* in_;
   void* out_;
-  void* residual_;
   RmsNorm norm_;
   Pattern weight_;
   uint32_t round_ = 0;
-  Pattern newResidual_{};  ///< What this round must give.
-  std::vector<uint16_t> outOnHost_;
+  std::vector<uint16_t> onHost_;
 };
 
 }  // namespace weft::cli

@@ -70,7 +70,7 @@ WEFT_DEVICE_INLINE bool readHeader(const TeamView& team, const KernelCall& call,
   return false;
 }
 
-/// What the signature has no room for goes in a word of its own. The rest of the header must have a placement.
+/// Sends what the signature has no room for. The peers then wait for all words, so `sendHeaders` must get a placement.
 WEFT_DEVICE_INLINE void sendParameters(const TeamView& team, Epoch epoch, uint64_t parameters) {
   if (Block::index() != 0) return;
   forEachPeer(team, [&](int peer) {
