@@ -21,7 +21,7 @@ GpuKernel findOfFormat(int fixedRanks) {
 template <template <class> class Body>
 GpuKernel findFusedNormKernel(DataType type, int fixedRanks) {
   if (type == DataType::Float16) return findOfFormat<Body, Float16>(fixedRanks);
-  if (type == DataType::Float32) return findOfFormat<Body, Float32>(fixedRanks);
+  if (type == DataType::Float32) return gpuKernelOf<Body<Float32>, GpuMath<Float32, 0>>();
   return findOfFormat<Body, BFloat16>(fixedRanks);
 }
 

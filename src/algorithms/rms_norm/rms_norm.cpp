@@ -68,6 +68,11 @@ PacketLimits limitsOf(TeamShape shape) {
 /// Over PCIe a second kernel costs little beside the crossing, and a packet to oneself would cross too.
 bool paysToFuse(const TeamShape& shape) { return shape.onGpu && shape.link != TeamShape::Link::HostMemory; }
 
+/// 0 for the general kernel.
+int fixedRanksOfNorm(const TeamShape& shape, const CheckedCall& call) {
+  return call.type != DataType::Float32 && hasWholeVectors(call) ? fixedRanksFor(call, shape.ranks) : 0;
+}
+
 template <template <class> class Body>
 void loadFusedKernels(Launcher& launcher) {
   if (!launcher.shape().onGpu || launcher.shape().isOnlyForMessages) return;
@@ -81,8 +86,7 @@ void launchFused(Launcher& launcher, const CheckedCall& call, Grid grid, int fix
   withFloatFormat(call.type, [&](auto format) {
     const Body<decltype(format)> body{members...};
     if (!launcher.shape().onGpu) return launcher.launchOnCpu<CpuMath>(call, body);
-    launcher.launchOnGpu(call, grid, findFusedNormKernel<Body>(call.type, hasWholeVectors(call) ? fixedRanks : 0),
-                         &body);
+    launcher.launchOnGpu(call, grid, findFusedNormKernel<Body>(call.type, fixedRanks), &body);
   });
 }
 
@@ -114,11 +118,10 @@ class PacketNorm final : public Algorithm {
     Grid forSums{1, 1};
     if (shape.ranks != 2) forSums = packetGrid(shape, sharedWords(shape, wordsIn(call.bytes)), call.bytes);
     forSums.threads = std::min(forSums.threads, PacketLayouts::kThreads);
-    const int fixedRanks = fixedRanksFor(call, shape.ranks) == shape.ranks ? shape.ranks : 0;
+    const int fixedRanks = fixedRanksOfNorm(shape, call) == shape.ranks ? shape.ranks : 0;
 
     RowGrid rows = RowGrid::of<PacketLayouts::Short>(shape, call, forSums);
-    const bool isShort = fixedRanks != 0 && rows.arguments.isWhole &&
-                         rows.arguments.rowBytes <= PacketLayouts::Short::kBytesOfGpuBlock &&
+    const bool isShort = fixedRanks != 0 && rows.arguments.rowBytes <= PacketLayouts::Short::kBytesOfGpuBlock &&
                          call.bytes <= uint64_t{rows.grid.blocks} * rows.arguments.sharing.passBytes;
     if (!isShort) rows = RowGrid::of<PacketLayouts::Long>(shape, call, forSums);
     if (shape.ranks == 2)
@@ -160,8 +163,8 @@ class BulkNorm final : public Algorithm {
     auto [blocks, sum] = BulkAllReduce::cutIntoTiles(launcher.shape(), call.bytes, slicesOf(launcher.shape(), call));
     sum.workspace = workspace_;
     sum.placement = launcher.placementOf(call.in, call.bytes);
-    launchFused<BulkNormKernel>(launcher, call, {blocks, kBulkThreads}, fixedRanksFor(call, launcher.shape().ranks),
-                                sum, argumentsFor<Layout>(call, UINT64_MAX));
+    launchFused<BulkNormKernel>(launcher, call, {blocks, kBulkThreads}, fixedRanksOfNorm(launcher.shape(), call), sum,
+                                argumentsFor<Layout>(call, UINT64_MAX));
   }
 
  private:

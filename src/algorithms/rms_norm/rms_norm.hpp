@@ -19,7 +19,7 @@ std::unique_ptr<Algorithm> makeTwoStepNorm();
 /// Without the `sharing`.
 NormArguments normArgumentsOf(const CheckedCall& call);
 
-/// kernels.cu has them. Only the general kernels take rows that are not whole, aligned vectors.
+/// kernels.cu has them. Only the general kernels take `Float32`, or rows that are not whole, aligned vectors.
 template <template <class> class Body>
 GpuKernel findFusedNormKernel(DataType type, int fixedRanks);
 

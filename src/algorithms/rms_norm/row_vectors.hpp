@@ -112,7 +112,7 @@ struct VectorValues {
   static constexpr uint32_t kCount = sizeof(uint4) / sizeof(typename Format::Stored);
 
   WEFT_DEVICE_INLINE explicit VectorValues(uint4 vector) {
-    if constexpr (std::is_same_v<Format, BFloat16>) {
+    if constexpr (WEFT_ON_GPU && std::is_same_v<Format, BFloat16>) {
       // One instruction for each, where taking the halves apart first would need two.
       const uint32_t words[] = {vector.x, vector.y, vector.z, vector.w};
       WEFT_UNROLL
