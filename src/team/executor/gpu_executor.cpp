@@ -31,6 +31,7 @@ class GpuExecutor final : public Executor {
         device_(teamInfo.device.id),
         sharesProcess_(teamInfo.sharesProcess),
         usesGates_(teamInfo.usesGates && view.size > 1),
+        mostUngatedBlocks_(teamInfo.mostUngatedBlocks),
         remains_(std::make_shared<Remains>(domain.faultedOn(teamInfo.device))) {
     teamQueue_.local.progress = &view_.local->localKernels;
     load(findGateKernel());
@@ -87,7 +88,9 @@ class GpuExecutor final : public Executor {
     }
 
     std::array<void*, 3> arguments{&call, &view_, const_cast<void*>(body)};
-    const bool wantsGate = usesGates_ || (grid.isGated && view_.size > 1);
+    // In a graph a gate would add half to the time of such a call. Without one, the host's time hides most of it.
+    const bool crowdsPeers = !info.capturing && grid.blocks > mostUngatedBlocks_;
+    const bool wantsGate = usesGates_ || ((grid.isGated || crowdsPeers) && view_.size > 1);
     if (wantsGate && grid.beginsEpoch && grid.blocks > kMostBlocksWithoutGate && !startsEarly) {
       gpu_.launch(loaded(findGateKernel()), device_, 1, GateKernel::kThreads, stream, arguments.data());
     }
@@ -373,6 +376,7 @@ class GpuExecutor final : public Executor {
   const int device_;
   const bool sharesProcess_;
   const bool usesGates_;
+  const uint32_t mostUngatedBlocks_;
   const bool ordersReplays_ = settings::kOrderReplays.flag();
   std::unordered_map<const void*, Gpu::Kernel> kernels_;
   const std::shared_ptr<Remains> remains_;

@@ -138,6 +138,9 @@ void reserveForWaiting(TeamInfo& teamInfo, const std::vector<Entry>& entries, Bo
   const Entry& own = entries[teamInfo.rank];
   const auto sharers = static_cast<int>(std::ranges::count(entries, own.gpu, &Entry::gpu));
   const int waiting = std::min(sharers, teamInfo.ranks() - 1) * static_cast<int>(teamInfo.shape.maxBlocks);
+  // A late peer may be held up by a kernel that needs much of the GPU at once: PyTorch's did not start on 36 of 132
+  // multiprocessors. So those who wait for it hold at most half.
+  if (sharers > 1) teamInfo.mostUngatedBlocks = own.multiprocessors / 2 / (sharers - 1);
 
   const bool anyShare = std::set(teamInfo.gpus.begin(), teamInfo.gpus.end()).size() < entries.size();
   const uint32_t few = anyShare ? kMessageBlocksOnSharedGpu : kMessageBlocksOnOwnGpu;

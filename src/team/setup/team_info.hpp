@@ -35,6 +35,8 @@ struct TeamInfo {
   int ranksInProcess;  ///< On any device, this one included.
   /// The team's GPUs have no multiprocessors left for it to wait on, so its calls wait at a gate.
   bool usesGates;
+  /// A direct call of more blocks waits at a gate anyway, since this rank shares its GPU with its peers.
+  uint32_t mostUngatedBlocks = UINT32_MAX;
   std::shared_ptr<const void> multiprocessors;  ///< The reservation, which the first rank on each GPU holds.
 
   int ranks() const { return shape.ranks; }
