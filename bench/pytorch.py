@@ -155,7 +155,8 @@ def decode(team: weft.Team, peer: Any, batch: int, weights: list[Tensor]) -> Non
 
     def separate(part: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         dist.all_reduce(part, group=peer)
-        return compiled(part, residual, weight)
+        norm, residual = compiled(part, residual, weight)
+        return norm, residual
 
     def step(finish: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> Tensor:
         state, residual = tokens, tokens.clone()
