@@ -32,7 +32,7 @@ struct RmsNorm {
   size_t hidden = 0;               ///< The elements of a token.
   const void* weight = nullptr;    ///< [hidden]
   const void* residual = nullptr;  ///< [tokens, hidden], or null for none.
-  void* residualOut = nullptr;     ///< Gets the sum with the residual. It may be the residual, or the call's input.
+  void* residualOut = nullptr;     ///< Required. Gets the sum with any residual, and may be that or the input.
   float eps = 1e-6F;
   float weightBias = 0;  ///< Is added to each weight. Gemma has 1.
   Fp8Scales fp8Scales = Fp8Scales::None;

@@ -89,7 +89,7 @@ void describeBench(CLI::App& command, BenchOptions& options, std::vector<std::st
   command.callback([&] {
     for (const std::string& word : collectives) {
       if (const std::string problem = isOneOf(kCollectiveNames)(word); !problem.empty())
-        throw CLI::ValidationError(problem);
+        throw CLI::ValidationError(problem + "; the other benchmarks are channels, experts and rms-norm");
     }
     options.collectives = named<Collective>(kCollectiveNames, collectives);
   });

@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 import torch
-from built import ROOT, output
+from built import ROOT, WEFT, output
 from huggingface_hub import snapshot_download
 from python.package import launcher, weft, with_teams
 from safetensors.torch import save_file
@@ -49,6 +49,10 @@ class Calls(unittest.TestCase):
             self.assertTrue(torch.equal(fp8["quantized"].float(), (out / scales).to(torch.float8_e4m3fn).float()))
 
         with_teams(2, work)
+
+    def test_the_example(self):
+        printed = output(WEFT, "run", "-n", 2, "--", sys.executable, ROOT / "examples/python/rms_norm.py")
+        self.assertEqual(printed.splitlines(), ["the residual is 3, and the norm 1.000"] * 2)
 
     def test_errors_show_the_shapes_and_the_types(self):
         def work(team):
