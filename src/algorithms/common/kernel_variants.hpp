@@ -6,9 +6,16 @@
 
 namespace weft::detail {
 
+/// A build that only checks that the code compiles may leave out the kernels for fixed numbers of ranks.
+#ifdef WEFT_ONLY_GENERAL_KERNELS
+inline constexpr bool kBuildsFixedKernels = false;
+#else
+inline constexpr bool kBuildsFixedKernels = true;
+#endif
+
 template <class Body, class Format, bool kHasFixedRanks>
 GpuKernel findKernelOfFormat([[maybe_unused]] int fixedRanks) {
-  if constexpr (kHasFixedRanks) {
+  if constexpr (kHasFixedRanks && kBuildsFixedKernels) {
     if (fixedRanks == 2) return gpuKernelOf<Body, GpuMath<Format, 2>>();
     if (fixedRanks == 4) return gpuKernelOf<Body, GpuMath<Format, 4>>();
     if (fixedRanks == 8) return gpuKernelOf<Body, GpuMath<Format, 8>>();

@@ -9,7 +9,8 @@ namespace weft::detail {
 template <template <class> class Body, class Format>
 GpuKernel findOfFormat(int fixedRanks) {
   const auto orGeneral = [](auto ranks) {
-    constexpr int kRanks = Body<Format>::hasKernelFor(decltype(ranks)::value) ? decltype(ranks)::value : 0;
+    constexpr int kRanks =
+        kBuildsFixedKernels && Body<Format>::hasKernelFor(decltype(ranks)::value) ? decltype(ranks)::value : 0;
     return gpuKernelOf<Body<Format>, GpuMath<Format, kRanks>>();
   };
   if (fixedRanks == 2) return orGeneral(std::integral_constant<int, 2>());
