@@ -13,13 +13,13 @@ inline constexpr bool kBuildsFixedKernels = false;
 inline constexpr bool kBuildsFixedKernels = true;
 #endif
 
-template <class Body, class Format, bool kHasFixedRanks>
-GpuKernel findKernelOfFormat([[maybe_unused]] int fixedRanks) {
-  if constexpr (kHasFixedRanks && kBuildsFixedKernels) {
-    if (fixedRanks == 2) return gpuKernelOf<Body, GpuMath<Format, 2>>();
-    if (fixedRanks == 4) return gpuKernelOf<Body, GpuMath<Format, 4>>();
-    if (fixedRanks == 8) return gpuKernelOf<Body, GpuMath<Format, 8>>();
-  }
+/// `kFixedRanks` has a bit for each of 2, 4 and 8 ranks that has a kernel of its own. The others get the general one.
+template <class Body, class Format, int kFixedRanks>
+GpuKernel findKernelOfFormat(int fixedRanks) {
+  constexpr int kBuilt = kBuildsFixedKernels ? kFixedRanks : 0;
+  if (fixedRanks == 2) return gpuKernelOf<Body, GpuMath<Format, (kBuilt & 2)>>();
+  if (fixedRanks == 4) return gpuKernelOf<Body, GpuMath<Format, (kBuilt & 4)>>();
+  if (fixedRanks == 8) return gpuKernelOf<Body, GpuMath<Format, (kBuilt & 8)>>();
   return gpuKernelOf<Body, GpuMath<Format, 0>>();
 }
 
@@ -29,7 +29,7 @@ GpuKernel findReducingKernel(DataType type, int fixedRanks) {
     using Format = decltype(format);
     constexpr bool kIsOfModels =
         std::is_same_v<Format, Float16> || std::is_same_v<Format, BFloat16> || std::is_same_v<Format, Float32>;
-    return findKernelOfFormat<Body, Format, (Body::kHasFixedRanks && kIsOfModels)>(fixedRanks);
+    return findKernelOfFormat<Body, Format, (Body::kHasFixedRanks && kIsOfModels ? 2 | 4 | 8 : 0)>(fixedRanks);
   });
 }
 

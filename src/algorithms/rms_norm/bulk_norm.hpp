@@ -12,7 +12,7 @@ template <class Format>
 struct BulkNormKernel {
   static constexpr uint32_t kThreads = kBulkThreads;
   using Layout = RowLayout</*kHeldOnGpu=*/4, kThreads / kWarpLanes>;
-  static constexpr bool hasKernelFor(int /*ranks*/) { return true; }
+  static constexpr int kFixedRanks = 2 | 4 | 8;
 
   template <class Math>
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const {

@@ -6,24 +6,12 @@
 
 namespace weft::detail {
 
-template <template <class> class Body, class Format>
-GpuKernel findOfFormat(int fixedRanks) {
-  const auto orGeneral = [](auto ranks) {
-    constexpr int kRanks =
-        kBuildsFixedKernels && Body<Format>::hasKernelFor(decltype(ranks)::value) ? decltype(ranks)::value : 0;
-    return gpuKernelOf<Body<Format>, GpuMath<Format, kRanks>>();
-  };
-  if (fixedRanks == 2) return orGeneral(std::integral_constant<int, 2>());
-  if (fixedRanks == 4) return orGeneral(std::integral_constant<int, 4>());
-  if (fixedRanks == 8) return orGeneral(std::integral_constant<int, 8>());
-  return orGeneral(std::integral_constant<int, 0>());
-}
-
 template <template <class> class Body>
 GpuKernel findFusedNormKernel(DataType type, int fixedRanks) {
-  if (type == DataType::Float16) return findOfFormat<Body, Float16>(fixedRanks);
-  if (type == DataType::Float32) return gpuKernelOf<Body<Float32>, GpuMath<Float32, 0>>();
-  return findOfFormat<Body, BFloat16>(fixedRanks);
+  constexpr int kFixedRanks = Body<Float16>::kFixedRanks;
+  if (type == DataType::Float16) return findKernelOfFormat<Body<Float16>, Float16, kFixedRanks>(fixedRanks);
+  if (type == DataType::BFloat16) return findKernelOfFormat<Body<BFloat16>, BFloat16, kFixedRanks>(fixedRanks);
+  return findKernelOfFormat<Body<Float32>, Float32, 0>(fixedRanks);
 }
 
 template GpuKernel findFusedNormKernel<PairNormKernel>(DataType, int);

@@ -89,7 +89,7 @@ struct PacketLayouts {
 template <class Format>
 struct PairNormKernel {
   static constexpr uint32_t kThreads = PacketLayouts::kThreads;
-  static constexpr bool hasKernelFor(int ranks) { return ranks == 2; }
+  static constexpr int kFixedRanks = 2;
 
   template <class Math>
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& /*math*/) const {
@@ -129,7 +129,7 @@ struct PairNormKernel {
 template <class Format>
 struct PacketNormKernel {
   static constexpr uint32_t kThreads = PacketLayouts::kThreads;
-  static constexpr bool hasKernelFor(int ranks) { return ranks > 2; }
+  static constexpr int kFixedRanks = 4 | 8;
 
   template <class Math>
   WEFT_DEVICE_INLINE bool operator()(const TeamView& team, const KernelCall& call, const Math& math) const {
