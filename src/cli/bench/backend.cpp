@@ -317,4 +317,9 @@ std::vector<PeerVariant> makePeerVariants(const BenchOptions& options, Ranks& ra
   return variants;
 }
 
+Peer makePeerWithVariants(const BenchOptions& options, Ranks& ranks) {
+  if (options.against.empty()) return {};
+  return {makePeer(options, ranks), makePeerVariants(options, ranks)};
+}
+
 }  // namespace weft::cli

@@ -39,10 +39,22 @@ struct PeerVariant {
   std::unique_ptr<Backend> backend;
 };
 
+/// The library that Weft is measured against, if there is one.
+struct Peer {
+  /// With its version; empty if there is none.
+  std::string name() const { return backend ? backend->name() : ""; }
+  bool hasVariants() const { return !variants.empty(); }
+
+  std::unique_ptr<Backend> backend;
+  std::vector<PeerVariant> variants;
+};
+
 inline constexpr const char* kNcclAtItsBest =
     "NCCL is at its best: the fastest of its default and of each protocol with all its blocks.";
 
 /// After `makePeer`. For NCCL, one for each protocol with all blocks of the budget, unless the user has chosen.
 std::vector<PeerVariant> makePeerVariants(const BenchOptions& options, Ranks& ranks);
+/// Both, if the options ask for a peer.
+Peer makePeerWithVariants(const BenchOptions& options, Ranks& ranks);
 
 }  // namespace weft::cli

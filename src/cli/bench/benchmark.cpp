@@ -22,8 +22,8 @@ Benchmark::Benchmark(const BenchOptions& options, Ranks& ranks, const Placement&
   // Weft goes first, and so pays for whatever the two have in common.
   weftStart_ = timeStart(weft_, [&] { return makeWeft(options, ranks, placement.device); }, placement.sharers);
   if (!options.against.empty()) {
-    peerStart_ = timeStart(peer_, [&] { return makePeer(options, ranks); }, placement.sharers);
-    variants_ = makePeerVariants(options, ranks);
+    peerStart_ = timeStart(peer_.backend, [&] { return makePeer(options, ranks); }, placement.sharers);
+    peer_.variants = makePeerVariants(options, ranks);
   }
   const uint64_t bytes = std::max<uint64_t>(options.byteCounts().back(), 2 << 20);
   in_ = allocate(bytes);
@@ -45,7 +45,7 @@ StartCost Benchmark::timeStart(std::unique_ptr<Backend>& backend, const std::fun
 
 void* Benchmark::allocate(uint64_t bytes) {
   if (!options_.registered) return harness_.allocate(bytes);
-  void* memory = peer_ ? peer_->allocate(bytes) : nullptr;
+  void* memory = peer_.backend ? peer_.backend->allocate(bytes) : nullptr;
   if (memory == nullptr) return weft_->allocate(bytes);
   weft_->adopt(memory, bytes);
   return memory;
@@ -89,9 +89,8 @@ TimedCall Benchmark::timedOn(Backend& backend, const Call& call) {
 Row Benchmark::measure(const Workload& workload, uint64_t bytes) {
   const Call call = callOf(workload, bytes);
   Row row{bytes, bytesOf(call), timer_.time(timedOn(*weft_, call)), std::nullopt, weft_->algorithmFor(call)};
-  if (peer_) {
-    const PeerTiming peer =
-        timer_.timePeer(*peer_, variants_, [&](Backend& backend) { return timedOn(backend, call); });
+  if (peer_.backend) {
+    const PeerTiming peer = timer_.timePeer(peer_, [&](Backend& backend) { return timedOn(backend, call); });
     row.peer = peer.best;
     row.peerProtocol = peer.protocol;
   }
@@ -101,7 +100,7 @@ Row Benchmark::measure(const Workload& workload, uint64_t bytes) {
 SlowdownRow Benchmark::measureSlowdown(const Workload& workload, uint64_t bytes) {
   const Call call = callOf(workload, bytes);
   SlowdownRow row{bytes, timeSlowdown(*weft_, call), std::nullopt};
-  if (peer_) row.peer = timeSlowdown(*peer_, call);
+  if (peer_.backend) row.peer = timeSlowdown(*peer_.backend, call);
   return row;
 }
 

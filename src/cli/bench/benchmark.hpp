@@ -47,9 +47,7 @@ class Benchmark {
  public:
   Benchmark(const BenchOptions& options, Ranks& ranks, const Placement& placement);
 
-  /// With its version; empty if there is none.
-  std::string peerName() const { return peer_ ? peer_->name() : ""; }
-  bool hasPeerVariants() const { return !variants_.empty(); }
+  const Peer& peer() const { return peer_; }
   /// Null if Weft is called through NCCL's interface.
   const Team* team() const { return weft_->team(); }
   const StartCost& weftStart() const { return weftStart_; }
@@ -81,8 +79,7 @@ class Benchmark {
   Harness& harness_ = timer_.harness();
   GpuHarness* gpu_ = timer_.gpu();
   std::unique_ptr<Matmul> matmul_;  ///< Only on rank 0.
-  std::unique_ptr<Backend> peer_;
-  std::vector<PeerVariant> variants_;
+  Peer peer_;
   std::unique_ptr<Backend> weft_;  ///< Ends before the peer, whose memory it may have registered.
   StartCost weftStart_;
   std::optional<StartCost> peerStart_;

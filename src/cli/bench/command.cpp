@@ -26,7 +26,7 @@ const char* peerOf(const BenchOptions& options) { return options.onGpu() ? "NCCL
 class Report {
  public:
   Report(const BenchOptions& options, const Placement& placement, const Benchmark& benchmark)
-      : options_(options), placement_(placement), benchmark_(benchmark), peerName_(benchmark.peerName()) {
+      : options_(options), placement_(placement), benchmark_(benchmark), peerName_(benchmark.peer().name()) {
     if (!options.json) printPreamble();
   }
 
@@ -58,7 +58,7 @@ class Report {
     std::string heading = fmt::format("{:>8} {:>11} {:>9}", "size", "Weft", "GB/s");
     if (!peer.empty()) heading += fmt::format(" {:>11} {:>8}", peer, "ratio");
     if (options_.onGpu()) heading += fmt::format("   no graph: {:>9} {:>11}", "Weft", peer);
-    if (benchmark_.hasPeerVariants()) heading += "  protocol";
+    if (benchmark_.peer().hasVariants()) heading += "  protocol";
     writeOutput(fmt::format("\n{}\n{}\n", panels_.back().title, heading));
   }
 
@@ -71,14 +71,14 @@ class Report {
       if (row.weft.withoutGraph) entry["us_without_graph"] = *row.weft.withoutGraph;
       if (row.peer) entry.update({{"peer_us", row.peer->call}, {"ratio", row.ratio()}});
       if (row.peer && row.peer->withoutGraph) entry["peer_us_without_graph"] = *row.peer->withoutGraph;
-      if (benchmark_.hasPeerVariants()) entry["peer_protocol"] = protocol;
+      if (benchmark_.peer().hasVariants()) entry["peer_protocol"] = protocol;
       json_.add(entry);
     } else {
       std::string line = fmt::format("{:>8} {:11.2f} {:9.2f}", sizeText(row.bytes), row.weft.call, gigabytesPerSecond);
       if (row.peer) line += fmt::format(" {:11.2f} {:7.2f}x", row.peer->call, row.ratio());
       if (row.weft.withoutGraph) line += fmt::format("{:22.2f}", *row.weft.withoutGraph);
       if (row.peer && row.peer->withoutGraph) line += fmt::format(" {:11.2f}", *row.peer->withoutGraph);
-      if (benchmark_.hasPeerVariants()) line += "  " + protocol;
+      if (benchmark_.peer().hasVariants()) line += "  " + protocol;
       writeOutput(line + '\n');
     }
     panels_.back().rows.push_back(row);
@@ -134,7 +134,7 @@ class Report {
     }
     lines.push_back(fmt::format("{}. {} per call{}, for the slowest rank; every result is checked.", libraries, unit,
                                 options_.onGpu() ? " in a graph" : ""));
-    if (benchmark_.hasPeerVariants()) lines.emplace_back(kNcclAtItsBest);
+    if (benchmark_.peer().hasVariants()) lines.emplace_back(kNcclAtItsBest);
     return lines;
   }
 

@@ -10,10 +10,7 @@ ExpertBenchmark::ExpertBenchmark(const ExpertBenchOptions& options, Ranks& ranks
       timer_(ranks, placement.device),
       weft_(makeWeft(options.bench, ranks, placement.device)),
       values_{.rank = ranks.rank(), .ranks = ranks.size(), .hidden = options.hidden, .round = 0} {
-  if (!options.bench.against.empty()) {
-    peer_ = makePeer(options.bench, ranks);
-    variants_ = makePeerVariants(options.bench, ranks);
-  }
+  peer_ = makePeerWithVariants(options.bench, ranks);
   ranks.largest(0);  // Allocating may wait for the kernels of other ranks in this process.
   const size_t tokens = std::ranges::max(options.tokenCounts());
   indices_ = harness_.allocate(tokens * options.choices * sizeof(int64_t));
@@ -34,9 +31,8 @@ ExpertRow ExpertBenchmark::measure(Popularity popularity, size_t tokens) {
                 .packed = measureLayout(ExpertLayout::ByToken, routing.copies),
                 .gather = timer_.time(gatherAndScatter(*weft_, tokens)),
                 .peerGather = std::nullopt};
-  if (peer_) {
-    row.peerGather =
-        timer_.timePeer(*peer_, variants_, [&](Backend& backend) { return gatherAndScatter(backend, tokens); });
+  if (peer_.backend) {
+    row.peerGather = timer_.timePeer(peer_, [&](Backend& backend) { return gatherAndScatter(backend, tokens); });
   }
   return row;
 }

@@ -28,9 +28,7 @@ class ExpertBenchmark {
  public:
   ExpertBenchmark(const ExpertBenchOptions& options, Ranks& ranks, const Placement& placement);
 
-  /// With its version; empty if there is none.
-  std::string peerName() const { return peer_ ? peer_->name() : ""; }
-  bool hasPeerVariants() const { return !variants_.empty(); }
+  const Peer& peer() const { return peer_; }
 
   ExpertRow measure(Popularity popularity, size_t tokens);
 
@@ -45,8 +43,7 @@ class ExpertBenchmark {
   Ranks& ranks_;
   Timer timer_;
   Harness& harness_ = timer_.harness();
-  std::unique_ptr<Backend> peer_;
-  std::vector<PeerVariant> variants_;
+  Peer peer_;
   std::unique_ptr<Backend> weft_;
   TokenValues values_;
   void* indices_ = nullptr;

@@ -14,7 +14,7 @@ namespace {
 class ExpertReport {
  public:
   ExpertReport(const ExpertBenchOptions& options, const Placement& placement, const ExpertBenchmark& benchmark)
-      : options_(options), peerName_(benchmark.peerName()), hasPeerVariants_(benchmark.hasPeerVariants()) {
+      : options_(options), peerName_(benchmark.peer().name()), hasPeerVariants_(benchmark.peer().hasVariants()) {
     if (!options.bench.json) {
       printPreamble(placement);
       return;

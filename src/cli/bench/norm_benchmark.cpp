@@ -30,10 +30,7 @@ NormBenchmark::NormBenchmark(const NormBenchOptions& options, Ranks& ranks, cons
       timer_(ranks, placement.device),
       weft_(makeWeft(options.bench, ranks, placement.device)),
       weight_(weightsOf(options.hidden)) {
-  if (!options.bench.against.empty()) {
-    peer_ = makePeer(options.bench, ranks);
-    variants_ = makePeerVariants(options.bench, ranks);
-  }
+  peer_ = makePeerWithVariants(options.bench, ranks);
   ranks.largest(0);  // Allocating may wait for the kernels of other ranks in this process.
   const size_t bytes = std::ranges::max(options.tokens) * options.rowBytes();
   in_ = harness_.allocate(bytes);
@@ -69,7 +66,7 @@ NormRow NormBenchmark::measure(size_t tokens) {
               .fused = timer_.time(timed(*weft_, "fused all-reduce and norm", tokens, start)),
               .separate = timer_.time(separateOn(*weft_, tokens)),
               .peer = std::nullopt};
-  if (peer_) row.peer = timer_.timePeer(*peer_, variants_, [&](Backend& each) { return separateOn(each, tokens); });
+  if (peer_.backend) row.peer = timer_.timePeer(peer_, [&](Backend& each) { return separateOn(each, tokens); });
   return row;
 }
 

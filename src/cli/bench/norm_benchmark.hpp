@@ -18,9 +18,7 @@ class NormBenchmark {
  public:
   NormBenchmark(const NormBenchOptions& options, Ranks& ranks, const Placement& placement);
 
-  /// With its version; empty if there is none.
-  std::string peerName() const { return peer_ ? peer_->name() : ""; }
-  bool hasPeerVariants() const { return !variants_.empty(); }
+  const Peer& peer() const { return peer_; }
 
   NormRow measure(size_t tokens);
 
@@ -36,8 +34,7 @@ class NormBenchmark {
   Ranks& ranks_;
   Timer timer_;
   Harness& harness_ = timer_.harness();
-  std::unique_ptr<Backend> peer_;
-  std::vector<PeerVariant> variants_;
+  Peer peer_;
   std::unique_ptr<Backend> weft_;
   // No output replaces an input, so that repeated calls give the same results.
   void* in_;

@@ -14,8 +14,8 @@ namespace {
 class NormReport {
  public:
   NormReport(const NormBenchOptions& options, const Placement& placement, const NormBenchmark& benchmark)
-      : options_(options.bench), hasPeerVariants_(benchmark.hasPeerVariants()) {
-    const std::string peer = benchmark.peerName();
+      : options_(options.bench), hasPeerVariants_(benchmark.peer().hasVariants()) {
+    const std::string peer = benchmark.peer().name();
     if (options_.json) {
       const Json what{{"type", nameOf(NormBenchOptions::kType)}, {"hidden", options.hidden}};
       json_.open(JsonReport::headOf(what, options_, placement, peer));

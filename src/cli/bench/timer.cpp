@@ -42,11 +42,10 @@ Timing Timer::time(const TimedCall& call) {
   return timing;
 }
 
-PeerTiming Timer::timePeer(Backend& peer, const std::vector<PeerVariant>& variants,
-                           const std::function<TimedCall(Backend&)>& callOn) {
-  PeerTiming result{time(callOn(peer)), ""};
+PeerTiming Timer::timePeer(const Peer& peer, const std::function<TimedCall(Backend&)>& callOn) {
+  PeerTiming result{time(callOn(*peer.backend)), ""};
   Timing& best = result.best;
-  for (const PeerVariant& variant : variants) {
+  for (const PeerVariant& variant : peer.variants) {
     TimedCall call = callOn(*variant.backend);
     call.isVariant = true;
     try {

@@ -48,8 +48,7 @@ class Timer {
 
   Timing time(const TimedCall& call);
   /// The fastest of the peer and its variants.
-  PeerTiming timePeer(Backend& peer, const std::vector<PeerVariant>& variants,
-                      const std::function<TimedCall(Backend&)>& callOn);
+  PeerTiming timePeer(const Peer& peer, const std::function<TimedCall(Backend&)>& callOn);
   /// The microseconds for `count` direct calls.
   double timeCalls(const TimedCall& call, int count);
   /// The same for `work`, which makes the call some number of times.
