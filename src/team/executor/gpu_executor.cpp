@@ -88,7 +88,7 @@ class GpuExecutor final : public Executor {
     }
 
     std::array<void*, 3> arguments{&call, &view_, const_cast<void*>(body)};
-    // In a graph a gate would add half to the time of such a call. Without one, the host's time hides most of it.
+    // A gate adds a few microseconds, which in a graph would be half of such a call's time.
     const bool crowdsPeers = !info.capturing && grid.blocks > mostUngatedBlocks_;
     const bool wantsGate = usesGates_ || ((grid.isGated || crowdsPeers) && view_.size > 1);
     if (wantsGate && grid.beginsEpoch && grid.blocks > kMostBlocksWithoutGate && !startsEarly) {
