@@ -225,8 +225,12 @@ int dispatch(int argc, char** argv) {
   NormBenchOptions normOptions;
   CLI::App* norm = bench->add_subcommand("rms-norm", "The fused all-reduce and RMSNorm, beside the two in turn");
   describeBench(*norm, normOptions);
-  for (CLI::Option* option : bench->get_options()) {
-    for (CLI::App* other : {channels, experts, norm}) other->excludes(option);
+  for (CLI::App* other : {channels, experts, norm}) {
+    other->callback([=] {
+      if (bench->parse_order().empty()) return;
+      throw CLI::ValidationError(other->get_name() +
+                                 " runs without any collective, and its options come after its name");
+    });
   }
 
   TuneOptions tuneOptions;

@@ -123,7 +123,7 @@ class Bench(unittest.TestCase):
             ("--interface mpi", "mpi"),
             ("all-gather -n 4 --device cpu --sizes 8", "an element for each of 4 ranks"),
             ("gather --against mpi --sizes 64G", "MPI cannot count"),
-            ("channels", "excludes"),
+            ("channels", "after its name"),
             ("--sizes 1Q:2K", '"1Q" is not a size'),
             ("--sizes 4K:1K", "larger than the last"),
             ("--sizes 0:1K", "between"),
