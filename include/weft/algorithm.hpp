@@ -28,6 +28,8 @@ struct TeamShape {
   int islands = 1;
   /// The most blocks of a send or a receive, which waits for its peer with all of them.
   uint32_t maxMessageBlocks = UINT32_MAX;
+  /// Before a kernel of more blocks, a gate of one warp waits for the peers, which takes 2 to 3 µs.
+  uint32_t maxUngatedBlocks = UINT32_MAX;
   bool isOnlyForMessages = false;
   Link link = Link::PeerAccess;
 };
@@ -85,6 +87,8 @@ struct Workspace {
 struct Grid {
   /// A call this large hardly notices the time that a gate takes.
   static constexpr uint64_t kLeastGatedBytes = 32 << 20;
+  /// So few blocks hold little more of the GPU than a gate does, and never get one.
+  static constexpr uint32_t kBlocksLikeGate = 2;
 
   uint32_t blocks;
   uint32_t threads;

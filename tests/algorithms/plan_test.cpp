@@ -99,6 +99,17 @@ TEST(Plan, StaysWithinTheScratchAndTheBudget) {
   }
 }
 
+TEST(Plan, GivesUpAtMostHalfOfAShortCallsBlocksToAvoidAGate) {
+  const auto blocksFor = [](uint64_t bytes, uint32_t ungated) {
+    return packetGrid({.ranks = 4, .onGpu = true, .maxBlocks = 32, .maxUngatedBlocks = ungated}, wordsIn(bytes), bytes)
+        .blocks;
+  };
+  EXPECT_EQ(blocksFor(256 * kKiB, UINT32_MAX), 32);
+  EXPECT_EQ(blocksFor(256 * kKiB, 20), 20);
+  EXPECT_EQ(blocksFor(256 * kKiB, 2), 32);
+  EXPECT_EQ(blocksFor(640 * kKiB, 20), 32);
+}
+
 TEST(Plan, CutsRowsOfAnyLengthIntoTilesThatFit) {
   std::mt19937_64 random(2);
   forEveryCase([&](const TeamShape& shape, uint64_t bytes) {

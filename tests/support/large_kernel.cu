@@ -26,10 +26,10 @@ void runLargeKernel(Stream stream) {
   cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, current());
   cudaDeviceGetAttribute(&hasClusters, cudaDevAttrClusterLaunch, current());
   cudaFuncSetAttribute(largeKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
-  cudaLaunchAttribute pairs{};
-  pairs.id = cudaLaunchAttributeClusterDimension;
-  pairs.val.clusterDim = {2, 1, 1};
-  const cudaLaunchConfig_t config{256, 64, static_cast<size_t>(bytes), stream, &pairs, hasClusters != 0 ? 1U : 0U};
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {8, 1, 1};
+  const cudaLaunchConfig_t config{256, 64, static_cast<size_t>(bytes), stream, &cluster, hasClusters != 0 ? 1U : 0U};
   if (cudaLaunchKernelEx(&config, largeKernel) != cudaSuccess) throw std::runtime_error("no large kernel was launched");
 #endif
 #endif

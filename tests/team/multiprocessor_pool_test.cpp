@@ -1,24 +1,31 @@
+#include "team/setup/multiprocessor_pool.hpp"
+
 #include "base/key.hpp"
 #include "support/ranks.hpp"
-#include "team/setup/team_info.hpp"
 
 namespace weft::test {
 namespace {
 
-TEST(MultiprocessorPools, AreSharedByTheHostsProcessesAndLeaveSomeOver) {
+using detail::MultiprocessorReservation;
+
+TEST(MultiprocessorPools, AreSharedByTheHostsProcessesAndLeaveHalfOfTheGpu) {
   const detail::GpuProperties gpu{.uuid = detail::makeRandom<detail::Token>(), .multiprocessors = 132};
-  const auto anotherGets = [&](int count) {
-    return succeedsAlone([&] { return detail::reserveMultiprocessors(gpu, count) != nullptr; });
+  const auto anotherGets = [&](uint32_t count) {
+    return succeedsAlone([&] { return MultiprocessorReservation(gpu, 132).size() == count; });
   };
-  EXPECT_FALSE(anotherGets(113));
-  EXPECT_TRUE(anotherGets(112));
-  std::shared_ptr<const void> held = detail::reserveMultiprocessors(gpu, 96);
-  EXPECT_TRUE(held);
-  EXPECT_FALSE(detail::reserveMultiprocessors(gpu, 32));
-  EXPECT_FALSE(anotherGets(17));
-  EXPECT_TRUE(anotherGets(16));
-  held = nullptr;
-  EXPECT_TRUE(anotherGets(112));
+  EXPECT_TRUE(anotherGets(64));
+  {
+    MultiprocessorReservation first(gpu, 33);
+    EXPECT_EQ(first.size(), 48);
+    EXPECT_TRUE(anotherGets(16));
+    const MultiprocessorReservation second(gpu, 32);
+    EXPECT_EQ(second.size(), 16);
+    EXPECT_TRUE(anotherGets(0));
+    first.shrinkTo(17);
+    EXPECT_EQ(first.size(), 32);
+    EXPECT_TRUE(anotherGets(16));
+  }
+  EXPECT_TRUE(anotherGets(64));
 }
 
 }  // namespace

@@ -43,6 +43,37 @@ TEST(GpuTeams, ThatWaitLeaveRoomForTheKernelsThatTheirPeersRunFirst) {
   }
 }
 
+TEST(GpuTeams, ThatWaitForOneRankLeaveRoomForItsClustersInGraphsToo) {
+  WEFT_NEEDS_GPU();
+  for (const int ranks : {4, 8}) {
+    runRanks(kGpuProcesses, ranks, [&](Rank& self) {
+      gpu::runLargeKernel(self.stream);
+      Workbench bench(self, Team(self.bootstrap, {self.device, 3s}), 8 << 20);
+      for (const Problem& problem :
+           {Problem{128 << 10}, Problem{2'000'000}, Problem{.count = 30'000, .call = Call::AllGather},
+            Problem{.count = 400'000, .call = Call::AllToAllV},
+            Problem{.count = 3'000'000, .call = Call::Shift, .root = 1}}) {
+        // A message holds up only its two ends, so it takes many in a row until all ranks wait.
+        const std::function<void()> calls = [&] {
+          for (int call = 0; call < ranks; ++call) bench.start(problem);
+        };
+        for (const std::function<void()>& start : {calls, gpu::capture(self.stream, calls)}) {
+          bench.prepare(problem);
+          self.settle();
+          if (self.rank != 0) start();
+          self.bootstrap->barrier();
+          if (self.rank == 0) {
+            std::this_thread::sleep_for(20ms);
+            gpu::runLargeKernel(self.stream);
+            start();
+          }
+          ASSERT_TRUE(bench.verify(problem));
+        }
+      }
+    });
+  }
+}
+
 // With all 25 blocks, three ranks that waited would keep the clusters of a transfer from starting.
 TEST(GpuTeams, WithAnOddBudgetLeaveRoomForEachOthersKernels) {
   WEFT_NEEDS_GPU();

@@ -30,8 +30,7 @@ class GpuExecutor final : public Executor {
         domain_(domain),
         device_(teamInfo.device.id),
         sharesProcess_(teamInfo.sharesProcess),
-        usesGates_(teamInfo.usesGates && view.size > 1),
-        mostUngatedBlocks_(teamInfo.mostUngatedBlocks),
+        maxUngatedBlocks_(teamInfo.shape.maxUngatedBlocks),
         remains_(std::make_shared<Remains>(domain.faultedOn(teamInfo.device))) {
     teamQueue_.local.progress = &view_.local->localKernels;
     load(findGateKernel());
@@ -88,10 +87,8 @@ class GpuExecutor final : public Executor {
     }
 
     std::array<void*, 3> arguments{&call, &view_, const_cast<void*>(body)};
-    // A gate adds a few microseconds, which in a graph would be half of such a call's time.
-    const bool crowdsPeers = !info.capturing && grid.blocks > mostUngatedBlocks_;
-    const bool wantsGate = usesGates_ || ((grid.isGated || crowdsPeers) && view_.size > 1);
-    if (wantsGate && grid.beginsEpoch && grid.blocks > kMostBlocksWithoutGate && !startsEarly) {
+    const bool wantsGate = grid.blocks > (grid.isGated ? Grid::kBlocksLikeGate : maxUngatedBlocks_);
+    if (wantsGate && view_.size > 1 && grid.beginsEpoch && !startsEarly) {
       gpu_.launch(loaded(findGateKernel()), device_, 1, GateKernel::kThreads, stream, arguments.data());
     }
     gpu_.launch(function, device_, grid.blocks, grid.threads, stream, arguments.data());
@@ -227,8 +224,6 @@ class GpuExecutor final : public Executor {
 
   using Progress = Scratch::Progress;
 
-  /// So few hold little more of the GPU than a gate does.
-  static constexpr uint32_t kMostBlocksWithoutGate = 2;
   /// Has the counters of local kernels that run beside one of the team's queue.
   static constexpr int kOverlapQueue = -1;
 
@@ -375,8 +370,7 @@ class GpuExecutor final : public Executor {
   FaultDomain& domain_;
   const int device_;
   const bool sharesProcess_;
-  const bool usesGates_;
-  const uint32_t mostUngatedBlocks_;
+  const uint32_t maxUngatedBlocks_;
   const bool ordersReplays_ = settings::kOrderReplays.flag();
   std::unordered_map<const void*, Gpu::Kernel> kernels_;
   const std::shared_ptr<Remains> remains_;

@@ -9,7 +9,6 @@
 #include "base/serialization.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/mesh.hpp"
-#include "net/socket.hpp"
 #include "platform/cpu_limits.hpp"
 #include "platform/device.hpp"
 #include "platform/identity.hpp"
@@ -129,36 +128,40 @@ int blockBudget(const std::vector<Entry>& entries) {
   return std::max(budget, 1);
 }
 
-/// A waiting block keeps a kernel that needs a whole multiprocessor off its own. If such blocks covered the GPU, a peer
-/// might never get to the call that they wait for. So a team either reserves what it may hold, or waits with few
-/// blocks.
+/// A waiting block keeps a kernel that needs a whole multiprocessor off its own. If such blocks took too much of the
+/// GPU, a peer might never get to the call that they wait for. So a team waits with no more than it has reserved, or
+/// with few blocks.
 void reserveForWaiting(TeamInfo& teamInfo, const std::vector<Entry>& entries, Bootstrap& bootstrap) {
   constexpr uint32_t kMessageBlocksOnOwnGpu = 16;
   constexpr uint32_t kMessageBlocksOnSharedGpu = 4;
+  TeamShape& shape = teamInfo.shape;
   const Entry& own = entries[teamInfo.rank];
   const auto sharers = static_cast<int>(std::ranges::count(entries, own.gpu, &Entry::gpu));
-  const int waiting = std::min(sharers, teamInfo.ranks() - 1) * static_cast<int>(teamInfo.shape.maxBlocks);
-  // A late peer may be held up by a kernel that needs much of the GPU at once: PyTorch's did not start on 36 of 132
-  // multiprocessors. So those who wait for it hold at most half.
-  if (sharers > 1) teamInfo.mostUngatedBlocks = own.multiprocessors / 2 / (sharers - 1);
+  const uint32_t waiters = std::min(sharers, teamInfo.ranks() - 1);
+
+  std::vector<uint32_t> limits(entries.size(), shape.maxBlocks);
+  if (waiters > 0 && !own.isOnlyForMessages && &*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own) {
+    teamInfo.reservation = std::make_shared<MultiprocessorReservation>(requireGpu().properties(teamInfo.device.id),
+                                                                       waiters * shape.maxBlocks);
+    limits[teamInfo.rank] = teamInfo.reservation->size() / waiters;
+  }
+  bootstrap.allGather(limits.data(), sizeof(uint32_t));
+  const uint32_t reserved = std::min(std::ranges::min(limits), shape.maxBlocks);
+  if (teamInfo.reservation) teamInfo.reservation->shrinkTo(waiters * reserved);
 
   const bool anyShare = std::set(teamInfo.gpus.begin(), teamInfo.gpus.end()).size() < entries.size();
   const uint32_t few = anyShare ? kMessageBlocksOnSharedGpu : kMessageBlocksOnOwnGpu;
-  std::vector<uint32_t> limits(entries.size());
-  limits[teamInfo.rank] = UINT32_MAX;
-  if (!own.isOnlyForMessages && &*std::ranges::find(entries, own.gpu, &Entry::gpu) == &own) {
-    teamInfo.multiprocessors = reserveMultiprocessors(requireGpu().properties(teamInfo.device.id), waiting);
-    if (!teamInfo.multiprocessors) limits[teamInfo.rank] = few;
+  if (reserved < shape.maxBlocks) {
+    shape.maxUngatedBlocks = std::max(static_cast<uint32_t>(inPairs(reserved)), Grid::kBlocksLikeGate);
+    shape.maxMessageBlocks = std::max(shape.maxUngatedBlocks, few);
+    if (teamInfo.rank == 0) {
+      log(LogLevel::Info, text("calls of more than {} blocks wait for their peers with one warp, to leave half of the "
+                               "GPU to other kernels",
+                               shape.maxUngatedBlocks));
+    }
   }
-  bootstrap.allGather(limits.data(), sizeof(uint32_t));
-  teamInfo.shape.maxMessageBlocks = std::ranges::min(limits);
-  teamInfo.usesGates = teamInfo.shape.maxMessageBlocks != UINT32_MAX;
   // Many of those may wait at once.
-  if (teamInfo.hasIndependentMessages || own.isOnlyForMessages) teamInfo.shape.maxMessageBlocks = few;
-  if (!teamInfo.usesGates) return;
-  teamInfo.multiprocessors = nullptr;
-  if (teamInfo.rank == 0)
-    log(LogLevel::Info, "other teams have reserved the GPU's multiprocessors, so this one uses gates");
+  if (teamInfo.hasIndependentMessages || own.isOnlyForMessages) shape.maxMessageBlocks = few;
 }
 
 void warnOfTimeSlicing(int rank) {
@@ -235,23 +238,6 @@ TeamInfo TeamInfo::take(Bootstrap& bootstrap, const TeamOptions& options, const 
     if (first && other.process != own.process && own.lacksMps) warnOfTimeSlicing(names.numberOf(teamInfo.rank));
   }
   return teamInfo;
-}
-
-// Each share of the pool is an abstract socket name. Binding one is atomic, and the kernel frees it when its process
-// ends. Nothing listens there.
-std::shared_ptr<const void> reserveMultiprocessors(const GpuProperties& gpu, int count) {
-  constexpr int kInShare = 16;
-  const int shares = gpu.multiprocessors / kInShare - 1;
-  const auto held = std::make_shared<std::vector<File>>();
-  for (int share = 0; share < shares && std::ssize(*held) * kInShare < count; ++share) {
-    const Key key = deriveKey(text("share {} of GPU {}", share, toHex(gpu.uuid)));
-    Token name{};
-    std::copy_n(key.begin(), name.size(), name.begin());
-    const Address address = Address::local(name);
-    File socket = openSocket(AF_UNIX);
-    if (bind(socket.get(), address.get(), address.size()) == 0) held->push_back(std::move(socket));
-  }
-  return std::ssize(*held) * kInShare >= count ? held : nullptr;
 }
 
 }  // namespace weft::detail

@@ -7,6 +7,7 @@
 #include "algorithms/tuning_table.hpp"
 #include "base/deadline.hpp"
 #include "platform/gpu.hpp"
+#include "team/setup/multiprocessor_pool.hpp"
 
 namespace weft::detail {
 
@@ -32,12 +33,8 @@ struct TeamInfo {
   VectorSet vectors;
   /// Another rank uses this GPU from this process.
   bool sharesProcess;
-  int ranksInProcess;  ///< On any device, this one included.
-  /// The team's GPUs have no multiprocessors left for it to wait on, so its calls wait at a gate.
-  bool usesGates;
-  /// A direct call of more blocks waits at a gate anyway, since this rank shares its GPU with its peers.
-  uint32_t mostUngatedBlocks = UINT32_MAX;
-  std::shared_ptr<const void> multiprocessors;  ///< The reservation, which the first rank on each GPU holds.
+  int ranksInProcess;                                      ///< On any device, this one included.
+  std::shared_ptr<MultiprocessorReservation> reservation;  ///< The first rank on each GPU holds it.
 
   int ranks() const { return shape.ranks; }
   bool spansHosts() const { return std::ranges::count(hosts, hosts.front()) < ranks(); }
@@ -55,9 +52,5 @@ inline constexpr std::string_view kRemedyForContainers =
 Duration limitOf(const TeamOptions& options);
 /// How long a rank waits for one that is alive: the same, or for ever.
 Duration timeoutOf(const TeamOptions& options);
-
-/// Reserves `count` of a GPU's multiprocessors for kernels that wait, for as long as the result is held. All processes
-/// of the host draw on one pool, which leaves some multiprocessors to the user's kernels. Null if too few are left.
-std::shared_ptr<const void> reserveMultiprocessors(const GpuProperties& gpu, int count);
 
 }  // namespace weft::detail
