@@ -94,7 +94,7 @@ struct Grid {
   uint32_t threads;
   /// False for a `LocalKernel`, which only some ranks of the island run.
   bool beginsEpoch = true;
-  /// One warp first waits for the peers. The team also decides that by itself, for a large call.
+  /// One warp first waits for the peers. The team also decides that by itself, for a large call or many blocks.
   bool isGated = false;
 };
 
@@ -157,6 +157,8 @@ class Launcher {
   virtual detail::Placement placementOf(const char* input, uint64_t bytes) const = 0;
   /// With a rank of another island, for a message of `bytes`. It never waits for the peer.
   virtual detail::Pipe networkPipe(int peer, bool sends, detail::PipeKind kind, uint64_t bytes) = 0;
+  /// Tells one capture of a graph from another, and is 0 for a stream that is not being captured.
+  virtual uint64_t captureOf(Stream stream) const = 0;
 
   /// Loading a kernel waits for those that are running, which may be waiting for this rank. So `Algorithm::prepare`
   /// loads them, unless they are in a file of the program, all of which the team loads by itself.

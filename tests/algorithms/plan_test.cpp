@@ -8,6 +8,7 @@
 #include "algorithms/exchange/bulk_exchange.hpp"
 #include "algorithms/registry.hpp"
 #include "algorithms/send_recv/send_recv.hpp"
+#include "team/setup/multiprocessor_pool.hpp"
 
 namespace weft::detail {
 namespace {
@@ -56,6 +57,7 @@ void forEveryCase(Check check) {
       shape.link = blocks == 32  ? TeamShape::Link::PeerAccess
                    : blocks == 7 ? TeamShape::Link::HostMemory
                                  : TeamShape::Link::SameGpu;
+      if (blocks == 128U / ranks && ranks > 2) limitWaitingBlocks(shape, 64 / (ranks - 1), true, false);
       for (const uint64_t bytes : sizes) {
         ASSERT_TRUE(check(shape, bytes)) << bytes << " bytes, " << ranks << " ranks, " << blocks << " blocks";
       }

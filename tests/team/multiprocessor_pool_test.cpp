@@ -28,5 +28,18 @@ TEST(MultiprocessorPools, AreSharedByTheHostsProcessesAndLeaveHalfOfTheGpu) {
   EXPECT_TRUE(anotherGets(64));
 }
 
+TEST(MultiprocessorPools, LimitATeamToItsReservationOrToFewBlocks) {
+  const auto limitsOf = [](uint32_t reserved, bool sharesGpus, bool messagesOverlap = false) {
+    TeamShape shape{.ranks = 4, .onGpu = true, .maxBlocks = 32};
+    detail::limitWaitingBlocks(shape, reserved, sharesGpus, messagesOverlap);
+    return std::pair(std::min(shape.maxUngatedBlocks, 32U), std::min(shape.maxMessageBlocks, 32U));
+  };
+  EXPECT_EQ(limitsOf(32, false), std::pair(32U, 32U));
+  EXPECT_EQ(limitsOf(32, false, true), std::pair(32U, 16U));
+  EXPECT_EQ(limitsOf(0, false), std::pair(8U, 16U));
+  EXPECT_EQ(limitsOf(21, true), std::pair(20U, 20U));
+  EXPECT_EQ(limitsOf(0, true), std::pair(2U, 4U));
+}
+
 }  // namespace
 }  // namespace weft::test

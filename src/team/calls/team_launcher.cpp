@@ -26,7 +26,8 @@ void completeCall(CheckedCall& call, int ranks, int rank) {
 void TeamLauncher::run(Algorithm& algorithm, const CheckedCall& call) {
   if (hasFailed_) return;
   kernelsOfCall_ = 0;
-  needsGate_ = std::max(call.inBytes, call.outBytes) >= Grid::kLeastGatedBytes;
+  hasBegunEpoch_ = false;
+  isLargeCall_ = std::max(call.inBytes, call.outBytes) >= Grid::kLeastGatedBytes;
   const uint64_t before = launches_;
   try {
     algorithm.launch(*this, call);
@@ -92,7 +93,12 @@ void TeamLauncher::launchOnGpu(const CheckedCall& call, Grid grid, GpuKernel ker
   if (grid.blocks > shape().maxBlocks) throwInvalid("a kernel has {} blocks, above the team's budget", grid.blocks);
   if (hasFault()) return;
   KernelCall arguments = argumentsOf(call);
-  if (grid.beginsEpoch && std::exchange(needsGate_, false)) grid.isGated = true;
+  if (grid.beginsEpoch) {
+    const bool isFirst = !std::exchange(hasBegunEpoch_, true);
+    // After the first kernel the island's members have all come, but another island may still hold them up.
+    const bool mayWaitLong = isFirst || shape().islands > 1;
+    grid.isGated |= (isFirst && isLargeCall_) || (mayWaitLong && grid.blocks > shape().maxUngatedBlocks);
+  }
   parts_.executor.launch(kernel, grid, call.stream, queues_, arguments, body);
   ++launches_;
 }

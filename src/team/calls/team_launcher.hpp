@@ -47,6 +47,7 @@ class TeamLauncher final : public Launcher {
   char* allocate(size_t bytes, const void* content, size_t contentBytes) override;
   Placement placementOf(const char* input, uint64_t bytes) const override;
   Pipe networkPipe(int peer, bool sends, PipeKind kind, uint64_t bytes) override;
+  uint64_t captureOf(Stream stream) const override { return parts_.executor.captureOf(stream); }
   void load(GpuKernel kernel) override { parts_.executor.load(kernel); }
   void launchOnGpu(const CheckedCall& call, Grid grid, GpuKernel kernel, const void* body) override;
   bool driveNetwork(const Transfers& transfers, const std::function<bool()>& wait) override;
@@ -63,7 +64,8 @@ class TeamLauncher final : public Launcher {
   const TeamParts& parts_;
   QueueList queues_{&kTeamQueue, 1};
   bool hasFailed_ = false;
-  bool needsGate_ = false;  ///< For the call's first kernel that waits for the island.
+  bool isLargeCall_ = false;
+  bool hasBegunEpoch_ = false;  ///< In this call.
   uint64_t launches_ = 0;
 };
 

@@ -23,6 +23,7 @@ class Executor {
   virtual void checkBuffer(const void* pointer, uint64_t bytes, const char* role, Stream stream) const = 0;
   /// Throws if `launch` would refuse it.
   virtual void checkStream(Stream /*stream*/) const {}
+  virtual uint64_t captureOf(Stream /*stream*/) const { return 0; }
   // These three are only for a GPU.
   virtual void load(GpuKernel /*kernel*/) {}
   virtual void launch(GpuKernel /*kernel*/, Grid /*grid*/, Stream /*stream*/, QueueList /*queues*/,

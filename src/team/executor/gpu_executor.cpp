@@ -30,7 +30,6 @@ class GpuExecutor final : public Executor {
         domain_(domain),
         device_(teamInfo.device.id),
         sharesProcess_(teamInfo.sharesProcess),
-        maxUngatedBlocks_(teamInfo.shape.maxUngatedBlocks),
         remains_(std::make_shared<Remains>(domain.faultedOn(teamInfo.device))) {
     teamQueue_.local.progress = &view_.local->localKernels;
     load(findGateKernel());
@@ -70,6 +69,11 @@ class GpuExecutor final : public Executor {
 
   void checkStream(Stream stream) const override { inspect(stream); }
 
+  uint64_t captureOf(Stream stream) const override {
+    const Gpu::StreamInfo info = inspect(stream);
+    return info.capturing ? info.id + 1 : 0;
+  }
+
   void load(GpuKernel kernel) override { loaded(kernel); }
 
   void launch(GpuKernel kernel, Grid grid, Stream stream, QueueList queues, KernelCall& call,
@@ -87,8 +91,7 @@ class GpuExecutor final : public Executor {
     }
 
     std::array<void*, 3> arguments{&call, &view_, const_cast<void*>(body)};
-    const bool wantsGate = grid.blocks > (grid.isGated ? Grid::kBlocksLikeGate : maxUngatedBlocks_);
-    if (wantsGate && view_.size > 1 && grid.beginsEpoch && !startsEarly) {
+    if (grid.isGated && grid.blocks > Grid::kBlocksLikeGate && grid.beginsEpoch && view_.size > 1 && !startsEarly) {
       gpu_.launch(loaded(findGateKernel()), device_, 1, GateKernel::kThreads, stream, arguments.data());
     }
     gpu_.launch(function, device_, grid.blocks, grid.threads, stream, arguments.data());
@@ -370,7 +373,6 @@ class GpuExecutor final : public Executor {
   FaultDomain& domain_;
   const int device_;
   const bool sharesProcess_;
-  const uint32_t maxUngatedBlocks_;
   const bool ordersReplays_ = settings::kOrderReplays.flag();
   std::unordered_map<const void*, Gpu::Kernel> kernels_;
   const std::shared_ptr<Remains> remains_;

@@ -60,7 +60,8 @@ class NetworkProxy {
   std::atomic<bool> isAdding_ = false;  ///< Makes readers pause, since the mutex favours them.
   std::map<int, std::unique_ptr<RemoteLink>> links_;
   std::mutex openingMutex_;
-  PipeShapes shapes_{teamInfo_.shape.onGpu, teamInfo_.shape.maxBlocks, teamInfo_.tcpStreams};
+  PipeShapes shapes_{teamInfo_.shape.onGpu, std::min(teamInfo_.shape.maxBlocks, teamInfo_.shape.maxMessageBlocks),
+                     teamInfo_.tcpStreams};
   std::mutex drivingMutex_;       ///< On the CPU, callers and the thread take turns at `advance`.
   std::atomic<int> drivers_ = 0;  ///< Threads that wait for that mutex; `tryAdvance` yields to them.
   const uint32_t threadCount_ = teamInfo_.shape.onGpu ? StripeThreads::countFor(teamInfo_.cores) : 1;

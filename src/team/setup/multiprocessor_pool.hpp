@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+#include <weft/algorithm.hpp>
 
 #include "base/file.hpp"
 #include "platform/gpu.hpp"
@@ -23,5 +24,9 @@ class MultiprocessorReservation {
 
   std::vector<File> shares_;
 };
+
+/// Sets the limits of a team whose ranks have `reserved` multiprocessors each. If `messagesOverlap`, many of its sends
+/// and receives may wait at once.
+void limitWaitingBlocks(TeamShape& shape, uint32_t reserved, bool sharesGpus, bool messagesOverlap);
 
 }  // namespace weft::detail

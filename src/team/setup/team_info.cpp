@@ -132,8 +132,6 @@ int blockBudget(const std::vector<Entry>& entries) {
 /// GPU, a peer might never get to the call that they wait for. So a team waits with no more than it has reserved, or
 /// with few blocks.
 void reserveForWaiting(TeamInfo& teamInfo, const std::vector<Entry>& entries, Bootstrap& bootstrap) {
-  constexpr uint32_t kMessageBlocksOnOwnGpu = 16;
-  constexpr uint32_t kMessageBlocksOnSharedGpu = 4;
   TeamShape& shape = teamInfo.shape;
   const Entry& own = entries[teamInfo.rank];
   const auto sharers = static_cast<int>(std::ranges::count(entries, own.gpu, &Entry::gpu));
@@ -150,18 +148,12 @@ void reserveForWaiting(TeamInfo& teamInfo, const std::vector<Entry>& entries, Bo
   if (teamInfo.reservation) teamInfo.reservation->shrinkTo(waiters * reserved);
 
   const bool anyShare = std::set(teamInfo.gpus.begin(), teamInfo.gpus.end()).size() < entries.size();
-  const uint32_t few = anyShare ? kMessageBlocksOnSharedGpu : kMessageBlocksOnOwnGpu;
-  if (reserved < shape.maxBlocks) {
-    shape.maxUngatedBlocks = std::max(static_cast<uint32_t>(inPairs(reserved)), Grid::kBlocksLikeGate);
-    shape.maxMessageBlocks = std::max(shape.maxUngatedBlocks, few);
-    if (teamInfo.rank == 0) {
-      log(LogLevel::Info, text("calls of more than {} blocks wait for their peers with one warp, to leave half of the "
-                               "GPU to other kernels",
-                               shape.maxUngatedBlocks));
-    }
+  limitWaitingBlocks(shape, reserved, anyShare, teamInfo.hasIndependentMessages || own.isOnlyForMessages);
+  if (teamInfo.rank == 0 && shape.maxUngatedBlocks < shape.maxBlocks) {
+    log(LogLevel::Info,
+        text("calls of more than {} blocks first wait for their peers with one warp, to leave room for other kernels",
+             shape.maxUngatedBlocks));
   }
-  // Many of those may wait at once.
-  if (teamInfo.hasIndependentMessages || own.isOnlyForMessages) shape.maxMessageBlocks = few;
 }
 
 void warnOfTimeSlicing(int rank) {
