@@ -49,6 +49,11 @@ void launchKernel(Launcher& launcher, const CheckedCall& call, const GivenStep& 
 template <class GivenStep>
 void launchParts(Launcher& launcher, const CheckedCall& call) {
   GivenStep step = stepOf<GivenStep>(call);
+  if (step.has(kOpen)) {
+    // A graph may be replayed at any time, so the order of the host's calls holds only within one capture.
+    const uint64_t capture = launcher.captureOf(call.stream);
+    step.followsItsKind |= std::exchange(*submissionOf<GivenStep>(call).lastCapture, capture) != capture;
+  }
   TeamShape shape = launcher.shape();
   if (!shape.onGpu) shape.maxBlocks = 1;
   for (const Part& part : partsOf(step, shape)) {

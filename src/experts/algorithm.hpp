@@ -20,12 +20,18 @@ const Collectives& collectives();
 template <class GivenStep>
 struct Submission {
   GivenStep step;
+  uint64_t* lastCapture;    ///< That of the buffer's latest call. Null for a count, which has no buffer.
   mutable bool isLaunched;  ///< Not yet inside a batch.
 };
 
 template <class GivenStep>
+const Submission<GivenStep>& submissionOf(const CheckedCall& call) {
+  return *static_cast<const Submission<GivenStep>*>(call.arguments);
+}
+
+template <class GivenStep>
 GivenStep stepOf(const CheckedCall& call) {
-  const auto& submission = *static_cast<const Submission<GivenStep>*>(call.arguments);
+  const Submission<GivenStep>& submission = submissionOf<GivenStep>(call);
   submission.isLaunched = true;
   return submission.step;
 }

@@ -34,10 +34,10 @@ bool hasFault(const Team& team) {
 }
 
 template <class GivenStep>
-void submit(Team& team, Collective collective, const GivenStep& step, Stream stream) {
+void submit(Team& team, Collective collective, const GivenStep& step, Stream stream, uint64_t* lastCapture = nullptr) {
   // A batch that is open would read it after this call has returned.
   static thread_local Submission<GivenStep> submission;
-  submission = {step, false};
+  submission = {step, lastCapture, false};
   try {
     team.submit({{.collective = collective, .stream = stream, .arguments = &submission}},
                 {.isAsync = false, .countsRejection = false});
@@ -92,7 +92,7 @@ class BufferState {
         step.phases |= kOnlyCounts ? kWait : kWait | kFinish;
       }
       arrays.checkWith(team_, stream);
-      submit(team_, kKind == kDispatch ? collectives().dispatch : collectives().combine, step, stream);
+      submit(team_, kKind == kDispatch ? collectives().dispatch : collectives().combine, step, stream, &lastCapture_);
     } catch (const Error& error) {
       team_.check();
       refuse(std::string(kKind == kDispatch ? "dispatch: " : "combine: ") + error.std::runtime_error::what());
@@ -124,7 +124,7 @@ class BufferState {
     step.layout = ExpertLayout::InPlace;
     if (first < wanted.size())
       step.shape[ExpertField::Growth] = first << 30U | std::min<size_t>(wanted.at(first), (1U << 30U) - 1);
-    submit(team_, collectives().dispatch, step, stream);
+    submit(team_, collectives().dispatch, step, stream, &lastCapture_);
     lastKind_ = kDispatch;
     rowsInInbox_ = nullptr;
     team_.synchronize();
@@ -174,6 +174,7 @@ class BufferState {
   const SymmetricHeapDeviceHandle handle_;
   std::tuple<std::deque<DispatchStep>, std::deque<CombineStep>> open_;
   Kind lastKind_ = kCombine;
+  uint64_t lastCapture_ = 0;
   const void* rowsInInbox_ = nullptr;  ///< The handle of the latest call, if that was a dispatch.
 };
 

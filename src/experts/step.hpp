@@ -33,7 +33,7 @@ struct Step {
   SymmetricHeapDeviceHandle heap;
   Space space;
   uint32_t phases;
-  bool followsItsKind;  ///< So the peers' credit may be a long time coming.
+  bool followsItsKind;  ///< Or it may do so. Then the peers' credit may be a long time coming.
   Shape shape;
   bool wantsWeights;
   bool isInPlace;  ///< It is a combine whose rows are in the inbox.

@@ -6,6 +6,7 @@
 
 #include "experts/layer.hpp"
 #include "experts/memory.hpp"
+#include "support/large_kernel.hpp"
 
 namespace weft::test {
 namespace {
@@ -117,6 +118,29 @@ TEST_P(ExpertGraphs, ReplayBesideDirectCallsAndALateRank) {
       layer.expectCombined();
       shape.seed = 2 + round;
       if (round % 2 == 0) Layer(self, buffer, options, shape).expectRight();
+    }
+  });
+}
+
+// From the second replay on, a dispatch waits for the late rank's credit before it sends anything.
+TEST_P(ExpertGraphs, OfADispatchAloneLeaveRoomForALateRanksKernels) {
+  run(8, [](Rank& self) {
+    gpu::runLargeKernel(self.stream);
+    const ExpertOptions options{64, 4096, 8, 64, 1, false, false, GetParam().transport};
+    ExpertBuffer buffer(teamOf(self, std::chrono::seconds(5)), options);
+    Layer layer(self, buffer, options,
+                {.tokens = std::vector<size_t>(8, 64), .hidden = 1024, .choices = 8, .experts = 64});
+    ExpertHandle handle;
+    const auto dispatch = gpu::capture(
+        self.stream, [&] { handle = buffer.dispatch(layer.dispatchInput, layer.dispatchOutput, self.stream); });
+    for (int round = 0; round < 4; ++round) {
+      self.settle();
+      if (self.rank == 0) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        gpu::runLargeKernel(self.stream);
+      }
+      dispatch();
+      layer.expectDispatched(handle);
     }
   });
 }
