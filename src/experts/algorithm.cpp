@@ -23,12 +23,16 @@ struct Work {
 std::vector<Part> partsFor(const Step& step, Work sent, Work finished, bool mayShareWait, const TeamShape& shape) {
   const uint32_t sending = step.has(kSend) ? blocksFor(sent.bytes, sent.leastBlocks, shape) : 1;
   const uint32_t finishing = blocksFor(finished.bytes, finished.leastBlocks, shape);
+  const uint64_t bytes = std::max(sent.bytes, finished.bytes);
   const uint32_t both = std::max(sending, finishing);
+  if (step.has(kFinish) && both == 1) return {{step.phases, 1}};
   // A mask that one block sets must hold for all, so they cannot wait side by side.
-  const bool mayAllWait = mayShareWait && step.has(kSend) && step.space.masks == nullptr &&
-                          both <= shape.maxMessageBlocks &&
-                          std::max(sent.bytes, finished.bytes) < Grid::kLeastGatedBytes;
-  if (step.has(kFinish) && (both == 1 || mayAllWait)) return {{step.phases, both}};
+  const bool mayAllWait =
+      mayShareWait && step.has(kSend) && step.space.masks == nullptr && bytes < Grid::kLeastGatedBytes;
+  // A short call loses less time with up to half of its blocks gone than as two kernels.
+  const uint32_t fewest = bytes <= 512 << 10 ? divideUp(both, 2U) : both;
+  if (step.has(kFinish) && mayAllWait && fewest <= shape.maxMessageBlocks)
+    return {{step.phases, std::min(both, shape.maxMessageBlocks)}};
 
   std::vector<Part> parts;
   if (step.followsItsKind && sending > 1) parts.push_back({kOpen, 1});

@@ -111,7 +111,7 @@ class OnModelGrid final : public Algorithm {
   template <class Step>
   static void launchParts(Launcher& launcher, const CheckedCall& call) {
     Step step = experts::stepOf<Step>(call);
-    const TeamShape shape{.maxBlocks = 2, .maxMessageBlocks = launcher.rank() == 0 ? 1U : 2U};
+    const TeamShape shape{.maxBlocks = 2, .maxMessageBlocks = launcher.rank() == 0 ? 0U : 2U};
     for (const experts::Part& part : partsOf(step, shape)) {
       step.phases = part.phases;
       launcher.launchOnCpu<detail::NoMath>(call, ModelKernel<Step>{{step}, part.blocks});
