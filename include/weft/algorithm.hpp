@@ -88,7 +88,13 @@ struct Grid {
   /// A call this large hardly notices the time that a gate takes.
   static constexpr uint64_t kLeastGatedBytes = 32 << 20;
   /// So few blocks hold little more of the GPU than a gate does, and never get one.
-  static constexpr uint32_t kBlocksLikeGate = 2;
+  static constexpr uint32_t kMostBlocksWithoutGate = 2;
+
+  /// `limit` if that is at least half of `blocks`, and else `blocks`. A short call loses less time with those fewer
+  /// blocks than with one more kernel, such as a gate.
+  static constexpr uint32_t cutIfNear(uint32_t blocks, uint32_t limit) {
+    return blocks > limit && blocks - limit <= limit ? limit : blocks;
+  }
 
   uint32_t blocks;
   uint32_t threads;

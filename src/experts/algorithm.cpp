@@ -29,13 +29,11 @@ std::vector<Part> partsFor(const Step& step, Work sent, Work finished, bool mayS
   // A mask that one block sets must hold for all, so they cannot wait side by side.
   const bool mayAllWait =
       mayShareWait && step.has(kSend) && step.space.masks == nullptr && bytes < Grid::kLeastGatedBytes;
-  // A short call loses less time with up to half of its blocks gone than as two kernels.
-  const uint32_t fewest = bytes <= 512 << 10 ? divideUp(both, 2U) : both;
-  if (step.has(kFinish) && mayAllWait && fewest <= shape.maxMessageBlocks)
-    return {{step.phases, std::min(both, shape.maxMessageBlocks)}};
+  const uint32_t waiting = bytes <= 512 << 10 ? Grid::cutIfNear(both, shape.maxMessageBlocks) : both;
+  if (step.has(kFinish) && mayAllWait && waiting <= shape.maxMessageBlocks) return {{step.phases, waiting}};
 
   std::vector<Part> parts;
-  if (step.followsItsKind && sending > 1) parts.push_back({kOpen, 1});
+  if (step.mayWaitForCredit && sending > 1) parts.push_back({kOpen, 1});
   parts.push_back({step.phases & ~kFinish, sending});
   if (step.has(kFinish)) parts.push_back({kFinish, finishing});
   return parts;
@@ -56,7 +54,7 @@ void launchParts(Launcher& launcher, const CheckedCall& call) {
   if (step.has(kOpen)) {
     // A graph may be replayed at any time, so the order of the host's calls holds only within one capture.
     const uint64_t capture = launcher.captureOf(call.stream);
-    step.followsItsKind |= std::exchange(*submissionOf<GivenStep>(call).lastCapture, capture) != capture;
+    step.mayWaitForCredit |= std::exchange(*submissionOf<GivenStep>(call).lastCapture, capture) != capture;
   }
   TeamShape shape = launcher.shape();
   if (!shape.onGpu) shape.maxBlocks = 1;

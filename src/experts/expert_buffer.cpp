@@ -85,7 +85,7 @@ class BufferState {
       Arrays arrays;
       step = input != nullptr ? begin<GivenStep>(arrays, *input, output != nullptr) : earliestOf(open);
       step.phases = input != nullptr ? kOpen | kSend : 0;
-      step.followsItsKind = lastKind_ == kKind;
+      step.mayWaitForCredit = lastKind_ == kKind;
       if (output != nullptr) {
         takeOutput(step, arrays, *output);
         arrays.listOutputs(step.outputs);

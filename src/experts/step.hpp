@@ -33,7 +33,8 @@ struct Step {
   SymmetricHeapDeviceHandle heap;
   Space space;
   uint32_t phases;
-  bool followsItsKind;  ///< Or it may do so. Then the peers' credit may be a long time coming.
+  /// After a call of the same kind, the credit comes only once the peers begin this call, which may be late.
+  bool mayWaitForCredit;
   Shape shape;
   bool wantsWeights;
   bool isInPlace;  ///< It is a combine whose rows are in the inbox.

@@ -29,9 +29,9 @@ TEST(MultiprocessorPools, AreSharedByTheHostsProcessesAndLeaveHalfOfTheGpu) {
 }
 
 TEST(MultiprocessorPools, LimitATeamToItsReservationOrToFewBlocks) {
-  const auto limitsOf = [](uint32_t reserved, bool sharesGpus, bool messagesOverlap = false) {
+  const auto limitsOf = [](uint32_t reserved, bool sharesGpus, bool hasIndependentMessages = false) {
     TeamShape shape{.ranks = 4, .onGpu = true, .maxBlocks = 32};
-    detail::limitWaitingBlocks(shape, reserved, sharesGpus, messagesOverlap);
+    detail::limitWaitingBlocks(shape, reserved, sharesGpus, hasIndependentMessages);
     return std::pair(std::min(shape.maxUngatedBlocks, 32U), std::min(shape.maxMessageBlocks, 32U));
   };
   EXPECT_EQ(limitsOf(32, false), std::pair(32U, 32U));

@@ -53,11 +53,6 @@ void launchCopying(Launcher& launcher, const CheckedCall& call, Grid grid, const
 /// Each fills a packet.
 inline uint64_t wordsIn(uint64_t bytes) { return divideUp<uint64_t>(bytes, sizeof(uint2)); }
 
-/// A short call loses less time with up to half of its blocks gone than at a gate.
-inline uint64_t blocksAvoidingGate(const TeamShape& shape, uint64_t blocks) {
-  return blocks <= 2 * uint64_t{shape.maxUngatedBlocks} ? std::min<uint64_t>(blocks, shape.maxUngatedBlocks) : blocks;
-}
-
 /// Spreads the words thinly, since many narrow blocks start and finish sooner than a few wide ones. `bytes` are
 /// those of the whole message.
 inline Grid packetGrid(const TeamShape& shape, uint64_t words, uint64_t bytes) {
@@ -68,11 +63,11 @@ inline Grid packetGrid(const TeamShape& shape, uint64_t words, uint64_t bytes) {
   const uint64_t few =
       bytes <= 128 * kKiB ? std::max<uint64_t>(bytes / (8 * kKiB), shape.ranks <= 2 ? 4 : 8) : kMaxBlocks;
   const uint64_t most = std::min<uint64_t>(few, shape.maxBlocks);
-  uint64_t blocks = inPairs(std::clamp<uint64_t>(divideUp(words, kFewestMovers), 1, most));
-  if (bytes <= 512 * kKiB) blocks = blocksAvoidingGate(shape, blocks);
-  const uint64_t warps = divideUp<uint64_t>(divideUp(words, blocks), kWarpLanes);
+  auto blocks = static_cast<uint32_t>(inPairs(std::clamp<uint64_t>(divideUp(words, kFewestMovers), 1, most)));
+  if (bytes <= 512 * kKiB) blocks = Grid::cutIfNear(blocks, shape.maxUngatedBlocks);
+  const uint64_t warps = divideUp<uint64_t>(divideUp<uint64_t>(words, blocks), kWarpLanes);
   const uint64_t movers = std::clamp<uint64_t>(warps * kWarpLanes, kWarpLanes, kMostMovers);
-  return {static_cast<uint32_t>(blocks), static_cast<uint32_t>(movers + kWarpLanes)};
+  return {blocks, static_cast<uint32_t>(movers + kWarpLanes)};
 }
 
 /// What an exchange leaves of the budget for the kernels that run beside it, and the most blocks of such a copy or

@@ -45,7 +45,7 @@ struct RowGrid {
     const uint64_t wanted = std::min(rows, divideUp(call.bytes, 8 * kKiB));
     const uint64_t even = wanted + (inPairs(wanted) != wanted ? 1 : 0);
     auto blocks = static_cast<uint32_t>(inPairs(std::clamp<uint64_t>(even, least.blocks, shape.maxBlocks)));
-    if (call.bytes <= 256 * kKiB) blocks = static_cast<uint32_t>(blocksAvoidingGate(shape, blocks));
+    if (call.bytes <= 256 * kKiB) blocks = Grid::cutIfNear(blocks, shape.maxUngatedBlocks);
     const NormArguments arguments = argumentsFor<Layout>(call, divideUp<uint64_t>(rows, blocks));
     const auto [warps, shift, passBytes] = arguments.sharing;
     const uint32_t threads =

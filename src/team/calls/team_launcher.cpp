@@ -93,14 +93,20 @@ void TeamLauncher::launchOnGpu(const CheckedCall& call, Grid grid, GpuKernel ker
   if (grid.blocks > shape().maxBlocks) throwInvalid("a kernel has {} blocks, above the team's budget", grid.blocks);
   if (hasFault()) return;
   KernelCall arguments = argumentsOf(call);
-  if (grid.beginsEpoch) {
-    const bool isFirst = !std::exchange(hasBegunEpoch_, true);
-    // After the first kernel the island's members have all come, but another island may still hold them up.
-    const bool mayWaitLong = isFirst || shape().islands > 1;
-    grid.isGated |= (isFirst && isLargeCall_) || (mayWaitLong && grid.blocks > shape().maxUngatedBlocks);
-  }
+  grid.isGated = needsGate(call, grid);
+  hasBegunEpoch_ |= grid.beginsEpoch;
   parts_.executor.launch(kernel, grid, call.stream, queues_, arguments, body);
   ++launches_;
+}
+
+bool TeamLauncher::needsGate(const CheckedCall& call, Grid grid) const {
+  if (!grid.beginsEpoch || grid.blocks <= Grid::kMostBlocksWithoutGate || view().size == 1) return false;
+  // A gate would wait for the kernel that this one is to overlap.
+  if (call.overlap.startsEarly) return false;
+  if (grid.isGated || (isLargeCall_ && !hasBegunEpoch_)) return true;
+  // After the first kernel the island's members have all come, but another island may still hold them up.
+  const bool mayWaitLong = !hasBegunEpoch_ || shape().islands > 1;
+  return mayWaitLong && grid.blocks > shape().maxUngatedBlocks;
 }
 
 void TeamLauncher::runOnCpu(const CheckedCall& call, CpuKernel kernel, const void* body) {

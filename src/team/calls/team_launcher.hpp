@@ -57,6 +57,7 @@ class TeamLauncher final : public Launcher {
  private:
   void runOnCpu(const CheckedCall& call, CpuKernel kernel, const void* body) override;
   void runStep(const CheckedCall& step, const TeamShape& shape, int ranks, int rank);
+  bool needsGate(const CheckedCall& call, Grid grid) const;
   bool hasFault() { return hasFailed_ = hasFailed_ || parts_.domain.hasFault(); }
   KernelCall argumentsOf(const CheckedCall& call);
 

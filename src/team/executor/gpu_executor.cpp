@@ -91,7 +91,7 @@ class GpuExecutor final : public Executor {
     }
 
     std::array<void*, 3> arguments{&call, &view_, const_cast<void*>(body)};
-    if (grid.isGated && grid.blocks > Grid::kBlocksLikeGate && grid.beginsEpoch && view_.size > 1 && !startsEarly) {
+    if (grid.isGated) {
       gpu_.launch(loaded(findGateKernel()), device_, 1, GateKernel::kThreads, stream, arguments.data());
     }
     gpu_.launch(function, device_, grid.blocks, grid.threads, stream, arguments.data());

@@ -30,13 +30,13 @@ void MultiprocessorReservation::shrinkTo(uint32_t count) {
 
 // Every team may wait with a few blocks that it has not reserved. On a GPU of its own they are enough for the calls of
 // up to 128 KiB, which would lose most at a gate.
-void limitWaitingBlocks(TeamShape& shape, uint32_t reserved, bool sharesGpus, bool messagesOverlap) {
-  const uint32_t fewForCollectives = sharesGpus ? Grid::kBlocksLikeGate : 8;
+void limitWaitingBlocks(TeamShape& shape, uint32_t reserved, bool sharesGpus, bool hasIndependentMessages) {
+  const uint32_t fewForCollectives = sharesGpus ? Grid::kMostBlocksWithoutGate : 8;
   const uint32_t fewForMessages = sharesGpus ? 4 : 16;
   if (reserved < shape.maxBlocks) {
     shape.maxUngatedBlocks = std::max(static_cast<uint32_t>(inPairs(reserved)), fewForCollectives);
   }
-  shape.maxMessageBlocks = messagesOverlap ? fewForMessages : std::max(shape.maxUngatedBlocks, fewForMessages);
+  shape.maxMessageBlocks = hasIndependentMessages ? fewForMessages : std::max(shape.maxUngatedBlocks, fewForMessages);
 }
 
 }  // namespace weft::detail

@@ -25,8 +25,8 @@ class MultiprocessorReservation {
   std::vector<File> shares_;
 };
 
-/// Sets the limits of a team whose ranks have `reserved` multiprocessors each. If `messagesOverlap`, many of its sends
-/// and receives may wait at once.
-void limitWaitingBlocks(TeamShape& shape, uint32_t reserved, bool sharesGpus, bool messagesOverlap);
+/// Sets the limits of a team whose ranks have `reserved` multiprocessors each. If `hasIndependentMessages`, many of its
+/// sends and receives may wait at once.
+void limitWaitingBlocks(TeamShape& shape, uint32_t reserved, bool sharesGpus, bool hasIndependentMessages);
 
 }  // namespace weft::detail
